@@ -1,0 +1,51 @@
+"""Sweeps of methods against distribution shift, with reports that say how each number was selected."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from shiftsweep.errors import InputError, SweepError
+
+if TYPE_CHECKING:
+    from shiftsweep.results.reporting import report
+    from shiftsweep.results.run import Run, load
+    from shiftsweep.search_spaces.catalog import presets
+    from shiftsweep.sweeps.api import dry_run, run
+    from shiftsweep.sweeps.ray_session import local_ray
+    from shiftsweep.sweeps.trainable import Trainable
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "InputError",
+    "Run",
+    "SweepError",
+    "Trainable",
+    "dry_run",
+    "load",
+    "local_ray",
+    "presets",
+    "report",
+    "run",
+]
+
+# Imported on first use, so that a report needs no torch and `core` needs no Ray.
+_HOMES = {
+    "Run": "results.run",
+    "Trainable": "sweeps.trainable",
+    "dry_run": "sweeps.api",
+    "load": "results.run",
+    "local_ray": "sweeps.ray_session",
+    "presets": "search_spaces.catalog",
+    "report": "results.reporting",
+    "run": "sweeps.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'shiftsweep' has no attribute {name!r}")
+    return getattr(import_module(f"shiftsweep.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

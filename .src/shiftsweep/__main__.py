@@ -1,0 +1,3 @@
+from shiftsweep.sweeps.cli import main
+
+main()

@@ -1,0 +1,35 @@
+"""Matching the names that people type against the ones that exist."""
+
+import difflib
+from collections.abc import Iterable
+
+from shiftsweep.errors import SettingError
+
+
+def fold(name: str) -> str:
+    """Reduce a name to what identifies it, so that `SparseIRM` and `sparse_irm` are one."""
+    return name.strip().casefold().replace("_", "").replace("-", "")
+
+
+def find_name(given: str, known: Iterable[str]) -> str | None:
+    names = list(known)
+    if given in names:
+        return given
+    return next((name for name in names if fold(name) == fold(given)), None)
+
+
+def describe_unknown(kind: str, given: str, known: Iterable[str]) -> str:
+    by_fold = {fold(name): name for name in known}
+    near = difflib.get_close_matches(fold(given), by_fold, n=1)
+    if near:
+        return f"unknown {kind} {given!r}; did you mean {by_fold[near[0]]!r}?"
+    return f"unknown {kind} {given!r}; choose from {', '.join(by_fold.values()) or 'nothing'}"
+
+
+def require_name(key: str, kind: str, given: str, known: Iterable[str]) -> str:
+    """Return the known spelling of `given`, or blame the setting `key`."""
+    names = list(known)
+    found = find_name(given, names)
+    if found is None:
+        raise SettingError(key, describe_unknown(kind, given, names))
+    return found

@@ -1,0 +1,23 @@
+"""Training under distribution shift, in torch alone."""
+
+from shiftsweep.core.datasets import ColoredDigits, ColoredMNIST, Environment, Splits
+from shiftsweep.core.masking import MaskedModel
+from shiftsweep.core.methods import make_recipe
+from shiftsweep.core.models import MLP
+from shiftsweep.core.projection import project
+from shiftsweep.core.tasks import Task
+from shiftsweep.core.trial import DivergedError, Trial
+
+__all__ = [
+    "MLP",
+    "ColoredDigits",
+    "ColoredMNIST",
+    "DivergedError",
+    "Environment",
+    "MaskedModel",
+    "Splits",
+    "Task",
+    "Trial",
+    "make_recipe",
+    "project",
+]

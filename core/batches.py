@@ -1,0 +1,45 @@
+"""The rows of each training step."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from shiftsweep.core.datasets import Environment
+from shiftsweep.core.seeding import stream
+
+
+class Batches:
+    """A batch is a function of the seed and the step, so there is no position to save.
+
+    Each environment is shuffled anew for each of its epochs. Rows that do not fill a last batch
+    sit that epoch out, and an environment no larger than the batch is used whole.
+    """
+
+    def __init__(self, environments: Mapping[str, Environment], batch_size: int | None, seed: int) -> None:
+        self._environments = environments
+        self._batch_size = batch_size
+        self._seed = seed
+        self._orders: dict[str, tuple[int, Tensor]] = {}
+        self.is_minibatch = batch_size is not None and any(
+            len(environment) > batch_size for environment in environments.values()
+        )
+        self._whole = None if self.is_minibatch else self._gather(0)
+
+    def at(self, step: int) -> tuple[Tensor, list[Tensor]]:
+        """All inputs in one tensor, so that BatchNorm pools the environments, and targets for each."""
+        return self._whole or self._gather(step)
+
+    def _gather(self, step: int) -> tuple[Tensor, list[Tensor]]:
+        picks = [(env, self._rows(name, len(env), step)) for name, env in self._environments.items()]
+        return torch.cat([env.inputs[rows] for env, rows in picks]), [env.targets[rows] for env, rows in picks]
+
+    def _rows(self, name: str, rows: int, step: int) -> Tensor | slice:
+        size = self._batch_size
+        if size is None or rows <= size:
+            return slice(None)
+        epoch, position = divmod(step, rows // size)
+        if name not in self._orders or self._orders[name][0] != epoch:
+            order = torch.randperm(rows, generator=stream(self._seed, "batches", name, epoch))
+            self._orders[name] = (epoch, order.to(self._environments[name].inputs.device))
+        return self._orders[name][1][position * size : (position + 1) * size]

@@ -1,0 +1,17 @@
+"""Data sets: each is a frozen dataclass of settings that builds its splits from a seed."""
+
+from pathlib import Path
+from typing import Protocol
+
+from shiftsweep.core.datasets.colored_digits import ColoredDigits
+from shiftsweep.core.datasets.colored_mnist import ColoredMNIST
+from shiftsweep.core.datasets.splits import Environment, Splits
+
+
+class Dataset(Protocol):
+    def build(self, seed: int, data_dir: Path | None = None) -> Splits: ...
+
+
+DATASETS: dict[str, type[Dataset]] = {"colored_digits": ColoredDigits, "colored_mnist": ColoredMNIST}
+
+__all__ = ["DATASETS", "ColoredDigits", "ColoredMNIST", "Dataset", "Environment", "Splits"]

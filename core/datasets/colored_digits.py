@@ -1,0 +1,50 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from shiftsweep.core.checks import check_range
+from shiftsweep.core.datasets.coloring import Coloring
+from shiftsweep.core.datasets.splits import Splits, digest_tensors
+from shiftsweep.core.seeding import stream
+
+MAX_ROWS = 5_000_000
+# Each split draws only from its own share of the 1,797 images.
+_POOL_SHARES = {"train": 0.55, "val": 0.125, "shifted_val": 0.125, "test": 0.2}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColoredDigits(Coloring):
+    """ColoredMNIST's construction on scikit-learn's 8×8 digits, which need no download.
+
+    Rows are drawn with replacement from disjoint pools of images, and each gets its own pixel noise.
+    """
+
+    train_size: int = 5000
+    val_size: int = 2000
+    test_size: int = 4000
+    pixel_noise: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range("pixel_noise", self.pixel_noise, 0)
+        for key in ("train_size", "val_size", "test_size"):
+            check_range(key, getattr(self, key), 1, MAX_ROWS)
+
+    def build(self, seed: int, data_dir: Path | None = None) -> Splits:
+        from sklearn.datasets import load_digits  # The rest of core runs without scikit-learn.
+
+        source = load_digits()
+        images = torch.tensor(source.images, dtype=torch.float32) / 16
+        classes = torch.tensor(source.target, dtype=torch.int64)
+        order = torch.randperm(len(images), generator=stream(seed, "pools"))
+        sizes = (self.train_size, self.val_size, self.val_size, self.test_size)
+        digits, start = {}, 0
+        for (split, share), size in zip(_POOL_SHARES.items(), sizes, strict=True):
+            pool = order[start : start + int(share * len(images))]
+            start += len(pool)
+            random = stream(seed, "rows", split)
+            rows = pool[torch.randint(len(pool), (size,), generator=random)]
+            noise = self.pixel_noise * torch.randn(size, 8, 8, generator=random, dtype=torch.float32)
+            digits[split] = (images[rows] + noise, classes[rows])
+        return self._color(digits, seed, digest_tensors(images, classes))

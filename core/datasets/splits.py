@@ -1,0 +1,121 @@
+"""The tensors that a trial trains and is judged on."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from shiftsweep.core.tasks import Task
+from shiftsweep.errors import InputError
+
+SPLITS = ("train", "val", "shifted_val", "test")
+
+
+@dataclass(frozen=True)
+class Environment:
+    """Rows from one source. `flipped` holds the same rows with only the spurious feature changed."""
+
+    inputs: Tensor
+    targets: Tensor
+    flipped: Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def to(self, device: torch.device) -> "Environment":
+        flipped = None if self.flipped is None else self.flipped.to(device)
+        return Environment(self.inputs.to(device), self.targets.to(device), flipped)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Splits:
+    """Environments by name in each split. `val` has fresh rows of each training environment.
+
+    The first test environment gives `test_accuracy`, and the worst of them `worst_env_accuracy`.
+    `ceiling` is the best accuracy possible without the spurious feature, and `remove_spurious`
+    maps inputs to what the Oracle sees. `source_digest` identifies the data behind all seeds.
+    """
+
+    task: Task
+    train: Mapping[str, Environment]
+    val: Mapping[str, Environment]
+    test: Mapping[str, Environment]
+    shifted_val: Mapping[str, Environment] = field(default_factory=dict)
+    ceiling: float | None = None
+    remove_spurious: Callable[[Tensor], Tensor] | None = None
+    source_digest: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.train or not self.test:
+            raise InputError("the data needs at least one training and one test environment")
+        if missing := [name for name in self.train if name not in self.val]:
+            raise InputError(f"the training environment {missing[0]!r} has no validation rows")
+        for split, name, environment in self.environments():
+            if problem := self._problem(environment):
+                raise InputError(f"{split} environment {name!r}: {problem}")
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return tuple(next(iter(self.train.values())).inputs.shape[1:])
+
+    def environments(self) -> Iterator[tuple[str, str, Environment]]:
+        for split in SPLITS:
+            for name, environment in getattr(self, split).items():
+                yield split, name, environment
+
+    def to(self, device: torch.device) -> "Splits":
+        return self._map(lambda environment: environment.to(device))
+
+    def for_oracle(self) -> "Splits":
+        remove = self.remove_spurious
+        if remove is None:
+            raise InputError("the oracle needs data whose spurious feature can be removed")
+        return self._map(
+            lambda env: Environment(
+                remove(env.inputs), env.targets, None if env.flipped is None else remove(env.flipped)
+            )
+        )
+
+    def without(self, held_out: str) -> "Splits":
+        """Leave one environment out of training. Its validation rows stay, to score it."""
+        return replace(self, train={name: env for name, env in self.train.items() if name != held_out})
+
+    def digest(self) -> str:
+        return self.source_digest or digest_tensors(
+            *(tensor for _, _, env in self.environments() for tensor in (env.inputs, env.targets))
+        )
+
+    def _map(self, change: Callable[[Environment], Environment]) -> "Splits":
+        def each(split: Mapping[str, Environment]) -> dict[str, Environment]:
+            return {name: change(environment) for name, environment in split.items()}
+
+        return replace(
+            self,
+            train=each(self.train),
+            val=each(self.val),
+            shifted_val=each(self.shifted_val),
+            test=each(self.test),
+        )
+
+    def _problem(self, environment: Environment) -> str | None:
+        inputs, targets = environment.inputs, environment.targets
+        if len(targets) == 0 or len(inputs) != len(targets):
+            return f"it has {len(inputs)} inputs and {len(targets)} targets"
+        if inputs.shape[1:] != self.input_shape:
+            return f"its rows have shape {tuple(inputs.shape[1:])}, but others have {self.input_shape}"
+        if self.task.kind == "regression":
+            return None if targets[0].numel() == self.task.outputs else "it needs a target for each output"
+        classes = max(2, self.task.outputs)
+        if targets.ndim != 1 or not torch.isin(targets.double().cpu(), torch.arange(classes).double()).all():
+            return f"its targets must be one class for each row, from 0 to {classes - 1}"
+        return None
+
+
+def digest_tensors(*tensors: Tensor) -> str:
+    digest = hashlib.sha256()
+    for tensor in tensors:
+        digest.update(repr(tuple(tensor.shape)).encode())
+        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:16]

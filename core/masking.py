@@ -1,0 +1,119 @@
+"""A learned mask over the weights of any module, under one budget for the whole network."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from shiftsweep.core.projection import project
+from shiftsweep.errors import SettingError
+
+# The only normalisation layers whose parameters can have more than one dimension.
+_NORMALISATIONS = (nn.LayerNorm, nn.RMSNorm)
+# Keeps the logit and its gradient finite at scores of exactly 0 and 1.
+_EPSILON = 1e-12
+
+
+def maskable_weights(model: nn.Module) -> dict[str, nn.Parameter]:
+    """Trainable matrices and kernels. Biases and normalisation are left out; a tied weight counts once."""
+    exempt = {
+        id(parameter)
+        for module in model.modules()
+        if isinstance(module, _NORMALISATIONS)
+        for parameter in module.parameters()
+    }
+    return {
+        name: parameter
+        for name, parameter in model.named_parameters()
+        if parameter.requires_grad
+        and parameter.ndim >= 2
+        and id(parameter) not in exempt
+        and "bias" not in name.rpartition(".")[2]
+    }
+
+
+def check_keep(keep: float) -> None:
+    if not 0 < keep < math.inf or (keep > 1 and keep != int(keep)):
+        raise SettingError("keep", f"must be a fraction in (0, 1] or a whole number of weights, not {keep}")
+
+
+def count_budget(keep: float, total: int) -> int:
+    """The number of weights that `keep` allows: a fraction up to 1, a count above it."""
+    check_keep(keep)
+    # Rounded first, since 0.29 * 100 is just under 29.
+    budget = int(keep) if keep > 1 else math.floor(round(keep * total, 6))
+    if budget > total:
+        raise SettingError("keep", f"{budget:,} weights is more than the {total:,} that the model can mask")
+    if budget < 1:
+        raise SettingError("keep", f"{keep:g} of the model's {total:,} maskable weights keeps none")
+    return budget
+
+
+class MaskedModel(nn.Module):
+    """Runs `model` with weights w·m. Each weight has a keep probability in the flat vector `scores`.
+
+    The wrapped model is not altered, so its state keys and its tied weights stay as they are.
+
+    >>> masked = MaskedModel(nn.Linear(4, 2), keep=0.5)
+    >>> masked.project_scores()
+    >>> masked(torch.ones(3, 4), mask=masked.relaxed_mask(temperature=1.0)).shape
+    torch.Size([3, 2])
+    >>> int(masked.top_mask().sum())
+    4
+    """
+
+    def __init__(self, model: nn.Module, keep: float) -> None:
+        super().__init__()
+        self.model = model
+        weights = maskable_weights(model)
+        self._shapes = {name: weight.shape for name, weight in weights.items()}
+        total = sum(weight.numel() for weight in weights.values())
+        self.budget = count_budget(keep, total)
+        self.scores = nn.Parameter(torch.ones(total, device=next(iter(weights.values())).device))
+
+    def forward(self, *inputs: Any, mask: Tensor | None = None, **options: Any) -> Any:
+        """Call the model under a flat `mask`, by default the top-K one."""
+        weights = {}
+        for name, part in self.by_layer(self.top_mask() if mask is None else mask).items():
+            weight = self.model.get_parameter(name)
+            weights[name] = weight * part.to(weight.dtype)
+        return functional_call(self.model, weights, inputs, options)
+
+    def by_layer(self, mask: Tensor) -> dict[str, Tensor]:
+        parts = mask.split([shape.numel() for shape in self._shapes.values()])
+        return {name: part.view(shape) for (name, shape), part in zip(self._shapes.items(), parts, strict=True)}
+
+    def relaxed_mask(self, temperature: float, generator: torch.Generator | None = None) -> Tensor:
+        """m = σ((logit(s) + g₁ − g₀)/τ). The difference of two Gumbel draws is one logistic draw."""
+        noise = self._uniform(generator).logit_(eps=1e-7)
+        logits = (self.scores + _EPSILON).log() - (1 - self.scores + _EPSILON).log()
+        return ((logits + noise) / temperature).sigmoid()
+
+    def top_mask(self, budget: int | None = None) -> Tensor:
+        """Keep the weights with the highest scores."""
+        return self._best(self.scores.detach(), budget)
+
+    def sampled_mask(self, budget: int | None = None, generator: torch.Generator | None = None) -> Tensor:
+        """Draw from Bernoulli(s). A draw over the budget loses its lowest-scored weights."""
+        scores = self.scores.detach()
+        drawn = self._uniform(generator) < scores
+        return drawn & self._best(scores.masked_fill(~drawn, -1), budget)
+
+    @torch.no_grad()
+    def project_scores(self, budget: int | None = None) -> None:
+        self.scores.copy_(project(self.scores, self.budget if budget is None else budget))
+
+    def _uniform(self, generator: torch.Generator | None) -> Tensor:
+        return torch.empty_like(self.scores).uniform_(generator=generator)
+
+    @torch.no_grad()
+    def _best(self, scores: Tensor, budget: int | None) -> Tensor:
+        # Many scores sit at exactly 0 or 1. The larger weight wins a tie, rather than the earlier layer.
+        sizes = torch.cat([self.model.get_parameter(name).abs().flatten() for name in self._shapes])
+        order = sizes.argsort(descending=True, stable=True)
+        order = order[scores[order].argsort(descending=True, stable=True)]
+        mask = torch.zeros_like(scores, dtype=torch.bool)
+        mask[order[: self.budget if budget is None else budget]] = True
+        return mask

@@ -1,0 +1,99 @@
+"""The named methods, and the recipe that a method and its settings make."""
+
+from dataclasses import asdict, dataclass, fields
+from typing import Any, get_type_hints
+
+from shiftsweep.core.penalties import IRMv1, Penalty, REx
+from shiftsweep.core.schedules import STEP_SETTINGS, apply_schedule
+from shiftsweep.core.settings import MaskSettings, PenaltySettings, TrainSettings
+from shiftsweep.errors import SettingError
+from shiftsweep.names import require_name
+
+
+@dataclass(frozen=True)
+class Method:
+    penalty: type[Any] | None = None
+    sparse: bool = False
+    oracle: bool = False
+
+    def setting_types(self) -> dict[str, Any]:
+        """The settings that apply to this method, with the type that a user may give."""
+        groups: list[type[Any]] = [TrainSettings]
+        if self.penalty:
+            groups += [PenaltySettings, self.penalty]
+        if self.sparse:
+            groups.append(MaskSettings)
+        types: dict[str, Any] = {"schedule": str}
+        for group in groups:
+            for key, hint in get_type_hints(group).items():
+                types[key] = float | hint if key in STEP_SETTINGS else hint
+        return types
+
+
+METHODS = {
+    "erm": Method(),
+    "sparse_erm": Method(sparse=True),
+    "irm": Method(IRMv1),
+    "rex": Method(REx),
+    "sparse_irm": Method(IRMv1, sparse=True),
+    "sparse_rex": Method(REx, sparse=True),
+    "oracle": Method(oracle=True),
+}
+
+SETTING_TYPES = {key: hint for method in METHODS.values() for key, hint in method.setting_types().items()}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything about how a trial trains. Build one with `make_recipe`."""
+
+    method: str
+    schedule: str
+    train: TrainSettings
+    penalty: Penalty | None
+    penalty_settings: PenaltySettings | None
+    mask: MaskSettings | None
+
+    @property
+    def oracle(self) -> bool:
+        return METHODS[self.method].oracle
+
+    def settings(self) -> dict[str, Any]:
+        """Every setting that affects training. `make_recipe` turns them back into this recipe."""
+        flat: dict[str, Any] = {"schedule": self.schedule} if self.mask else {}
+        groups: list[Any] = [self.train, self.penalty_settings, self.penalty, self.mask]
+        for group in groups:
+            if group is not None:
+                flat |= asdict(group)
+        return flat
+
+
+def make_recipe(method: str, **settings: Any) -> Recipe:
+    """Resolve a method's settings. Those that belong only to other methods are ignored.
+
+    >>> make_recipe("sparse_irm", keep=0.25).mask.freeze_step
+    132
+    """
+    name = require_name("method", "method", method, METHODS)
+    given = {require_name(key, "setting", key, SETTING_TYPES): value for key, value in settings.items()}
+    resolved = apply_schedule(given)
+
+    def build(group: type[Any]) -> Any:
+        return group(**{field.name: resolved[field.name] for field in fields(group) if field.name in resolved})
+
+    parts = METHODS[name]
+    recipe = Recipe(
+        method=name,
+        schedule=resolved["schedule"],
+        train=build(TrainSettings),
+        penalty=build(parts.penalty) if parts.penalty else None,
+        penalty_settings=build(PenaltySettings) if parts.penalty else None,
+        mask=build(MaskSettings) if parts.sparse else None,
+    )
+    if recipe.mask and recipe.mask.ramp_end > recipe.train.steps:
+        raise SettingError(
+            "ramp_end",
+            f"the budget would be reached at step {recipe.mask.ramp_end}, "
+            f"but training ends at step {recipe.train.steps}",
+        )
+    return recipe

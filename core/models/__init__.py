@@ -1,0 +1,16 @@
+"""Models: each is a frozen dataclass of settings that builds a module for the data's shape."""
+
+from typing import Protocol
+
+from torch import nn
+
+from shiftsweep.core.models.mlp import MLP
+
+
+class Model(Protocol):
+    def build(self, input_shape: tuple[int, ...], outputs: int) -> nn.Module: ...
+
+
+MODELS: dict[str, type[Model]] = {"mlp": MLP}
+
+__all__ = ["MLP", "MODELS", "Model"]

@@ -1,0 +1,28 @@
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from shiftsweep.core.penalties.base import StepOutputs
+
+
+@dataclass(frozen=True)
+class IRMv1:
+    """P = mean_e g_e², with g_e = d R_e(a·z)/da at a = 1 (Arjovsky et al. 2019).
+
+    By the chain rule g_e = mean(z · ∂loss/∂z), which needs no second backward pass. On a minibatch
+    g_e² is biased upwards, so by default the product of g_e on two halves takes its place there.
+    """
+
+    unbiased: bool | None = None
+
+    def __call__(self, step: StepOutputs) -> Tensor:
+        unbiased = step.is_minibatch if self.unbiased is None else self.unbiased
+        terms = []
+        for outputs, targets in zip(step.outputs, step.targets, strict=True):
+            by_row = (outputs * step.task.loss_gradient(outputs, targets)).sum(dim=1)
+            if unbiased and len(by_row) > 1:
+                terms.append(by_row[0::2].mean() * by_row[1::2].mean())
+            else:
+                terms.append(by_row.mean().square())
+        return torch.stack(terms).mean()

@@ -1,0 +1,87 @@
+"""The three named schedules: defaults for whatever a user leaves out."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from shiftsweep.core.checks import check_range
+from shiftsweep.core.settings import MAX_STEPS
+from shiftsweep.errors import SettingError
+from shiftsweep.names import require_name
+
+DEFAULT_SCHEDULE = "early_freeze"
+DEFAULT_EVALUATIONS = 25
+
+# Below 1, these are a share of `steps`, so a shorter run keeps its shape.
+STEP_SETTINGS = ("warmup_steps", "ramp_start", "ramp_end", "freeze_step", "eval_every")
+
+_PAPER = {
+    "steps": 1500,
+    "lr": 4e-4,
+    "lr_decay": "cosine",
+    "warmup_steps": 200 / 1500,
+    "keep": 0.5,
+    "mask_lr": 6e-3,
+    "ramp_start": 0,
+    "ramp_end": 0,
+    "freeze_step": None,
+    "final_temperature": 1.0,
+    "final_mask": "sample",
+}
+
+SCHEDULES: dict[str, dict[str, Any]] = {
+    "paper": _PAPER,
+    "authors_code": {
+        **_PAPER,
+        "lr": 6e-4,
+        "lr_decay": "constant",
+        "keep": 0.95,
+        "ramp_start": 0.28,
+        "ramp_end": 0.6,
+        "final_temperature": 0.03,
+    },
+    # Its ramp_end and freeze_step follow the warm-up: see `_freeze_before_penalty`.
+    "early_freeze": {
+        "steps": 600,
+        "lr": 1e-3,
+        "warmup_steps": 0.25,
+        "keep": 0.1,
+        "mask_lr": 0.03,
+        "ramp_start": 0,
+        "final_temperature": 0.03,
+        "final_mask": "top_k",
+    },
+}
+
+
+def apply_schedule(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Complete `given` from its schedule, with every step setting as a whole number of steps."""
+    name = require_name("schedule", "schedule", given.get("schedule", DEFAULT_SCHEDULE), SCHEDULES)
+    settings = {**SCHEDULES[name], **given, "schedule": name}
+    steps = settings["steps"]
+    check_range("steps", steps, 1, MAX_STEPS)
+    settings.setdefault("eval_every", math.ceil(steps / DEFAULT_EVALUATIONS))
+    for key in STEP_SETTINGS:
+        if settings.get(key) is not None:
+            settings[key] = _as_steps(key, settings[key], steps)
+    if name == "early_freeze":
+        _freeze_before_penalty(settings)
+    return settings
+
+
+def _as_steps(key: str, value: float, steps: int) -> int:
+    if 0 < value < 1:
+        return max(1, round(value * steps))
+    if not 0 <= value < math.inf or value != int(value):
+        raise SettingError(key, f"must be a whole number of steps or a share of them below 1, not {value}")
+    return int(value)
+
+
+def _freeze_before_penalty(settings: dict[str, Any]) -> None:
+    """With a warm-up of 150 steps, the budget is reached at step 120 and frozen at 132."""
+    steps = settings["steps"]
+    # With no warm-up the mask still needs time to learn.
+    warmup = min(settings["warmup_steps"], steps) or steps / 4
+    freeze = settings.get("freeze_step")
+    settings.setdefault("ramp_end", round(0.8 * warmup if freeze is None else freeze / 1.1))
+    settings.setdefault("freeze_step", min(steps, round(1.1 * settings["ramp_end"])))

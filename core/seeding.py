@@ -1,0 +1,34 @@
+"""Random streams addressed by name.
+
+A stream is a function of the trial's seed and of labels such as the step. So a checkpoint needs no
+generator state, and drawing from one stream never moves another.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+CPU = torch.device("cpu")
+
+
+def derive_seed(seed: int, *labels: str | int) -> int:
+    digest = hashlib.blake2b(repr((seed, *labels)).encode(), digest_size=8).digest()
+    return int.from_bytes(digest) >> 1
+
+
+def stream(seed: int, *labels: str | int, device: torch.device = CPU) -> torch.Generator:
+    return torch.Generator(device).manual_seed(derive_seed(seed, *labels))
+
+
+@contextmanager
+def global_stream(seed: int, *labels: str | int, device: torch.device = CPU) -> Iterator[None]:
+    """Seed the global generators, which initialisers and dropout use, and put them back after."""
+    on_cuda = device.type == "cuda"
+    with torch.random.fork_rng(devices=[device] if on_cuda else []):
+        torch.default_generator.manual_seed(derive_seed(seed, *labels))
+        if on_cuda:
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(derive_seed(seed, *labels))
+        yield

@@ -1,0 +1,51 @@
+"""Nested training state as bytes, without pickle: a checksum, then a safetensors file."""
+
+import hashlib
+import json
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from shiftsweep.errors import InputError
+
+_MAGIC = b"shiftsweep-state-1\n"
+_HEADER = len(_MAGIC) + hashlib.sha256().digest_size
+_OUTLINE = "outline"
+
+
+def pack(state: Any) -> bytes:
+    """`state` may nest dicts, lists, tensors and JSON scalars."""
+    tensors: dict[str, Tensor] = {}
+
+    def outline(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            name = str(len(tensors))
+            # A copy, because safetensors refuses tensors that share memory, as tied weights do.
+            tensors[name] = value.detach().cpu().clone(memory_format=torch.contiguous_format)
+            return {"tensor": name}
+        if isinstance(value, dict):
+            return {"items": [[key, outline(item)] for key, item in value.items()]}
+        return [outline(item) for item in value] if isinstance(value, list | tuple) else value
+
+    text = json.dumps(outline(state)).encode()
+    tensors[_OUTLINE] = torch.frombuffer(bytearray(text), dtype=torch.uint8)
+    body = safetensors.torch.save(tensors)
+    return _MAGIC + hashlib.sha256(body).digest() + body
+
+
+def unpack(data: bytes) -> Any:
+    body = data[_HEADER:]
+    if data[:_HEADER] != _MAGIC + hashlib.sha256(body).digest():
+        raise InputError("the checkpoint is cut short or damaged")
+    tensors = safetensors.torch.load(body)
+
+    def fill(value: Any) -> Any:
+        if isinstance(value, dict):
+            if "tensor" in value:
+                return tensors[value["tensor"]].clone()
+            return {key: fill(item) for key, item in value["items"]}
+        return [fill(item) for item in value] if isinstance(value, list) else value
+
+    return fill(json.loads(tensors[_OUTLINE].numpy().tobytes()))

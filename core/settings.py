@@ -1,0 +1,92 @@
+"""The resolved settings of one trial. A named schedule supplies those that have no default here."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from shiftsweep.core.checks import check_positive, check_range
+from shiftsweep.core.masking import check_keep
+from shiftsweep.errors import SettingError
+
+MAX_STEPS = 100_000_000
+MAX_EVALUATIONS = 10_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings:
+    """Settings of every method. `batch_size` is rows per environment; None is the full batch."""
+
+    steps: int
+    lr: float
+    eval_every: int
+    lr_decay: Literal["constant", "cosine"] = "constant"
+    optimizer: Literal["adam", "sgd"] = "adam"
+    momentum: float = 0.9
+    l2: float = 1e-3
+    batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        check_range("steps", self.steps, 1, MAX_STEPS)
+        check_positive("lr", self.lr)
+        check_range("eval_every", self.eval_every, math.ceil(self.steps / MAX_EVALUATIONS))
+        check_range("momentum", self.momentum, 0, 0.9999)
+        check_range("l2", self.l2, 0)
+        if self.batch_size is not None:
+            check_range("batch_size", self.batch_size, 2)
+
+    def lr_at(self, step: int) -> float:
+        if self.lr_decay == "constant":
+            return self.lr
+        return self.lr * (1 + math.cos(math.pi * step / self.steps)) / 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class PenaltySettings:
+    """Settings of the methods that have an invariance penalty."""
+
+    warmup_steps: int
+    penalty_weight: float = 1e4
+    reset_optimizer: bool = False
+
+    def __post_init__(self) -> None:
+        check_range("warmup_steps", self.warmup_steps, 0)
+        check_range("penalty_weight", self.penalty_weight, 0)
+
+    def weight_at(self, step: int) -> float:
+        return self.penalty_weight if step >= self.warmup_steps else 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskSettings:
+    """Settings of the sparse methods."""
+
+    keep: float
+    mask_lr: float
+    ramp_start: int
+    ramp_end: int
+    freeze_step: int | None
+    temperature: float = 1.0
+    final_temperature: float
+    final_mask: Literal["top_k", "sample"]
+
+    def __post_init__(self) -> None:
+        check_keep(self.keep)
+        for key in ("mask_lr", "temperature", "final_temperature"):
+            check_positive(key, getattr(self, key))
+        check_range("ramp_start", self.ramp_start, 0)
+        if self.ramp_end < self.ramp_start:
+            raise SettingError("ramp_start", f"step {self.ramp_start} is after ramp_end ({self.ramp_end})")
+        if self.freeze_step is not None and self.freeze_step < self.ramp_end:
+            raise SettingError("freeze_step", f"step {self.freeze_step} is before ramp_end ({self.ramp_end})")
+
+    def budget_at(self, step: int, final: int, total: int) -> int:
+        """Dense until the ramp starts, then a cubic fall to the final budget."""
+        if step >= self.ramp_end:
+            return final
+        if step <= self.ramp_start:
+            return total
+        left = (self.ramp_end - step) / (self.ramp_end - self.ramp_start)
+        return final + round((total - final) * left**3)
+
+    def temperature_at(self, step: int, steps: int) -> float:
+        return self.temperature + (self.final_temperature - self.temperature) * step / steps

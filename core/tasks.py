@@ -1,0 +1,66 @@
+"""What is predicted, and so which loss and which score apply."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from shiftsweep.core.checks import check_range
+from shiftsweep.errors import SettingError
+
+
+@dataclass(frozen=True)
+class Task:
+    """A model's outputs have shape (rows, `outputs`).
+
+    `binary` has one logit and targets 0 or 1. `multiclass` has a logit for each class and class
+    indices as targets. `regression` has a target for each output.
+    """
+
+    kind: Literal["binary", "multiclass", "regression"]
+    outputs: int = 1
+
+    def __post_init__(self) -> None:
+        if self.kind == "binary":
+            check_range("outputs", self.outputs, 1, 1)
+        elif self.kind in ("multiclass", "regression"):
+            check_range("outputs", self.outputs, 2 if self.kind == "multiclass" else 1)
+        else:
+            raise SettingError("kind", f"must be binary, multiclass or regression, not {self.kind!r}")
+
+    @property
+    def score_name(self) -> str:
+        return "rmse" if self.kind == "regression" else "accuracy"
+
+    def risk(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The mean loss over the rows."""
+        if self.kind == "multiclass":
+            return functional.cross_entropy(outputs, targets.long())
+        if self.kind == "binary":
+            return functional.binary_cross_entropy_with_logits(outputs, _like(outputs, targets))
+        return functional.mse_loss(outputs, _like(outputs, targets))
+
+    def loss_gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The derivative of each row's loss with respect to its outputs."""
+        if self.kind == "multiclass":
+            return outputs.softmax(dim=1) - functional.one_hot(targets.long(), self.outputs)
+        if self.kind == "binary":
+            return outputs.sigmoid() - _like(outputs, targets)
+        return 2 * (outputs - _like(outputs, targets)) / self.outputs
+
+    def predict(self, outputs: Tensor) -> Tensor:
+        if self.kind == "multiclass":
+            return outputs.argmax(dim=1)
+        return (outputs[:, 0] > 0).long() if self.kind == "binary" else outputs
+
+    def score(self, outputs: Tensor, targets: Tensor) -> float:
+        """Accuracy, or the root mean squared error of a regression."""
+        if self.kind == "regression":
+            return float(self.risk(outputs, targets).sqrt())
+        return int(torch.count_nonzero(self.predict(outputs) == targets.reshape(-1))) / len(targets)
+
+
+def _like(outputs: Tensor, targets: Tensor) -> Tensor:
+    return targets.to(outputs.dtype).reshape(outputs.shape)
