@@ -1,0 +1,187 @@
+"""The shape of a spec.
+
+What a data set, model or method accepts is known only to its own dataclass in `core`, so those
+settings stay plain mappings here and are checked when a sweep is planned.
+"""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Literal, TypeVar, get_type_hints
+
+from shiftsweep.errors import SettingError
+from shiftsweep.names import find_name, fold
+from shiftsweep.search_spaces.distributions import Distribution, parse_distribution
+from shiftsweep.search_spaces.values import coerce, join_key, known_keys, require_mapping, show
+
+SECTIONS = ("data", "model", "train")
+MAX_SEEDS = 10_000
+# Search seeds count up from here, clear of the reported seeds 0, 1, 2...
+FIRST_SEARCH_SEED = 10_000
+
+Block = TypeVar("Block")
+
+
+def _require(condition: bool, key: str, cause: str) -> None:
+    if not condition:
+        raise SettingError(key, cause)
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What one trial gets. By default that is one GPU where there are any."""
+
+    cpus: int = 1
+    gpus: float | None = None
+    max_concurrent: int | None = None
+
+    def __post_init__(self) -> None:
+        _require(self.cpus >= 1, "resources.cpus", "must be at least 1")
+        _require(self.gpus is None or 0 <= self.gpus <= 1, "resources.gpus", "must be from 0 to 1")
+        limit = self.max_concurrent
+        _require(limit is None or limit >= 1, "resources.max_concurrent", "must be at least 1")
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """How often a running trial saves, and which finished trials keep their last checkpoint."""
+
+    every_seconds: float = 20.0
+    retain: Literal["reported", "all", "none"] = "reported"
+
+    def __post_init__(self) -> None:
+        _require(self.every_seconds >= 0, "checkpoints.every_seconds", "must be at least 0")
+
+
+@dataclass(frozen=True)
+class Search:
+    space: dict[str, Distribution]
+    seeds: list[int]
+    trials: int = 20
+    sampler: Literal["tpe", "random"] = "tpe"
+    sampler_seed: int = 0
+    startup_trials: int = 6
+    parallel: int = 3
+    minimize_weights: bool = False
+    prune: bool = True
+    prune_after: float = 0.4
+
+    def __post_init__(self) -> None:
+        for key in ("trials", "startup_trials", "parallel"):
+            _require(getattr(self, key) >= 1, f"search.{key}", "must be at least 1")
+        _require(self.sampler_seed >= 0, "search.sampler_seed", "must be at least 0")
+        _require(0 < self.prune_after < 1, "search.prune_after", "must be a share between 0 and 1")
+
+
+@dataclass(frozen=True)
+class Spec:
+    data: dict[str, Any]
+    model: dict[str, Any]
+    train: dict[str, Any]
+    methods: dict[str, dict[str, Any]]
+    grid: dict[str, list[Any]]
+    seeds: list[int]
+    rule: str | None = None
+    search: Search | None = None
+    resources: Resources = field(default_factory=Resources)
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
+
+    def as_document(self) -> dict[str, Any]:
+        """The mapping that `parse_spec` turns back into this spec."""
+        document = {key: value for key, value in asdict(self).items() if value}
+        if self.search:
+            document["search"]["space"] = {key: item.as_spec() for key, item in self.search.space.items()}
+        return document
+
+
+def parse_spec(document: Any) -> Spec:
+    top = known_keys("", document, (item.name for item in fields(Spec)))
+    _require("data" in top, "data", "is missing; for example `data: {name: colored_digits}`")
+    seeds = parse_seeds("seeds", top.get("seeds", 3), first=0)
+    search = _parse_search(top["search"]) if "search" in top else None
+    if search and (shared := sorted(set(seeds) & set(search.seeds))):
+        raise SettingError(
+            "search.seeds", f"seed {shared[0]} is also in `seeds`; the winner must be rerun on fresh seeds"
+        )
+    return Spec(
+        data=expand_component("data", top["data"]),
+        model=expand_component("model", top.get("model") or {}),
+        train=require_mapping("train", {} if top.get("train") is None else top["train"]),
+        methods=expand_methods(top.get("methods", ["erm", "irm", "sparse_irm"])),
+        grid=_parse_grid(top["grid"]) if "grid" in top else {},
+        seeds=seeds,
+        rule=coerce("rule", top.get("rule"), str | None),
+        search=search,
+        resources=_parse_block(Resources, "resources", top.get("resources") or {}),
+        checkpoints=_parse_block(Checkpoints, "checkpoints", top.get("checkpoints") or {}),
+    )
+
+
+def expand_component(key: str, value: Any) -> dict[str, Any]:
+    """`data: colored_mnist` is short for `data: {name: colored_mnist}`."""
+    return {"name": value} if isinstance(value, str) else require_mapping(key, value)
+
+
+def expand_methods(value: Any) -> dict[str, dict[str, Any]]:
+    """Settings by label, from a name, a mapping, or a list of either."""
+    methods: dict[str, dict[str, Any]] = {}
+    for entry in value if isinstance(value, list | tuple) else [value]:
+        _require(isinstance(entry, str | Mapping), "methods", f"must list method names, not {show(entry)}")
+        for label, settings in ({entry: None} if isinstance(entry, str) else entry).items():
+            key = f"methods.{label}"
+            _require(find_name(str(label), methods) is None, key, "duplicate method")
+            is_label = isinstance(label, str) and 0 < len(label) <= 100 and label.isprintable()
+            _require(is_label, "methods", f"{show(label)} is not a name of 1 to 100 characters on one line")
+            methods[label] = require_mapping(key, {} if settings is None else settings)
+    _require(bool(methods), "methods", "is empty; for example `methods: [erm, irm, sparse_irm]`")
+    return methods
+
+
+def parse_seeds(key: str, value: Any, first: int) -> list[int]:
+    parsed = coerce(key, value, int | list[int])
+    count = parsed if isinstance(parsed, int) else len(parsed)
+    _require(1 <= count <= MAX_SEEDS, key, f"must give from 1 to {MAX_SEEDS:,} seeds, not {count:,}")
+    seeds = list(range(first, first + parsed)) if isinstance(parsed, int) else parsed
+    _require(all(0 <= seed < 2**32 for seed in seeds), key, "each seed must be from 0 to 2**32 - 1")
+    _require(len(set(seeds)) == len(seeds), key, "lists a seed twice")
+    return seeds
+
+
+def flatten_sections(key: str, value: Any) -> dict[str, Any]:
+    """`{model: {width: ...}}`, which `--set grid.model.width=...` makes, as `{model.width: ...}`."""
+    flat: dict[str, Any] = {}
+    for name, item in require_mapping(key, value).items():
+        nested = fold(name) in SECTIONS and isinstance(item, Mapping)
+        flat |= {f"{name}.{inner}": entry for inner, entry in item.items()} if nested else {name: item}
+    return flat
+
+
+def _parse_grid(value: Any) -> dict[str, list[Any]]:
+    _require(bool(value), "grid", "is empty; give values such as `{width: [64, 160]}`, or leave it out")
+    grid = {}
+    for name, values in flatten_sections("grid", value).items():
+        listed = values.tolist() if hasattr(values, "tolist") else values
+        grid[name] = list(listed) if isinstance(listed, list | tuple | range) else [listed]
+        _require(values is not None and bool(grid[name]), f"grid.{name}", "is empty; give at least one value")
+    return grid
+
+
+def _parse_search(value: Any) -> Search:
+    given = known_keys("search", value, (item.name for item in fields(Search)))
+    space = given.pop("space", None)
+    _require(bool(space), "search.space", "is empty; for example `space: {keep: {log: [0.01, 0.5]}}`")
+    return _parse_block(
+        Search,
+        "search",
+        {key: item for key, item in given.items() if key != "seeds"},
+        seeds=parse_seeds("search.seeds", given.get("seeds", 1), first=FIRST_SEARCH_SEED),
+        space={
+            name: parse_distribution(f"search.space.{name}", item)
+            for name, item in flatten_sections("search.space", space).items()
+        },
+    )
+
+
+def _parse_block(block: type[Block], key: str, value: Any, **parsed: Any) -> Block:
+    hints = get_type_hints(block)
+    given = known_keys(key, value, hints)
+    return block(**{name: coerce(join_key(key, name), item, hints[name]) for name, item in given.items()}, **parsed)

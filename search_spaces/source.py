@@ -1,0 +1,127 @@
+"""A spec together with where each of its keys came from, so that an error can name the place."""
+
+import copy
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from shiftsweep.errors import InputError, SettingError
+from shiftsweep.names import describe_unknown, find_name, fold
+from shiftsweep.search_spaces.catalog import preset_texts
+from shiftsweep.search_spaces.schema import Spec, expand_component, expand_methods, parse_spec
+from shiftsweep.search_spaces.yaml_reader import MAX_DEPTH, parse_yaml, read_text
+
+SpecLike = str | os.PathLike[str] | Mapping[str, Any]
+Overrides = Sequence[str] | Mapping[str, Any]
+
+
+@dataclass
+class SpecSource:
+    name: str
+    title: str
+    document: dict[str, Any]
+    path: Path | None = None
+    overridden: list[str] = field(default_factory=list)
+    _places: dict[str, str] = field(default_factory=dict)
+
+    def parse(self) -> Spec:
+        with self.blaming():
+            return parse_spec(self.document)
+
+    @contextmanager
+    def blaming(self) -> Iterator[None]:
+        """Put the file and line before the message of any wrong setting."""
+        try:
+            yield
+        except SettingError as error:
+            key = fold(error.key)
+            while key and key not in self._places:
+                key = key.rpartition(".")[0]
+            raise InputError(f"{self._places.get(key, self.title)}: {error}") from error
+
+    def override(self, key: str, value: Any) -> None:
+        """Set a dotted key. Null removes a whole block, a grid axis or a searched setting."""
+        parts = [part.strip() for part in key.split(".")]
+        if not all(parts) or len(parts) > MAX_DEPTH:
+            raise InputError(f"--set {key}: not a dotted key such as train.steps")
+        node = self.document
+        for depth, part in enumerate(parts[:-1]):
+            name = find_name(part, node) or part
+            child = self._expanded(name, node.get(name)) if depth == 0 else node.get(name)
+            if not isinstance(child, dict | None):
+                raise InputError(f"--set {key}: {'.'.join(parts[: depth + 1])} is a value and has no keys")
+            node[name] = node = child or {}
+        name = find_name(parts[-1], node) or parts[-1]
+        if value is None and fold(".".join(parts[:-1])) in ("", "grid", "search.space"):
+            if name not in node:
+                raise InputError(f"--set {key}: nothing to remove; {describe_unknown('key', name, node)}")
+            del node[name]
+        else:
+            node[name] = value
+        folded = fold(".".join(parts))
+        self._places = {k: place for k, place in self._places.items() if not k.startswith(f"{folded}.")}
+        self._places[folded] = "--set"
+        for end in range(1, len(parts)):
+            self._places.setdefault(fold(".".join(parts[:end])), "--set")
+        self.overridden.append(folded)
+
+    def _expanded(self, name: str, value: Any) -> Any:
+        with self.blaming():
+            if value is not None and fold(name) == "methods":
+                return expand_methods(value)
+            if value is not None and fold(name) in ("data", "model"):
+                return expand_component(name, value)
+        return value
+
+
+def open_spec(spec: SpecLike, overrides: Overrides = ()) -> SpecSource:
+    """Read a file, a preset or a mapping, then apply `KEY=VALUE` overrides."""
+    if isinstance(spec, Mapping):
+        source = SpecSource("sweep", "spec", copy.deepcopy(dict(spec)))
+    else:
+        source = _open_named(os.fspath(spec))
+    if isinstance(overrides, str):
+        overrides = [overrides]
+    pairs = overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides)
+    for key, value in pairs:
+        source.override(key, copy.deepcopy(value))
+    return source
+
+
+def _open_named(name: str) -> SpecSource:
+    path = Path(name).expanduser()
+    texts = preset_texts()
+    preset = find_name(name, texts)
+    # os.path, because pathlib raises on a name that is too long.
+    is_folder = os.path.isdir(path)  # noqa: PTH112
+    if is_folder and not preset and (path / "spec.yaml").is_file():
+        path, is_folder = path / "spec.yaml", False
+    if os.path.exists(path) and not is_folder:  # noqa: PTH110
+        return _from_text(read_text(path), SpecSource(path.stem, str(path), {}, path.absolute()))
+    if preset:
+        return _from_text(texts[preset], SpecSource(preset, f"preset {preset}", {}))
+    if is_folder:
+        raise InputError(f"{name}: is a folder with no spec.yaml in it")
+    if path.suffix or len(path.parts) > 1:
+        raise InputError(f"{name}: no such file")
+    raise InputError(f"{name}: no such file, and {describe_unknown('preset', name, texts)}")
+
+
+def _from_text(text: str, source: SpecSource) -> SpecSource:
+    document, lines = parse_yaml(text, lambda line: f"{source.title}:{line}")
+    if not isinstance(document, dict):
+        fault = "is empty" if document is None else "is not a mapping of `key: value`"
+        raise InputError(f"{source.title}: the spec {fault}; `shiftsweep presets demo` prints an example")
+    source.document = document
+    source._places = {fold(".".join(key)): f"{source.title}:{line}" for key, line in lines.items()}
+    return source
+
+
+def _parse_override(assignment: str) -> tuple[str, Any]:
+    key, _, text = assignment.partition("=")
+    if not text.strip():
+        raise InputError(f"--set {assignment}: write KEY=VALUE, such as train.steps=300")
+    return key, parse_yaml(text, lambda _: f"--set {key}")[0]
