@@ -1,0 +1,72 @@
+"""One trial's measurements over time."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# (split, environment, metric)
+Key = tuple[str, str, str]
+Floats = NDArray[np.float64]
+
+# A score times its sign is better when higher.
+SIGNS = {"accuracy": 1.0, "rmse": -1.0}
+
+
+@dataclass(frozen=True, eq=False)
+class Curves:
+    """`values` has a row for each of `steps` and a column for each of `keys`."""
+
+    steps: list[int]
+    keys: tuple[Key, ...]
+    values: Floats
+
+    @classmethod
+    def from_history(cls, history: Mapping[int, Mapping[Key, float]]) -> "Curves":
+        keys = tuple(dict.fromkeys(key for metrics in history.values() for key in metrics))
+        rows = [[metrics.get(key, np.nan) for key in keys] for metrics in history.values()]
+        return cls(list(history), keys, np.array(rows, dtype=float).reshape(len(history), len(keys)))
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Curves":
+        keys = _shared(tuple(map(tuple, data["keys"])))
+        values = np.array(data["values"], dtype=float).reshape(len(data["steps"]), len(keys))
+        return cls(data["steps"], keys, values)
+
+    def as_json(self) -> dict[str, Any]:
+        return {"steps": self.steps, "keys": self.keys, "values": self.values.tolist()}
+
+    @cached_property
+    def score_name(self) -> str:
+        return next(metric for _, _, metric in self.keys if metric in SIGNS)
+
+    @property
+    def sign(self) -> float:
+        return SIGNS[self.score_name]
+
+    def column(self, split: str, env: str, metric: str) -> Floats | None:
+        key = (split, env, metric)
+        return self.values[:, self.keys.index(key)] if key in self.keys else None
+
+    def columns(self, metric: str, *splits: str) -> Floats:
+        """A column for each environment of `splits`, in the order of the data set."""
+        return self.values[:, [i for i, key in enumerate(self.keys) if key[2] == metric and key[0] in splits]]
+
+    def merits(self, *splits: str) -> Floats:
+        """The scores of `splits`, signed so that higher is better."""
+        return self.sign * self.columns(self.score_name, *splits)
+
+    def without_test(self) -> "Curves":
+        kept = [i for i, key in enumerate(self.keys) if key[0] != "test"]
+        return Curves(self.steps, tuple(self.keys[i] for i in kept), self.values[:, kept])
+
+
+_KEY_SETS: dict[tuple[Key, ...], tuple[Key, ...]] = {}
+
+
+def _shared(keys: tuple[Key, ...]) -> tuple[Key, ...]:
+    """Thousands of trials have the same keys. One copy of them takes far less memory."""
+    return _KEY_SETS.setdefault(keys, keys)

@@ -1,0 +1,97 @@
+"""What all figures share: panels, colours and legends."""
+
+import math
+import textwrap
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# More would be unreadable, and would make a large run's report slow. The tables have everything.
+MAX_PANELS = 12
+MAX_SERIES = 20
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+_COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444")
+_MARKERS = "osD^vP<X>*"
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    caption: str
+    figure: Figure
+
+
+def plot_style() -> AbstractContextManager[None]:
+    return matplotlib.rc_context(
+        {
+            "font.size": 9,
+            "axes.titlesize": 9.5,
+            "axes.spines.top": False,
+            "axes.spines.right": False,
+            "axes.grid": True,
+            "axes.axisbelow": True,
+            "grid.alpha": 0.25,
+            "legend.frameon": False,
+            # A dollar sign in a user's label is not the start of a formula.
+            "text.parse_math": False,
+            "text.usetex": False,
+        }
+    )
+
+
+def panels(count: int, columns: int = 3, height: float = 2.9, **shared: Any) -> tuple[Figure, list[Axes]]:
+    columns = min(count, columns)
+    rows = math.ceil(count / columns)
+    width = min(11, max(6.4, 3.6 * columns))
+    figure = Figure(figsize=(width, height * rows + 0.5), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
+    for unused in axes[count:]:
+        unused.remove()
+    return figure, axes[:count]
+
+
+def series_style(index: int) -> dict[str, Any]:
+    return {"color": _COLORS[index % len(_COLORS)], "marker": _MARKERS[index % len(_MARKERS)]}
+
+
+def add_legend(figure: Figure, axes: Iterable[Axes]) -> None:
+    entries: dict[str, Any] = {}
+    for panel in axes:
+        handles, labels = panel.get_legend_handles_labels()
+        entries |= {label: handle for handle, label in zip(handles, labels, strict=True) if label not in entries}
+    if entries:
+        labels = [shorten(label.strip(), 60) for label in entries]
+        fitting = int(figure.get_figwidth() * 13 / (max(map(len, labels)) + 7))
+        figure.legend(entries.values(), labels, loc="outside lower center", ncols=max(1, min(len(labels), fitting)))
+
+
+def legend_label(text: str) -> str:
+    """matplotlib hides a label that starts with an underscore."""
+    return f" {text}"
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def panel_title(text: str) -> str:
+    return textwrap.fill(shorten(text, 120), 42)
+
+
+def first_few(items: Sequence[Item], limit: int, noun: str) -> tuple[Sequence[Item], str]:
+    """The items that fit, and a sentence for the caption if some did not."""
+    return items[:limit], f" Only the first {limit} of {len(items)} {noun} are drawn." * (len(items) > limit)
+
+
+def count_seeds(counts: Iterable[int]) -> str:
+    found = sorted({count for count in counts if count}) or [0]
+    span = str(found[0]) if len(found) == 1 else f"{found[0]} to {found[-1]}"
+    return f"{span} seed" + "s" * (span != "1")

@@ -1,0 +1,175 @@
+"""What each search tried and found. Every value here is a selection score on the search's seeds."""
+
+import warnings
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import optuna
+from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from shiftsweep.results.cells import CellResults, format_setting
+from shiftsweep.results.curves import SIGNS
+from shiftsweep.results.objective import Outcome, pareto_front
+from shiftsweep.results.plots.canvas import (
+    MAX_PANELS,
+    Plot,
+    add_legend,
+    count_seeds,
+    first_few,
+    panel_title,
+    panels,
+    series_style,
+)
+from shiftsweep.results.records import Study
+from shiftsweep.results.studies import build_study, quiet_optuna
+
+MIN_FOR_IMPORTANCE = 4
+_BLUE, _ORANGE, _GREY = series_style(0)["color"], series_style(1)["color"], "#888888"
+
+
+def plot_history(cells: list[CellResults]) -> Plot | None:
+    def draw(panel: Axes, results: CellResults) -> None:
+        for status, style in (("done", {"color": _BLUE}), ("pruned", {"color": _GREY, "marker": "x"})):
+            if chosen := _having(results, status):
+                numbers = [outcome.proposal.number for outcome in chosen]
+                panel.plot(numbers, _scores(results, chosen), label=status, **{"marker": "o", "ls": ""} | style)
+        if done := _having(results, "done"):
+            best = np.maximum.accumulate([outcome.merit or 0.0 for outcome in done]) * _unit(results)
+            numbers = [outcome.proposal.number for outcome in done]
+            panel.step(numbers, best, where="post", color=_ORANGE, label="best so far")
+        for outcome in _having(results, "diverged", "failed"):
+            panel.axvline(outcome.proposal.number, color="#B00020", alpha=0.3, label="diverged or failed")
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+        panel.set(xlabel="proposal", ylabel=_score_title(results))
+
+    caption = "Each proposal's score under the search's rule. A pruned one shows the score that it had reached."
+    return _plot("Search history", caption, [results for results in cells if results.outcomes], draw)
+
+
+def plot_map(cells: list[CellResults]) -> Plot | None:
+    mapped = [results for results in cells if _having(results, "done") and len(_study(results).space) >= 2]
+    scores = [score for results in mapped for score in _scores(results, _having(results, "done"))]
+    colors = Normalize(min(scores, default=0), max(scores, default=1))
+
+    def draw(panel: Axes, results: CellResults) -> None:
+        space = _study(results).space
+        leading = [name for name in ("keep", "penalty_weight") if name in space]
+        x, y = [*leading, *(name for name in space if name not in leading)][:2]
+        if x == "penalty_weight":
+            x, y = y, x
+
+        def spots(outcomes: Sequence[Outcome]) -> list[list[float]]:
+            values = [[outcome.proposal.params[name] for outcome in outcomes] for name in (x, y)]
+            return [
+                [space[name]["values"].index(v) for v in row] if space[name]["kind"] == "choice" else row
+                for name, row in zip((x, y), values, strict=True)
+            ]
+
+        done = _having(results, "done")
+        across, up = spots(done)
+        dots = panel.scatter(across, up, c=_scores(results, done), norm=colors, s=55, edgecolors="#333333")
+        panel.figure.colorbar(dots, ax=panel, label=_score_title(results))
+        if stopped := _having(results, "pruned", "diverged", "failed"):
+            panel.plot(*spots(stopped), "x", color=_GREY, label="pruned, diverged or failed")
+        if results.winner:
+            panel.plot(*spots([results.winner]), "o", ms=14, mfc="none", mec=_ORANGE, mew=2, label="winner")
+        for letter, name in (("x", x), ("y", y)):
+            axis = getattr(panel, f"{letter}axis")
+            axis.set_label_text("budget (keep)" if name == "keep" else name)
+            if space[name]["kind"] == "log":
+                _log_scale(panel, letter)
+            elif space[name]["kind"] == "choice":
+                axis.set_ticks(range(len(space[name]["values"])), map(format_setting, space[name]["values"]))
+        panel.margins(0.1)
+
+    caption = "Where each search looked: budget against penalty weight, or else its first two settings."
+    return _plot("Search map", caption, mapped, draw)
+
+
+def plot_importance(cells: list[CellResults]) -> Plot | None:
+    def has_signal(results: CellResults) -> bool:
+        done = _having(results, "done")
+        varied = len({outcome.merit for outcome in done}) > 1
+        return len(done) >= MIN_FOR_IMPORTANCE and varied and len(_study(results).space) >= 2
+
+    def draw(panel: Axes, results: CellResults) -> None:
+        done = _having(results, "done")
+        study = build_study(_study(results), results.cell.facts.score, done)
+        sign = SIGNS[results.cell.facts.score]
+        with quiet_optuna(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            shares = optuna.importance.get_param_importances(
+                study,
+                evaluator=optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3),
+                target=lambda trial: -sign * trial.values[0],
+            )
+        panel.barh(list(shares)[::-1], list(shares.values())[::-1], color=_BLUE, height=0.6)
+        panel.set(xlim=(0, 1), xlabel=f"importance, from {len(done)} proposals")
+        panel.grid(axis="y", visible=False)
+
+    caption = (
+        "How much each setting matters for reaching the best 30% of the completed proposals (PED-ANOVA). "
+        "With tens of proposals, take it as a hint."
+    )
+    return _plot("Parameter importance", caption, [results for results in cells if has_signal(results)], draw)
+
+
+def plot_pareto(cells: list[CellResults]) -> Plot | None:
+    def draw(panel: Axes, results: CellResults) -> None:
+        done, front = _having(results, "done"), pareto_front(results.outcomes)[::-1]
+        panel.plot([o.kept_weights or 0 for o in done], _scores(results, done), "o", color=_GREY, label="proposal")
+        weights = [outcome.kept_weights or 0 for outcome in front]
+        panel.step(weights, _scores(results, front), "o-", where="post", color=_ORANGE, label="Pareto front")
+        if max(weights) > 4 * min(weights) > 0:
+            _log_scale(panel, "x")
+        panel.set(xlabel="kept weights", ylabel=_score_title(results))
+
+    chosen = [results for results in cells if _having(results, "done") and _study(results).minimize_weights]
+    caption = "No proposal beats one on the front in both its score and its number of weights."
+    return _plot("Score against kept weights", caption, chosen, draw)
+
+
+def _plot(title: str, caption: str, cells: list[CellResults], draw: Callable[[Axes, CellResults], None]) -> Plot | None:
+    if not cells:
+        return None
+    shown, left_out = first_few(cells, MAX_PANELS, "studies")
+    figure, axes = panels(len(shown), columns=2 if len(shown) == 4 else 3)
+    for panel, results in zip(axes, shown, strict=True):
+        draw(panel, results)
+        panel.set_title(panel_title(f"{results.title}, {count_seeds([len(_study(results).seeds)])}"))
+    add_legend(figure, axes)
+    return Plot(title, caption + left_out, figure)
+
+
+def _log_scale(panel: Axes, letter: str) -> None:
+    # The default labels are formulas, and formula parsing is off.
+    getattr(panel, f"set_{letter}scale")("log")
+    axis = getattr(panel, f"{letter}axis")
+    low, high = axis.get_data_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 50 * low else (1,)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def _study(results: CellResults) -> Study:
+    assert results.cell.study is not None
+    return results.cell.study
+
+
+def _having(results: CellResults, *statuses: str) -> list[Outcome]:
+    return [outcome for outcome in results.outcomes if outcome.status in statuses]
+
+
+def _unit(results: CellResults) -> float:
+    score = results.cell.facts.score
+    return SIGNS[score] * (100 if score == "accuracy" else 1)
+
+
+def _scores(results: CellResults, outcomes: Sequence[Outcome]) -> list[float]:
+    return [(outcome.merit or 0.0) * _unit(results) for outcome in outcomes]
+
+
+def _score_title(results: CellResults) -> str:
+    return f"{_study(results).rule} score" + " (%)" * (results.cell.facts.score == "accuracy")

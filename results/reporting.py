@@ -1,0 +1,64 @@
+"""A run's report in each format, and the derived files of a run folder."""
+
+import os
+import shutil
+
+from shiftsweep.errors import InputError
+from shiftsweep.names import describe_unknown, find_name
+from shiftsweep.results import tables, text_formats
+from shiftsweep.results.best import write_best_specs
+from shiftsweep.results.files import write_atomically
+from shiftsweep.results.run import Run, load
+
+FORMATS = ("table", "html", "csv", "markdown", "latex", "ipynb")
+
+
+def report(*runs: str | os.PathLike[str] | Run, rule: str | None = None, format: str = "table") -> str:
+    """The report of one run, or of several merged, under `rule` or else under every rule."""
+    kind = find_name(format, FORMATS)
+    if kind is None:
+        raise InputError(describe_unknown("format", format, FORMATS))
+    if len(runs) == 1 and isinstance(runs[0], Run):
+        run = runs[0]
+    else:
+        run = load(*(path for item in runs for path in (item.folders if isinstance(item, Run) else [item])))
+    rules = run.chosen_rules(rule)
+    if kind == "html":
+        from shiftsweep.results.page import render_page
+
+        return render_page(run, rules)
+    if kind == "ipynb":
+        from shiftsweep.results.notebook import render_notebook
+
+        return render_notebook(run, rule)
+    if kind == "csv":
+        return text_formats.to_csv(run.summary[run.summary["rule"].isin(rules)])
+    if kind == "table":
+        return terminal_report(run, rules)
+    laid_out = [run.text_table(name) for name in rules]
+    return text_formats.to_markdown(laid_out) if kind == "markdown" else text_formats.to_latex(laid_out)
+
+
+def terminal_report(run: Run, rules: list[str]) -> str:
+    width = min(shutil.get_terminal_size().columns, 110)
+    text = text_formats.to_terminal([run.text_table(rule) for rule in rules], width)
+    progress = run.describe_progress()
+    return f"{text}{progress[0].upper()}{progress[1:]}.\n"
+
+
+def write_outputs(run: Run) -> None:
+    """Derive the tables, the winners' specs and the reports from the store."""
+    from shiftsweep.results.notebook import render_notebook
+    from shiftsweep.results.page import render_page
+
+    folder, contents = run.folder, run.contents
+    tables.write_table(folder / "metrics.parquet", tables.metrics_tables(contents.records.values()))
+    tables.write_table(folder / "summary.parquet", [run.summary_table()])
+    if any(cell.study for cell in contents.plan.cells):
+        tables.write_table(folder / "proposals.parquet", [tables.proposals_table(run.cells)])
+    else:
+        (folder / "proposals.parquet").unlink(missing_ok=True)
+    tables.write_table(folder / "trials.parquet", [tables.trials_table(contents, run.cells)], contents)
+    write_best_specs(folder / "best", run.cells)
+    write_atomically(folder / "report.ipynb", render_notebook(run, in_run_folder=True))
+    write_atomically(folder / "report.html", render_page(run, run.rules))

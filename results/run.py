@@ -1,0 +1,188 @@
+"""A run, or several merged, as tables, figures and studies."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import pyarrow as pa
+
+from shiftsweep.errors import InputError
+from shiftsweep.names import describe_unknown, find_name
+from shiftsweep.results import tables
+from shiftsweep.results.cells import gather_cells
+from shiftsweep.results.layout import TextTable, lay_out
+from shiftsweep.results.merging import merge
+from shiftsweep.results.records import Contents, TrialRecord
+from shiftsweep.results.selection import RULES
+from shiftsweep.results.store import Store
+from shiftsweep.results.summary import CellSummary, available_rules, summarize
+
+if TYPE_CHECKING:
+    import optuna
+    from matplotlib.figure import Figure
+
+    from shiftsweep.results.plots.canvas import Plot
+
+
+class Run:
+    """What `shiftsweep.run` and `shiftsweep.load` return. Its public members are listed in docs/python.md."""
+
+    def __init__(self, contents: Contents, folders: list[Path]) -> None:
+        self.contents = contents
+        self.folders = folders
+        self.cells = gather_cells(contents)
+        self.rules = available_rules(contents.plan, self.cells)
+        self._summaries: dict[str, list[CellSummary]] = {}
+
+    def __repr__(self) -> str:
+        return f"<Run {self.contents.plan.name}: {self.describe_progress()}>"
+
+    @property
+    def folder(self) -> Path:
+        return self.folders[0]
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        return _frame(tables.trials_table(self.contents, self.cells))
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        return _frame(pa.concat_tables(tables.metrics_tables(self.contents.records.values())))
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        return _frame(self.summary_table())
+
+    @cached_property
+    def proposals(self) -> pd.DataFrame:
+        return _frame(tables.proposals_table(self.cells))
+
+    @property
+    def ok(self) -> bool:
+        """No trial of the current spec failed."""
+        return not self.failures()
+
+    def table(self, rule: str | None = None) -> pd.DataFrame:
+        """The report's table under `rule`, as text, with its notes written out."""
+        table = self.text_table(self.require_rule(rule))
+        rows = [[*row[:-1], "; ".join(table.notes[m] for m in row[-1].split(",") if m)] for row in table.rows]
+        frame = pd.DataFrame(rows, columns=table.headers)
+        frame.insert(len(table.headers) - 2, "rule", table.rule)
+        return frame
+
+    def figures(self, rule: str | None = None) -> dict[str, "Figure"]:
+        """The report's figures by title. With `rule`, the comparisons have that panel alone."""
+        return {plot.title: plot.figure for plot in self.plots(self.chosen_rules(rule))}
+
+    def study(self, method: str | None = None, **point: Any) -> "optuna.Study":
+        """The search of one method at one grid point, as in `study("sparse_irm", width=160)`."""
+        from shiftsweep.results.studies import build_study
+
+        searched = [results for results in self.cells if results.cell.study]
+        found = [
+            results
+            for results in searched
+            if (method is None or find_name(method, [results.cell.label]))
+            and all(results.cell.point.get(key) == value for key, value in point.items())
+        ]
+        if len(found) != 1:
+            names = "; ".join(results.title for results in searched) or "none, as it has no `search` block"
+            raise InputError(f"{len(found)} studies match. This run's studies are: {names}")
+        cell = found[0].cell
+        assert cell.study is not None
+        return build_study(cell.study, cell.facts.score, found[0].history, name=found[0].title)
+
+    def require_rule(self, rule: str | None) -> str:
+        name = self.rules[0] if rule is None else find_name(rule, RULES)
+        if name is None:
+            raise InputError(describe_unknown("rule", str(rule), RULES))
+        if name not in self.rules:
+            raise InputError(f"{name} needs extra runs; run the sweep again with --set rule={name}")
+        return name
+
+    def chosen_rules(self, rule: str | None) -> list[str]:
+        return self.rules if rule is None else [self.require_rule(rule)]
+
+    def summaries(self, rule: str) -> list[CellSummary]:
+        if rule not in self._summaries:
+            self._summaries[rule] = [summarize(results, rule) for results in self.cells]
+        return self._summaries[rule]
+
+    def summary_table(self) -> pa.Table:
+        return tables.summary_table(summary for rule in self.rules for summary in self.summaries(rule))
+
+    def text_table(self, rule: str) -> TextTable:
+        return lay_out(rule, self.contents.plan.axes, self.summaries(rule))
+
+    def current_records(self) -> list[TrialRecord]:
+        names = dict.fromkeys(name for results in self.cells for name in results.trial_ids())
+        return [self.contents.records[name] for name in names if name in self.contents.records]
+
+    def failures(self) -> Counter[str]:
+        """How many trials failed, by method and cause."""
+        causes = [f"{r.plan.label}: {r.error}" for r in self.current_records() if r.status == "failed"]
+        for results in self.cells:
+            causes += [f"{results.cell.label}: {o.proposal.error}" for o in results.outcomes if o.proposal.error]
+        return Counter(causes)
+
+    def describe_progress(self) -> str:
+        current = self.current_records()
+        counts = Counter(record.status for record in current)
+        text = "trials: " + (", ".join(f"{count:,} {status}" for status, count in sorted(counts.items())) or "0 done")
+        if any(r.searching or (len(r.trials) < len(r.seeds) and (r.winner or not r.cell.study)) for r in self.cells):
+            text += "; the sweep is not finished"
+        if unused := len(self.contents.records) - len(current):
+            text += f"; {unused:,} more from earlier settings are stored but not reported"
+        return text
+
+    def plots(self, rules: list[str]) -> list["Plot"]:
+        from shiftsweep.results.plots import canvas, comparison, search, training
+
+        by_rule = {rule: self.summaries(rule) for rule in rules}
+        score = self.cells[0].cell.facts.score
+        drawings: list[Callable[[], Plot | None]] = [
+            partial(comparison.plot_comparison, metric, self.contents.plan.axes, by_rule)
+            for metric in (f"worst_env_{score}", f"test_{score}", "flip_rate")
+            if any(metric in s.estimates and s.n_seeds for summaries in by_rule.values() for s in summaries)
+        ]
+        of_cells = (training.plot_training, training.plot_layers, search.plot_history, search.plot_map)
+        drawings += [partial(draw, self.cells) for draw in (*of_cells, search.plot_importance, search.plot_pareto)]
+        with canvas.plot_style():
+            return [plot for draw in drawings if (plot := draw())]
+
+
+def load(*runs: str | os.PathLike[str], from_tables: bool = False) -> Run:
+    """Open a run folder, finished or not. Several folders are merged.
+
+    The folder's store is read if it is there. `from_tables` reads the Parquet tables alone.
+    """
+    folders = list({Path(run).expanduser().resolve(): Path(run).expanduser() for run in runs}.values())
+    if not folders:
+        raise InputError("name at least one run folder")
+    contents = [_read(folder, from_tables) for folder in folders]
+    if len(folders) == 1:
+        return Run(contents[0], folders)
+    names = [folder.resolve().name for folder in folders]
+    names = names if len(set(names)) == len(names) else [str(folder) for folder in folders]
+    return Run(merge(dict(zip(names, contents, strict=True))), folders)
+
+
+def _read(folder: Path, from_tables: bool) -> Contents:
+    try:
+        if not from_tables and (store := Store(folder)).exists():
+            return store.read()
+        if (folder / "trials.parquet").is_file():
+            return tables.read_tables(folder)
+        fault = "is not a run folder: it has no trials.parquet" if folder.exists() else "no such folder"
+    except OSError as error:
+        fault = f"cannot be read ({error.strerror})"
+    raise InputError(f"{folder}: {fault}")
+
+
+def _frame(table: pa.Table) -> pd.DataFrame:
+    frame: pd.DataFrame = table.to_pandas()
+    return frame

@@ -1,0 +1,142 @@
+"""The log of a run: one small file for each fact, written once and atomically.
+
+Workers write to it without coordination, and a reader never sees half a file. The Parquet tables
+and the report are derived from it.
+"""
+
+import json
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from shiftsweep.errors import InputError
+from shiftsweep.results.curves import Curves
+from shiftsweep.results.files import PARTIAL_SUFFIX, write_atomically
+from shiftsweep.results.records import (
+    FORMAT_VERSION,
+    Contents,
+    Plan,
+    Proposal,
+    TrialPlan,
+    TrialRecord,
+    check_format,
+)
+
+Parsed = TypeVar("Parsed")
+
+_DAMAGE = (ValueError, KeyError, TypeError, RecursionError)
+
+
+class Store:
+    def __init__(self, run_folder: Path) -> None:
+        self.run_folder = run_folder
+        self.root = run_folder / "store"
+        self.warnings: list[str] = []
+
+    def exists(self) -> bool:
+        return (self.root / "plan.json").is_file()
+
+    def read(self) -> Contents:
+        plan = self.read_plan()
+        if plan is None:
+            raise InputError(f"{self.root / 'plan.json'}: damaged; run the sweep again to rebuild it")
+        return self.read_under(plan)
+
+    def read_under(self, plan: Plan) -> Contents:
+        """Everything stored, seen through `plan`."""
+        records = {record.plan.trial_id: record for record in self._read_all("results", _parse_record)}
+        studies = {cell.study.study_id for cell in plan.cells if cell.study}
+        proposals = {
+            study: {p.number: p for p in self._read_all(f"studies/{study}", lambda data: Proposal(**data))}
+            for study in sorted(studies)
+        }
+        return Contents(plan, records, proposals, self.read_provenance(), self.warnings)
+
+    def read_plan(self) -> Plan | None:
+        def parse(data: Any) -> Plan:
+            check_format(data["format_version"], self.run_folder)
+            return Plan.from_json(data)
+
+        return self._read(self.root / "plan.json", parse)
+
+    def write_plan(self, plan: Plan) -> None:
+        self._write("plan.json", {"format_version": FORMAT_VERSION, **asdict(plan)})
+
+    def read_provenance(self) -> list[dict[str, Any]]:
+        return self._read(self.run_folder / "provenance.json", lambda data: list(data["runs"])) or []
+
+    def add_provenance(self, entry: dict[str, Any]) -> None:
+        document = {"format_version": FORMAT_VERSION, "runs": [*self.read_provenance(), entry]}
+        write_atomically(self.run_folder / "provenance.json", json.dumps(document, indent=2) + "\n")
+
+    def write_trial_plan(self, plan: TrialPlan) -> None:
+        self._write(f"planned/{plan.trial_id}.json", asdict(plan))
+
+    def read_record(self, trial_id: str) -> TrialRecord | None:
+        return self._read(self.root / "results" / f"{trial_id}.json", _parse_record)
+
+    def write_record(self, record: TrialRecord) -> None:
+        data = {item.name: getattr(record, item.name) for item in fields(record)}
+        data |= {"plan": asdict(record.plan), "curves": record.curves.as_json()}
+        self._write(f"results/{record.plan.trial_id}.json", data)
+
+    def forget_record(self, trial_id: str) -> None:
+        (self.root / "results" / f"{trial_id}.json").unlink(missing_ok=True)
+
+    def write_proposal(self, study_id: str, proposal: Proposal) -> None:
+        self._write(f"studies/{study_id}/{proposal.number}.json", asdict(proposal))
+
+    def checkpoints(self, trial_id: str) -> list[tuple[Path, float]]:
+        """Each checkpoint with the seconds of training behind it, newest first."""
+        found = []
+        for path in (self.root / "checkpoints" / trial_id).glob("*-*ms.ckpt"):
+            step, _, milliseconds = path.name.removesuffix("ms.ckpt").partition("-")
+            if step.isdecimal() and milliseconds.isdecimal():
+                found.append((int(step), path, int(milliseconds) / 1000))
+        return [(path, seconds) for _, path, seconds in sorted(found, reverse=True)]
+
+    def write_checkpoint(self, trial_id: str, step: int, seconds: float, state: bytes) -> None:
+        name = f"{step}-{round(seconds * 1000)}ms.ckpt"
+        write_atomically(self.root / "checkpoints" / trial_id / name, state)
+
+    def trim_checkpoints(self, trial_id: str, keep: int) -> None:
+        if keep == 0:
+            shutil.rmtree(self.root / "checkpoints" / trial_id, ignore_errors=True)
+        for path, _ in self.checkpoints(trial_id)[keep:]:
+            path.unlink(missing_ok=True)
+
+    def remove_partial_files(self) -> None:
+        """Clear what a killed writer left. Only the holder of the folder's lock may call this."""
+        pattern = f".*{PARTIAL_SUFFIX}"
+        for path in [*self.root.rglob(pattern), *self.run_folder.glob(pattern)]:
+            path.unlink(missing_ok=True)
+
+    def _write(self, name: str, data: Any) -> None:
+        write_atomically(self.root / name, json.dumps(data))
+
+    def _read_all(self, folder: str, parse: Callable[[Any], Parsed]) -> Iterator[Parsed]:
+        # Names with a leading dot are the shadow files that macOS adds to copies and archives.
+        for path in sorted((self.root / folder).glob("[!.]*.json"), key=lambda path: path.name):
+            if (parsed := self._read(path, parse)) is not None:
+                yield parsed
+
+    def _read(self, path: Path, parse: Callable[[Any], Parsed]) -> Parsed | None:
+        try:
+            return parse(json.loads(path.read_bytes()))
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise InputError(f"{path}: cannot be read ({error.strerror})") from error
+        except InputError:
+            raise
+        except _DAMAGE:
+            warning = f"{path} is damaged and counts as missing"
+            if warning not in self.warnings:
+                self.warnings.append(warning)
+            return None
+
+
+def _parse_record(data: Any) -> TrialRecord:
+    return TrialRecord(**data | {"plan": TrialPlan(**data["plan"]), "curves": Curves.from_json(data["curves"])})

@@ -1,0 +1,117 @@
+"""Means and standard errors over seeds, for each cell under each rule, with what a reader must be told."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from statistics import fmean
+
+from shiftsweep.results.cells import CellResults
+from shiftsweep.results.curves import Curves
+from shiftsweep.results.records import Plan
+from shiftsweep.results.selection import RULES, Pick, pick_by_folds, pick_step
+
+# A classifier within this much of guessing is flagged.
+CHANCE_MARGIN = 0.02
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`stderr` is NaN for a single seed."""
+
+    mean: float = math.nan
+    stderr: float = math.nan
+    n_seeds: int = 0
+
+    @classmethod
+    def of(cls, values: list[float]) -> "Estimate":
+        count, mean = len(values), fmean(values)
+        spread = sum((value - mean) ** 2 for value in values)
+        return cls(mean, math.sqrt(spread / (count - 1) / count) if count > 1 else math.nan, count)
+
+
+@dataclass(frozen=True)
+class CellSummary:
+    results: CellResults
+    rule: str
+    estimates: dict[str, Estimate]
+    notes: list[str]
+
+    @property
+    def n_seeds(self) -> int:
+        return max(estimate.n_seeds for estimate in self.estimates.values())
+
+
+def available_rules(plan: Plan, cells: list[CellResults]) -> list[str]:
+    """The run's own rule first. `leave_one_out` is there only if its extra runs were planned."""
+    has_folds = any(results.folds for results in cells)
+    return [plan.rule] + [rule for rule in RULES if rule != plan.rule and (has_folds or rule != "leave_one_out")]
+
+
+def summarize(results: CellResults, rule: str) -> CellSummary:
+    score = results.cell.facts.score
+    values: dict[str, list[float]] = defaultdict(list)
+    problems: Counter[str] = Counter()
+    for seed in results.seeds:
+        pick = _pick(results, seed, rule)
+        if isinstance(pick, str):
+            problems[f"{pick} and left out"] += 1
+            continue
+        curves = results.trials[seed].curves
+        measured = _measure(curves, pick)
+        for metric, value in measured.items():
+            values[metric].append(value)
+        budget = curves.column("model", "all", "budget")
+        if budget is not None and measured["kept_weights"] > budget[pick.row]:
+            problems["picked before the mask reached its budget"] += 1
+        if pick.fell_back:
+            problems["never above 60% in training, so taken at the last step"] += 1
+    estimates = {f"test_{score}": Estimate(), f"worst_env_{score}": Estimate()}
+    estimates |= {metric: Estimate.of(found) for metric, found in values.items()}
+    notes = [f"{count} of {len(results.seeds)} seeds {problem}" for problem, count in problems.items()]
+    chance = results.cell.facts.chance
+    if chance is not None and estimates[f"worst_env_{score}"].mean <= chance + CHANCE_MARGIN:
+        notes.append("no better than chance in its worst test environment")
+    return CellSummary(results, rule, estimates, notes + _search_notes(results))
+
+
+def _pick(results: CellResults, seed: int, rule: str) -> Pick | str:
+    """The chosen step, or why this seed has none."""
+    trial = results.trials.get(seed)
+    folds = results.folds.get(seed, []) if rule == "leave_one_out" else []
+    if trial is None or (rule == "leave_one_out" and len(folds) < len(results.cell.facts.train_envs)):
+        return "not finished"
+    for record in (trial, *folds):
+        if record.status != "done":
+            return record.status
+    return pick_by_folds(folds) if folds else pick_step(rule, trial.curves)
+
+
+def _measure(curves: Curves, pick: Pick) -> dict[str, float]:
+    score, row = curves.score_name, pick.row
+    tests = curves.merits("test")[row]
+    measured = {f"test_{score}": curves.sign * tests[0], f"worst_env_{score}": curves.sign * tests.min()}
+    flips = curves.columns("flip_rate", "test")[row]
+    if len(flips):
+        measured["flip_rate"] = flips[0]
+    measured[f"train_{score}"] = curves.columns(score, "train")[row].mean()
+    measured["selection_score"] = curves.sign * pick.merit
+    measured["selected_step"] = curves.steps[row]
+    if (kept := curves.column("model", "all", "kept_weights")) is not None:
+        measured["kept_weights"] = kept[row]
+    return {metric: float(value) for metric, value in measured.items()}
+
+
+def _search_notes(results: CellResults) -> list[str]:
+    study = results.cell.study
+    if study is None:
+        return []
+    notes = []
+    if results.searching:
+        notes.append(f"search unfinished: {len(results.outcomes)} of {study.trials} proposals judged")
+    elif results.winner is None:
+        notes.append("no proposal of the search ran to its end")
+    if results.error_bar == "search seeds":
+        notes.append("OPTIMISTIC: measured on the search's own seeds, as the fresh ones have not run")
+    if study.rule == "test_peek":
+        notes.append("OPTIMISTIC: the search chose this configuration by its test score")
+    return notes
