@@ -1,0 +1,1 @@
+"""Planning and running sweeps on Ray Tune, and the command line."""

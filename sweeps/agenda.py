@@ -1,0 +1,69 @@
+"""What a sweep still has to run. Starting, resuming and extending a sweep are all this one question."""
+
+from collections import deque
+from collections.abc import Iterable
+
+from shiftsweep.results.records import TrialPlan, TrialRecord
+from shiftsweep.results.store import Store
+from shiftsweep.sweeps.planning import Sweep
+from shiftsweep.sweeps.search import StudyDriver
+
+
+class Agenda:
+    def __init__(self, sweep: Sweep, store: Store) -> None:
+        contents = store.read_under(sweep.plan)
+        self._cost = sweep.resolver.cost
+        # A failure may have been the machine's fault, so each new run tries it again.
+        self._records = {name: record for name, record in contents.records.items() if record.status != "failed"}
+        self._queue: deque[TrialPlan] = deque()
+        self._unfinished: dict[str, float] = {}
+        self._studies: deque[StudyDriver] = deque()
+        fixed = []
+        for planned in sweep.cells:
+            if planned.cell.study and sweep.spec.search:
+                # Cells that share a study share this mapping, and so each other's proposals.
+                stored = contents.proposals[planned.cell.study.study_id]
+                self._studies.append(StudyDriver(planned, sweep.spec.search, stored, self._records, store))
+            else:
+                fixed += planned.reported_trials(planned.cell.config)
+        # Seed by seed, so that a partial report is a whole comparison; within one, the longest first.
+        order = {seed: index for index, seed in enumerate(sweep.spec.seeds)}
+        self._enqueue(sorted(fixed, key=lambda plan: (order[plan.seed], -self._cost(plan.config))))
+        self._study_costs = {id(study): self._cost(study.planned.cell.config) for study in self._studies}
+
+    def has_ready(self) -> bool:
+        for _ in range(len(self._studies)):
+            if self._queue:
+                break
+            study = self._studies[0]
+            self._studies.rotate(-1)
+            while not self._queue and (plans := study.next_trials()):
+                self._enqueue(plans)
+        return bool(self._queue)
+
+    def take(self) -> TrialPlan | None:
+        return self._queue.popleft() if self.has_ready() else None
+
+    def finish(self, record: TrialRecord) -> None:
+        self._records[record.plan.trial_id] = record
+        del self._unfinished[record.plan.trial_id]
+
+    def is_over(self) -> bool:
+        return not self.has_ready() and not self._unfinished
+
+    def cost(self, trial_id: str) -> float:
+        return self._unfinished[trial_id]
+
+    def outstanding(self) -> tuple[int, float]:
+        """The number of trials without a result, running ones included, and their cost."""
+        count, cost = len(self._unfinished), sum(self._unfinished.values())
+        for study in self._studies:
+            count += study.trials_to_come
+            cost += study.trials_to_come * self._study_costs[id(study)]
+        return count, cost
+
+    def _enqueue(self, plans: Iterable[TrialPlan]) -> None:
+        for plan in plans:
+            if plan.trial_id not in self._records and plan.trial_id not in self._unfinished:
+                self._unfinished[plan.trial_id] = self._cost(plan.config)
+                self._queue.append(plan)

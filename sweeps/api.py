@@ -1,0 +1,110 @@
+"""Running a sweep. The command line is a thin layer over these functions."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from shiftsweep.errors import SweepError
+from shiftsweep.search_spaces.source import Overrides, SpecLike, SpecSource, open_spec
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from shiftsweep.results.run import Run
+    from shiftsweep.results.store import Store
+    from shiftsweep.sweeps.planning import Sweep
+    from shiftsweep.sweeps.progress import Progress
+
+# The heavy imports wait until the spec has been read, so that a typo is reported at once.
+
+
+def run(
+    spec: SpecLike,
+    out: str | Path | None = None,
+    *,
+    overrides: Overrides = (),
+    address: str | None = None,
+    data_dir: str | Path | None = None,
+    quiet: bool = False,
+) -> "Run":
+    """Run whatever `spec` asks for that the folder `out` does not hold yet, and write the report.
+
+    `spec` is a file, a preset or a mapping. `overrides` are `KEY=VALUE` strings or a mapping of
+    dotted keys. A trial that fails does not raise: see `Run.ok`.
+    """
+    source = open_spec(spec, overrides)
+    sweep = _plan(source, data_dir)
+
+    from shiftsweep.results.files import write_atomically
+    from shiftsweep.search_spaces.yaml_reader import dump_yaml
+    from shiftsweep.sweeps.progress import Progress
+    from shiftsweep.sweeps.run_folder import choose_folder, claim
+
+    with claim(choose_folder(source, out)) as store, Progress(quiet) as progress:
+        for warning in sweep.warnings:
+            progress.warn(warning)
+        store.write_plan(sweep.plan)
+        resolved = store.run_folder / "spec.yaml"
+        if source.path != resolved.absolute() or source.overridden:  # Else it is the user's own edit.
+            write_atomically(resolved, dump_yaml(sweep.spec.as_document()))
+        try:
+            with source.blaming():
+                _train_missing(sweep, store, progress, address)
+        except (KeyboardInterrupt, SweepError):
+            with suppress(SweepError):
+                _write_outputs(store)
+            raise
+        return _write_outputs(store)
+
+
+def dry_run(
+    spec: SpecLike,
+    out: str | Path | None = None,
+    *,
+    overrides: Overrides = (),
+    data_dir: str | Path | None = None,
+) -> "pd.DataFrame":
+    """Check `spec` and list its trials with their state in `out`. Writes nothing there and starts no Ray."""
+    source = open_spec(spec, overrides)
+    sweep = _plan(source, data_dir)
+
+    from shiftsweep.results.store import Store
+    from shiftsweep.sweeps.listing import list_trials
+    from shiftsweep.sweeps.run_folder import choose_folder
+
+    trials = list_trials(sweep, Store(choose_folder(source, out)))
+    trials.attrs["warnings"] = sweep.warnings
+    return trials
+
+
+def _plan(source: SpecSource, data_dir: str | Path | None) -> "Sweep":
+    source.parse()
+
+    from shiftsweep.core.datasets.mnist import resolve_data_dir
+    from shiftsweep.sweeps.planning import plan_sweep
+
+    return plan_sweep(source, resolve_data_dir(data_dir))
+
+
+def _train_missing(sweep: "Sweep", store: "Store", progress: "Progress", address: str | None) -> None:
+    from shiftsweep.sweeps.agenda import Agenda
+
+    agenda = Agenda(sweep, store)
+    for warning in store.warnings:
+        progress.warn(warning)
+    if agenda.is_over():
+        progress.say(f"Nothing to train: {store.run_folder} already holds every trial.")
+        return
+
+    from shiftsweep.sweeps.execution import execute
+
+    execute(sweep, store, agenda, progress, address)
+
+
+def _write_outputs(store: "Store") -> "Run":
+    from shiftsweep.results.reporting import write_outputs
+    from shiftsweep.results.run import load
+
+    finished = load(store.run_folder)
+    write_outputs(finished)
+    return finished

@@ -1,0 +1,77 @@
+"""Finding a data set or a model by its name, or the user's own by `module:object`."""
+
+import dataclasses
+import hashlib
+import importlib
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, get_type_hints
+
+from shiftsweep.core.datasets import DATASETS
+from shiftsweep.core.models import MODELS
+from shiftsweep.errors import SettingError
+from shiftsweep.names import require_name
+from shiftsweep.search_spaces.values import coerce
+
+_BUILT_IN: dict[str, Mapping[str, type[Any]]] = {"data": DATASETS, "model": MODELS}
+
+
+@dataclasses.dataclass(frozen=True)
+class Component:
+    """`code_digest` is set for a user's own, so that editing its module makes new trials."""
+
+    name: str
+    settings_class: type[Any]
+    code_digest: str | None = None
+
+    def setting_types(self) -> dict[str, Any]:
+        hints = get_type_hints(self.settings_class)
+        return {item.name: hints[item.name] for item in dataclasses.fields(self.settings_class) if item.init}
+
+    def create(self, settings: Mapping[str, Any]) -> Any:
+        types = self.setting_types()
+        for item in dataclasses.fields(self.settings_class):
+            is_required = item.default is dataclasses.MISSING and item.default_factory is dataclasses.MISSING
+            if item.init and is_required and item.name not in settings:
+                raise SettingError(item.name, f"is missing; {self.name} has no default for it")
+        return self.settings_class(
+            **{key: coerce(key, settings[key], types[key], plain=False) for key in types if key in settings}
+        )
+
+    def resolve(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """The name and every setting, defaults included."""
+        created = self.create(settings)
+        types = self.setting_types().items()
+        return {"name": self.name} | {key: coerce(key, getattr(created, key), hint) for key, hint in types}
+
+
+def add_import_paths(paths: Iterable[str]) -> None:
+    # At the end, so that a user's files cannot shadow an installed package.
+    sys.path.extend(path for path in paths if path not in sys.path)
+    importlib.invalidate_caches()
+
+
+def find_component(section: str, name: str) -> Component:
+    key = f"{section}.name"
+    if ":" not in name:
+        known = require_name(key, "data set" if section == "data" else section, name, _BUILT_IN[section])
+        return Component(known, _BUILT_IN[section][known])
+    module_name, _, attribute = name.partition(":")
+    if module_name == "__main__":
+        raise SettingError(key, "workers cannot import __main__; move the class into a module of its own")
+    try:
+        module = importlib.import_module(module_name)
+        found = getattr(module, attribute)
+    except Exception as error:
+        raise SettingError(key, f"cannot import {name}: {one_line(error)}") from error
+    if not (isinstance(found, type) and dataclasses.is_dataclass(found) and hasattr(found, "build")):
+        raise SettingError(key, f"{name} must be a dataclass of settings with a `build` method")
+    source = getattr(sys.modules[found.__module__], "__file__", None)
+    code = Path(source).read_bytes().replace(b"\r\n", b"\n") if source else b""
+    return Component(name, found, hashlib.sha256(code).hexdigest()[:16])
+
+
+def one_line(error: BaseException) -> str:
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__

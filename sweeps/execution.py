@@ -1,0 +1,30 @@
+"""Working off an agenda: start Ray, train, and stop in good order."""
+
+from shiftsweep.results.store import Store
+from shiftsweep.sweeps.agenda import Agenda
+from shiftsweep.sweeps.interrupts import StopRequest, stop_on_signals
+from shiftsweep.sweeps.placement import place
+from shiftsweep.sweeps.planning import Sweep
+from shiftsweep.sweeps.progress import Progress
+from shiftsweep.sweeps.provenance import describe_environment
+from shiftsweep.sweeps.ray_session import ray_session
+from shiftsweep.sweeps.tuning import Dispatcher, run_tuner
+
+
+def execute(sweep: Sweep, store: Store, agenda: Agenda, progress: Progress, address: str | None) -> None:
+    count, _ = agenda.outstanding()
+    bound = "up to " if sweep.spec.search else ""
+    progress.say(f"{sweep.plan.name}: {bound}{count:,} trial{'s' * (count != 1)} to run in {store.run_folder}")
+    stop = StopRequest()
+    dispatcher = Dispatcher(sweep, store, agenda, progress, stop)
+    dispatcher.show_progress()
+    # Twice, because Ray puts in its own SIGTERM handler as it starts.
+    with stop_on_signals(stop), ray_session(address) as is_private, stop_on_signals(stop):
+        placement = place(sweep.spec.resources)
+        store.add_provenance(describe_environment())
+        if not dispatcher.stopping:
+            is_capped = sweep.spec.resources.max_concurrent is not None
+            run_tuner(dispatcher, placement, is_capped, None if is_private else store.root)
+    stop.raise_if_made()
+    if dispatcher.error:
+        raise dispatcher.error

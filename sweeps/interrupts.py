@@ -1,0 +1,42 @@
+"""Ctrl-C and SIGTERM as a request to stop in good order."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import FrameType
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, signal_number: int) -> None:
+        super().__init__("the sweep was stopped; run it again to continue")
+        self.signal_number = signal_number
+
+
+@dataclass
+class StopRequest:
+    signal_number: int | None = None
+
+    def raise_if_made(self) -> None:
+        if self.signal_number is not None:
+            raise Interrupted(self.signal_number)
+
+
+@contextmanager
+def stop_on_signals(request: StopRequest) -> Iterator[None]:
+    """The first signal fills in `request`. A second one interrupts at once."""
+
+    def handle(number: int, _: FrameType | None) -> None:
+        request.raise_if_made()
+        request.signal_number = number
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler or signal.SIG_DFL)

@@ -1,0 +1,210 @@
+"""Expanding a spec into cells: methods × grid, each with its seeds and perhaps a study."""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from shiftsweep.core.methods import METHODS
+from shiftsweep.errors import SettingError
+from shiftsweep.names import find_name, fold, require_name
+from shiftsweep.results.cells import describe_point
+from shiftsweep.results.records import Cell, Config, Plan, Study, TrialPlan, content_id
+from shiftsweep.results.selection import RULES
+from shiftsweep.search_spaces.schema import Spec, flatten_sections
+from shiftsweep.search_spaces.source import SpecSource
+from shiftsweep.sweeps.components import add_import_paths
+from shiftsweep.sweeps.resolver import Resolver, take_key
+from shiftsweep.sweeps.routing import Given, Setting, Settings
+from shiftsweep.sweeps.space import Range, applies, route_space
+
+MAX_TRIALS = 200_000
+MAX_CELLS = 10_000
+
+
+@dataclass(frozen=True)
+class PlannedCell:
+    """A cell, with what it takes to make its trials."""
+
+    cell: Cell
+    rule: str
+    settings: Settings
+    space: dict[Setting, Range]
+    resolver: Resolver
+
+    def config(self, params: dict[str, Any]) -> Config:
+        chosen = {setting: Given(params[setting.label], item.origin) for setting, item in self.space.items()}
+        return self.resolver.resolve(self.cell.config["method"], self.settings | chosen)
+
+    def folds(self) -> list[str]:
+        return self.cell.facts.train_envs if self.rule == "leave_one_out" else []
+
+    def search_folds(self) -> list[str | None]:
+        """Under leave_one_out the folds alone give the objective. Only the winner trains on everything."""
+        return [*self.folds()] or [None]
+
+    def reported_trials(self, config: Config) -> list[TrialPlan]:
+        held_out = [None, *self.folds()]
+        return [TrialPlan(config, seed, self.cell.label, env) for seed in self.cell.seeds for env in held_out]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """`spec` is in canonical spelling, with its seeds and its rule written out."""
+
+    spec: Spec
+    plan: Plan
+    cells: list[PlannedCell]
+    resolver: Resolver
+    data_dir: Path
+    import_paths: list[str]
+    warnings: list[str]
+
+
+def plan_sweep(source: SpecSource, data_dir: Path) -> Sweep:
+    spec = source.parse()
+    import_paths = [str(folder) for folder in (source.path and source.path.parent, Path.cwd()) if folder]
+    add_import_paths(import_paths)
+    with source.blaming():
+        planner = _Planner(spec, Resolver(spec.data, spec.model, spec.train, data_dir))
+        cells = planner.cells()
+    plan = Plan(source.name, planner.rule, [axis.label for axis in planner.grid], [item.cell for item in cells])
+    warnings = planner.warnings(cells, source.overridden)
+    return Sweep(planner.canonical(), plan, cells, planner.resolver, data_dir, import_paths, warnings)
+
+
+class _Planner:
+    def __init__(self, spec: Spec, resolver: Resolver) -> None:
+        self.spec = spec
+        self.resolver = resolver
+        self.methods = dict(self._method(label, given) for label, given in spec.methods.items())
+        self.grid = {axis: self._axis(axis, given) for axis, given in resolver.router.route("grid", spec.grid).items()}
+        self.space = route_space(resolver.router, spec.search.space) if spec.search else {}
+        for setting in self.space.keys() & self.grid.keys():
+            raise SettingError(self.space[setting].origin, "is also in `grid`; a setting can be in only one")
+        self._check_size()
+        self.rule = "" if spec.rule is None else require_name("rule", "rule", spec.rule, RULES)
+
+    def cells(self) -> list[PlannedCell]:
+        points = [dict(zip(self.grid, values, strict=True)) for values in itertools.product(*self.grid.values())]
+        return [self._cell(label, point) for point in points for label in self.methods]
+
+    def canonical(self) -> Spec:
+        def section(name: str) -> dict[str, Any]:
+            return {s.name: given.value for s, given in self.resolver.base.items() if s.section == name}
+
+        return replace(
+            self.spec,
+            data={"name": self.resolver.data.name} | section("data"),
+            model={"name": self.resolver.model.name} | section("model"),
+            train=section("train"),
+            methods={
+                label: ({} if label == method else {"method": method}) | _values(settings)
+                for label, (method, settings) in self.methods.items()
+            },
+            grid={axis.label: [given.value for given in values] for axis, values in self.grid.items()},
+            rule=self.rule,
+        )
+
+    def warnings(self, cells: list[PlannedCell], overridden: list[str]) -> list[str]:
+        found = []
+        varied = self.grid.keys() | self.space.keys()
+        for setting in [*self.grid, *self.space]:
+            if not any(applies(setting, method) for method, _ in self.methods.values()):
+                found.append(f"{setting.label} is varied, but none of the methods uses it")
+        layers = [self.resolver.base, *(settings for _, settings in self.methods.values())]
+        for setting, given in (item for layer in layers for item in layer.items()):
+            users = [own for method, own in self.methods.values() if applies(setting, method)]
+            is_shadowed = setting in varied or all(own.get(setting, given) is not given for own in users)
+            if is_shadowed and fold(given.origin) in overridden:
+                found.append(f"{given.origin} has no effect: it is unused, or the grid, search or method sets it")
+        for item in cells:
+            train = item.cell.config["train"]
+            if train.get("warmup_steps", -1) >= train["steps"]:
+                found.append(f"{item.cell.label}: the warm-up lasts all {train['steps']} steps, so no penalty acts")
+            if self.space and not item.space:
+                found.append(f"{item.cell.label}: no searched setting applies to it, so it runs as given")
+        return list(dict.fromkeys(found))
+
+    def _method(self, label: str, given: dict[str, Any]) -> tuple[str, tuple[str, Settings]]:
+        origin = f"methods.{label}"
+        name, values = take_key(origin, given, "method", default=label)
+        method = require_name(origin, "method", name, METHODS)
+        if (namesake := find_name(label, METHODS)) not in (None, method):
+            raise SettingError(origin, f"the label {namesake!r} would misname a run of {method!r}")
+        settings = self.resolver.router.check(origin, flatten_sections(origin, values))
+        for setting, item in settings.items():
+            if not applies(setting, method):
+                raise SettingError(item.origin, f"does not apply to {method}")
+        return namesake or label, (method, settings)
+
+    def _axis(self, axis: Setting, given: Given) -> list[Given]:
+        values = [axis.check(given.origin, value) for value in given.value]
+        if len({content_id(item.value) for item in values}) < len(values):
+            raise SettingError(given.origin, "lists a value twice")
+        return values
+
+    def _check_size(self) -> None:
+        search = self.spec.search
+        cells = len(self.methods) * math.prod(len(values) for values in self.grid.values())
+        trials = cells * (len(self.spec.seeds) + (search.trials * len(search.seeds) if search else 0))
+        if cells > MAX_CELLS or trials > MAX_TRIALS:
+            raise SettingError(
+                "search" if search else "grid",
+                f"the sweep has {cells:,} cells and {trials:,} trials; the limits are {MAX_CELLS:,} and {MAX_TRIALS:,}",
+            )
+
+    def _cell(self, label: str, point: Settings) -> PlannedCell:
+        method, own = self.methods[label]
+        settings = own | point
+        space = {setting: item for setting, item in self.space.items() if applies(setting, method)}
+        try:
+            corners = self._corners(method, settings, space)
+        except SettingError as error:
+            where = ", ".join([label, *describe_point(_values(point))])
+            raise SettingError(error.key, f"{error.cause} (for {where})") from error
+        facts = self.resolver.shape(corners[0]["data"]).facts
+        self.rule = self.rule or ("worst_env" if facts.has_shifted_val else "train_domain")
+        if self.rule == "leave_one_out" and len(facts.train_envs) < 2:
+            raise SettingError("rule", "leave_one_out needs at least two training environments")
+        alone = self.canonical().as_document()
+        alone = {key: alone[key] for key in ("data", "model", "train", "seeds", "rule") if key in alone}
+        alone["methods"] = {label: ({} if label == method else {"method": method}) | _values(own)}
+        if point:
+            alone["grid"] = {name: [value] for name, value in _values(point).items()}
+        cell = Cell(label, _values(point), corners[0], self.spec.seeds, facts, alone, self._study(corners, space))
+        return PlannedCell(cell, self.rule, settings, space, self.resolver)
+
+    def _corners(self, method: str, settings: Settings, space: dict[Setting, Range]) -> list[Config]:
+        """The configuration at the lowest corner, then with each range in turn at its other values."""
+        lowest = settings | {setting: item.given(0) for setting, item in space.items()}
+        others = [
+            lowest | {setting: item.given(index)}
+            for setting, item in sorted(space.items(), key=lambda pair: pair[0].label)
+            for index in range(1, len(item.values))
+        ]
+        return [self.resolver.resolve(method, corner) for corner in (lowest, *others)]
+
+    def _study(self, corners: list[Config], space: dict[Setting, Range]) -> Study | None:
+        search = self.spec.search
+        if search is None or not space:
+            return None
+        # Sorted, so that the order of a spec's keys does not change what is proposed.
+        ranges = dict(sorted((setting.label, item.as_record()) for setting, item in space.items()))
+        # `trials` and `parallel` are left out: changing them continues a study.
+        identity = [corners, ranges, self.rule, search.seeds, search.sampler, search.sampler_seed]
+        identity += [search.startup_trials, search.minimize_weights, search.prune and search.prune_after]
+        return Study(
+            content_id(identity),
+            ranges,
+            search.trials,
+            search.seeds,
+            self.rule,
+            search.sampler,
+            search.minimize_weights,
+        )
+
+
+def _values(settings: Settings) -> dict[str, Any]:
+    return {setting.label: given.value for setting, given in settings.items()}

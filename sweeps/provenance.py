@@ -1,0 +1,65 @@
+"""Which code ran a sweep, and on what."""
+
+import json
+import os
+import platform
+import subprocess
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import shiftsweep
+
+_PACKAGES = ("torch", "torchvision", "ray", "optuna", "numpy", "pandas", "pyarrow", "scikit-learn")
+
+
+def describe_environment() -> dict[str, Any]:
+    entry: dict[str, Any] = {
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        "shiftsweep": shiftsweep.__version__,
+        "commit": _commit(),
+        "python": platform.python_version(),
+    }
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            entry[package] = metadata.version(package)
+    return entry | {
+        "system": f"{platform.system()} {platform.machine()}",
+        "cpu": _processor(),
+        "cores": os.cpu_count(),
+        "gpus": [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())],
+    }
+
+
+def _commit() -> str | None:
+    """That of a source checkout, or the one that pip noted for an install from git."""
+    checkout = Path(__file__).resolve().parents[1]
+    with suppress(OSError, subprocess.SubprocessError):
+        if (checkout / ".git").exists():
+            command = [
+                "git",
+                "-C",
+                str(checkout),
+                "describe",
+                "--always",
+                "--dirty",
+                "--abbrev=12",
+                "--exclude=*",
+            ]
+            return subprocess.run(command, capture_output=True, text=True, check=True, timeout=10).stdout.strip()
+    with suppress(metadata.PackageNotFoundError, KeyError, ValueError):
+        origin = json.loads(metadata.distribution("shiftsweep").read_text("direct_url.json") or "{}")
+        return str(origin["vcs_info"]["commit_id"][:12])
+    return None
+
+
+def _processor() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor()

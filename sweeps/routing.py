@@ -1,0 +1,84 @@
+"""Which section a setting belongs to. `width` is short for `model.width` wherever that is unambiguous."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from shiftsweep.core.methods import SETTING_TYPES
+from shiftsweep.core.schedules import SCHEDULES
+from shiftsweep.errors import SettingError
+from shiftsweep.names import describe_unknown, find_name, require_name
+from shiftsweep.search_spaces.schema import SECTIONS
+from shiftsweep.search_spaces.values import coerce, join_key
+from shiftsweep.sweeps.components import Component
+
+
+@dataclass(frozen=True)
+class Setting:
+    """`label` is the shortest name that identifies it."""
+
+    section: str
+    name: str
+    label: str
+    hint: Any = field(compare=False)
+
+    def check(self, origin: str, value: Any) -> "Given":
+        value = coerce(origin, value, self.hint)
+        if (self.section, self.name) == ("train", "schedule"):
+            value = require_name(origin, "schedule", value, SCHEDULES)
+        # 3e3 weights and 1e2 steps are whole numbers, and should read as such.
+        if self.section == "train" and isinstance(value, float) and value > 1 and value.is_integer():
+            value = int(value) if value < 2**53 else value
+        return Given(value, origin)
+
+
+@dataclass(frozen=True)
+class Given:
+    """A value with the key of the spec that gave it."""
+
+    value: Any
+    origin: str
+
+
+Settings = dict[Setting, Given]
+
+
+class Router:
+    def __init__(self, data: Component, model: Component) -> None:
+        types = {"data": data.setting_types(), "model": model.setting_types(), "train": SETTING_TYPES}
+        names = [name for section in types.values() for name in section]
+        self._settings = [
+            Setting(section, name, name if names.count(name) == 1 else f"{section}.{name}", hint)
+            for section, hints in types.items()
+            for name, hint in hints.items()
+        ]
+
+    def find(self, origin: str, key: str, section: str | None = None) -> Setting:
+        prefix, dot, rest = key.partition(".")
+        if dot and section is None:
+            section, key = require_name(origin, "section", prefix, SECTIONS), rest
+        named = [setting for setting in self._settings if find_name(key, [setting.name])]
+        found = [setting for setting in named if section in (None, setting.section)]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise SettingError(origin, f"is ambiguous; write {' or '.join(item.label for item in found)}")
+        if named:
+            raise SettingError(origin, f"belongs under `{named[0].section}`, not `{section}`")
+        known = [setting.name for setting in self._settings if section in (None, setting.section)]
+        raise SettingError(origin, describe_unknown("key", key, known))
+
+    def route(self, origin: str, values: Mapping[str, Any], section: str | None = None) -> Settings:
+        """Each value under its setting, not yet checked."""
+        routed: Settings = {}
+        for key, value in values.items():
+            place = join_key(origin, key)
+            setting = self.find(place, key, section)
+            if setting in routed:
+                raise SettingError(place, f"duplicate key; it is already given as {routed[setting].origin}")
+            routed[setting] = Given(value, place)
+        return routed
+
+    def check(self, origin: str, values: Mapping[str, Any], section: str | None = None) -> Settings:
+        routed = self.route(origin, values, section)
+        return {setting: setting.check(given.origin, given.value) for setting, given in routed.items()}

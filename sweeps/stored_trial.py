@@ -1,0 +1,138 @@
+"""A trial that keeps its checkpoints and its result in the store, and picks up where it was cut off."""
+
+import time
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from shiftsweep.core.trial import DivergedError, Trial
+from shiftsweep.errors import InputError, SweepError
+from shiftsweep.results.curves import Curves
+from shiftsweep.results.records import Status, TrialPlan, TrialRecord
+from shiftsweep.results.store import Store
+from shiftsweep.sweeps.building import build_trial
+from shiftsweep.sweeps.components import add_import_paths, one_line
+from shiftsweep.sweeps.pruning import should_prune
+
+# The older one is the fallback if the newer turns out to be damaged.
+_CHECKPOINTS_WHILE_RUNNING = 2
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What a worker is handed."""
+
+    plan: TrialPlan
+    run_folder: Path
+    data_dir: Path
+    import_paths: list[str]
+    checkpoint_seconds: float
+    retain_checkpoint: bool
+    threads: int = 1
+
+
+class StoredTrial:
+    def __init__(self, assignment: Assignment, device: str) -> None:
+        self._assignment = assignment
+        self._plan = assignment.plan
+        self._device = device
+        self._store = Store(assignment.run_folder)
+        self._trial: Trial | None = None
+        self._seconds = 0.0
+        self._resumed_from = 0
+        self._saved_at_step = 0
+        self._saved_at_time = time.monotonic()
+        self.warnings: list[str] = []
+        # The worker before this one may have died just after it wrote the result.
+        self.ended = self._store.read_record(self._plan.trial_id) is not None
+
+    @property
+    def progress(self) -> float:
+        return self._trial.steps_done / int(self._plan.config["train"]["steps"]) if self._trial else 0.0
+
+    def work(self, seconds: float) -> None:
+        """Train for about `seconds`, or to the end. Only a store that cannot be written raises."""
+        if self.ended:
+            return
+        try:
+            status = self._train(self._trial or self._start(), seconds)
+        except SweepError:
+            raise
+        except DivergedError as error:
+            self._end("diverged", error=str(error))
+        except Exception as error:
+            self._end("failed", error=one_line(error), trace=traceback.format_exc())
+        else:
+            if status:
+                self._end(status)
+
+    def checkpoint(self) -> None:
+        if self._trial and not self.ended and self._trial.steps_done > self._saved_at_step:
+            self._save(self._trial, keep=_CHECKPOINTS_WHILE_RUNNING)
+
+    def _start(self) -> Trial:
+        add_import_paths(self._assignment.import_paths)
+        torch.set_num_threads(self._assignment.threads)
+        trial = build_trial(self._plan, self._assignment.data_dir, self._device)
+        damaged = []
+        for path, seconds in self._store.checkpoints(self._plan.trial_id):
+            try:
+                trial.restore(path.read_bytes())
+            except (InputError, OSError):
+                damaged.append(path)
+                path.unlink(missing_ok=True)
+            else:
+                self._seconds = seconds
+                break
+        self._resumed_from = self._saved_at_step = trial.steps_done
+        self.warnings += [
+            f"{path} is cut short or damaged; the trial goes on from step {trial.steps_done}" for path in damaged
+        ]
+        self._saved_at_time = time.monotonic()
+        self._trial = trial
+        return trial
+
+    def _train(self, trial: Trial, seconds: float) -> Status | None:
+        deadline = time.monotonic() + seconds
+        while True:
+            started = time.monotonic()
+            if trial.evaluation_due:
+                trial.evaluate()
+            elif trial.finished:
+                return "done"
+            elif self._is_hopeless(trial):
+                return "pruned"
+            elif started >= deadline:
+                return None
+            else:
+                trial.step()
+            now = time.monotonic()
+            self._seconds += now - started
+            if now - self._saved_at_time >= self._assignment.checkpoint_seconds:
+                self.checkpoint()
+
+    def _is_hopeless(self, trial: Trial) -> bool:
+        pruning = self._plan.pruning
+        if pruning is None or trial.steps_done not in trial.history:
+            return False
+        return should_prune(pruning, Curves.from_history(trial.history))
+
+    def _end(self, status: Status, error: str | None = None, trace: str | None = None) -> None:
+        trial = self._trial
+        curves = Curves.from_history(trial.history if trial else {})
+        device = torch.cuda.get_device_name() if self._device == "cuda" else self._device
+        record = TrialRecord(self._plan, status, curves, self._seconds, error, trace, self._resumed_from, device)
+        self._store.write_record(record)
+        self.ended = True
+        self._trial = None
+        if trial and status in ("done", "pruned") and self._assignment.retain_checkpoint:
+            self._save(trial, keep=1)
+        elif status != "failed":  # A failed trial is tried again from its checkpoint.
+            self._store.trim_checkpoints(self._plan.trial_id, keep=0)
+
+    def _save(self, trial: Trial, keep: int) -> None:
+        self._store.write_checkpoint(self._plan.trial_id, trial.steps_done, self._seconds, trial.save())
+        self._store.trim_checkpoints(self._plan.trial_id, keep)
+        self._saved_at_step, self._saved_at_time = trial.steps_done, time.monotonic()
