@@ -82,7 +82,12 @@ def make_recipe(method: str, **settings: Any) -> Recipe:
         return group(**{field.name: resolved[field.name] for field in fields(group) if field.name in resolved})
 
     parts = METHODS[name]
-    recipe = Recipe(
+    if parts.sparse and resolved["ramp_end"] > resolved["steps"]:
+        raise SettingError(
+            "ramp_end",
+            f"the budget would be reached at step {resolved['ramp_end']}, but training ends at {resolved['steps']}",
+        )
+    return Recipe(
         method=name,
         schedule=resolved["schedule"],
         train=build(TrainSettings),
@@ -90,10 +95,3 @@ def make_recipe(method: str, **settings: Any) -> Recipe:
         penalty_settings=build(PenaltySettings) if parts.penalty else None,
         mask=build(MaskSettings) if parts.sparse else None,
     )
-    if recipe.mask and recipe.mask.ramp_end > recipe.train.steps:
-        raise SettingError(
-            "ramp_end",
-            f"the budget would be reached at step {recipe.mask.ramp_end}, "
-            f"but training ends at step {recipe.train.steps}",
-        )
-    return recipe

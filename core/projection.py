@@ -15,8 +15,8 @@ def project(scores: Tensor, budget: float) -> Tensor:
 
     The sum never exceeds the budget, in any precision: rounding goes down.
 
-    >>> project(torch.tensor([1.5, 0.75, 0.25]), budget=1.5).tolist()
-    [1.0, 0.5, 0.0]
+    >>> project(torch.tensor([1.5, 0.75, 0.25]), budget=1.5)
+    tensor([1.0000, 0.5000, 0.0000])
     """
     if not budget >= 0:
         raise ValueError(f"the budget must be at least 0, not {budget}")

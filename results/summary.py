@@ -71,6 +71,8 @@ def summarize(results: CellResults, rule: str) -> CellSummary:
     chance = results.cell.facts.chance
     if chance is not None and estimates[f"worst_env_{score}"].mean <= chance + CHANCE_MARGIN:
         notes.append("no better than chance in its worst test environment")
+    if rule == "test_peek":
+        notes.append("OPTIMISTIC: the step was chosen by its test score")
     return CellSummary(results, rule, estimates, notes + _search_notes(results))
 
 

@@ -19,12 +19,12 @@ def execute(sweep: Sweep, store: Store, agenda: Agenda, progress: Progress, addr
     dispatcher = Dispatcher(sweep, store, agenda, progress, stop)
     dispatcher.show_progress()
     # Twice, because Ray puts in its own SIGTERM handler as it starts.
-    with stop_on_signals(stop), ray_session(address) as is_private, stop_on_signals(stop):
+    with stop_on_signals(stop), ray_session(address) as scratch, stop_on_signals(stop):
         placement = place(sweep.spec.resources)
         store.add_provenance(describe_environment())
         if not dispatcher.stopping:
             is_capped = sweep.spec.resources.max_concurrent is not None
-            run_tuner(dispatcher, placement, is_capped, None if is_private else store.root)
+            run_tuner(dispatcher, placement, is_capped, scratch or store.root)
     stop.raise_if_made()
     if dispatcher.error:
         raise dispatcher.error

@@ -3,14 +3,18 @@
 import logging
 import os
 import secrets
-import shutil
 import socket
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
+
+import psutil
 
 from shiftsweep.errors import InputError
 
@@ -25,6 +29,12 @@ _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 @contextmanager
 def local_ray(num_cpus: int | None = None, num_gpus: int | None = None) -> Iterator[None]:
     """A private Ray on this machine for the length of the block."""
+    with _private_ray(num_cpus, num_gpus):
+        yield
+
+
+@contextmanager
+def _private_ray(num_cpus: int | None, num_gpus: int | None) -> Iterator[Path]:
     with ExitStack() as stack:
         stack.enter_context(mock.patch.dict(os.environ, _QUIET | _LOOPBACK_ONLY))
         import ray
@@ -43,7 +53,8 @@ def local_ray(num_cpus: int | None = None, num_gpus: int | None = None) -> Itera
         stack.callback(AuthenticationTokenLoader.instance().reset_cache)
         root = tempfile.gettempdir()
         folder = tempfile.mkdtemp(prefix="sweep-", dir=root if len(root) <= _MAX_TEMP_ROOT else "/tmp")
-        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        janitor = stack.enter_context(_start_janitor(folder))
+        assert janitor.stdin is not None
         stack.enter_context(
             _connected(
                 address="local",
@@ -53,26 +64,42 @@ def local_ray(num_cpus: int | None = None, num_gpus: int | None = None) -> Itera
                 _temp_dir=folder,
             )
         )
-        yield
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                # The raylet's children, which are Ray's agents and workers.
+                if (parent := child.parent()) and any(folder in word for word in parent.cmdline()):
+                    print(child.pid, file=janitor.stdin, flush=True)
+        yield Path(folder)
+
+
+def _start_janitor(folder: str) -> subprocess.Popen[str]:
+    return subprocess.Popen(
+        [sys.executable, "-I", "-S", str(Path(__file__).with_name("janitor.py")), folder],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        text=True,
+        start_new_session=True,
+    )
 
 
 @contextmanager
-def ray_session(address: str | None) -> Iterator[bool]:
+def ray_session(address: str | None) -> Iterator[Path | None]:
     """Use the Ray that this process has, else the one at `address`, else a private one.
 
-    Yields whether it is the private one.
+    Yields the private one's scratch folder, or None.
     """
     import ray
 
     if ray.is_initialized():
         if address is not None:
             raise InputError(f"cannot join {address}: this process is already connected to Ray")
-        yield False
+        yield None
     elif address in (None, "local"):
         import torch
 
-        with local_ray(num_gpus=torch.cuda.device_count()):
-            yield True
+        with _private_ray(None, torch.cuda.device_count()) as folder:
+            yield folder
     else:
         assert address is not None
         _check_reachable(address)
@@ -82,7 +109,7 @@ def ray_session(address: str | None) -> Iterator[bool]:
                 stack.enter_context(_connected(address=address))
             except Exception as error:
                 raise InputError(f"--address {address}: {str(error).strip().splitlines()[0]}") from error
-            yield False
+            yield None
 
 
 @contextmanager

@@ -158,8 +158,8 @@ class _Stopper(tune.Stopper):
         return self._searcher.dispatcher.stopping
 
 
-def run_tuner(dispatcher: Dispatcher, placement: Placement, is_capped: bool, scratch_root: Path | None) -> None:
-    """`scratch_root` must be visible to all nodes. None is this machine's temporary folder."""
+def run_tuner(dispatcher: Dispatcher, placement: Placement, is_capped: bool, scratch_root: Path) -> None:
+    """`scratch_root` must be visible to all nodes."""
     searcher = _AgendaSearcher(dispatcher)
     with (
         _quiet_tune(),

@@ -1,0 +1,95 @@
+"""The time and memory of a report as a run grows.
+
+python benchmarks/report_scale.py [--trials 1000 10000]
+
+The folders are real, but each trial's measurements are random numbers in the shape of one real
+trial's, since training 10,000 would take a day. Each figure is a fresh process, imports included.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+REPEATS = 3
+WIDTHS = [32, 48, 64, 96, 128]
+JOBS = {
+    "table": "import shiftsweep, sys; shiftsweep.report(sys.argv[1])",
+    "html": "import shiftsweep, sys; shiftsweep.report(sys.argv[1], format='html')",
+    "all files": "import shiftsweep, sys; from shiftsweep.results.reporting import write_outputs; "
+    "write_outputs(shiftsweep.load(sys.argv[1]))",
+}
+
+
+def fill(folder: Path, kind: str, trials: int) -> None:
+    from shiftsweep.results.curves import Curves
+    from shiftsweep.results.records import TrialRecord
+    from shiftsweep.results.store import Store
+    from shiftsweep.search_spaces.source import open_spec
+    from shiftsweep.sweeps.agenda import Agenda
+    from shiftsweep.sweeps.building import build_trial
+    from shiftsweep.sweeps.planning import plan_sweep
+
+    spec: dict[str, Any] = {
+        "data": "colored_digits",
+        "methods": ["sparse_irm", "sparse_rex"],
+        "grid": {"width": WIDTHS},
+    }
+    per_cell = trials // (2 * len(WIDTHS))
+    space = {"keep": {"log": [0.01, 0.5]}, "penalty_weight": {"log": [1e2, 1e5]}}
+    search = {"trials": per_cell - 3, "sampler": "random", "prune": False, "space": space}
+    sweep = plan_sweep(open_spec(spec | ({"seeds": per_cell} if kind == "grid" else {"search": search})), folder)
+    store = Store(folder)
+    store.write_plan(sweep.plan)
+    agenda, random, shape = Agenda(sweep, store), np.random.default_rng(0), None
+    while plan := agenda.take():
+        if shape is None:
+            first = build_trial(plan, folder, "cpu").advance()
+            shape = Curves.from_history(dict.fromkeys(range(24, 601, 24), first))
+        record = TrialRecord(plan, "done", replace(shape, values=random.random(shape.values.shape)))
+        store.write_record(record)
+        agenda.finish(record)
+
+
+def measure(code: str, folder: Path) -> tuple[float, float]:
+    started = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-c", code, str(folder)])
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit("the report failed")
+    return time.perf_counter() - started, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, nargs="+", default=[1000, 10_000])
+    parser.add_argument("--fill", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.fill:
+        fill(Path(options.fill[0]), options.fill[1], options.trials[0])
+        return
+    rows = []
+    for kind in ("grid", "search"):
+        for trials in options.trials:
+            with tempfile.TemporaryDirectory() as scratch:
+                # In a process of its own, since a child's peak memory starts from its parent's.
+                subprocess.run([sys.executable, __file__, "--fill", scratch, kind, "--trials", str(trials)], check=True)
+                row: dict[str, Any] = {"run": kind, "trials": len(list(Path(scratch).glob("store/results/*")))}
+                for name, code in JOBS.items():
+                    seconds, megabytes = zip(*(measure(code, Path(scratch)) for _ in range(REPEATS)), strict=True)
+                    row[name] = f"{statistics.median(seconds):.1f} s, {statistics.median(megabytes):.0f} MB"
+                rows.append(row)
+    print(pd.DataFrame(rows).to_string(index=False))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,25 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
+settings.load_profile("seeded")
+
+# Workers use one thread, and exact comparisons with them need the same here.
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def mnist_dir():
+    folder = os.environ.get("SHIFTSWEEP_DATA")
+    if not folder or not list(Path(folder).glob("MNIST/raw/train-images*")):
+        pytest.skip("needs MNIST/raw in the folder that SHIFTSWEEP_DATA names")
+    return Path(folder)
+
+
+@pytest.fixture(autouse=True)
+def _work_in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

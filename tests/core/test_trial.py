@@ -1,0 +1,171 @@
+import pytest
+import torch
+from plugins import Blobs, Faulty, TiedConvNet
+
+from shiftsweep import InputError
+from shiftsweep.core import MLP, ColoredDigits, DivergedError, Trial, make_recipe
+from shiftsweep.core.batches import Batches
+from shiftsweep.core.methods import METHODS
+from shiftsweep.core.schedules import SCHEDULES
+
+
+@pytest.fixture(scope="module")
+def digits():
+    return ColoredDigits(train_size=90, val_size=40, test_size=40).build(0)
+
+
+def finish(trial):
+    while not trial.finished or trial.evaluation_due:
+        trial.advance()
+    return trial
+
+
+def run_to(trial, step):
+    while trial.steps_done < step:
+        if trial.evaluation_due:
+            trial.evaluate()
+        trial.step()
+    return trial
+
+
+VARIANTS = [
+    *((method, {}) for method in METHODS),
+    *(("sparse_irm", {"schedule": name}) for name in SCHEDULES),
+    ("sparse_irm", {"batch_size": 16, "reset_optimizer": True}),
+    ("rex", {"batch_size": 16, "optimizer": "sgd", "lr_decay": "cosine"}),
+]
+
+
+@pytest.mark.parametrize(("method", "settings"), VARIANTS)
+def test_a_restored_trial_continues_exactly(digits, method, settings):
+    def new():
+        recipe = make_recipe(method, steps=16, warmup_steps=8, eval_every=3, keep=0.4, **settings)
+        return Trial(TiedConvNet(), digits, recipe, seed=3)
+
+    whole = finish(new())
+    for cut in (0, 3, 7, 8, 13, 16):
+        saved = run_to(new(), cut).save()
+        torch.manual_seed(cut)
+        resumed = new()
+        resumed.restore(saved)
+        finish(resumed)
+        assert resumed.history == whole.history
+        assert resumed.save() == whole.save()
+
+
+def test_a_fork_takes_its_own_settings(digits):
+    def new(method, **settings):
+        return Trial(MLP(8), digits, make_recipe(method, steps=16, warmup_steps=8, **settings), seed=0)
+
+    parent = run_to(new("sparse_irm"), 8).save()
+    child = new("sparse_rex", penalty_weight=3.0)
+    child.restore(parent)
+    assert finish(child).save() == finish(new("sparse_rex", penalty_weight=3.0)).save()
+    assert child.history != finish(new("sparse_irm")).history
+
+
+def test_three_steps_match_the_objective_written_out(digits):
+    trial = Trial(MLP(8), digits, make_recipe("irm", steps=3, warmup_steps=1, penalty_weight=50, l2=0.01), seed=0)
+    model = MLP(8).build(digits.input_shape, 1)
+    model.load_state_dict(trial.model.state_dict())
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
+    for weight in (0, 50, 50):
+        risk = penalty = 0
+        for environment in digits.train.values():
+            scale = torch.ones((), requires_grad=True)
+            logits = scale * model(environment.inputs)[:, 0]
+            own = torch.nn.functional.binary_cross_entropy_with_logits(logits, environment.targets.float())
+            risk += own / 2
+            penalty += torch.autograd.grad(own, scale, create_graph=True)[0] ** 2 / 2
+        loss = (risk + 0.01 * sum((p**2).sum() for p in model.parameters()) + weight * penalty) / (1 + weight)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        assert trial.step() == pytest.approx(loss.item(), rel=1e-5)
+    torch.testing.assert_close(trial.model.state_dict(), model.state_dict())
+
+
+def test_a_seed_gives_every_method_the_same_initial_weights(digits):
+    def weights(method, seed):
+        return Trial(MLP(8), digits, make_recipe(method), seed=seed).model.hidden1.weight
+
+    assert all(torch.equal(weights(method, 1), weights("erm", 1)) for method in METHODS)
+    assert not torch.equal(weights("erm", 2), weights("erm", 1))
+
+
+def test_evaluating_changes_neither_training_nor_the_callers_random_state(digits):
+    def final(eval_every):
+        recipe = make_recipe("sparse_irm", schedule="paper", steps=12, eval_every=eval_every)
+        return finish(Trial(Faulty(), digits, recipe, seed=0)).history[12]
+
+    state = torch.get_rng_state()
+    assert final(1) == final(12)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_every_schedule_ends_within_the_budget(digits, schedule):
+    trial = finish(Trial(MLP(8), digits, make_recipe("sparse_irm", schedule=schedule, steps=30, keep=200), seed=0))
+    layers = [v for (_, env, metric), v in trial.history[30].items() if metric == "kept_weights" and env != "all"]
+    assert 150 < sum(layers) == trial.history[30]["model", "all", "kept_weights"] <= 200
+
+
+def test_the_schedules_have_their_published_timing():
+    paper, authors, ours = (make_recipe("sparse_irm", schedule=name) for name in SCHEDULES)
+    assert (paper.train.steps, paper.penalty_settings.warmup_steps, paper.mask.keep) == (1500, 200, 0.5)
+    assert paper.mask.budget_at(0, 50, 100) == 50
+    assert paper.train.lr_at(750) == pytest.approx(2e-4)
+    assert [authors.mask.budget_at(step, 200, 1000) for step in (420, 660, 900)] == [1000, 300, 200]
+    assert authors.mask.temperature_at(1500, 1500) == pytest.approx(0.03)
+    assert (ours.mask.ramp_end, ours.mask.freeze_step, ours.penalty_settings.warmup_steps) == (120, 132, 150)
+
+
+@pytest.mark.parametrize(("method", "settings"), VARIANTS)
+def test_resolved_settings_give_the_same_recipe_again(method, settings):
+    recipe = make_recipe(method, **settings)
+    assert make_recipe(method, **recipe.settings()).settings() == recipe.settings()
+
+
+@pytest.mark.parametrize("method", ["irm", "sparse_rex"])
+@pytest.mark.parametrize("kind", ["binary", "multiclass", "regression"])
+@pytest.mark.parametrize(("environments", "batch_size"), [(1, None), (3, 32)])
+def test_every_kind_of_target_is_learned(method, kind, environments, batch_size):
+    recipe = make_recipe(method, steps=120, lr=0.02, penalty_weight=0.1, keep=0.8, batch_size=batch_size)
+    last = finish(Trial(MLP(16), Blobs(kind, environments).build(0), recipe, seed=0)).history[120]
+    assert last["val", "site0", "rmse"] < 0.5 if kind == "regression" else last["val", "site0", "accuracy"] > 0.85
+
+
+def test_an_epoch_of_minibatches_has_each_row_once():
+    data = Blobs(rows=12).build(0)
+    batches = Batches(data.train, 4, seed=0)
+    epochs = [torch.cat([batches.at(step)[0][:4, 0] for step in range(start, start + 3)]) for start in (0, 3)]
+    assert not torch.equal(*epochs)
+    assert all(torch.equal(epoch.sort()[0], data.train["site0"].inputs[:, 0].sort()[0]) for epoch in epochs)
+
+
+def test_nan_raises_diverged(digits):
+    with pytest.raises(DivergedError, match="after 11 steps"):
+        finish(Trial(Faulty(fault="nan"), digits, make_recipe("sparse_irm", steps=20), seed=0))
+
+
+@pytest.mark.parametrize("damage", [lambda b: b[:-1], lambda b: b"", lambda b: b[:-9] + bytes([b[-9] ^ 1]) + b[-8:]])
+def test_a_damaged_checkpoint_is_refused(digits, damage):
+    trial = Trial(MLP(8), digits, make_recipe("erm"), seed=0)
+    with pytest.raises(InputError, match="damaged"):
+        trial.restore(damage(trial.save()))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("batch_size", [None, 16])
+def test_cuda_agrees_with_the_cpu_and_resumes(digits, batch_size):
+    def new(method, device):
+        recipe = make_recipe(method, steps=16, warmup_steps=8, penalty_weight=1, keep=300, batch_size=batch_size)
+        return Trial(MLP(8), digits, recipe, seed=0, device=device)
+
+    key = ("val", "env0", "loss")
+    on_cpu, on_gpu = (finish(new("irm", device)).history[16][key] for device in ("cpu", "cuda"))
+    assert on_gpu == pytest.approx(on_cpu, rel=1e-3)
+    resumed = new("sparse_irm", "cuda")
+    resumed.restore(run_to(new("sparse_irm", "cuda"), 4).save())
+    assert finish(resumed).history[16][key] == pytest.approx(finish(new("sparse_irm", "cuda")).history[16][key])
+    assert resumed.history[16]["model", "all", "kept_weights"] == 300

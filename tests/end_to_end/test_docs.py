@@ -1,0 +1,57 @@
+"""The docs' examples, run as a reader would."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from harness import TESTS, train_here
+
+import shiftsweep
+
+ROOT = TESTS.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(language):
+    found = [
+        (page.name, code) for page in PAGES for code in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
+    ]
+    return [pytest.param(code, id=name) for name, code in found]
+
+
+def save_example_modules():
+    for block in blocks("python"):
+        if named := re.match(r"# (\w+\.py)\n", block.values[0]):
+            Path(named[1]).write_text(block.values[0])
+
+
+@pytest.mark.parametrize("spec", blocks("yaml"))
+def test_example_specs_plan(spec):
+    save_example_modules()
+    Path("example.yaml").write_text(spec)
+    assert len(shiftsweep.dry_run("example.yaml")) > 0
+
+
+@pytest.mark.parametrize("code", [block for block in blocks("python") if not block.values[0].startswith("# ")])
+def test_example_programs_run(code):
+    save_example_modules()
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=400, check=False)
+    assert (result.returncode, bool(result.stdout)) == (0, True), result.stderr
+
+
+def test_the_example_components_train():
+    save_example_modules()
+    run, _ = train_here({"data": "mine:Sites", "model": "mine:Net", "train": {"steps": 20}, "seeds": 1}, "run")
+    assert list(run.trials.status) == ["done"] * 3
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), f"{page.name}: {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+                assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], anchor

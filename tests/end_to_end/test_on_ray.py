@@ -1,0 +1,116 @@
+import ipaddress
+import json
+import re
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import ray
+from click.testing import CliRunner
+from harness import TINY, cli, result_files, tiny, train_here, write_spec
+from ray import tune
+
+import shiftsweep
+from shiftsweep.sweeps.cli import main
+
+
+def test_a_sweep_listens_on_loopback_and_contacts_nothing():
+    can_isolate = all(map(shutil.which, ("unshare", "strace", "ip")))
+    if not can_isolate or subprocess.run(["unshare", "-rn", "true"], check=False).returncode:
+        pytest.skip("needs strace, ip and a network namespace")
+    # A network card and a default route that lead nowhere, so that Ray has an outside address to prefer.
+    script = """ip link set lo up && ip link add v0 type veth peer name v1 && ip addr add 192.0.2.2/24 dev v0 &&
+        ip link set v0 up && ip link set v1 up && ip route add default via 192.0.2.1 &&
+        exec strace -f --seccomp-bpf -qq -o calls -e trace=bind,connect,sendto,sendmmsg "$@" """
+    Path("home").mkdir()
+    prefix = ["unshare", "-rn", "sh", "-c", script, "-"]
+    result = cli("run", write_spec(tiny(seeds=1)), prefix=prefix, HOME=str(Path("home").absolute()))
+    assert result.returncode == 0, result.stderr
+    found = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', Path("calls").read_text()))
+    assert "127.0.0.1" in {address.removeprefix("::ffff:") for address in found}
+    assert [a for a in found if not ipaddress.ip_address(a.removeprefix("::ffff:")).is_loopback] == []
+    assert not list(Path("home").glob("*ray*"))
+
+    assert [line for line in result.stderr.splitlines() if not re.match(r"\[\d/2\] |sweep: 2 trials", line)] == []
+    assert "Rule worst_env" in result.stdout
+    outputs = {"spec.yaml", "provenance.json", "report.html", "report.ipynb", "store"}
+    tables = {f"{name}.parquet" for name in ("trials", "metrics", "summary")}
+    assert {path.name for path in Path("runs/sweep").iterdir()} == outputs | tables
+    assert {"torch", "ray", "commit", "cpu"} <= set(
+        json.loads(Path("runs/sweep/provenance.json").read_text())["runs"][0]
+    )
+
+
+def test_help_imports_neither_torch_nor_ray():
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "shiftsweep", "--help"], capture_output=True, text=True
+    )
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert (result.returncode, "click" in imported) == (0, True)
+    assert not imported & {"torch", "ray", "pandas"}
+
+
+def test_a_bad_spec_exits_with_2_before_anything_starts():
+    result = CliRunner().invoke(main, ["run", "demo", "--set", "train.keep=1e9"])
+    assert (result.exit_code, result.stderr.count("\n")) == (2, 1)
+    assert list(Path().iterdir()) == []
+
+
+def test_a_dry_run_lists_the_trials():
+    result = CliRunner().invoke(main, ["run", "demo", "--dry-run"])
+    assert (result.stdout.count("sparse_irm"), result.stdout.splitlines()[-1]) == (9, "27 trials, 27 to run.")
+    assert list(Path().iterdir()) == []
+
+
+def test_an_address_where_nothing_listens_is_refused_at_once():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(shiftsweep.InputError, match="no Ray answers there"):
+            shiftsweep.run(tiny(), "run", address=f"127.0.0.1:{closed.getsockname()[1]}")
+
+
+@pytest.fixture(scope="class")
+def own_ray():
+    with shiftsweep.local_ray(num_cpus=2, num_gpus=0):
+        yield
+
+
+@pytest.mark.usefixtures("own_ray")
+class TestWithOnesOwnRay:
+    def test_the_trainable_works_in_a_users_tuner(self, tmp_path):
+        space = {key: TINY[key] for key in ("data", "train")} | {"method": "sparse_irm", "seed": 1}
+        results = tune.Tuner(
+            shiftsweep.Trainable,
+            param_space=space | {"width": tune.grid_search([4, 6, 8])},
+            tune_config=tune.TuneConfig(metric="worst_env", mode="max", reuse_actors=True, max_concurrent_trials=1),
+            run_config=tune.RunConfig(storage_path=str(tmp_path), verbose=0),
+        ).fit()
+        run, _ = train_here(tiny(methods=["sparse_irm"], seeds=[1], grid={"width": [4, 6, 8]}), "run")
+        expected = run.summary.query("rule == 'worst_env' and metric == 'selection_score'")
+        assert {r.config["width"]: r.metrics["worst_env"] for r in results} == dict(expected[["width", "mean"]].values)
+        assert len({result.metrics["pid"] for result in results}) == 1
+        assert list(Path(results[0].checkpoint.path).glob("trial.ckpt"))
+
+    def test_adding_a_seed_trains_only_that_seed(self):
+        train_here(tiny(), "run")
+        before = result_files("run")
+        run = shiftsweep.run(tiny(), "run", overrides={"seeds": 3, "checkpoints.retain": "none"}, quiet=True)
+        assert before.items() <= result_files("run").items()
+        assert list(run.trials[~run.trials.trial_id.isin(list(before))].seed) == [2, 2]
+        assert not list(Path("run").rglob("*.ckpt"))
+        assert ray.is_initialized()
+
+    @pytest.mark.parametrize("override", ["resources.gpus=1", "resources.cpus=3"])
+    def test_a_request_that_no_node_can_meet_is_refused(self, override):
+        with pytest.raises(shiftsweep.InputError, match=override.partition("=")[0]):
+            shiftsweep.run(tiny(), "run", overrides=[override])
+
+    def test_another_process_can_join_by_address(self):
+        address = ray.get_runtime_context().gcs_address
+        assert address.startswith("127.0.0.1:")
+        result = cli("run", write_spec(tiny(seeds=1)), "--out", "run", "--address", address)
+        assert result.returncode == 0, result.stderr
+        assert list(shiftsweep.load("run").trials.status) == ["done", "done"]

@@ -1,0 +1,118 @@
+"""Ways to run a sweep in tests."""
+
+import copy
+import os
+import random
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import yaml
+
+import shiftsweep
+from shiftsweep.results.reporting import write_outputs
+from shiftsweep.results.store import Store
+from shiftsweep.search_spaces.source import open_spec
+from shiftsweep.sweeps.agenda import Agenda
+from shiftsweep.sweeps.planning import plan_sweep
+from shiftsweep.sweeps.stored_trial import Assignment, StoredTrial
+
+TESTS = Path(__file__).parent
+TINY = {
+    "data": {"name": "colored_digits", "train_size": 120, "val_size": 100, "test_size": 100},
+    "model": {"name": "mlp", "width": 8},
+    "train": {"steps": 24, "lr": 0.02, "eval_every": 3, "warmup_steps": 8, "keep": 0.5},
+    "methods": ["erm", "sparse_irm"],
+    "seeds": 2,
+}
+# A weak shortcut and clean labels, so that even a tiny model's score depends on its settings.
+EASY = TINY["data"] | {"train_agreement": [0.6, 0.5], "label_noise": 0.0}
+SEARCH = {
+    "trials": 10,
+    "startup_trials": 4,
+    "parallel": 2,
+    "space": {"keep": {"log": [0.05, 0.9]}, "penalty_weight": {"log": [1, 1e4]}},
+}
+
+
+def tiny(**changes):
+    return copy.deepcopy(TINY | changes)
+
+
+def train_here(spec, folder, overrides=(), workers=1, order_seed=0, stop_after=None, outputs=False):
+    """Work off a sweep's agenda in this process, finishing `workers` open trials in a random order.
+
+    Returns the run and the plans that were trained.
+    """
+    sweep = plan_sweep(open_spec(spec, overrides), Path("unused"))
+    store = Store(Path(folder))
+    store.write_plan(sweep.plan)
+    agenda, order, running, trained = Agenda(sweep, store), random.Random(order_seed), [], []
+    while not agenda.is_over() and len(trained) != stop_after:
+        while len(running) < workers and (plan := agenda.take()):
+            running.append(plan)
+        plan = running.pop(order.randrange(len(running)))
+        store.forget_record(plan.trial_id)
+        StoredTrial(Assignment(plan, store.run_folder, sweep.data_dir, [], 1e9, False), "cpu").work(1e9)
+        agenda.finish(store.read_record(plan.trial_id))
+        trained.append(plan)
+    run = shiftsweep.load(folder)
+    if outputs:
+        write_outputs(run)
+    return run, trained
+
+
+def write_spec(spec, name="sweep.yaml"):
+    Path(name).write_text(yaml.safe_dump(spec, sort_keys=False))
+    return name
+
+
+def start_cli(*arguments, prefix=(), **environment):
+    return subprocess.Popen(
+        [*prefix, sys.executable, "-m", "shiftsweep", *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"PYTHONPATH": str(TESTS)} | environment,
+        start_new_session=True,
+    )
+
+
+def wait_cli(process):
+    try:
+        out, err = process.communicate(timeout=400)
+    except subprocess.TimeoutExpired:
+        kill_tree(process)
+        raise
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def cli(*arguments, **options):
+    return wait_cli(start_cli(*arguments, **options))
+
+
+def kill_tree(process):
+    for member in [*psutil.Process(process.pid).children(recursive=True), process]:
+        member.kill()
+
+
+def wait_until(condition, process):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        if time.monotonic() > deadline:
+            kill_tree(process)
+            raise TimeoutError
+        time.sleep(0.02)
+
+
+def result_files(folder):
+    """A trial that ran again would have a new file."""
+    paths = Path(folder).glob("store/results/*.json")
+    return {path.stem: (path.stat().st_ino, path.stat().st_mtime_ns) for path in paths}
+
+
+def sorted_rows(frame):
+    return frame.sort_values(list(frame.columns[:-1])).reset_index(drop=True)

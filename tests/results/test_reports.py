@@ -1,0 +1,210 @@
+import csv
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from click.testing import CliRunner
+from harness import SEARCH, sorted_rows, tiny, train_here
+from markdown_it import MarkdownIt
+from playwright.sync_api import sync_playwright
+
+import shiftsweep
+from shiftsweep import InputError
+from shiftsweep.sweeps.cli import main
+
+HOSTILE = r"=1+1 <img src=x onerror=alert(1)> $\bad{$ a|b_ 50% [x]"
+
+
+@pytest.fixture(scope="module")
+def grid_run(tmp_path_factory):
+    methods = {"erm": {}, "sparse_irm": {}, HOSTILE: {"method": "rex"}}
+    spec = tiny(methods=methods, grid={"width": [4, 8]}, seeds=3)
+    return train_here(spec, tmp_path_factory.mktemp("grid"), outputs=True)[0]
+
+
+@pytest.fixture(scope="module")
+def search_run(tmp_path_factory):
+    spec = tiny(methods=["irm", "sparse_irm"], search=SEARCH | {"minimize_weights": True})
+    return train_here(spec, tmp_path_factory.mktemp("search"), outputs=True)[0]
+
+
+def test_plain_pandas_opens_the_stamped_tables(grid_run):
+    expected = {
+        "trials": {"trial_id", "method", "width", "seed", "status", "seconds", "lr", "keep"},
+        "metrics": {"trial_id", "step", "split", "env", "metric", "value"},
+        "summary": {"method", "width", "rule", "metric", "mean", "stderr", "n_seeds"},
+    }
+    for name, columns in expected.items():
+        path = grid_run.folder / f"{name}.parquet"
+        frame = pd.read_parquet(path)
+        assert columns <= set(frame)
+        pd.testing.assert_frame_equal(frame, getattr(grid_run, name))
+        assert pq.read_schema(path).metadata[b"shiftsweep.format_version"] == b"1"
+
+
+def test_the_summary_equals_one_worked_out_with_pandas(grid_run):
+    metrics, summary = grid_run.metrics, grid_run.summary
+    accuracy = metrics[metrics.metric == "accuracy"]
+    worst_val = accuracy[accuracy.split.isin(["val", "shifted_val"])].groupby(["trial_id", "step"]).value.min()
+    picks = worst_val.groupby("trial_id").idxmax()
+    worst_test = accuracy[accuracy.split == "test"].groupby(["trial_id", "step"]).value.min()
+    picked = worst_test[list(picks)].reset_index().merge(grid_run.trials, on="trial_id")
+    expected = picked.groupby(["method", "width"]).value.agg(mean="mean", stderr="sem", n_seeds="count")
+    rows = summary[(summary.rule == "worst_env") & (summary.metric == "worst_env_accuracy")]
+    pd.testing.assert_frame_equal(rows.set_index(["method", "width"])[list(expected)].sort_index(), expected)
+    assert set(summary.rule) == {"worst_env", "train_domain", "last", "test_peek"}
+
+
+def test_a_pick_no_better_than_chance_is_flagged(grid_run):
+    rows = grid_run.summary.query("method == 'erm' and rule == 'last' and metric == 'worst_env_accuracy'")
+    assert (rows["mean"] < 0.5).all()
+    assert rows.note.str.contains("no better than chance").all()
+
+
+@pytest.mark.parametrize("which", ["grid_run", "search_run"])
+def test_the_parquet_files_alone_rebuild_the_run(which, request, tmp_path):
+    run = request.getfixturevalue(which)
+    for path in run.folder.glob("*.parquet"):
+        shutil.copy(path, tmp_path)
+    rebuilt = shiftsweep.load(tmp_path)
+    for name in ("trials", "metrics", "summary", "proposals"):
+        pd.testing.assert_frame_equal(getattr(rebuilt, name), getattr(run, name))
+
+
+def test_the_page_works_in_a_browser_offline_and_keeps_text_as_text(grid_run, search_run):
+    browser_path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if browser_path is None and not os.environ.get("CI"):
+        pytest.skip("needs Chromium on PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=browser_path, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
+        )
+        page = browser.new_page(viewport={"width": 420, "height": 800})
+        events = []
+        page.on("request", lambda request: events.append(request.url[:5]))
+        page.on("dialog", lambda dialog: events.append("dialog"))
+        page.goto((grid_run.folder / "report.html").as_uri())
+        assert set(events) <= {"file:", "data:"}
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 500)") == [True] * 5
+        assert page.evaluate("document.documentElement.scrollWidth") <= 420
+        for rule in grid_run.rules:
+            rows = [row.locator("td").all_inner_texts() for row in page.locator(f"#rule-{rule} tbody tr").all()]
+            assert [row[:-1] for row in rows] == grid_run.table(rule).drop(columns=["rule", "note"]).values.tolist()
+        assert rows[2][0] == HOSTILE
+        assert "OPTIMISTIC" in page.locator("h3.warning").inner_text()
+
+        page.goto((search_run.folder / "report.html").as_uri())
+        titles = {"Search history", "Search map", "Parameter importance", "Score against kept weights"}
+        assert titles <= set(page.locator("h2").all_inner_texts())
+        assert "over those fresh seeds" in page.locator("#tables").inner_text()
+        page.locator("#winners summary").first.click()
+        assert "penalty_weight" in page.locator("#winners pre").first.inner_text()
+        browser.close()
+
+
+def test_the_notebook_runs_top_to_bottom_from_the_parquet_files(grid_run, tmp_path):
+    for path in [*grid_run.folder.glob("*.parquet"), grid_run.folder / "report.ipynb"]:
+        shutil.copy(path, tmp_path)
+    notebook = nbformat.read("report.ipynb", as_version=4)
+    nbformat.validate(notebook)
+    notebook.cells.append(nbformat.v4.new_code_cell("import sys\nprint(run.folder, 'torch' in sys.modules)"))
+    nbclient.NotebookClient(notebook, timeout=200).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == 5
+    assert grid_run.table("last").iloc[1, 3] in json.dumps(outputs, ensure_ascii=False)
+    assert outputs[-1]["text"] == ". False\n"
+
+
+def test_the_plot_shows_the_summary_and_the_ceiling(grid_run):
+    (panel,) = grid_run.figures("last")["Worst-environment accuracy by width"].axes
+    rows = grid_run.summary.query("method == 'erm' and rule == 'last' and metric == 'worst_env_accuracy'")
+    assert list(panel.containers[0].lines[0].get_ydata()) == pytest.approx(list(100 * rows["mean"]))
+    assert panel.get_title() == "last, 3 seeds"
+    assert [line.get_ydata()[0] for line in panel.lines if line.get_label() == "75% ceiling"] == [75]
+
+
+def test_text_formats_keep_text_as_text(grid_run):
+    rows = list(csv.DictReader(io.StringIO(shiftsweep.report(grid_run, rule="LAST", format="csv"))))
+    assert {row["method"] for row in rows} == {"erm", "sparse_irm", "'" + HOSTILE}
+    assert [float(row["mean"]) for row in rows] == list(grid_run.summary.query("rule == 'last'")["mean"])
+
+    tokens = MarkdownIt().enable("table").parse(shiftsweep.report(grid_run, format="markdown"))
+    assert HOSTILE in [t.children[0].content for t in tokens if t.children and len(t.children) == 1]
+
+    latex = shiftsweep.report(grid_run, format="latex")
+    assert r"\$\textbackslash{}bad\{\$ a\textbar{}b\_ 50\% {[}x{]} & 4 &" in latex
+    assert HOSTILE in shiftsweep.report(grid_run)
+
+
+def test_a_report_needs_neither_torch_nor_ray(search_run):
+    code = "import sys, shiftsweep as s; s.report(sys.argv[1], format='html'); print({'torch', 'ray'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code, search_run.folder], text=True) == "set()\n"
+
+
+def test_a_partial_run_says_what_is_missing():
+    run, _ = train_here(tiny(), "run", stop_after=1)
+    assert sorted(run.table()["seeds"]) == ["0", "1"]
+    assert "1 of 2 seeds not finished" in shiftsweep.report("run")
+    assert "not finished" in shiftsweep.report("run", format="html")
+
+
+@pytest.mark.parametrize("kind", ["table", "html", "csv", "markdown", "latex", "ipynb"])
+def test_a_run_with_no_result_yet_reports_in_every_format(kind):
+    train_here(tiny(search=SEARCH), "run", stop_after=0, outputs=True)
+    result = CliRunner().invoke(main, ["report", "run", "--format", kind])
+    assert (result.exit_code, "sparse" in result.stdout or kind == "ipynb") == (0, True)
+
+
+def test_merging_pools_seeds_and_joins_widths():
+    train_here(tiny(seeds=[0, 1]), "a")
+    train_here(tiny(seeds=[1, 2]), "b")
+    train_here(tiny(seeds=3), "c", ["model.width=4"])
+    whole, _ = train_here(tiny(seeds=3, grid={"width": [8, 4]}), "whole")
+    merged = shiftsweep.load("a", "b", "c", "a")
+    pd.testing.assert_frame_equal(merged.summary, whole.summary)
+    pd.testing.assert_frame_equal(sorted_rows(merged.metrics), sorted_rows(whole.metrics))
+
+
+@pytest.mark.parametrize("extra", [[], ["model.width=4"]])
+def test_merging_keeps_different_settings_apart(extra):
+    train_here(tiny(), "a")
+    train_here(tiny(), "b", ["train.keep=0.3", *extra])
+    assert set(shiftsweep.load("a", "b").summary.method) == {"erm", "sparse_irm (a)", "sparse_irm (b)"}
+
+
+def test_a_regression_reports_its_error():
+    run, _ = train_here(tiny(data={"name": "plugins:Blobs", "kind": "regression"}), "run", outputs=True)
+    assert run.rules[0] == "train_domain"
+    assert (run.summary.query("metric == 'worst_env_rmse'")["mean"] > 0).sum() == 8
+    assert "Test RMSE by method" in run.figures()
+
+
+def test_unusable_folders_and_arguments_are_refused(grid_run):
+    Path("empty").mkdir()
+    Path("broken").mkdir()
+    Path("broken/trials.parquet").write_bytes((grid_run.folder / "trials.parquet").read_bytes()[:-50])
+    shutil.copytree(grid_run.folder, "newer")
+    plan = Path("newer/store/plan.json")
+    plan.write_text(plan.read_text().replace('"format_version": 1', '"format_version": 99'))
+    for arguments, message in [
+        (["missing"], "missing: no such folder"),
+        (["empty"], "not a run folder"),
+        (["broken"], "trials.parquet: damaged"),
+        (["newer"], "format 99"),
+        ([str(grid_run.folder), "--rule", "lats"], "did you mean 'last'"),
+        ([str(grid_run.folder), "--rule", "leave_one_out"], "--set rule=leave_one_out"),
+        ([str(grid_run.folder), "--out", "empty"], "--out empty"),
+    ]:
+        result = CliRunner().invoke(main, ["report", *arguments])
+        assert (result.exit_code, message in result.stderr) == (2, True), result.output
+    with pytest.raises(InputError, match="format 99"):
+        shiftsweep.run(tiny(), "newer")
