@@ -1,12 +1,13 @@
 """Training under distribution shift, in torch alone."""
 
 from shiftsweep.core.datasets import ColoredDigits, ColoredMNIST, Environment, Splits
+from shiftsweep.core.evaluation import DivergedError
 from shiftsweep.core.masking import MaskedModel
 from shiftsweep.core.methods import make_recipe
 from shiftsweep.core.models import MLP
 from shiftsweep.core.projection import project
 from shiftsweep.core.tasks import Task
-from shiftsweep.core.trial import DivergedError, Trial
+from shiftsweep.core.trial import Trial
 
 __all__ = [
     "MLP",

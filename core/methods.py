@@ -5,7 +5,7 @@ from typing import Any, get_type_hints
 
 from shiftsweep.core.penalties import IRMv1, Penalty, REx
 from shiftsweep.core.schedules import STEP_SETTINGS, apply_schedule
-from shiftsweep.core.settings import MaskSettings, PenaltySettings, TrainSettings
+from shiftsweep.core.settings import InvariantRidgeSettings, MaskSettings, PenaltySettings, TrainSettings
 from shiftsweep.errors import SettingError
 from shiftsweep.names import require_name
 
@@ -15,9 +15,12 @@ class Method:
     penalty: type[Any] | None = None
     sparse: bool = False
     oracle: bool = False
+    rides: bool = False
 
     def setting_types(self) -> dict[str, Any]:
         """The settings that apply to this method, with the type that a user may give."""
+        if self.rides:
+            return get_type_hints(InvariantRidgeSettings)
         groups: list[type[Any]] = [TrainSettings]
         if self.penalty:
             groups += [PenaltySettings, self.penalty]
@@ -38,6 +41,7 @@ METHODS = {
     "sparse_irm": Method(IRMv1, sparse=True),
     "sparse_rex": Method(REx, sparse=True),
     "oracle": Method(oracle=True),
+    "ridge_rider": Method(rides=True),
 }
 
 SETTING_TYPES = {key: hint for method in METHODS.values() for key, hint in method.setting_types().items()}
@@ -50,9 +54,10 @@ class Recipe:
     method: str
     schedule: str
     train: TrainSettings
-    penalty: Penalty | None
-    penalty_settings: PenaltySettings | None
-    mask: MaskSettings | None
+    penalty: Penalty | None = None
+    penalty_settings: PenaltySettings | None = None
+    mask: MaskSettings | None = None
+    ridge: InvariantRidgeSettings | None = None
 
     @property
     def oracle(self) -> bool:
@@ -60,6 +65,8 @@ class Recipe:
 
     def settings(self) -> dict[str, Any]:
         """Every setting that affects training. `make_recipe` turns them back into this recipe."""
+        if self.ridge:
+            return {"steps": self.train.steps, "eval_every": self.train.eval_every} | asdict(self.ridge)
         flat: dict[str, Any] = {"schedule": self.schedule} if self.mask else {}
         groups: list[Any] = [self.train, self.penalty_settings, self.penalty, self.mask]
         for group in groups:
@@ -82,6 +89,11 @@ def make_recipe(method: str, **settings: Any) -> Recipe:
         return group(**{field.name: resolved[field.name] for field in fields(group) if field.name in resolved})
 
     parts = METHODS[name]
+    if parts.rides:
+        ridge = build(InvariantRidgeSettings)
+        # One step of the trial is one step along the ridge.
+        timing = TrainSettings(steps=ridge.ridge_steps, lr=ridge.featurizer_lr, eval_every=1)
+        return Recipe(name, resolved["schedule"], timing, ridge=ridge)
     if parts.sparse and resolved["ramp_end"] > resolved["steps"]:
         raise SettingError(
             "ramp_end",

@@ -90,3 +90,28 @@ class MaskSettings:
 
     def temperature_at(self, step: int, steps: int) -> float:
         return self.temperature + (self.final_temperature - self.temperature) * step / steps
+
+
+@dataclass(frozen=True, kw_only=True)
+class InvariantRidgeSettings:
+    """Settings of `ridge_rider`. Their names are their own, so a shared `train` block leaves them alone."""
+
+    ridge_steps: int = 12
+    ridge_step_size: float = 0.02
+    first_updates: int = 50
+    updates: int = 8
+    features: int = 4
+    featurizer_lr: float = 0.01
+    featurizer_l2: float = 0.03
+    direction_lr: float = 0.03
+    eigenvalue_matching: float = 10.0
+    hessian_matching: float = 100.0
+
+    def __post_init__(self) -> None:
+        for key in ("ridge_steps", "first_updates", "updates"):
+            check_range(key, getattr(self, key), 1, MAX_EVALUATIONS)
+        check_range("features", self.features, 1, 1024)
+        for key in ("ridge_step_size", "featurizer_lr", "direction_lr"):
+            check_positive(key, getattr(self, key))
+        for key in ("featurizer_l2", "eigenvalue_matching", "hessian_matching"):
+            check_range(key, getattr(self, key), 0)

@@ -13,7 +13,7 @@ Key = tuple[str, str, str]
 Floats = NDArray[np.float64]
 
 # A score times its sign is better when higher.
-SIGNS = {"accuracy": 1.0, "rmse": -1.0}
+SIGNS = {"accuracy": 1.0, "rmse": -1.0, "validation": 1.0}
 
 
 @dataclass(frozen=True, eq=False)

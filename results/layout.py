@@ -5,9 +5,10 @@ import string
 from dataclasses import dataclass
 
 from shiftsweep.results.cells import format_setting
+from shiftsweep.results.estimate import Estimate
 from shiftsweep.results.records import flat_settings
 from shiftsweep.results.selection import RULES
-from shiftsweep.results.summary import CellSummary, Estimate
+from shiftsweep.results.summary import CellSummary
 
 METRIC_TITLES = {
     "test_accuracy": "test accuracy (%)",
@@ -18,7 +19,20 @@ METRIC_TITLES = {
     "selected_step": "step",
     "kept_weights": "weights",
 }
-_COUNTS = ("selected_step", "kept_weights")
+_RIDGE_TITLES = {
+    "solutions_found": "solutions found (%)",
+    "distinct_solutions": "distinct solutions",
+    "cross_play": "cross-play",
+    "disagreement": "disagreement (%)",
+}
+_FINISHES = {
+    "every_ride": "each ride, then {finish_steps} steps of {finish_optimizer}",
+    "leaves": "rides, then {finish_steps} steps of {finish_optimizer} where no ridge is left",
+    "never": "rides alone, with no gradient descent",
+    None: "{finish_steps} steps of {finish_optimizer} alone",
+}
+_COUNTS = ("rides", "selected_step", "kept_weights")
+_MAX_CAPTIONS = 20
 _ERROR_BARS = {
     "seeds": "Mean ± standard error over seeds.",
     "fresh seeds": "Searched rows: the winning configuration, chosen by {rule} on the search's seeds and rerun "
@@ -41,11 +55,11 @@ class TextTable:
 
 
 def is_share(metric: str) -> bool:
-    return metric.endswith(("accuracy", "_rate"))
+    return metric.endswith(("accuracy", "_rate", "solutions_found", "disagreement"))
 
 
 def lay_out(rule: str, axes: list[str], summaries: list[CellSummary]) -> TextTable:
-    metrics = [name for name in METRIC_TITLES if any(name in summary.estimates for summary in summaries)]
+    metrics = _columns(summaries)
     notes = dict.fromkeys(note for summary in summaries for note in summary.notes)
     marks = {note: _mark(index) for index, note in enumerate(notes)}
     rows = [
@@ -61,11 +75,24 @@ def lay_out(rule: str, axes: list[str], summaries: list[CellSummary]) -> TextTab
     return TextTable(
         rule=rule,
         title=f"Rule {rule}: {RULES[rule]}",
-        headers=["method", *axes, *(METRIC_TITLES[name] for name in metrics), "seeds", "note"],
+        headers=["method", *axes, *metrics.values(), "seeds", "note"],
         rows=rows,
         notes={mark: note for note, mark in marks.items()},
         captions=_captions(summaries),
     )
+
+
+def _columns(summaries: list[CellSummary]) -> dict[str, str]:
+    """The title of each metric that the table shows."""
+    present = dict.fromkeys(name for summary in summaries for name in summary.estimates)
+    if not summaries[0].results.cell.facts.rides:
+        return {name: title for name, title in METRIC_TITLES.items() if name in present}
+    # Without a score of its own, a problem's validation score only repeats its loss.
+    scored = [s.estimates for s in summaries if "loss" in s.estimates and "validation" in s.estimates]
+    hidden = ["products"] + ["validation"] * all(found["validation"].mean == -found["loss"].mean for found in scored)
+    titles = {name: title for name, title in _RIDGE_TITLES.items() if name in present}
+    others = sorted((name for name in present if name not in (*titles, *hidden)), key=lambda name: name == "rides")
+    return titles | {name: name.replace("_", " ") + " (%)" * is_share(name) for name in others}
 
 
 def _mark(index: int) -> str:
@@ -78,7 +105,11 @@ def _format(metric: str, estimate: Estimate) -> str:
         return "-"
     if metric in _COUNTS:
         return f"{estimate.mean:,.0f}"
-    scale, style = (100, ".1f") if is_share(metric) else (1, ".4g")
+    if is_share(metric) or metric == "distinct_solutions":
+        scale, style = (100 if is_share(metric) else 1), ".1f"
+    else:  # Four significant digits, and the error to the same place.
+        place = math.floor(math.log10(abs(estimate.mean))) if 0 < abs(estimate.mean) < math.inf else 0
+        scale, style = 1, f".{max(0, 3 - place)}f" if -4 <= place < 9 else ".3e"
     mean = format(scale * estimate.mean, style)
     return mean if math.isnan(estimate.stderr) else f"{mean} ± {scale * estimate.stderr:{style}}"
 
@@ -88,6 +119,10 @@ def _captions(summaries: list[CellSummary]) -> list[str]:
     for summary in summaries:
         cell = summary.results.cell
         captions.append(_ERROR_BARS[summary.results.error_bar].format(rule=cell.study and cell.study.rule))
+        if cell.facts.rides:
+            settings = summary.results.settings()
+            how = _FINISHES[settings.get("finish_at")].format(**settings)
+            captions.append(f"{cell.label}: {how}.")
         if flat_settings(cell.config).get("schedule") == "early_freeze":
             variants.append(cell.label)
     if variants:
@@ -95,4 +130,4 @@ def _captions(summaries: list[CellSummary]) -> list[str]:
             f"The early_freeze schedule ({', '.join(dict.fromkeys(variants))}) is a variant of the paper's "
             "method: it fixes the mask before the penalty starts."
         )
-    return list(dict.fromkeys(captions))
+    return list(dict.fromkeys(captions))[:_MAX_CAPTIONS]

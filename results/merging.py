@@ -11,7 +11,7 @@ from shiftsweep.results.records import Cell, Contents, Plan, content_id, flat_se
 def merge(runs: dict[str, Contents]) -> Contents:
     """Where runs set a method up differently, each one's rows are labelled with its name in `runs`."""
     if len({cell.facts.score for run in runs.values() for cell in run.plan.cells}) > 1:
-        raise InputError(f"{', '.join(runs)}: a regression and a classification cannot share a report")
+        raise InputError(f"{', '.join(runs)}: classifications, regressions and ridge searches cannot share a report")
     axes = list(dict.fromkeys(axis for run in runs.values() for axis in run.plan.axes))
     widths = {flat_settings(cell.config).get("width") for run in runs.values() for cell in run.plan.cells}
     if len(widths) > 1 and "width" not in axes:
@@ -33,6 +33,7 @@ def merge(runs: dict[str, Contents]) -> Contents:
         for study_id, proposals in run.proposals.items():
             merged.proposals[study_id] = max(merged.proposals.get(study_id, {}), proposals, key=len)
         merged.provenance += run.provenance
+        merged.unfinished |= run.unfinished
         merged.warnings += run.warnings
     return merged
 

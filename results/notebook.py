@@ -48,7 +48,7 @@ def render_notebook(run: Run, rule: str | None = None, in_run_folder: bool = Fal
             "## The data\n\n`run.trials`, `run.metrics` and `run.summary` are DataFrames with the same "
             "columns as the Parquet files, which plain `pandas.read_parquet` opens too."
         ),
-        new_code_cell('run.metrics.merge(run.trials[["trial_id", "method", "width", "seed"]]).head(10)'),
+        new_code_cell('run.metrics.merge(run.trials[["trial_id", "method", "seed"]]).head(10)'),
     ]
     for index, cell in enumerate(cells):
         cell["id"] = f"cell-{index}"

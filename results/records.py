@@ -12,7 +12,7 @@ from shiftsweep.results.curves import Curves
 FORMAT_VERSION = 1
 
 Status = Literal["done", "pruned", "diverged", "failed"]
-# {"method", "data", "data_digest", "model", "train"}, fully resolved.
+# The method, each section of settings fully resolved, and digests of the data and of the user's code.
 Config = dict[str, Any]
 
 
@@ -41,9 +41,11 @@ def content_id(value: Any) -> str:
 
 def flat_settings(config: Config) -> dict[str, Any]:
     """Each setting under its short name, or as `section.name` where that is taken."""
-    flat: dict[str, Any] = {"data": config["data"]["name"], "model": config["model"]["name"]}
-    for section in ("train", "model", "data"):
-        for key, value in config[section].items():
+    flat: dict[str, Any] = {
+        section: config[section]["name"] for section in ("data", "model", "problem") if section in config
+    }
+    for section in ("train", "ridge", "model", "data", "problem"):
+        for key, value in config.get(section, {}).items():
             if key != "name":
                 flat[f"{section}.{key}" if key in flat else key] = value
     return flat
@@ -76,7 +78,11 @@ class TrialPlan:
 
 @dataclass(frozen=True)
 class TrialRecord:
-    """How a trial ended. `resumed_from` is the step of the checkpoint that its last attempt began at."""
+    """How a trial ended. `resumed_from` is the step of the checkpoint that its last attempt began at.
+
+    A ridge search has `rides`, the rows of ridges.parquet, and `search`, what is known of it as a whole.
+    Its steps are rides.
+    """
 
     plan: TrialPlan
     status: Status
@@ -86,6 +92,8 @@ class TrialRecord:
     traceback: str | None = None
     resumed_from: int = 0
     device: str | None = None
+    search: dict[str, Any] | None = None
+    rides: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -122,6 +130,11 @@ class DataFacts:
     has_shifted_val: bool
     chance: float | None = None
     ceiling: float | None = None
+
+    @property
+    def rides(self) -> bool:
+        """Whether this is a ridge search's problem, and not data to train on."""
+        return self.score == "validation"
 
 
 @dataclass(frozen=True)
@@ -160,10 +173,14 @@ class Plan:
 
 @dataclass
 class Contents:
-    """A run folder in memory. `provenance` has an entry for each time that it was run."""
+    """A run folder in memory. `provenance` has an entry for each time that it was run.
+
+    `unfinished` has the rides so far of the ridge searches that have not ended.
+    """
 
     plan: Plan
     records: dict[str, TrialRecord]
     proposals: dict[str, dict[int, Proposal]]
     provenance: list[dict[str, Any]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    unfinished: dict[str, TrialRecord] = field(default_factory=dict)

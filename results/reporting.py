@@ -58,6 +58,8 @@ def write_outputs(run: Run) -> None:
         tables.write_table(folder / "proposals.parquet", [tables.proposals_table(run.cells)])
     else:
         (folder / "proposals.parquet").unlink(missing_ok=True)
+    if contents.plan.cells[0].facts.rides:
+        tables.write_table(folder / "ridges.parquet", [tables.ridges_table(contents, run.cells)])
     tables.write_table(folder / "trials.parquet", [tables.trials_table(contents, run.cells)], contents)
     write_best_specs(folder / "best", run.cells)
     write_atomically(folder / "report.ipynb", render_notebook(run, in_run_folder=True))

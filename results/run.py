@@ -18,12 +18,14 @@ from shiftsweep.results.layout import TextTable, lay_out
 from shiftsweep.results.merging import merge
 from shiftsweep.results.records import Contents, TrialRecord
 from shiftsweep.results.selection import RULES
+from shiftsweep.results.solutions import load_into, read_solution
 from shiftsweep.results.store import Store
 from shiftsweep.results.summary import CellSummary, available_rules, summarize
 
 if TYPE_CHECKING:
     import optuna
     from matplotlib.figure import Figure
+    from numpy.typing import NDArray
 
     from shiftsweep.results.plots.canvas import Plot
 
@@ -61,6 +63,10 @@ class Run:
     def proposals(self) -> pd.DataFrame:
         return _frame(tables.proposals_table(self.cells))
 
+    @cached_property
+    def ridges(self) -> pd.DataFrame:
+        return _frame(tables.ridges_table(self.contents, self.cells))
+
     @property
     def ok(self) -> bool:
         """No trial of the current spec failed."""
@@ -96,10 +102,23 @@ class Run:
         assert cell.study is not None
         return build_study(cell.study, cell.facts.score, found[0].history, name=found[0].title)
 
+    def solution(self, fingerprint: str | None = None, **which: Any) -> "NDArray[Any]":
+        """The flat parameters that a ride ended with; by default those chosen by validation.
+
+        `which` picks the search, by `method`, `seed`, a grid axis or `trial_id`.
+        """
+        return read_solution(self.ridges, self.cells, self.folders, fingerprint, which)
+
+    def load_solution(self, model: Any, fingerprint: str | None = None, **which: Any) -> None:
+        """Put that solution into the trainable parameters of a torch module."""
+        load_into(model, self.solution(fingerprint, **which))
+
     def require_rule(self, rule: str | None) -> str:
         name = self.rules[0] if rule is None else find_name(rule, RULES)
         if name is None:
             raise InputError(describe_unknown("rule", str(rule), RULES))
+        if name not in self.rules and (name != "leave_one_out" or self.cells[0].cell.facts.rides):
+            raise InputError(f"{name} does not apply to this run; choose from {', '.join(self.rules)}")
         if name not in self.rules:
             raise InputError(f"{name} needs extra runs; run the sweep again with --set rule={name}")
         return name
@@ -140,7 +159,7 @@ class Run:
         return text
 
     def plots(self, rules: list[str]) -> list["Plot"]:
-        from shiftsweep.results.plots import canvas, comparison, search, training
+        from shiftsweep.results.plots import canvas, comparison, ridges, search, solutions, training
 
         by_rule = {rule: self.summaries(rule) for rule in rules}
         score = self.cells[0].cell.facts.score
@@ -149,8 +168,12 @@ class Run:
             for metric in (f"worst_env_{score}", f"test_{score}", "flip_rate")
             if any(metric in s.estimates and s.n_seeds for summaries in by_rule.values() for s in summaries)
         ]
-        of_cells = (training.plot_training, training.plot_layers, search.plot_history, search.plot_map)
-        drawings += [partial(draw, self.cells) for draw in (*of_cells, search.plot_importance, search.plot_pareto)]
+        of_cells = [training.plot_training, training.plot_layers]
+        if self.cells[0].cell.facts.rides:
+            of_cells = [ridges.plot_surface, solutions.plot_cross_play, solutions.plot_budget, ridges.plot_tree]
+            of_cells += [ridges.plot_spectrum, ridges.plot_losses, solutions.plot_disagreement]
+        of_cells += [search.plot_history, search.plot_map, search.plot_importance, search.plot_pareto]
+        drawings += [partial(draw, self.cells) for draw in of_cells]
         with canvas.plot_style():
             return [plot for draw in drawings if (plot := draw())]
 

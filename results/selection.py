@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from shiftsweep.results.curves import Curves, Floats
-from shiftsweep.results.records import TrialRecord
+from shiftsweep.results.records import DataFacts, TrialRecord
 
-RULES = {
+TRAINING_RULES = {
     "worst_env": "the step with the best worst-case validation score, over the training environments "
     "and the shifted validation split",
     "train_domain": "the step with the best mean validation score over the training environments",
@@ -20,6 +20,13 @@ RULES = {
     "test_peek": "the step with the best test score among those with training accuracy above 60%. "
     "OPTIMISTIC: it peeks at the test set",
 }
+RIDGE_RULES = {
+    "best_validation": "of each search's solutions, the one with the best validation score (the lowest loss, "
+    "if the problem has no such score)",
+    "most_solutions": "the settings that find the most solutions, and of those solutions the one with the best "
+    "validation score",
+}
+RULES = TRAINING_RULES | RIDGE_RULES
 
 PEEK_TRAIN_ACCURACY = 0.6
 
@@ -33,10 +40,20 @@ class Pick:
     fell_back: bool = False
 
 
+def default_rule(facts: DataFacts) -> str:
+    if facts.rides:
+        return "best_validation"
+    return "worst_env" if facts.has_shifted_val else "train_domain"
+
+
 def pick_step(rule: str, curves: Curves) -> Pick:
     """Apply any rule but `leave_one_out`. Only `test_peek` is shown the test split."""
     if rule == "test_peek":
         return _peek(curves)
+    if rule in RIDGE_RULES:
+        # A ridge search's curves follow its best solution so far, so the last row is its choice.
+        merits = curves.merits("val") if rule == "best_validation" else curves.columns("distinct_solutions", "search")
+        return Pick(len(merits) - 1, float(merits[-1, 0]))
     if rule == "train_domain":
         return _best(curves.merits("val").mean(axis=1))
     worst = curves.merits("val", "shifted_val").min(axis=1)

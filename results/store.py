@@ -52,7 +52,9 @@ class Store:
             study: {p.number: p for p in self._read_all(f"studies/{study}", lambda data: Proposal(**data))}
             for study in sorted(studies)
         }
-        return Contents(plan, records, proposals, self.read_provenance(), self.warnings)
+        unfinished = {record.plan.trial_id: record for record in self._read_all("unfinished", _parse_record)}
+        unfinished = {name: record for name, record in unfinished.items() if name not in records}
+        return Contents(plan, records, proposals, self.read_provenance(), self.warnings, unfinished)
 
     def read_plan(self) -> Plan | None:
         def parse(data: Any) -> Plan:
@@ -77,10 +79,13 @@ class Store:
     def read_record(self, trial_id: str) -> TrialRecord | None:
         return self._read(self.root / "results" / f"{trial_id}.json", _parse_record)
 
-    def write_record(self, record: TrialRecord) -> None:
+    def write_record(self, record: TrialRecord, is_final: bool = True) -> None:
         data = {item.name: getattr(record, item.name) for item in fields(record)}
         data |= {"plan": asdict(record.plan), "curves": record.curves.as_json()}
-        self._write(f"results/{record.plan.trial_id}.json", data)
+        name = f"{record.plan.trial_id}.json"
+        self._write(f"{'results' if is_final else 'unfinished'}/{name}", data)
+        if is_final:
+            (self.root / "unfinished" / name).unlink(missing_ok=True)
 
     def forget_record(self, trial_id: str) -> None:
         (self.root / "results" / f"{trial_id}.json").unlink(missing_ok=True)
@@ -110,7 +115,11 @@ class Store:
     def remove_partial_files(self) -> None:
         """Clear what a killed writer left. Only the holder of the folder's lock may call this."""
         pattern = f".*{PARTIAL_SUFFIX}"
-        for path in [*self.root.rglob(pattern), *self.run_folder.glob(pattern)]:
+        for path in [
+            *self.root.rglob(pattern),
+            *self.run_folder.glob(pattern),
+            *self.run_folder.glob(f"ridges/*/{pattern}"),
+        ]:
             path.unlink(missing_ok=True)
 
     def _write(self, name: str, data: Any) -> None:

@@ -3,30 +3,16 @@
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from statistics import fmean
 
 from shiftsweep.results.cells import CellResults
+from shiftsweep.results.cross_play import summarize_cross_play
 from shiftsweep.results.curves import Curves
+from shiftsweep.results.estimate import Estimate
 from shiftsweep.results.records import Plan
-from shiftsweep.results.selection import RULES, Pick, pick_by_folds, pick_step
+from shiftsweep.results.selection import RIDGE_RULES, TRAINING_RULES, Pick, pick_by_folds, pick_step
 
 # A classifier within this much of guessing is flagged.
 CHANCE_MARGIN = 0.02
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """`stderr` is NaN for a single seed."""
-
-    mean: float = math.nan
-    stderr: float = math.nan
-    n_seeds: int = 0
-
-    @classmethod
-    def of(cls, values: list[float]) -> "Estimate":
-        count, mean = len(values), fmean(values)
-        spread = sum((value - mean) ** 2 for value in values)
-        return cls(mean, math.sqrt(spread / (count - 1) / count) if count > 1 else math.nan, count)
 
 
 @dataclass(frozen=True)
@@ -43,12 +29,16 @@ class CellSummary:
 
 def available_rules(plan: Plan, cells: list[CellResults]) -> list[str]:
     """The run's own rule first. `leave_one_out` is there only if its extra runs were planned."""
+    if plan.rule in RIDGE_RULES:
+        return [plan.rule]
     has_folds = any(results.folds for results in cells)
-    return [plan.rule] + [rule for rule in RULES if rule != plan.rule and (has_folds or rule != "leave_one_out")]
+    return [plan.rule] + [
+        rule for rule in TRAINING_RULES if rule != plan.rule and (has_folds or rule != "leave_one_out")
+    ]
 
 
 def summarize(results: CellResults, rule: str) -> CellSummary:
-    score = results.cell.facts.score
+    facts = results.cell.facts
     values: dict[str, list[float]] = defaultdict(list)
     problems: Counter[str] = Counter()
     for seed in results.seeds:
@@ -57,19 +47,24 @@ def summarize(results: CellResults, rule: str) -> CellSummary:
             problems[f"{pick} and left out"] += 1
             continue
         curves = results.trials[seed].curves
-        measured = _measure(curves, pick)
+        measured = _measure_search(curves) if facts.rides else _measure(curves, pick)
         for metric, value in measured.items():
             values[metric].append(value)
         budget = curves.column("model", "all", "budget")
         if budget is not None and measured["kept_weights"] > budget[pick.row]:
             problems["picked before the mask reached its budget"] += 1
+        if (results.trials[seed].search or {}).get("out_of_time"):
+            problems["stopped by max_seconds"] += 1
         if pick.fell_back:
             problems["never above 60% in training, so taken at the last step"] += 1
-    estimates = {f"test_{score}": Estimate(), f"worst_env_{score}": Estimate()}
+    headline = ["distinct_solutions"] if facts.rides else [f"test_{facts.score}", f"worst_env_{facts.score}"]
+    estimates = dict.fromkeys(headline, Estimate())
     estimates |= {metric: Estimate.of(found) for metric, found in values.items()}
     notes = [f"{count} of {len(results.seeds)} seeds {problem}" for problem, count in problems.items()]
-    chance = results.cell.facts.chance
-    if chance is not None and estimates[f"worst_env_{score}"].mean <= chance + CHANCE_MARGIN:
+    if played := summarize_cross_play(results.done):
+        estimates["cross_play"] = played.estimate
+        notes += played.notes
+    if facts.chance is not None and estimates[headline[-1]].mean <= facts.chance + CHANCE_MARGIN:
         notes.append("no better than chance in its worst test environment")
     if rule == "test_peek":
         notes.append("OPTIMISTIC: the step was chosen by its test score")
@@ -101,6 +96,11 @@ def _measure(curves: Curves, pick: Pick) -> dict[str, float]:
     if (kept := curves.column("model", "all", "kept_weights")) is not None:
         measured["kept_weights"] = kept[row]
     return {metric: float(value) for metric, value in measured.items()}
+
+
+def _measure_search(curves: Curves) -> dict[str, float]:
+    last = zip(curves.keys, curves.values[-1].tolist(), strict=True)
+    return {metric: value for (_, _, metric), value in last if math.isfinite(value)}
 
 
 def _search_notes(results: CellResults) -> list[str]:

@@ -48,6 +48,7 @@ TRIALS = {
     "error": _TEXT,
     "traceback": _TEXT,
     "plan": _TEXT,
+    "search": _TEXT,
 }
 METRICS = pa.schema(
     {"trial_id": _TEXT, "step": _INTEGER, "split": _TEXT, "env": _TEXT, "metric": _TEXT, "value": _FLOAT}
@@ -75,6 +76,30 @@ PROPOSALS = {
     "pareto": _FLAG,
     "proposal": _TEXT,
 }
+RIDGES = {
+    "trial_id": _TEXT,
+    "method": _TEXT,
+    "seed": _INTEGER,
+    "number": _INTEGER,
+    "fingerprint": _TEXT,
+    "parent": _TEXT,
+    "eigenvalue": _FLOAT,
+    "loss": _FLOAT,
+    "validation": _FLOAT,
+    "stop_reason": _TEXT,
+    "finished": _FLAG,
+    "solution": _TEXT,
+    "is_new": _FLAG,
+    "same_as": _TEXT,
+    "chosen": _FLAG,
+    "products": _INTEGER,
+    "seconds": _FLOAT,
+    "file": _TEXT,
+    "losses": pa.list_(_FLOAT),
+    "path": pa.list_(pa.list_(_FLOAT)),
+    "point": pa.list_(_FLOAT),
+    "strategy": pa.list_(_FLOAT),
+}
 
 Row = tuple[dict[str, Any], dict[str, Any]]
 _RECORD_COLUMNS = ("status", "seconds", "error", "traceback", "resumed_from", "device")
@@ -96,6 +121,7 @@ def trials_table(contents: Contents, cells: list[CellResults]) -> pa.Table:
         fixed |= {"config_id": plan.config_id, "held_out": plan.held_out}
         fixed |= {column: getattr(record, column) for column in _RECORD_COLUMNS}
         stored = {key: getattr(plan, key) for key in ("config", "seed", "label", "held_out", "pruning")}
+        fixed["search"] = json.dumps(record.search) if record.search else None
         return fixed | {"plan": json.dumps(stored)}, flat_settings(plan.config)
 
     rows = [row(name, record) for name, record in contents.records.items()]
@@ -160,6 +186,17 @@ def proposals_table(cells: list[CellResults]) -> pa.Table:
     return _table(PROPOSALS, rows, settings_after="method")
 
 
+def ridges_table(contents: Contents, cells: list[CellResults]) -> pa.Table:
+    labels = {name: results.cell.label for results in reversed(cells) for name in results.trial_ids()}
+    rows: list[Row] = []
+    for name, record in (contents.records | contents.unfinished).items():
+        settings = flat_settings(record.plan.config)
+        shared = {"trial_id": name, "method": labels.get(name, record.plan.label), "seed": record.plan.seed}
+        point = {axis: settings.get(axis.rpartition(".")[2]) for axis in contents.plan.axes}
+        rows += [(shared | ride, point | ride["metrics"]) for ride in record.rides]
+    return _table(RIDGES, rows, settings_after="method", always=())
+
+
 def write_table(path: Path, pieces: Iterable[pa.Table], contents: Contents | None = None) -> None:
     """Write a stamped table. With `contents`, the plan and the provenance go into its metadata."""
     stamp = {_VERSION_KEY: str(FORMAT_VERSION)}
@@ -183,9 +220,13 @@ def read_tables(folder: Path) -> Contents:
         path = folder / "metrics.parquet"
         curves = _split_curves(_read(path, read_dictionary=["trial_id", "split", "env", "metric"]))
         path = folder / "trials.parquet"
-        for row in trials.select(["trial_id", "plan", *_RECORD_COLUMNS]).to_pylist():
+        for row in trials.select(["trial_id", "plan", "search", *_RECORD_COLUMNS]).to_pylist():
+            row["search"] = json.loads(row["search"] or "null")
             name, plan = row.pop("trial_id"), TrialPlan(**json.loads(row.pop("plan")))
             contents.records[name] = TrialRecord(plan, curves=curves.get(name, Curves.from_history({})), **row)
+        if contents.plan.cells[0].facts.rides:
+            path = folder / "ridges.parquet"
+            _attach_rides(contents, _read(path))
         if any(cell.study for cell in contents.plan.cells):
             path = folder / "proposals.parquet"
             for row in _read(path).select(["study_id", "proposal"]).to_pylist():
@@ -206,6 +247,15 @@ def _read(path: Path, **options: Any) -> pa.Table:
     return table
 
 
+def _attach_rides(contents: Contents, table: pa.Table) -> None:
+    for row in table.to_pylist():
+        if (record := contents.records.get(row["trial_id"])) and record.search:
+            ride = {
+                key: math.nan if row[key] is None and RIDGES[key] == _FLOAT else row[key] for key in list(RIDGES)[3:]
+            }
+            record.rides.append(ride | {"metrics": {name: row[name] for name in record.search["metrics"]}})
+
+
 def _split_curves(table: pa.Table) -> dict[str, Curves]:
     frame = table.to_pandas()
     numbers = frame.groupby(["split", "env", "metric"], observed=True, sort=False).ngroup().to_numpy()
@@ -221,12 +271,14 @@ def _split_curves(table: pa.Table) -> dict[str, Curves]:
     return curves
 
 
-def _table(fixed: dict[str, Any], rows: list[Row], settings_after: str) -> pa.Table:
+def _table(
+    fixed: dict[str, Any], rows: list[Row], settings_after: str, always: tuple[str, ...] = ("width",)
+) -> pa.Table:
     columns = {}
     for name, kind in fixed.items():
         columns[name] = pa.array([row.get(name) for row, _ in rows], kind, from_pandas=True)
         if name == settings_after:
-            for key in dict.fromkeys(["width", *(key for _, settings in rows for key in settings)]):
+            for key in dict.fromkeys([*always, *(key for _, settings in rows for key in settings)]):
                 column = f"setting.{key}" if key in fixed else key
                 columns[column] = _setting_column([settings.get(key) for _, settings in rows])
     return pa.table(columns)

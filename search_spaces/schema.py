@@ -13,10 +13,12 @@ from shiftsweep.names import find_name, fold
 from shiftsweep.search_spaces.distributions import Distribution, parse_distribution
 from shiftsweep.search_spaces.values import coerce, join_key, known_keys, require_mapping, show
 
-SECTIONS = ("data", "model", "train")
+SECTIONS = ("data", "model", "train", "problem", "ridge")
 MAX_SEEDS = 10_000
 # Search seeds count up from here, clear of the reported seeds 0, 1, 2...
 FIRST_SEARCH_SEED = 10_000
+_TRAINING_METHODS = ("erm", "irm", "sparse_irm")
+_RIDING_METHODS = ("ridge_rider", "gradient_descent")
 
 Block = TypeVar("Block")
 
@@ -74,9 +76,13 @@ class Search:
 
 @dataclass(frozen=True)
 class Spec:
+    """A sweep either trains, with `data`, `model` and `train`, or rides, with `problem` and `ridge`."""
+
     data: dict[str, Any]
     model: dict[str, Any]
     train: dict[str, Any]
+    problem: dict[str, Any]
+    ridge: dict[str, Any]
     methods: dict[str, dict[str, Any]]
     grid: dict[str, list[Any]]
     seeds: list[int]
@@ -95,7 +101,12 @@ class Spec:
 
 def parse_spec(document: Any) -> Spec:
     top = known_keys("", document, (item.name for item in fields(Spec)))
-    _require("data" in top, "data", "is missing; for example `data: {name: colored_digits}`")
+    rides = "problem" in top
+    _require(rides or "data" in top, "data", "is missing; for example `data: {name: colored_digits}`")
+    for key in ("data", "model", "train") if rides else ("ridge",):
+        _require(key not in top, key, f"belongs to a spec {'without' if rides else 'with'} a `problem`")
+    problem = expand_component("problem", top.get("problem", {}))
+    _require(bool(problem) or not rides, "problem.name", "is missing")
     seeds = parse_seeds("seeds", top.get("seeds", 3), first=0)
     search = _parse_search(top["search"]) if "search" in top else None
     if search and (shared := sorted(set(seeds) & set(search.seeds))):
@@ -103,10 +114,12 @@ def parse_spec(document: Any) -> Spec:
             "search.seeds", f"seed {shared[0]} is also in `seeds`; the winner must be rerun on fresh seeds"
         )
     return Spec(
-        data=expand_component("data", top["data"]),
+        data=expand_component("data", top.get("data", {})),
         model=expand_component("model", top.get("model") or {}),
         train=require_mapping("train", {} if top.get("train") is None else top["train"]),
-        methods=expand_methods(top.get("methods", ["erm", "irm", "sparse_irm"])),
+        problem=problem,
+        ridge=require_mapping("ridge", {} if top.get("ridge") is None else top["ridge"]),
+        methods=expand_methods(top.get("methods", _RIDING_METHODS if rides else _TRAINING_METHODS)),
         grid=_parse_grid(top["grid"]) if "grid" in top else {},
         seeds=seeds,
         rule=coerce("rule", top.get("rule"), str | None),

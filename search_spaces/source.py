@@ -14,6 +14,8 @@ from shiftsweep.search_spaces.catalog import preset_texts
 from shiftsweep.search_spaces.schema import Spec, expand_component, expand_methods, parse_spec
 from shiftsweep.search_spaces.yaml_reader import MAX_DEPTH, parse_yaml, read_text
 
+PYTHON_OBJECT = "<python>:"
+
 SpecLike = str | os.PathLike[str] | Mapping[str, Any]
 Overrides = Sequence[str] | Mapping[str, Any]
 
@@ -24,6 +26,8 @@ class SpecSource:
     title: str
     document: dict[str, Any]
     path: Path | None = None
+    # A problem that was passed from Python, under the name that stands for it in `document`.
+    objects: dict[str, Any] = field(default_factory=dict)
     overridden: list[str] = field(default_factory=list)
     _places: dict[str, str] = field(default_factory=dict)
 
@@ -72,23 +76,30 @@ class SpecSource:
         with self.blaming():
             if value is not None and fold(name) == "methods":
                 return expand_methods(value)
-            if value is not None and fold(name) in ("data", "model"):
+            if value is not None and fold(name) in ("data", "model", "problem"):
                 return expand_component(name, value)
         return value
 
 
 def open_spec(spec: SpecLike, overrides: Overrides = ()) -> SpecSource:
     """Read a file, a preset or a mapping, then apply `KEY=VALUE` overrides."""
-    if isinstance(spec, Mapping):
-        source = SpecSource("sweep", "spec", copy.deepcopy(dict(spec)))
-    else:
-        source = _open_named(os.fspath(spec))
+    source = _from_mapping(dict(spec)) if isinstance(spec, Mapping) else _open_named(os.fspath(spec))
     if isinstance(overrides, str):
         overrides = [overrides]
     pairs = overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides)
     for key, value in pairs:
         source.override(key, copy.deepcopy(value))
     return source
+
+
+def _from_mapping(document: dict[str, Any]) -> SpecSource:
+    objects = {}
+    problem = document.get("problem")
+    if hasattr(problem, "loss") or hasattr(problem, "build"):
+        kind = problem if isinstance(problem, type) else type(problem)
+        document["problem"] = name = f"{PYTHON_OBJECT}{kind.__name__}"
+        objects[name] = problem
+    return SpecSource("sweep", "spec", copy.deepcopy(document), objects=objects)
 
 
 def _open_named(name: str) -> SpecSource:

@@ -1,4 +1,4 @@
-"""Finding a data set or a model by its name, or the user's own by `module:object`."""
+"""Finding a data set, a model or a problem by its name, or the user's own by `module:object`."""
 
 import dataclasses
 import hashlib
@@ -6,15 +6,18 @@ import importlib
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any, cast, get_type_hints
 
 from shiftsweep.core.datasets import DATASETS
 from shiftsweep.core.models import MODELS
-from shiftsweep.errors import SettingError
+from shiftsweep.core.ridge import Problem
+from shiftsweep.core.ridge.problems import PROBLEMS
+from shiftsweep.errors import SettingError, one_line
 from shiftsweep.names import require_name
+from shiftsweep.search_spaces.source import PYTHON_OBJECT
 from shiftsweep.search_spaces.values import coerce
 
-_BUILT_IN: dict[str, Mapping[str, type[Any]]] = {"data": DATASETS, "model": MODELS}
+_BUILT_IN: dict[str, Mapping[str, type[Any]]] = {"data": DATASETS, "model": MODELS, "problem": PROBLEMS}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,8 +55,13 @@ def add_import_paths(paths: Iterable[str]) -> None:
     importlib.invalidate_caches()
 
 
-def find_component(section: str, name: str) -> Component:
+def find_component(section: str, name: str, objects: Mapping[str, Any] | None = None) -> Component:
     key = f"{section}.name"
+    if name.startswith(PYTHON_OBJECT):
+        if name not in (objects or {}):
+            raise SettingError(key, "this problem was passed from Python; continue the run from there")
+        # The code is left out of its identity: it is often in the script that is edited to add a seed.
+        return Component(name, _settings_class(section, name, (objects or {})[name]))
     if ":" not in name:
         known = require_name(key, "data set" if section == "data" else section, name, _BUILT_IN[section])
         return Component(known, _BUILT_IN[section][known])
@@ -65,13 +73,23 @@ def find_component(section: str, name: str) -> Component:
         found = getattr(module, attribute)
     except Exception as error:
         raise SettingError(key, f"cannot import {name}: {one_line(error)}") from error
-    if not (isinstance(found, type) and dataclasses.is_dataclass(found) and hasattr(found, "build")):
-        raise SettingError(key, f"{name} must be a dataclass of settings with a `build` method")
-    source = getattr(sys.modules[found.__module__], "__file__", None)
+    settings_class = _settings_class(section, name, found)
+    home = sys.modules[found.__module__] if isinstance(found, type) else module
+    source = getattr(home, "__file__", None)
     code = Path(source).read_bytes().replace(b"\r\n", b"\n") if source else b""
-    return Component(name, found, hashlib.sha256(code).hexdigest()[:16])
+    return Component(name, settings_class, hashlib.sha256(code).hexdigest()[:16])
 
 
-def one_line(error: BaseException) -> str:
-    lines = str(error).strip().splitlines()
-    return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
+def _settings_class(section: str, name: str, found: Any) -> type[Any]:
+    is_class = isinstance(found, type)
+    is_problem = section == "problem" and issubclass(found if is_class else type(found), Problem)
+    if is_class and dataclasses.is_dataclass(found) and (is_problem or hasattr(found, "build")):
+        return cast(type[Any], found)
+    if is_problem or (section == "problem" and not is_class and hasattr(found, "build")):
+
+        def build(_: object, seed: int, data_dir: Path) -> Any:
+            return found() if is_class else found if is_problem else found.build(seed, data_dir)
+
+        return dataclasses.make_dataclass("Ready", [], namespace={"build": build})
+    other = "a Problem, or " if section == "problem" else ""
+    raise SettingError(f"{section}.name", f"{name} must be {other}a dataclass of settings with a `build` method")

@@ -2,13 +2,15 @@
 
 from shiftsweep.results.store import Store
 from shiftsweep.sweeps.agenda import Agenda
+from shiftsweep.sweeps.dispatch import Dispatcher
 from shiftsweep.sweeps.interrupts import StopRequest, stop_on_signals
 from shiftsweep.sweeps.placement import place
 from shiftsweep.sweeps.planning import Sweep
 from shiftsweep.sweeps.progress import Progress
 from shiftsweep.sweeps.provenance import describe_environment
 from shiftsweep.sweeps.ray_session import ray_session
-from shiftsweep.sweeps.tuning import Dispatcher, run_tuner
+from shiftsweep.sweeps.ridge_tasks import run_ridge_tasks
+from shiftsweep.sweeps.tuning import run_tuner
 
 
 def execute(sweep: Sweep, store: Store, agenda: Agenda, progress: Progress, address: str | None) -> None:
@@ -22,9 +24,10 @@ def execute(sweep: Sweep, store: Store, agenda: Agenda, progress: Progress, addr
     with stop_on_signals(stop), ray_session(address) as scratch, stop_on_signals(stop):
         placement = place(sweep.spec.resources)
         store.add_provenance(describe_environment())
-        if not dispatcher.stopping:
-            is_capped = sweep.spec.resources.max_concurrent is not None
-            run_tuner(dispatcher, placement, is_capped, scratch or store.root)
+        if sweep.spec.problem:
+            run_ridge_tasks(dispatcher, placement)
+        elif not dispatcher.stopping:
+            run_tuner(dispatcher, placement, scratch or store.root)
     stop.raise_if_made()
     if dispatcher.error:
         raise dispatcher.error

@@ -6,18 +6,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from shiftsweep.core.methods import METHODS
 from shiftsweep.errors import SettingError
 from shiftsweep.names import find_name, fold, require_name
 from shiftsweep.results.cells import describe_point
 from shiftsweep.results.records import Cell, Config, Plan, Study, TrialPlan, content_id
-from shiftsweep.results.selection import RULES
-from shiftsweep.search_spaces.schema import Spec, flatten_sections
+from shiftsweep.results.selection import default_rule
+from shiftsweep.search_spaces.schema import SECTIONS, Spec, flatten_sections
 from shiftsweep.search_spaces.source import SpecSource
 from shiftsweep.sweeps.components import add_import_paths
 from shiftsweep.sweeps.resolver import Resolver, take_key
+from shiftsweep.sweeps.ridge_resolver import RidgeResolver
 from shiftsweep.sweeps.routing import Given, Setting, Settings
-from shiftsweep.sweeps.space import Range, applies, route_space
+from shiftsweep.sweeps.space import Range, route_space
+from shiftsweep.sweeps.training_resolver import TrainingResolver
 
 MAX_TRIALS = 200_000
 MAX_CELLS = 10_000
@@ -67,11 +68,19 @@ def plan_sweep(source: SpecSource, data_dir: Path) -> Sweep:
     import_paths = [str(folder) for folder in (source.path and source.path.parent, Path.cwd()) if folder]
     add_import_paths(import_paths)
     with source.blaming():
-        planner = _Planner(spec, Resolver(spec.data, spec.model, spec.train, data_dir))
+        planner = _Planner(spec, _choose_resolver(spec, source, data_dir))
         cells = planner.cells()
     plan = Plan(source.name, planner.rule, [axis.label for axis in planner.grid], [item.cell for item in cells])
     warnings = planner.warnings(cells, source.overridden)
     return Sweep(planner.canonical(), plan, cells, planner.resolver, data_dir, import_paths, warnings)
+
+
+def _choose_resolver(spec: Spec, source: SpecSource, data_dir: Path) -> Resolver:
+    if not spec.problem:
+        return TrainingResolver({"data": spec.data, "model": spec.model, "train": spec.train}, data_dir)
+    if spec.search and spec.search.minimize_weights:
+        raise SettingError("search.minimize_weights", "does not apply to a `problem`, which has no mask")
+    return RidgeResolver({"problem": spec.problem, "ridge": spec.ridge}, data_dir, source.objects)
 
 
 class _Planner:
@@ -84,21 +93,21 @@ class _Planner:
         for setting in self.space.keys() & self.grid.keys():
             raise SettingError(self.space[setting].origin, "is also in `grid`; a setting can be in only one")
         self._check_size()
-        self.rule = "" if spec.rule is None else require_name("rule", "rule", spec.rule, RULES)
+        self.rule = "" if spec.rule is None else require_name("rule", "rule", spec.rule, resolver.rules)
 
     def cells(self) -> list[PlannedCell]:
         points = [dict(zip(self.grid, values, strict=True)) for values in itertools.product(*self.grid.values())]
         return [self._cell(label, point) for point in points for label in self.methods]
 
     def canonical(self) -> Spec:
-        def section(name: str) -> dict[str, Any]:
-            return {s.name: given.value for s, given in self.resolver.base.items() if s.section == name}
-
+        sections: dict[str, Any] = {name: {} for name in SECTIONS}
+        for name, component in self.resolver.components.items():
+            sections[name]["name"] = component.name
+        for setting, given in self.resolver.base.items():
+            sections[setting.section][setting.name] = given.value
         return replace(
             self.spec,
-            data={"name": self.resolver.data.name} | section("data"),
-            model={"name": self.resolver.model.name} | section("model"),
-            train=section("train"),
+            **sections,
             methods={
                 label: ({} if label == method else {"method": method}) | _values(settings)
                 for label, (method, settings) in self.methods.items()
@@ -111,17 +120,17 @@ class _Planner:
         found = []
         varied = self.grid.keys() | self.space.keys()
         for setting in [*self.grid, *self.space]:
-            if not any(applies(setting, method) for method, _ in self.methods.values()):
+            if not any(self.resolver.applies(setting, method) for method, _ in self.methods.values()):
                 found.append(f"{setting.label} is varied, but none of the methods uses it")
         layers = [self.resolver.base, *(settings for _, settings in self.methods.values())]
         for setting, given in (item for layer in layers for item in layer.items()):
-            users = [own for method, own in self.methods.values() if applies(setting, method)]
+            users = [own for method, own in self.methods.values() if self.resolver.applies(setting, method)]
             is_shadowed = setting in varied or all(own.get(setting, given) is not given for own in users)
             if is_shadowed and fold(given.origin) in overridden:
                 found.append(f"{given.origin} has no effect: it is unused, or the grid, search or method sets it")
         for item in cells:
-            train = item.cell.config["train"]
-            if train.get("warmup_steps", -1) >= train["steps"]:
+            train = item.cell.config.get("train", {})
+            if train.get("warmup_steps", -1) >= train.get("steps", 0):
                 found.append(f"{item.cell.label}: the warm-up lasts all {train['steps']} steps, so no penalty acts")
             if self.space and not item.space:
                 found.append(f"{item.cell.label}: no searched setting applies to it, so it runs as given")
@@ -130,12 +139,12 @@ class _Planner:
     def _method(self, label: str, given: dict[str, Any]) -> tuple[str, tuple[str, Settings]]:
         origin = f"methods.{label}"
         name, values = take_key(origin, given, "method", default=label)
-        method = require_name(origin, "method", name, METHODS)
-        if (namesake := find_name(label, METHODS)) not in (None, method):
+        method = require_name(origin, "method", name, self.resolver.methods)
+        if (namesake := find_name(label, self.resolver.methods)) not in (None, method):
             raise SettingError(origin, f"the label {namesake!r} would misname a run of {method!r}")
         settings = self.resolver.router.check(origin, flatten_sections(origin, values))
         for setting, item in settings.items():
-            if not applies(setting, method):
+            if not self.resolver.applies(setting, method):
                 raise SettingError(item.origin, f"does not apply to {method}")
         return namesake or label, (method, settings)
 
@@ -158,18 +167,18 @@ class _Planner:
     def _cell(self, label: str, point: Settings) -> PlannedCell:
         method, own = self.methods[label]
         settings = own | point
-        space = {setting: item for setting, item in self.space.items() if applies(setting, method)}
+        space = {setting: item for setting, item in self.space.items() if self.resolver.applies(setting, method)}
         try:
             corners = self._corners(method, settings, space)
         except SettingError as error:
             where = ", ".join([label, *describe_point(_values(point))])
             raise SettingError(error.key, f"{error.cause} (for {where})") from error
-        facts = self.resolver.shape(corners[0]["data"]).facts
-        self.rule = self.rule or ("worst_env" if facts.has_shifted_val else "train_domain")
+        facts = self.resolver.facts(corners[0])
+        self.rule = self.rule or default_rule(facts)
         if self.rule == "leave_one_out" and len(facts.train_envs) < 2:
             raise SettingError("rule", "leave_one_out needs at least two training environments")
         alone = self.canonical().as_document()
-        alone = {key: alone[key] for key in ("data", "model", "train", "seeds", "rule") if key in alone}
+        alone = {key: alone[key] for key in (*SECTIONS, "seeds", "rule") if key in alone}
         alone["methods"] = {label: ({} if label == method else {"method": method}) | _values(own)}
         if point:
             alone["grid"] = {name: [value] for name, value in _values(point).items()}

@@ -39,7 +39,7 @@ def _private_ray(num_cpus: int | None, num_gpus: int | None) -> Iterator[Path]:
         stack.enter_context(mock.patch.dict(os.environ, _QUIET | _LOOPBACK_ONLY))
         import ray
         from ray._private import node, ray_constants
-        from ray._raylet import AuthenticationTokenLoader
+        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
         if ray.is_initialized():
             raise InputError("Ray is already running in this process; call ray.shutdown() first")
@@ -117,8 +117,10 @@ def _connected(**options: Any) -> Iterator[None]:
     import ray
 
     try:
-        ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
-        yield
+        # Ray prints a page for each dead worker whatever its log level. A sweep says it in one line.
+        with mock.patch("ray._private.worker.print_to_stdstream"):
+            ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+            yield
     finally:
         ray.shutdown()
 

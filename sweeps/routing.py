@@ -4,13 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from shiftsweep.core.methods import SETTING_TYPES
 from shiftsweep.core.schedules import SCHEDULES
 from shiftsweep.errors import SettingError
 from shiftsweep.names import describe_unknown, find_name, require_name
-from shiftsweep.search_spaces.schema import SECTIONS
 from shiftsweep.search_spaces.values import coerce, join_key
-from shiftsweep.sweeps.components import Component
 
 
 @dataclass(frozen=True)
@@ -44,8 +41,9 @@ Settings = dict[Setting, Given]
 
 
 class Router:
-    def __init__(self, data: Component, model: Component) -> None:
-        types = {"data": data.setting_types(), "model": model.setting_types(), "train": SETTING_TYPES}
+    def __init__(self, types: Mapping[str, Mapping[str, Any]]) -> None:
+        """`types` gives the type of each setting, by section."""
+        self._sections = list(types)
         names = [name for section in types.values() for name in section]
         self._settings = [
             Setting(section, name, name if names.count(name) == 1 else f"{section}.{name}", hint)
@@ -56,7 +54,7 @@ class Router:
     def find(self, origin: str, key: str, section: str | None = None) -> Setting:
         prefix, dot, rest = key.partition(".")
         if dot and section is None:
-            section, key = require_name(origin, "section", prefix, SECTIONS), rest
+            section, key = require_name(origin, "section", prefix, self._sections), rest
         named = [setting for setting in self._settings if find_name(key, [setting.name])]
         found = [setting for setting in named if section in (None, setting.section)]
         if len(found) == 1:

@@ -12,8 +12,8 @@ from shiftsweep.results.store import Store
 from shiftsweep.search_spaces.source import SpecSource
 
 # What a run writes beside its store.
-_OUTPUTS = ("spec.yaml", "provenance.json", "report.html", "report.ipynb", "best", "store")
-_TABLES = ("trials.parquet", "metrics.parquet", "summary.parquet", "proposals.parquet")
+_OUTPUTS = ("spec.yaml", "provenance.json", "report.html", "report.ipynb", "best", "ridges", "store")
+_TABLES = ("trials.parquet", "metrics.parquet", "summary.parquet", "proposals.parquet", "ridges.parquet")
 
 
 def choose_folder(source: SpecSource, out: str | Path | None) -> Path:

@@ -45,6 +45,7 @@ class StudyDriver:
         self._finished = False
         # Folds are judged together, and a small model with a low score can still be on the front.
         self._prunes = search.prune and not search.minimize_weights and planned.rule != "leave_one_out"
+        self._prunes &= not planned.cell.facts.rides
 
     @property
     def trials_to_come(self) -> int:
@@ -116,7 +117,7 @@ class StudyDriver:
         except SettingError as error:  # Each range was checked, but not every combination of them.
             return Proposal(number, params, None, [], error=str(error))
         config_id = content_id(config)
-        judged_from = first_judged_step(config["train"], self._search.prune_after)
+        judged_from = first_judged_step(config["train"], self._search.prune_after) if self._prunes else 0
         pruning = None
         if config_id in self._first_with_config:
             pruning = self._first_with_config[config_id].pruning  # The same trials, not trained again.

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from shiftsweep.core.methods import METHODS
 from shiftsweep.core.schedules import STEP_SETTINGS
 from shiftsweep.errors import SettingError
 from shiftsweep.search_spaces.distributions import Distribution
@@ -26,13 +25,6 @@ class Range:
 
     def given(self, index: int) -> Given:
         return Given(self.values[index], self.origin)
-
-
-def applies(setting: Setting, method: str) -> bool:
-    parts = METHODS[method]
-    # The warm-up times an early_freeze mask even where there is no penalty.
-    times_mask = parts.sparse and setting.name == "warmup_steps"
-    return setting.section != "train" or setting.name in parts.setting_types() or times_mask
 
 
 def route_space(router: Router, space: dict[str, Distribution]) -> dict[Setting, Range]:

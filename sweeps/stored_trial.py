@@ -7,13 +7,13 @@ from pathlib import Path
 
 import torch
 
-from shiftsweep.core.trial import DivergedError, Trial
-from shiftsweep.errors import InputError, SweepError
+from shiftsweep.core import DivergedError, Trial
+from shiftsweep.errors import InputError, SweepError, one_line
 from shiftsweep.results.curves import Curves
 from shiftsweep.results.records import Status, TrialPlan, TrialRecord
 from shiftsweep.results.store import Store
 from shiftsweep.sweeps.building import build_trial
-from shiftsweep.sweeps.components import add_import_paths, one_line
+from shiftsweep.sweeps.components import add_import_paths
 from shiftsweep.sweeps.pruning import should_prune
 
 # The older one is the fallback if the newer turns out to be damaged.

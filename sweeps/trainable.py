@@ -20,8 +20,8 @@ from shiftsweep.search_spaces.schema import expand_component
 from shiftsweep.search_spaces.values import coerce
 from shiftsweep.sweeps.building import build_trial
 from shiftsweep.sweeps.components import add_import_paths
-from shiftsweep.sweeps.resolver import Resolver
 from shiftsweep.sweeps.stored_trial import StoredTrial
+from shiftsweep.sweeps.training_resolver import TrainingResolver
 
 _STATE_FILE = "trial.ckpt"
 # How long a worker trains between reports, and so how soon it hears of a stop.
@@ -46,7 +46,7 @@ class Trainable(tune.Trainable):
         method = require_name("method", "method", coerce("method", given.pop("method", None), str), METHODS)
         seed = coerce("seed", given.pop("seed", 0), int)
         data, model = (expand_component(key, given.pop(key, {})) for key in ("data", "model"))
-        resolver = Resolver(data, model, given.pop("train", {}), data_dir)
+        resolver = TrainingResolver({"data": data, "model": model, "train": given.pop("train", {})}, data_dir)
         plan = TrialPlan(resolver.resolve(method, resolver.router.check("", given)), seed, method)
         self._trial = build_trial(plan, data_dir, _assigned_device())
 

@@ -19,3 +19,11 @@ class SettingError(InputError):
 
 class SweepError(RuntimeError):
     """The sweep could not go on, as on a full disk. Finished trials are safe. Exit status 1."""
+
+
+def one_line(error: BaseException) -> str:
+    """An error's cause for a status line. Our own messages need no class name."""
+    first = next(iter(str(error).strip().splitlines()), "")[:400]
+    if isinstance(error, InputError):
+        return first
+    return f"{type(error).__name__}: {first}" if first else type(error).__name__

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -50,12 +50,27 @@ def plot_style() -> AbstractContextManager[None]:
 def panels(count: int, columns: int = 3, height: float = 2.9, **shared: Any) -> tuple[Figure, list[Axes]]:
     columns = min(count, columns)
     rows = math.ceil(count / columns)
-    width = min(11, max(6.4, 3.6 * columns))
+    width = min(11, max(6.4, 4.4 * columns))
     figure = Figure(figsize=(width, height * rows + 0.5), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
     for unused in axes[count:]:
         unused.remove()
     return figure, axes[:count]
+
+
+def plot_each(
+    title: str, caption: str, named: Sequence[tuple[str, Item]], draw: Callable[[Axes, Item], None], height: float = 2.9
+) -> Plot | None:
+    """A panel for each named item, under one legend."""
+    if not named:
+        return None
+    shown, left_out = first_few(named, MAX_PANELS, "panels")
+    figure, axes = panels(len(shown), columns=2 if len(shown) == 4 else 3, height=height)
+    for panel, (name, item) in zip(axes, shown, strict=True):
+        draw(panel, item)
+        panel.set_title(panel_title(name))
+    add_legend(figure, axes)
+    return Plot(title, caption + left_out, figure)
 
 
 def series_style(index: int) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from shiftsweep.results.cells import describe_point, format_setting
+from shiftsweep.results.estimate import Estimate
 from shiftsweep.results.layout import METRIC_TITLES, is_share
 from shiftsweep.results.plots.canvas import (
     MAX_SERIES,
@@ -19,7 +20,7 @@ from shiftsweep.results.plots.canvas import (
     series_style,
     shorten,
 )
-from shiftsweep.results.summary import CellSummary, Estimate
+from shiftsweep.results.summary import CellSummary
 
 _MAX_TICKS = 8
 _MEANINGS = {

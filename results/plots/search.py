@@ -13,13 +13,9 @@ from shiftsweep.results.cells import CellResults, format_setting
 from shiftsweep.results.curves import SIGNS
 from shiftsweep.results.objective import Outcome, pareto_front
 from shiftsweep.results.plots.canvas import (
-    MAX_PANELS,
     Plot,
-    add_legend,
     count_seeds,
-    first_few,
-    panel_title,
-    panels,
+    plot_each,
     series_style,
 )
 from shiftsweep.results.records import Study
@@ -132,15 +128,8 @@ def plot_pareto(cells: list[CellResults]) -> Plot | None:
 
 
 def _plot(title: str, caption: str, cells: list[CellResults], draw: Callable[[Axes, CellResults], None]) -> Plot | None:
-    if not cells:
-        return None
-    shown, left_out = first_few(cells, MAX_PANELS, "studies")
-    figure, axes = panels(len(shown), columns=2 if len(shown) == 4 else 3)
-    for panel, results in zip(axes, shown, strict=True):
-        draw(panel, results)
-        panel.set_title(panel_title(f"{results.title}, {count_seeds([len(_study(results).seeds)])}"))
-    add_legend(figure, axes)
-    return Plot(title, caption + left_out, figure)
+    named = [(f"{results.title}, {count_seeds([len(_study(results).seeds)])}", results) for results in cells]
+    return plot_each(title, caption, named, draw)
 
 
 def _log_scale(panel: Axes, letter: str) -> None:

@@ -146,7 +146,8 @@ def test_text_formats_keep_text_as_text(grid_run):
 
 
 def test_a_report_needs_neither_torch_nor_ray(search_run):
-    code = "import sys, shiftsweep as s; s.report(sys.argv[1], format='html'); print({'torch', 'ray'} & set(sys.modules))"
+    code = "import sys, shiftsweep; shiftsweep.report(sys.argv[1], format='html')\n"
+    code += "print({'torch', 'ray'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code, search_run.folder], text=True) == "set()\n"
 
 

@@ -1,0 +1,55 @@
+"""The Hessian of a loss at one point, as an operator."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+Loss = Callable[[Tensor], Tensor]
+
+_ROWS_AT_ONCE = 128
+
+
+class Curvature:
+    """Hv = ∇(∇L·v), by a second backward pass through one stored gradient. `products` counts them.
+
+    >>> Curvature(lambda x: x.prod(), torch.tensor([2.0, 3.0])).dense().tolist()
+    [[0.0, 1.0], [1.0, 0.0]]
+    """
+
+    def __init__(self, loss: Loss, theta: Tensor) -> None:
+        self.theta = theta.detach().requires_grad_()
+        # The fused attention and cuDNN recurrent kernels have no second derivative.
+        cudnn_was_on, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+        try:
+            with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
+                value = loss(self.theta)
+                (self.live_gradient,) = torch.autograd.grad(value, self.theta, create_graph=True)
+        finally:
+            torch.backends.cudnn.enabled = cudnn_was_on
+        self.loss = float(value.detach())
+        self.gradient = self.live_gradient.detach()
+        self.products = 0
+
+    def __call__(self, vector: Tensor) -> Tensor:
+        self.products += 1
+        return self._backward(vector, batched=False)
+
+    def dense(self) -> Tensor:
+        identity = torch.eye(len(self.theta), dtype=self.theta.dtype, device=self.theta.device)
+        self.products += len(identity)
+        try:
+            rows = [self._backward(block, batched=True) for block in identity.split(_ROWS_AT_ONCE)]
+        except RuntimeError:  # Some operations cannot be batched.
+            rows = [self._backward(row, batched=False)[None] for row in identity]
+        hessian = torch.cat(rows)
+        return (hessian + hessian.T) / 2
+
+    def _backward(self, vectors: Tensor, batched: bool) -> Tensor:
+        product = None
+        if self.live_gradient.requires_grad:
+            (product,) = torch.autograd.grad(
+                self.live_gradient, self.theta, vectors, retain_graph=True, allow_unused=True, is_grads_batched=batched
+            )
+        return torch.zeros_like(vectors) if product is None else product

@@ -1,0 +1,68 @@
+"""Checking that a problem can be ridden at all, before any work is spent on it."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from shiftsweep.core.datasets.splits import digest_tensors
+from shiftsweep.core.ridge.branching import random_like
+from shiftsweep.core.ridge.curvature import Curvature
+from shiftsweep.core.ridge.problem import Problem
+from shiftsweep.core.ridge.riding import loss_at, validation_at
+from shiftsweep.core.seeding import global_stream, stream
+from shiftsweep.errors import InputError
+
+
+def check_problem(problem: Problem) -> int:
+    """Returns the number of parameters."""
+    theta = problem.initial()
+    if not isinstance(theta, Tensor) or theta.ndim != 1 or theta.dtype not in (torch.float32, torch.float64):
+        raise InputError("`initial` must return one flat tensor of float32 or float64")
+    with torch.enable_grad():
+        value = problem.loss(theta.detach().requires_grad_())
+    if not isinstance(value, Tensor) or value.numel() != 1:
+        raise InputError("`loss` must return a tensor that holds one number")
+    if not math.isfinite(loss := float(value.detach())):
+        raise InputError(f"the loss is not finite at the start: it is {loss}")
+    if not value.requires_grad:
+        raise InputError("the loss is not differentiable: it has no gradient with respect to the parameters")
+    try:
+        curvature = Curvature(problem.loss, theta)
+        product = curvature(random_like(theta, stream(0, "check")))
+    except RuntimeError as error:
+        raise InputError(f"the loss is not twice differentiable: {str(error).splitlines()[0]}") from error
+    if not curvature.live_gradient.requires_grad:
+        raise InputError("the loss is not twice differentiable, or is linear: its gradient has no derivative")
+    if _has_error_node(curvature.live_gradient):
+        raise InputError("the loss is not twice differentiable: it uses a function marked once_differentiable")
+    if not (curvature.gradient.isfinite().all() and product.isfinite().all()):
+        raise InputError("the loss is not twice differentiable at the start: a derivative there is not finite")
+    return len(theta)
+
+
+def _has_error_node(gradient: Tensor) -> bool:
+    """autograd skips such a node when asked only about the parameters, and returns a wrong Hessian."""
+    seen, stack = set(), [gradient.grad_fn]
+    while stack:
+        node = stack.pop()
+        if node is not None and node not in seen:
+            if node.name() == "torch::autograd::Error":
+                return True
+            seen.add(node)
+            stack += [earlier for earlier, _ in node.next_functions]
+    return False
+
+
+def digest_problem(problem: Problem) -> str:
+    """Tells problems apart by their tensors, and by their values at the start and near it."""
+    if problem.source_digest:
+        return problem.source_digest
+    theta = problem.initial().detach()
+    nearby = theta + 0.1 * random_like(theta, stream(0, "check"))
+    with global_stream(0):
+        probes = [loss_at(problem.loss, theta), loss_at(problem.loss, nearby), validation_at(problem, nearby)]
+    held = [item for value in vars(problem).values() for item in (value if type(value) in (tuple, list) else [value])]
+    # Rounded, since the last digits of a loss depend on the number of threads.
+    rounded = torch.tensor([float(f"{probe:.4e}") for probe in probes])
+    return digest_tensors(theta, rounded, *(item for item in held if isinstance(item, Tensor)))

@@ -1,0 +1,152 @@
+"""The inside of a ridge search. Each panel shows the first seed of a method at a grid point."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from shiftsweep.results.cells import CellResults
+from shiftsweep.results.plots.canvas import Plot, plot_each, series_style
+from shiftsweep.results.records import TrialRecord
+
+MAX_RIDES = 200
+_MAX_LABELLED = 24
+_BLUE, _ORANGE, _GREEN = (series_style(index)["color"] for index in range(3))
+_GREY = "#999999"
+_FEW_RIDES = f" At most the first {MAX_RIDES} rides are drawn."
+
+Ride = dict[str, Any]
+
+
+def first_searches(cells: list[CellResults], keep: Callable[[TrialRecord], Any]) -> list[tuple[str, TrialRecord]]:
+    firsts = [(results, next(filter(keep, results.done), None)) for results in cells]
+    return [(f"{results.title}, seed {record.plan.seed}", record) for results, record in firsts if record]
+
+
+def details(record: TrialRecord) -> dict[str, Any]:
+    return record.search or {}
+
+
+def plot_tree(cells: list[CellResults]) -> Plot | None:
+    def draw(panel: Axes, record: TrialRecord) -> None:
+        rides = record.rides[:MAX_RIDES]
+        spots = _tree_layout(rides)
+        for ride in rides:
+            panel.plot(*zip(spots[ride["parent"]], spots[ride["fingerprint"]], strict=True), color="#CCCCCC", lw=0.7)
+        size = 6 if len(rides) <= 40 else 3.5
+        kinds: list[tuple[str, Callable[[Ride], Any], dict[str, Any]]] = [
+            ("new solution", lambda r: r["is_new"], {"color": _BLUE, "ms": size}),
+            ("merged with an earlier one", lambda r: r["same_as"], {"mec": _BLUE, "mfc": "white", "ms": size}),
+            ("no solution", lambda r: not (r["is_new"] or r["same_as"]), {"color": _GREY, "ms": size / 1.6}),
+            ("chosen", lambda r: r["chosen"], {"mec": _ORANGE, "mfc": "none", "mew": 2, "ms": size + 6}),
+        ]
+        for label, belongs, style in kinds:
+            if points := [spots[ride["fingerprint"]] for ride in rides if belongs(ride)]:
+                panel.plot(*zip(*points, strict=True), "o", label=label, **style)
+        panel.plot(*spots[""], "s", color="black", label="start")
+        for ride in rides if len(rides) <= _MAX_LABELLED else []:
+            choice, spot = ride["fingerprint"].rpartition("/")[2], spots[ride["fingerprint"]]
+            panel.annotate(choice, spot, (0, -16), textcoords="offset points", ha="center", fontsize=8)
+        panel.set(xticks=[], ylabel="depth", ylim=(max(depth for _, depth in spots.values()) + 0.4, -0.2))
+        panel.yaxis.set_major_locator(MaxNLocator(integer=True))
+        panel.spines["bottom"].set_visible(False)
+
+    caption = "Each edge is a ride. A fingerprint is the ridge's index and sign at each branching." + _FEW_RIDES
+    return plot_each("Search tree", caption, first_searches(cells, _rode_ridges), draw)
+
+
+def plot_spectrum(cells: list[CellResults]) -> Plot | None:
+    def draw(panel: Axes, record: TrialRecord) -> None:
+        values, settings = np.array(details(record)["spectrum"]), record.plan.config["ridge"]
+        negative = values < -settings["min_curvature"]
+        for label, chosen, color in (("negative: a ridge", negative, _ORANGE), ("not negative", ~negative, _GREY)):
+            panel.plot(np.flatnonzero(chosen), values[chosen], "o", ms=4, color=color, label=label)
+        panel.axhline(0, color="black", lw=0.6)
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+        panel.set_xlabel(f"index (gradient norm {details(record)['gradient_norm']:.1g})")
+        panel.set_ylabel("eigenvalue" if settings["hessian"] == "exact" else "Ritz value")
+
+    caption = (
+        "The Hessian where the search starts, which is a saddle if the gradient's norm is near 0. "
+        "With an approximate Hessian only the extreme Ritz values are close to eigenvalues."
+    )
+    return plot_each("Spectrum at the saddle", caption, first_searches(cells, _rode_ridges), draw)
+
+
+def plot_losses(cells: list[CellResults]) -> Plot | None:
+    def draw(panel: Axes, record: TrialRecord) -> None:
+        starts = {"": 0}
+        for ride in record.rides[:MAX_RIDES]:
+            steps = starts[ride["parent"]] + np.arange(len(ride["losses"]))
+            starts[ride["fingerprint"]] = int(steps[-1])
+            index = int(ride["fingerprint"].partition("/")[0][:-1])
+            color, label = (series_style(index)["color"], f"ridge {index}") if index < 6 else (_GREY, "later ridges")
+            panel.plot(steps, ride["losses"], color=color, lw=1, alpha=0.8, label=label)
+            if ride["finished"]:
+                drop = ([steps[-1]] * 2, [ride["losses"][-1], ride["loss"]])
+                panel.plot(*drop, ":", color=color, lw=0.8)
+                panel.plot(steps[-1], ride["loss"], "v", color="black", ms=4, label="after the finish")
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+        panel.set(xlabel="steps from the start", ylabel="loss")
+
+    caption = "A ride starts where its parent ended, and has the colour of the first ridge on its way." + _FEW_RIDES
+    return plot_each("Loss along each ridge", caption, first_searches(cells, _rode_ridges), draw)
+
+
+def plot_surface(cells: list[CellResults]) -> Plot | None:
+    named = first_searches(cells, lambda record: details(record).get("surface"))
+    # One view for all the methods on a problem: the widest.
+    widest: dict[str, dict[str, Any]] = {}
+    for _, record in sorted(named, key=lambda item: np.ptp(details(item[1])["surface"]["x"])):
+        widest[repr((record.plan.config["problem"], record.plan.seed))] = details(record)["surface"]
+
+    def draw(panel: Axes, record: TrialRecord) -> None:
+        surface = widest[repr((record.plan.config["problem"], record.plan.seed))]
+        losses = np.ma.masked_invalid(surface["loss"])
+        # Levels at quantiles of the lower part, where the minima are.
+        levels = np.unique(np.quantile(losses.compressed(), np.linspace(0, 1, 16) ** 2 * 0.6))
+        if len(levels) > 1:
+            panel.contourf(surface["x"], surface["y"], losses, levels, colors=_shades(len(levels)), extend="max")
+        for ride in record.rides[:MAX_RIDES]:
+            if len(ride["path"]) > 1:
+                panel.plot(*zip(*ride["path"], strict=True), color=_ORANGE, lw=2, label="ride")
+            if ride["point"] and ride["finished"]:
+                line = zip(ride["path"][-1], ride["point"], strict=True)
+                panel.plot(*line, ":", color="black", lw=1, label="gradient descent, start to end")
+            if ride["point"]:
+                panel.plot(*ride["point"], "*", color=_GREEN, mec="white", ms=13, label="solution", zorder=3)
+        panel.set(xlabel="first parameter", ylabel="second parameter", aspect="equal")
+        panel.grid(visible=False)
+
+    return plot_each("Paths on the surface", "Darker is a lower loss.", named, draw, height=3.9)
+
+
+def _shades(count: int) -> list[tuple[float, float, float]]:
+    return [
+        (0.35 + 0.63 * share, 0.5 + 0.48 * share, 0.7 + 0.29 * share) for share in np.linspace(0, 1, count).tolist()
+    ]
+
+
+def _rode_ridges(record: TrialRecord) -> bool:
+    return bool(record.plan.config["method"] == "ridge_rider")
+
+
+def _tree_layout(rides: list[Ride]) -> dict[str, tuple[float, int]]:
+    """Leaves side by side, and each parent above the middle of its children."""
+    children: dict[str, list[str]] = defaultdict(list)
+    for ride in rides:
+        children[ride["parent"]].append(ride["fingerprint"])
+    spots: dict[str, tuple[float, int]] = {}
+
+    def place(name: str, depth: int, left: int) -> int:
+        right = left + (not children[name])
+        for child in children[name]:
+            right = place(child, depth + 1, right)
+        spots[name] = ((left + right) / 2, depth)
+        return right
+
+    place("", 0, 0)
+    return spots

@@ -1,0 +1,6 @@
+# Exploration in random binary trees, 20 at each depth, against three baselines: minutes on two cores.
+problem: {name: binary_tree}
+ridge: {rides: 100}
+methods: [ridge_rider, gradient_descent, gradient_descent_from_saddle, random_directions]
+grid: {depth: [4, 6, 8, 10]}
+seeds: 20

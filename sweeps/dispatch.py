@@ -1,0 +1,80 @@
+"""Between the agenda and whatever runs its trials: Tune, or the ridge tasks."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from shiftsweep.errors import SweepError
+from shiftsweep.results.curves import Curves
+from shiftsweep.results.records import TrialPlan, TrialRecord
+from shiftsweep.results.store import Store
+from shiftsweep.sweeps.agenda import Agenda
+from shiftsweep.sweeps.interrupts import StopRequest
+from shiftsweep.sweeps.planning import Sweep
+from shiftsweep.sweeps.progress import Progress
+
+WORKER_RETRIES = 3
+
+
+class Dispatcher:
+    def __init__(self, sweep: Sweep, store: Store, agenda: Agenda, progress: Progress, stop: StopRequest) -> None:
+        self.sweep = sweep
+        self.store = store
+        self.progress = progress
+        self.error: SweepError | None = None
+        self._agenda = agenda
+        self._stop = stop
+        # For each running trial: the share done at its first report, and at its latest.
+        self._shares: dict[str, tuple[float, float]] = {}
+        self._cost_done = 0.0
+
+    @property
+    def stopping(self) -> bool:
+        return self.error is not None or self._stop.signal_number is not None
+
+    def abort(self, error: SweepError) -> None:
+        self.error = self.error or error
+
+    def start_next(self) -> TrialPlan | None:
+        with self.holding_errors():
+            if not self.stopping and (plan := self._agenda.take()):
+                self.store.write_trial_plan(plan)
+                self.store.forget_record(plan.trial_id)  # That of an earlier failure.
+                return plan
+        return None
+
+    def advance(self, plan: TrialPlan, share: float) -> None:
+        self._shares[plan.trial_id] = (self._shares.get(plan.trial_id, (share,))[0], share)
+        self.show_progress()
+
+    def end(self, plan: TrialPlan, cause_if_missing: str) -> None:
+        """Take in the result that the trial has written to the store."""
+        first_share, _ = self._shares.pop(plan.trial_id, (0.0, 0.0))
+        record = self.store.read_record(plan.trial_id)
+        if record is None and self.stopping:
+            return
+        with self.holding_errors():
+            if record is None:
+                record = TrialRecord(plan, "failed", Curves.from_history({}), error=cause_if_missing)
+                self.store.write_record(record)
+            if record.status == "done":
+                self._cost_done += self._agenda.cost(plan.trial_id) * (1 - first_share)
+            self._agenda.finish(record)
+            self.show_progress()
+            self.progress.trial_ended(record, self.sweep.plan.axes)
+
+    def show_progress(self) -> None:
+        count, cost_left = self._agenda.outstanding()
+        cost_done = self._cost_done
+        for trial_id, (first_share, share) in self._shares.items():
+            cost = self._agenda.cost(trial_id)
+            cost_done += cost * (share - first_share)
+            cost_left -= cost * share
+        self.progress.update(count, cost_done, cost_left)
+
+    @contextmanager
+    def holding_errors(self) -> Iterator[None]:
+        """An error that went straight up would skip the running trials' last checkpoints."""
+        try:
+            yield
+        except SweepError as error:
+            self.abort(error)

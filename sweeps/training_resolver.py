@@ -1,0 +1,118 @@
+"""Resolving the trials of a sweep that trains a model on data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from shiftsweep.core.datasets import Splits
+from shiftsweep.core.masking import count_budget
+from shiftsweep.core.methods import METHODS, SETTING_TYPES, make_recipe
+from shiftsweep.core.seeding import global_stream
+from shiftsweep.core.trial import count_maskable
+from shiftsweep.errors import SettingError
+from shiftsweep.results.records import Config, DataFacts, content_id
+from shiftsweep.results.selection import TRAINING_RULES
+from shiftsweep.sweeps.resolver import Resolver, section_values
+from shiftsweep.sweeps.routing import Setting, Settings
+
+MAX_WEIGHTS = 2_000_000_000
+# A step's fixed cost, in units of one row through one weight.
+_STEP_OVERHEAD = 2e7
+
+
+@dataclass(frozen=True)
+class DataShape:
+    """What planning keeps of a data set after building it once."""
+
+    facts: DataFacts
+    digest: str
+    input_shape: tuple[int, ...]
+    outputs: int
+    train_rows: list[int]
+    has_oracle: bool
+
+
+class TrainingResolver(Resolver):
+    methods = METHODS
+    rules = TRAINING_RULES
+    settings_section = "train"
+    setting_types = SETTING_TYPES
+
+    def __init__(self, sections: Mapping[str, Mapping[str, Any]], data_dir: Path) -> None:
+        super().__init__(sections, data_dir)
+        self._shapes: dict[str, DataShape] = {}
+        self._weights: dict[str, int] = {}
+
+    def applies(self, setting: Setting, method: str) -> bool:
+        parts = METHODS[method]
+        # The warm-up times an early_freeze mask even where there is no penalty.
+        times_mask = parts.sparse and setting.name == "warmup_steps"
+        return setting.section != "train" or setting.name in parts.setting_types() or times_mask
+
+    def resolve(self, method: str, overrides: Settings) -> Config:
+        settings = self.base | overrides
+        with section_values("data", settings) as values:
+            data = self.components["data"].resolve(values)
+            shape = self.shape(data)
+        with section_values("model", settings) as values:
+            model = self.components["model"].resolve(values)
+            weights = self._count_weights(model, shape)
+        with section_values("train", settings) as values:
+            recipe = make_recipe(method, **values)
+            if recipe.mask:
+                count_budget(recipe.mask.keep, weights)
+        if recipe.oracle and not shape.has_oracle:
+            raise SettingError("methods", f"the oracle needs `remove_spurious`, which {data['name']} lacks")
+        return {
+            "method": method,
+            "data": data,
+            "data_digest": shape.digest,
+            "data_code": self.components["data"].code_digest,
+            "model": model,
+            "model_code": self.components["model"].code_digest,
+            "train": recipe.settings(),
+        }
+
+    def shape(self, data: dict[str, Any]) -> DataShape:
+        key = content_id(data)
+        if key not in self._shapes:
+            with global_stream(0, "data"):
+                splits = self.components["data"].create(data).build(0, self.data_dir)
+            if not isinstance(splits, Splits):
+                raise SettingError("name", f"`build` of {data['name']} must return shiftsweep.core.Splits")
+            self._shapes[key] = _describe(splits)
+        return self._shapes[key]
+
+    def facts(self, config: Config) -> DataFacts:
+        return self.shape(config["data"]).facts
+
+    def cost(self, config: Config) -> float:
+        shape, train = self.shape(config["data"]), config["train"]
+        rows = sum(min(rows, train.get("batch_size") or rows) for rows in shape.train_rows)
+        updates = train["steps"] * train.get("updates", 1) + train.get("first_updates", 0)
+        return float(updates * (rows * self._count_weights(config["model"], shape) + _STEP_OVERHEAD))
+
+    def _count_weights(self, model: dict[str, Any], shape: DataShape) -> int:
+        key = content_id([model, shape.input_shape, shape.outputs])
+        if key not in self._weights:
+            self._weights[key] = count_maskable(
+                self.components["model"].create(model), shape.input_shape, shape.outputs
+            )
+        if (weights := self._weights[key]) > MAX_WEIGHTS:
+            raise SettingError("name", f"the model has {weights:,} weights; the limit is {MAX_WEIGHTS:,}")
+        return weights
+
+
+def _describe(splits: Splits) -> DataShape:
+    task = splits.task
+    facts = DataFacts(
+        score=task.score_name,
+        train_envs=list(splits.train),
+        test_envs=list(splits.test),
+        has_shifted_val=bool(splits.shifted_val),
+        chance=None if task.kind == "regression" else 1 / max(2, task.outputs),
+        ceiling=splits.ceiling,
+    )
+    rows = [len(environment) for environment in splits.train.values()]
+    return DataShape(facts, splits.digest(), splits.input_shape, task.outputs, rows, bool(splits.remove_spurious))
