@@ -24,15 +24,18 @@ class Batches:
         self.is_minibatch = batch_size is not None and any(
             len(environment) > batch_size for environment in environments.values()
         )
-        self._whole = None if self.is_minibatch else self._gather(0)
+        self._whole: Tensor | None = None
 
-    def at(self, step: int) -> tuple[Tensor, list[Tensor]]:
-        """All inputs in one tensor, so that BatchNorm pools the environments, and targets for each."""
-        return self._whole or self._gather(step)
+    def inputs(self, step: int) -> Tensor:
+        """All environments in one tensor, so that BatchNorm pools them."""
+        if self._whole is not None:
+            return self._whole
+        inputs = torch.cat([env.inputs[self._rows(name, len(env), step)] for name, env in self._environments.items()])
+        self._whole = None if self.is_minibatch else inputs
+        return inputs
 
-    def _gather(self, step: int) -> tuple[Tensor, list[Tensor]]:
-        picks = [(env, self._rows(name, len(env), step)) for name, env in self._environments.items()]
-        return torch.cat([env.inputs[rows] for env, rows in picks]), [env.targets[rows] for env, rows in picks]
+    def targets(self, step: int) -> list[Tensor]:
+        return [env.targets[self._rows(name, len(env), step)] for name, env in self._environments.items()]
 
     def _rows(self, name: str, rows: int, step: int) -> Tensor | slice:
         size = self._batch_size

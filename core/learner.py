@@ -5,20 +5,23 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from shiftsweep.core.batches import Batches
 from shiftsweep.core.datasets import Splits
-from shiftsweep.core.evaluation import Forward, Metrics, checked_outputs, require_finite
-from shiftsweep.core.mask_search import MaskSearch, load_moments
+from shiftsweep.core.evaluation import Forward, Metrics
+from shiftsweep.core.mask_search import MaskSearch
 from shiftsweep.core.masking import maskable_weights
 from shiftsweep.core.methods import Recipe
+from shiftsweep.core.network import Masks, Network
+from shiftsweep.core.optimizers import fused_adam, load_moments
 from shiftsweep.core.penalties import StepOutputs
 from shiftsweep.errors import InputError
 
 
 class Learner(Protocol):
     model: nn.Module
+    # Those of its counts that come from the recipe alone, and so differ between a fork and its parent.
+    fixed_metrics: Metrics
 
-    def step(self, step: int) -> float:
+    def step(self, step: int) -> Tensor:
         """Take the step that follows `step` earlier ones, and return its loss."""
 
     def predictor(self, step: int) -> tuple[Forward, Metrics]:
@@ -33,33 +36,48 @@ class Learner(Protocol):
 class GradientLearner:
     """Minimises (mean_e R_e + l2·‖θ‖² + λ_t·P) / (1 + λ_t), under a learned mask if the method is sparse."""
 
-    def __init__(self, model: nn.Module, data: Splits, recipe: Recipe, seed: int) -> None:
+    def __init__(self, model: nn.Module, data: Splits, recipe: Recipe, seed: int, plain: bool = False) -> None:
         self.model = model
         self._task = data.task
         self._recipe = recipe
         self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self._optimizer = self._new_optimizer()
+        self._network = Network(model, data, recipe.train, seed, plain)
         self._mask = MaskSearch(model, recipe.mask, recipe.train.steps, seed) if recipe.mask else None
-        self._batches = Batches(data.train, recipe.train.batch_size, seed)
+        self._frozen: Tensor | None = None
+        self.fixed_metrics: Metrics = (
+            {("model", "all", "budget"): float(self._mask.masked.budget)} if self._mask else {}
+        )
 
-    def step(self, step: int) -> float:
+    def step(self, step: int) -> Tensor:
         settings = self._recipe.penalty_settings
         if settings and settings.reset_optimizer and step == settings.warmup_steps:
             self._optimizer = self._new_optimizer()
         for group in self._optimizer.param_groups:
             group["lr"] = self._recipe.train.lr_at(step)
-        loss = self._loss(step)
-        value = require_finite(loss.item(), step)
+        loss = self.loss(step)
         loss.backward()
         self._optimizer.step()
         self._optimizer.zero_grad()
         if self._mask:
             self._mask.update(step + 1)
-        return value
+        return loss.detach()
+
+    def loss(self, step: int) -> Tensor:
+        recipe, batches = self._recipe, self._network.batches
+        targets = batches.targets(step)
+        masks = self._by_layer(self._mask.training_mask(step) if self._mask else None)
+        by_environment = self._network.training_outputs(step, masks).split([len(rows) for rows in targets])
+        result = StepOutputs(self._task, by_environment, targets, batches.is_minibatch)
+        loss = result.risks.mean() + recipe.train.l2 * sum(p.square().sum() for p in self._parameters)
+        weight = recipe.penalty_settings.weight_at(step) if recipe.penalty_settings else 0.0
+        if recipe.penalty and weight:
+            loss = (loss + weight * recipe.penalty(result)) / (1 + weight)
+        return loss
 
     def predictor(self, step: int) -> tuple[Forward, Metrics]:
-        mask = self._mask.binary_mask(step) if self._mask else None
-        return lambda inputs: self._forward(inputs, mask), self._count_weights(mask)
+        masks = self._by_layer(self._mask.binary_mask(step) if self._mask else None)
+        return self._network.predictor(masks), _count_kept(masks) if masks else count_dense_weights(self.model)
 
     def state(self) -> dict[str, Any]:
         return {"moments": self._optimizer.state_dict()["state"], "mask": self._mask.state() if self._mask else None}
@@ -75,33 +93,26 @@ class GradientLearner:
         train = self._recipe.train
         if train.optimizer == "sgd":
             return torch.optim.SGD(self._parameters, lr=train.lr, momentum=train.momentum)
-        return torch.optim.Adam(self._parameters, lr=train.lr, betas=(train.momentum, 0.999))
+        return fused_adam(self._parameters, train.lr, train.momentum)
 
-    def _loss(self, step: int) -> Tensor:
-        recipe = self._recipe
-        inputs, targets = self._batches.at(step)
-        outputs = self._forward(inputs, self._mask.training_mask(step) if self._mask else None)
-        by_environment = outputs.split([len(rows) for rows in targets])
-        result = StepOutputs(self._task, by_environment, targets, self._batches.is_minibatch)
-        loss = result.risks.mean() + recipe.train.l2 * sum(p.square().sum() for p in self._parameters)
-        weight = recipe.penalty_settings.weight_at(step) if recipe.penalty_settings else 0.0
-        if recipe.penalty and weight:
-            loss = (loss + weight * recipe.penalty(result)) / (1 + weight)
-        return loss
-
-    def _forward(self, inputs: Tensor, mask: Tensor | None) -> Tensor:
-        outputs = self._mask.masked(inputs, mask=mask) if self._mask else self.model(inputs)
-        return checked_outputs(outputs, len(inputs), self._task.outputs)
-
-    def _count_weights(self, mask: Tensor | None) -> Metrics:
+    def _by_layer(self, mask: Tensor | None) -> Masks:
+        """Also tells the network if the mask has been frozen, or replaced from a checkpoint."""
         if self._mask is None or mask is None:
-            return count_dense_weights(self.model)
-        counts = {("model", "all", "kept_weights"): float(mask.count_nonzero())}
-        counts["model", "all", "budget"] = float(self._mask.masked.budget)
-        for name, part in self._mask.masked.by_layer(mask).items():
-            counts["model", name, "kept_weights"] = kept = float(part.count_nonzero())
-            counts["model", name, "kept_fraction"] = kept / part.numel()
-        return counts
+            return {}
+        masks = self._mask.masked.by_layer(mask)
+        if self._mask.frozen is not self._frozen:
+            self._frozen = self._mask.frozen
+            self._network.freeze(None if self._frozen is None else masks)
+        return masks
+
+
+def _count_kept(masks: Masks) -> Metrics:
+    counts = {("model", "all", "kept_weights"): 0.0}
+    for name, mask in masks.items():
+        counts["model", name, "kept_weights"] = kept = float(mask.count_nonzero())
+        counts["model", name, "kept_fraction"] = kept / mask.numel()
+        counts["model", "all", "kept_weights"] += kept
+    return counts
 
 
 def count_dense_weights(model: nn.Module) -> Metrics:

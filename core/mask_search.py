@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftsweep.core.masking import MaskedModel
+from shiftsweep.core.optimizers import fused_adam, load_moments
 from shiftsweep.core.seeding import stream
 from shiftsweep.core.settings import MaskSettings
 
@@ -17,20 +18,20 @@ class MaskSearch:
         self._steps = steps
         self._seed = seed
         self._device = self.masked.scores.device
-        self._optimizer = torch.optim.Adam([self.masked.scores], lr=settings.mask_lr)
-        self._frozen: Tensor | None = None
+        self._optimizer = fused_adam([self.masked.scores], settings.mask_lr)
+        self.frozen: Tensor | None = None
         self._settle(step=0)
 
     def training_mask(self, step: int) -> Tensor:
-        if self._frozen is not None:
-            return self._frozen
+        if self.frozen is not None:
+            return self.frozen
         noise = stream(self._seed, "mask noise", step, device=self._device)
         return self.masked.relaxed_mask(self._settings.temperature_at(step, self._steps), noise)
 
     def binary_mask(self, step: int) -> Tensor:
         """The mask that is evaluated after `step` steps. It is within that step's budget."""
-        if self._frozen is not None:
-            return self._frozen
+        if self.frozen is not None:
+            return self.frozen
         if self._settings.final_mask == "top_k":
             return self.masked.top_mask(self._budget(step))
         draw = stream(self._seed, "mask draw", step, device=self._device)
@@ -38,20 +39,21 @@ class MaskSearch:
 
     def update(self, steps_done: int) -> None:
         """Apply the gradient that the last backward pass left on the scores."""
-        if self._frozen is None:
+        if self.frozen is None:
             self._optimizer.step()
             self._optimizer.zero_grad()
             self._settle(steps_done)
 
     def state(self) -> dict[str, Any]:
         moments = self._optimizer.state_dict()["state"]
-        return {"scores": self.masked.scores, "moments": moments, "frozen": self._frozen}
+        return {"scores": self.masked.scores, "moments": moments, "frozen": self.frozen, "shift": self.masked.shift}
 
     def load(self, state: dict[str, Any]) -> None:
         with torch.no_grad():
             self.masked.scores.copy_(state["scores"])
+        self.masked.shift = state["shift"]
         load_moments(self._optimizer, state["moments"])
-        self._frozen = None if state["frozen"] is None else state["frozen"].to(self._device)
+        self.frozen = None if state["frozen"] is None else state["frozen"].to(self._device)
 
     def _budget(self, step: int) -> int:
         return self._settings.budget_at(step, self.masked.budget, self.masked.scores.numel())
@@ -59,10 +61,5 @@ class MaskSearch:
     def _settle(self, step: int) -> None:
         self.masked.project_scores(self._budget(step))
         if step == self._settings.freeze_step:
-            self._frozen = self.binary_mask(step)
+            self.frozen = self.binary_mask(step)
             self._optimizer.state.clear()
-
-
-def load_moments(optimizer: torch.optim.Optimizer, moments: dict[int, Any]) -> None:
-    """Load an optimiser's state but keep its own learning rate, which a fork may have changed."""
-    optimizer.load_state_dict({"state": moments, "param_groups": optimizer.state_dict()["param_groups"]})

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 
-from shiftsweep.core.projection import project
+from shiftsweep.core.projection import project_by_sorting, project_from
+from shiftsweep.core.substitution import call_with, find_aliases
 from shiftsweep.errors import SettingError
 
 # The only normalisation layers whose parameters can have more than one dimension.
@@ -67,10 +67,13 @@ class MaskedModel(nn.Module):
     def __init__(self, model: nn.Module, keep: float) -> None:
         super().__init__()
         self.model = model
+        self._aliases = find_aliases(model)
         weights = maskable_weights(model)
         self._shapes = {name: weight.shape for name, weight in weights.items()}
         total = sum(weight.numel() for weight in weights.values())
         self.budget = count_budget(keep, total)
+        # That of the last projection, where the next one starts to look.
+        self.shift = 0.0
         self.scores = nn.Parameter(torch.ones(total, device=next(iter(weights.values())).device))
 
     def forward(self, *inputs: Any, mask: Tensor | None = None, **options: Any) -> Any:
@@ -79,7 +82,7 @@ class MaskedModel(nn.Module):
         for name, part in self.by_layer(self.top_mask() if mask is None else mask).items():
             weight = self.model.get_parameter(name)
             weights[name] = weight * part.to(weight.dtype)
-        return functional_call(self.model, weights, inputs, options)
+        return call_with(self.model, self._aliases, weights, *inputs, **options)
 
     def by_layer(self, mask: Tensor) -> dict[str, Tensor]:
         parts = mask.split([shape.numel() for shape in self._shapes.values()])
@@ -87,9 +90,8 @@ class MaskedModel(nn.Module):
 
     def relaxed_mask(self, temperature: float, generator: torch.Generator | None = None) -> Tensor:
         """m = σ((logit(s) + g₁ − g₀)/τ). The difference of two Gumbel draws is one logistic draw."""
-        noise = self._uniform(generator).logit_(eps=1e-7)
-        logits = (self.scores + _EPSILON).log() - (1 - self.scores + _EPSILON).log()
-        return ((logits + noise) / temperature).sigmoid()
+        mask: Tensor = _Relax.apply(self.scores, self._uniform(generator).logit_(eps=1e-7), temperature)
+        return mask
 
     def top_mask(self, budget: int | None = None) -> Tensor:
         """Keep the weights with the highest scores."""
@@ -103,7 +105,12 @@ class MaskedModel(nn.Module):
 
     @torch.no_grad()
     def project_scores(self, budget: int | None = None) -> None:
-        self.scores.copy_(project(self.scores, self.budget if budget is None else budget))
+        budget = self.budget if budget is None else budget
+        if self.scores.device.type == "cpu":
+            projected, self.shift = project_from(self.scores, budget, self.shift)
+        else:
+            projected = project_by_sorting(self.scores, budget)
+        self.scores.copy_(projected)
 
     def _uniform(self, generator: torch.Generator | None) -> Tensor:
         return torch.empty_like(self.scores).uniform_(generator=generator)
@@ -117,3 +124,20 @@ class MaskedModel(nn.Module):
         mask = torch.zeros_like(scores, dtype=torch.bool)
         mask[order[: self.budget if budget is None else budget]] = True
         return mask
+
+
+class _Relax(torch.autograd.Function):
+    """dm/ds = m(1 − m) / (τ·s(1 − s)). Written out, it takes a third of the passes over the scores."""
+
+    @staticmethod
+    def forward(ctx: Any, scores: Tensor, noise: Tensor, temperature: float) -> Tensor:
+        kept, dropped = scores + _EPSILON, (1 - scores).add_(_EPSILON)
+        mask = (kept / dropped).log_().add_(noise).div_(temperature).sigmoid_()
+        ctx.save_for_backward(mask, kept.mul_(dropped).mul_(temperature))
+        return mask
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        mask, divisor = ctx.saved_tensors
+        return torch.ops.aten.sigmoid_backward(gradient, mask).div_(divisor), None, None

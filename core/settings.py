@@ -24,6 +24,8 @@ class TrainSettings:
     momentum: float = 0.9
     l2: float = 1e-3
     batch_size: int | None = None
+    precision: Literal["tf32", "bf16"] | None = None
+    compile: bool = False
 
     def __post_init__(self) -> None:
         check_range("steps", self.steps, 1, MAX_STEPS)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.evaluation import Metrics, evaluate, require_finite
@@ -12,6 +12,7 @@ from shiftsweep.core.learner import GradientLearner, Learner
 from shiftsweep.core.masking import maskable_weights
 from shiftsweep.core.methods import Recipe
 from shiftsweep.core.models import Model
+from shiftsweep.core.network import matrix_precision
 from shiftsweep.core.ridge.invariant import InvariantRidgeLearner, RidgeNetwork
 from shiftsweep.core.seeding import global_stream
 from shiftsweep.core.serialization import pack, unpack
@@ -54,11 +55,14 @@ class Trial:
         scheduled = self.finished or self.steps_done % self._recipe.train.eval_every == 0
         return scheduled and self.steps_done > 0 and self.steps_done not in self.history
 
-    def step(self) -> float:
-        """Take one optimiser step and return its loss."""
+    def step(self) -> Tensor:
+        """Take one optimiser step and return its loss, on the trial's device."""
         with self._isolated("step"):
             self.model.train()
             loss = self._learner.step(self.steps_done)
+        # Reading a GPU's loss would wait for it. There, the next evaluation finds a NaN.
+        if loss.device.type == "cpu":
+            require_finite(float(loss), self.steps_done)
         self.steps_done += 1
         return loss
 
@@ -72,7 +76,7 @@ class Trial:
             # Test rows must not decide a trial's fate, or they would reach the search.
             if split != "test":
                 require_finite(value, self.steps_done)
-        self.history[self.steps_done] = metrics | counts
+        self.history[self.steps_done] = metrics | counts | self._learner.fixed_metrics
         return self.history[self.steps_done]
 
     def advance(self) -> Metrics:
@@ -97,7 +101,10 @@ class Trial:
         self._learner.load(state["learner"])
         self.model.load_state_dict(state["model"])
         self.steps_done = state["steps_done"]
-        self.history = {step: {tuple(key): value for key, value in items} for step, items in state["history"].items()}
+        self.history = {
+            step: {tuple(key): value for key, value in items} | self._learner.fixed_metrics
+            for step, items in state["history"].items()
+        }
 
     def _build_learner(self, model: Model) -> Learner:
         data, ridge = self._data, self._recipe.ridge
@@ -114,7 +121,10 @@ class Trial:
         was_flushing = torch.tensor(1e-39, dtype=torch.float32).mul(1).item() == 0
         torch.set_flush_denormal(True)
         try:
-            with global_stream(self._seed, purpose, self.steps_done, device=self._device):
+            with (
+                global_stream(self._seed, purpose, self.steps_done, device=self._device),
+                matrix_precision(self._recipe.train.precision),
+            ):
                 yield
         finally:
             torch.set_flush_denormal(was_flushing)

@@ -79,6 +79,7 @@ class TrialPlan:
 @dataclass(frozen=True)
 class TrialRecord:
     """How a trial ended. `resumed_from` is the step of the checkpoint that its last attempt began at.
+    `forked_at` is that step instead if the checkpoint was a shared warm-up.
 
     A ridge search has `rides`, the rows of ridges.parquet, and `search`, what is known of it as a whole.
     Its steps are rides.
@@ -94,6 +95,7 @@ class TrialRecord:
     device: str | None = None
     search: dict[str, Any] | None = None
     rides: list[dict[str, Any]] = field(default_factory=list)
+    forked_at: int = 0
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from shiftsweep.errors import InputError
 from shiftsweep.results.curves import Curves
@@ -27,6 +27,14 @@ from shiftsweep.results.records import (
 Parsed = TypeVar("Parsed")
 
 _DAMAGE = (ValueError, KeyError, TypeError, RecursionError)
+
+
+class Checkpoint(NamedTuple):
+    """`seconds` is the training time behind it."""
+
+    step: int
+    path: Path
+    seconds: float
 
 
 class Store:
@@ -93,14 +101,14 @@ class Store:
     def write_proposal(self, study_id: str, proposal: Proposal) -> None:
         self._write(f"studies/{study_id}/{proposal.number}.json", asdict(proposal))
 
-    def checkpoints(self, trial_id: str) -> list[tuple[Path, float]]:
-        """Each checkpoint with the seconds of training behind it, newest first."""
+    def checkpoints(self, trial_id: str) -> list[Checkpoint]:
+        """Newest first."""
         found = []
         for path in (self.root / "checkpoints" / trial_id).glob("*-*ms.ckpt"):
             step, _, milliseconds = path.name.removesuffix("ms.ckpt").partition("-")
             if step.isdecimal() and milliseconds.isdecimal():
-                found.append((int(step), path, int(milliseconds) / 1000))
-        return [(path, seconds) for _, path, seconds in sorted(found, reverse=True)]
+                found.append(Checkpoint(int(step), path, int(milliseconds) / 1000))
+        return sorted(found, reverse=True)
 
     def write_checkpoint(self, trial_id: str, step: int, seconds: float, state: bytes) -> None:
         name = f"{step}-{round(seconds * 1000)}ms.ckpt"
@@ -109,8 +117,14 @@ class Store:
     def trim_checkpoints(self, trial_id: str, keep: int) -> None:
         if keep == 0:
             shutil.rmtree(self.root / "checkpoints" / trial_id, ignore_errors=True)
-        for path, _ in self.checkpoints(trial_id)[keep:]:
-            path.unlink(missing_ok=True)
+        for checkpoint in self.checkpoints(trial_id)[keep:]:
+            checkpoint.path.unlink(missing_ok=True)
+
+    def warm_up_path(self, name: str) -> Path:
+        return self.root / "warm-ups" / f"{name}.ckpt"
+
+    def remove_warm_ups(self) -> None:
+        shutil.rmtree(self.root / "warm-ups", ignore_errors=True)
 
     def remove_partial_files(self) -> None:
         """Clear what a killed writer left. Only the holder of the folder's lock may call this."""

@@ -44,6 +44,7 @@ TRIALS = {
     "config_id": _TEXT,
     "held_out": _TEXT,
     "resumed_from": _INTEGER,
+    "forked_at": _INTEGER,
     "device": _TEXT,
     "error": _TEXT,
     "traceback": _TEXT,
@@ -102,7 +103,7 @@ RIDGES = {
 }
 
 Row = tuple[dict[str, Any], dict[str, Any]]
-_RECORD_COLUMNS = ("status", "seconds", "error", "traceback", "resumed_from", "device")
+_RECORD_COLUMNS = ("status", "seconds", "error", "traceback", "resumed_from", "forked_at", "device")
 
 
 def trials_table(contents: Contents, cells: list[CellResults]) -> pa.Table:

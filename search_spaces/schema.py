@@ -49,6 +49,7 @@ class Checkpoints:
 
     every_seconds: float = 20.0
     retain: Literal["reported", "all", "none"] = "reported"
+    share_warmups: bool = True
 
     def __post_init__(self) -> None:
         _require(self.every_seconds >= 0, "checkpoints.every_seconds", "must be at least 0")

@@ -7,6 +7,7 @@ from shiftsweep.results.records import TrialPlan, TrialRecord
 from shiftsweep.results.store import Store
 from shiftsweep.sweeps.planning import Sweep
 from shiftsweep.sweeps.search import StudyDriver
+from shiftsweep.sweeps.trial_queue import TrialQueue
 
 
 class Agenda:
@@ -15,7 +16,8 @@ class Agenda:
         self._cost = sweep.resolver.cost
         # A failure may have been the machine's fault, so each new run tries it again.
         self._records = {name: record for name, record in contents.records.items() if record.status != "failed"}
-        self._queue: deque[TrialPlan] = deque()
+        self._queue = TrialQueue(sweep, store)
+        self.warm_ups = self._queue.warm_ups
         self._unfinished: dict[str, float] = {}
         self._studies: deque[StudyDriver] = deque()
         fixed = []
@@ -33,19 +35,20 @@ class Agenda:
 
     def has_ready(self) -> bool:
         for _ in range(len(self._studies)):
-            if self._queue:
+            if self._queue.has_ready():
                 break
             study = self._studies[0]
             self._studies.rotate(-1)
-            while not self._queue and (plans := study.next_trials()):
+            while not self._queue.has_ready() and (plans := study.next_trials()):
                 self._enqueue(plans)
-        return bool(self._queue)
+        return self._queue.has_ready()
 
     def take(self) -> TrialPlan | None:
-        return self._queue.popleft() if self.has_ready() else None
+        return self._queue.take() if self.has_ready() else None
 
     def finish(self, record: TrialRecord) -> None:
         self._records[record.plan.trial_id] = record
+        self._queue.finish(record.plan.trial_id)
         del self._unfinished[record.plan.trial_id]
 
     def is_over(self) -> bool:
@@ -65,5 +68,4 @@ class Agenda:
     def _enqueue(self, plans: Iterable[TrialPlan]) -> None:
         for plan in plans:
             if plan.trial_id not in self._records and plan.trial_id not in self._unfinished:
-                self._unfinished[plan.trial_id] = self._cost(plan.config)
-                self._queue.append(plan)
+                self._unfinished[plan.trial_id] = self._queue.add(plan)

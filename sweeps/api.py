@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shiftsweep.errors import SweepError
+from shiftsweep.errors import SweepError, one_line
 from shiftsweep.search_spaces.source import Overrides, SpecLike, SpecSource, open_spec
 
 if TYPE_CHECKING:
@@ -54,6 +54,8 @@ def run(
             with suppress(SweepError):
                 _write_outputs(store)
             raise
+        if sweep.spec.checkpoints.retain == "none":
+            store.remove_warm_ups()
         return _write_outputs(store)
 
 
@@ -63,8 +65,12 @@ def dry_run(
     *,
     overrides: Overrides = (),
     data_dir: str | Path | None = None,
+    estimate: bool = False,
 ) -> "pd.DataFrame":
-    """Check `spec` and list its trials with their state in `out`. Writes nothing there and starts no Ray."""
+    """Check `spec` and list its trials with their state in `out`. Writes nothing there and starts no Ray.
+
+    With `estimate`, a few steps are timed here, and `attrs["estimate"]` has the time and the memory.
+    """
     source = open_spec(spec, overrides)
     sweep = _plan(source, data_dir)
 
@@ -72,8 +78,16 @@ def dry_run(
     from shiftsweep.sweeps.listing import list_trials
     from shiftsweep.sweeps.run_folder import choose_folder
 
-    trials = list_trials(sweep, Store(choose_folder(source, out)))
-    trials.attrs["warnings"] = sweep.warnings
+    store = Store(choose_folder(source, out))
+    trials, missing = list_trials(sweep, store)
+    trials.attrs["warnings"] = list(sweep.warnings)
+    if estimate and missing:
+        from shiftsweep.sweeps.forecast import forecast
+
+        try:
+            trials.attrs["estimate"] = forecast(sweep, store, missing)
+        except Exception as error:  # From the user's own model or loss.
+            trials.attrs["warnings"].append(f"no estimate, as the probe failed: {one_line(error)}")
     return trials
 
 

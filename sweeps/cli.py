@@ -62,7 +62,7 @@ def main() -> None:
 )
 @click.option("--address", metavar="RAY", help="Join this Ray cluster instead of starting a private one.")
 @click.option("--data-dir", metavar="DIR", help="Where data is.  [default: $SHIFTSWEEP_DATA or ~/.cache/shiftsweep]")
-@click.option("--dry-run", is_flag=True, help="Check the spec and list its trials.")
+@click.option("--dry-run", is_flag=True, help="Check the spec, list its trials and estimate their cost.")
 def run(
     spec: str,
     out: str | None,
@@ -73,13 +73,14 @@ def run(
 ) -> None:
     """Run a sweep, or whatever is missing from it, and write its report."""
     if dry_run:
-        _show_listing(shiftsweep.dry_run(spec, out, overrides=overrides, data_dir=data_dir))
+        _show_listing(shiftsweep.dry_run(spec, out, overrides=overrides, data_dir=data_dir, estimate=True))
         return
     finished = shiftsweep.run(spec, out, overrides=overrides, address=address, data_dir=data_dir)
 
     from shiftsweep.results.reporting import terminal_report
 
-    click.echo("\n" + terminal_report(finished, list(dict.fromkeys([finished.rules[0], "last"]))), nl=False)
+    shown = [rule for rule in finished.rules if rule in (finished.rules[0], "last")]
+    click.echo("\n" + terminal_report(finished, shown), nl=False)
     click.echo(f"Report: {finished.folder / 'report.html'}")
     if failures := finished.failures():
         lines = [f"{count} failed, {cause}" for cause, count in failures.most_common(_MAX_CAUSES)]
@@ -129,3 +130,5 @@ def _show_listing(trials: "pd.DataFrame") -> None:
     click.echo(trials.astype(object).fillna("-").to_string(index=False))
     missing = int(trials["status"].isin(["to run", "failed"]).sum())
     click.echo(f"{len(trials):,} trials, {missing:,} to run.")
+    if "estimate" in trials.attrs:
+        click.echo(str(trials.attrs["estimate"]))

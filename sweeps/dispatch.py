@@ -21,7 +21,7 @@ class Dispatcher:
         self.store = store
         self.progress = progress
         self.error: SweepError | None = None
-        self._agenda = agenda
+        self.agenda = agenda
         self._stop = stop
         # For each running trial: the share done at its first report, and at its latest.
         self._shares: dict[str, tuple[float, float]] = {}
@@ -36,7 +36,7 @@ class Dispatcher:
 
     def start_next(self) -> TrialPlan | None:
         with self.holding_errors():
-            if not self.stopping and (plan := self._agenda.take()):
+            if not self.stopping and (plan := self.agenda.take()):
                 self.store.write_trial_plan(plan)
                 self.store.forget_record(plan.trial_id)  # That of an earlier failure.
                 return plan
@@ -57,16 +57,16 @@ class Dispatcher:
                 record = TrialRecord(plan, "failed", Curves.from_history({}), error=cause_if_missing)
                 self.store.write_record(record)
             if record.status == "done":
-                self._cost_done += self._agenda.cost(plan.trial_id) * (1 - first_share)
-            self._agenda.finish(record)
+                self._cost_done += self.agenda.cost(plan.trial_id) * (1 - first_share)
+            self.agenda.finish(record)
             self.show_progress()
             self.progress.trial_ended(record, self.sweep.plan.axes)
 
     def show_progress(self) -> None:
-        count, cost_left = self._agenda.outstanding()
+        count, cost_left = self.agenda.outstanding()
         cost_done = self._cost_done
         for trial_id, (first_share, share) in self._shares.items():
-            cost = self._agenda.cost(trial_id)
+            cost = self.agenda.cost(trial_id)
             cost_done += cost * (share - first_share)
             cost_left -= cost * share
         self.progress.update(count, cost_done, cost_left)

@@ -1,11 +1,13 @@
 """The trials that a sweep would run, for `--dry-run`."""
 
 from collections.abc import Container, Iterator
+from typing import Any
 
 import pandas as pd
 
 from shiftsweep.results.cells import CellResults, gather_cells
 from shiftsweep.results.objective import Outcome
+from shiftsweep.results.records import TrialPlan
 from shiftsweep.results.store import Store
 from shiftsweep.sweeps.planning import PlannedCell, Sweep
 
@@ -13,21 +15,29 @@ from shiftsweep.sweeps.planning import PlannedCell, Sweep
 Entry = tuple[str | None, int, str | None, str]
 
 
-def list_trials(sweep: Sweep, store: Store) -> pd.DataFrame:
-    """A trial of a search has no id until it is proposed, and its winner none until the search ends."""
+def list_trials(sweep: Sweep, store: Store) -> tuple[pd.DataFrame, list[TrialPlan]]:
+    """The listing, and the trials still to run. The costliest corner stands in for a search's unknown ones.
+
+    A trial of a search has no id until it is proposed, and its winner none until the search ends.
+    """
     store.read_plan()  # Refuses a newer format.
     contents = store.read_under(sweep.plan)
-    rows = []
+    rows: list[dict[str, Any]] = []
+    missing: dict[str | int, TrialPlan] = {}
     for planned, results in zip(sweep.cells, gather_cells(contents), strict=True):
         entries = [*_search_trials(planned, results, contents.records), *_reported_trials(planned, results)]
+        config = max(planned.corners, key=sweep.resolver.cost)
         for name, seed, held_out, role in entries:
             status = contents.records[name].status if name in contents.records else "to run"
+            if status in ("to run", "failed"):
+                missing[name or len(rows)] = TrialPlan(config, seed, planned.cell.label, held_out)
             own = {"seed": seed, "held_out": held_out, "role": role, "status": status}
             rows.append({"trial_id": name, "method": planned.cell.label} | planned.cell.point | own)
     frame = pd.DataFrame(rows)
     # Grid points that make no difference to a method share its trials.
     frame = frame[frame["trial_id"].isna() | ~frame["trial_id"].duplicated()]
-    return frame.drop(columns=[] if frame["held_out"].notna().any() else ["held_out"]).reset_index(drop=True)
+    frame = frame.drop(columns=[] if frame["held_out"].notna().any() else ["held_out"])
+    return frame.reset_index(drop=True), list(missing.values())
 
 
 def _search_trials(planned: PlannedCell, results: CellResults, stored: Container[str]) -> Iterator[Entry]:

@@ -26,13 +26,14 @@ MAX_CELLS = 10_000
 
 @dataclass(frozen=True)
 class PlannedCell:
-    """A cell, with what it takes to make its trials."""
+    """A cell, with what it takes to make its trials. `corners` are configurations at the ends of its space."""
 
     cell: Cell
     rule: str
     settings: Settings
     space: dict[Setting, Range]
     resolver: Resolver
+    corners: list[Config]
 
     def config(self, params: dict[str, Any]) -> Config:
         chosen = {setting: Given(params[setting.label], item.origin) for setting, item in self.space.items()}
@@ -183,7 +184,7 @@ class _Planner:
         if point:
             alone["grid"] = {name: [value] for name, value in _values(point).items()}
         cell = Cell(label, _values(point), corners[0], self.spec.seeds, facts, alone, self._study(corners, space))
-        return PlannedCell(cell, self.rule, settings, space, self.resolver)
+        return PlannedCell(cell, self.rule, settings, space, self.resolver, corners)
 
     def _corners(self, method: str, settings: Settings, space: dict[Setting, Range]) -> list[Config]:
         """The configuration at the lowest corner, then with each range in turn at its other values."""

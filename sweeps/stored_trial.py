@@ -2,7 +2,8 @@
 
 import time
 import traceback
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -10,11 +11,13 @@ import torch
 from shiftsweep.core import DivergedError, Trial
 from shiftsweep.errors import InputError, SweepError, one_line
 from shiftsweep.results.curves import Curves
+from shiftsweep.results.files import write_atomically
 from shiftsweep.results.records import Status, TrialPlan, TrialRecord
-from shiftsweep.results.store import Store
+from shiftsweep.results.store import Checkpoint, Store
 from shiftsweep.sweeps.building import build_trial
 from shiftsweep.sweeps.components import add_import_paths
 from shiftsweep.sweeps.pruning import should_prune
+from shiftsweep.sweeps.warm_ups import WarmUp
 
 # The older one is the fallback if the newer turns out to be damaged.
 _CHECKPOINTS_WHILE_RUNNING = 2
@@ -31,17 +34,23 @@ class Assignment:
     checkpoint_seconds: float
     retain_checkpoint: bool
     threads: int = 1
+    warm_ups: Sequence[WarmUp] = ()
 
 
 class StoredTrial:
-    def __init__(self, assignment: Assignment, device: str) -> None:
+    def __init__(self, assignment: Assignment, device: str, data_cache: Path | None = None) -> None:
         self._assignment = assignment
         self._plan = assignment.plan
         self._device = device
+        self._data_cache = data_cache
+        self._warm_ups = {
+            item.step: Store(assignment.run_folder).warm_up_path(item.name) for item in assignment.warm_ups
+        }
         self._store = Store(assignment.run_folder)
         self._trial: Trial | None = None
         self._seconds = 0.0
         self._resumed_from = 0
+        self._forked_at = 0
         self._saved_at_step = 0
         self._saved_at_time = time.monotonic()
         self.warnings: list[str] = []
@@ -50,7 +59,8 @@ class StoredTrial:
 
     @property
     def progress(self) -> float:
-        return self._trial.steps_done / int(self._plan.config["train"]["steps"]) if self._trial else 0.0
+        own_steps = int(self._plan.config["train"]["steps"]) - self._forked_at
+        return (self._trial.steps_done - self._forked_at) / own_steps if self._trial else 0.0
 
     def work(self, seconds: float) -> None:
         """Train for about `seconds`, or to the end. Only a store that cannot be written raises."""
@@ -75,18 +85,21 @@ class StoredTrial:
     def _start(self) -> Trial:
         add_import_paths(self._assignment.import_paths)
         torch.set_num_threads(self._assignment.threads)
-        trial = build_trial(self._plan, self._assignment.data_dir, self._device)
+        trial = build_trial(self._plan, self._assignment.data_dir, self._device, self._data_cache)
+        own = self._store.checkpoints(self._plan.trial_id)
+        shared = [Checkpoint(step, path, 0.0) for step, path in self._warm_ups.items() if path.exists()]
         damaged = []
-        for path, seconds in self._store.checkpoints(self._plan.trial_id):
+        for saved in sorted(own + shared, key=lambda saved: -saved.step):
             try:
-                trial.restore(path.read_bytes())
+                trial.restore(saved.path.read_bytes())
             except (InputError, OSError):
-                damaged.append(path)
-                path.unlink(missing_ok=True)
+                damaged.append(saved.path)
+                saved.path.unlink(missing_ok=True)
             else:
-                self._seconds = seconds
+                self._seconds = own[0].seconds if own and saved in shared else saved.seconds
+                self._resumed_from, self._forked_at = (saved.step, 0) if saved in own else (0, saved.step)
                 break
-        self._resumed_from = self._saved_at_step = trial.steps_done
+        self._saved_at_step = trial.steps_done
         self.warnings += [
             f"{path} is cut short or damaged; the trial goes on from step {trial.steps_done}" for path in damaged
         ]
@@ -100,6 +113,8 @@ class StoredTrial:
             started = time.monotonic()
             if trial.evaluation_due:
                 trial.evaluate()
+            elif (path := self._warm_ups.pop(trial.steps_done, None)) and not path.exists():
+                write_atomically(path, trial.save())
             elif trial.finished:
                 return "done"
             elif self._is_hopeless(trial):
@@ -124,7 +139,7 @@ class StoredTrial:
         curves = Curves.from_history(trial.history if trial else {})
         device = torch.cuda.get_device_name() if self._device == "cuda" else self._device
         record = TrialRecord(self._plan, status, curves, self._seconds, error, trace, self._resumed_from, device)
-        self._store.write_record(record)
+        self._store.write_record(replace(record, forked_at=self._forked_at))
         self.ended = True
         self._trial = None
         if trial and status in ("done", "pruned") and self._assignment.retain_checkpoint:

@@ -72,7 +72,7 @@ class SweepTrainable(tune.Trainable):
     """Its state lives in the run's store, not in Tune's checkpoints, so it outlives the Tuner."""
 
     def setup(self, config: dict[str, Any]) -> None:
-        self._stored = StoredTrial(config["assignment"], _assigned_device())
+        self._stored = StoredTrial(config["assignment"], _assigned_device(), _node_folder())
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.setup(new_config)
@@ -100,3 +100,9 @@ class SweepTrainable(tune.Trainable):
 
 def _assigned_device() -> str:
     return "cuda" if ray.is_initialized() and ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
+
+
+def _node_folder() -> Path:
+    """Beside Ray's own files on this machine, so that it is cleared with them."""
+    context = ray.get_runtime_context()
+    return Path(context.get_temp_dir()) / context.get_session_name() / "shiftsweep-data"

@@ -19,6 +19,8 @@ from shiftsweep.sweeps.routing import Setting, Settings
 MAX_WEIGHTS = 2_000_000_000
 # A step's fixed cost, in units of one row through one weight.
 _STEP_OVERHEAD = 2e7
+# Under a frozen mask, in dense weights.
+_COST_OF_A_KEPT_WEIGHT = 4
 
 
 @dataclass(frozen=True)
@@ -90,8 +92,13 @@ class TrainingResolver(Resolver):
     def cost(self, config: Config) -> float:
         shape, train = self.shape(config["data"]), config["train"]
         rows = sum(min(rows, train.get("batch_size") or rows) for rows in shape.train_rows)
+        weights = self._count_weights(config["model"], shape)
         updates = train["steps"] * train.get("updates", 1) + train.get("first_updates", 0)
-        return float(updates * (rows * self._count_weights(config["model"], shape) + _STEP_OVERHEAD))
+        work = updates * weights
+        if (freeze := train.get("freeze_step")) is not None:
+            frozen_weights = min(weights, _COST_OF_A_KEPT_WEIGHT * count_budget(train["keep"], weights))
+            work -= max(0, updates - freeze) * (weights - frozen_weights)
+        return float(rows * work + updates * _STEP_OVERHEAD)
 
     def _count_weights(self, model: dict[str, Any], shape: DataShape) -> int:
         key = content_id([model, shape.input_shape, shape.outputs])

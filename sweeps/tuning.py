@@ -130,6 +130,7 @@ def _assignment(dispatcher: Dispatcher, plan: TrialPlan) -> Assignment:
         checkpoint_seconds=checkpoints.every_seconds,
         retain_checkpoint=checkpoints.retain == "all" or (checkpoints.retain == "reported" and is_reported),
         threads=sweep.spec.resources.cpus,
+        warm_ups=dispatcher.agenda.warm_ups(plan),
     )
 
 

@@ -66,13 +66,13 @@ class Splits:
                 yield split, name, environment
 
     def to(self, device: torch.device) -> "Splits":
-        return self._map(lambda environment: environment.to(device))
+        return self.map(lambda environment: environment.to(device))
 
     def for_oracle(self) -> "Splits":
         remove = self.remove_spurious
         if remove is None:
             raise InputError("the oracle needs data whose spurious feature can be removed")
-        return self._map(
+        return self.map(
             lambda env: Environment(
                 remove(env.inputs), env.targets, None if env.flipped is None else remove(env.flipped)
             )
@@ -87,7 +87,7 @@ class Splits:
             *(tensor for _, _, env in self.environments() for tensor in (env.inputs, env.targets))
         )
 
-    def _map(self, change: Callable[[Environment], Environment]) -> "Splits":
+    def map(self, change: Callable[[Environment], Environment]) -> "Splits":
         def each(split: Mapping[str, Environment]) -> dict[str, Environment]:
             return {name: change(environment) for name, environment in split.items()}
 

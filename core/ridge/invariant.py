@@ -11,7 +11,7 @@ from shiftsweep.core.batches import Batches
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.evaluation import Forward, Metrics, checked_outputs, require_finite
 from shiftsweep.core.learner import count_dense_weights
-from shiftsweep.core.mask_search import load_moments
+from shiftsweep.core.optimizers import load_moments
 from shiftsweep.core.settings import InvariantRidgeSettings
 
 
@@ -51,10 +51,12 @@ class InvariantRidgeLearner:
 
     def __init__(self, network: RidgeNetwork, data: Splits, settings: InvariantRidgeSettings, seed: int) -> None:
         self.model: nn.Module = network
+        self.fixed_metrics: Metrics = {}
         self._network = network
         self._task = data.task
         self._settings = settings
-        self._inputs, self._targets = Batches(data.train, None, seed).at(0)
+        whole = Batches(data.train, None, seed)
+        self._inputs, self._targets = whole.inputs(0), whole.targets(0)
         self._weights = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self._direction = normalize(torch.randn(len(network.head)), dim=0).to(network.head).requires_grad_()
         self._optimizer = torch.optim.Adam(
@@ -64,7 +66,7 @@ class InvariantRidgeLearner:
             ]
         )
 
-    def step(self, step: int) -> float:
+    def step(self, step: int) -> Tensor:
         for _ in range(self._settings.updates if step else self._settings.first_updates):
             loss = self._fit_loss()
             require_finite(loss.item(), step)
@@ -80,7 +82,7 @@ class InvariantRidgeLearner:
                 self._direction.neg_()
                 self._optimizer.state[self._direction]["exp_avg"].neg_()
             self._network.head += self._settings.ridge_step_size * self._direction
-        return require_finite(risk.item(), step)
+        return risk.detach()
 
     def predictor(self, step: int) -> tuple[Forward, Metrics]:
         return self._network, count_dense_weights(self._network)

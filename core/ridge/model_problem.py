@@ -6,10 +6,10 @@ from types import MappingProxyType
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from shiftsweep.core.checks import check_range
 from shiftsweep.core.ridge.problem import Problem
+from shiftsweep.core.substitution import call_with, find_aliases
 from shiftsweep.errors import InputError
 
 # Inputs and targets.
@@ -46,6 +46,7 @@ class ModelProblem(Problem):
             if rows is not None and not len(rows[0]) == len(rows[1]) > 0:
                 raise InputError(f"{name} has {len(rows[0])} inputs and {len(rows[1])} targets")
         self._model = copy.deepcopy(model).eval()
+        self._aliases = find_aliases(model)
         self._shapes = {name: p.shape for name, p in model.named_parameters() if p.requires_grad}
         if not self._shapes:
             raise InputError("the model has no trainable parameters")
@@ -87,7 +88,7 @@ class ModelProblem(Problem):
     def _outputs(self, theta: Tensor, inputs: Tensor) -> Tensor:
         parts = theta.split([shape.numel() for shape in self._shapes.values()])
         weights = {name: part.view(shape) for (name, shape), part in zip(self._shapes.items(), parts, strict=True)}
-        outputs: Tensor = functional_call(self._model, weights, (inputs,))
+        outputs: Tensor = call_with(self._model, self._aliases, weights, inputs)
         return outputs
 
     def _measure(self, theta: Tensor, rows: Rows) -> float:

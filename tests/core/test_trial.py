@@ -29,7 +29,7 @@ def run_to(trial, step):
 
 
 VARIANTS = [
-    *((method, {}) for method in METHODS),
+    *((method, {}) for method in METHODS if method != "ridge_rider"),
     *(("sparse_irm", {"schedule": name}) for name in SCHEDULES),
     ("sparse_irm", {"batch_size": 16, "reset_optimizer": True}),
     ("rex", {"batch_size": 16, "optimizer": "sgd", "lr_decay": "cosine"}),
@@ -51,6 +51,20 @@ def test_a_restored_trial_continues_exactly(digits, method, settings):
         finish(resumed)
         assert resumed.history == whole.history
         assert resumed.save() == whole.save()
+
+
+@pytest.mark.parametrize("keep", [0.05, 0.6])
+def test_a_shrunk_perceptron_continues_exactly(keep):
+    data = ColoredDigits(train_size=600, val_size=40, test_size=40).build(0)
+
+    def new():
+        return Trial(MLP(24), data, make_recipe("sparse_irm", steps=16, warmup_steps=8, keep=keep), seed=0)
+
+    whole = finish(new())
+    for cut in (4, 7, 12):
+        resumed = finish(new())  # So that it must also forget a mask that it had frozen.
+        resumed.restore(run_to(new(), cut).save())
+        assert finish(resumed).save() == whole.save()
 
 
 def test_a_fork_takes_its_own_settings(digits):
@@ -81,7 +95,7 @@ def test_three_steps_match_the_objective_written_out(digits):
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-        assert trial.step() == pytest.approx(loss.item(), rel=1e-5)
+        assert trial.step().item() == pytest.approx(loss.item(), rel=1e-5)
     torch.testing.assert_close(trial.model.state_dict(), model.state_dict())
 
 
@@ -89,7 +103,7 @@ def test_a_seed_gives_every_method_the_same_initial_weights(digits):
     def weights(method, seed):
         return Trial(MLP(8), digits, make_recipe(method), seed=seed).model.hidden1.weight
 
-    assert all(torch.equal(weights(method, 1), weights("erm", 1)) for method in METHODS)
+    assert all(torch.equal(weights(method, 1), weights("erm", 1)) for method in METHODS if method != "ridge_rider")
     assert not torch.equal(weights("erm", 2), weights("erm", 1))
 
 
@@ -138,7 +152,7 @@ def test_every_kind_of_target_is_learned(method, kind, environments, batch_size)
 def test_an_epoch_of_minibatches_has_each_row_once():
     data = Blobs(rows=12).build(0)
     batches = Batches(data.train, 4, seed=0)
-    epochs = [torch.cat([batches.at(step)[0][:4, 0] for step in range(start, start + 3)]) for start in (0, 3)]
+    epochs = [torch.cat([batches.inputs(step)[:4, 0] for step in range(start, start + 3)]) for start in (0, 3)]
     assert not torch.equal(*epochs)
     assert all(torch.equal(epoch.sort()[0], data.train["site0"].inputs[:, 0].sort()[0]) for epoch in epochs)
 

@@ -60,9 +60,10 @@ def test_a_bad_spec_exits_with_2_before_anything_starts():
 
 
 def test_a_dry_run_lists_the_trials():
-    result = CliRunner().invoke(main, ["run", "demo", "--dry-run"])
-    assert (result.stdout.count("sparse_irm"), result.stdout.splitlines()[-1]) == (9, "27 trials, 27 to run.")
-    assert list(Path().iterdir()) == []
+    result = CliRunner().invoke(main, ["run", write_spec(tiny()), "--dry-run"])
+    assert (result.stdout.count("sparse_irm"), result.stdout.splitlines()[-2]) == (2, "4 trials, 4 to run.")
+    assert re.match(r"Estimate: about \d+ s .* MB", result.stdout.splitlines()[-1])
+    assert list(Path().iterdir()) == [Path("sweep.yaml")]
 
 
 def test_an_address_where_nothing_listens_is_refused_at_once():

@@ -89,7 +89,7 @@ def test_a_truncated_checkpoint_falls_back_to_the_one_before(damaged, resumed_fr
         first._trial.step()
         first.checkpoint()
         first.work(0)
-    checkpoints = [path for path, _ in store.checkpoints(plan.trial_id)]
+    checkpoints = [saved.path for saved in store.checkpoints(plan.trial_id)]
     assert len(checkpoints) == 2
     for path in checkpoints[:damaged]:
         path.write_bytes(path.read_bytes()[:500])
@@ -100,7 +100,7 @@ def test_a_truncated_checkpoint_falls_back_to_the_one_before(damaged, resumed_fr
     assert [f"goes on from step {resumed_from}" in warning for warning in second.warnings] == [True] * damaged
     whole, _ = train_here(spec, "whole")
     assert record.curves.as_json() == whole.contents.records[plan.trial_id].curves.as_json()
-    assert [path.name.split("-")[0] for path, _ in store.checkpoints(plan.trial_id)] == ["24"]
+    assert [saved.step for saved in store.checkpoints(plan.trial_id)] == [24]
 
 
 def test_a_diverged_seed_is_left_out_of_the_mean_and_said_to_be():

@@ -1,0 +1,62 @@
+"""Recognising a model that is a plain chain of known layers. Only such a model can be rewritten safely."""
+
+from dataclasses import dataclass
+
+from torch import nn
+
+# Each maps every unit by the same function, with no state and no chance.
+ACTIVATIONS = (nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid, nn.Softplus, nn.Identity)
+NORMALISATIONS = (nn.BatchNorm1d, nn.BatchNorm2d)
+_POOLS = (nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d, nn.AdaptiveMaxPool2d)
+
+
+@dataclass(frozen=True)
+class Link:
+    """A weighted layer, and the layers after it up to the next one, by their names in the model."""
+
+    name: str
+    layer: nn.Linear | nn.Conv2d
+    followers: dict[str, nn.Module]
+
+
+def find_chain(model: nn.Module, input_shape: tuple[int, ...]) -> list[Link] | None:
+    """None for anything else: a subclass, a hook or a shared weight could do what the rewrite would not."""
+    modules = list(model.named_modules(remove_duplicate=False))
+    if type(model) is not nn.Sequential or any(_is_altered(module) for _, module in modules):
+        return None
+    if len(list(model.named_parameters(remove_duplicate=False))) != len(list(model.parameters())):
+        return None
+    links: list[Link] = []
+    dimensions = 1 + len(input_shape)
+    for name, module in modules:
+        kind = type(module)
+        if kind is nn.Sequential:
+            continue
+        if isinstance(module, nn.Linear | nn.Conv2d):
+            is_whole = kind is nn.Linear or (kind is nn.Conv2d and module.groups == 1)
+            if not is_whole or dimensions != module.weight.ndim or not module.weight.requires_grad:
+                return None
+            links.append(Link(name, module, {}))
+        elif kind is nn.Flatten and (module.start_dim, module.end_dim) == (1, -1):
+            dimensions = 2
+        elif links and (kind in ACTIVATIONS or _acts_by_channel(module, links[-1], dimensions)):
+            links[-1].followers[name] = module
+        else:
+            return None
+    return links or None
+
+
+def is_perceptron(links: list[Link]) -> bool:
+    """Linear layers with biases, and one ReLU between each two."""
+    followers = [[type(module) for module in link.followers.values()] for link in links]
+    is_linear = all(type(link.layer) is nn.Linear and link.layer.bias is not None for link in links)
+    return is_linear and followers == [[nn.ReLU]] * (len(links) - 1) + [[]]
+
+
+def _acts_by_channel(module: nn.Module, link: Link, dimensions: int) -> bool:
+    return dimensions == link.layer.weight.ndim and type(module) in NORMALISATIONS + _POOLS * (dimensions == 4)
+
+
+def _is_altered(module: nn.Module) -> bool:
+    hooks = (module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks)
+    return any(hooks) or "forward" in vars(module)
