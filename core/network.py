@@ -1,7 +1,7 @@
 """Running a model under a mask by the fastest way that gives the same loss and gradients."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import torch
@@ -96,7 +96,7 @@ class Network:
 
     def _forward(self, call: Callable[..., Tensor], tensors: dict[str, Tensor], inputs: Tensor) -> Tensor:
         is_halved = self._train.precision == "bf16"
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=is_halved):
+        with torch.autocast(self._device.type, torch.bfloat16) if is_halved else nullcontext():
             outputs = checked_outputs(call(tensors, inputs), len(inputs), self._outputs)
         # The penalty is a small difference of large sums, so it needs full precision.
         return outputs.float() if is_halved else outputs

@@ -4,7 +4,6 @@ import hashlib
 import json
 from typing import Any
 
-import safetensors.torch
 import torch
 from torch import Tensor
 
@@ -17,6 +16,8 @@ _OUTLINE = "outline"
 
 def pack(state: Any) -> bytes:
     """`state` may nest dicts, lists, tensors and JSON scalars."""
+    import safetensors.torch  # Training itself needs nothing but torch.
+
     tensors: dict[str, Tensor] = {}
 
     def outline(value: Any) -> Any:
@@ -36,6 +37,8 @@ def pack(state: Any) -> bytes:
 
 
 def unpack(data: bytes) -> Any:
+    import safetensors.torch
+
     body = data[_HEADER:]
     if data[:_HEADER] != _MAGIC + hashlib.sha256(body).digest():
         raise InputError("the checkpoint is cut short or damaged")

@@ -1,12 +1,16 @@
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import settings
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
-settings.load_profile("seeded")
+# The tests of devices run on a machine that has only torch and pytest.
+with suppress(ImportError):
+    from hypothesis import settings
+
+    settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
+    settings.load_profile("seeded")
 
 # Workers use one thread, and exact comparisons with them need the same here.
 torch.set_num_threads(1)

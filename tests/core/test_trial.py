@@ -167,19 +167,3 @@ def test_a_damaged_checkpoint_is_refused(digits, damage):
     trial = Trial(MLP(8), digits, make_recipe("erm"), seed=0)
     with pytest.raises(InputError, match="damaged"):
         trial.restore(damage(trial.save()))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("batch_size", [None, 16])
-def test_cuda_agrees_with_the_cpu_and_resumes(digits, batch_size):
-    def new(method, device):
-        recipe = make_recipe(method, steps=16, warmup_steps=8, penalty_weight=1, keep=300, batch_size=batch_size)
-        return Trial(MLP(8), digits, recipe, seed=0, device=device)
-
-    key = ("val", "env0", "loss")
-    on_cpu, on_gpu = (finish(new("irm", device)).history[16][key] for device in ("cpu", "cuda"))
-    assert on_gpu == pytest.approx(on_cpu, rel=1e-3)
-    resumed = new("sparse_irm", "cuda")
-    resumed.restore(run_to(new("sparse_irm", "cuda"), 4).save())
-    assert finish(resumed).history[16][key] == pytest.approx(finish(new("sparse_irm", "cuda")).history[16][key])
-    assert resumed.history[16]["model", "all", "kept_weights"] == 300

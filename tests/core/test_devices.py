@@ -1,0 +1,135 @@
+"""Everything that a GPU does differently, on the CPU and on CUDA. It needs only `core`, torch and pytest."""
+
+import copy
+
+import pytest
+import torch
+from plugins import TiedConvNet
+from reference import DIGITS, assert_same_as_plain, random_masks, randomise
+from torch import nn
+
+from shiftsweep.core import MLP, Environment, Trial, make_recipe
+from shiftsweep.core.learner import GradientLearner
+from shiftsweep.core.ridge import ModelProblem, ridge_search
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"))]
+
+
+def convolutions():
+    return nn.Sequential(
+        nn.Sequential(nn.Conv2d(2, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2)),
+        nn.Sequential(nn.Conv2d(8, 8, 3, padding=1, bias=False), nn.GELU(), nn.AvgPool2d(2), nn.Flatten()),
+        nn.Sequential(nn.Linear(32, 9), nn.BatchNorm1d(9), nn.Tanh(), nn.Linear(9, 9), nn.Sigmoid(), nn.Linear(9, 1)),
+    )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("batch_size", [None, 32])
+@pytest.mark.parametrize(("seed", "density"), [(0, 0.0), (1, 0.1), (2, 0.15), (3, 0.25), (4, 0.4)])
+def test_dead_channels_are_dropped(device, batch_size, seed, density):
+    torch.manual_seed(seed)
+    model = randomise(convolutions()).double().to(device)
+    data = DIGITS.map(lambda env: Environment(env.inputs.double(), env.targets)).to(torch.device(device))
+    masks = random_masks(model, density)
+    masks["1.0.weight"][:, :3] = False
+    network = assert_same_as_plain(model, data, masks, make_recipe("erm", batch_size=batch_size).train)
+    assert len(network._shrinker.wires[0]) <= 5
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("method", ["sparse_irm", "sparse_rex", "irm"])
+def test_every_step_of_a_trial_has_the_plain_loss_and_gradients(method, device):
+    torch.manual_seed(0)
+    recipe = make_recipe(method, steps=14, warmup_steps=8, keep=0.1, lr=0.01, penalty_weight=10)
+    model, data = MLP(32).build(DIGITS.input_shape, 1).to(device), DIGITS.to(torch.device(device))
+    fast, slow = (GradientLearner(copy.deepcopy(model), data, recipe, 0, plain) for plain in (False, True))
+    for step in range(14):
+        slow.model.load_state_dict(fast.model.state_dict())
+        slow.load(copy.deepcopy(fast.state()))
+        found = []
+        for learner in (fast, slow):
+            scores = [learner._mask.masked.scores] if learner._mask else []
+            loss = learner.loss(step)
+            found.append((loss, torch.autograd.grad(loss, [*learner.model.parameters(), *scores], allow_unused=True)))
+        torch.testing.assert_close(*found, rtol=1e-4, atol=1e-6)
+        fast.step(step)
+
+
+def losses(model, device, **settings):
+    recipe = make_recipe("sparse_irm", steps=10, warmup_steps=5, keep=0.5, penalty_weight=1, **settings)
+    trial = Trial(model, DIGITS, recipe, seed=0, device=device)
+    return [trial.step().item() for _ in range(10)] + [trial.evaluate()["val", "env0", "loss"]]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("model", [MLP(16), TiedConvNet()])
+def test_lower_precision_is_close_and_does_not_outlast_the_step(device, model):
+    before = torch.backends.cuda.matmul.fp32_precision
+    full, halved = losses(model, device), losses(model, device, precision="bf16")
+    assert halved != full
+    assert halved == pytest.approx(full, rel=0.05)
+    assert losses(model, device, precision="tf32") == pytest.approx(full, rel=0.05)
+    assert torch.backends.cuda.matmul.fp32_precision == before
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_compiled_model_gives_the_same_losses(device):
+    torch.compiler.reset()
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    # On a CPU the model is traced but no code is generated, which would need a C++ compiler and a minute.
+    with torch.compiler.set_stance(force_backend=backend if device == "cpu" else None):
+        assert losses(MLP(16), device, compile=True) == pytest.approx(losses(MLP(16), device), rel=1e-3)
+    assert device == "cuda" or 1 <= len(graphs) <= 3
+
+
+@pytest.mark.parametrize("batch_size", [None, 32])
+def test_a_step_reads_no_value_back_from_the_device(monkeypatch, batch_size):
+    """A meta tensor has no values, so anything that would make the host wait for a GPU fails here."""
+    monkeypatch.setattr("shiftsweep.core.mask_search.stream", lambda *labels, device: None)
+    with torch.device("meta"):
+        model = MLP(8).build(DIGITS.input_shape, 1)
+    data = copy.copy(DIGITS)
+    object.__setattr__(data, "train", {name: env.to(torch.device("meta")) for name, env in DIGITS.train.items()})
+    recipe = make_recipe("sparse_irm", schedule="paper", warmup_steps=1, batch_size=batch_size)
+    learner = GradientLearner(model, data, recipe, seed=0)
+    assert [learner.step(step).device.type for step in range(3)] == ["meta"] * 3
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("batch_size", [None, 16])
+def test_a_trial_agrees_with_the_cpu_and_resumes(device, batch_size):
+    pytest.importorskip("safetensors")
+
+    def new(method, device):
+        recipe = make_recipe(method, steps=16, eval_every=4, penalty_weight=1, keep=300, batch_size=batch_size)
+        return Trial(MLP(8), DIGITS, recipe, seed=0, device=device)
+
+    def last(trial):
+        while not trial.finished:
+            metrics = trial.advance()
+        return metrics["val", "env0", "loss"], metrics["model", "all", "kept_weights"]
+
+    assert last(new("irm", device)) == pytest.approx(last(new("irm", "cpu")), rel=1e-3)
+    first, resumed = new("sparse_irm", device), new("sparse_irm", device)
+    first.step()
+    resumed.restore(first.save())
+    assert last(resumed) == pytest.approx((last(first)[0], 300))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_ridge_search_agrees_with_the_cpu(device):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Flatten(), nn.Linear(128, 3), nn.Tanh(), nn.Linear(3, 2)).double()
+    rows = (DIGITS.train["env0"].inputs.double(), DIGITS.train["env0"].targets)
+    problem = ModelProblem(model, nn.functional.cross_entropy, rows, rows)
+    found = [
+        [ride.loss for ride in ridge_search(moved, rides=2, ride_steps=3, finish_steps=5).rides]
+        for moved in (problem, problem.to(torch.device(device)))
+    ]
+    assert len(found[0]) == 2
+    assert found[1] == pytest.approx(found[0], rel=1e-4)

@@ -1,0 +1,206 @@
+import random
+
+import pytest
+import torch
+from plugins import Blobs
+from problems import Wells, classifier, model_problem, rows
+
+from shiftsweep import InputError
+from shiftsweep.core import MLP, ColoredDigits, Trial, make_recipe
+from shiftsweep.core.ridge import ModelProblem, Problem, ridge_search
+from shiftsweep.core.ridge.archive import Archive
+from shiftsweep.core.ridge.descent import descend, find_saddle
+from shiftsweep.core.ridge.problems import BinaryTree, LeverGame, Surface
+from shiftsweep.core.ridge.rides import departure, sketch, take_ride
+from shiftsweep.core.ridge.riding import ride_ridge
+from shiftsweep.core.ridge.settings import RidgeSettings
+
+QUICK = {"step_size": 0.25, "finish_steps": 60, "finish_lr": 0.1}
+ORDERS = ["breadth_first", "depth_first", "random", "lowest_loss", "validation"]
+
+
+def problem_of(loss, start):
+    class Given(Problem):
+        def initial(self):
+            return torch.tensor(start, dtype=torch.float64)
+
+        def loss(self, theta):
+            return loss(theta)
+
+    return Given()
+
+
+def test_every_minimum_is_found_once():
+    found = ridge_search(Wells(), **QUICK)
+    minima = [tuple(ride.solution.round(decimals=3).tolist()) for ride in found.solutions if ride.loss < 1e-6]
+    assert len(minima) == len(set(minima)) == 8
+    assert found.same_as
+    assert all(torch.allclose(found[a].solution, found[b].solution, atol=5e-3) for a, b in found.same_as.items())
+    assert found["0+/0-/0+"].solution.tolist() == pytest.approx([1, -1, 1], abs=1e-3)
+
+
+def test_the_surface_has_deep_minima_that_gradient_descent_misses():
+    names = {
+        method: {ride.identity for ride in ridge_search(Surface().build(0), method).solutions}
+        for method in ("ridge_rider", "gradient_descent")
+    }
+    assert names["gradient_descent"] == {"shallow left", "shallow right"}
+    assert names["ridge_rider"] == names["gradient_descent"] | {"deep up", "deep down"}
+
+
+def test_the_lever_games_saddle_is_the_known_one():
+    problem = LeverGame().build(3)
+    chances = find_saddle(problem, RidgeSettings(**problem.defaults)).softmax(dim=0)
+    torch.testing.assert_close(chances, (1 / problem._payoffs) / (1 / problem._payoffs).sum(), atol=1e-4, rtol=0)
+    found = ridge_search(problem, rides=2)
+    assert found.start.spectrum[:4] == pytest.approx([-0.0254, -0.0200, -0.0189, -0.0160], abs=1e-4)
+    assert found["0+"].identity == "lever 9"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_trees_paying_leaves_are_all_found(seed):
+    problem = BinaryTree(depth=5).build(seed)
+    theta = torch.randn(len(problem.initial())).double()
+    assert float(problem._log_chances(theta).exp().sum()) == pytest.approx(1)
+    assert len(ridge_search(problem, seed=seed).solutions) == problem.solution_count > 1
+
+
+@pytest.mark.parametrize(
+    ("loss", "settings", "reason", "end"),
+    [
+        (lambda x: -(x[0] ** 2), {}, "step_limit", 2.0),
+        (lambda x: (x[0] ** 2 - 1) ** 2, {}, "curvature_ended", 0.6),
+        (lambda x: (x[0] ** 2 - 1) ** 2, {"stop_on_flat": False}, "loss_rose", 1.0),
+        (lambda x: -(x[0] ** 2) + 0 * (0.55 - x[0]).log(), {}, "not_finite", 0.5),
+        (lambda x: -(x[0] ** 2) - x[1] ** 2 - 5 * x[0] ** 2 * x[1], {"min_overlap": 0.9}, "ridge_lost", 0.1),
+    ],
+)
+def test_each_rule_ends_a_ride_by_its_name(loss, settings, reason, end):
+    problem, along = problem_of(loss, [0.0, 0.0]), torch.tensor([1.0, 0.0]).double()
+    trace = ride_ridge(problem, problem.initial(), along, RidgeSettings(hessian="exact", **settings), torch.Generator())
+    assert (trace.stop_reason, float(trace.end[0])) == (reason, pytest.approx(end))
+
+
+@pytest.mark.parametrize("name", ["sgd", "adam"])
+def test_the_finish_matches_torchs_optimiser(name):
+    problem, start = Wells(), torch.tensor([0.3, -0.2, 1.4]).double()
+    settings = RidgeSettings(finish_optimizer=name, finish_decay=True, finish_steps=12)
+    theta = start.clone().requires_grad_()
+    optimizer = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[name]([theta], lr=settings.finish_lr)
+    decay = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 12)
+    for _ in range(12):
+        optimizer.zero_grad()
+        problem.loss(theta).backward()
+        optimizer.step()
+        decay.step()
+    torch.testing.assert_close(descend(problem, start, settings, torch.Generator()), theta.detach())
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_the_order_in_which_rides_return_changes_nothing(order):
+    given = QUICK | {"order": order, "rides": 14, "parallel": 3, "finish_steps": 20, "hessian": "exact"}
+    settings, tensors, running, chance = RidgeSettings(**given), {}, [], random.Random(0)
+    archive = Archive("ridge_rider", settings, seed=0, by_identity=False)
+    while not archive.is_over:
+        running += [archive.take() for _ in range(archive.ready)]
+        job = running.pop(chance.randrange(len(running)))
+        ride = take_ride(Wells(), "ridge_rider", settings, 0, job, departure(job, tensors.get(job.parent, {})))
+        tensors[ride.fingerprint] = ride.tensors
+        archive.add(ride)
+    alone = ridge_search(Wells(), **given)
+    assert [(r.fingerprint, r.loss) for r in archive.rides] == [(r.fingerprint, r.loss) for r in alone.rides]
+    assert archive.same_as == alone.same_as
+
+
+def test_the_orders_differ_as_named():
+    def taken(order):
+        return [ride.fingerprint for ride in ridge_search(Wells(), order=order, rides=4, parallel=1, **QUICK).rides]
+
+    assert taken("breadth_first") == ["0+", "0-", "1+", "1-"]
+    assert taken("depth_first") == ["0+", "0+/0+", "0+/0+/0+", "0+/0+/0-"]
+    assert taken("lowest_loss") == taken("validation") == taken("depth_first") != taken("random")
+
+
+def test_the_limits_on_depth_and_time_hold():
+    assert max(ride.depth for ride in ridge_search(Wells(), max_depth=2, **QUICK).rides) == 2
+    assert len(ridge_search(Wells(), max_seconds=1e-9, **QUICK).rides) == 1
+
+
+def test_test_labels_choose_nothing():
+    real, scrambled = (
+        ridge_search(model_problem(targets), order="validation", max_depth=2, rides=6, finish_steps=5)
+        for targets in (None, torch.zeros(90).long())
+    )
+    assert [ride.fingerprint for ride in real.rides] == [ride.fingerprint for ride in scrambled.rides]
+    assert real.best.fingerprint == scrambled.best.fingerprint
+    assert real.best.metrics != scrambled.best.metrics
+
+
+def test_a_sketch_keeps_distances():
+    a, b = torch.randn(2, 50_000, generator=torch.Generator().manual_seed(0))
+    assert float((sketch(a) - sketch(b)).norm()) == pytest.approx(float((a - b).norm()), rel=0.15)
+
+
+class OnlyOnce(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x**2
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx, gradient):
+        return 2 * ctx.saved_tensors[0] * gradient
+
+
+@pytest.mark.parametrize(
+    ("loss", "message"),
+    [
+        (lambda x: (x**2).sum(), "no negative curvature"),
+        (lambda x: x.log().sum(), "not finite at the start"),
+        (lambda x: x.sum(), "not twice differentiable"),
+        (lambda x: (x.abs() ** 1.5).sum(), "not twice differentiable"),
+        (lambda x: OnlyOnce.apply(x).cos().sum(), "not twice differentiable"),
+        (lambda x: x.detach().sum(), "not differentiable"),
+        (lambda x: x**2, "one number"),
+    ],
+)
+def test_a_problem_that_cannot_be_ridden_gets_a_clear_message(loss, message):
+    with pytest.raises(InputError, match=message):
+        ridge_search(problem_of(loss, [0.0, 0.0]))
+
+
+def test_a_large_model_is_refused_the_exact_hessian():
+    with pytest.raises(InputError, match="5,001 parameters are too many"):
+        ridge_search(Wells(axes=5001), hessian="exact")
+
+
+def test_the_users_model_is_left_as_it_was():
+    model = classifier()
+    before = [parameter.clone() for parameter in model.parameters()]
+    ridge_search(ModelProblem(model, torch.nn.functional.cross_entropy, rows(0), rows(1)), rides=1, finish_steps=3)
+    assert model.training
+    assert all(map(torch.equal, before, model.parameters()))
+
+
+def test_matching_the_hessians_is_what_drops_the_shortcut():
+    data = ColoredDigits(train_size=4000, val_size=1000, test_size=10, train_agreement=(0.95, 0.7)).build(0)
+
+    def shifted(**settings):
+        trial = Trial(MLP(16, 1), data, make_recipe("ridge_rider", ridge_steps=4, **settings), seed=0)
+        return [trial.advance() for _ in range(4)][-1]["shifted_val", "shifted", "accuracy"]
+
+    assert shifted(eigenvalue_matching=0, hessian_matching=0) < 0.2 < 0.45 < shifted()
+
+
+@pytest.mark.parametrize("kind", ["binary", "multiclass", "regression"])
+def test_the_method_resumes_exactly_with_three_environments(kind):
+    def new():
+        recipe = make_recipe("ridge_rider", ridge_steps=3, first_updates=3, updates=2)
+        return Trial(MLP(4, 1), Blobs(kind, environments=3).build(0), recipe, seed=0)
+
+    whole, resumed = new(), new()
+    whole.advance()
+    resumed.restore(whole.save())
+    assert [resumed.advance() for _ in range(2)] == [whole.advance() for _ in range(2)]
+    assert resumed.save() == whole.save()

@@ -1,0 +1,139 @@
+"""Ridge searches as sweeps, on real Ray."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import problems
+import pytest
+import torch
+from harness import cli, start_cli, wait_cli, wait_until, write_spec
+
+import shiftsweep
+from shiftsweep.core.ridge import ridge_search
+
+SETTINGS = {"rides": 30, "step_size": 0.25, "finish_steps": 60, "finish_lr": 0.1}
+WELLS = {"problem": "problems:Wells", "ridge": SETTINGS, "methods": ["ridge_rider"], "seeds": 1}
+
+
+def ride_files(folder):
+    return set(Path(folder).glob("ridges/*/*.safetensors"))
+
+
+def assert_same_as_without_ray(folder):
+    run, alone = shiftsweep.load(folder), ridge_search(problems.Wells(), **SETTINGS)
+    table = pd.read_parquet(f"{folder}/ridges.parquet")
+    assert list(table.fingerprint) == [ride.fingerprint for ride in alone.rides]
+    assert list(table[table.is_new].fingerprint) == [ride.fingerprint for ride in alone.solutions]
+    assert all(np.array_equal(run.solution(ride.fingerprint), ride.solution.numpy()) for ride in alone.rides)
+
+
+def test_a_killed_search_goes_on_to_the_same_solutions():
+    driver = start_cli("run", write_spec(WELLS), "--out", "run", PLUGIN_STEP_SECONDS="0.4")
+    wait_until(lambda: len(ride_files("run")) >= 8, driver)
+    driver.kill()
+    wait_cli(driver)
+    kept = ride_files("run")
+    damaged = max(kept, key=lambda path: path.stat().st_mtime)
+    damaged.write_bytes(damaged.read_bytes()[:-10])
+    finished = cli("run", "sweep.yaml", "--out", "run")
+    assert finished.returncode == 0, finished.stderr
+    assert "cut short or damaged" in finished.stderr
+    assert finished.stdout.count("Rule ") == 1
+    assert kept - ride_files("run") == {damaged}
+    assert 6 <= pd.read_parquet("run/trials.parquet").resumed_from[0] < 30
+    assert_same_as_without_ray("run")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"problem": "levr_game"}, "did you mean 'lever_game'"),
+        ({"problem": {"name": "problems:Wells", "axes": 6000}, "ridge": {"hessian": "exact"}}, "ridge.hessian: 6,000"),
+        ({"methods": ["irm"]}, "unknown method"),
+        ({"train": {"steps": 3}}, "belongs to a spec without a `problem`"),
+        ({"ridge": {"order": "sideways"}}, "ridge.order"),
+    ],
+)
+def test_a_bad_ridge_spec_is_refused(change, message):
+    with pytest.raises(shiftsweep.InputError, match=message):
+        shiftsweep.dry_run(WELLS | change)
+
+
+def test_a_dry_run_gives_an_upper_bound():
+    assert str(shiftsweep.dry_run(WELLS, estimate=True).attrs["estimate"]).startswith("Estimate: up to")
+
+
+@pytest.fixture(scope="class")
+def own_ray():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(Path(problems.__file__).parent))
+        with shiftsweep.local_ray(num_cpus=2, num_gpus=1):  # The GPU need not exist for Ray to share it out.
+            yield
+
+
+def run(spec, folder="run", **overrides):
+    return shiftsweep.run(spec | {"resources": {"gpus": 0}}, folder, overrides=overrides, quiet=True)
+
+
+@pytest.mark.usefixtures("own_ray")
+class TestOnOneRay:
+    @pytest.mark.parametrize("resources", [{"max_concurrent": 1, "gpus": 0}, {"gpus": 0}, {"gpus": 0.5}])
+    def test_the_workers_change_nothing(self, resources):
+        run(WELLS, resources=resources)
+        assert_same_as_without_ray("run")
+
+    def test_more_rides_reuse_the_first_ones_and_short_rides_share_tasks(self):
+        run(WELLS, **{"ridge.rides": 10})
+        trials = run(WELLS).trials
+        assert list(trials.query("role == 'reported'").resumed_from) == [10]
+        assert len(ride_files("run")) < 30
+
+    def test_a_dead_worker_is_retried_and_an_error_is_named(self):
+        methods = {
+            "dies once": {"method": "ridge_rider", "fault": "die", "once": str(Path("died").absolute())},
+            "raises": {"method": "ridge_rider", "fault": "raise"},
+        }
+        trials = run(WELLS | {"methods": methods}).trials.set_index("method")
+        assert trials.status.to_dict() == {"dies once": "done", "raises": "failed"}
+        assert trials.error["raises"] == "RuntimeError: the left well is dry"
+        assert Path("died").exists()
+
+    def test_a_time_limit_ends_the_search_and_the_table_says_so(self):
+        finished = run(WELLS, **{"ridge.max_seconds": 1e-6})
+        assert 1 <= len(finished.ridges) < 30
+        assert "stopped by max_seconds" in finished.table().note[0]
+
+    def test_a_solution_loads_back_into_the_users_model(self):
+        finished = run({"problem": problems.model_problem(), "methods": ["ridge_rider"], "seeds": 2})
+        model, (inputs, targets) = problems.classifier(), problems.rows(2)
+        ride = finished.ridges.query("seed == 1 and fingerprint == '1-'").iloc[0]
+        finished.load_solution(model, "1-", seed=1)
+        assert float((model(inputs).argmax(dim=1) == targets).double().mean()) == ride.test_accuracy > 0.8
+        assert finished.ridges.query("chosen").validation.max() == finished.ridges.validation.max()
+        with pytest.raises(shiftsweep.InputError, match="2 rides match"):
+            finished.solution("1-")
+        with pytest.raises(shiftsweep.InputError, match="51 parameters, but the model has 2"):
+            finished.load_solution(torch.nn.Linear(1, 1), seed=0)
+
+    def test_ridge_settings_work_in_a_grid_and_a_search(self):
+        search = {"trials": 3, "space": {"step_size": {"log": [0.05, 0.5]}}}
+        finished = run(WELLS | {"grid": {"max_depth": [1, 2]}, "search": search, "rule": "most_solutions"})
+        assert finished.proposals.groupby("max_depth").size().to_dict() == {1: 3, 2: 3}
+        found = finished.summary.query("metric == 'distinct_solutions'").set_index("max_depth")["mean"]
+        assert found[1] == 6 < found[2]
+        assert len(shiftsweep.dry_run(next(Path("run/best").iterdir()))) == 1
+
+    def test_the_lever_game_is_scored_by_cross_play_from_the_tables_alone(self):
+        finished = shiftsweep.run("ridge-lever", "run", overrides=["seeds=6", "ridge.rides=2"], quiet=True)
+        scores = finished.summary.query("metric == 'cross_play'").set_index("method")["mean"]
+        assert scores["ridge_rider"] > 0.59 > scores["gradient_descent"]
+        shutil.rmtree("run/store")
+        pd.testing.assert_frame_equal(shiftsweep.load("run").summary, finished.summary)
+        assert any("Cross-play" in title for title in shiftsweep.load("run").figures())
+
+    def test_the_surface_report_has_every_figure(self):
+        finished = shiftsweep.run("ridge-surface", "run", overrides=["seeds=1"], quiet=True)
+        assert finished.summary.query("metric == 'solutions_found'")["mean"].tolist() == [1.0, 0.5]
+        assert Path("run/report.html").read_text().count("data:image/png") == len(finished.figures()) >= 6
