@@ -63,10 +63,8 @@ def main() -> None:
             recipe = make_recipe("sparse_irm", keep=0.05, warmup_steps=1, ramp_end=41, freeze_step=41, **settings)
             trial = Trial(MLP(width), data, recipe, seed=0, device=options.device)
             learning, frozen = seconds(trial.step), seconds(trial.step)
-            print(
-                f"width {width}, {label}: {1000 * learning:.2f} ms a step ({operations / learning / 1e9:,.0f} GFLOP/s), "
-                f"{1000 * frozen:.2f} ms once frozen"
-            )
+            rate = f"{operations / learning / 1e9:,.0f} GFLOP/s"
+            print(f"width {width}, {label}: {1000 * learning:.2f} ms a step ({rate}), {1000 * frozen:.2f} ms frozen")
 
 
 if __name__ == "__main__":
