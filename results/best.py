@@ -2,18 +2,18 @@
 
 import copy
 import re
-from pathlib import Path
 from typing import Any
 
 import yaml
 
 from shiftsweep.results.cells import CellResults
 from shiftsweep.results.files import write_atomically
+from shiftsweep.results.places import Place
 
 _HEADING = "# The best proposal"
 
 
-def write_best_specs(folder: Path, cells: list[CellResults]) -> None:
+def write_best_specs(folder: Place, cells: list[CellResults]) -> None:
     specs = best_specs(cells)
     for name, text in specs.items():
         write_atomically(folder / name, text)

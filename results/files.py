@@ -2,6 +2,7 @@
 
 import errno
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,12 +10,23 @@ from pathlib import Path
 from typing import BinaryIO
 
 from shiftsweep.errors import SweepError
+from shiftsweep.results.places import Place, S3Path
 
 PARTIAL_SUFFIX = ".partial"
 
 
 @contextmanager
-def atomic_writer(path: Path) -> Iterator[BinaryIO]:
+def atomic_writer(path: Place) -> Iterator[BinaryIO]:
+    try:
+        with _uploading(path) if isinstance(path, S3Path) else _replacing(path) as file:
+            yield file
+    except OSError as error:
+        cause = "the disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else error.strerror or error
+        raise SweepError(f"cannot write {path}: {cause}") from error
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
     partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -23,14 +35,20 @@ def atomic_writer(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
-    except OSError as error:
-        cause = "the disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else error.strerror or error
-        raise SweepError(f"cannot write {path}: {cause}") from error
     finally:
         with suppress(OSError):
             partial.unlink()
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
+@contextmanager
+def _uploading(path: S3Path) -> Iterator[BinaryIO]:
+    """Through a temporary file, since closing an S3 stream after an error would publish half an object."""
+    with tempfile.TemporaryFile() as file:
+        yield file
+        file.seek(0)
+        path.upload(file)
+
+
+def write_atomically(path: Place, content: bytes | str) -> None:
     with atomic_writer(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)

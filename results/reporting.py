@@ -46,6 +46,12 @@ def terminal_report(run: Run, rules: list[str]) -> str:
     return f"{text}{progress[0].upper()}{progress[1:]}.\n"
 
 
+def closing_report(run: Run) -> str:
+    """The run's own rule, and the last step beside it."""
+    shown = [rule for rule in run.rules if rule in (run.rules[0], "last")]
+    return f"{terminal_report(run, shown)}Report: {run.folder / 'report.html'}\n"
+
+
 def write_outputs(run: Run) -> None:
     """Derive the tables, the winners' specs and the reports from the store."""
     from shiftsweep.results.notebook import render_notebook

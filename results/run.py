@@ -4,7 +4,6 @@ import os
 from collections import Counter
 from collections.abc import Callable
 from functools import cached_property, partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -16,6 +15,7 @@ from shiftsweep.results import tables
 from shiftsweep.results.cells import gather_cells
 from shiftsweep.results.layout import TextTable, lay_out
 from shiftsweep.results.merging import merge
+from shiftsweep.results.places import Place, locate
 from shiftsweep.results.records import Contents, TrialRecord
 from shiftsweep.results.selection import RULES
 from shiftsweep.results.solutions import load_into, read_solution
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 class Run:
     """What `shiftsweep.run` and `shiftsweep.load` return. Its public members are listed in docs/python.md."""
 
-    def __init__(self, contents: Contents, folders: list[Path]) -> None:
+    def __init__(self, contents: Contents, folders: list[Place]) -> None:
         self.contents = contents
         self.folders = folders
         self.cells = gather_cells(contents)
@@ -44,7 +44,7 @@ class Run:
         return f"<Run {self.contents.plan.name}: {self.describe_progress()}>"
 
     @property
-    def folder(self) -> Path:
+    def folder(self) -> Place:
         return self.folders[0]
 
     @cached_property
@@ -178,12 +178,12 @@ class Run:
             return [plot for draw in drawings if (plot := draw())]
 
 
-def load(*runs: str | os.PathLike[str], from_tables: bool = False) -> Run:
+def load(*runs: str | os.PathLike[str] | Place, from_tables: bool = False) -> Run:
     """Open a run folder, finished or not. Several folders are merged.
 
     The folder's store is read if it is there. `from_tables` reads the Parquet tables alone.
     """
-    folders = list({Path(run).expanduser().resolve(): Path(run).expanduser() for run in runs}.values())
+    folders = list({place.resolve(): place for place in map(locate, runs)}.values())
     if not folders:
         raise InputError("name at least one run folder")
     contents = [_read(folder, from_tables) for folder in folders]
@@ -194,7 +194,7 @@ def load(*runs: str | os.PathLike[str], from_tables: bool = False) -> Run:
     return Run(merge(dict(zip(names, contents, strict=True))), folders)
 
 
-def _read(folder: Path, from_tables: bool) -> Contents:
+def _read(folder: Place, from_tables: bool) -> Contents:
     try:
         if not from_tables and (store := Store(folder)).exists():
             return store.read()

@@ -3,7 +3,6 @@
 import json
 import uuid
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -11,10 +10,11 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from shiftsweep.errors import InputError
+from shiftsweep.errors import InputError, SweepError
 from shiftsweep.names import describe_unknown
 from shiftsweep.results.cells import CellResults
 from shiftsweep.results.files import write_atomically
+from shiftsweep.results.places import Place, local_copy
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -24,31 +24,34 @@ _DAMAGE = (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError
 class RideFiles:
     """The rides of one search. A file's tensors are named `fingerprint:name`, and its header has the facts."""
 
-    def __init__(self, run_folder: Path, search_id: str) -> None:
+    def __init__(self, run_folder: Place, search_id: str) -> None:
         self._run_folder = run_folder
-        self._folder = Path("ridges") / search_id
+        self._folder = f"ridges/{search_id}"
         self.file_of: dict[str, str] = {}
         self.warnings: list[str] = []
 
     def read_facts(self) -> dict[str, dict[str, Any]]:
         facts: dict[str, dict[str, Any]] = {}
-        for path in sorted((self._run_folder / self._folder).glob("[!.]*.safetensors")):
+        paths: list[Place] = list((self._run_folder / self._folder).glob("[!.]*.safetensors"))
+        for path in sorted(paths, key=str):
             try:
-                with safetensors.safe_open(path, "np") as file:
+                with local_copy(path) as copy, safetensors.safe_open(copy, "np") as file:
                     found = {ride["fingerprint"]: ride for ride in json.loads(file.metadata()["rides"])}
-            except _DAMAGE:
+            except _DAMAGE as error:
+                if isinstance(error, OSError):  # The storage is at fault, and the file may be sound.
+                    raise SweepError(f"cannot read {path}: {error.strerror or error}") from error
                 self.warnings.append(f"{path} is cut short or damaged; its rides are taken again")
                 path.unlink(missing_ok=True)
                 continue
             facts |= found
-            self.file_of |= dict.fromkeys(found, (self._folder / path.name).as_posix())
+            self.file_of |= dict.fromkeys(found, f"{self._folder}/{path.name}")
         return facts
 
     def read_arrays(self, fingerprint: str, names: Iterable[str]) -> Arrays:
         return _read_arrays(self._run_folder / self.file_of[fingerprint], fingerprint, names)
 
     def write(self, rides: list[tuple[dict[str, Any], Arrays]]) -> None:
-        name = (self._folder / f"{uuid.uuid4().hex[:16]}.safetensors").as_posix()
+        name = f"{self._folder}/{uuid.uuid4().hex[:16]}.safetensors"
         arrays = {f"{facts['fingerprint']}:{key}": value for facts, own in rides for key, value in own.items()}
         header = {"rides": json.dumps([facts for facts, _ in rides])}
         write_atomically(self._run_folder / name, safetensors.numpy.save(arrays, header))
@@ -58,7 +61,7 @@ class RideFiles:
 def read_solution(
     ridges: pd.DataFrame,
     cells: list[CellResults],
-    folders: list[Path],
+    folders: list[Place],
     fingerprint: str | None,
     which: Mapping[str, Any],
 ) -> NDArray[Any]:
@@ -92,9 +95,9 @@ def load_into(model: Any, solution: NDArray[Any]) -> None:
         start += parameter.numel()
 
 
-def _read_arrays(path: Path, fingerprint: str, names: Iterable[str]) -> Arrays:
+def _read_arrays(path: Place, fingerprint: str, names: Iterable[str]) -> Arrays:
     try:
-        with safetensors.safe_open(path, "np") as file:
+        with local_copy(path) as copy, safetensors.safe_open(copy, "np") as file:
             stored = set(file.keys())
             return {name: file.get_tensor(key) for name in names if (key := f"{fingerprint}:{name}") in stored}
     except _DAMAGE as error:

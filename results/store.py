@@ -5,15 +5,16 @@ and the report are derived from it.
 """
 
 import json
-import shutil
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import asdict, fields
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from shiftsweep.errors import InputError
+from shiftsweep.errors import InputError, SweepError, scrub
 from shiftsweep.results.curves import Curves
 from shiftsweep.results.files import PARTIAL_SUFFIX, write_atomically
+from shiftsweep.results.places import Place, S3Path, remove_folder
 from shiftsweep.results.records import (
     FORMAT_VERSION,
     Contents,
@@ -26,6 +27,7 @@ from shiftsweep.results.records import (
 
 Parsed = TypeVar("Parsed")
 
+_REQUESTS_AT_ONCE = 16
 _DAMAGE = (ValueError, KeyError, TypeError, RecursionError)
 
 
@@ -33,18 +35,21 @@ class Checkpoint(NamedTuple):
     """`seconds` is the training time behind it."""
 
     step: int
-    path: Path
+    path: Place
     seconds: float
 
 
 class Store:
-    def __init__(self, run_folder: Path) -> None:
+    def __init__(self, run_folder: Place) -> None:
         self.run_folder = run_folder
         self.root = run_folder / "store"
         self.warnings: list[str] = []
 
     def exists(self) -> bool:
-        return (self.root / "plan.json").is_file()
+        try:
+            return (self.root / "plan.json").is_file()
+        except OSError as error:
+            raise InputError(f"{self.run_folder}: cannot be read ({error.strerror})") from error
 
     def read(self) -> Contents:
         plan = self.read_plan()
@@ -54,13 +59,13 @@ class Store:
 
     def read_under(self, plan: Plan) -> Contents:
         """Everything stored, seen through `plan`."""
-        records = {record.plan.trial_id: record for record in self._read_all("results", _parse_record)}
+        records = {record.plan.trial_id: record for record in self._read_all("results", parse_record)}
         studies = {cell.study.study_id for cell in plan.cells if cell.study}
         proposals = {
             study: {p.number: p for p in self._read_all(f"studies/{study}", lambda data: Proposal(**data))}
             for study in sorted(studies)
         }
-        unfinished = {record.plan.trial_id: record for record in self._read_all("unfinished", _parse_record)}
+        unfinished = {record.plan.trial_id: record for record in self._read_all("unfinished", parse_record)}
         unfinished = {name: record for name, record in unfinished.items() if name not in records}
         return Contents(plan, records, proposals, self.read_provenance(), self.warnings, unfinished)
 
@@ -85,18 +90,16 @@ class Store:
         self._write(f"planned/{plan.trial_id}.json", asdict(plan))
 
     def read_record(self, trial_id: str) -> TrialRecord | None:
-        return self._read(self.root / "results" / f"{trial_id}.json", _parse_record)
+        return self._read(self.root / "results" / f"{trial_id}.json", parse_record)
 
     def write_record(self, record: TrialRecord, is_final: bool = True) -> None:
-        data = {item.name: getattr(record, item.name) for item in fields(record)}
-        data |= {"plan": asdict(record.plan), "curves": record.curves.as_json()}
         name = f"{record.plan.trial_id}.json"
-        self._write(f"{'results' if is_final else 'unfinished'}/{name}", data)
-        if is_final:
-            (self.root / "unfinished" / name).unlink(missing_ok=True)
+        write_atomically(self.root / ("results" if is_final else "unfinished") / name, record_as_json(record))
+        if is_final and "ridge" in record.plan.config:
+            _discard(self.root / "unfinished" / name)
 
     def forget_record(self, trial_id: str) -> None:
-        (self.root / "results" / f"{trial_id}.json").unlink(missing_ok=True)
+        _discard(self.root / "results" / f"{trial_id}.json")
 
     def write_proposal(self, study_id: str, proposal: Proposal) -> None:
         self._write(f"studies/{study_id}/{proposal.number}.json", asdict(proposal))
@@ -104,7 +107,7 @@ class Store:
     def checkpoints(self, trial_id: str) -> list[Checkpoint]:
         """Newest first."""
         found = []
-        for path in (self.root / "checkpoints" / trial_id).glob("*-*ms.ckpt"):
+        for path in self._list(f"checkpoints/{trial_id}", "*-*ms.ckpt"):
             step, _, milliseconds = path.name.removesuffix("ms.ckpt").partition("-")
             if step.isdecimal() and milliseconds.isdecimal():
                 found.append(Checkpoint(int(step), path, int(milliseconds) / 1000))
@@ -116,18 +119,21 @@ class Store:
 
     def trim_checkpoints(self, trial_id: str, keep: int) -> None:
         if keep == 0:
-            shutil.rmtree(self.root / "checkpoints" / trial_id, ignore_errors=True)
+            remove_folder(self.root / "checkpoints" / trial_id)
+            return
         for checkpoint in self.checkpoints(trial_id)[keep:]:
-            checkpoint.path.unlink(missing_ok=True)
+            _discard(checkpoint.path)
 
-    def warm_up_path(self, name: str) -> Path:
+    def warm_up_path(self, name: str) -> Place:
         return self.root / "warm-ups" / f"{name}.ckpt"
 
     def remove_warm_ups(self) -> None:
-        shutil.rmtree(self.root / "warm-ups", ignore_errors=True)
+        remove_folder(self.root / "warm-ups")
 
     def remove_partial_files(self) -> None:
         """Clear what a killed writer left. Only the holder of the folder's lock may call this."""
+        if isinstance(self.root, S3Path) or isinstance(self.run_folder, S3Path):
+            return
         pattern = f".*{PARTIAL_SUFFIX}"
         for path in [
             *self.root.rglob(pattern),
@@ -141,11 +147,18 @@ class Store:
 
     def _read_all(self, folder: str, parse: Callable[[Any], Parsed]) -> Iterator[Parsed]:
         # Names with a leading dot are the shadow files that macOS adds to copies and archives.
-        for path in sorted((self.root / folder).glob("[!.]*.json"), key=lambda path: path.name):
-            if (parsed := self._read(path, parse)) is not None:
-                yield parsed
+        paths = sorted(self._list(folder, "[!.]*.json"), key=lambda path: path.name)
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            each = pool.map if isinstance(self.root, S3Path) else map
+            yield from (parsed for parsed in each(lambda path: self._read(path, parse), paths) if parsed is not None)
 
-    def _read(self, path: Path, parse: Callable[[Any], Parsed]) -> Parsed | None:
+    def _list(self, folder: str, pattern: str) -> list[Place]:
+        try:
+            return list((self.root / folder).glob(pattern))
+        except OSError as error:
+            raise SweepError(f"cannot read {self.root / folder}: {error.strerror}") from error
+
+    def _read(self, path: Place, parse: Callable[[Any], Parsed]) -> Parsed | None:
         try:
             return parse(json.loads(path.read_bytes()))
         except FileNotFoundError:
@@ -161,5 +174,16 @@ class Store:
             return None
 
 
-def _parse_record(data: Any) -> TrialRecord:
+def _discard(path: Place) -> None:
+    with suppress(OSError):
+        path.unlink(missing_ok=True)
+
+
+def record_as_json(record: TrialRecord) -> str:
+    data = {item.name: getattr(record, item.name) for item in fields(record)}
+    data |= {key: data[key] and scrub(data[key]) for key in ("error", "traceback")}
+    return json.dumps(data | {"plan": asdict(record.plan), "curves": record.curves.as_json()})
+
+
+def parse_record(data: Any) -> TrialRecord:
     return TrialRecord(**data | {"plan": TrialPlan(**data["plan"]), "curves": Curves.from_json(data["curves"])})

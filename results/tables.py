@@ -4,7 +4,6 @@ import json
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from shiftsweep.results.cells import CellResults
 from shiftsweep.results.curves import SIGNS, Curves, Key
 from shiftsweep.results.files import atomic_writer
 from shiftsweep.results.objective import Outcome, pareto_front
+from shiftsweep.results.places import Place, local_copy
 from shiftsweep.results.records import (
     FORMAT_VERSION,
     Contents,
@@ -198,7 +198,7 @@ def ridges_table(contents: Contents, cells: list[CellResults]) -> pa.Table:
     return _table(RIDGES, rows, settings_after="method", always=())
 
 
-def write_table(path: Path, pieces: Iterable[pa.Table], contents: Contents | None = None) -> None:
+def write_table(path: Place, pieces: Iterable[pa.Table], contents: Contents | None = None) -> None:
     """Write a stamped table. With `contents`, the plan and the provenance go into its metadata."""
     stamp = {_VERSION_KEY: str(FORMAT_VERSION)}
     if contents:
@@ -212,7 +212,7 @@ def write_table(path: Path, pieces: Iterable[pa.Table], contents: Contents | Non
             writer.write_table(piece)
 
 
-def read_tables(folder: Path) -> Contents:
+def read_tables(folder: Place) -> Contents:
     path = folder / "trials.parquet"
     try:
         trials = _read(path)
@@ -242,8 +242,9 @@ def read_tables(folder: Path) -> Contents:
     return contents
 
 
-def _read(path: Path, **options: Any) -> pa.Table:
-    table = pq.read_table(path, **options)
+def _read(path: Place, **options: Any) -> pa.Table:
+    with local_copy(path) as copy:
+        table = pq.read_table(copy, **options)
     check_format(int(table.schema.metadata[_VERSION_KEY]), path)
     return table
 

@@ -2,8 +2,9 @@
 
 from collections import deque
 from collections.abc import Iterable
+from dataclasses import replace
 
-from shiftsweep.results.records import TrialPlan, TrialRecord
+from shiftsweep.results.records import Contents, TrialPlan, TrialRecord
 from shiftsweep.results.store import Store
 from shiftsweep.sweeps.planning import Sweep
 from shiftsweep.sweeps.search import StudyDriver
@@ -12,12 +13,13 @@ from shiftsweep.sweeps.trial_queue import TrialQueue
 
 class Agenda:
     def __init__(self, sweep: Sweep, store: Store) -> None:
-        contents = store.read_under(sweep.plan)
+        contents = self._contents = store.read_under(sweep.plan)
         self._cost = sweep.resolver.cost
         # A failure may have been the machine's fault, so each new run tries it again.
         self._records = {name: record for name, record in contents.records.items() if record.status != "failed"}
+        self.failed_before = contents.records.keys() - self._records.keys()
         self._queue = TrialQueue(sweep, store)
-        self.warm_ups = self._queue.warm_ups
+        self.warm_ups, self.release = self._queue.warm_ups, self._queue.release
         self._unfinished: dict[str, float] = {}
         self._studies: deque[StudyDriver] = deque()
         fixed = []
@@ -32,6 +34,10 @@ class Agenda:
         order = {seed: index for index, seed in enumerate(sweep.spec.seeds)}
         self._enqueue(sorted(fixed, key=lambda plan: (order[plan.seed], -self._cost(plan.config))))
         self._study_costs = {id(study): self._cost(study.planned.cell.config) for study in self._studies}
+
+    def contents(self) -> Contents:
+        """The run as it stands, without reading the store again."""
+        return replace(self._contents, records=dict(self._records), unfinished={})
 
     def has_ready(self) -> bool:
         for _ in range(len(self._studies)):
@@ -48,7 +54,7 @@ class Agenda:
 
     def finish(self, record: TrialRecord) -> None:
         self._records[record.plan.trial_id] = record
-        self._queue.finish(record.plan.trial_id)
+        self._queue.release(record.plan.trial_id)
         del self._unfinished[record.plan.trial_id]
 
     def is_over(self) -> bool:

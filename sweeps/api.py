@@ -4,14 +4,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shiftsweep.errors import SweepError, one_line
+from shiftsweep.errors import InputError, SweepError, one_line
 from shiftsweep.search_spaces.source import Overrides, SpecLike, SpecSource, open_spec
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from shiftsweep.results.places import Place
     from shiftsweep.results.run import Run
     from shiftsweep.results.store import Store
+    from shiftsweep.sweeps.dispatch import Observer
     from shiftsweep.sweeps.planning import Sweep
     from shiftsweep.sweeps.progress import Progress
 
@@ -32,7 +34,17 @@ def run(
     `spec` is a file, a preset or a mapping. `overrides` are `KEY=VALUE` strings or a mapping of
     dotted keys. A trial that fails does not raise: see `Run.ok`.
     """
-    source = open_spec(spec, overrides)
+    return run_source(open_spec(spec, overrides), out, address, data_dir, quiet)
+
+
+def run_source(
+    source: SpecSource,
+    out: "str | Place | None",
+    address: str | None,
+    data_dir: str | Path | None,
+    quiet: bool,
+    observer: "Observer | None" = None,
+) -> "Run":
     sweep = _plan(source, data_dir)
 
     from shiftsweep.results.files import write_atomically
@@ -49,9 +61,9 @@ def run(
             write_atomically(resolved, dump_yaml(sweep.spec.as_document()))
         try:
             with source.blaming():
-                _train_missing(sweep, store, progress, address)
+                _train_missing(sweep, store, progress, address, observer)
         except (KeyboardInterrupt, SweepError):
-            with suppress(SweepError):
+            with suppress(SweepError, InputError):
                 _write_outputs(store)
             raise
         if sweep.spec.checkpoints.retain == "none":
@@ -100,7 +112,9 @@ def _plan(source: SpecSource, data_dir: str | Path | None) -> "Sweep":
     return plan_sweep(source, resolve_data_dir(data_dir))
 
 
-def _train_missing(sweep: "Sweep", store: "Store", progress: "Progress", address: str | None) -> None:
+def _train_missing(
+    sweep: "Sweep", store: "Store", progress: "Progress", address: str | None, observer: "Observer | None"
+) -> None:
     from shiftsweep.sweeps.agenda import Agenda
 
     agenda = Agenda(sweep, store)
@@ -112,7 +126,7 @@ def _train_missing(sweep: "Sweep", store: "Store", progress: "Progress", address
 
     from shiftsweep.sweeps.execution import execute
 
-    execute(sweep, store, agenda, progress, address)
+    execute(sweep, store, agenda, progress, address, observer)
 
 
 def _write_outputs(store: "Store") -> "Run":

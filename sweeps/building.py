@@ -11,7 +11,7 @@ from shiftsweep.core.methods import METHODS, make_recipe
 from shiftsweep.core.seeding import global_stream
 from shiftsweep.core.trial import Trial
 from shiftsweep.errors import InputError
-from shiftsweep.results.records import TrialPlan, content_id
+from shiftsweep.results.records import Config, TrialPlan, content_id
 from shiftsweep.sweeps.components import find_component
 from shiftsweep.sweeps.node_cache import cached_splits
 
@@ -20,13 +20,19 @@ def build_trial(plan: TrialPlan, data_dir: Path, device: str, cache: Path | None
     config = plan.config
     torch.set_default_dtype(torch.float32)
     torch.set_grad_enabled(True)
-    data, model = (find_component(section, config[section]["name"]) for section in ("data", "model"))
-    for component, planned in ((data, config["data_code"]), (model, config["model_code"])):
-        if component.code_digest != planned:
-            raise InputError(f"the code of {component.name} has changed since the sweep was planned")
+    check_code(config)
+    model = find_component("model", config["model"]["name"])
     splits = build_splits(plan, data_dir, cache)
     recipe = make_recipe(config["method"], **config["train"])
     return Trial(model.create(config["model"]), splits, recipe, seed=plan.seed, device=device)
+
+
+def check_code(config: Config) -> None:
+    for section in ("data", "model", "problem"):
+        if section in config and config[f"{section}_code"] is not None:
+            component = find_component(section, config[section]["name"])
+            if component.code_digest != config[f"{section}_code"]:
+                raise InputError(f"the code of {component.name} has changed since the sweep was planned")
 
 
 def build_splits(plan: TrialPlan, data_dir: Path, cache: Path | None = None) -> Splits:

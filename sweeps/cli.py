@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import shiftsweep
-from shiftsweep.errors import InputError, SweepError
+from shiftsweep.errors import InputError, SweepError, scrub
+from shiftsweep.sweeps.cluster.commands import COMMANDS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,11 +34,11 @@ class _Commands(click.Group):
 
 
 def _fail(message: str, status: int) -> None:
-    click.echo(message, err=True)
+    click.echo(scrub(message), err=True)
     sys.exit(status)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Commands, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(shiftsweep.__version__, prog_name="shiftsweep")
 def main() -> None:
     """Compare methods against distribution shift. Start with `shiftsweep run demo`.
@@ -52,7 +53,7 @@ def main() -> None:
 
 @main.command()
 @click.argument("spec", metavar="SPEC|PRESET")
-@click.option("--out", metavar="DIR", help="The run folder.  [default: runs/NAME]")
+@click.option("--out", metavar="DIR", help="The run folder, or s3://BUCKET/FOLDER.  [default: runs/NAME]")
 @click.option(
     "--set",
     "overrides",
@@ -77,11 +78,9 @@ def run(
         return
     finished = shiftsweep.run(spec, out, overrides=overrides, address=address, data_dir=data_dir)
 
-    from shiftsweep.results.reporting import terminal_report
+    from shiftsweep.results.reporting import closing_report
 
-    shown = [rule for rule in finished.rules if rule in (finished.rules[0], "last")]
-    click.echo("\n" + terminal_report(finished, shown), nl=False)
-    click.echo(f"Report: {finished.folder / 'report.html'}")
+    click.echo("\n" + closing_report(finished), nl=False)
     if failures := finished.failures():
         lines = [f"{count} failed, {cause}" for cause, count in failures.most_common(_MAX_CAUSES)]
         _fail("\n".join([*lines, "Tracebacks are in trials.parquet. The same command tries them again."]), 1)
@@ -95,18 +94,20 @@ def run(
 def report(runs: tuple[str, ...], rule: str | None, kind: str, out: str | None) -> None:
     """Report on a run, finished or not. Several runs are merged."""
     from shiftsweep.results.files import write_atomically
+    from shiftsweep.results.places import locate
 
     loaded = shiftsweep.load(*runs)
     for warning in loaded.contents.warnings:
         click.echo(f"warning: {warning}", err=True)
     text = shiftsweep.report(loaded, rule=rule, format=kind)
     if out is None and kind in ("html", "ipynb") and sys.stdout.isatty():
-        out = str(loaded.folder / f"report.{kind}") if len(loaded.folders) == 1 else f"merged-report.{kind}"
+        out = str(loaded.folder / f"report.{kind}") if isinstance(loaded.folder, Path) else f"report.{kind}"
+        out = out if len(loaded.folders) == 1 else f"merged-report.{kind}"
     if out is None:
         click.echo(text if kind == "table" else text.encode(), nl=False)
         return
     try:
-        write_atomically(Path(out).expanduser().absolute(), text)
+        write_atomically(locate(out).absolute(), text)
     except (SweepError, ValueError) as error:
         raise InputError(f"--out {out}: {error}") from error
     click.echo(f"Report: {out}")

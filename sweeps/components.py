@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import importlib
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast, get_type_hints
 
@@ -47,12 +47,6 @@ class Component:
         created = self.create(settings)
         types = self.setting_types().items()
         return {"name": self.name} | {key: coerce(key, getattr(created, key), hint) for key, hint in types}
-
-
-def add_import_paths(paths: Iterable[str]) -> None:
-    # At the end, so that a user's files cannot shadow an installed package.
-    sys.path.extend(path for path in paths if path not in sys.path)
-    importlib.invalidate_caches()
 
 
 def find_component(section: str, name: str, objects: Mapping[str, Any] | None = None) -> Component:

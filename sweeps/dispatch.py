@@ -1,6 +1,7 @@
 """Between the agenda and whatever runs its trials: Tune, or the ridge tasks."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from shiftsweep.errors import SweepError
@@ -13,6 +14,9 @@ from shiftsweep.sweeps.planning import Sweep
 from shiftsweep.sweeps.progress import Progress
 
 WORKER_RETRIES = 3
+_SHOW_SECONDS = 0.2
+
+Observer = Callable[["Dispatcher"], None]
 
 
 class Dispatcher:
@@ -20,12 +24,19 @@ class Dispatcher:
         self.sweep = sweep
         self.store = store
         self.progress = progress
+        self.observer: Observer | None = None
         self.error: SweepError | None = None
         self.agenda = agenda
         self._stop = stop
         # For each running trial: the share done at its first report, and at its latest.
         self._shares: dict[str, tuple[float, float]] = {}
         self._cost_done = 0.0
+        self._shown_at = 0.0
+
+    @property
+    def running(self) -> int:
+        """The trials that have reported and not ended. Those that wait for a worker are not among them."""
+        return len(self._shares)
 
     @property
     def stopping(self) -> bool:
@@ -38,18 +49,20 @@ class Dispatcher:
         with self.holding_errors():
             if not self.stopping and (plan := self.agenda.take()):
                 self.store.write_trial_plan(plan)
-                self.store.forget_record(plan.trial_id)  # That of an earlier failure.
+                if plan.trial_id in self.agenda.failed_before:
+                    self.store.forget_record(plan.trial_id)
                 return plan
         return None
 
     def advance(self, plan: TrialPlan, share: float) -> None:
         self._shares[plan.trial_id] = (self._shares.get(plan.trial_id, (share,))[0], share)
-        self.show_progress()
+        if time.monotonic() - self._shown_at >= _SHOW_SECONDS:
+            self.show_progress()
 
-    def end(self, plan: TrialPlan, cause_if_missing: str) -> None:
-        """Take in the result that the trial has written to the store."""
+    def end(self, plan: TrialPlan, record: TrialRecord | None, cause_if_missing: str = "") -> None:
+        """Take in a trial's result. Without `record`, look whether it wrote one to the store before it died."""
         first_share, _ = self._shares.pop(plan.trial_id, (0.0, 0.0))
-        record = self.store.read_record(plan.trial_id)
+        record = record or self.store.read_record(plan.trial_id)
         if record is None and self.stopping:
             return
         with self.holding_errors():
@@ -70,6 +83,9 @@ class Dispatcher:
             cost_done += cost * (share - first_share)
             cost_left -= cost * share
         self.progress.update(count, cost_done, cost_left)
+        self._shown_at = time.monotonic()
+        if self.observer:
+            self.observer(self)
 
     @contextmanager
     def holding_errors(self) -> Iterator[None]:

@@ -1,10 +1,13 @@
 """Working off an agenda: start Ray, train, and stop in good order."""
 
+import ray
+
 from shiftsweep.results.store import Store
 from shiftsweep.sweeps.agenda import Agenda
-from shiftsweep.sweeps.dispatch import Dispatcher
+from shiftsweep.sweeps.cluster.preflight import preflight
+from shiftsweep.sweeps.dispatch import Dispatcher, Observer
 from shiftsweep.sweeps.interrupts import StopRequest, stop_on_signals
-from shiftsweep.sweeps.placement import place
+from shiftsweep.sweeps.placement import Placement, startable_nodes
 from shiftsweep.sweeps.planning import Sweep
 from shiftsweep.sweeps.progress import Progress
 from shiftsweep.sweeps.provenance import describe_environment
@@ -13,7 +16,9 @@ from shiftsweep.sweeps.ridge_tasks import run_ridge_tasks
 from shiftsweep.sweeps.tuning import run_tuner
 
 
-def execute(sweep: Sweep, store: Store, agenda: Agenda, progress: Progress, address: str | None) -> None:
+def execute(
+    sweep: Sweep, store: Store, agenda: Agenda, progress: Progress, address: str | None, observer: Observer | None
+) -> None:
     count, _ = agenda.outstanding()
     bound = "up to " if sweep.spec.search else ""
     progress.say(f"{sweep.plan.name}: {bound}{count:,} trial{'s' * (count != 1)} to run in {store.run_folder}")
@@ -22,12 +27,18 @@ def execute(sweep: Sweep, store: Store, agenda: Agenda, progress: Progress, addr
     dispatcher.show_progress()
     # Twice, because Ray puts in its own SIGTERM handler as it starts.
     with stop_on_signals(stop), ray_session(address) as scratch, stop_on_signals(stop):
-        placement = place(sweep.spec.resources)
+        is_private = scratch is not None
+        placement = Placement(sweep.spec.resources, [] if is_private else startable_nodes())
+        if address not in (None, "local") or sum(node["Alive"] for node in ray.nodes()) > 1:
+            for warning in preflight(sweep, store, placement):
+                progress.warn(warning)
+        dispatcher.observer = observer
+        dispatcher.show_progress()
         store.add_provenance(describe_environment())
         if sweep.spec.problem:
             run_ridge_tasks(dispatcher, placement)
         elif not dispatcher.stopping:
-            run_tuner(dispatcher, placement, scratch or store.root)
+            run_tuner(dispatcher, placement, scratch)
     stop.raise_if_made()
     if dispatcher.error:
         raise dispatcher.error

@@ -75,7 +75,7 @@ def _probe_all(sweep: Sweep, plans: list[TrialPlan], device: str) -> dict[str, P
                 measured[kind] = cost, probe_search(plan, resolver.build(config["problem"], plan.seed))
             else:
                 work = resolver.cost(config | {"train": config["train"] | {"steps": 1, "first_updates": 0}})
-                measured[kind] = cost, probe_training(plan, sweep.data_dir, work, device)
+                measured[kind] = cost, probe_training(plan, sweep.workplace.data_dir, work, device)
         known, probe = measured.get(kind) or min(measured.values(), key=lambda pair: abs(math.log(pair[0] / cost)))
         scale = cost / known
         probes[plan.config_id] = replace(probe, seconds=scale * probe.seconds, early_step=scale * probe.early_step)

@@ -17,6 +17,14 @@ from shiftsweep.core.tasks import Task
 _KEPT_FILES = 4
 
 
+def node_folder() -> Path:
+    """Beside Ray's own files on this machine, so that it is cleared with them."""
+    import ray
+
+    context = ray.get_runtime_context()
+    return Path(context.get_temp_dir()) / context.get_session_name() / "shiftsweep-data"
+
+
 def cached_splits(folder: Path, name: str, build: Callable[[], Splits]) -> Splits:
     """The result has no `remove_spurious`, as a file of tensors cannot hold a function."""
     path, built = folder / f"{name}.pt", None

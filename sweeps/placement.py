@@ -1,32 +1,89 @@
-"""What each trial asks Ray for, and how many can run at once."""
+"""What each trial asks Ray for, and how many can run at once on the nodes that there are or can be."""
 
-from dataclasses import dataclass
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 import ray
+import yaml
 
 from shiftsweep.errors import SettingError
 from shiftsweep.search_spaces.schema import Resources
 
+MAX_SLOTS = 10_000
+_REFRESH_SECONDS = 5.0
+# What a kind of node has, and how many of it there can be.
+NodeType = tuple[Mapping[str, float], int]
 
-@dataclass(frozen=True)
+
 class Placement:
-    cpus: int
-    gpus: float
-    slots: int
+    """Tune waits without a word for a request that no node can meet, so it is refused here."""
+
+    def __init__(self, resources: Resources, startable: list[NodeType]) -> None:
+        self._startable = startable
+        self._limit = resources.max_concurrent or MAX_SLOTS
+        self.is_capped = resources.max_concurrent is not None
+        # A head that runs no trials has no CPUs, and its GPUs must not count.
+        kinds = [kind for kind, count in [*_living(), *startable] if count and kind.get("CPU")]
+        if not kinds:
+            raise SettingError(
+                "resources", "no node has a CPU for trials; if workers are still joining, try again soon"
+            )
+        has_gpus = any(kind.get("GPU") for kind in kinds)
+        self.cpus = resources.cpus
+        self.gpus: float = int(has_gpus) if resources.gpus is None else resources.gpus
+        if self.gpus and not has_gpus:
+            raise SettingError(
+                "resources.gpus", f"a trial asks for {self.gpus:g}, but no node has a GPU or can get one"
+            )
+        if not any(map(self.slots_on, kinds)):
+            raise SettingError(
+                "resources.cpus", f"a trial asks for {self.cpus}, but no node that it can use has as many"
+            )
+        self._counted = (-_REFRESH_SECONDS, 0)
+
+    @property
+    def slots(self) -> int:
+        """Counted anew now and then, since nodes come and go."""
+        if time.monotonic() - self._counted[0] >= _REFRESH_SECONDS:
+            most = max(
+                sum(self.slots_on(kind) * count for kind, count in nodes) for nodes in (_living(), self._startable)
+            )
+            self._counted = (time.monotonic(), max(1, min(most, self._limit)))
+        return self._counted[1]
+
+    @property
+    def capacity(self) -> int:
+        """One more than can run, so that a worker never waits for the driver and Tune keeps its actor."""
+        return self.slots + (not self.is_capped or self.slots < self._limit)
+
+    def slots_on(self, kind: Mapping[str, float]) -> int:
+        by_cpus = int(kind.get("CPU", 0) // self.cpus)
+        # A share cannot straddle two GPUs.
+        return min(by_cpus, int(kind.get("GPU", 0)) * int(1 / self.gpus + 1e-9)) if self.gpus else by_cpus
 
 
-def place(resources: Resources) -> Placement:
-    """Tune waits without a word for a request that no node can meet, so refuse it here."""
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    most = {kind: max(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU")}
-    cpus = resources.cpus
-    gpus = min(1, most["GPU"]) if resources.gpus is None else resources.gpus
-    if gpus > most["GPU"]:
-        raise SettingError("resources.gpus", f"a trial asks for {gpus:g}, but there is no GPU")
-    slots = sum(
-        int(min(node.get("CPU", 0) // cpus, node.get("GPU", 0) / gpus + 1e-9 if gpus else float("inf")))
-        for node in nodes
-    )
-    if not slots:
-        raise SettingError("resources.cpus", f"a trial asks for {cpus}, but no machine that it can use has as many")
-    return Placement(cpus, gpus, min(slots, resources.max_concurrent or slots))
+def startable_nodes() -> list[NodeType]:
+    """The autoscaler's node types: as the newer one publishes them, else from the file that `ray up` left."""
+    from ray._private import state
+
+    if (published := state.state.get_cluster_config()) and published.node_group_configs:
+        groups = published.node_group_configs
+        return [(dict(group.resources), MAX_SLOTS if group.max_count < 0 else group.max_count) for group in groups]
+    with suppress(OSError, yaml.YAMLError, KeyError, TypeError):
+        return _node_types(yaml.safe_load(Path("~/ray_bootstrap_config.yaml").expanduser().read_text()))
+    return []
+
+
+def _node_types(config: dict[str, Any]) -> list[NodeType]:
+    most = config.get("max_workers", MAX_SLOTS)
+    return [
+        (kind.get("resources") or {}, min(most, kind.get("max_workers", most)) + (name == config["head_node_type"]))
+        for name, kind in config["available_node_types"].items()
+    ]
+
+
+def _living() -> list[NodeType]:
+    return [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]

@@ -13,7 +13,7 @@ from shiftsweep.results.records import Cell, Config, Plan, Study, TrialPlan, con
 from shiftsweep.results.selection import default_rule
 from shiftsweep.search_spaces.schema import SECTIONS, Spec, flatten_sections
 from shiftsweep.search_spaces.source import SpecSource
-from shiftsweep.sweeps.components import add_import_paths
+from shiftsweep.sweeps.assignment import Workplace, add_import_paths
 from shiftsweep.sweeps.resolver import Resolver, take_key
 from shiftsweep.sweeps.ridge_resolver import RidgeResolver
 from shiftsweep.sweeps.routing import Given, Setting, Settings
@@ -59,8 +59,7 @@ class Sweep:
     plan: Plan
     cells: list[PlannedCell]
     resolver: Resolver
-    data_dir: Path
-    import_paths: list[str]
+    workplace: Workplace
     warnings: list[str]
 
 
@@ -73,7 +72,7 @@ def plan_sweep(source: SpecSource, data_dir: Path) -> Sweep:
         cells = planner.cells()
     plan = Plan(source.name, planner.rule, [axis.label for axis in planner.grid], [item.cell for item in cells])
     warnings = planner.warnings(cells, source.overridden)
-    return Sweep(planner.canonical(), plan, cells, planner.resolver, data_dir, import_paths, warnings)
+    return Sweep(planner.canonical(), plan, cells, planner.resolver, Workplace(data_dir, import_paths), warnings)
 
 
 def _choose_resolver(spec: Spec, source: SpecSource, data_dir: Path) -> Resolver:

@@ -32,7 +32,7 @@ class Progress:
         self._finished = 0
         self._left = 0
         self._share = 0.0
-        self._seconds_left: float | None = None
+        self.seconds_left: float | None = None
         self._first_report: tuple[float, float] | None = None
         self._last_line = time.monotonic()
 
@@ -61,7 +61,7 @@ class Progress:
             self._first_report = (now, cost_done)
         if self._first_report:
             elapsed, worked = now - self._first_report[0], cost_done - self._first_report[1]
-            self._seconds_left = cost_left * elapsed / worked if elapsed > 2 and worked > 0 else None
+            self.seconds_left = cost_left * elapsed / worked if elapsed > 2 and worked > 0 else None
         if self._is_live:
             line = Table.grid(padding=(0, 1))
             line.add_row(ProgressBar(1, self._share, width=30), Text(f"{self._count()} {self._estimate()}"))
@@ -91,6 +91,6 @@ class Progress:
         return f"[{self._finished}/{self._finished + self._left}]"
 
     def _estimate(self) -> str:
-        if self._seconds_left is None:
+        if self.seconds_left is None:
             return "estimating the time left"
-        return f"about {describe_duration(self._seconds_left)} left"
+        return f"about {describe_duration(self.seconds_left)} left"

@@ -4,13 +4,12 @@ import json
 import os
 import platform
 import subprocess
+from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 from typing import Any
-
-import torch
 
 import shiftsweep
 
@@ -18,25 +17,32 @@ _PACKAGES = ("torch", "torchvision", "ray", "optuna", "numpy", "pandas", "pyarro
 
 
 def describe_environment() -> dict[str, Any]:
+    import ray
+    import torch
+
     entry: dict[str, Any] = {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
         "shiftsweep": shiftsweep.__version__,
-        "commit": _commit(),
+        "commit": find_commit(),
         "python": platform.python_version(),
     }
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             entry[package] = metadata.version(package)
+    nodes = Counter(_describe_node(node["Resources"]) for node in ray.nodes() if node["Alive"])
     return entry | {
         "system": f"{platform.system()} {platform.machine()}",
         "cpu": _processor(),
         "cores": os.cpu_count(),
+        "nodes": " + ".join(f"{count} × ({kind})" for kind, count in nodes.items()),
         "gpus": [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())],
     }
 
 
-def _commit() -> str | None:
+def find_commit() -> str | None:
     """That of a source checkout, or the one that pip noted for an install from git."""
+    if "SHIFTSWEEP_COMMIT" in os.environ:  # A job runs the copy that its client shipped.
+        return os.environ["SHIFTSWEEP_COMMIT"] or None
     checkout = Path(__file__).resolve().parents[1]
     with suppress(OSError, subprocess.SubprocessError):
         if (checkout / ".git").exists():
@@ -55,6 +61,10 @@ def _commit() -> str | None:
         origin = json.loads(metadata.distribution("shiftsweep").read_text("direct_url.json") or "{}")
         return str(origin["vcs_info"]["commit_id"][:12])
     return None
+
+
+def _describe_node(resources: dict[str, float]) -> str:
+    return f"{resources.get('CPU', 0):g} CPU, {resources.get('GPU', 0):g} GPU"
 
 
 def _processor() -> str:

@@ -1,6 +1,5 @@
 """The Ray task that takes a ride. It imports neither Tune nor pandas, so that a worker starts quickly."""
 
-import sys
 import traceback
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from shiftsweep.core.ridge import Problem
 from shiftsweep.core.ridge.rides import Job, Ride, take_ride
 from shiftsweep.core.ridge.settings import RidgeSettings
 from shiftsweep.errors import one_line
+from shiftsweep.sweeps.assignment import Workplace
 
 _CACHED_PROBLEMS = 2
 _problems: OrderedDict[str, Problem] = OrderedDict()
@@ -39,9 +39,9 @@ class RideReport:
     traceback: str | None = None
 
 
-def take_rides(order: RideOrder, problem_ref: list[Any], import_paths: list[str], threads: int) -> RideReport:
+def take_rides(order: RideOrder, problem_ref: list[Any], workplace: Workplace, threads: int) -> RideReport:
     """`problem_ref` is wrapped in a list, or Ray would fetch the problem again for every task."""
-    sys.path.extend(path for path in import_paths if path not in sys.path)
+    workplace.enter()
     torch.set_num_threads(threads)
     torch.set_default_dtype(torch.float32)
     on_gpu = bool(ray.get_gpu_ids()) and torch.cuda.is_available()

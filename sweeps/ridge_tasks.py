@@ -46,8 +46,6 @@ class _Driver:
             "max_retries": WORKER_RETRIES,
         }
         self._task = ray.remote(**options, max_calls=0)(take_rides)
-        # One more than can run, so that a worker never waits for the driver.
-        self._capacity = placement.slots + (dispatcher.sweep.spec.resources.max_concurrent is None)
         self._open: dict[str, _Open] = {}
         self._tasks: dict[Any, str] = {}
         self._problems: dict[str, tuple[Problem, Any]] = {}
@@ -70,10 +68,10 @@ class _Driver:
     def _launch(self) -> None:
         """Earlier searches first. Another is opened only when they leave a worker idle."""
         sweep = self._dispatcher.sweep
-        while len(self._tasks) < self._capacity:
+        while len(self._tasks) < self._placement.capacity:
             for name, opened in self._open.items():
                 if order := opened.search.next_order(self._placement.slots):
-                    task = self._task.remote(order, [opened.problem_ref], sweep.import_paths, self._placement.cpus)
+                    task = self._task.remote(order, [opened.problem_ref], sweep.workplace, self._placement.cpus)
                     self._tasks[task] = name
                     break
             else:
@@ -85,6 +83,8 @@ class _Driver:
         try:
             problem, reference = self._problem(plan)
             search = StoredSearch(plan, problem, self._dispatcher.store)
+        except SweepError:
+            raise
         except Exception as error:
             self._fail(plan, one_line(error), traceback.format_exc())
             return
@@ -143,4 +143,4 @@ class _Driver:
     def _end(self, record: TrialRecord) -> None:
         self._open.pop(record.plan.trial_id, None)
         self._dispatcher.store.write_record(record)
-        self._dispatcher.end(record.plan, "its result could not be read back")
+        self._dispatcher.end(record.plan, record)

@@ -2,8 +2,7 @@
 
 import time
 import traceback
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -12,29 +11,14 @@ from shiftsweep.core import DivergedError, Trial
 from shiftsweep.errors import InputError, SweepError, one_line
 from shiftsweep.results.curves import Curves
 from shiftsweep.results.files import write_atomically
-from shiftsweep.results.records import Status, TrialPlan, TrialRecord
+from shiftsweep.results.records import Status, TrialRecord
 from shiftsweep.results.store import Checkpoint, Store
+from shiftsweep.sweeps.assignment import Assignment
 from shiftsweep.sweeps.building import build_trial
-from shiftsweep.sweeps.components import add_import_paths
 from shiftsweep.sweeps.pruning import should_prune
-from shiftsweep.sweeps.warm_ups import WarmUp
 
 # The older one is the fallback if the newer turns out to be damaged.
 _CHECKPOINTS_WHILE_RUNNING = 2
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """What a worker is handed."""
-
-    plan: TrialPlan
-    run_folder: Path
-    data_dir: Path
-    import_paths: list[str]
-    checkpoint_seconds: float
-    retain_checkpoint: bool
-    threads: int = 1
-    warm_ups: Sequence[WarmUp] = ()
 
 
 class StoredTrial:
@@ -54,8 +38,13 @@ class StoredTrial:
         self._saved_at_step = 0
         self._saved_at_time = time.monotonic()
         self.warnings: list[str] = []
-        # The worker before this one may have died just after it wrote the result.
-        self.ended = self._store.read_record(self._plan.trial_id) is not None
+        self.record: TrialRecord | None = None
+        # The deepest step whose warm-up other trials can now fork from.
+        self.shared_step = 0
+
+    @property
+    def ended(self) -> bool:
+        return self.record is not None
 
     @property
     def progress(self) -> float:
@@ -64,6 +53,8 @@ class StoredTrial:
 
     def work(self, seconds: float) -> None:
         """Train for about `seconds`, or to the end. Only a store that cannot be written raises."""
+        if self._trial is None and not self.ended:
+            self._look_at_store()
         if self.ended:
             return
         try:
@@ -82,17 +73,26 @@ class StoredTrial:
         if self._trial and not self.ended and self._trial.steps_done > self._saved_at_step:
             self._save(self._trial, keep=_CHECKPOINTS_WHILE_RUNNING)
 
+    def _look_at_store(self) -> None:
+        try:
+            if not self._store.exists():  # On a node that joined after the preflight.
+                raise SweepError(f"a worker does not see {self._store.run_folder}; use a folder that all nodes share")
+            # The worker before this one may have died just after it wrote the result.
+            self.record = self._store.read_record(self._plan.trial_id)
+        except InputError as error:
+            raise SweepError(str(error)) from error
+
     def _start(self) -> Trial:
-        add_import_paths(self._assignment.import_paths)
+        data_dir = self._assignment.workplace.enter()
         torch.set_num_threads(self._assignment.threads)
-        trial = build_trial(self._plan, self._assignment.data_dir, self._device, self._data_cache)
+        trial = build_trial(self._plan, data_dir, self._device, self._data_cache)
         own = self._store.checkpoints(self._plan.trial_id)
         shared = [Checkpoint(step, path, 0.0) for step, path in self._warm_ups.items() if path.exists()]
         damaged = []
         for saved in sorted(own + shared, key=lambda saved: -saved.step):
             try:
                 trial.restore(saved.path.read_bytes())
-            except (InputError, OSError):
+            except (InputError, FileNotFoundError):
                 damaged.append(saved.path)
                 saved.path.unlink(missing_ok=True)
             else:
@@ -113,8 +113,10 @@ class StoredTrial:
             started = time.monotonic()
             if trial.evaluation_due:
                 trial.evaluate()
-            elif (path := self._warm_ups.pop(trial.steps_done, None)) and not path.exists():
-                write_atomically(path, trial.save())
+            elif path := self._warm_ups.pop(trial.steps_done, None):
+                if not path.exists():
+                    write_atomically(path, trial.save())
+                self.shared_step = trial.steps_done
             elif trial.finished:
                 return "done"
             elif self._is_hopeless(trial):
@@ -139,8 +141,9 @@ class StoredTrial:
         curves = Curves.from_history(trial.history if trial else {})
         device = torch.cuda.get_device_name() if self._device == "cuda" else self._device
         record = TrialRecord(self._plan, status, curves, self._seconds, error, trace, self._resumed_from, device)
-        self._store.write_record(replace(record, forked_at=self._forked_at))
-        self.ended = True
+        record = replace(record, forked_at=self._forked_at)
+        self._store.write_record(record)
+        self.record = record
         self._trial = None
         if trial and status in ("done", "pruned") and self._assignment.retain_checkpoint:
             self._save(trial, keep=1)

@@ -16,16 +16,16 @@ from shiftsweep.names import require_name
 from shiftsweep.results.curves import Curves
 from shiftsweep.results.records import TrialPlan
 from shiftsweep.results.selection import pick_step
+from shiftsweep.results.store import record_as_json
 from shiftsweep.search_spaces.schema import expand_component
 from shiftsweep.search_spaces.values import coerce
+from shiftsweep.sweeps.assignment import add_import_paths
 from shiftsweep.sweeps.building import build_trial
-from shiftsweep.sweeps.components import add_import_paths
+from shiftsweep.sweeps.node_cache import node_folder
 from shiftsweep.sweeps.stored_trial import StoredTrial
 from shiftsweep.sweeps.training_resolver import TrainingResolver
 
 _STATE_FILE = "trial.ckpt"
-# How long a worker trains between reports, and so how soon it hears of a stop.
-_SLICE_SECONDS = 1.0
 
 
 class Trainable(tune.Trainable):
@@ -72,7 +72,8 @@ class SweepTrainable(tune.Trainable):
     """Its state lives in the run's store, not in Tune's checkpoints, so it outlives the Tuner."""
 
     def setup(self, config: dict[str, Any]) -> None:
-        self._stored = StoredTrial(config["assignment"], _assigned_device(), _node_folder())
+        self._slice_seconds = config["assignment"].slice_seconds
+        self._stored = StoredTrial(config["assignment"], _assigned_device(), node_folder())
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.setup(new_config)
@@ -82,13 +83,16 @@ class SweepTrainable(tune.Trainable):
         stored = self._stored
         storage_error = None
         try:
-            stored.work(_SLICE_SECONDS)
+            stored.work(self._slice_seconds)
         except SweepError as error:
             storage_error = str(error)
         warnings, stored.warnings = stored.warnings, []
         return {
             "done": stored.ended or storage_error is not None,
             "progress": stored.progress,
+            "shared_step": stored.shared_step,
+            # NFS may hide a new file from the driver for a while, and S3 would take a request.
+            "record": stored.record and record_as_json(stored.record),
             "warnings": warnings,
             "storage_error": storage_error,
         }
@@ -100,9 +104,3 @@ class SweepTrainable(tune.Trainable):
 
 def _assigned_device() -> str:
     return "cuda" if ray.is_initialized() and ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
-
-
-def _node_folder() -> Path:
-    """Beside Ray's own files on this machine, so that it is cleared with them."""
-    context = ray.get_runtime_context()
-    return Path(context.get_temp_dir()) / context.get_session_name() / "shiftsweep-data"

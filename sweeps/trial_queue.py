@@ -1,11 +1,14 @@
 """The trials that are due, less those that wait for another trial to finish their warm-up."""
 
+import math
 from collections import deque
+from contextlib import suppress
 
 from shiftsweep.results.records import TrialPlan
 from shiftsweep.results.store import Store
+from shiftsweep.sweeps.assignment import WarmUp
 from shiftsweep.sweeps.planning import Sweep
-from shiftsweep.sweeps.warm_ups import WarmUp, WarmUps
+from shiftsweep.sweeps.warm_ups import WarmUps
 
 
 class TrialQueue:
@@ -15,6 +18,7 @@ class TrialQueue:
         is_sharing = sweep.spec.checkpoints.share_warmups and not sweep.spec.problem
         self._warm_ups = WarmUps(config for cell in sweep.cells for config in cell.corners) if is_sharing else None
         self._due: deque[TrialPlan] = deque()
+        self._stored: set[WarmUp] = set()
         self._promised: set[WarmUp] = set()
         # For each warm-up under way: the trial that is taking it, and those that wait.
         self._under_way: dict[WarmUp, tuple[str, list[TrialPlan]]] = {}
@@ -37,7 +41,6 @@ class TrialQueue:
         return self._cost(config) - saved
 
     def has_ready(self) -> bool:
-        self._release([item for item, (_, waiting) in self._under_way.items() if waiting and self._is_stored(item)])
         while self._due and (awaited := [item for item in self._missing(self._due[0]) if item in self._under_way]):
             self._under_way[awaited[-1]][1].append(self._due.popleft())
         return bool(self._due)
@@ -49,12 +52,9 @@ class TrialQueue:
             self._under_way.setdefault(item, (plan.trial_id, []))
         return plan
 
-    def finish(self, trial_id: str) -> None:
-        """If it ended before its warm-up did, the first of those that waited takes over."""
-        self._release([item for item, (taker, _) in self._under_way.items() if taker == trial_id])
-
-    def _release(self, items: list[WarmUp]) -> None:
-        for item in items:
+    def release(self, trial_id: str, step: float = math.inf) -> None:
+        """That trial has passed `step`, or has ended. If it left no warm-up, the first that waited takes over."""
+        for item in [item for item, (taker, _) in self._under_way.items() if taker == trial_id and item.step <= step]:
             self._due.extendleft(reversed(self._under_way.pop(item)[1]))
 
     def _missing(self, plan: TrialPlan) -> list[WarmUp]:
@@ -65,4 +65,8 @@ class TrialQueue:
         return [item for item in shared if item.step > max(reached, default=0)]
 
     def _is_stored(self, item: WarmUp) -> bool:
-        return self._store.warm_up_path(item.name).exists()
+        # Remembered, since on S3 each look is a request. A trial that finds it gone takes the steps itself.
+        with suppress(OSError):
+            if item not in self._stored and self._store.warm_up_path(item.name).is_file():
+                self._stored.add(item)
+        return item in self._stored

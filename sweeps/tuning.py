@@ -4,6 +4,7 @@ Each run gets a fresh Tuner whose searcher reads the agenda. Tune's own experime
 restoring it reruns finished trials or corrupts the study.
 """
 
+import json
 import logging
 import os
 import tempfile
@@ -15,36 +16,44 @@ from typing import Any
 from unittest import mock
 
 from ray import tune
+from ray.tune.execution import class_cache
 from ray.tune.search import Searcher
 
-from shiftsweep.errors import SweepError
+from shiftsweep.errors import MEMORY_ADVICE, SweepError
 from shiftsweep.results.records import TrialPlan
+from shiftsweep.results.store import parse_record
+from shiftsweep.sweeps.assignment import Assignment
 from shiftsweep.sweeps.dispatch import WORKER_RETRIES, Dispatcher
-from shiftsweep.sweeps.placement import Placement
-from shiftsweep.sweeps.stored_trial import Assignment
+from shiftsweep.sweeps.placement import MAX_SLOTS, Placement
 from shiftsweep.sweeps.trainable import SweepTrainable
 
-_DIED = f"its worker died {WORKER_RETRIES + 1} times, perhaps for lack of memory"
-_UNSEEN = "its result never reached the run folder; every node must see that folder at the same path"
+_DIED = f"its worker died {WORKER_RETRIES + 1} times, perhaps for lack of memory; if so, {MEMORY_ADVICE}"
 
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1e9",
     "RAY_AIR_NEW_OUTPUT": "0",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    # The searcher keeps to the cluster's size. Tune's own limit, one, would hide the demand from the autoscaler.
+    "TUNE_MAX_PENDING_TRIALS_PG": str(MAX_SLOTS),
 }
+# Workers of a large cluster report less often, so that the driver hears about this many a second.
+_REPORTS_PER_SECOND = 16
+_MAX_SLICE_SECONDS = 20.0
 
 
 class _AgendaSearcher(Searcher):
-    def __init__(self, dispatcher: Dispatcher) -> None:
+    def __init__(self, dispatcher: Dispatcher, placement: Placement) -> None:
         super().__init__()
+        self.placement = placement
         self.dispatcher = dispatcher
         self.running: dict[str, TrialPlan] = {}
 
     def suggest(self, trial_id: str) -> Any:
-        if plan := self.dispatcher.start_next():
+        if len(self.running) < self.placement.capacity and (plan := self.dispatcher.start_next()):
             self.running[trial_id] = plan
-            return {"assignment": _assignment(self.dispatcher, plan)}
+            return {"assignment": _assignment(self.dispatcher, plan, self.placement.slots)}
         return Searcher.FINISHED if self.dispatcher.stopping or not self.running else None
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
@@ -53,18 +62,20 @@ class _AgendaSearcher(Searcher):
         if result.get("storage_error"):
             self.dispatcher.abort(SweepError(result["storage_error"]))
         if "progress" in result and not result["done"]:
+            self.dispatcher.agenda.release(self.running[trial_id].trial_id, result["shared_step"])
             self.dispatcher.advance(self.running[trial_id], result["progress"])
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         self.on_trial_result(trial_id, result or {})
-        self.dispatcher.end(self.running.pop(trial_id), _DIED if error else _UNSEEN)
+        record = parse_record(json.loads(result["record"])) if result and result.get("record") else None
+        self.dispatcher.end(self.running.pop(trial_id), record, _DIED)
 
     def save(self, checkpoint_path: str) -> None:
         Path(checkpoint_path).touch()
 
     def __getstate__(self) -> dict[str, Any]:
         # Tune pickles its searcher for a restore that never comes.
-        return {key: value for key, value in vars(self).items() if key not in ("dispatcher", "running")}
+        return {key: value for key, value in vars(self).items() if key not in ("dispatcher", "placement", "running")}
 
 
 class _Stopper(tune.Stopper):
@@ -89,10 +100,9 @@ class _RetryNotice(tune.Callback):
         )
 
 
-def run_tuner(dispatcher: Dispatcher, placement: Placement, scratch_root: Path) -> None:
-    """`scratch_root` must be visible to all nodes."""
-    searcher = _AgendaSearcher(dispatcher)
-    is_capped = dispatcher.sweep.spec.resources.max_concurrent is not None
+def run_tuner(dispatcher: Dispatcher, placement: Placement, scratch_root: Path | None) -> None:
+    """Tune gets a folder of the driver's alone, which is enough as it holds no checkpoint."""
+    searcher = _AgendaSearcher(dispatcher, placement)
     with (
         _quiet_tune(),
         tempfile.TemporaryDirectory(prefix="tune-", dir=scratch_root, ignore_cleanup_errors=True) as scratch,
@@ -102,8 +112,6 @@ def run_tuner(dispatcher: Dispatcher, placement: Placement, scratch_root: Path) 
             tune_config=tune.TuneConfig(
                 search_alg=searcher,
                 num_samples=-1,
-                # Tune lets an idle actor go unless a trial is waiting for it, and a new one takes seconds.
-                max_concurrent_trials=placement.slots + (0 if is_capped else 1),
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: str(trial.trial_id),
             ),
@@ -119,14 +127,14 @@ def run_tuner(dispatcher: Dispatcher, placement: Placement, scratch_root: Path) 
         ).fit()
 
 
-def _assignment(dispatcher: Dispatcher, plan: TrialPlan) -> Assignment:
+def _assignment(dispatcher: Dispatcher, plan: TrialPlan, slots: int) -> Assignment:
     sweep, checkpoints = dispatcher.sweep, dispatcher.sweep.spec.checkpoints
     is_reported = plan.seed in sweep.spec.seeds and plan.held_out is None
     return Assignment(
         plan=plan,
         run_folder=dispatcher.store.run_folder.absolute(),
-        data_dir=sweep.data_dir,
-        import_paths=sweep.import_paths,
+        workplace=sweep.workplace,
+        slice_seconds=min(max(1.0, slots / _REPORTS_PER_SECOND), _MAX_SLICE_SECONDS),
         checkpoint_seconds=checkpoints.every_seconds,
         retain_checkpoint=checkpoints.retain == "all" or (checkpoints.retain == "reported" and is_reported),
         threads=sweep.spec.resources.cpus,
@@ -142,7 +150,13 @@ def _quiet_tune() -> Iterator[None]:
     for handler in handlers:
         handler.addFilter(quiet)
     try:
-        with mock.patch.dict(os.environ, _TUNE_SETTINGS), warnings.catch_warnings():
+        # Tune would copy the AWS keys into each worker's runtime environment, which Ray logs and serves.
+        harmless = {name for name in class_cache.ENV_VARS_TO_PROPAGATE if not name.startswith("AWS_")}
+        with (
+            mock.patch.dict(os.environ, _TUNE_SETTINGS),
+            mock.patch.object(class_cache, "ENV_VARS_TO_PROPAGATE", harmless),
+            warnings.catch_warnings(),
+        ):
             warnings.filterwarnings("ignore", module="ray")
             yield
     finally:

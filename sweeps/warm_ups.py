@@ -7,17 +7,10 @@ from dataclasses import dataclass, field
 from shiftsweep.core.forking import fork_steps, settings_until
 from shiftsweep.core.methods import Recipe, make_recipe
 from shiftsweep.results.records import Config, TrialPlan, content_id
+from shiftsweep.sweeps.assignment import WarmUp
 
 # Each costs a checkpoint for each seed, and a search over the warm-up's length would add one for each proposal.
 _MAX_FORK_STEPS = 8
-
-
-@dataclass(frozen=True)
-class WarmUp:
-    """The checkpoint after `step` steps of every trial that begins in the same way."""
-
-    step: int
-    name: str
 
 
 @dataclass

@@ -12,12 +12,14 @@ import psutil
 import yaml
 
 import shiftsweep
+from shiftsweep.results.places import locate
 from shiftsweep.results.reporting import write_outputs
 from shiftsweep.results.store import Store
 from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.sweeps.agenda import Agenda
+from shiftsweep.sweeps.assignment import Assignment
 from shiftsweep.sweeps.planning import plan_sweep
-from shiftsweep.sweeps.stored_trial import Assignment, StoredTrial
+from shiftsweep.sweeps.stored_trial import StoredTrial
 
 TESTS = Path(__file__).parent
 TINY = {
@@ -47,7 +49,7 @@ def train_here(spec, folder, overrides=(), workers=1, order_seed=0, stop_after=N
     Returns the run and the plans that were trained.
     """
     sweep = plan_sweep(open_spec(spec, overrides), Path("unused"))
-    store = Store(Path(folder))
+    store = Store(locate(folder))
     store.write_plan(sweep.plan)
     agenda, order, running, trained = Agenda(sweep, store), random.Random(order_seed), [], []
     while not agenda.is_over() and len(trained) != stop_after:
@@ -55,7 +57,7 @@ def train_here(spec, folder, overrides=(), workers=1, order_seed=0, stop_after=N
             running.append(plan)
         plan = running.pop(order.randrange(len(running)))
         store.forget_record(plan.trial_id)
-        assignment = Assignment(plan, store.run_folder, sweep.data_dir, [], 1e9, False, 1, agenda.warm_ups(plan))
+        assignment = Assignment(plan, store.run_folder, sweep.workplace, 1e9, False, 1, agenda.warm_ups(plan))
         StoredTrial(assignment, "cpu").work(1e9)
         agenda.finish(store.read_record(plan.trial_id))
         trained.append(plan)

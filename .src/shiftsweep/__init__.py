@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from shiftsweep.results.run import Run, load
     from shiftsweep.search_spaces.catalog import presets
     from shiftsweep.sweeps.api import dry_run, run
+    from shiftsweep.sweeps.cluster.client import logs, status, stop, submit
+    from shiftsweep.sweeps.cluster.fetching import fetch
+    from shiftsweep.sweeps.cluster.job import Job
     from shiftsweep.sweeps.ray_session import local_ray
     from shiftsweep.sweeps.trainable import Trainable
 
@@ -17,15 +20,21 @@ __version__ = "0.1.0"
 
 __all__ = [
     "InputError",
+    "Job",
     "Run",
     "SweepError",
     "Trainable",
     "dry_run",
+    "fetch",
     "load",
     "local_ray",
+    "logs",
     "presets",
     "report",
     "run",
+    "status",
+    "stop",
+    "submit",
 ]
 
 # Imported on first use, so that a report needs no torch and `core` needs no Ray.
@@ -38,6 +47,9 @@ _HOMES = {
     "presets": "search_spaces.catalog",
     "report": "results.reporting",
     "run": "sweeps.api",
+    "Job": "sweeps.cluster.job",
+    "fetch": "sweeps.cluster.fetching",
+    **dict.fromkeys(["logs", "status", "stop", "submit"], "sweeps.cluster.client"),
 }
 
 

@@ -1,5 +1,14 @@
 """The errors that reach a user as one message instead of a traceback."""
 
+import os
+import re
+
+_SECRET_NAME = re.compile(r"(?i)(^|_)(SECRET|TOKEN|PASSWORD|PASSWD|(ACCESS|API)_KEY(_ID)?)($|_KEY$)")
+# A shorter value is a flag or a placeholder, and hiding it would only garble the message.
+_MIN_SECRET_LENGTH = 8
+_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|ALLOC_FAILED")
+MEMORY_ADVICE = "set train.batch_size, use a smaller model, or give each trial more resources so that fewer run at once"
+
 
 class InputError(ValueError):
     """A spec, a data file or an argument cannot be used. The command exits with status 2."""
@@ -21,9 +30,19 @@ class SweepError(RuntimeError):
     """The sweep could not go on, as on a full disk. Finished trials are safe. Exit status 1."""
 
 
+def scrub(text: str) -> str:
+    """Hide the values of this process's secret environment variables, before text is shown or stored."""
+    for name, value in os.environ.items():
+        if len(value) >= _MIN_SECRET_LENGTH and _SECRET_NAME.search(name):
+            text = text.replace(value, f"<{name}>")
+    return text
+
+
 def one_line(error: BaseException) -> str:
     """An error's cause for a status line. Our own messages need no class name."""
-    first = next(iter(str(error).strip().splitlines()), "")[:400]
+    first = next(iter(scrub(str(error)).strip().splitlines()), "")[:400]
+    if isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and _OUT_OF_MEMORY.search(first)):
+        return f"out of {'GPU memory' if 'CUDA' in first else 'memory'}: {MEMORY_ADVICE}"
     if isinstance(error, InputError):
         return first
     return f"{type(error).__name__}: {first}" if first else type(error).__name__

@@ -28,14 +28,14 @@ def resolve_data_dir(data_dir: str | Path | None) -> Path:
 def load_mnist(data_dir: Path | None) -> tuple[Digits, Digits]:
     """The training and the test images, as bytes, with their digits."""
     root = resolve_data_dir(data_dir)
-    paths = _find(root)
+    paths = find_files(root)
     if len(paths) < len(FILES):
         _download(root, missing=[name for name in FILES if name not in paths])
-        paths = _find(root)
+        paths = find_files(root)
     return _read(paths[FILES[0]], paths[FILES[1]]), _read(paths[FILES[2]], paths[FILES[3]])
 
 
-def _find(root: Path) -> dict[str, Path]:
+def find_files(root: Path) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for folder in _FOLDERS:
         for path in sorted((root / folder).glob("*")):

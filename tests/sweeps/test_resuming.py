@@ -13,8 +13,9 @@ from shiftsweep import InputError
 from shiftsweep.results.store import Store
 from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.sweeps.agenda import Agenda
+from shiftsweep.sweeps.assignment import Assignment
 from shiftsweep.sweeps.planning import plan_sweep
-from shiftsweep.sweeps.stored_trial import Assignment, StoredTrial
+from shiftsweep.sweeps.stored_trial import StoredTrial
 
 
 @pytest.mark.parametrize(
@@ -81,8 +82,9 @@ def test_a_truncated_checkpoint_falls_back_to_the_one_before(damaged, resumed_fr
     spec = tiny(methods=["sparse_irm"], seeds=1)
     store = Store(Path("run"))
     sweep = plan_sweep(open_spec(spec), Path("unused"))
+    store.write_plan(sweep.plan)
     plan = Agenda(sweep, store).take()
-    assignment = Assignment(plan, store.run_folder, sweep.data_dir, [], 0, True)
+    assignment = Assignment(plan, store.run_folder, sweep.workplace, 0, True)
     first = StoredTrial(assignment, "cpu")
     first.work(0)
     for _ in range(10):

@@ -1,0 +1,1 @@
+"""Running sweeps as jobs on a Ray cluster."""

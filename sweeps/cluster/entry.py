@@ -1,0 +1,81 @@
+"""What a submitted job runs on the head, in the folder of the shipped files."""
+
+import json
+import os
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from shiftsweep.errors import InputError, SweepError, scrub
+from shiftsweep.results.places import Place, locate
+from shiftsweep.search_spaces.source import open_spec
+from shiftsweep.sweeps.cluster.bulletins import post
+from shiftsweep.sweeps.cluster.shipping import ORDER_FILE
+
+if TYPE_CHECKING:
+    from shiftsweep.results.run import Run
+    from shiftsweep.sweeps.dispatch import Dispatcher
+
+_BULLETIN_SECONDS = 2.0
+_MAX_CAUSES = 5
+
+
+class _Reporter:
+    """Posts when something has changed, in at most a twentieth of the driver's time."""
+
+    def __init__(self) -> None:
+        self._due = 0.0
+        self._posted: object = None
+
+    def __call__(self, dispatcher: "Dispatcher") -> None:
+        from shiftsweep.results.run import Run
+
+        started, state = time.monotonic(), (dispatcher.agenda.outstanding()[0], dispatcher.running)
+        if started >= self._due and state != self._posted:
+            facts = _describe(Run(dispatcher.agenda.contents(), [dispatcher.store.run_folder]))
+            post(**facts, running=state[1], waiting=state[0] - state[1], seconds_left=dispatcher.progress.seconds_left)
+            self._posted, self._due = state, started + max(_BULLETIN_SECONDS, 20 * (time.monotonic() - started))
+
+
+def _describe(run: "Run") -> dict[str, Any]:
+    from shiftsweep.results.leader import describe_leader
+
+    counts = Counter(record.status for record in run.current_records())
+    causes = [f"{count} failed, {cause}" for cause, count in run.failures().most_common(_MAX_CAUSES)]
+    return {"trials": counts, "best": describe_leader(run), "causes": causes}
+
+
+def _run_folder(order: dict[str, Any]) -> Place:
+    if order["out"]:
+        return locate(order["out"])
+    if not (root := os.environ.get("SHIFTSWEEP_STORAGE")):
+        raise InputError("the cluster sets no SHIFTSWEEP_STORAGE; give --out s3://BUCKET/FOLDER or a shared folder")
+    return locate(root) / str(order["name"])
+
+
+def main() -> int:
+    from shiftsweep.results.reporting import closing_report
+    from shiftsweep.sweeps.api import run_source
+
+    order = json.loads(Path(ORDER_FILE).read_text())
+    try:
+        folder = _run_folder(order)
+        post(folder=str(folder))
+        source = open_spec(order["spec"], order["overrides"])
+        finished = run_source(source, folder, "auto", order["data_dir"], quiet=False, observer=_Reporter())
+    except (InputError, SweepError) as error:
+        post(error=scrub(str(error)), is_bad_input=isinstance(error, InputError))
+        print(f"error: {scrub(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("Stopped. Submit it again to continue from here.", file=sys.stderr)
+        return 130
+    print("\n" + closing_report(finished), end="")
+    post(**_describe(finished), running=0, waiting=0)
+    return 0 if finished.ok else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,113 @@
+"""Copying a run folder to this machine: straight from its storage, or else through the cluster."""
+
+import base64
+import json
+import tempfile
+import time
+import uuid
+import zipfile
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from shiftsweep.errors import InputError, SweepError
+from shiftsweep.results.files import write_atomically
+from shiftsweep.results.places import Place, S3Path, files_under, locate
+from shiftsweep.results.reporting import write_outputs
+from shiftsweep.results.run import Run, load
+from shiftsweep.results.store import Store
+from shiftsweep.sweeps.cluster.bulletins import split_log
+from shiftsweep.sweeps.cluster.client import POLL_SECONDS, find_job, read_job, start_job
+from shiftsweep.sweeps.cluster.connection import Client, connect
+from shiftsweep.sweeps.cluster.packing import is_fetched
+from shiftsweep.sweeps.cluster.shipping import ORDER_FILE, copy_package
+from shiftsweep.sweeps.run_folder import claim
+
+# Names the storage that a folder was fetched from.
+_ORIGIN = "store/fetched-from"
+
+
+def fetch(
+    job: str | None = None, out: str | Path | None = None, *, address: str | None = None, checkpoints: bool = False
+) -> Run:
+    """`job` may also be an S3 URI, which needs no cluster. The report is rebuilt here, so a live run has one too."""
+    if job and isinstance(source := locate(job), S3Path):
+        if not Store(source).exists():
+            raise InputError(f"{source}: is not a run folder")
+        return _store(_read_directly(source, checkpoints), source, out)
+    with connect(address) as client:
+        found = read_job(client, find_job(client, job))[0]
+        if not found.folder or not found.trials:
+            raise InputError(f"{found.id} has no results yet: it is {found.state}")
+        source = locate(found.folder)
+        # A path could name another folder on this machine, so only S3 is read from here.
+        if isinstance(source, S3Path) and _is_readable(source):
+            return _store(_read_directly(source, checkpoints), source, out)
+        return _store(_read_through(client, source, checkpoints), source, out)
+
+
+def _is_readable(source: S3Path) -> bool:
+    with suppress(InputError):
+        return Store(source).exists()
+    return False
+
+
+def _store(files: Iterable[tuple[str, bytes]], source: Place, out: str | Path | None) -> Run:
+    target = Path("runs") / source.name if out is None else locate(out)
+    if not isinstance(target, Path):
+        raise InputError(f"--out {target}: must be a folder on this machine")
+    origin = target / _ORIGIN
+    if Store(target).exists() and not (origin.is_file() and origin.read_text() == str(source)):
+        raise InputError(f"{target}: holds another run; choose another --out")
+    with claim(target):
+        write_atomically(origin, str(source))
+        for name, content in files:
+            if (target / name).resolve().is_relative_to(target.resolve()):
+                write_atomically(target / name, content)
+        fetched = load(target)
+        write_outputs(fetched)
+    return fetched
+
+
+def _read_directly(source: S3Path, checkpoints: bool) -> Iterator[tuple[str, bytes]]:
+    def read(name: str) -> list[tuple[str, bytes]]:
+        with suppress(FileNotFoundError):  # A live run replaces its checkpoints.
+            return [(name, (source / name).read_bytes())]
+        return []
+
+    try:
+        names = [name for name in files_under(source) if is_fetched(name, checkpoints)]
+        with ThreadPoolExecutor(16) as pool:
+            for start in range(0, len(names), 64):
+                yield from (file for found in pool.map(read, names[start : start + 64]) for file in found)
+    except OSError as error:
+        raise InputError(f"{source}: cannot be read ({error.strerror})") from error
+
+
+def _read_through(client: Client, source: Place, checkpoints: bool) -> Iterator[tuple[str, bytes]]:
+    """The dashboard serves only logs, so a small job writes the folder among them, as text."""
+    job_id = f"shiftsweep-fetch-{uuid.uuid4().hex[:8]}"
+    with tempfile.TemporaryDirectory() as scratch:
+        copy_package(Path(scratch))
+        (Path(scratch) / ORDER_FILE).write_text(json.dumps({"folder": str(source), "checkpoints": checkpoints}))
+        start_job(client, "packing", scratch, job_id, {})
+    try:
+        while not (facts := split_log(client.get_job_logs(job_id))[1]):
+            if client.get_job_status(job_id).is_terminal() and not split_log(client.get_job_logs(job_id))[1]:
+                raise SweepError(f"the cluster could not pack {source}; see `ray job logs {job_id}`")
+            time.sleep(POLL_SECONDS)
+        if "error" in facts:
+            raise InputError(facts["error"])
+        with tempfile.TemporaryFile() as text, tempfile.TemporaryFile() as packed:
+            text.writelines(client.stream_log_file(facts["node"], facts["file"]))
+            text.seek(0)
+            base64.decode(text, packed)
+            with zipfile.ZipFile(packed) as archive:
+                yield from ((name, archive.read(name)) for name in archive.namelist())
+    except (zipfile.BadZipFile, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
+        raise SweepError(f"the copy of {source} was cut short; fetch it again") from error
+    finally:
+        client.stop_job(job_id)

@@ -1,0 +1,60 @@
+"""What is known of a submitted sweep."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+_STATES = {"PENDING": "starting", "RUNNING": "running", "SUCCEEDED": "done", "FAILED": "failed", "STOPPED": "stopped"}
+_ORDER = ("done", "running", "waiting", "pruned", "diverged", "failed")
+_ALWAYS_SHOWN = ("done", "running", "failed")
+
+
+@dataclass(frozen=True)
+class Job:
+    """`state` is starting, running, done, failed or stopped. It is done only if no trial failed."""
+
+    id: str
+    name: str
+    state: str
+    folder: str | None = None
+    trials: dict[str, int] = field(default_factory=dict)
+    best: str | None = None
+    error: str | None = None
+    seconds_left: float | None = None
+
+    @property
+    def is_active(self) -> bool:
+        return self.state in ("starting", "running")
+
+    def __str__(self) -> str:
+        from shiftsweep.sweeps.progress import describe_duration
+
+        left = f", about {describe_duration(self.seconds_left)} left" if self.seconds_left else ""
+        counts = [f"{count:,} {key}" for key, count in self.trials.items() if count or key in _ALWAYS_SHOWN]
+        rows = {"Trials": ", ".join(counts), "Best so far": self.best, "Folder": self.folder, "Error": self.error}
+        return "\n".join(
+            [f"{self.id}: {self.state}{left}", *(f"  {key}: {text}" for key, text in rows.items() if text)]
+        )
+
+
+def describe_job(details: Any, facts: dict[str, Any]) -> Job:
+    """From Ray's record of the job and the bulletins in its log."""
+    state = _STATES[details.status.value]
+    trials = {}
+    if "trials" in facts:
+        running = facts["running"] if state == "running" else 0
+        counts = facts["trials"] | {"running": running, "waiting": facts["waiting"] + facts["running"] - running}
+        trials = {key: counts.get(key, 0) for key in _ORDER}
+    error = facts.get("error") or "; ".join(facts.get("causes", ()))
+    if state == "failed" and not error:
+        error = next(iter((details.message or "").splitlines()), "unknown").partition(", last available")[0]
+        error += f"; see `shiftsweep logs {details.submission_id}`"
+    return Job(
+        id=details.submission_id,
+        name=details.metadata["shiftsweep"],
+        state=state,
+        folder=facts.get("folder"),
+        trials=trials,
+        best=facts.get("best"),
+        error=error or None,
+        seconds_left=facts.get("seconds_left") if state == "running" else None,
+    )

@@ -1,0 +1,149 @@
+"""Gathering what a job needs: this package, the spec, and the user's own modules and data files."""
+
+import ast
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from shiftsweep.errors import InputError
+from shiftsweep.search_spaces.source import SpecSource
+from shiftsweep.search_spaces.yaml_reader import dump_yaml
+from shiftsweep.sweeps.cluster.node_check import package_files
+
+ORDER_FILE = "shiftsweep-order.json"
+DATA_FOLDER = "shiftsweep-data"
+# Ray refuses a job's files above 512 MiB.
+MAX_BYTES = 500_000_000
+MAX_FILES = 100_000
+
+_COMPONENT = re.compile(r"([A-Za-z_][\w.]*):\w+")
+_SKIPPED = ("__pycache__", "venv")
+
+
+class Shipment:
+    """`files` are by their path in the job's working folder."""
+
+    def __init__(self) -> None:
+        self.files: dict[str, Path] = {}
+        self._bytes = 0
+
+    def add(self, path: Path, name: str) -> None:
+        if name.partition("/")[0] in ("shiftsweep", ORDER_FILE):
+            raise InputError(f"{path}: cannot be shipped, as the job's own files have that name")
+        for inner, file in _walk(path, name):
+            if inner not in self.files:
+                self.files[inner] = file
+                self._bytes += file.stat().st_size
+            if self._bytes > MAX_BYTES or len(self.files) > MAX_FILES:
+                raise InputError(
+                    f"{path}: a job can ship {MAX_BYTES // 10**6} MB in {MAX_FILES:,} files; put larger data where "
+                    "all nodes see it, and give its absolute path in the spec"
+                )
+
+    def add_relative(self, text: str) -> None:
+        name = Path(os.path.normpath(text)).as_posix()
+        if Path(text).is_absolute() or name.split("/")[0] == "..":
+            raise InputError(
+                f"{text}: only paths under the working folder can be shipped; submit from a folder above it"
+            )
+        if not Path(text).exists():
+            raise InputError(f"{text}: no such file")
+        self.add(Path(text), name)
+
+    def add_module(self, name: str, folders: list[Path]) -> None:
+        """If it is the user's own, with those of the user's that it imports. It is read and not run."""
+        candidates = (folder / form for folder in folders for form in (f"{name}.py", name))
+        path = next((p for p in candidates if p.is_file() or (p.is_dir() and any(p.glob("*.py")))), None)
+        if path is None or name == "shiftsweep" or any(file.partition("/")[0] == path.name for file in self.files):
+            return
+        self.add(path, path.name)
+        for _, file in _walk(path, path.name):
+            for imported in _imports(file) if file.suffix == ".py" else ():
+                self.add_module(imported, folders)
+
+
+def gather(source: SpecSource, data_dir: str | Path | None, include: Iterable[str | Path]) -> Shipment:
+    if source.objects:
+        raise InputError("a problem that is passed from Python cannot be shipped; name it as module:object")
+    shipment, texts = Shipment(), set(_texts(source.document))
+    folders = [folder for folder in (source.path and source.path.parent, Path.cwd()) if folder]
+    components = {match[1].partition(".")[0] for text in texts if (match := _COMPONENT.fullmatch(text))}
+    for module in sorted(components):
+        shipment.add_module(module, folders)
+    # The built-in components take no paths, so a word such as `demo` is not mistaken for a folder.
+    for text in sorted(texts) if components else ():
+        if os.path.exists(text) and not Path(text).is_absolute() and text.strip("./"):  # noqa: PTH110
+            shipment.add_relative(text)
+    for path in include:
+        shipment.add_relative(os.path.relpath(path))
+    if data_dir is not None and not Path(data_dir).expanduser().is_dir():
+        raise InputError(f"--data-dir {data_dir}: no such folder on this machine")
+    if data_dir is not None and components:
+        shipment.add(Path(data_dir).expanduser(), DATA_FOLDER)
+    elif any("mnist" in text.lower() for text in texts):
+        from shiftsweep.core.datasets.mnist import find_files, resolve_data_dir
+
+        for path in find_files(resolve_data_dir(data_dir)).values():
+            shipment.add(path, f"{DATA_FOLDER}/{path.name}")
+    return shipment
+
+
+def stage(folder: Path, shipment: Shipment, source: SpecSource, order: dict[str, Any], as_given: bool) -> None:
+    """With `as_given`, the spec's own text travels, so that an error on the cluster names the right line."""
+    spec = source.name
+    if not as_given:
+        spec = f"{source.name}.yaml"
+        (folder / spec).write_text(dump_yaml(source.document), encoding="utf-8")
+    files = dict(shipment.files)
+    if as_given and source.path:
+        spec = f"./{source.path.name}"
+        files[source.path.name] = source.path
+    copy_package(folder)
+    _copy(files, folder)
+    data_dir = DATA_FOLDER if (folder / DATA_FOLDER).exists() else None
+    (folder / ORDER_FILE).write_text(json.dumps(order | {"spec": spec, "data_dir": data_dir}))
+
+
+def copy_package(folder: Path) -> None:
+    _copy(package_files(), folder / "shiftsweep")
+
+
+def _copy(files: Mapping[str, Path], folder: Path) -> None:
+    for name, path in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            shutil.copyfile(path, folder / name)
+        except OSError as error:
+            raise InputError(f"{path}: cannot be shipped ({error.strerror})") from error
+
+
+def _walk(path: Path, name: str, depth: int = 0) -> Iterator[tuple[str, Path]]:
+    """Hidden files stay behind: they are where credentials are kept."""
+    if path.is_file():
+        yield Path(name).as_posix(), path
+    elif path.is_dir() and depth < 32:  # Links can make a loop.
+        for entry in sorted(path.iterdir()):
+            if not entry.name.startswith(".") and entry.name not in _SKIPPED:
+                yield from _walk(entry, f"{name}/{entry.name}", depth + 1)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str | os.PathLike):
+        yield os.fspath(value)
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts(item)
+
+
+def _imports(file: Path) -> Iterator[str]:
+    with suppress(SyntaxError, ValueError):  # The job says what is wrong with it.
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name.partition(".")[0] for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                yield node.module.partition(".")[0]

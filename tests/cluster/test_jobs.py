@@ -1,0 +1,158 @@
+"""Submit through fetch, by the Jobs API, on a real head and real workers."""
+
+import shutil
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from harness import TESTS, sorted_rows, tiny, train_here, write_spec
+
+import shiftsweep
+from shiftsweep.results.places import files_under, locate
+from shiftsweep.sweeps.cli import main
+
+OWN_MODEL = """
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import ray
+from plugins import Faulty
+
+
+@dataclass(frozen=True)
+class Net:
+    width_file: str = "tables/width.txt"
+    seen: str | None = None
+    leak: bool = False
+
+    def build(self, input_shape, outputs):
+        if ray.is_initialized() and ray.get_runtime_context().get_actor_id():
+            if self.leak:
+                raise RuntimeError("refused " + os.environ["AWS_SECRET_ACCESS_KEY"])
+            if self.seen:
+                context = ray.get_runtime_context()
+                Path(self.seen, context.get_actor_id()).write_text(str(context.get_assigned_resources()["GPU"]))
+        return Faulty(int(Path(self.width_file).read_text())).build(input_shape, outputs)
+"""
+OWN = {"name": "own_model:Net", "width_file": "tables/width.txt"}
+
+
+def command(*arguments):
+    return CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
+def until(condition):
+    deadline = time.monotonic() + 240
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.3)
+    return found
+
+
+@pytest.fixture(autouse=True)
+def _users_files():
+    Path("own_model.py").write_text(OWN_MODEL)
+    shutil.copy(TESTS / "plugins.py", ".")
+    Path("tables").mkdir()
+    Path("tables/width.txt").write_text("8")
+
+
+def test_a_wrong_token_and_a_wrong_address_get_one_line(cluster, monkeypatch):
+    nowhere = command("status", "--address", "127.0.0.1:1")
+    assert (nowhere.exit_code, nowhere.stderr.count("\n")) == (2, 1)
+    assert "no Ray dashboard answers" in nowhere.stderr
+    assert "not a Ray dashboard" in command("status", "--address", "127.0.0.1:9000").stderr
+    assert command("status").stdout == "No sweep has been submitted to this cluster.\n"
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "not-the-token")
+    refused = command("status")
+    assert (refused.exit_code, refused.stderr.count("\n")) == (2, 1)
+    assert "refused the token" in refused.stderr
+
+
+def test_a_sweep_survives_a_stop_and_the_loss_of_a_node(cluster):
+    spec = tiny(model=OWN, methods=["sparse_irm"], seeds=3, checkpoints={"every_seconds": 0.2})
+    name, folder = write_spec(spec, "loss.yaml"), locate("s3://lab/runs/loss")
+
+    def under_way():
+        names = list(files_under(folder))
+        done = {Path(name).stem for name in names if name.startswith("store/results/")}
+        return {name.split("/")[2] for name in names if name.endswith(".ckpt")} - done
+
+    with cluster.node("--num-cpus=1", PLUGIN_STEP_SECONDS="0.4") as first:
+        submitted = command("submit", name)
+        assert (submitted.exit_code, "It goes on without this machine" in submitted.stdout) == (0, True)
+        assert "already running" in command("submit", name).stderr
+        until(lambda: shiftsweep.status("loss")[0].trials["done"] == 1 and under_way())
+        assert "Best so far: sparse_irm: test accuracy (%) " in command("status", "loss").stdout
+        assert ": stopped" in command("stop", "loss").stdout
+        assert "Trials: 1 done; the sweep is not finished" in command("fetch", "loss").stdout
+        stored = set(files_under(folder))
+
+        assert command("submit", name).exit_code == 0
+        until(lambda: any(name.endswith(".ckpt") for name in set(files_under(folder)) - stored))
+        first.kill()
+    with cluster.node("--num-cpus=1"):
+        log = command("logs", "loss", "--follow").stdout
+    assert "2 trials to run" in log
+    assert "died; the trial goes on from its checkpoint" in log
+    assert "::shiftsweep" not in log
+    assert "Trials: 3 done, 0 running, 0 failed" in command("status", "loss").stdout
+
+    assert command("fetch", "loss").exit_code == 0
+    assert pd.read_parquet("runs/loss/trials.parquet").resumed_from.any()
+    expected = sorted_rows(train_here(name, "local")[0].metrics)
+    for run in (shiftsweep.load("runs/loss", from_tables=True), shiftsweep.load(str(folder), from_tables=True)):
+        pd.testing.assert_frame_equal(sorted_rows(run.metrics), expected, check_exact=True)
+    assert command("report", folder).stdout == command("report", "runs/loss").stdout
+
+
+def test_gpus_are_shared_out_and_a_failure_is_no_success(cluster, tmp_path):
+    seen = tmp_path / "seen"
+    seen.mkdir()
+    methods = {"erm": {}, "leaky": {"method": "erm", "leak": True}}
+    spec = tiny(model=OWN | {"seen": str(seen)}, methods=methods, seeds=1)
+    with cluster.node("--num-cpus=2", "--num-gpus=1", PLUGIN_STEP_SECONDS="0.3"):
+        whole = command("submit", write_spec(spec, "gpus.yaml"), "--wait")
+        assert [path.read_text() for path in seen.iterdir()] == ["1.0"]
+        spec |= {"methods": ["erm"], "seeds": 3, "resources": {"gpus": 0.5}}
+        assert shiftsweep.submit(spec, "s3://lab/halves", wait=True).state == "done"
+        assert sorted(path.read_text() for path in seen.iterdir()) == ["0.5", "0.5", "1.0"]
+
+        ridges = {"problem": "surface", "methods": ["ridge_rider"], "seeds": 1, "resources": {"gpus": 0.5}}
+        assert shiftsweep.submit(ridges, str(tmp_path / "shared/ridges"), wait=True).state == "done"
+        assert shiftsweep.fetch("ridges").solution("1+") == pytest.approx([0, 15**0.5], abs=0.01)
+
+    assert (whole.exit_code, command("status", "gpus").exit_code) == (1, 1)
+    assert "1 failed, leaky: RuntimeError: refused <AWS_SECRET_ACCESS_KEY>" in whole.stdout
+    written = [
+        *files_under(locate("s3://lab/runs/gpus")).values(),
+        *files_under(Path("/mnt/ray/session_latest/logs/")).values(),
+    ]
+    assert len(written) > 30
+    assert [str(path) for path in written if cluster.secret.encode() in path.read_bytes()] == []
+
+
+def test_the_preflight_names_each_fault(cluster, tmp_path):
+    hidden, old = tmp_path / "head-only", tmp_path / "old/safetensors-0.0.1.dist-info"
+    for folder in (hidden, old):
+        folder.mkdir(parents=True)
+    (old / "METADATA").write_text("Name: safetensors\nVersion: 0.0.1\n")
+    (hidden / "rows.txt").write_text("120")
+    Path("own_data.py").write_text(
+        "from dataclasses import dataclass\nfrom shiftsweep.core import ColoredDigits\n"
+        "@dataclass\nclass Rows:\n    file: str\n    def build(self, seed, data_dir):\n"
+        "        return ColoredDigits(train_size=int(open(self.file).read())).build(seed)\n"
+    )
+    spec = write_spec(tiny(data={"name": "own_data:Rows", "file": str(hidden / "rows.txt")}), "faults.yaml")
+    with cluster.node("--num-cpus=1", hiding=hidden, PYTHONPATH=str(old.parent)):
+        faults = command("submit", spec, "--out", hidden / "run")
+        too_much = command("submit", spec, "--set", "resources.gpus=1")
+    assert (faults.exit_code, too_much.exit_code) == (2, 2)
+    assert "has safetensors 0.0.1, but the driver has" in faults.stderr
+    assert f"does not see {hidden / 'run'}" in faults.stderr
+    assert "cannot load the sweep's data or code: FileNotFoundError" in faults.stderr
+    assert not list(hidden.glob("run/store/planned/*"))
+    assert "resources.gpus: a trial asks for 1, but no node has a GPU" in too_much.stderr
