@@ -1,7 +1,8 @@
 # ERM, IRM and SparseIRM against width on ColoredDigits: no download, a few minutes on two cores.
+# The long warm-up lets a wide dense network memorise its rows, which is the failure that the mask prevents.
 data: {name: colored_digits}
 model: {name: mlp}
-train: {steps: 500, lr: 3e-3, l2: 2.5e-3, warmup_steps: 0.5, ramp_end: 0.25, keep: 10000}
+train: {steps: 380, lr: 3e-3, l2: 2.3e-3, warmup_steps: 0.79, ramp_end: 0.33, keep: 10000}
 methods: [erm, irm, sparse_irm]
 grid: {width: [64, 128, 256]}
 seeds: 4

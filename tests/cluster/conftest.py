@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import socket
 import subprocess
 import sys
 import time
@@ -18,7 +17,8 @@ SECRET = "secret-" + secrets.token_hex(12)
 
 
 def pytest_runtest_setup(item):
-    if [name for _, name in socket.if_nameindex() if psutil.net_if_stats()[name].isup] != ["lo"] or os.getpid() > 100:
+    cards = [name for name, card in psutil.net_if_stats().items() if card.isup]
+    if "SHIFTSWEEP_ISOLATED" not in os.environ or cards != ["lo"]:
         pytest.skip("needs namespaces with no way out: clusters/isolated pytest tests/cluster")
 
 
