@@ -83,7 +83,9 @@ def test_a_sweep_survives_a_stop_and_the_loss_of_a_node(cluster):
 
     with cluster.node("--num-cpus=1", PLUGIN_STEP_SECONDS="0.4") as first:
         submitted = command("submit", name)
-        assert (submitted.exit_code, "It goes on without this machine" in submitted.stdout) == (0, True), submitted.stderr
+        assert (submitted.exit_code, "It goes on without this machine" in submitted.stdout) == (0, True), (
+            submitted.stderr
+        )
         assert "already running" in command("submit", name).stderr
         until(lambda: shiftsweep.status("loss")[0].trials["done"] == 1 and under_way())
         assert "Best so far: sparse_irm: test accuracy (%) " in command("status", "loss").stdout
