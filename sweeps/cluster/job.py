@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from shiftsweep.errors import scrub
+
 _STATES = {"PENDING": "starting", "RUNNING": "running", "SUCCEEDED": "done", "FAILED": "failed", "STOPPED": "stopped"}
 _ORDER = ("done", "running", "waiting", "pruned", "diverged", "failed")
 _ALWAYS_SHOWN = ("done", "running", "failed")
@@ -46,8 +48,9 @@ def describe_job(details: Any, facts: dict[str, Any]) -> Job:
         trials = {key: counts.get(key, 0) for key in _ORDER}
     error = facts.get("error") or "; ".join(facts.get("causes", ()))
     if state == "failed" and not error:
-        error = next(iter((details.message or "").splitlines()), "unknown").partition(", last available")[0]
-        error += f"; see `shiftsweep logs {details.submission_id}`"
+        # Ray's message ends with the end of the log, where a crash leaves its cause.
+        cause = scrub((details.message or "unknown").strip().splitlines()[-1])
+        error = f"{cause}; see `shiftsweep logs {details.submission_id}`"
     return Job(
         id=details.submission_id,
         name=details.metadata["shiftsweep"],

@@ -1,5 +1,6 @@
 """A cluster started by `ray start`, which calls home whatever it is told. So these tests need `clusters/isolated`."""
 
+import itertools
 import os
 import secrets
 import subprocess
@@ -26,16 +27,21 @@ class Cluster:
     def __init__(self, folder):
         self.folder = folder
         self.secret = SECRET
+        self._numbers = itertools.count(1)
 
     @contextmanager
     def node(self, *options, hiding=None, **environment):
-        """In a PID namespace of its own, so that killing it is the loss of a whole machine."""
-        script = f'{"mount -t tmpfs none " + str(hiding) + " && " if hiding else ""}exec "$@"'
+        """With its own disk, and in a PID namespace of its own, so that killing it is the loss of a machine."""
+        disk = self.folder / "disks" / str(number := next(self._numbers))
+        disk.mkdir(parents=True)
+        # Ray's socket paths must be short, so each disk is seen at /mnt.
+        script = f"mount --bind {disk} /mnt && " + (f"mount -t tmpfs none {hiding} && " if hiding else "") + 'exec "$@"'
         command = ["unshare", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child", "sh", "-c", script, "-"]
         command += ["ray", "start", "--block", "--object-store-memory=100000000", *options]
         if "--head" not in options:
-            command += [f"--address={HEAD}", "--dashboard-agent-listen-port=0"]
-        log = self.folder / f"{secrets.token_hex(4)}.log"
+            command += [f"--address={HEAD}", f"--node-ip-address=127.0.0.{number}", "--dashboard-agent-listen-port=0"]
+            command += [f"--min-worker-port={11000 + 100 * number}", f"--max-worker-port={11099 + 100 * number}"]
+        log = self.folder / f"{number}.log"
         with log.open("w") as output:
             process = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | environment, cwd="/")
         try:
@@ -82,10 +88,7 @@ def cluster(tmp_path_factory):
             patch.setenv(name, value)
         patch.syspath_prepend(TESTS)
         boto3.client("s3").create_bucket(Bucket="lab")
-        subprocess.run(["mount", "-t", "tmpfs", "none", "/dev/shm"], check=True)
         made = Cluster(folder)
-        # Ray's socket paths must be short, and the mount goes with the namespace.
-        subprocess.run(["mount", "-t", "tmpfs", "none", "/mnt"], check=True)
         with made.node("--head", "--port=6379", "--num-cpus=0", "--num-gpus=0", "--temp-dir=/mnt/ray"):
             yield made
     server.stop()

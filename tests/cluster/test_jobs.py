@@ -129,11 +129,9 @@ def test_gpus_are_shared_out_and_a_failure_is_no_success(cluster, tmp_path):
 
     assert (whole.exit_code, command("status", "gpus").exit_code) == (1, 1)
     assert "1 failed, leaky: RuntimeError: refused <AWS_SECRET_ACCESS_KEY>" in whole.stdout
-    written = [
-        *files_under(locate("s3://lab/runs/gpus")).values(),
-        *files_under(Path("/mnt/ray/session_latest/logs/")).values(),
-    ]
-    assert len(written) > 30
+    written = [*files_under(locate("s3://lab/runs/gpus")).values()]
+    written += [path for path in cluster.folder.glob("disks/*/ray/session_2*/logs/**/*") if path.is_file()]
+    assert len(written) > 100
     assert [str(path) for path in written if cluster.secret.encode() in path.read_bytes()] == []
 
 
