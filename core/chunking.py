@@ -63,6 +63,11 @@ def activation_bytes(model: nn.Module, inputs: Tensor) -> int:
 
 
 def _treats_rows_apart(model: nn.Module, inputs: Tensor) -> bool:
+    # Other weights, since a layer that starts at zero would hide whatever comes before it.
+    model = copy.deepcopy(model)
+    with global_stream(0, "probe", device=inputs.device):
+        for parameter in model.parameters():
+            parameter.data += 0.05 * torch.randn_like(parameter)
     first, used = _try_copy(model, inputs[:_PROBE_ROWS].clone())
     second, _ = _try_copy(model, torch.cat([inputs[:1], inputs[1 - _PROBE_ROWS :]]))
     keeps_state = any(not torch.equal(a, b) for a, b in zip(used.buffers(), model.buffers(), strict=True))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from shiftsweep.core.projection import project_by_sorting, project_from
 from shiftsweep.core.substitution import call_with, find_aliases
-from shiftsweep.errors import SettingError
+from shiftsweep.errors import InputError, SettingError
 
 # The only normalisation layers whose parameters can have more than one dimension.
 _NORMALISATIONS = (nn.LayerNorm, nn.RMSNorm)
@@ -18,6 +18,8 @@ _EPSILON = 1e-12
 
 def maskable_weights(model: nn.Module) -> dict[str, nn.Parameter]:
     """Trainable matrices and kernels. Biases and normalisation are left out; a tied weight counts once."""
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        raise InputError("the model has lazy layers with no weights yet; call it once before masking it")
     exempt = {
         id(parameter)
         for module in model.modules()

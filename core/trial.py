@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftsweep.core.datasets import Splits
-from shiftsweep.core.evaluation import Metrics, evaluate, require_finite
+from shiftsweep.core.evaluation import Metrics, checked_outputs, evaluate, require_finite
 from shiftsweep.core.learner import GradientLearner, Learner
 from shiftsweep.core.masking import maskable_weights
 from shiftsweep.core.methods import Recipe
@@ -16,6 +16,7 @@ from shiftsweep.core.network import matrix_precision
 from shiftsweep.core.ridge.invariant import InvariantRidgeLearner, RidgeNetwork
 from shiftsweep.core.seeding import global_stream
 from shiftsweep.core.serialization import pack, unpack
+from shiftsweep.errors import InputError, one_line
 
 
 class Trial:
@@ -109,9 +110,9 @@ class Trial:
     def _build_learner(self, model: Model) -> Learner:
         data, ridge = self._data, self._recipe.ridge
         if ridge is None:
-            module = model.build(data.input_shape, data.task.outputs).to(self._device)
+            module = _build(model, data, data.task.outputs, self._device)
             return GradientLearner(module, data, self._recipe, self._seed)
-        network = RidgeNetwork(model.build(data.input_shape, ridge.features), ridge.features, data.task.outputs)
+        network = RidgeNetwork(_build(model, data, ridge.features, self._device), ridge.features, data.task.outputs)
         return InvariantRidgeLearner(network.to(self._device), data, ridge, self._seed)
 
     @contextmanager
@@ -130,6 +131,24 @@ class Trial:
             torch.set_flush_denormal(was_flushing)
 
 
+def _build(model: Model, data: Splits, outputs: int, device: torch.device) -> nn.Module:
+    """Runs it on a few rows, which also gives lazy layers their weights."""
+    module = model.build(data.input_shape, outputs).to(device)
+    rows = next(iter(data.train.values())).inputs[:2]
+    given = rows.clone()
+    try:
+        with torch.no_grad():
+            checked_outputs(module.eval()(given), len(rows), outputs)
+    except RuntimeError as error:
+        if one_line(error).startswith("out of"):
+            raise
+        kind = f"{rows.dtype} of shape {data.input_shape}".removeprefix("torch.")
+        raise InputError(f"the model cannot take the data's rows, which are {kind}: {one_line(error)}") from error
+    if not torch.equal(given, rows):
+        raise InputError("the model changes its input in place, which would alter the data; work on a copy")
+    return module
+
+
 def count_maskable(model: Model, input_shape: tuple[int, ...], outputs: int) -> int:
     """The number of weights under the budget, found without allocating them where the model allows."""
     module: nn.Module
@@ -139,4 +158,7 @@ def count_maskable(model: Model, input_shape: tuple[int, ...], outputs: int) -> 
                 module = model.build(input_shape, outputs)
         except (RuntimeError, NotImplementedError):
             module = model.build(input_shape, outputs)
+        if any(map(nn.parameter.is_lazy, module.parameters())):
+            module = model.build(input_shape, outputs).eval()
+            module(torch.zeros(2, *input_shape))
     return sum(weight.numel() for weight in maskable_weights(module).values())

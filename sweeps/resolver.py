@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from shiftsweep.errors import InputError, SettingError, one_line
 from shiftsweep.names import find_name
 from shiftsweep.results.records import Config, DataFacts
@@ -34,6 +36,12 @@ class Resolver(ABC):
                 name, values[section] = take_key(section, given, "name", default="mlp" if section == "model" else None)
                 self.components[section] = find_component(section, name, objects)
                 types[section] = self.components[section].setting_types()
+        # A user's module may have changed it. Workers must then do the same for every trial.
+        self.dtype = (
+            None
+            if torch.get_default_dtype() == torch.float32
+            else str(torch.get_default_dtype()).removeprefix("torch.")
+        )
         self.router = Router({**types, self.settings_section: self.setting_types})
         self.base: Settings = {}
         for section, given in values.items():

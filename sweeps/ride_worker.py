@@ -27,6 +27,7 @@ class RideOrder:
     settings: RidgeSettings
     seed: int
     jobs: list[tuple[Job, dict[str, Tensor]]]
+    dtype: str
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,12 @@ def take_rides(order: RideOrder, problem_ref: list[Any], workplace: Workplace, t
     """`problem_ref` is wrapped in a list, or Ray would fetch the problem again for every task."""
     workplace.enter()
     torch.set_num_threads(threads)
-    torch.set_default_dtype(torch.float32)
     on_gpu = bool(ray.get_gpu_ids()) and torch.cuda.is_available()
     device = torch.cuda.get_device_name() if on_gpu else "cpu"
     rides: list[Ride] = []
     try:
         problem = _fetch(problem_ref[0], on_gpu)
+        torch.set_default_dtype(getattr(torch, order.dtype))  # After the user's module is imported.
         for job, given in order.jobs:
             rides.append(take_ride(problem, order.method, order.settings, order.seed, job, given))
     except Exception as error:

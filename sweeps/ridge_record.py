@@ -1,7 +1,7 @@
 """An archive as a trial's record: a row for each ride, curves over the rides, and what the plots need."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 
 from shiftsweep.core.ridge import Problem
 from shiftsweep.core.ridge.archive import Archive
+from shiftsweep.core.ridge.problem import initial_point
 from shiftsweep.core.ridge.rides import Ride
 from shiftsweep.core.ridge.riding import loss_at
 from shiftsweep.results.curves import Curves, Key
@@ -18,6 +19,12 @@ from shiftsweep.results.tables import RIDGES
 _COMPARED = 20
 _SURFACE_POINTS = 41
 _TAKEN_NAMES = {*RIDGES, "distinct_solutions", "solutions_found", "rides", "disagreement", "cross_play", "width"}
+
+
+def name_metrics(ride: Ride, settings: Container[str]) -> None:
+    """A problem's metric must not take the place of a column."""
+    is_taken = {name: name in _TAKEN_NAMES or name in settings for name in ride.metrics}
+    ride.metrics = {"problem." * is_taken[name] + name: value for name, value in ride.metrics.items()}
 
 
 def ride_rows(archive: Archive, file_of: Mapping[str, str]) -> list[dict[str, Any]]:
@@ -43,7 +50,7 @@ def ride_rows(archive: Archive, file_of: Mapping[str, str]) -> list[dict[str, An
             "path": ride.path,
             "point": ride.solution_point,
             "strategy": ride.strategy,
-            "metrics": _own_metrics(ride),
+            "metrics": ride.metrics,
         }
         for number, ride in enumerate(archive.rides, 1)
     ]
@@ -67,7 +74,7 @@ def search_curves(archive: Archive, solution_count: int | None, disagreement: Ma
         if best:
             row["train", "all", "loss"] = best.loss
             # Under `test`, whatever they are, so that no search is ever shown them.
-            row |= {("test", "all", name): value for name, value in _own_metrics(best).items()}
+            row |= {("test", "all", name): value for name, value in best.metrics.items()}
     if disagreement and disagreement["measure"] == "predictions":
         matrix = np.array(disagreement["matrix"])
         history[len(history)]["search", "all", "disagreement"] = matrix.sum() / (matrix.size - len(matrix))
@@ -82,14 +89,10 @@ def describe_search(archive: Archive, problem: Problem, out_of_time: bool) -> di
         "gradient_norm": start.gradient_norm,
         "spectrum": start.spectrum,
         "out_of_time": out_of_time,
-        "metrics": list(dict.fromkeys(name for ride in archive.rides for name in _own_metrics(ride))),
+        "metrics": list(dict.fromkeys(name for ride in archive.rides for name in ride.metrics)),
         "disagreement": _disagreement(archive),
         "surface": _surface(archive, problem),
     }
-
-
-def _own_metrics(ride: Ride) -> dict[str, float]:
-    return {f"problem.{name}" if name in _TAKEN_NAMES else name: value for name, value in ride.metrics.items()}
 
 
 def _disagreement(archive: Archive) -> dict[str, Any] | None:
@@ -112,8 +115,15 @@ def _surface(archive: Archive, problem: Problem) -> dict[str, Any] | None:
     points = [point for ride in archive.rides for point in (*ride.path, ride.solution_point) if point]
     if not points:
         return None
-    like = problem.initial().detach()
+    like = initial_point(problem, 0)
     corners = torch.tensor(points, dtype=torch.float64).aminmax(dim=0)
     centre, reach = (corners.min + corners.max) / 2, 0.6 * max(float((corners.max - corners.min).max()), 1e-3)
     xs, ys = (torch.linspace(middle - reach, middle + reach, _SURFACE_POINTS).tolist() for middle in centre.tolist())
-    return {"x": xs, "y": ys, "loss": [[loss_at(problem.loss, like.new_tensor([x, y])) for x in xs] for y in ys]}
+    return {"x": xs, "y": ys, "loss": [[_height(problem, like.new_tensor([x, y])) for x in xs] for y in ys]}
+
+
+def _height(problem: Problem, theta: torch.Tensor) -> float:
+    try:
+        return loss_at(problem.loss, theta)
+    except Exception:  # The square reaches where no ride went, and so perhaps outside the loss's domain.
+        return math.nan

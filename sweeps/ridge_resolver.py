@@ -48,6 +48,7 @@ class RidgeResolver(Resolver):
             "problem": problem,
             "problem_digest": probe.digest,
             "problem_code": self.components["problem"].code_digest,
+            "dtype": self.dtype,
             "ridge": ridge,
         }
 

@@ -125,12 +125,7 @@ class _Driver:
     def _review(self, opened: _Open) -> None:
         dispatcher, search = self._dispatcher, opened.search
         if search.is_over:
-            try:
-                self._end(search.record(opened.device, is_final=True))
-            except SweepError:
-                raise
-            except Exception as error:  # Drawing the surface calls the user's loss.
-                self._fail(search.plan, one_line(error), traceback.format_exc())
+            self._end(search.record(opened.device, is_final=True))
             return
         dispatcher.advance(search.plan, search.progress)
         if time.monotonic() - opened.saved_at >= dispatcher.sweep.spec.checkpoints.every_seconds:

@@ -10,11 +10,11 @@ from shiftsweep.core.ridge.archive import Archive
 from shiftsweep.core.ridge.problem import names_solutions
 from shiftsweep.core.ridge.rides import START, Job, Ride, departure
 from shiftsweep.core.ridge.settings import ARCHIVE_SETTINGS, RidgeSettings
-from shiftsweep.results.records import TrialPlan, TrialRecord, content_id
+from shiftsweep.results.records import TrialPlan, TrialRecord, content_id, flat_settings
 from shiftsweep.results.solutions import RideFiles
 from shiftsweep.results.store import Store
 from shiftsweep.sweeps.ride_worker import RideOrder
-from shiftsweep.sweeps.ridge_record import describe_search, ride_rows, search_curves
+from shiftsweep.sweeps.ridge_record import describe_search, name_metrics, ride_rows, search_curves
 
 # Rides share a task until it is about this long, since a task costs a few milliseconds and a file.
 _TASK_SECONDS = 0.3
@@ -61,9 +61,17 @@ class StoredSearch:
         jobs, self._untaken = self._untaken[:size], self._untaken[size:]
         parents = {name: self._tensors(name, ("end", "ridges")) for name in {job.parent for job in jobs if job.depth}}
         given = [(job, departure(job, parents.get(job.parent, {}))) for job in jobs]
-        return RideOrder(self.plan.config["method"], self._settings, self.plan.seed, given)
+        return RideOrder(
+            self.plan.config["method"],
+            self._settings,
+            self.plan.seed,
+            given,
+            self.plan.config.get("dtype") or "float32",
+        )
 
     def add(self, rides: list[Ride]) -> None:
+        for ride in rides:
+            name_metrics(ride, flat_settings(self.plan.config))
         self._files.write(
             [(ride.as_json(), {name: t.contiguous().numpy() for name, t in ride.tensors.items()}) for ride in rides]
         )

@@ -73,6 +73,7 @@ class TrainingResolver(Resolver):
             "data_code": self.components["data"].code_digest,
             "model": model,
             "model_code": self.components["model"].code_digest,
+            "dtype": self.dtype,
             "train": recipe.settings(),
         }
 

@@ -55,3 +55,18 @@ def model_problem(test_targets=None, dtype=torch.float32):
     return ModelProblem(
         model, nn.functional.cross_entropy, train, val, (test[0], test[1] if test_targets is None else test_targets)
     )
+
+
+@dataclass
+class Fenced(Wells):
+    """Its loss raises just beyond the minima, and a metric has the name of a setting."""
+
+    axes: int = 2
+
+    def loss(self, theta):
+        if theta.abs().max() > 1.15:
+            raise ValueError("outside the domain")
+        return super().loss(theta)
+
+    def metrics(self, theta):
+        return {"axes": 7}

@@ -105,6 +105,10 @@ class Splits:
             return f"it has {len(inputs)} inputs and {len(targets)} targets"
         if inputs.shape[1:] != self.input_shape:
             return f"its rows have shape {tuple(inputs.shape[1:])}, but others have {self.input_shape}"
+        for kind, tensor in (("an input", inputs), ("a target", targets)):
+            # A sum is the cheap way to see that all is finite.
+            if tensor.is_floating_point() and not tensor.sum().isfinite() and not tensor.isfinite().all():
+                return f"row {int((~tensor.isfinite()).nonzero()[0, 0])} has {kind} that is NaN or infinite"
         if self.task.kind == "regression":
             return None if targets[0].numel() == self.task.outputs else "it needs a target for each output"
         classes = max(2, self.task.outputs)

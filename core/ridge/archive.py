@@ -60,7 +60,10 @@ class Archive:
         return max(scored, key=lambda ride: ride.validation, default=None)
 
     def __getitem__(self, fingerprint: str) -> Ride:
-        return {ride.fingerprint: ride for ride in self.rides}[fingerprint]
+        rides = {ride.fingerprint: ride for ride in self.rides}
+        if fingerprint not in rides:
+            raise KeyError(f"no ride has the fingerprint {fingerprint!r}; the first are {', '.join(list(rides)[:8])}")
+        return rides[fingerprint]
 
     def take(self) -> Job:
         return self._ready.popleft()

@@ -3,12 +3,14 @@
 import copy
 from collections.abc import Callable
 from types import MappingProxyType
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from shiftsweep.core.checks import check_range
 from shiftsweep.core.ridge.problem import Problem
+from shiftsweep.core.seeding import stream
 from shiftsweep.core.substitution import call_with, find_aliases
 from shiftsweep.errors import InputError
 
@@ -23,8 +25,8 @@ class ModelProblem(Problem):
     """The parameters are the model's trainable ones, in order. The model itself is never changed.
 
     It runs in evaluation mode, since a Hessian needs a loss that is the same each time. The Hessian
-    is that of `hessian_rows` evenly spaced training rows. Integer targets mean a classifier, whose
-    validation score is its accuracy; otherwise that score is minus the validation loss.
+    is that of `hessian_rows` evenly spaced training rows. A classifier's validation score is its
+    accuracy, and any other model's is minus its validation loss. `classifies` says which it is.
     """
 
     defaults = MappingProxyType({"saddle_steps": 0, "rides": 8, "ridges": 4, "max_depth": 1})
@@ -39,24 +41,35 @@ class ModelProblem(Problem):
         *,
         hessian_rows: int = 512,
         batch_size: int = 128,
+        classifies: bool | None = None,
     ) -> None:
         check_range("hessian_rows", hessian_rows, 1)
         check_range("batch_size", batch_size, 1)
-        for name, rows in (("train", train), ("val", val), ("test", test)):
-            if rows is not None and not len(rows[0]) == len(rows[1]) > 0:
-                raise InputError(f"{name} has {len(rows[0])} inputs and {len(rows[1])} targets")
+        train, val = _as_rows("train", train), _as_rows("val", val)
+        test = None if test is None else _as_rows("test", test)
         self._model = copy.deepcopy(model).eval()
         self._aliases = find_aliases(model)
         self._shapes = {name: p.shape for name, p in model.named_parameters() if p.requires_grad}
         if not self._shapes:
             raise InputError("the model has no trainable parameters")
         self._criterion = loss
-        # Copies, since a view would bring all of its base along when it is sent to a worker.
-        self._train, self._val, self._test = (rows and _own(rows) for rows in (train, val, test))
+        dtype = self.initial().dtype
+        train, val = _in_precision(train, dtype), _in_precision(val, dtype)
+        self._train, self._val, self._test = train, val, test and _in_precision(test, dtype)
         spaced = torch.linspace(0, len(train[0]) - 1, min(hessian_rows, len(train[0])), dtype=torch.float64).long()
         self._fixed = (train[0][spaced], train[1][spaced])
         self._batch_size = batch_size
-        self._classifies = not train[1].is_floating_point()
+        with torch.no_grad():
+            outputs = self._outputs(self.initial(), self._fixed[0])
+        self._has_class_axis = outputs.ndim > 1 and outputs.shape[1] > 1 and outputs.shape != self._fixed[1].shape
+        fits = outputs.ndim <= 2 and (outputs.numel() == self._fixed[1].numel() or self._has_class_axis)
+        is_yes_or_no = not self._has_class_axis and set(train[1].unique().tolist()) == {0, 1}
+        has_classes = self._has_class_axis and not train[1].is_floating_point()
+        if classifies and not (fits and (is_yes_or_no or has_classes)):
+            raise InputError("to classify, give outputs (rows, classes) with class numbers, or one for each 0/1 target")
+        self._classifies = fits and (is_yes_or_no or has_classes) if classifies is None else classifies
+        # A logit says yes above 0, and a probability above one half.
+        self._threshold = 0.5 if self._gives_probabilities() else 0.0
 
     def initial(self) -> Tensor:
         return torch.cat([self._model.get_parameter(name).detach().flatten() for name in self._shapes])
@@ -65,7 +78,6 @@ class ModelProblem(Problem):
         return self._criterion(self._outputs(theta, self._fixed[0]), self._fixed[1])
 
     def batch_loss(self, theta: Tensor, generator: torch.Generator) -> Tensor:
-        assert self._train is not None
         inputs, targets = self._train
         if len(inputs) > self._batch_size:
             rows = torch.randint(len(inputs), (self._batch_size,), generator=generator).to(inputs.device)
@@ -73,7 +85,6 @@ class ModelProblem(Problem):
         return self._criterion(self._outputs(theta, inputs), targets)
 
     def validation(self, theta: Tensor) -> float:
-        assert self._val is not None
         score = self._measure(theta, self._val)
         return score if self._classifies else -score
 
@@ -82,8 +93,7 @@ class ModelProblem(Problem):
         return {name: self._measure(theta, self._test)} if self._test else {}
 
     def predictions(self, theta: Tensor) -> Tensor | None:
-        assert self._val is not None
-        return _classes(self._outputs(theta, self._val[0][:_PREDICTION_ROWS])) if self._classifies else None
+        return self._classes(self._outputs(theta, self._val[0][:_PREDICTION_ROWS])) if self._classifies else None
 
     def _outputs(self, theta: Tensor, inputs: Tensor) -> Tensor:
         parts = theta.split([shape.numel() for shape in self._shapes.values()])
@@ -91,19 +101,38 @@ class ModelProblem(Problem):
         outputs: Tensor = call_with(self._model, self._aliases, weights, inputs)
         return outputs
 
+    def _gives_probabilities(self) -> bool:
+        """Large weights push logits out of [0, 1], and probabilities never."""
+        theta = 10 * torch.randn(len(self.initial()), generator=stream(0, "check")).to(self.initial())
+        with torch.no_grad():
+            outputs = torch.cat([self._outputs(sign * theta, self._fixed[0]) for sign in (1, -1)])
+        return not bool(((outputs < 0) | (outputs > 1)).any())
+
+    def _classes(self, outputs: Tensor) -> Tensor:
+        return (outputs.argmax(dim=1) if self._has_class_axis else (outputs > self._threshold).long()).flatten()
+
     def _measure(self, theta: Tensor, rows: Rows) -> float:
         inputs, targets = rows
         outputs = torch.cat([self._outputs(theta, chunk) for chunk in inputs.split(_CHUNK_ROWS)])
         if self._classifies:
-            return int(torch.count_nonzero(_classes(outputs) == targets.flatten())) / targets.numel()
+            return int(torch.count_nonzero(self._classes(outputs) == targets.flatten())) / targets.numel()
         return float(self._criterion(outputs, targets))
 
 
-def _own(rows: Rows) -> Rows:
-    inputs, targets = (t.clone() if t.untyped_storage().nbytes() > t.nbytes else t for t in rows)
+def _as_rows(name: str, given: Any) -> Rows:
+    try:
+        inputs, targets = map(torch.as_tensor, getattr(given, "tensors", None) or given[:3])
+    except (TypeError, ValueError, RuntimeError, KeyError) as error:
+        raise InputError(
+            f"{name} must be a pair of tensors or arrays, inputs and targets, or a TensorDataset"
+        ) from error
+    if not (inputs.ndim and targets.ndim and len(inputs) == len(targets) > 0):
+        raise InputError(f"{name} has inputs of shape {tuple(inputs.shape)} and targets of {tuple(targets.shape)}")
+    # Copies, since a view would bring all of its base along when it is sent to a worker.
+    inputs, targets = (t.clone() if t.untyped_storage().nbytes() > t.nbytes else t for t in (inputs, targets))
     return inputs, targets
 
 
-def _classes(outputs: Tensor) -> Tensor:
-    is_one_logit = outputs.ndim == 1 or outputs.shape[1] == 1
-    return ((outputs > 0).long() if is_one_logit else outputs.argmax(dim=1)).flatten()
+def _in_precision(rows: Rows, dtype: torch.dtype) -> Rows:
+    inputs, targets = (tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in rows)
+    return inputs, targets

@@ -9,6 +9,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from shiftsweep.core.seeding import global_stream
+
 
 class Problem(ABC):
     """A loss over one flat vector of parameters. Only `initial` and `loss` must be written.
@@ -87,6 +89,12 @@ class Problem(ABC):
         moved = copy.copy(self)
         vars(moved).update({name: move(value) for name, value in vars(self).items()})
         return moved
+
+
+def initial_point(problem: Problem, seed: int) -> Tensor:
+    """Seeded, as `initial` may draw at random."""
+    with global_stream(seed, "initial point"):
+        return problem.initial().detach()
 
 
 def names_solutions(problem: Problem) -> bool:

@@ -11,7 +11,7 @@ from torch import Tensor
 from shiftsweep.core.ridge.branching import find_ridges, random_like
 from shiftsweep.core.ridge.curvature import Curvature
 from shiftsweep.core.ridge.descent import descend, find_saddle
-from shiftsweep.core.ridge.problem import Problem
+from shiftsweep.core.ridge.problem import Problem, initial_point
 from shiftsweep.core.ridge.riding import Trace, begin, loss_at, ride_at_random, ride_ridge, validation_at
 from shiftsweep.core.ridge.settings import RidgeSettings
 from shiftsweep.core.seeding import global_stream, stream
@@ -92,7 +92,7 @@ def take_ride(
     problem: Problem, method: str, settings: RidgeSettings, seed: int, job: Job, given: dict[str, Tensor]
 ) -> Ride:
     started = time.perf_counter()
-    device = problem.initial().device
+    device = initial_point(problem, seed).device
     given = {name: tensor.to(device) for name, tensor in given.items()}
     # A stream for each part, so that one's settings do not move another's draws.
     riding, branching, finishing = (stream(seed, part, job.fingerprint) for part in ("ride", "branch", "finish"))

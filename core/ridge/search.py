@@ -16,7 +16,8 @@ from shiftsweep.names import require_name
 def ridge_search(problem: Problem, method: str = "ridge_rider", *, seed: int = 0, **settings: Any) -> Archive:
     """Search `problem` without Ray. The rides are the same as those of a sweep with this seed."""
     method = require_name("method", "method", method, RIDGE_METHODS)
-    resolved = RidgeSettings(**resolve_settings(method, {**problem.defaults, **settings}, check_problem(problem)))
+    parameters = check_problem(problem)
+    resolved = RidgeSettings(**resolve_settings(method, {**problem.defaults, **settings}, parameters))
     archive = Archive(method, resolved, seed, names_solutions(problem))
     tensors: dict[str, dict[str, Tensor]] = {}
     started = time.monotonic()

@@ -92,6 +92,10 @@ def resolve_settings(method: str, given: Mapping[str, Any], parameters: int) -> 
     for key, value in named.items():
         if get_origin(hint := RIDGE_SETTING_TYPES[key]) is Literal:
             named[key] = require_name(key, key, value, get_args(hint))
+        elif hint is int and isinstance(value, float) and value.is_integer():
+            named[key] = int(value)
+        elif not isinstance(value, hint | int if float in (hint, *get_args(hint)) else hint):
+            raise SettingError(key, f"must be of type {getattr(hint, '__name__', hint)}, not {value!r}")
     settings = RidgeSettings(**named)
     resolved = {key: getattr(settings, key) for key in RIDGE_METHODS[method]}
     if resolved.get("hessian") == "auto":

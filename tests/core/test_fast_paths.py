@@ -121,6 +121,12 @@ def test_a_large_batch_is_chunked_unless_its_rows_affect_each_other(monkeypatch,
     assert (network._chunk_rows is not None) == is_chunked
 
 
+def test_a_last_layer_of_zeros_does_not_hide_that_rows_affect_each_other():
+    model = nn.Sequential(nn.Linear(4, 64), nn.BatchNorm1d(64, track_running_stats=False), nn.Linear(64, 1))
+    nn.init.zeros_(model[2].weight)
+    assert chunking.rows_per_chunk(model, torch.randn(4000, 4), limit_bytes=100_000) is None
+
+
 def test_chunks_keep_a_bounded_amount_and_replay_their_dropout():
     model = nn.Sequential(nn.Linear(4, 64), nn.Dropout(0.5), nn.Tanh(), nn.Linear(64, 1))
     inputs, kept, found = torch.randn(4000, 4), [], []

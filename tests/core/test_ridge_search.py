@@ -10,6 +10,7 @@ from shiftsweep.core import MLP, ColoredDigits, Trial, make_recipe
 from shiftsweep.core.ridge import ModelProblem, Problem, ridge_search
 from shiftsweep.core.ridge.archive import Archive
 from shiftsweep.core.ridge.descent import descend, find_saddle
+from shiftsweep.core.ridge.diagnosis import digest_problem
 from shiftsweep.core.ridge.problems import BinaryTree, LeverGame, Surface
 from shiftsweep.core.ridge.rides import departure, sketch, take_ride
 from shiftsweep.core.ridge.riding import ride_ridge
@@ -204,3 +205,65 @@ def test_the_method_resumes_exactly_with_three_environments(kind):
     resumed.restore(whole.save())
     assert [resumed.advance() for _ in range(2)] == [whole.advance() for _ in range(2)]
     assert resumed.save() == whole.save()
+
+
+def binary_rows(dtype):
+    inputs, targets = rows(0)
+    return inputs, (targets == 0).to(dtype)[:, None]
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32])
+@pytest.mark.parametrize("last", [torch.nn.Identity(), torch.nn.Sigmoid()])
+def test_a_logit_and_a_probability_have_the_same_accuracy(dtype, last):
+    torch.manual_seed(0)
+    layer, (inputs, targets) = torch.nn.Linear(4, 1), binary_rows(dtype)
+    problem = ModelProblem(torch.nn.Sequential(layer, last), torch.dist, (inputs, targets), (inputs, targets))
+    assert problem.validation(problem.initial()) == float(((layer(inputs) > 0) == targets).double().mean())
+
+
+@pytest.mark.parametrize(("shape", "target_shape"), [((1,), (1,)), ((3, 3), (3,))])
+def test_counts_and_sequences_are_scored_by_their_loss(shape, target_shape):
+    model = torch.nn.Sequential(torch.nn.Linear(4, torch.Size(shape).numel()), torch.nn.Unflatten(1, shape))
+    data = (torch.randn(30, 4), torch.arange(30 * target_shape[0]).view(30, *target_shape) % 3)
+    problem = ModelProblem(model, lambda outputs, _: outputs.square().mean(), data, data)
+    assert problem.validation(problem.initial()) == pytest.approx(-float(problem.loss(problem.initial())))
+    with pytest.raises(InputError, match="to classify"):
+        ModelProblem(model, torch.dist, data, data, classifies=True)
+
+
+def test_data_may_be_arrays_or_a_data_set_but_not_a_loader():
+    inputs, targets = rows(0)
+    dataset, model = torch.utils.data.TensorDataset(inputs, targets), classifier()
+    problems = [
+        ModelProblem(model, torch.nn.functional.cross_entropy, data, data)
+        for data in (dataset, (inputs.double().numpy(), targets.numpy()))
+    ]
+    assert digest_problem(problems[0]) == digest_problem(problems[1])
+    with pytest.raises(InputError, match="train must be a pair"):
+        ModelProblem(model, torch.dist, torch.utils.data.DataLoader(dataset), dataset)
+
+
+def test_a_problem_is_known_by_its_attributes_and_not_by_its_luck():
+    class Lucky(Wells):
+        def initial(self):
+            return 0.01 * torch.randn(3).double()
+
+    model = classifier()
+    sizes = [ModelProblem(model, torch.nn.functional.cross_entropy, rows(0), rows(1), batch_size=n) for n in (100, 200)]
+    assert digest_problem(sizes[0]) != digest_problem(sizes[1])
+    assert digest_problem(Lucky()) == digest_problem(Lucky())
+
+
+def test_wrong_arguments_are_named():
+    class Wordy(Wells):
+        def metrics(self, theta):
+            return {"mood": "good"}
+
+    assert len(ridge_search(Wells(), rides=1e0).rides) == 1
+    for problem, given, message in [
+        (Wells(), {"rides": "5"}, "rides: "),
+        (Wells, {}, "instance"),
+        (Wordy(), {}, "metrics"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            ridge_search(problem, **given)

@@ -137,3 +137,8 @@ class TestOnOneRay:
         finished = shiftsweep.run("ridge-surface", "run", overrides=["seeds=1"], quiet=True)
         assert finished.summary.query("metric == 'solutions_found'")["mean"].tolist() == [1.0, 0.5]
         assert Path("run/report.html").read_text().count("data:image/png") == len(finished.figures()) >= 6
+
+    def test_a_narrow_domain_and_a_clashing_metric_do_no_harm(self):
+        finished = run(WELLS | {"problem": "problems:Fenced", "grid": {"axes": [2]}})
+        assert finished.ok
+        assert finished.ridges[["axes", "problem.axes"]].drop_duplicates().values.tolist() == [[2, 7]]
