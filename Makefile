@@ -2,13 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint install install-dev
+.PHONY: demo test lint rehearsal install install-dev
 
 demo: install
 	$(BIN)/shiftsweep run demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/cluster
+	@if clusters/isolated true 2>/dev/null; then clusters/isolated $(BIN)/pytest tests/cluster; \
+	else echo "Skipped tests/cluster: it needs Linux namespaces and iproute2."; fi
+
+rehearsal: install-dev
+	$(BIN)/python clusters/rehearsal.py
 
 lint: install-dev
 	$(BIN)/ruff check .

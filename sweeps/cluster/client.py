@@ -104,7 +104,8 @@ def start_job(client: Client, module: str, folder: str, job_id: str, metadata: d
     variables["SHIFTSWEEP_COMMIT"] = find_commit() or ""
     try:
         client.submit_job(
-            entrypoint=f"python -m shiftsweep.sweeps.cluster.{module}",
+            # With a shell in between, a stopped job would be an orphan that Ray waits for in vain.
+            entrypoint=f"exec python -m shiftsweep.sweeps.cluster.{module}",
             submission_id=job_id,
             runtime_env={"working_dir": folder, "env_vars": variables},
             metadata=metadata,

@@ -1,0 +1,56 @@
+"""How many trials a second the driver can schedule and record, on 64 simulated slots.
+
+python benchmarks/scheduling.py [--slots 64] [--trials 1500]
+
+The driver is the real one: agenda, store, progress and Tune. Only the trials sleep. The workers share
+this machine's cores with it, so its own CPU time for each trial is given too. It needs 12 GB of memory.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from pathlib import Path
+from unittest import mock
+
+import sleeper
+
+import shiftsweep
+from shiftsweep.search_spaces.source import open_spec
+from shiftsweep.sweeps import tuning
+from shiftsweep.sweeps.api import run_source
+from shiftsweep.sweeps.dispatch import Dispatcher
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--slots", type=int, default=64)
+    parser.add_argument("--trials", type=int, default=1500)
+    options = parser.parse_args()
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
+    # The clock and the driver's CPU time, by the number of trials that had ended.
+    marks: dict[int, tuple[float, float]] = {}
+
+    def observe(dispatcher: Dispatcher) -> None:
+        marks.setdefault(
+            options.trials - dispatcher.agenda.outstanding()[0], (time.perf_counter(), time.process_time())
+        )
+
+    spec = open_spec({"data": "colored_digits", "methods": ["erm"], "seeds": options.trials})
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        shiftsweep.local_ray(options.slots, 0),
+        mock.patch.object(tuning, "SweepTrainable", sleeper.Sleeper),
+    ):
+        finished = run_source(spec, folder, None, None, quiet=True, observer=observe)
+    if not finished.ok:
+        raise SystemExit(f"the sweep failed: {finished.failures()}")
+    # The second half, when all workers have started, and without the tail.
+    first, last = options.trials // 2, options.trials - options.slots
+    wall, cpu = ((end - start) / (last - first) for start, end in zip(marks[first], marks[last], strict=True))
+    print(f"{1 / wall:.1f} trials a second, of the {options.slots / sleeper.SECONDS:.0f} that the slots allow")
+    print(f"{1000 * cpu:.1f} ms of the driver's CPU for each, so at most {1 / cpu:.0f} a second on a core of its own")
+
+
+if __name__ == "__main__":
+    main()
