@@ -13,6 +13,7 @@ import logging
 import os
 import secrets
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -34,9 +35,9 @@ S3 = {
     "AWS_DEFAULT_REGION": "us-east-1",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
-# Of a run in namespaces with only the bridge: its disk becomes /tmp, and root's home moves there.
+# What a node runs first. Its disk becomes /tmp, which is where root's home is.
 BOOT = """set -e
-mount --bind {disk}/passwd /etc/passwd; mount --bind {disk}/hosts /etc/hosts; hostname {name}
+mount --bind {disk}/hosts /etc/hosts; hostname {name}
 mount -t tmpfs none /dev/shm; mount -t tmpfs none /run; mkdir /run/sshd
 until ip link show eth0 >/dev/null 2>&1; do sleep 0.1; done
 ip link set lo up; ip addr add {address}/24 dev eth0; ip link set eth0 up; ip route add default via {gateway}
@@ -73,8 +74,6 @@ def boot(disks: Path, address: str) -> subprocess.Popen[bytes]:
     disk.chmod(0o1777)
     shutil.copy(HOME / ".ssh/shiftsweep.pub", disk / "home/.ssh/authorized_keys")
     call("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", disk / "host_key")
-    others = [line for line in Path("/etc/passwd").read_text().splitlines() if not line.startswith("root:")]
-    (disk / "passwd").write_text("\n".join([f"root:x:0:0:root:{HOME}:/bin/bash", *others, ""]))
     (disk / "hosts").write_text(f"127.0.0.1 localhost\n{address} {disk.name}\n")
     (disk / "home/.profile").write_text(". ~/.bashrc\n")
     (disk / "home/.bashrc").touch()
@@ -177,6 +176,10 @@ def main() -> None:
     if options.inside and os.getpid() == 1:
         (options.inside / "laptop/home").mkdir(parents=True)
         call("mount", "--bind", options.inside / "laptop", "/tmp")
+        # ssh finds the home folder here, and not in $HOME.
+        others = [line for line in Path("/etc/passwd").read_text().splitlines() if not line.startswith("root:")]
+        Path("/tmp/passwd").write_text("\n".join([f"root:x:0:0:root:{HOME}:/bin/bash", *others, ""]))
+        call("mount", "--bind", "/tmp/passwd", "/etc/passwd")
         os.chdir(HOME)
         os.environ.update(S3, HOME=str(HOME), PATH=f"{BIN}:{os.environ['PATH']}", RAY_USAGE_STATS_ENABLED="0")
         rehearse(options.inside, options.set)
@@ -185,6 +188,7 @@ def main() -> None:
         sys.exit("This needs root, and sshd, ssh, rsync, ip and unshare.")
     if HERE.is_relative_to("/tmp") or BIN.is_relative_to("/tmp"):
         sys.exit("Each node gets a /tmp of its own, so the checkout and its environment must be elsewhere.")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     with tempfile.TemporaryDirectory(prefix="rehearsal-", dir="/var/tmp") as disks:
         spaces = ["--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]
         command = ["unshare", *spaces, sys.executable, str(HERE / "rehearsal.py"), *sys.argv[1:], "--inside", disks]
