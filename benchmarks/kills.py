@@ -42,7 +42,7 @@ def workers(driver: subprocess.Popen[bytes]) -> list[psutil.Process]:
     found = []
     for child in psutil.Process(driver.pid).children(recursive=True):
         with suppress(psutil.Error):
-            if "SweepTrainable" in " ".join(child.cmdline()):
+            if "Trainable" in " ".join(child.cmdline()):
                 found.append(child)
     return found
 

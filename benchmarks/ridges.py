@@ -28,9 +28,10 @@ RESIDUAL, MOST_PRODUCTS = 0.01, 1000
 
 
 def workers() -> None:
-    """Whole `shiftsweep.run` calls, report included, on a Ray whose two workers have already started."""
+    """On a Ray whose two workers have already started."""
 
-    def search(count: int, rides: int) -> float:
+    def search(count: int, rides: int) -> tuple[float, float]:
+        """Seconds from storing the start's ridges to storing the last ride, and for the whole call."""
         ridge = {"rides": rides, "ridges": 8, "ride_steps": 5, "finish_steps": 1300}
         spec = {"problem": "mnist", "ridge": ridge, "methods": ["ridge_rider"], "seeds": 1}
         with tempfile.TemporaryDirectory() as scratch:
@@ -38,13 +39,16 @@ def workers() -> None:
             finished = shiftsweep.run(spec | {"resources": {"max_concurrent": count}}, scratch, quiet=True)
             if len(finished.ridges) != rides:
                 sys.exit(f"the search failed: {finished.failures()}")
-            return time.perf_counter() - started
+            stored = [path.stat().st_mtime for path in Path(scratch).glob("ridges/*/*.safetensors")]
+            return max(stored) - min(stored), time.perf_counter() - started
 
     with shiftsweep.local_ray(2, 0):
         search(2, 2)
-        pairs = [(search(1, 16), search(2, 16)) for _ in range(3)]
-    times = ", ".join(f"{one:.1f} against {two:.1f} s" for one, two in pairs)
-    print(f"Two workers against one, 16 rides: {median(one / two for one, two in pairs):.2f}× ({times})")
+        pairs = [(search(1, 8), search(2, 8)) for _ in range(3)]
+    for index, title in enumerate(("the rides", "the whole call, with planning, the first branching and the report")):
+        ratio = median(one[index] / two[index] for one, two in pairs)
+        times = ", ".join(f"{one[index]:.1f} against {two[index]:.1f} s" for one, two in pairs)
+        print(f"Two workers against one, {title}: {ratio:.2f}× ({times})")
 
 
 def tracking() -> None:

@@ -28,6 +28,13 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=1500)
     options = parser.parse_args()
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
+    # Started all at once on a few cores, the workers would miss Ray's deadline and be started again without end.
+    os.environ.update(
+        RAY_worker_maximum_startup_concurrency="4",
+        RAY_worker_register_timeout_seconds="900",
+        RAY_enable_worker_prestart="0",
+        RAY_prestart_worker_first_driver="0",
+    )
     # The clock and the driver's CPU time, by the number of trials that had ended.
     marks: dict[int, tuple[float, float]] = {}
 

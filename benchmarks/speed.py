@@ -1,6 +1,7 @@
 """The speed of training and of sweeps, against the machine and against a plain PyTorch loop.
 
-python benchmarks/speed.py [step] [rows] [memory] [trial] [sweep] [overhead] [--sweep-rows 10000]
+python benchmarks/speed.py [step] [rows] [memory] [trial] [sweep] [overhead]
+    [--sweep-rows 10000] [--overhead-runs 3]
 
 It needs MNIST and an idle machine with two cores. All parts take about 40 minutes.
 """
@@ -139,7 +140,7 @@ def sweep(options: argparse.Namespace) -> Iterator[Line]:
     yield title, f"{slow / median(fast):.1f}×", f"{listed(fast)} against {slow:.1f} s"
 
 
-def overhead(_: argparse.Namespace) -> Iterator[Line]:
+def overhead(options: argparse.Namespace) -> Iterator[Line]:
     """On two workers, from the end of each one's first trial, when start-up is over, to the finished report."""
     probe = Trial(MLP(32), ColoredMNIST().build(0), make_recipe("irm", steps=1000, eval_every=20), seed=0)
     steps = round(5 * 20 / median(timed(probe.advance) for _ in range(5)))
@@ -147,7 +148,7 @@ def overhead(_: argparse.Namespace) -> Iterator[Line]:
     spec |= {"methods": ["irm"], "grid": {"lr": [1e-3 * (1 + index / 10) for index in range(20)]}, "seeds": 3}
     shares, lengths = [], []
     with shiftsweep.local_ray(2, 0):
-        for _ in range(REPEATS):
+        for _ in range(options.overhead_runs):
             with tempfile.TemporaryDirectory() as scratch:
                 trials, end = run_sweep(spec, scratch).trials, time.time()
                 ended = {path.stem: path.stat().st_mtime for path in Path(scratch).glob("store/results/*.json")}
@@ -169,7 +170,7 @@ def peak_of_worker(spec: dict[str, Any]) -> float:
         while not stop.wait(0.2):
             for child in psutil.Process().children(recursive=True):
                 with suppress(psutil.Error, OSError, IndexError):
-                    if "SweepTrainable" in child.cmdline()[0]:
+                    if "Trainable" in child.cmdline()[0]:
                         status = Path(f"/proc/{child.pid}/status").read_text()
                         peaks.append(int(status.split("VmHWM:")[1].split()[0]) * 1024)
 
@@ -201,6 +202,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of {', '.join(PARTS)}")
     parser.add_argument("--sweep-rows", type=int, default=10_000)
+    parser.add_argument("--overhead-runs", type=int, default=REPEATS)
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"unknown part {unknown.pop()}")
