@@ -1,4 +1,4 @@
-# Tune IRM and SparseIRM on ColoredMNIST with the same number of trials each: about three hours on two cores.
+# Tune IRM and SparseIRM on ColoredMNIST with the same number of trials each: a few hours on two cores, by estimate.
 data: {name: colored_mnist, train_size: 20000}
 model: {name: mlp}
 train: {steps: 600, warmup_steps: 0.25}
