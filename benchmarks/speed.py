@@ -1,7 +1,7 @@
 """The speed of training and of sweeps, against the machine and against a plain PyTorch loop.
 
 python benchmarks/speed.py [step] [rows] [memory] [trial] [sweep] [overhead]
-    [--sweep-rows 10000] [--overhead-runs 3]
+    [--sweep-rows 10000] [--repeats 3]
 
 It needs MNIST and an idle machine with two cores. All parts take about 40 minutes.
 """
@@ -26,7 +26,6 @@ import torch
 import shiftsweep
 from shiftsweep.core import MLP, ColoredMNIST, Trial, make_recipe
 
-REPEATS = 3
 WIDTH, KEEP = 390, 0.05
 PENALTY_WEIGHTS = [100, 300, 1000, 3000, 10_000, 30_000, 100_000, 300_000]
 # What was measured, the median, and the figures behind it.
@@ -92,9 +91,11 @@ def one_trial(side: str, seed: int) -> tuple[float, float]:
     return time.perf_counter() - started, min(v for key, v in last.items() if "val/" in key and "accuracy" in key)
 
 
-def trial(_: argparse.Namespace) -> Iterator[Line]:
+def trial(options: argparse.Namespace) -> Iterator[Line]:
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        jobs = [[pool.submit(one_trial, side, seed) for seed in range(REPEATS)] for side in ("baseline", "ours")]
+        jobs = [
+            [pool.submit(one_trial, side, seed) for seed in range(options.repeats)] for side in ("baseline", "ours")
+        ]
         (slow, slow_scores), (fast, fast_scores) = (
             map(list, zip(*(job.result() for job in side), strict=True)) for side in jobs
         )
@@ -129,7 +130,7 @@ def sweep(options: argparse.Namespace) -> Iterator[Line]:
         "penalty_weight": tune.grid_search(PENALTY_WEIGHTS),
     }
     with tempfile.TemporaryDirectory() as scratch, shiftsweep.local_ray(2, 0), redirect_stdout(None):
-        fast = [timed(run_sweep, spec | {"seeds": [seed]}, f"{scratch}/{seed}") for seed in range(REPEATS)]
+        fast = [timed(run_sweep, spec | {"seeds": [seed]}, f"{scratch}/{seed}") for seed in range(options.repeats)]
         tuner = tune.Tuner(
             baseline.trainable, param_space=space, run_config=tune.RunConfig(storage_path=scratch, verbose=0)
         )
@@ -148,7 +149,7 @@ def overhead(options: argparse.Namespace) -> Iterator[Line]:
     spec |= {"methods": ["irm"], "grid": {"lr": [1e-3 * (1 + index / 10) for index in range(20)]}, "seeds": 3}
     shares, lengths = [], []
     with shiftsweep.local_ray(2, 0):
-        for _ in range(options.overhead_runs):
+        for _ in range(options.repeats):
             with tempfile.TemporaryDirectory() as scratch:
                 trials, end = run_sweep(spec, scratch).trials, time.time()
                 ended = {path.stem: path.stat().st_mtime for path in Path(scratch).glob("store/results/*.json")}
@@ -183,14 +184,14 @@ def peak_of_worker(spec: dict[str, Any]) -> float:
     return max(peaks) / 1e6
 
 
-def memory(_: argparse.Namespace) -> Iterator[Line]:
+def memory(options: argparse.Namespace) -> Iterator[Line]:
     """The kernel's high-water mark of a real worker, less that of one whose trial is as small as can be."""
     tiny = {"name": "colored_digits", "train_size": 4, "val_size": 2, "test_size": 1}
     idle = peak_of_worker({"data": tiny, "model": {"width": 1}, "methods": ["erm"], "train": {"steps": 1000}})
     spec = {"data": {"name": "colored_mnist", "train_size": 50_000}, "model": {"width": 640}, "methods": ["sparse_irm"]}
     peaks = [
         peak_of_worker(spec | {"train": {"steps": 8, "warmup_steps": 4, "eval_every": 4}}) - idle
-        for _ in range(REPEATS)
+        for _ in range(options.repeats)
     ]
     yield "Peak memory, width 640, 50,000 rows", f"{median(peaks):.0f} MB", f"{listed(peaks, 'MB')} above {idle:.0f} MB"
 
@@ -202,7 +203,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of {', '.join(PARTS)}")
     parser.add_argument("--sweep-rows", type=int, default=10_000)
-    parser.add_argument("--overhead-runs", type=int, default=REPEATS)
+    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"unknown part {unknown.pop()}")
