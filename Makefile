@@ -8,7 +8,7 @@ demo: install
 	$(BIN)/shiftsweep run demo
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/cluster
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --ignore tests/cluster
 	@if clusters/isolated true 2>/dev/null; then clusters/isolated $(BIN)/pytest tests/cluster; \
 	else echo "Skipped tests/cluster: it needs Linux namespaces and iproute2."; fi
 

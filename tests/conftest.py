@@ -16,6 +16,11 @@ with suppress(ImportError):
 torch.set_num_threads(1)
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files first, so that two processes end together."""
+    items.sort(key=lambda item: "end_to_end" not in item.nodeid)
+
+
 @pytest.fixture(scope="session")
 def mnist_dir():
     folder = os.environ.get("SHIFTSWEEP_DATA")
