@@ -1,6 +1,6 @@
 """The time and memory of a report as a run grows.
 
-python benchmarks/report_scale.py [--trials 1000 10000]
+python benchmarks/report_scale.py [--trials 1000 10000] [--repeats 3]
 
 The folders are real, but each trial's measurements are random numbers in the shape of one real
 trial's, since training 10,000 would take a day. Each figure is a fresh process, imports included.
@@ -20,7 +20,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-REPEATS = 3
 WIDTHS = [32, 48, 64, 96, 128]
 JOBS = {
     "table": "import shiftsweep, sys; shiftsweep.report(sys.argv[1])",
@@ -72,6 +71,7 @@ def measure(code: str, folder: Path) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, nargs="+", default=[1000, 10_000])
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--fill", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.fill:
@@ -85,7 +85,9 @@ def main() -> None:
                 subprocess.run([sys.executable, __file__, "--fill", scratch, kind, "--trials", str(trials)], check=True)
                 row: dict[str, Any] = {"run": kind, "trials": len(list(Path(scratch).glob("store/results/*")))}
                 for name, code in JOBS.items():
-                    seconds, megabytes = zip(*(measure(code, Path(scratch)) for _ in range(REPEATS)), strict=True)
+                    seconds, megabytes = zip(
+                        *(measure(code, Path(scratch)) for _ in range(options.repeats)), strict=True
+                    )
                     row[name] = f"{statistics.median(seconds):.1f} s, {statistics.median(megabytes):.0f} MB"
                 rows.append(row)
     print(pd.DataFrame(rows).to_string(index=False))
