@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 WIDTHS = [32, 48, 64, 96, 128]
 JOBS = {
@@ -77,7 +76,6 @@ def main() -> None:
     if options.fill:
         fill(Path(options.fill[0]), options.fill[1], options.trials[0])
         return
-    rows = []
     for kind in ("grid", "search"):
         for trials in options.trials:
             with tempfile.TemporaryDirectory() as scratch:
@@ -89,8 +87,7 @@ def main() -> None:
                         *(measure(code, Path(scratch)) for _ in range(options.repeats)), strict=True
                     )
                     row[name] = f"{statistics.median(seconds):.1f} s, {statistics.median(megabytes):.0f} MB"
-                rows.append(row)
-    print(pd.DataFrame(rows).to_string(index=False))
+                print("; ".join(f"{key}: {value}" for key, value in row.items()), flush=True)
 
 
 if __name__ == "__main__":
