@@ -1,9 +1,9 @@
 """The speed of training and of sweeps, against the machine and against a plain PyTorch loop.
 
 python benchmarks/speed.py [step] [rows] [memory] [trial] [sweep] [overhead]
-    [--sweep-rows 10000] [--repeats 3]
+    [--sweep-rows 20000] [--repeats 3]
 
-It needs MNIST and an idle machine with two cores. All parts take about 40 minutes.
+It needs MNIST and an idle machine with two cores. All parts take about 45 minutes.
 """
 
 import argparse
@@ -202,7 +202,7 @@ PARTS = {part.__name__: part for part in (step, rows, memory, trial, sweep, over
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of {', '.join(PARTS)}")
-    parser.add_argument("--sweep-rows", type=int, default=10_000)
+    parser.add_argument("--sweep-rows", type=int, default=20_000)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):

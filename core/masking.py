@@ -1,6 +1,7 @@
 """A learned mask over the weights of any module, under one budget for the whole network."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -34,6 +35,11 @@ def maskable_weights(model: nn.Module) -> dict[str, nn.Parameter]:
         and id(parameter) not in exempt
         and "bias" not in name.rpartition(".")[2]
     }
+
+
+def masked_weights(model: nn.Module, masks: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    weights = {name: model.get_parameter(name) for name in masks}
+    return {name: weight * masks[name].to(weight.dtype) for name, weight in weights.items()}
 
 
 def check_keep(keep: float) -> None:
@@ -70,7 +76,7 @@ class MaskedModel(nn.Module):
         super().__init__()
         self.model = model
         self._aliases = find_aliases(model)
-        weights = maskable_weights(model)
+        weights = self._find_weights()
         self._shapes = {name: weight.shape for name, weight in weights.items()}
         total = sum(weight.numel() for weight in weights.values())
         self.budget = count_budget(keep, total)
@@ -80,10 +86,7 @@ class MaskedModel(nn.Module):
 
     def forward(self, *inputs: Any, mask: Tensor | None = None, **options: Any) -> Any:
         """Call the model under a flat `mask`, by default the top-K one."""
-        weights = {}
-        for name, part in self.by_layer(self.top_mask() if mask is None else mask).items():
-            weight = self.model.get_parameter(name)
-            weights[name] = weight * part.to(weight.dtype)
+        weights = masked_weights(self.model, self.by_layer(self.top_mask() if mask is None else mask))
         return call_with(self.model, self._aliases, weights, *inputs, **options)
 
     def by_layer(self, mask: Tensor) -> dict[str, Tensor]:
@@ -113,6 +116,9 @@ class MaskedModel(nn.Module):
         else:
             projected = project_by_sorting(self.scores, budget)
         self.scores.copy_(projected)
+
+    def _find_weights(self) -> dict[str, nn.Parameter]:
+        return maskable_weights(self.model)
 
     def _uniform(self, generator: torch.Generator | None) -> Tensor:
         return torch.empty_like(self.scores).uniform_(generator=generator)

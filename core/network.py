@@ -12,6 +12,7 @@ from shiftsweep.core.chain import find_chain, is_perceptron
 from shiftsweep.core.chunking import activation_limit, in_chunks, rows_per_chunk
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.evaluation import Forward, checked_outputs
+from shiftsweep.core.masking import masked_weights
 from shiftsweep.core.perceptron import DensePass, Pass
 from shiftsweep.core.row_groups import group_rows
 from shiftsweep.core.settings import TrainSettings
@@ -31,14 +32,14 @@ class Network:
         self._aliases = find_aliases(model)
         self._outputs = data.task.outputs
         self._train = train
-        self._parts = [environment.inputs for environment in data.train.values()]
-        self._device = self._parts[0].device
+        self._device = next(iter(data.train.values())).inputs.device
         self.batches = Batches(data.train, train.batch_size, seed)
         self._links = None if plain else find_chain(model, data.input_shape)
         is_plain_cpu = self._device.type == "cpu" and train.precision is None and not train.compile
         self._is_perceptron = (
             is_plain_cpu and not self.batches.is_minibatch and self._links is not None and is_perceptron(self._links)
         )
+        self._parts = [environment.inputs[:] for environment in data.train.values() if self._is_perceptron]
         self._chunk_rows: int | None = None
         if not (plain or self.batches.is_minibatch or self._is_perceptron):
             self._chunk_rows = rows_per_chunk(model, self.batches.inputs(0), activation_limit(self._device))
@@ -49,8 +50,9 @@ class Network:
 
     def freeze(self, masks: Masks | None) -> None:
         """Say that all further steps use these binary masks, or with None that they may differ."""
-        self._shrinker = Shrinker(self._links, masks) if self._links and masks else None
-        self._pass = None
+        if masks or self._shrinker:
+            self._shrinker = Shrinker(self._links, masks) if self._links and masks else None
+            self._pass = None
 
     def training_outputs(self, step: int, masks: Masks) -> Tensor:
         tensors = self._tensors(masks, self._shrinker)
@@ -72,8 +74,7 @@ class Network:
         return partial(self._forward, self._call, tensors)
 
     def _tensors(self, masks: Masks, shrinker: Shrinker | None) -> dict[str, Tensor]:
-        weights = {name: self._model.get_parameter(name) for name in masks}
-        masked = {name: weight * masks[name].to(weight.dtype) for name, weight in weights.items()}
+        masked = masked_weights(self._model, masks)
         return shrinker.tensors(masked) if shrinker else masked
 
     def _in_order(self, tensors: dict[str, Tensor]) -> list[Tensor]:
@@ -82,7 +83,7 @@ class Network:
 
     def _is_sparse(self, shrinker: Shrinker) -> bool:
         wires = [shrinker.wires[0][:, shrinker.used_inputs], *shrinker.wires[1:]]
-        return self._is_perceptron and is_worth_it(wires, self._parts[0].dtype)
+        return self._is_perceptron and is_worth_it(wires, sum(map(len, self._parts)), self._parts[0].dtype)
 
     def _perceptron(self, parameters: Sequence[Tensor]) -> Tensor:
         if self._pass is None:

@@ -57,19 +57,21 @@ class DensePass(Pass):
 
     def forward(self, parameters: Sequence[Tensor]) -> Tensor:
         layers, biases = self._weights_by_group(parameters), parameters[1::2]
+        turned = _turned(layers)
         outputs = biases[-1].new_empty(len(self._order), len(biases[-1]))
         for (group, inputs, buffers, _), out in zip(self._chunks, outputs.split(self._sizes), strict=True):
-            last = _activate(inputs, layers[group], biases, buffers)[-1]
+            last = _activate(inputs, turned[group], biases, buffers)[-1]
             torch.addmm(biases[-1], last, layers[group][-1].T, out=out)
         return outputs
 
     def backward(self, parameters: Sequence[Tensor], output_gradient: Tensor) -> list[Tensor]:
         layers, biases = self._weights_by_group(parameters), parameters[1::2]
+        turned = [] if all(is_kept for *_, is_kept in self._chunks) else _turned(layers)
         totals = [torch.zeros_like(parameter) for parameter in parameters]
         firsts = [torch.zeros_like(weights[0]) for weights in layers]
         by_chunk = output_gradient.split(self._sizes)
         for (group, inputs, buffers, is_kept), gradient in zip(self._chunks, by_chunk, strict=True):
-            seen = [inputs, *buffers] if is_kept else _activate(inputs, layers[group], biases, buffers)
+            seen = [inputs, *buffers] if is_kept else _activate(inputs, turned[group], biases, buffers)
             for depth in reversed(range(len(biases))):
                 (totals[2 * depth] if depth else firsts[group]).addmm_(gradient.T, seen[depth])
                 totals[2 * depth + 1] += gradient.sum(dim=0)
@@ -78,7 +80,7 @@ class DensePass(Pass):
                     # With one output this is an outer product, which the matrix routine is slow at.
                     product = torch.mul if gradient.shape[1] == 1 else torch.mm
                     product(gradient, layers[group][depth], out=earlier)
-                    gradient = relu_backward(earlier, seen[depth])
+                    gradient = _relu_backward(earlier, seen[depth])
         for rows, first in zip(self._groups, firsts, strict=True):
             totals[0].index_add_(1, rows.columns, first)
         return totals
@@ -87,17 +89,23 @@ class DensePass(Pass):
         return [[parameters[0].index_select(1, group.columns), *parameters[2::2]] for group in self._groups]
 
 
-def relu_backward(gradient: Tensor, activations: Tensor) -> Tensor:
+def _relu_backward(gradient: Tensor, activations: Tensor) -> Tensor:
     """In place, and in one pass."""
     torch.ops.aten.threshold_backward.grad_input(gradient, activations, 0, grad_input=gradient)
     return gradient
 
 
-def _activate(inputs: Tensor, weights: list[Tensor], biases: Sequence[Tensor], buffers: list[Tensor]) -> list[Tensor]:
+def _turned(layers: list[list[Tensor]]) -> list[list[Tensor]]:
+    """The hidden layers' weights with a row for each input, which the matrix routine is faster with."""
+    later = [weight.T.contiguous() for weight in layers[0][1:-1]]
+    return [[weights[0].T.contiguous(), *later] for weights in layers]
+
+
+def _activate(inputs: Tensor, turned: list[Tensor], biases: Sequence[Tensor], buffers: list[Tensor]) -> list[Tensor]:
     """What each layer sees."""
     seen = [inputs]
-    for weight, bias, buffer in zip(weights, biases, buffers, strict=False):
-        seen.append(torch.addmm(bias, seen[-1], weight.T, out=buffer).relu_())
+    for weight, bias, buffer in zip(turned, biases, buffers, strict=False):
+        seen.append(torch.mm(seen[-1], weight, out=buffer).add_(bias).relu_())
     return seen
 
 

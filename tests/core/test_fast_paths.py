@@ -1,5 +1,6 @@
 """Each shortcut against the plain way: the whole masked model on the whole batch, by autograd."""
 
+import sys
 from dataclasses import replace
 
 import pytest
@@ -10,12 +11,17 @@ from plugins import Blobs
 from reference import DIGITS, assert_same_as_plain, random_masks, randomise
 from torch import nn
 
-from shiftsweep.core import MLP, ColoredDigits, Environment, MaskedModel, Task, chunking
+from shiftsweep.core import MLP, ColoredDigits, Environment, MaskedModel, Task, chunking, sparse_perceptron
 from shiftsweep.core.chain import find_chain
 from shiftsweep.core.perceptron import DensePass
 from shiftsweep.core.row_groups import group_rows
 from shiftsweep.core.shrinking import Shrinker
 from shiftsweep.core.sparse_perceptron import SparsePass, SparsePredictor
+
+
+@pytest.fixture(autouse=True)
+def _sparse_pass_at_any_size(monkeypatch):
+    monkeypatch.setattr(sparse_perceptron, "_MIN_WORK", 0)
 
 
 @settings(max_examples=60)
@@ -27,8 +33,7 @@ def test_a_perceptron_under_any_mask(depth, width, outputs, density):
     assert_same_as_plain(model, data, {} if density is None else random_masks(model, density))
 
 
-@pytest.mark.parametrize("kept_bytes", [0, 200_000, 10**9])
-@pytest.mark.parametrize("kind", ["dense", "sparse"])
+@pytest.mark.parametrize(("kind", "kept_bytes"), [("dense", 0), ("dense", 200_000), ("dense", 10**9), ("sparse", 0)])
 def test_both_passes_at_any_memory_limit(kind, kept_bytes):
     torch.manual_seed(0)
     inputs = ColoredDigits(train_size=6000).build(0).train["env0"].inputs
@@ -38,7 +43,7 @@ def test_both_passes_at_any_memory_limit(kind, kept_bytes):
     for weight, wire in zip(parameters[::2], wires, strict=True):
         weight.data *= wire
     groups, weights = group_rows([inputs]), torch.randn(len(inputs), 2) / len(inputs)
-    run = DensePass(groups, [40, 40, 2], kept_bytes) if kind == "dense" else SparsePass(groups, wires, kept_bytes)
+    run = DensePass(groups, [40, 40, 2], kept_bytes) if kind == "dense" else SparsePass(groups, wires)
     fast, slow = run(parameters), model(inputs)
     found, expected = (list(torch.autograd.grad((outputs * weights).sum(), parameters)) for outputs in (fast, slow))
     if kind == "sparse":
@@ -52,8 +57,24 @@ def test_a_small_budget_takes_the_sparse_pass_and_a_large_one_the_dense():
     torch.manual_seed(0)
     model = MLP(64).build(DIGITS.input_shape, 1)
     passes = [type(assert_same_as_plain(model, DIGITS, random_masks(model, d))._pass) for d in (0.1, 0.8)]
-    assert passes[1] is DensePass
-    assert passes[0] is (SparsePass if torch.backends.mkl.is_available() else DensePass)
+    assert passes == [SparsePass, DensePass]
+
+
+def test_without_numba_a_small_budget_takes_the_dense_pass(monkeypatch):
+    monkeypatch.setitem(sys.modules, "shiftsweep.core.sparse_kernels", None)
+    monkeypatch.setattr(sparse_perceptron, "_kernels", sparse_perceptron._kernels.__wrapped__)
+    model = MLP(64).build(DIGITS.input_shape, 1)
+    assert type(assert_same_as_plain(model, DIGITS, random_masks(model, 0.1))._pass) is DensePass
+
+
+@pytest.mark.parametrize("rows", [1, 63, 64, 65, 128])
+def test_the_sparse_pass_takes_any_number_of_rows_and_passes_a_nan_on(rows):
+    model = randomise(MLP(5).build((4,), 2))
+    wires, inputs = [torch.ones_like(weight).bool() for weight in list(model.parameters())[::2]], torch.randn(rows, 4)
+    inputs[rows // 2, 1] = torch.nan
+    with torch.no_grad():
+        found = SparsePredictor(wires, list(model.parameters()))(inputs)
+        torch.testing.assert_close(found, model(inputs), equal_nan=True)
 
 
 def test_rows_are_grouped_by_their_empty_channel():
