@@ -5,6 +5,7 @@ from shiftsweep.core.evaluation import DivergedError
 from shiftsweep.core.masking import MaskedModel
 from shiftsweep.core.methods import make_recipe
 from shiftsweep.core.models import MLP
+from shiftsweep.core.penalties import StepOutputs
 from shiftsweep.core.projection import project
 from shiftsweep.core.tasks import Task
 from shiftsweep.core.trial import Trial
@@ -17,6 +18,7 @@ __all__ = [
     "Environment",
     "MaskedModel",
     "Splits",
+    "StepOutputs",
     "Task",
     "Trial",
     "make_recipe",

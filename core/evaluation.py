@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from shiftsweep.core.datasets import Splits
+from shiftsweep.core.datasets.lazy import LazyRows
+from shiftsweep.core.scores import detailed_scores
 from shiftsweep.errors import InputError
 
 # (split, environment, metric) to value.
@@ -14,6 +16,7 @@ Metrics = dict[tuple[str, str, str], float]
 Forward = Callable[[Tensor], Tensor]
 
 _CHUNK_ROWS = 2048
+_CHUNK_VALUES = 2**22
 
 
 class DivergedError(ArithmeticError):
@@ -33,22 +36,30 @@ def checked_outputs(outputs: Tensor, rows: int, columns: int) -> Tensor:
 
 
 @torch.no_grad()
+def outputs_for(forward: Forward, inputs: Tensor | LazyRows) -> Tensor:
+    rows = max(1, min(_CHUNK_ROWS, _CHUNK_VALUES // max(1, math.prod(inputs.shape[1:]))))
+    return torch.cat([forward(chunk) for chunk in inputs.split(rows)])
+
+
 def evaluate(forward: Forward, splits: Splits) -> Metrics:
     task = splits.task
     # One environment's flipped rows are often another's inputs.
     known: dict[int, Tensor] = {}
 
-    def outputs_for(inputs: Tensor) -> Tensor:
+    def outputs_once(inputs: Tensor | LazyRows) -> Tensor:
         if id(inputs) not in known:
-            known[id(inputs)] = torch.cat([forward(chunk) for chunk in inputs.split(_CHUNK_ROWS)])
+            known[id(inputs)] = outputs_for(forward, inputs)
         return known[id(inputs)]
 
     metrics: Metrics = {}
     for split, name, environment in splits.environments():
-        outputs = outputs_for(environment.inputs)
+        outputs = outputs_once(environment.inputs)
         metrics[split, name, task.score_name] = task.score(outputs, environment.targets)
         metrics[split, name, "loss"] = float(task.risk(outputs, environment.targets))
+        if splits.detailed and split != "train":
+            scores = detailed_scores(task, outputs, environment.targets)
+            metrics |= {(split, name, metric): value for metric, value in scores.items()}
         if environment.flipped is not None and task.kind != "regression":
-            changed = task.predict(outputs) != task.predict(outputs_for(environment.flipped))
+            changed = task.predict(outputs) != task.predict(outputs_once(environment.flipped))
             metrics[split, name, "flip_rate"] = int(changed.sum()) / len(environment)
     return metrics

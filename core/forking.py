@@ -15,9 +15,10 @@ def fork_steps(recipe: Recipe) -> list[int]:
 def settings_until(recipe: Recipe, step: int) -> dict[str, Any]:
     """All that decides a trial's state and its evaluations after `step` steps."""
     acted: dict[str, Any] = {"oracle": recipe.oracle, "train": asdict(recipe.train)}
+    acted["baseline"] = recipe.baseline and recipe.method
     acted["ridge"] = recipe.ridge and asdict(recipe.ridge)
     if recipe.penalty_settings and step > recipe.penalty_settings.warmup_steps:
-        acted["penalty"] = [repr(recipe.penalty), asdict(recipe.penalty_settings)]
+        acted["penalty"] = [recipe.describe_penalty(), asdict(recipe.penalty_settings)]
     if mask := recipe.mask:
         is_dense_so_far = step <= mask.ramp_start and step < mask.ramp_end
         later = ("keep", "ramp_start", "ramp_end", "freeze_step") if is_dense_so_far else ()

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
+from shiftsweep.core.column_mask import GATE
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.evaluation import Forward, Metrics
 from shiftsweep.core.mask_search import MaskSearch
@@ -27,6 +28,9 @@ class Learner(Protocol):
     def predictor(self, step: int) -> tuple[Forward, Metrics]:
         """The function to evaluate after `step` steps, and counts of its weights."""
 
+    def masks(self, step: int) -> Masks:
+        """The binary masks that `predictor` uses."""
+
     def state(self) -> dict[str, Any]:
         """All that a checkpoint needs beside the model's own state."""
 
@@ -44,10 +48,10 @@ class GradientLearner:
         self._optimizer = self._new_optimizer()
         self._network = Network(model, data, recipe.train, seed, plain)
         self._mask = MaskSearch(model, recipe.mask, recipe.train.steps, seed) if recipe.mask else None
-        self._frozen: Tensor | None = None
-        self.fixed_metrics: Metrics = (
-            {("model", "all", "budget"): float(self._mask.masked.budget)} if self._mask else {}
-        )
+        self._columns = list(data.columns or ())
+        budget = "column_budget" if recipe.mask and recipe.mask.keep_columns else "budget"
+        self.fixed_metrics: Metrics = {("model", "all", budget): float(self._mask.masked.budget)} if self._mask else {}
+        self._follow_freeze()
 
     def step(self, step: int) -> Tensor:
         settings = self._recipe.penalty_settings
@@ -59,25 +63,34 @@ class GradientLearner:
         loss.backward()
         self._optimizer.step()
         self._optimizer.zero_grad()
-        if self._mask:
+        if self._mask and self._mask.frozen is None:
             self._mask.update(step + 1)
+            self._follow_freeze()
         return loss.detach()
 
     def loss(self, step: int) -> Tensor:
         recipe, batches = self._recipe, self._network.batches
         targets = batches.targets(step)
-        masks = self._by_layer(self._mask.training_mask(step) if self._mask else None)
+        masks = self._mask.masked.by_layer(self._mask.training_mask(step)) if self._mask else {}
         by_environment = self._network.training_outputs(step, masks).split([len(rows) for rows in targets])
         result = StepOutputs(self._task, by_environment, targets, batches.is_minibatch)
         loss = result.risks.mean() + recipe.train.l2 * sum(p.square().sum() for p in self._parameters)
         weight = recipe.penalty_settings.weight_at(step) if recipe.penalty_settings else 0.0
         if recipe.penalty and weight:
-            loss = (loss + weight * recipe.penalty(result)) / (1 + weight)
+            loss = (loss + weight * _checked_penalty(recipe.penalty(result))) / (1 + weight)
         return loss
 
     def predictor(self, step: int) -> tuple[Forward, Metrics]:
-        masks = self._by_layer(self._mask.binary_mask(step) if self._mask else None)
-        return self._network.predictor(masks), _count_kept(masks) if masks else count_dense_weights(self.model)
+        masks = self.masks(step)
+        counts = _count_kept(masks) if masks and GATE not in masks else count_dense_weights(self.model)
+        if GATE in masks:
+            kept = masks[GATE].tolist()
+            counts["model", "all", "kept_columns"] = float(sum(kept))
+            counts |= {("column", name, "kept"): float(flag) for name, flag in zip(self._columns, kept, strict=False)}
+        return self._network.predictor(masks), counts
+
+    def masks(self, step: int) -> Masks:
+        return self._mask.masked.by_layer(self._mask.binary_mask(step)) if self._mask else {}
 
     def state(self) -> dict[str, Any]:
         return {"moments": self._optimizer.state_dict()["state"], "mask": self._mask.state() if self._mask else None}
@@ -88,6 +101,7 @@ class GradientLearner:
         load_moments(self._optimizer, state["moments"])
         if self._mask:
             self._mask.load(state["mask"])
+            self._follow_freeze()
 
     def _new_optimizer(self) -> torch.optim.Optimizer:
         train = self._recipe.train
@@ -95,15 +109,17 @@ class GradientLearner:
             return torch.optim.SGD(self._parameters, lr=train.lr, momentum=train.momentum)
         return fused_adam(self._parameters, train.lr, train.momentum)
 
-    def _by_layer(self, mask: Tensor | None) -> Masks:
-        """Also tells the network if the mask has been frozen, or replaced from a checkpoint."""
-        if self._mask is None or mask is None:
-            return {}
-        masks = self._mask.masked.by_layer(mask)
-        if self._mask.frozen is not self._frozen:
-            self._frozen = self._mask.frozen
-            self._network.freeze(None if self._frozen is None else masks)
-        return masks
+    def _follow_freeze(self) -> None:
+        if self._mask:
+            frozen = self._mask.frozen
+            self._network.freeze(None if frozen is None else self._mask.masked.by_layer(frozen))
+
+
+def _checked_penalty(value: object) -> Tensor:
+    if not isinstance(value, Tensor) or value.numel() != 1:
+        found = f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
+        raise InputError(f"the penalty returned {found}, and must return a tensor of one number")
+    return value.reshape(())
 
 
 def _count_kept(masks: Masks) -> Metrics:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from shiftsweep.core.column_mask import MaskedColumns
 from shiftsweep.core.masking import MaskedModel
 from shiftsweep.core.optimizers import fused_adam, load_moments
 from shiftsweep.core.seeding import stream
@@ -13,7 +14,9 @@ from shiftsweep.core.settings import MaskSettings
 
 class MaskSearch:
     def __init__(self, model: nn.Module, settings: MaskSettings, steps: int, seed: int) -> None:
-        self.masked = MaskedModel(model, settings.keep)
+        columns = settings.keep_columns
+        self.masked = MaskedModel(model, settings.keep) if columns is None else MaskedColumns(model, columns)
+        self.masked.scores.data.fill_(settings.initial_score or 1)
         self._settings = settings
         self._steps = steps
         self._seed = seed
@@ -39,10 +42,9 @@ class MaskSearch:
 
     def update(self, steps_done: int) -> None:
         """Apply the gradient that the last backward pass left on the scores."""
-        if self.frozen is None:
-            self._optimizer.step()
-            self._optimizer.zero_grad()
-            self._settle(steps_done)
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+        self._settle(steps_done)
 
     def state(self) -> dict[str, Any]:
         moments = self._optimizer.state_dict()["state"]

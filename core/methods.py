@@ -3,7 +3,8 @@
 from dataclasses import asdict, dataclass, fields
 from typing import Any, get_type_hints
 
-from shiftsweep.core.penalties import IRMv1, Penalty, REx
+from shiftsweep.core.baselines import Fit, fit_boosted_trees, fit_linear, fit_majority
+from shiftsweep.core.penalties import IRMv1, OwnPenalty, Penalty, REx
 from shiftsweep.core.schedules import STEP_SETTINGS, apply_schedule
 from shiftsweep.core.settings import InvariantRidgeSettings, MaskSettings, PenaltySettings, TrainSettings
 from shiftsweep.errors import SettingError
@@ -16,9 +17,12 @@ class Method:
     sparse: bool = False
     oracle: bool = False
     rides: bool = False
+    baseline: Fit | None = None
 
     def setting_types(self) -> dict[str, Any]:
         """The settings that apply to this method, with the type that a user may give."""
+        if self.baseline:
+            return {}
         if self.rides:
             return get_type_hints(InvariantRidgeSettings)
         groups: list[type[Any]] = [TrainSettings]
@@ -42,6 +46,11 @@ METHODS = {
     "sparse_rex": Method(REx, sparse=True),
     "oracle": Method(oracle=True),
     "ridge_rider": Method(rides=True),
+    "custom": Method(OwnPenalty),
+    "sparse_custom": Method(OwnPenalty, sparse=True),
+    "majority": Method(baseline=fit_majority),
+    "linear": Method(baseline=fit_linear),
+    "boosted_trees": Method(baseline=fit_boosted_trees),
 }
 
 SETTING_TYPES = {key: hint for method in METHODS.values() for key, hint in method.setting_types().items()}
@@ -63,20 +72,32 @@ class Recipe:
     def oracle(self) -> bool:
         return METHODS[self.method].oracle
 
+    @property
+    def baseline(self) -> Fit | None:
+        return METHODS[self.method].baseline
+
+    def describe_penalty(self) -> str:
+        return "own" if METHODS[self.method].penalty is OwnPenalty else repr(self.penalty)
+
     def settings(self) -> dict[str, Any]:
         """Every setting that affects training. `make_recipe` turns them back into this recipe."""
+        if self.baseline:
+            return {"steps": 1, "eval_every": 1}
         if self.ridge:
             return {"steps": self.train.steps, "eval_every": self.train.eval_every} | asdict(self.ridge)
         flat: dict[str, Any] = {"schedule": self.schedule} if self.mask else {}
-        groups: list[Any] = [self.train, self.penalty_settings, self.penalty, self.mask]
+        penalty = None if METHODS[self.method].penalty is OwnPenalty else self.penalty
+        groups: list[Any] = [self.train, self.penalty_settings, penalty, self.mask]
         for group in groups:
             if group is not None:
                 flat |= asdict(group)
         return flat
 
 
-def make_recipe(method: str, **settings: Any) -> Recipe:
+def make_recipe(method: str, *, penalty: Penalty | None = None, **settings: Any) -> Recipe:
     """Resolve a method's settings. Those that belong only to other methods are ignored.
+
+    `penalty` is that of `custom` and `sparse_custom`.
 
     >>> make_recipe("sparse_irm", keep=0.25).mask.freeze_step
     132
@@ -89,6 +110,8 @@ def make_recipe(method: str, **settings: Any) -> Recipe:
         return group(**{field.name: resolved[field.name] for field in fields(group) if field.name in resolved})
 
     parts = METHODS[name]
+    if parts.baseline:
+        return Recipe(name, resolved["schedule"], TrainSettings(steps=1, lr=1.0, eval_every=1))
     if parts.rides:
         ridge = build(InvariantRidgeSettings)
         # One step of the trial is one step along the ridge.
@@ -99,11 +122,13 @@ def make_recipe(method: str, **settings: Any) -> Recipe:
             "ramp_end",
             f"the budget would be reached at step {resolved['ramp_end']}, but training ends at {resolved['steps']}",
         )
+    if penalty is None or parts.penalty is not OwnPenalty:
+        penalty = build(parts.penalty) if parts.penalty else None
     return Recipe(
         method=name,
         schedule=resolved["schedule"],
         train=build(TrainSettings),
-        penalty=build(parts.penalty) if parts.penalty else None,
+        penalty=penalty,
         penalty_settings=build(PenaltySettings) if parts.penalty else None,
         mask=build(MaskSettings) if parts.sparse else None,
     )

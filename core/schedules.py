@@ -13,7 +13,7 @@ DEFAULT_SCHEDULE = "early_freeze"
 DEFAULT_EVALUATIONS = 25
 
 # Below 1, these are a share of `steps`, so a shorter run keeps its shape.
-STEP_SETTINGS = ("warmup_steps", "ramp_start", "ramp_end", "freeze_step", "eval_every")
+STEP_SETTINGS = ("warmup_steps", "ramp_start", "ramp_end", "freeze_step", "eval_every", "eval_from")
 
 _PAPER = {
     "steps": 1500,
@@ -64,6 +64,8 @@ def apply_schedule(given: Mapping[str, Any]) -> dict[str, Any]:
     for key in STEP_SETTINGS:
         if settings.get(key) is not None:
             settings[key] = _as_steps(key, settings[key], steps)
+    if settings.get("keep_columns") is not None:
+        settings["keep"] = 1.0  # The mask is over the columns instead.
     if name == "early_freeze":
         _freeze_before_penalty(settings)
     return settings

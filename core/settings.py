@@ -26,6 +26,7 @@ class TrainSettings:
     batch_size: int | None = None
     precision: Literal["tf32", "bf16"] | None = None
     compile: bool = False
+    eval_from: int | None = None
 
     def __post_init__(self) -> None:
         check_range("steps", self.steps, 1, MAX_STEPS)
@@ -70,9 +71,15 @@ class MaskSettings:
     temperature: float = 1.0
     final_temperature: float
     final_mask: Literal["top_k", "sample"]
+    keep_columns: int | None = None
+    initial_score: float | None = None
 
     def __post_init__(self) -> None:
         check_keep(self.keep)
+        if self.keep_columns is not None:
+            check_range("keep_columns", self.keep_columns, 1)
+        if self.initial_score is not None:
+            check_range("initial_score", self.initial_score, 0.001, 1)
         for key in ("mask_lr", "temperature", "final_temperature"):
             check_positive(key, getattr(self, key))
         check_range("ramp_start", self.ramp_start, 0)

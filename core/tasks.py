@@ -16,11 +16,13 @@ class Task:
     """A model's outputs have shape (rows, `outputs`).
 
     `binary` has one logit and targets 0 or 1. `multiclass` has a logit for each class and class
-    indices as targets. `regression` has a target for each output.
+    indices as targets. `regression` has a target for each output; if those were divided by `unit`,
+    errors are multiplied by it before they are reported.
     """
 
     kind: Literal["binary", "multiclass", "regression"]
     outputs: int = 1
+    unit: float = 1.0
 
     def __post_init__(self) -> None:
         if self.kind == "binary":
@@ -58,7 +60,7 @@ class Task:
     def score(self, outputs: Tensor, targets: Tensor) -> float:
         """Accuracy, or the root mean squared error of a regression."""
         if self.kind == "regression":
-            return float(self.risk(outputs, targets).sqrt())
+            return self.unit * float(self.risk(outputs, targets).sqrt())
         return int(torch.count_nonzero(self.predict(outputs) == targets.reshape(-1))) / len(targets)
 
 

@@ -6,17 +6,19 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from shiftsweep.core.baselines.learner import BaselineLearner
+from shiftsweep.core.column_mask import behind_gate
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.evaluation import Metrics, checked_outputs, evaluate, require_finite
 from shiftsweep.core.learner import GradientLearner, Learner
 from shiftsweep.core.masking import maskable_weights
 from shiftsweep.core.methods import Recipe
 from shiftsweep.core.models import Model
-from shiftsweep.core.network import matrix_precision
+from shiftsweep.core.network import Masks, matrix_precision
 from shiftsweep.core.ridge.invariant import InvariantRidgeLearner, RidgeNetwork
 from shiftsweep.core.seeding import global_stream
 from shiftsweep.core.serialization import pack, unpack
-from shiftsweep.errors import InputError, one_line
+from shiftsweep.errors import InputError, is_out_of_memory, one_line
 
 
 class Trial:
@@ -53,7 +55,8 @@ class Trial:
 
     @property
     def evaluation_due(self) -> bool:
-        scheduled = self.finished or self.steps_done % self._recipe.train.eval_every == 0
+        train, step = self._recipe.train, self.steps_done
+        scheduled = self.finished or (step % train.eval_every == 0 and step >= (train.eval_from or 0))
         return scheduled and self.steps_done > 0 and self.steps_done not in self.history
 
     def step(self) -> Tensor:
@@ -86,6 +89,10 @@ class Trial:
             self.step()
         return self.evaluate()
 
+    def masks(self) -> Masks:
+        """The binary masks of an evaluation at this step, by the name of their weight in `model`."""
+        return self._learner.masks(self.steps_done)
+
     def save(self) -> bytes:
         return pack(
             {
@@ -108,9 +115,13 @@ class Trial:
         }
 
     def _build_learner(self, model: Model) -> Learner:
-        data, ridge = self._data, self._recipe.ridge
+        data, ridge, mask = self._data, self._recipe.ridge, self._recipe.mask
+        if self._recipe.baseline:
+            return BaselineLearner(self._recipe.baseline, data, self._seed, self._device)
         if ridge is None:
             module = _build(model, data, data.task.outputs, self._device)
+            if mask and mask.keep_columns:
+                module = behind_gate(module, data.input_shape, data.columns).to(self._device)
             return GradientLearner(module, data, self._recipe, self._seed)
         network = RidgeNetwork(_build(model, data, ridge.features, self._device), ridge.features, data.task.outputs)
         return InvariantRidgeLearner(network.to(self._device), data, ridge, self._seed)
@@ -140,7 +151,7 @@ def _build(model: Model, data: Splits, outputs: int, device: torch.device) -> nn
         with torch.no_grad():
             checked_outputs(module.eval()(given), len(rows), outputs)
     except RuntimeError as error:
-        if one_line(error).startswith("out of"):
+        if is_out_of_memory(error):
             raise
         kind = f"{rows.dtype} of shape {data.input_shape}".removeprefix("torch.")
         raise InputError(f"the model cannot take the data's rows, which are {kind}: {one_line(error)}") from error

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from shiftsweep.sweeps.cluster.client import logs, status, stop, submit
     from shiftsweep.sweeps.cluster.fetching import fetch
     from shiftsweep.sweeps.cluster.job import Job
+    from shiftsweep.sweeps.own.comparing import compare
+    from shiftsweep.sweeps.own.exporting import export
+    from shiftsweep.sweeps.own.predicting import predict
     from shiftsweep.sweeps.ray_session import local_ray
     from shiftsweep.sweeps.trainable import Trainable
 
@@ -24,11 +27,14 @@ __all__ = [
     "Run",
     "SweepError",
     "Trainable",
+    "compare",
     "dry_run",
+    "export",
     "fetch",
     "load",
     "local_ray",
     "logs",
+    "predict",
     "presets",
     "report",
     "run",
@@ -47,6 +53,9 @@ _HOMES = {
     "presets": "search_spaces.catalog",
     "report": "results.reporting",
     "run": "sweeps.api",
+    "compare": "sweeps.own.comparing",
+    "export": "sweeps.own.exporting",
+    "predict": "sweeps.own.predicting",
     "Job": "sweeps.cluster.job",
     "fetch": "sweeps.cluster.fetching",
     **dict.fromkeys(["logs", "status", "stop", "submit"], "sweeps.cluster.client"),

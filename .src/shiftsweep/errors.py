@@ -38,10 +38,16 @@ def scrub(text: str) -> str:
     return text
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
+    )
+
+
 def one_line(error: BaseException) -> str:
     """An error's cause for a status line. Our own messages need no class name."""
     first = next(iter(scrub(str(error)).strip().splitlines()), "")[:400]
-    if isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and _OUT_OF_MEMORY.search(first)):
+    if is_out_of_memory(error):
         return f"out of {'GPU memory' if 'CUDA' in first else 'memory'}: {MEMORY_ADVICE}"
     if isinstance(error, InputError):
         return first

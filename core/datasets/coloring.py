@@ -60,7 +60,7 @@ class Coloring:
 
         # The aligned test is the reversed one with the colours swapped, so the two differ in nothing else.
         test = environment(*digits["test"], self.test_agreement, "test")
-        swapped = test.inputs.flip(1)
+        swapped = test.inputs[:].flip(1)
         return Splits(
             task=Task("binary"),
             train=by_training_environment("train"),

@@ -1,12 +1,14 @@
 """The tensors that a trial trains and is judged on."""
 
 import hashlib
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
+from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.tasks import Task
 from shiftsweep.errors import InputError
 
@@ -17,7 +19,7 @@ SPLITS = ("train", "val", "shifted_val", "test")
 class Environment:
     """Rows from one source. `flipped` holds the same rows with only the spurious feature changed."""
 
-    inputs: Tensor
+    inputs: Tensor | LazyRows
     targets: Tensor
     flipped: Tensor | None = None
 
@@ -36,6 +38,8 @@ class Splits:
     The first test environment gives `test_accuracy`, and the worst of them `worst_env_accuracy`.
     `ceiling` is the best accuracy possible without the spurious feature, and `remove_spurious`
     maps inputs to what the Oracle sees. `source_digest` identifies the data behind all seeds.
+    `columns` names the input's columns, with the number of neighbouring inputs that each has become.
+    `detailed` asks for balanced accuracy and AUROC, or MAE, too.
     """
 
     task: Task
@@ -46,6 +50,8 @@ class Splits:
     ceiling: float | None = None
     remove_spurious: Callable[[Tensor], Tensor] | None = None
     source_digest: str | None = None
+    columns: Mapping[str, int] | None = None
+    detailed: bool = False
 
     def __post_init__(self) -> None:
         if not self.train or not self.test:
@@ -55,10 +61,16 @@ class Splits:
         for split, name, environment in self.environments():
             if problem := self._problem(environment):
                 raise InputError(f"{split} environment {name!r}: {problem}")
+        if self.columns and sum(self.columns.values()) != math.prod(self.input_shape):
+            raise InputError(f"the widths of `columns` do not add up to the rows' shape {self.input_shape}")
 
     @property
     def input_shape(self) -> tuple[int, ...]:
         return tuple(next(iter(self.train.values())).inputs.shape[1:])
+
+    @property
+    def column_count(self) -> int:
+        return len(self.columns) if self.columns else math.prod(self.input_shape)
 
     def environments(self) -> Iterator[tuple[str, str, Environment]]:
         for split in SPLITS:
@@ -74,7 +86,7 @@ class Splits:
             raise InputError("the oracle needs data whose spurious feature can be removed")
         return self.map(
             lambda env: Environment(
-                remove(env.inputs), env.targets, None if env.flipped is None else remove(env.flipped)
+                remove(env.inputs[:]), env.targets, None if env.flipped is None else remove(env.flipped)
             )
         )
 
@@ -84,7 +96,7 @@ class Splits:
 
     def digest(self) -> str:
         return self.source_digest or digest_tensors(
-            *(tensor for _, _, env in self.environments() for tensor in (env.inputs, env.targets))
+            *(tensor for _, _, env in self.environments() for tensor in (env.inputs[:], env.targets))
         )
 
     def map(self, change: Callable[[Environment], Environment]) -> "Splits":
@@ -106,6 +118,8 @@ class Splits:
         if inputs.shape[1:] != self.input_shape:
             return f"its rows have shape {tuple(inputs.shape[1:])}, but others have {self.input_shape}"
         for kind, tensor in (("an input", inputs), ("a target", targets)):
+            if isinstance(tensor, LazyRows):
+                continue
             # A sum is the cheap way to see that all is finite.
             if tensor.is_floating_point() and not tensor.sum().isfinite() and not tensor.isfinite().all():
                 return f"row {int((~tensor.isfinite()).nonzero()[0, 0])} has {kind} that is NaN or infinite"

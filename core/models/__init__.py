@@ -4,6 +4,7 @@ from typing import Protocol
 
 from torch import nn
 
+from shiftsweep.core.models.conv_net import ConvNet
 from shiftsweep.core.models.mlp import MLP
 
 
@@ -11,6 +12,6 @@ class Model(Protocol):
     def build(self, input_shape: tuple[int, ...], outputs: int) -> nn.Module: ...
 
 
-MODELS: dict[str, type[Model]] = {"mlp": MLP}
+MODELS: dict[str, type[Model]] = {"mlp": MLP, "conv_net": ConvNet}
 
 __all__ = ["MLP", "MODELS", "Model"]

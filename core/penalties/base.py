@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from shiftsweep.core.tasks import Task
+from shiftsweep.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -25,3 +26,11 @@ class StepOutputs:
 
 class Penalty(Protocol):
     def __call__(self, step: StepOutputs) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class OwnPenalty:
+    """Stands in for the user's penalty where a recipe is only looked at."""
+
+    def __call__(self, step: StepOutputs) -> Tensor:
+        raise InputError("this method needs a penalty of your own: `make_recipe(method, penalty=...)`")

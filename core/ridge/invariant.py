@@ -87,6 +87,9 @@ class InvariantRidgeLearner:
     def predictor(self, step: int) -> tuple[Forward, Metrics]:
         return self._network, count_dense_weights(self._network)
 
+    def masks(self, step: int) -> dict[str, Tensor]:
+        return {}
+
     def state(self) -> dict[str, Any]:
         return {"moments": self._optimizer.state_dict()["state"], "direction": self._direction}
 

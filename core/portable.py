@@ -1,0 +1,123 @@
+"""A trained model as plain data: a list of known layers and their tensors, shrunk where that is possible."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from shiftsweep.core.baselines import Forest
+from shiftsweep.core.chain import Link, find_chain
+from shiftsweep.core.column_mask import GATE
+from shiftsweep.core.shrinking import Shrinker
+
+# The layers that can be stored, with the arguments that their tensors do not give away.
+_ARGUMENTS: dict[type[nn.Module], tuple[str, ...]] = {
+    **dict.fromkeys([nn.Linear, nn.Flatten, nn.ReLU, nn.SiLU, nn.Tanh, nn.Sigmoid], ()),
+    **dict.fromkeys([nn.BatchNorm1d, nn.BatchNorm2d], ("eps",)),
+    **dict.fromkeys([nn.AdaptiveAvgPool2d, nn.AdaptiveMaxPool2d], ("output_size",)),
+    nn.Conv2d: ("stride", "padding", "dilation", "padding_mode"),
+    nn.LeakyReLU: ("negative_slope",),
+    nn.ELU: ("alpha",),
+    nn.GELU: ("approximate",),
+    nn.Softplus: ("beta", "threshold"),
+    nn.MaxPool2d: ("kernel_size", "stride", "padding", "dilation", "ceil_mode"),
+    nn.AvgPool2d: ("kernel_size", "stride", "padding", "ceil_mode", "count_include_pad", "divisor_override"),
+}
+_DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.AlphaDropout)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """`kind` is a class of `torch.nn`, or `select`, `gate`, `forest`, or `model` for one that needs its code."""
+
+    kind: str
+    arguments: dict[str, Any]
+    tensors: dict[str, Tensor]
+
+
+class _Select(nn.Module):
+    def __init__(self, places: Tensor) -> None:
+        super().__init__()
+        self._places = places
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return inputs.flatten(1).index_select(1, self._places)
+
+
+class _Gate(nn.Module):
+    def __init__(self, is_open: Tensor) -> None:
+        super().__init__()
+        self._is_open = is_open
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return inputs * self._is_open
+
+
+@torch.no_grad()
+def to_layers(
+    model: nn.Module, masks: Mapping[str, Tensor], input_shape: tuple[int, ...]
+) -> tuple[list[Layer], Tensor]:
+    """The layers of `model` under `masks`, and which of the flat inputs they look at. It alters `model`."""
+    for name, mask in masks.items():
+        model.get_parameter(name).mul_(mask)
+    used, layers = torch.ones(input_shape, dtype=torch.bool), []
+    if GATE in masks:
+        used, model = model.get_submodule("gate")(used) != 0, model.get_submodule("model")
+        layers = [Layer("gate", {}, {"is_open": used})]
+    if type(model) is nn.Sequential and len(model) == 1 and isinstance(model[0], Forest):
+        return [Layer("forest", {}, dict(model[0].named_buffers()))], used.flatten()
+    for parent in list(model.modules()):
+        for name, child in parent.named_children():
+            if type(child) in _DROPOUTS:
+                setattr(parent, name, nn.Identity())
+    links = find_chain(model, input_shape)
+    if links is None:
+        return [*layers, Layer("model", {}, dict(model.state_dict()))], used.flatten()
+    return _shrunk(model, links, used.flatten(), layers)
+
+
+def _shrunk(model: nn.Module, links: list[Link], used: Tensor, layers: list[Layer]) -> tuple[list[Layer], Tensor]:
+    first, starts_flat = f"{links[0].name}.weight", type(links[0].layer) is nn.Linear
+    if starts_flat:
+        links[0].layer.weight.mul_(used)
+    weights: dict[str, Tensor] = {f"{link.name}.weight": link.layer.weight for link in links}
+    small = Shrinker(links, {name: weight != 0 for name, weight in weights.items()}).tensors(weights)
+    if starts_flat:
+        used = small[first].any(dim=0)
+        places = used.nonzero()[:, 0] if used.any() else torch.tensor([0])  # A layer cannot be empty.
+        layers, small[first] = [Layer("select", {}, {"places": places})], small[first][:, places]
+    for name, module in model.named_modules(remove_duplicate=False):
+        if type(module) in _ARGUMENTS:
+            own = {key.rpartition(".")[2]: value for key, value in small.items() if key.rpartition(".")[0] == name}
+            arguments = {key: getattr(module, key) for key in _ARGUMENTS[type(module)]}
+            layers.append(Layer(type(module).__name__, arguments, own))
+    return layers, used
+
+
+def from_layers(layers: list[Layer], build_model: Callable[[], nn.Module]) -> nn.Module:
+    return nn.Sequential(*(_module(layer, build_model) for layer in layers)).eval()
+
+
+def _module(layer: Layer, build_model: Callable[[], nn.Module]) -> nn.Module:
+    ours: dict[str, Callable[..., nn.Module]] = {"select": _Select, "gate": _Gate, "forest": Forest}
+    if layer.kind in ours:
+        return ours[layer.kind](**layer.tensors)
+    module: nn.Module
+    if layer.kind == "model":
+        module = build_model()
+        module.load_state_dict(layer.tensors)
+        return module
+    kind: Any = {known.__name__: known for known in _ARGUMENTS}[layer.kind]
+    arguments, tensors = {key: layer.arguments[key] for key in _ARGUMENTS[kind]}, layer.tensors
+    if kind in (nn.Linear, nn.Conv2d):
+        outputs, inputs, *kernel = tensors["weight"].shape
+        module = kind(inputs, outputs, *[kernel] * bool(kernel), bias="bias" in tensors, device="meta", **arguments)
+    elif kind in (nn.BatchNorm1d, nn.BatchNorm2d):
+        size = max(map(len, tensors.values()), default=1)
+        module = kind(size, affine="weight" in tensors, track_running_stats="running_mean" in tensors, **arguments)
+    else:
+        module = kind(**arguments)
+    module.load_state_dict(tensors, assign=True)
+    return module
