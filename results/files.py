@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from shiftsweep.errors import SweepError
-from shiftsweep.results.places import Place, S3Path
+from shiftsweep.errors import InputError, SweepError
+from shiftsweep.results.places import Place, S3Path, locate
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -52,3 +52,11 @@ def _uploading(path: S3Path) -> Iterator[BinaryIO]:
 def write_atomically(path: Place, content: bytes | str) -> None:
     with atomic_writer(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)
+
+
+def write_output(out: str | os.PathLike[str], content: bytes | str) -> None:
+    """To a file that the user has named, so that a fault is one of the input."""
+    try:
+        write_atomically(locate(out).absolute(), content)
+    except (SweepError, ValueError) as error:
+        raise InputError(f"--out {out}: {error}") from error

@@ -18,6 +18,7 @@ METRIC_TITLES = {
     "flip_rate": "flip rate (%)",
     "selected_step": "step",
     "kept_weights": "weights",
+    "kept_columns": "columns",
 }
 _RIDGE_TITLES = {
     "solutions_found": "solutions found (%)",
@@ -31,7 +32,7 @@ _FINISHES = {
     "never": "rides alone, with no gradient descent",
     None: "{finish_steps} steps of {finish_optimizer} alone",
 }
-_COUNTS = ("rides", "selected_step", "kept_weights")
+_COUNTS = ("rides", "selected_step", "kept_weights", "kept_columns")
 _MAX_CAPTIONS = 20
 _ERROR_BARS = {
     "seeds": "Mean ± standard error over seeds.",
@@ -61,12 +62,12 @@ def is_share(metric: str) -> bool:
 def lay_out(rule: str, axes: list[str], summaries: list[CellSummary]) -> TextTable:
     metrics = _columns(summaries)
     notes = dict.fromkeys(note for summary in summaries for note in summary.notes)
-    marks = {note: _mark(index) for index, note in enumerate(notes)}
+    marks = {note: note_mark(index) for index, note in enumerate(notes)}
     rows = [
         [
             summary.results.cell.label,
             *(format_setting(summary.results.cell.point[axis]) for axis in axes),
-            *(_format(name, summary.estimates.get(name, Estimate())) for name in metrics),
+            *(format_estimate(name, summary.estimates.get(name, Estimate())) for name in metrics),
             str(summary.n_seeds),
             ",".join(sorted(marks[note] for note in summary.notes)),
         ]
@@ -95,18 +96,20 @@ def _columns(summaries: list[CellSummary]) -> dict[str, str]:
     return titles | {name: name.replace("_", " ") + " (%)" * is_share(name) for name in others}
 
 
-def _mark(index: int) -> str:
+def note_mark(index: int) -> str:
     letters = string.ascii_lowercase
     return letters[index % len(letters)] + (str(index // len(letters)) if index >= len(letters) else "")
 
 
-def _format(metric: str, estimate: Estimate) -> str:
+def format_estimate(metric: str, estimate: Estimate) -> str:
     if math.isnan(estimate.mean):
         return "-"
     if metric in _COUNTS:
         return f"{estimate.mean:,.0f}"
     if is_share(metric) or metric == "distinct_solutions":
         scale, style = (100 if is_share(metric) else 1), ".1f"
+    elif metric == "auroc":
+        scale, style = 1, ".3f"
     else:  # Four significant digits, and the error to the same place.
         place = math.floor(math.log10(abs(estimate.mean))) if 0 < abs(estimate.mean) < math.inf else 0
         scale, style = 1, f".{max(0, 3 - place)}f" if -4 <= place < 9 else ".3e"
@@ -123,7 +126,9 @@ def _captions(summaries: list[CellSummary]) -> list[str]:
             settings = summary.results.settings()
             how = _FINISHES[settings.get("finish_at")].format(**settings)
             captions.append(f"{cell.label}: {how}.")
-        if flat_settings(cell.config).get("schedule") == "early_freeze":
+        settings = flat_settings(cell.config)
+        is_fixed_early = (settings.get("freeze_step") or 0) <= settings.get("warmup_steps", math.inf)
+        if settings.get("schedule") == "early_freeze" and is_fixed_early:
             variants.append(cell.label)
     if variants:
         captions.append(

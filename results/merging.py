@@ -25,7 +25,10 @@ def merge(runs: dict[str, Contents]) -> Contents:
             key = content_id([label, cell.point])
             cells[key] = _pool(cells.get(key), replace(cell, label=label))
     first = next(iter(runs.values())).plan
-    merged = Contents(Plan(" + ".join(runs), first.rule, axes, list(cells.values())), {}, {})
+    # A verdict compares methods on the same rows.
+    is_one_sample = len({cell.config.get("data_digest") for cell in cells.values()}) == 1
+    card = first.card if is_one_sample else None
+    merged = Contents(Plan(" + ".join(runs), first.rule, axes, list(cells.values()), card), {}, {})
     for run in runs.values():
         for trial_id, record in run.records.items():
             if trial_id not in merged.records or merged.records[trial_id].status == "failed":

@@ -15,7 +15,7 @@ from IPython.display import display
 
 import shiftsweep
 
-pd.set_option("display.max_colwidth", None, "display.max_rows", 200)
+pd.set_option("display.max_colwidth", None, "display.max_rows", 200, "display.html.use_mathjax", False)
 """
 _BESIDE = """\
 if Path("trials.parquet").exists():  # This notebook sits in its run folder, which may have moved.
@@ -34,6 +34,11 @@ def render_notebook(run: Run, rule: str | None = None, in_run_folder: bool = Fal
         new_markdown_cell("# shiftsweep report\n\nEvery table and figure is computed from the stored metrics."),
         new_code_cell(_SETUP + opening),
     ]
+    if run.contents.plan.card:
+        chosen = repr(run.require_rule(rule))
+        cells.append(new_markdown_cell("## Verdict"))
+        table = '.pivot_table("mean", ["metric", "env"], "method", sort=False)'
+        cells.append(new_code_cell(f"print(run.verdict({chosen}))\nrun.scores({chosen}){table}"))
     for name in run.chosen_rules(rule):
         cells.append(new_markdown_cell(f"## Rule `{name}`\n\nIt takes {RULES[name]}."))
         cells.append(new_code_cell(f"run.table({name!r})"))

@@ -42,9 +42,9 @@ def content_id(value: Any) -> str:
 def flat_settings(config: Config) -> dict[str, Any]:
     """Each setting under its short name, or as `section.name` where that is taken."""
     flat: dict[str, Any] = {
-        section: config[section]["name"] for section in ("data", "model", "problem") if section in config
+        section: config[section]["name"] for section in ("data", "model", "penalty", "problem") if section in config
     }
-    for section in ("train", "ridge", "model", "data", "problem"):
+    for section in ("train", "ridge", "model", "penalty", "data", "problem"):
         for key, value in config.get(section, {}).items():
             if key != "name":
                 flat[f"{section}.{key}" if key in flat else key] = value
@@ -156,6 +156,26 @@ class Cell:
 
 
 @dataclass(frozen=True)
+class Card:
+    """What was read from a user's own files. `environments` and `columns` are rows of text."""
+
+    summary: str
+    environments: list[list[str]]
+    columns: list[list[str]]
+    notes: list[str]
+    warnings: list[str]
+    has_leak: bool
+
+    def tables(self) -> list[tuple[list[str], list[list[str]]]]:
+        """The headers and the rows of each."""
+        both = [
+            (["environment", "rows", "missing", "target"], self.environments),
+            (["column", "kind", "missing", "values"], self.columns),
+        ]
+        return [(headers, rows) for headers, rows in both if rows]
+
+
+@dataclass(frozen=True)
 class Plan:
     """What the latest spec asks for. Trials of earlier specs stay stored, but belong to no cell."""
 
@@ -163,6 +183,7 @@ class Plan:
     rule: str
     axes: list[str]
     cells: list[Cell]
+    card: Card | None = None
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Plan":
@@ -170,7 +191,8 @@ class Plan:
             study = Study(**item["study"]) if item["study"] else None
             return replace(Cell(**item), facts=DataFacts(**item["facts"]), study=study)
 
-        return cls(data["name"], data["rule"], data["axes"], [cell(item) for item in data["cells"]])
+        card = Card(**data["card"]) if data.get("card") else None
+        return cls(data["name"], data["rule"], data["axes"], [cell(item) for item in data["cells"]], card)
 
 
 @dataclass

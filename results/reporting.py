@@ -8,6 +8,7 @@ from shiftsweep.names import describe_unknown, find_name
 from shiftsweep.results import tables, text_formats
 from shiftsweep.results.best import write_best_specs
 from shiftsweep.results.files import write_atomically
+from shiftsweep.results.layout import TextTable
 from shiftsweep.results.run import Run, load
 
 FORMATS = ("table", "html", "csv", "markdown", "latex", "ipynb")
@@ -35,21 +36,26 @@ def report(*runs: str | os.PathLike[str] | Run, rule: str | None = None, format:
         return text_formats.to_csv(run.summary[run.summary["rule"].isin(rules)])
     if kind == "table":
         return terminal_report(run, rules)
-    laid_out = [run.text_table(name) for name in rules]
+    laid_out = [*run.verdict_tables(rules[0]), *map(run.text_table, rules)]
     return text_formats.to_markdown(laid_out) if kind == "markdown" else text_formats.to_latex(laid_out)
 
 
 def terminal_report(run: Run, rules: list[str]) -> str:
-    width = min(shutil.get_terminal_size().columns, 110)
-    text = text_formats.to_terminal([run.text_table(rule) for rule in rules], width)
-    progress = run.describe_progress()
-    return f"{text}{progress[0].upper()}{progress[1:]}.\n"
+    return _with_progress(run, [*map(run.text_table, rules)], run.verdict_tables(rules[0]))
 
 
 def closing_report(run: Run) -> str:
-    """The run's own rule, and the last step beside it."""
+    """The verdict if there is one. Else the run's own rule, and the last step beside it."""
     shown = [rule for rule in run.rules if rule in (run.rules[0], "last")]
-    return f"{terminal_report(run, shown)}Report: {run.folder / 'report.html'}\n"
+    laid_out = run.verdict_tables(run.rules[0]) or [*map(run.text_table, shown)]
+    return f"{_with_progress(run, laid_out)}Report: {run.folder / 'report.html'}\n"
+
+
+def _with_progress(run: Run, *groups: list[TextTable]) -> str:
+    width = min(shutil.get_terminal_size().columns, 110)
+    text = "\n".join(text_formats.to_terminal(group, width) for group in groups if group)
+    progress = run.describe_progress()
+    return f"{text}{progress[0].upper()}{progress[1:]}.\n"
 
 
 def write_outputs(run: Run) -> None:

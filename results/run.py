@@ -18,9 +18,12 @@ from shiftsweep.results.merging import merge
 from shiftsweep.results.places import Place, locate
 from shiftsweep.results.records import Contents, TrialRecord
 from shiftsweep.results.selection import RULES
+from shiftsweep.results.site_scores import SiteScores, gather_site_scores
+from shiftsweep.results.site_tables import site_frame, site_tables
 from shiftsweep.results.solutions import load_into, read_solution
 from shiftsweep.results.store import Store
 from shiftsweep.results.summary import CellSummary, available_rules, summarize
+from shiftsweep.results.verdict import state_verdict
 
 if TYPE_CHECKING:
     import optuna
@@ -80,6 +83,15 @@ class Run:
         frame.insert(len(table.headers) - 2, "rule", table.rule)
         return frame
 
+    def verdict(self, rule: str | None = None) -> str:
+        """For a run on your own files: whether anything beats ERM by more than the noise."""
+        card = self.contents.plan.card
+        return state_verdict(self.site_scores(rule), has_leak=bool(card and card.has_leak))
+
+    def scores(self, rule: str | None = None) -> pd.DataFrame:
+        """For a run on your own files: each method's scores in each test environment, their mean and their worst."""
+        return site_frame(self.site_scores(rule))
+
     def figures(self, rule: str | None = None) -> dict[str, "Figure"]:
         """The report's figures by title. With `rule`, the comparisons have that panel alone."""
         return {plot.title: plot.figure for plot in self.plots(self.chosen_rules(rule))}
@@ -137,6 +149,14 @@ class Run:
     def text_table(self, rule: str) -> TextTable:
         return lay_out(rule, self.contents.plan.axes, self.summaries(rule))
 
+    def site_scores(self, rule: str | None) -> SiteScores:
+        if self.contents.plan.card is None:
+            raise InputError(f"{self.folder}: not a comparison on one `table`, `arrays` or `images` data set")
+        return gather_site_scores(self.cells, self.require_rule(rule))
+
+    def verdict_tables(self, rule: str) -> list[TextTable]:
+        return site_tables(self.site_scores(rule), self.verdict(rule)) if self.contents.plan.card else []
+
     def current_records(self) -> list[TrialRecord]:
         names = dict.fromkeys(name for results in self.cells for name in results.trial_ids())
         return [self.contents.records[name] for name in names if name in self.contents.records]
@@ -159,7 +179,7 @@ class Run:
         return text
 
     def plots(self, rules: list[str]) -> list["Plot"]:
-        from shiftsweep.results.plots import canvas, comparison, ridges, search, solutions, training
+        from shiftsweep.results.plots import canvas, comparison, ridges, search, sites, solutions, training
 
         by_rule = {rule: self.summaries(rule) for rule in rules}
         score = self.cells[0].cell.facts.score
@@ -168,6 +188,8 @@ class Run:
             for metric in (f"worst_env_{score}", f"test_{score}", "flip_rate")
             if any(metric in s.estimates and s.n_seeds for summaries in by_rule.values() for s in summaries)
         ]
+        if self.contents.plan.card:
+            drawings = [partial(draw, self.site_scores(rules[0])) for draw in (sites.plot_sites, sites.plot_columns)]
         of_cells = [training.plot_training, training.plot_layers]
         if self.cells[0].cell.facts.rides:
             of_cells = [ridges.plot_surface, solutions.plot_cross_play, solutions.plot_budget, ridges.plot_tree]

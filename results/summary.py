@@ -42,7 +42,7 @@ def summarize(results: CellResults, rule: str) -> CellSummary:
     values: dict[str, list[float]] = defaultdict(list)
     problems: Counter[str] = Counter()
     for seed in results.seeds:
-        pick = _pick(results, seed, rule)
+        pick = pick_for(results, seed, rule)
         if isinstance(pick, str):
             problems[f"{pick} and left out"] += 1
             continue
@@ -52,6 +52,9 @@ def summarize(results: CellResults, rule: str) -> CellSummary:
             values[metric].append(value)
         budget = curves.column("model", "all", "budget")
         if budget is not None and measured["kept_weights"] > budget[pick.row]:
+            problems["picked before the mask reached its budget"] += 1
+        columns = curves.column("model", "all", "column_budget")
+        if columns is not None and measured["kept_columns"] > columns[pick.row]:
             problems["picked before the mask reached its budget"] += 1
         if (results.trials[seed].search or {}).get("out_of_time"):
             problems["stopped by max_seconds"] += 1
@@ -71,7 +74,7 @@ def summarize(results: CellResults, rule: str) -> CellSummary:
     return CellSummary(results, rule, estimates, notes + _search_notes(results))
 
 
-def _pick(results: CellResults, seed: int, rule: str) -> Pick | str:
+def pick_for(results: CellResults, seed: int, rule: str) -> Pick | str:
     """The chosen step, or why this seed has none."""
     trial = results.trials.get(seed)
     folds = results.folds.get(seed, []) if rule == "leave_one_out" else []
@@ -87,14 +90,19 @@ def _measure(curves: Curves, pick: Pick) -> dict[str, float]:
     score, row = curves.score_name, pick.row
     tests = curves.merits("test")[row]
     measured = {f"test_{score}": curves.sign * tests[0], f"worst_env_{score}": curves.sign * tests.min()}
+    first_test = next(env for split, env, _ in curves.keys if split == "test")
+    for metric in ("balanced_accuracy", "auroc", "mae"):
+        if (detail := curves.column("test", first_test, metric)) is not None:
+            measured[f"test_{metric}"] = detail[row]
     flips = curves.columns("flip_rate", "test")[row]
     if len(flips):
         measured["flip_rate"] = flips[0]
     measured[f"train_{score}"] = curves.columns(score, "train")[row].mean()
     measured["selection_score"] = curves.sign * pick.merit
     measured["selected_step"] = curves.steps[row]
-    if (kept := curves.column("model", "all", "kept_weights")) is not None:
-        measured["kept_weights"] = kept[row]
+    for count in ("kept_weights", "kept_columns"):
+        if (kept := curves.column("model", "all", count)) is not None:
+            measured[count] = kept[row]
     return {metric: float(value) for metric, value in measured.items()}
 
 

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from shiftsweep.results.layout import TextTable
+from shiftsweep.results.records import Card
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -30,11 +31,10 @@ _MIN_TERMINAL_WIDTH = 80
 
 def to_terminal(tables: list[TextTable], width: int = 100) -> str:
     width = max(width, _MIN_TERMINAL_WIDTH)
-    # Never cut a number to fit: a table that is too wide runs over instead.
-    console = Console(width=10_000, color_system=None, force_jupyter=False, highlight=False)
+    console = _plain_console()
     with console.capture() as captured:
         for table in tables:
-            grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+            grid = _plain_grid()
             for index, header in enumerate(table.headers):
                 is_text = index in (0, len(table.headers) - 1)
                 grid.add_column(Text(header.replace(" ", "\n", 1)), justify="left" if is_text else "right")
@@ -47,7 +47,25 @@ def to_terminal(tables: list[TextTable], width: int = 100) -> str:
             console.print()
         for caption in dict.fromkeys(caption for table in tables for caption in table.captions):
             console.print(Text(caption), width=width)
-    return "".join(line.rstrip() + "\n" for line in captured.get().splitlines())
+    return _trimmed(captured.get())
+
+
+def card_to_terminal(card: Card) -> str:
+    """Its sentences are not wrapped, so that an option in one can be copied."""
+    console = _plain_console()
+    with console.capture() as captured:
+        console.print(Text(card.summary), end="\n\n")
+        for headers, rows in card.tables():
+            grid = _plain_grid()
+            for header in headers:
+                grid.add_column(header, justify="right" if header in ("rows", "missing") else "left")
+            for row in rows:
+                grid.add_row(*map(Text, row))
+            console.print(grid, "")
+        for kind, lines in (("note", card.notes), ("warning", card.warnings)):
+            for line in lines:
+                console.print(Text(f"{kind}: {line}"))
+    return _trimmed(captured.get()).rstrip() + "\n"
 
 
 def to_markdown(tables: list[TextTable]) -> str:
@@ -60,7 +78,7 @@ def to_markdown(tables: list[TextTable]) -> str:
         blocks.append(f"**{_escape_markdown(table.title)}**")
         blocks.append("\n".join([line(table.headers), rule, *map(line, table.rows)]))
         blocks.append(_escape_markdown(_footer(table)))
-    return "\n\n".join(blocks) + "\n"
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def to_latex(tables: list[TextTable]) -> str:
@@ -92,8 +110,23 @@ def to_csv(frame: pd.DataFrame) -> str:
         is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
         return f"'{value}" if is_formula else value
 
-    safe = frame.astype(object).map(defuse).rename(columns=lambda name: str(defuse(name)))
+    texts = frame.select_dtypes(exclude="number").astype(object).map(defuse)
+    safe = frame.assign(**{str(name): cells for name, cells in texts.items()})
+    safe = safe.rename(columns=lambda name: str(defuse(name)))
     return safe.to_csv(index=False, lineterminator="\n")
+
+
+def _plain_console() -> Console:
+    # Never cut a number to fit: a table that is too wide runs over instead.
+    return Console(width=10_000, color_system=None, force_jupyter=False, highlight=False)
+
+
+def _plain_grid() -> Table:
+    return Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+
+
+def _trimmed(text: str) -> str:
+    return "".join(line.rstrip() + "\n" for line in text.splitlines())
 
 
 def _footer(table: TextTable) -> str:

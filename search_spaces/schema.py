@@ -13,7 +13,7 @@ from shiftsweep.names import find_name, fold
 from shiftsweep.search_spaces.distributions import Distribution, parse_distribution
 from shiftsweep.search_spaces.values import coerce, join_key, known_keys, require_mapping, show
 
-SECTIONS = ("data", "model", "train", "problem", "ridge")
+SECTIONS = ("data", "model", "penalty", "train", "problem", "ridge")
 MAX_SEEDS = 10_000
 # Search seeds count up from here, clear of the reported seeds 0, 1, 2...
 FIRST_SEARCH_SEED = 10_000
@@ -81,6 +81,7 @@ class Spec:
 
     data: dict[str, Any]
     model: dict[str, Any]
+    penalty: dict[str, Any]
     train: dict[str, Any]
     problem: dict[str, Any]
     ridge: dict[str, Any]
@@ -104,7 +105,7 @@ def parse_spec(document: Any) -> Spec:
     top = known_keys("", document, (item.name for item in fields(Spec)))
     rides = "problem" in top
     _require(rides or "data" in top, "data", "is missing; for example `data: {name: colored_digits}`")
-    for key in ("data", "model", "train") if rides else ("ridge",):
+    for key in ("data", "model", "penalty", "train") if rides else ("ridge",):
         _require(key not in top, key, f"belongs to a spec {'without' if rides else 'with'} a `problem`")
     problem = expand_component("problem", top.get("problem", {}))
     _require(bool(problem) or not rides, "problem.name", "is missing")
@@ -117,6 +118,7 @@ def parse_spec(document: Any) -> Spec:
     return Spec(
         data=expand_component("data", top.get("data", {})),
         model=expand_component("model", top.get("model") or {}),
+        penalty=expand_component("penalty", top.get("penalty") or {}),
         train=require_mapping("train", {} if top.get("train") is None else top["train"]),
         problem=problem,
         ridge=require_mapping("ridge", {} if top.get("ridge") is None else top["ridge"]),

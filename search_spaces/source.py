@@ -31,6 +31,11 @@ class SpecSource:
     overridden: list[str] = field(default_factory=list)
     _places: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def folders(self) -> list[Path]:
+        """Where the user's modules are looked for."""
+        return [folder for folder in (self.path and self.path.parent, Path.cwd()) if folder]
+
     def parse(self) -> Spec:
         with self.blaming():
             return parse_spec(self.document)
@@ -76,7 +81,7 @@ class SpecSource:
         with self.blaming():
             if value is not None and fold(name) == "methods":
                 return expand_methods(value)
-            if value is not None and fold(name) in ("data", "model", "problem"):
+            if value is not None and fold(name) in ("data", "model", "penalty", "problem"):
                 return expand_component(name, value)
         return value
 

@@ -27,6 +27,10 @@ _BOMS = (
 )
 
 
+def encoding_by_mark(start: bytes) -> str:
+    return next((name for bom, name in _BOMS if start.startswith(bom)), "utf-8-sig")
+
+
 def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
@@ -35,9 +39,8 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: cannot be read ({error.strerror})") from error
     if len(data) > MAX_BYTES:
         raise InputError(f"{path}: a spec may have at most {MAX_BYTES:,} bytes")
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
     try:
-        return data.decode(encoding)
+        return data.decode(encoding_by_mark(data))
     except UnicodeDecodeError:
         # Older Windows editors.
         return data.decode("cp1252", errors="replace")

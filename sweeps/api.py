@@ -48,11 +48,14 @@ def run_source(
     sweep = _plan(source, data_dir)
 
     from shiftsweep.results.files import write_atomically
+    from shiftsweep.results.text_formats import card_to_terminal
     from shiftsweep.search_spaces.yaml_reader import dump_yaml
     from shiftsweep.sweeps.progress import Progress
     from shiftsweep.sweeps.run_folder import choose_folder, claim
 
     with claim(choose_folder(source, out)) as store, Progress(quiet) as progress:
+        if sweep.plan.card:
+            progress.say(card_to_terminal(sweep.plan.card))
         for warning in sweep.warnings:
             progress.warn(warning)
         store.write_plan(sweep.plan)
@@ -83,16 +86,24 @@ def dry_run(
 
     With `estimate`, a few steps are timed here, and `attrs["estimate"]` has the time and the memory.
     """
-    source = open_spec(spec, overrides)
+    return list_source(open_spec(spec, overrides), out, data_dir, estimate)
+
+
+def list_source(
+    source: SpecSource, out: "str | Place | None", data_dir: str | Path | None, estimate: bool
+) -> "pd.DataFrame":
     sweep = _plan(source, data_dir)
 
     from shiftsweep.results.store import Store
+    from shiftsweep.results.text_formats import card_to_terminal
     from shiftsweep.sweeps.listing import list_trials
     from shiftsweep.sweeps.run_folder import choose_folder
 
     store = Store(choose_folder(source, out))
     trials, missing = list_trials(sweep, store)
     trials.attrs["warnings"] = list(sweep.warnings)
+    if sweep.plan.card:
+        trials.attrs["card"] = card_to_terminal(sweep.plan.card)
     if estimate and missing:
         from shiftsweep.sweeps.forecast import forecast
 

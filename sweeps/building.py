@@ -3,11 +3,13 @@
 import json
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.methods import METHODS, make_recipe
+from shiftsweep.core.models import MLP
 from shiftsweep.core.seeding import global_stream
 from shiftsweep.core.trial import Trial
 from shiftsweep.errors import InputError
@@ -17,18 +19,25 @@ from shiftsweep.sweeps.node_cache import cached_splits
 
 
 def build_trial(plan: TrialPlan, data_dir: Path, device: str, cache: Path | None = None) -> Trial:
-    config = plan.config
-    check_code(config)
+    adopt_code(plan.config)
     torch.set_grad_enabled(True)
-    model = find_component("model", config["model"]["name"])
-    splits = build_splits(plan, data_dir, cache)
-    recipe = make_recipe(config["method"], **config["train"])
-    return Trial(model.create(config["model"]), splits, recipe, seed=plan.seed, device=device)
+    return new_trial(plan.config, build_splits(plan, data_dir, cache), plan.seed, device)
 
 
-def check_code(config: Config) -> None:
-    """Also sets the default dtype, after the user's modules have had their say as they were imported."""
-    for section in ("data", "model", "problem"):
+def new_trial(config: Config, splits: Splits, seed: int, device: str) -> Trial:
+    penalty = create(config, "penalty") if "penalty" in config else None
+    recipe = make_recipe(config["method"], penalty=penalty, **config["train"])
+    # A baseline has no model, and does not look at the one that it is given.
+    return Trial(create(config, "model") if "model" in config else MLP(), splits, recipe, seed=seed, device=device)
+
+
+def create(config: Config, section: str) -> Any:
+    return find_component(section, config[section]["name"]).create(config[section])
+
+
+def adopt_code(config: Config) -> None:
+    """Import the user's modules as they were planned with, then set the default dtype, which they may change."""
+    for section in ("data", "model", "penalty", "problem"):
         if section in config and config[f"{section}_code"] is not None:
             component = find_component(section, config[section]["name"])
             if component.code_digest != config[f"{section}_code"]:
@@ -42,7 +51,7 @@ def build_splits(plan: TrialPlan, data_dir: Path, cache: Path | None = None) -> 
     source = json.dumps([config["data"], config["data_code"], config["data_digest"], config.get("dtype")])
     splits = _build_once(source, plan.seed, data_dir, None if METHODS[config["method"]].oracle else cache)
     if splits.source_digest not in (None, config["data_digest"]):
-        raise InputError(f"the data in {data_dir} is not what the sweep was planned with")
+        raise InputError(f"the data of {config['data']['name']} is not what the sweep was planned with")
     return splits if plan.held_out is None else splits.without(plan.held_out)
 
 

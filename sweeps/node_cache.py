@@ -10,6 +10,7 @@ import filelock
 import torch
 
 from shiftsweep.core.datasets import Environment, Splits
+from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.datasets.splits import SPLITS
 from shiftsweep.core.tasks import Task
 
@@ -41,16 +42,22 @@ def cached_splits(folder: Path, name: str, build: Callable[[], Splits]) -> Split
 
 def _save(splits: Splits, path: Path) -> bool:
     kinds = {type(splits), *(type(environment) for _, _, environment in splits.environments())}
-    if not kinds <= {Splits, Environment}:
+    is_lazy = any(isinstance(environment.inputs, LazyRows) for _, _, environment in splits.environments())
+    if is_lazy or not kinds <= {Splits, Environment}:
         return False
     state: dict[str, Any] = {
         split: {name: (env.inputs, env.targets, env.flipped) for name, env in getattr(splits, split).items()}
         for split in SPLITS
     }
-    ceiling = None if splits.ceiling is None else float(splits.ceiling)
+    state["facts"] = {
+        "ceiling": None if splits.ceiling is None else float(splits.ceiling),
+        "source_digest": splits.source_digest,
+        "columns": splits.columns and dict(splits.columns),
+        "detailed": splits.detailed,
+    }
     partial = path.with_suffix(".partial")
     try:
-        torch.save(state | {"task": asdict(splits.task), "ceiling": ceiling, "digest": splits.source_digest}, partial)
+        torch.save(state | {"task": asdict(splits.task)}, partial)
         _load(partial)
     except Exception:  # No room, or something in it that only pickle could load.
         partial.unlink(missing_ok=True)
@@ -66,4 +73,4 @@ def _load(path: Path) -> Splits:
     parts: dict[str, Any] = {
         split: {name: Environment(*tensors) for name, tensors in state[split].items()} for split in SPLITS
     }
-    return Splits(task=Task(**state["task"]), ceiling=state["ceiling"], source_digest=state["digest"], **parts)
+    return Splits(task=Task(**state["task"]), **state["facts"], **parts)

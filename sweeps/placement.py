@@ -14,6 +14,12 @@ from shiftsweep.search_spaces.schema import Resources
 
 MAX_SLOTS = 10_000
 _REFRESH_SECONDS = 5.0
+_PATIENCE_SECONDS = 600
+_NO_WORKER = (
+    f"for {_PATIENCE_SECONDS // 60} minutes no node has been able to run a trial. The cause, such as a quota, is in "
+    "`ray exec cluster.yaml 'ray status'` and `ray monitor cluster.yaml`"
+)
+_NO_CUDA = "a trial has a GPU that torch cannot use, and trains on the CPU; check the node's NVIDIA driver"
 # What a kind of node has, and how many of it there can be.
 NodeType = tuple[Mapping[str, float], int]
 
@@ -43,15 +49,27 @@ class Placement:
                 "resources.cpus", f"a trial asks for {self.cpus}, but no node that it can use has as many"
             )
         self._counted = (-_REFRESH_SECONDS, 0)
+        self._had_worker_at = time.monotonic()
+        self._warned: set[str] = set()
+
+    def new_warnings(self, device: str | None = None) -> list[str]:
+        """Of what would cost time and money without a word. `device` is one that a trial has reported."""
+        found = {_NO_CUDA} if self.gpus and device == "cpu" else set()
+        if self.slots and time.monotonic() - self._had_worker_at > _PATIENCE_SECONDS:
+            found.add(_NO_WORKER)
+        found, self._warned = found - self._warned, found | self._warned
+        return sorted(found)
 
     @property
     def slots(self) -> int:
         """Counted anew now and then, since nodes come and go."""
         if time.monotonic() - self._counted[0] >= _REFRESH_SECONDS:
-            most = max(
+            living, possible = (
                 sum(self.slots_on(kind) * count for kind, count in nodes) for nodes in (_living(), self._startable)
             )
-            self._counted = (time.monotonic(), max(1, min(most, self._limit)))
+            self._counted = (time.monotonic(), max(1, min(max(living, possible), self._limit)))
+            if living:
+                self._had_worker_at = time.monotonic()
         return self._counted[1]
 
     @property

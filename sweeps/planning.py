@@ -14,6 +14,7 @@ from shiftsweep.results.selection import default_rule
 from shiftsweep.search_spaces.schema import SECTIONS, Spec, flatten_sections
 from shiftsweep.search_spaces.source import SpecSource
 from shiftsweep.sweeps.assignment import Workplace, add_import_paths
+from shiftsweep.sweeps.locating import find_workplace
 from shiftsweep.sweeps.resolver import Resolver, take_key
 from shiftsweep.sweeps.ridge_resolver import RidgeResolver
 from shiftsweep.sweeps.routing import Given, Setting, Settings
@@ -65,19 +66,21 @@ class Sweep:
 
 def plan_sweep(source: SpecSource, data_dir: Path) -> Sweep:
     spec = source.parse()
-    import_paths = [str(folder) for folder in (source.path and source.path.parent, Path.cwd()) if folder]
-    add_import_paths(import_paths)
+    workplace = find_workplace(source, data_dir)
+    add_import_paths(workplace.import_paths)
     with source.blaming():
-        planner = _Planner(spec, _choose_resolver(spec, source, data_dir))
+        planner = _Planner(spec, _choose_resolver(spec, source, workplace.data_dir))
         cells = planner.cells()
-    plan = Plan(source.name, planner.rule, [axis.label for axis in planner.grid], [item.cell for item in cells])
+    card = planner.resolver.card([item.cell.config for item in cells])
+    plan = Plan(source.name, planner.rule, [axis.label for axis in planner.grid], [item.cell for item in cells], card)
     warnings = planner.warnings(cells, source.overridden)
-    return Sweep(planner.canonical(), plan, cells, planner.resolver, Workplace(data_dir, import_paths), warnings)
+    return Sweep(planner.canonical(), plan, cells, planner.resolver, workplace, warnings)
 
 
 def _choose_resolver(spec: Spec, source: SpecSource, data_dir: Path) -> Resolver:
     if not spec.problem:
-        return TrainingResolver({"data": spec.data, "model": spec.model, "train": spec.train}, data_dir)
+        penalty = {"penalty": spec.penalty} if spec.penalty else {}
+        return TrainingResolver({"data": spec.data, "model": spec.model, **penalty, "train": spec.train}, data_dir)
     if spec.search and spec.search.minimize_weights:
         raise SettingError("search.minimize_weights", "does not apply to a `problem`, which has no mask")
     return RidgeResolver({"problem": spec.problem, "ridge": spec.ridge}, data_dir, source.objects)
@@ -128,6 +131,8 @@ class _Planner:
             is_shadowed = setting in varied or all(own.get(setting, given) is not given for own in users)
             if is_shadowed and fold(given.origin) in overridden:
                 found.append(f"{given.origin} has no effect: it is unused, or the grid, search or method sets it")
+        if self.spec.penalty and not any("penalty" in item.cell.config for item in cells):
+            found.append("`penalty` has no effect: only the methods custom and sparse_custom use it")
         for item in cells:
             train = item.cell.config.get("train", {})
             if train.get("warmup_steps", -1) >= train.get("steps", 0):

@@ -8,8 +8,10 @@ from pathlib import Path
 
 import torch
 
-from shiftsweep.core import Environment, Splits, Trial, make_recipe
+from shiftsweep.core import Environment, Splits
+from shiftsweep.core.batches import Batches
 from shiftsweep.core.chunking import activation_bytes, activation_limit, rows_per_chunk
+from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.ridge import Problem
 from shiftsweep.core.ridge.branching import random_like
 from shiftsweep.core.ridge.curvature import Curvature
@@ -18,11 +20,11 @@ from shiftsweep.core.ridge.settings import RidgeSettings
 from shiftsweep.core.ridge.tracking import track
 from shiftsweep.core.seeding import stream
 from shiftsweep.results.records import TrialPlan
-from shiftsweep.sweeps.building import build_splits
-from shiftsweep.sweeps.components import find_component
+from shiftsweep.sweeps.building import build_splits, new_trial
 
 # Rows times weights in one probed step, which is about a third of a second.
 _MAX_STEP_WORK = 4e9
+_MAX_LAZY_ROWS, _MAX_BASELINE_ROWS = 512, 5000
 # Copies of the parameters: gradients, Adam's moments, a checkpoint, and for a mask all that again and its projection.
 _DENSE_COPIES, _SPARSE_COPIES = 12, 36
 
@@ -39,20 +41,23 @@ class Probe:
 def probe_training(plan: TrialPlan, data_dir: Path, work_per_step: float, device: str) -> Probe:
     config, train = plan.config, plan.config["train"]
     splits = build_splits(plan, data_dir)
-    share = 1.0 if train.get("batch_size") else min(1.0, _MAX_STEP_WORK / work_per_step)
+    rows = sum(len(environment) for environment in splits.train.values())
+    is_lazy = isinstance(next(iter(splits.train.values())).inputs, LazyRows)
+    most_rows = _MAX_LAZY_ROWS if is_lazy else rows if "model" in config else _MAX_BASELINE_ROWS
+    kept = min(1.0, most_rows / rows, 1.0 if train.get("batch_size") else _MAX_STEP_WORK / work_per_step)
+    share = 1.0 if train.get("batch_size") else kept
     steps, freeze = train["steps"], train.get("freeze_step")
     # The mask is frozen at once. A young mask has fewer dead units than a trained one, but as many weights.
     hurried = {"ramp_start": 0, "ramp_end": 1, "freeze_step": 3} if freeze else {}
-    recipe = make_recipe(config["method"], **train | hurried | ({"first_updates": 1} if "updates" in train else {}))
-    model = find_component("model", config["model"]["name"]).create(config["model"])
-    trial = Trial(model, _thinned(splits, share), recipe, seed=plan.seed, device=device)
+    hurried |= {"first_updates": 1} if "updates" in train else {}
+    trial = new_trial(config | {"train": train | hurried}, _thinned(splits, kept), plan.seed, device)
 
     def step_seconds() -> float:
         trial.step()  # The first step of each phase sets up its buffers.
         return min(_timed(lambda: float(trial.step())) for _ in range(2)) / share
 
     early = step_seconds()
-    evaluation = _timed(trial.evaluate) / share
+    evaluation = _timed(trial.evaluate) / kept
     late = step_seconds() if freeze else early
     first = steps if freeze is None else min(freeze, steps)
     first += train.get("first_updates", 0) / train.get("updates", 1)
@@ -95,10 +100,16 @@ def _thinned(splits: Splits, share: float) -> Splits:
 
 
 def _training_bytes(model: torch.nn.Module, splits: Splits, batch_size: int | None, is_sparse: bool) -> float:
-    data = sum(env.inputs.nbytes + env.targets.nbytes for _, _, env in splits.environments())
-    batch = torch.cat([env.inputs[:batch_size] for env in splits.train.values()])
-    limit, activations = activation_limit(batch.device), len(batch) * activation_bytes(model, batch)
-    if activations > limit and batch_size is None and rows_per_chunk(model, batch, limit):
+    held = [item for _, _, env in splits.environments() for item in (env.inputs, env.targets)]
+    data = sum(item.nbytes for item in held if isinstance(item, torch.Tensor))
+    sample = torch.cat([env.inputs[:_MAX_LAZY_ROWS] for env in _thinned(splits, 0).train.values()])
+    rows = sum(min(len(env), batch_size or len(env)) for env in splits.train.values())
+    limit, activations = activation_limit(sample.device), rows * activation_bytes(model, sample)
+    if (
+        activations > limit
+        and batch_size is None
+        and rows_per_chunk(model, Batches(splits.train, None, 0).inputs(0), limit)
+    ):
         activations = limit
     parameters = sum(parameter.nbytes for parameter in model.parameters())
-    return data + batch.nbytes + activations + parameters * (_SPARSE_COPIES if is_sparse else _DENSE_COPIES)
+    return data + rows * sample[0].nbytes + activations + parameters * (_SPARSE_COPIES if is_sparse else _DENSE_COPIES)

@@ -25,6 +25,7 @@ def describe_environment() -> dict[str, Any]:
         "shiftsweep": shiftsweep.__version__,
         "commit": find_commit(),
         "python": platform.python_version(),
+        "working_folder": str(Path.cwd()),
     }
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):

@@ -10,7 +10,7 @@ import torch
 
 from shiftsweep.errors import InputError, SettingError, one_line
 from shiftsweep.names import find_name
-from shiftsweep.results.records import Config, DataFacts
+from shiftsweep.results.records import Card, Config, DataFacts
 from shiftsweep.search_spaces.values import coerce
 from shiftsweep.sweeps.components import Component, find_component
 from shiftsweep.sweeps.routing import Router, Setting, Settings
@@ -59,6 +59,10 @@ class Resolver(ABC):
     @abstractmethod
     def cost(self, config: Config) -> float:
         """A trial's work in arbitrary units, for ordering trials and estimating the time left."""
+
+    def card(self, configs: list[Config]) -> Card | None:
+        """The data card, if these trials share the rows of a user's own files."""
+        return None
 
 
 def take_key(origin: str, values: Mapping[str, Any], key: str, default: str | None) -> tuple[str, dict[str, Any]]:

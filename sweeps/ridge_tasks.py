@@ -55,6 +55,7 @@ class _Driver:
         while not dispatcher.stopping:
             with dispatcher.holding_errors():
                 self._launch()
+                self._warn()
                 if not self._tasks:
                     break
                 for task in ray.wait(list(self._tasks), timeout=_POLL_SECONDS)[0]:
@@ -111,16 +112,21 @@ class _Driver:
         try:
             report: RideReport = ray.get(task)
         except RayError as error:
-            cause = f"a ride was lost {WORKER_RETRIES + 1} times, perhaps for lack of memory ({type(error).__name__})"
+            cause = f"a ride was lost {WORKER_RETRIES + 1} times, to lost nodes or memory ({type(error).__name__})"
             self._fail(opened.search.plan, cause, str(error))
             return
         opened.device = report.device
+        self._warn(report.device)
         if report.rides:
             opened.search.add(report.rides)
         if report.error:
             self._fail(opened.search.plan, report.error, report.traceback)
         else:
             self._review(opened)
+
+    def _warn(self, device: str | None = None) -> None:
+        for warning in self._placement.new_warnings(device):
+            self._dispatcher.progress.warn(warning)
 
     def _review(self, opened: _Open) -> None:
         dispatcher, search = self._dispatcher, opened.search

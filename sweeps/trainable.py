@@ -46,7 +46,10 @@ class Trainable(tune.Trainable):
         method = require_name("method", "method", coerce("method", given.pop("method", None), str), METHODS)
         seed = coerce("seed", given.pop("seed", 0), int)
         data, model = (expand_component(key, given.pop(key, {})) for key in ("data", "model"))
-        resolver = TrainingResolver({"data": data, "model": model, "train": given.pop("train", {})}, data_dir)
+        sections = {"data": data, "model": model, "train": given.pop("train", {})}
+        if "penalty" in given:
+            sections["penalty"] = expand_component("penalty", given.pop("penalty"))
+        resolver = TrainingResolver(sections, data_dir)
         plan = TrialPlan(resolver.resolve(method, resolver.router.check("", given)), seed, method)
         self._trial = build_trial(plan, data_dir, _assigned_device())
 
@@ -94,6 +97,7 @@ class SweepTrainable(tune.Trainable):
             # NFS may hide a new file from the driver for a while, and S3 would take a request.
             "record": stored.record and record_as_json(stored.record),
             "warnings": warnings,
+            "device": _assigned_device(),
             "storage_error": storage_error,
         }
 

@@ -1,18 +1,22 @@
 """Resolving the trials of a sweep that trains a model on data."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from shiftsweep.core.column_mask import check_column_budget
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.masking import count_budget
 from shiftsweep.core.methods import METHODS, SETTING_TYPES, make_recipe
+from shiftsweep.core.penalties import OwnPenalty
 from shiftsweep.core.seeding import global_stream
 from shiftsweep.core.trial import count_maskable
 from shiftsweep.errors import SettingError
-from shiftsweep.results.records import Config, DataFacts, content_id
+from shiftsweep.results.records import Card, Config, DataFacts, content_id
 from shiftsweep.results.selection import TRAINING_RULES
+from shiftsweep.sweeps.components import FILE_DATASETS
 from shiftsweep.sweeps.resolver import Resolver, section_values
 from shiftsweep.sweeps.routing import Setting, Settings
 
@@ -21,6 +25,7 @@ MAX_WEIGHTS = 2_000_000_000
 _STEP_OVERHEAD = 2e7
 # Under a frozen mask, in dense weights.
 _COST_OF_A_KEPT_WEIGHT = 4
+_PASSES_OF_A_BASELINE = 100
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class DataShape:
     outputs: int
     train_rows: list[int]
     has_oracle: bool
+    columns: int
 
 
 class TrainingResolver(Resolver):
@@ -50,32 +56,32 @@ class TrainingResolver(Resolver):
         parts = METHODS[method]
         # The warm-up times an early_freeze mask even where there is no penalty.
         times_mask = parts.sparse and setting.name == "warmup_steps"
-        return setting.section != "train" or setting.name in parts.setting_types() or times_mask
+        if setting.section == "train":
+            return setting.name in parts.setting_types() or times_mask
+        return setting.section in _sections(method)
 
     def resolve(self, method: str, overrides: Settings) -> Config:
         settings = self.base | overrides
         with section_values("data", settings) as values:
             data = self.components["data"].resolve(values)
             shape = self.shape(data)
-        with section_values("model", settings) as values:
-            model = self.components["model"].resolve(values)
-            weights = self._count_weights(model, shape)
+        config: Config = {"method": method, "data": data, "data_digest": shape.digest}
+        config["data_code"], weights = self.components["data"].code_digest, 0
+        for section in _sections(method)[1:]:
+            if section not in self.components:
+                raise SettingError("methods", f"{method} needs a penalty of your own: `penalty: module:object`")
+            with section_values(section, settings) as values:
+                config[section] = self.components[section].resolve(values)
+                config[f"{section}_code"] = self.components[section].code_digest
+                weights = self._count_weights(config["model"], shape)
         with section_values("train", settings) as values:
             recipe = make_recipe(method, **values)
             if recipe.mask:
                 count_budget(recipe.mask.keep, weights)
+                check_column_budget(recipe.mask.keep_columns or 0, shape.columns)
         if recipe.oracle and not shape.has_oracle:
             raise SettingError("methods", f"the oracle needs `remove_spurious`, which {data['name']} lacks")
-        return {
-            "method": method,
-            "data": data,
-            "data_digest": shape.digest,
-            "data_code": self.components["data"].code_digest,
-            "model": model,
-            "model_code": self.components["model"].code_digest,
-            "dtype": self.dtype,
-            "train": recipe.settings(),
-        }
+        return config | {"dtype": self.dtype, "train": recipe.settings()}
 
     def shape(self, data: dict[str, Any]) -> DataShape:
         key = content_id(data)
@@ -90,8 +96,24 @@ class TrainingResolver(Resolver):
     def facts(self, config: Config) -> DataFacts:
         return self.shape(config["data"]).facts
 
+    def card(self, configs: list[Config]) -> Card | None:
+        if configs[0]["data"]["name"] not in FILE_DATASETS:
+            return None
+        from shiftsweep.sweeps.own.card import make_card
+
+        # Where a grid changes the rows or the columns, there is no one sample to describe or to judge by.
+        if len({config["data_digest"] for config in configs}) > 1:
+            return None
+        sample = self.components["data"].create(configs[0]["data"]).load(self.data_dir)
+        held_out = [name for c in configs if c["data"]["test_env"] is not None for name in self.facts(c).test_envs]
+        return make_card(sample, list(dict.fromkeys(held_out)))
+
     def cost(self, config: Config) -> float:
         shape, train = self.shape(config["data"]), config["train"]
+        if "model" not in config:
+            return float(
+                _PASSES_OF_A_BASELINE * (sum(shape.train_rows) * math.prod(shape.input_shape) + _STEP_OVERHEAD)
+            )
         rows = sum(min(rows, train.get("batch_size") or rows) for rows in shape.train_rows)
         weights = self._count_weights(config["model"], shape)
         updates = train["steps"] * train.get("updates", 1) + train.get("first_updates", 0)
@@ -112,6 +134,12 @@ class TrainingResolver(Resolver):
         return weights
 
 
+def _sections(method: str) -> tuple[str, ...]:
+    """The components that a method uses."""
+    parts = METHODS[method]
+    return ("data",) if parts.baseline else ("data", "model", *["penalty"] * (parts.penalty is OwnPenalty))
+
+
 def _describe(splits: Splits) -> DataShape:
     task = splits.task
     facts = DataFacts(
@@ -123,4 +151,12 @@ def _describe(splits: Splits) -> DataShape:
         ceiling=splits.ceiling,
     )
     rows = [len(environment) for environment in splits.train.values()]
-    return DataShape(facts, splits.digest(), splits.input_shape, task.outputs, rows, bool(splits.remove_spurious))
+    return DataShape(
+        facts,
+        splits.digest(),
+        splits.input_shape,
+        task.outputs,
+        rows,
+        bool(splits.remove_spurious),
+        splits.column_count,
+    )

@@ -22,12 +22,15 @@ from ray.tune.search import Searcher
 from shiftsweep.errors import MEMORY_ADVICE, SweepError
 from shiftsweep.results.records import TrialPlan
 from shiftsweep.results.store import parse_record
+from shiftsweep.sweeps.actor_reuse import sparing_new_workers
 from shiftsweep.sweeps.assignment import Assignment
 from shiftsweep.sweeps.dispatch import WORKER_RETRIES, Dispatcher
 from shiftsweep.sweeps.placement import MAX_SLOTS, Placement
 from shiftsweep.sweeps.trainable import SweepTrainable
 
-_DIED = f"its worker died {WORKER_RETRIES + 1} times, perhaps for lack of memory; if so, {MEMORY_ADVICE}"
+_DIED = (
+    f"its worker died {WORKER_RETRIES + 1} times, through lost nodes or for lack of memory; for that, {MEMORY_ADVICE}"
+)
 
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -51,14 +54,14 @@ class _AgendaSearcher(Searcher):
         self.running: dict[str, TrialPlan] = {}
 
     def suggest(self, trial_id: str) -> Any:
+        self._warn(self.placement.new_warnings())
         if len(self.running) < self.placement.capacity and (plan := self.dispatcher.start_next()):
             self.running[trial_id] = plan
             return {"assignment": _assignment(self.dispatcher, plan, self.placement.slots)}
         return Searcher.FINISHED if self.dispatcher.stopping or not self.running else None
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        for warning in result.get("warnings", ()):
-            self.dispatcher.progress.warn(warning)
+        self._warn([*result.get("warnings", ()), *self.placement.new_warnings(result.get("device"))])
         if result.get("storage_error"):
             self.dispatcher.abort(SweepError(result["storage_error"]))
         if "progress" in result and not result["done"]:
@@ -69,6 +72,10 @@ class _AgendaSearcher(Searcher):
         self.on_trial_result(trial_id, result or {})
         record = parse_record(json.loads(result["record"])) if result and result.get("record") else None
         self.dispatcher.end(self.running.pop(trial_id), record, _DIED)
+
+    def _warn(self, warnings: list[str]) -> None:
+        for warning in warnings:
+            self.dispatcher.progress.warn(warning)
 
     def save(self, checkpoint_path: str) -> None:
         Path(checkpoint_path).touch()
@@ -105,6 +112,7 @@ def run_tuner(dispatcher: Dispatcher, placement: Placement, scratch_root: Path |
     searcher = _AgendaSearcher(dispatcher, placement)
     with (
         _quiet_tune(),
+        sparing_new_workers(),
         tempfile.TemporaryDirectory(prefix="tune-", dir=scratch_root, ignore_cleanup_errors=True) as scratch,
     ):
         tune.Tuner(

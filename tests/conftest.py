@@ -29,6 +29,14 @@ def mnist_dir():
     return Path(folder)
 
 
+@pytest.fixture(scope="session")
+def tables_dir():
+    folder = Path(os.environ.get("SHIFTSWEEP_DATA", ""), "tables").absolute()
+    if not (folder / "heart_disease").is_dir():
+        pytest.skip("needs tables/heart_disease and tables/bike_sharing in the folder that SHIFTSWEEP_DATA names")
+    return folder
+
+
 @pytest.fixture(autouse=True)
 def _work_in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

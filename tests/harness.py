@@ -3,21 +3,27 @@
 import copy
 import os
 import random
+import shutil
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
+import pytest
 import yaml
+from click.testing import CliRunner
 
 import shiftsweep
 from shiftsweep.results.places import locate
 from shiftsweep.results.reporting import write_outputs
 from shiftsweep.results.store import Store
-from shiftsweep.search_spaces.source import open_spec
+from shiftsweep.search_spaces.source import SpecSource, open_spec
 from shiftsweep.sweeps.agenda import Agenda
 from shiftsweep.sweeps.assignment import Assignment
+from shiftsweep.sweeps.cli import main
+from shiftsweep.sweeps.own.comparing import plan_comparison
 from shiftsweep.sweeps.planning import plan_sweep
 from shiftsweep.sweeps.stored_trial import StoredTrial
 
@@ -48,7 +54,7 @@ def train_here(spec, folder, overrides=(), workers=1, order_seed=0, stop_after=N
 
     Returns the run and the plans that were trained.
     """
-    sweep = plan_sweep(open_spec(spec, overrides), Path("unused"))
+    sweep = plan_sweep(spec if isinstance(spec, SpecSource) else open_spec(spec, overrides), Path("unused"))
     store = Store(locate(folder))
     store.write_plan(sweep.plan)
     agenda, order, running, trained = Agenda(sweep, store), random.Random(order_seed), [], []
@@ -65,6 +71,19 @@ def train_here(spec, folder, overrides=(), workers=1, order_seed=0, stop_after=N
     if outputs:
         write_outputs(run)
     return run, trained
+
+
+def compare_here(data, target=None, *, out="run", methods=None, steps=30, seeds=1, outputs=False, **options):
+    """`compare` in this process, with few steps and only `methods`."""
+    overrides = {"seeds": seeds} | ({"train.steps": steps} if steps else {}) | options.pop("overrides", {})
+    source, folder = plan_comparison(data, target, out=out, overrides=overrides, **options)
+    if methods:
+        source.document["methods"] = {name: source.document["methods"][name] for name in methods}
+    return train_here(source, folder, outputs=outputs)[0]
+
+
+def command(*arguments):
+    return CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
 
 
 def write_spec(spec, name="sweep.yaml"):
@@ -119,3 +138,23 @@ def result_files(folder):
 
 def sorted_rows(frame):
     return frame.sort_values(list(frame.columns[:-1])).reset_index(drop=True)
+
+
+@contextmanager
+def open_page(path):
+    """The page in a browser that can resolve no host, and the start of each request that it makes."""
+    from playwright.sync_api import sync_playwright
+
+    browser_path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if browser_path is None and not os.environ.get("CI"):
+        pytest.skip("needs Chromium on PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=browser_path, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
+        )
+        page, events = browser.new_page(viewport={"width": 420, "height": 800}), []
+        page.on("request", lambda request: events.append(request.url[:5]))
+        page.on("dialog", lambda dialog: events.append("dialog"))
+        page.goto(path.absolute().as_uri())
+        yield page, events
+        browser.close()

@@ -21,7 +21,7 @@ def finish(trial):
 
 
 def run_to(trial, step):
-    while trial.steps_done < step:
+    while trial.steps_done < step and not trial.finished:
         if trial.evaluation_due:
             trial.evaluate()
         trial.step()
@@ -29,7 +29,8 @@ def run_to(trial, step):
 
 
 VARIANTS = [
-    *((method, {}) for method in METHODS if method != "ridge_rider"),
+    *((method, {"penalty": lambda step: step.risks.max()}) for method in METHODS if method != "ridge_rider"),
+    ("sparse_irm", {"keep_columns": 20, "initial_score": 0.5, "eval_from": 9}),
     *(("sparse_irm", {"schedule": name}) for name in SCHEDULES),
     ("sparse_irm", {"batch_size": 16, "reset_optimizer": True}),
     ("rex", {"batch_size": 16, "optimizer": "sgd", "lr_decay": "cosine"}),
@@ -54,7 +55,8 @@ def test_a_restored_trial_continues_exactly(digits, method, settings):
 
 
 @pytest.mark.parametrize("keep", [0.05, 0.6])
-def test_a_shrunk_perceptron_continues_exactly(keep):
+def test_a_shrunk_perceptron_continues_exactly(monkeypatch, keep):
+    monkeypatch.setattr("shiftsweep.core.sparse_perceptron._MIN_WORK", 0)
     data = ColoredDigits(train_size=600, val_size=40, test_size=40).build(0)
 
     def new():
@@ -103,7 +105,8 @@ def test_a_seed_gives_every_method_the_same_initial_weights(digits):
     def weights(method, seed):
         return Trial(MLP(8), digits, make_recipe(method), seed=seed).model.hidden1.weight
 
-    assert all(torch.equal(weights(method, 1), weights("erm", 1)) for method in METHODS if method != "ridge_rider")
+    networks = [name for name, method in METHODS.items() if not (method.rides or method.baseline)]
+    assert all(torch.equal(weights(method, 1), weights("erm", 1)) for method in networks)
     assert not torch.equal(weights("erm", 2), weights("erm", 1))
 
 

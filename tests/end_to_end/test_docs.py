@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import TESTS, train_here
+from harness import TESTS, compare_here, train_here
+from planted import planted_table
 
 import shiftsweep
 
@@ -55,3 +56,10 @@ def test_links_lead_somewhere():
             if anchor:
                 headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
                 assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], anchor
+
+
+def test_the_example_model_and_penalty_train_and_export_as_data():
+    save_example_modules()
+    table, parts = planted_table(30, 0), {"model": "parts:network", "penalty": "parts:risk_gap"}
+    shiftsweep.export(compare_here(table, "ill", env="site", test_env="west", methods=["custom"], **parts), "model")
+    assert len(shiftsweep.predict("model", table)) == 120

@@ -12,6 +12,7 @@ import ray
 from click.testing import CliRunner
 from harness import TINY, cli, result_files, tiny, train_here, write_spec
 from ray import tune
+from ray.air.execution._internal import RayActorManager
 
 import shiftsweep
 from shiftsweep.sweeps.cli import main
@@ -103,6 +104,12 @@ class TestWithOnesOwnRay:
         assert list(run.trials[~run.trials.trial_id.isin(list(before))].seed) == [2, 2]
         assert not list(Path("run").rglob("*.ckpt"))
         assert ray.is_initialized()
+
+    def test_trials_shorter_than_a_workers_start_do_not_keep_it_from_starting(self, monkeypatch):
+        started, add_actor = [], RayActorManager.add_actor
+        monkeypatch.setattr(RayActorManager, "add_actor", lambda *a, **k: started.append(1) or add_actor(*a, **k))
+        assert shiftsweep.run(tiny(methods=["erm"], seeds=30), "run", quiet=True).ok
+        assert 2 <= len(started) <= 4
 
     @pytest.mark.parametrize("override", ["resources.gpus=1", "resources.cpus=3"])
     def test_a_request_that_no_node_can_meet_is_refused(self, override):

@@ -1,7 +1,6 @@
 import csv
 import io
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -13,9 +12,8 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
-from harness import SEARCH, sorted_rows, tiny, train_here
+from harness import SEARCH, open_page, sorted_rows, tiny, train_here
 from markdown_it import MarkdownIt
-from playwright.sync_api import sync_playwright
 
 import shiftsweep
 from shiftsweep import InputError
@@ -81,18 +79,7 @@ def test_the_parquet_files_alone_rebuild_the_run(which, request, tmp_path):
 
 
 def test_the_page_works_in_a_browser_offline_and_keeps_text_as_text(grid_run, search_run):
-    browser_path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if browser_path is None and not os.environ.get("CI"):
-        pytest.skip("needs Chromium on PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=browser_path, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
-        )
-        page = browser.new_page(viewport={"width": 420, "height": 800})
-        events = []
-        page.on("request", lambda request: events.append(request.url[:5]))
-        page.on("dialog", lambda dialog: events.append("dialog"))
-        page.goto((grid_run.folder / "report.html").as_uri())
+    with open_page(grid_run.folder / "report.html") as (page, events):
         assert set(events) <= {"file:", "data:"}
         assert page.evaluate("[...document.images].map(image => image.naturalWidth > 500)") == [True] * 5
         assert page.evaluate("document.documentElement.scrollWidth") <= 420
@@ -108,7 +95,6 @@ def test_the_page_works_in_a_browser_offline_and_keeps_text_as_text(grid_run, se
         assert "over those fresh seeds" in page.locator("#tables").inner_text()
         page.locator("#winners summary").first.click()
         assert "penalty_weight" in page.locator("#winners pre").first.inner_text()
-        browser.close()
 
 
 def test_the_notebook_runs_top_to_bottom_from_the_parquet_files(grid_run, tmp_path):

@@ -1,0 +1,30 @@
+"""Where the files and the modules that a spec names are on this machine."""
+
+import os
+from pathlib import Path
+
+from shiftsweep.names import find_name
+from shiftsweep.results.store import Store
+from shiftsweep.search_spaces.source import SpecSource
+from shiftsweep.sweeps.assignment import Workplace
+
+
+def find_workplace(source: SpecSource, data_dir: Path) -> Workplace:
+    """If the data's files are neither here nor in `data_dir`, a folder of the spec that has them takes its place."""
+    folders = list(source.folders)
+    if source.path and source.path.name == "spec.yaml":  # So that a run can be continued from anywhere.
+        earlier = (entry.get("working_folder") for entry in Store(source.path.parent).read_provenance())
+        folders += [Path(folder) for folder in earlier if isinstance(folder, str)]
+    folders = list(dict.fromkeys(folders))
+    elsewhere = [name for name in data_paths(source) if not os.path.exists(os.path.expanduser(name))]  # noqa: PTH110, PTH111
+    having = (place for place in (data_dir, *folders) if all(os.path.exists(place / name) for name in elsewhere))  # noqa: PTH110
+    return Workplace(next(having, data_dir), [str(folder) for folder in folders])
+
+
+def data_paths(source: SpecSource) -> list[str]:
+    """The files or the folder of a `table`, `arrays` or `images` data set, as the spec writes them."""
+    data = source.parse().data
+    if ":" in str(data.get(find_name("name", data) or "name")):
+        return []
+    given = [data[key] for name in ("files", "folder") if (key := find_name(name, data))]
+    return [str(path) for item in given for path in (item if isinstance(item, list | tuple) else [item])]

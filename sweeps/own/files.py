@@ -1,0 +1,50 @@
+"""Finding a user's files, and naming the environment that each one is."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from shiftsweep.errors import InputError
+from shiftsweep.sweeps.own.reading.text import key_of, tidy
+
+WHOLE = "all rows"
+
+
+def find_path(name: str, data_dir: Path | None) -> Path:
+    """A relative path starts from the working folder, or else from the data folder."""
+    path = Path(os.path.expanduser(name))  # noqa: PTH111
+    for candidate in (path, *([data_dir / path] if data_dir else [])):
+        if os.path.exists(candidate):  # noqa: PTH110
+            return candidate
+    raise InputError(f"{name}: no such file, here or in the data folder")
+
+
+def find_files(names: Sequence[str], data_dir: Path | None) -> list[Path]:
+    paths = [find_path(name, data_dir) for name in names]
+    seen: set[Path] = set()
+    for path in paths:
+        if not path.is_file():
+            raise InputError(f"{path}: not a plain file" + "; name the tables in it" * path.is_dir())
+        if path.resolve() in seen:
+            raise InputError(f"{path}: it is given twice")
+        seen.add(path.resolve())
+    return paths
+
+
+def signature(path: Path) -> tuple[str, int, int]:
+    status = path.stat()
+    return str(path.resolve()), status.st_size, status.st_mtime_ns
+
+
+def environment_names(files: Sequence[str]) -> list[str]:
+    """The shortest names that tell the files apart: `processed.va.data` among its like is `va`."""
+    if len(files) == 1:
+        return [WHOLE]
+    paths = [Path(name) for name in files]
+    parts = [Path(path.name.removesuffix(".gz")).stem.split(".") for path in paths]
+    while all(len(part) > 1 and part[0] == parts[0][0] for part in parts):
+        parts = [part[1:] for part in parts]
+    for names in ([".".join(part) for part in parts], [p.name for p in paths], [p.parent.name for p in paths], files):
+        if all(map(tidy, names)) and len(set(map(key_of, names))) == len(names):
+            return [tidy(name) for name in names]
+    return [f"file {number}" for number in range(1, len(files) + 1)]

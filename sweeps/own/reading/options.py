@@ -1,0 +1,40 @@
+import codecs
+from dataclasses import dataclass
+from typing import Literal
+
+from shiftsweep.errors import SettingError
+
+# A spec reads a bare 2020 as a number, whether it names a column, a site or a value.
+Name = str | int | float
+Names = str | tuple[Name, ...]
+
+_DELIMITER_WORDS = {"tab": "\t", "\\t": "\t", "space": " "}
+
+
+def listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else [str(name) for name in names]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """Each is found from the file unless it is given. `columns` names those of a file with no header."""
+
+    columns: Names = ()
+    missing: Names = ()
+    delimiter: str | None = None
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    encoding: str | None = None
+    sheet: Name | None = None
+
+    def __post_init__(self) -> None:
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            raise SettingError("delimiter", f"must be one character, `tab` or `space`, not {self.delimiter!r}")
+        try:
+            "".encode(codecs.lookup(self.encoding or "utf-8").name)
+        except (LookupError, ValueError):
+            raise SettingError("encoding", f"unknown encoding {self.encoding!r}; try cp1251 or shift_jis") from None
+
+    @property
+    def separator(self) -> str | None:
+        return self.delimiter and _DELIMITER_WORDS.get(self.delimiter, self.delimiter)

@@ -1,0 +1,31 @@
+"""When two spellings are the same name or the same value, and which texts mean that there is none."""
+
+import re
+import unicodedata
+
+MISSING = frozenset(["", "?", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "nat", "\\n"])
+# Among words these may be real answers, as in none, mild and severe.
+MISSING_NUMBER = MISSING | {"none", "missing", "-", "--", "–", "—", ".", "#div/0!", "#value!", "#num!", "#ref!"}
+
+_INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\u200b\u200e\u200f\u202a-\u202e\ufeff]")
+_WHOLE_WITH_DECIMALS = re.compile(r"(-?\d+)[.,]00?")
+
+
+def tidy(text: str) -> str:
+    """As it is shown: on one line, with nothing that a terminal would obey, and `1.0` as `1`."""
+    text = " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
+    return whole[1] if (whole := _WHOLE_WITH_DECIMALS.fullmatch(text)) else text
+
+
+def key_of(text: str) -> str:
+    return tidy(text).casefold()
+
+
+def natural_order(text: str) -> list[str | tuple[int, str]]:
+    """So that site 2 comes before site 10."""
+    parts = re.split(r"([0-9]+)", text)
+    return [(len(part), part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:59] + "…")

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from shiftsweep.results.site_scores import Series, SiteScores
+from shiftsweep.results.verdict import find_leads, state_verdict
+
+
+def scores_of(methods, score="accuracy", row_noise=0.0):
+    """`methods` has an array for each, by environment and seed."""
+    found = [Series(name, name, {}) for name in methods]
+    for series, values in zip(found, methods.values(), strict=True):
+        for place, seeds in enumerate(values):
+            series.values[score][f"site{place}"] = dict(enumerate(seeds))
+            series.values["score_stderr"][f"site{place}"] = dict.fromkeys(range(len(seeds)), row_noise)
+    return SiteScores("last", score, list(found[0].values[score]), found, is_held_out=True, is_optimistic=False)
+
+
+def test_one_comparison_is_welchs_test():
+    erm, irm = [0.70, 0.72, 0.69], [0.75, 0.80, 0.71, 0.78]
+    (lead,) = find_leads(scores_of({"erm": [erm], "irm": [irm]}))
+    expected = stats.ttest_ind(irm, erm, equal_var=False, alternative="greater").confidence_interval(0.95).low
+    assert lead.size - lead.noise == pytest.approx(expected)
+
+
+def test_equal_methods_rarely_give_a_winner():
+    random = np.random.default_rng(0)
+    runs = (scores_of({name: random.normal(0.7, 0.02, (4, 3)) for name in ("erm", "a", "b", "c")}) for _ in range(400))
+    assert np.mean([state_verdict(run, False).startswith("ERM is beaten") for run in runs]) <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("irm", "options", "start"),
+    [
+        ([0.80, 0.81], {}, "ERM is beaten by more than the noise: irm by 10.0 points of accuracy"),
+        ([0.80, 0.81], {"row_noise": 0.05}, "No method beats ERM by more than the noise: the closest is irm"),
+        ([0.80, 0.81], {"score": "rmse"}, "No method beats ERM by more than the noise: none is ahead"),
+        ([0.60, 0.61], {"score": "rmse"}, "ERM is beaten by more than the noise: irm by 0.1 of RMSE"),
+        ([0.99], {}, "No verdict"),
+    ],
+)
+def test_the_sentence(irm, options, start):
+    assert state_verdict(scores_of({"erm": [[0.70, 0.71]], "irm": [irm]}, **options), False).startswith(start)
