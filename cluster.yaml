@@ -21,7 +21,7 @@ available_node_types:
     max_workers: 0
     node_config:
       InstanceType: m6i.xlarge
-      ImageId: &image FILL_IN_IMAGE_ID # FILL IN: an Ubuntu image with the NVIDIA driver
+      ImageId: &image FILL_IN_IMAGE_ID # FILL IN: an Ubuntu image with NVIDIA driver 580 or newer
       # Without a group of its own, Ray opens SSH to the world.
       SecurityGroupIds: &groups [FILL_IN_SECURITY_GROUP] # FILL IN: the stack's SecurityGroup
       SubnetIds: &subnets [FILL_IN_SUBNET] # FILL IN: public subnets of the stack's VPC
@@ -61,8 +61,9 @@ setup_commands:
   - >-
     ~/.local/bin/uv pip install --python ~/shiftsweep-venv/bin/python
     'ray[default,tune]==2.61.0' torch==2.14.1 torchvision==0.29.1
-    numpy==2.4.6 optuna==5.1.0 pandas==3.1.2 pyarrow==27.0.0 safetensors==0.8.0 scikit-learn==1.9.1
-    boto3 click filelock jinja2 matplotlib nbformat psutil pydantic pyyaml requests rich
+    numba==0.68.1 numpy==2.4.6 optuna==5.1.0 pandas==3.1.2 pyarrow==27.0.0 safetensors==0.8.0 scikit-learn==1.9.1
+    boto3 click filelock jinja2 matplotlib nbformat pillow psutil pydantic python-calamine pyyaml requests rich
+    scipy threadpoolctl
 head_setup_commands: []
 worker_setup_commands: []
 

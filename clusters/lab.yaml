@@ -20,7 +20,7 @@ file_mounts:
 setup_commands:
   - echo 'export SHIFTSWEEP_STORAGE=FILL_IN_STORAGE' > ~/.shiftsweep-env # FILL IN: a folder on NFS, or s3://BUCKET/runs
   - echo 'export PATH=$HOME/shiftsweep-venv/bin:$PATH RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0' >> ~/.shiftsweep-env
-  - echo 'test ! -f ~/.shiftsweep-site || . ~/.shiftsweep-site' >> ~/.shiftsweep-env
+  - echo 'test ! -f ~/.shiftsweep-site || { set -a; . ~/.shiftsweep-site; set +a; }' >> ~/.shiftsweep-env
   - grep -q shiftsweep-env ~/.bashrc || echo '. ~/.shiftsweep-env' >> ~/.bashrc
   - chmod 600 ~/.ray/auth_token
   - test -x ~/.local/bin/uv || curl -LsSf https://astral.sh/uv/install.sh | sh
@@ -28,10 +28,12 @@ setup_commands:
   - >-
     ~/.local/bin/uv pip install --python ~/shiftsweep-venv/bin/python
     'ray[default,tune]==2.61.0' torch==2.14.1 torchvision==0.29.1
-    numpy==2.4.6 optuna==5.1.0 pandas==3.1.2 pyarrow==27.0.0 safetensors==0.8.0 scikit-learn==1.9.1
-    click filelock jinja2 matplotlib nbformat psutil pydantic pyyaml requests rich
+    numba==0.68.1 numpy==2.4.6 optuna==5.1.0 pandas==3.1.2 pyarrow==27.0.0 safetensors==0.8.0 scikit-learn==1.9.1
+    click filelock jinja2 matplotlib nbformat pillow psutil pydantic python-calamine pyyaml requests rich
+    scipy threadpoolctl
 
-# Under the newer autoscaler, workers of a fixed list never join. Drop --num-cpus=0 to train on the head too.
+# Under the newer autoscaler, workers of a fixed list never join.
+# To train on the head too, drop --num-cpus=0 and --num-gpus=0.
 head_start_ray_commands:
   - . ~/.shiftsweep-env; ray stop
   - >-

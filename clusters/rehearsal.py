@@ -78,7 +78,7 @@ def boot(disks: Path, address: str) -> subprocess.Popen[bytes]:
     (disk / "home/.profile").write_text(". ~/.bashrc\n")
     (disk / "home/.bashrc").touch()
     site = S3 | {"PATH": f"{BIN}:$PATH", "RAY_OVERRIDE_RESOURCES": "'{\"CPU\": 1}'" * (address != HEAD)}
-    lines = [f"export {name}={value}\n" for name, value in site.items() if value]
+    lines = [f"{name}={value}\n" for name, value in site.items() if value]
     (disk / "home/.shiftsweep-site").write_text("".join(lines))
     script = BOOT.format(disk=disk, name=disk.name, address=address, gateway=LAPTOP, all_disks=disks)
     spaces = ["--net", "--mount", "--uts", "--ipc", "--pid", "--fork", "--mount-proc", "--kill-child"]

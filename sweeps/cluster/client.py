@@ -10,8 +10,10 @@ from typing import Any
 
 from shiftsweep.errors import InputError, SweepError, scrub
 from shiftsweep.names import describe_unknown
-from shiftsweep.results.places import locate
-from shiftsweep.search_spaces.source import Overrides, SpecLike, open_spec
+from shiftsweep.results.places import Place, locate
+from shiftsweep.results.records import content_id
+from shiftsweep.results.store import Store
+from shiftsweep.search_spaces.source import Overrides, SpecLike, SpecSource, open_spec
 from shiftsweep.sweeps.cluster.bulletins import split_log
 from shiftsweep.sweeps.cluster.connection import Client, connect
 from shiftsweep.sweeps.cluster.job import Job, describe_job
@@ -39,7 +41,7 @@ def submit(
     folder = None if out is None else locate(out)
     if isinstance(folder, Path) and (not folder.is_absolute() or str(out).startswith("~")):
         raise InputError(f"--out {out}: give s3://BUCKET/FOLDER, or the absolute path of a folder that all nodes share")
-    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", folder.name if folder else source.name).strip("-.")[:80] or "sweep"
+    name = sweep_name(source, folder)
     as_given = not isinstance(spec, Mapping) and not isinstance(overrides, Mapping)
     given = [overrides] if isinstance(overrides, str) else list(overrides)
     order = {"name": name, "out": folder and str(folder), "overrides": given if as_given else []}
@@ -66,11 +68,21 @@ def submit(
     return job
 
 
+def sweep_name(source: SpecSource, folder: Place | None) -> str:
+    """Unless `folder` is given it also names the folder, so different sweeps must not share one."""
+    is_run = source.path is not None and source.path.name == "spec.yaml" and Store(source.path.parent).exists()
+    given = folder.name if folder else source.path.resolve().parent.name if source.path and is_run else source.name
+    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", given).strip("-.")[:80] or "sweep"
+    return name if given.isascii() or folder else f"{name}-{content_id(given)[:6]}"
+
+
 def status(job: str | None = None, *, address: str | None = None) -> list[Job]:
-    """The job that is named, or the latest job of each sweep."""
+    """The job that is named, or that of each sweep and every other that is active."""
     with connect(address) as client:
-        latest = {details.metadata["shiftsweep"]: details.submission_id for details in list_jobs(client)}
-        return [read_job(client, job_id)[0] for job_id in ([find_job(client, job)] if job else latest.values())]
+        jobs = list_jobs(client)
+        active = [details.submission_id for details in jobs if not details.status.is_terminal()]
+        shown = [find_job(client, job)] if job else dict.fromkeys([*_by_name(jobs).values(), *active])
+        return [read_job(client, job_id)[0] for job_id in shown]
 
 
 def logs(job: str | None = None, *, address: str | None = None, follow: bool = False) -> Iterator[str]:
@@ -119,10 +131,16 @@ def list_jobs(client: Client) -> list[Any]:
     return sorted((details for details in ours if details.submission_id), key=lambda details: details.start_time or 0)
 
 
+def _by_name(jobs: list[Any]) -> dict[str, str]:
+    """The latest job of each sweep, but an active one before any that was refused since."""
+    active = [details for details in reversed(jobs) if not details.status.is_terminal()]
+    return {details.metadata["shiftsweep"]: details.submission_id for details in [*jobs, *active]}
+
+
 def find_job(client: Client, job: str | None) -> str:
-    """A job's id, the latest job of a sweep's name, or with no name that of the only sweep."""
+    """A job's id, the job of a sweep's name, or with no name that of the only sweep."""
     jobs = list_jobs(client)
-    latest = {details.metadata["shiftsweep"]: details.submission_id for details in jobs}
+    latest = _by_name(jobs)
     known: dict[str, str] = {details.submission_id: details.submission_id for details in jobs} | latest
     if not jobs:
         raise InputError("no sweep has been submitted to this cluster")

@@ -5,6 +5,7 @@ import sys
 import click
 
 import shiftsweep
+from shiftsweep.sweeps.cli_parts import set_option
 
 _address = click.option(
     "--address",
@@ -19,9 +20,7 @@ _job = click.argument("job", metavar="[NAME|JOB]", required=False)
 @click.option(
     "--out", metavar="URI", help="s3://BUCKET/FOLDER or a shared path.  [default: the cluster's storage/NAME]"
 )
-@click.option(
-    "--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Change the spec: a dotted key, a YAML value."
-)
+@set_option
 @_address
 @click.option("--data-dir", metavar="DIR", help="A data folder on this machine to ship.")
 @click.option("--include", metavar="PATH", multiple=True, help="Ship this file or folder too.")
@@ -82,7 +81,7 @@ def stop(job: str | None, address: str | None) -> None:
 
 
 @click.command()
-@click.argument("job", metavar="[NAME|JOB|URI]", required=False)
+@click.argument("job", metavar="[NAME|JOB|URI|PATH]", required=False)
 @click.option("--out", metavar="DIR", help="The folder to fetch into.  [default: runs/NAME]")
 @_address
 @click.option("--checkpoints", is_flag=True, help="Bring the trials' checkpoints too.")

@@ -1,11 +1,12 @@
 """Ray's Jobs client, with one clear line for each way in which it cannot connect."""
 
+import io
 import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 from unittest import mock
 from urllib.parse import urlsplit
 
@@ -13,19 +14,28 @@ import requests
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobSubmissionClient
 
-from shiftsweep.errors import InputError, one_line
+from shiftsweep.errors import InputError, one_line, scrub
 
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"
 _CONNECT_SECONDS, _ANSWER_SECONDS = 5, 300
 
 
+class RefusedError(RuntimeError):
+    """The dashboard answered with an error."""
+
+
 class Client(JobSubmissionClient):
     def _do_request(self, method: str, endpoint: str, **options: Any) -> requests.Response:
         # Ray sets no limit, and a tunnel whose far end is gone accepts a connection and then says nothing.
-        options.setdefault(
-            "timeout", (_CONNECT_SECONDS, _CONNECT_SECONDS if "version" in endpoint else _ANSWER_SECONDS)
-        )
+        limits = (_CONNECT_SECONDS, _CONNECT_SECONDS if "version" in endpoint else _ANSWER_SECONDS)
+        if isinstance(options.get("data"), bytes):
+            # The first limit also holds for sending: for all of a bytes object, but for each block of a file.
+            options["data"], limits = io.BytesIO(options["data"]), (_ANSWER_SECONDS, _ANSWER_SECONDS)
+        options.setdefault("timeout", limits)
         return super()._do_request(method, endpoint, **options)
+
+    def _raise_error(self, r: requests.Response) -> NoReturn:
+        raise RefusedError(f"status {r.status_code}: {scrub(next(reversed(r.text.strip().splitlines()), ''))[:400]}")
 
     def stream_log_file(self, node_id: str, name: str) -> Iterator[bytes]:
         query = {"node_id": node_id, "filename": name, "lines": -1, "timeout": 3600}
@@ -46,14 +56,16 @@ def connect(address: str | None) -> Iterator[Client]:
     try:
         yield _open(url)
     except AuthenticationError:
-        raise InputError(
-            f"{url}: the cluster refused the token; it must be the one in ~/.ray/auth_token or RAY_AUTH_TOKEN "
-            "that the cluster was started with"
-        ) from None
+        fault = "the cluster refused the token" if _token_header() else "this machine has no token"
+        advice = "~/.ray/auth_token or RAY_AUTH_TOKEN must hold the one that the cluster was started with"
+        raise InputError(f"{url}: {fault}; {advice}") from None
+    except RefusedError as error:
+        raise InputError(f"{url}: the cluster answered with {error}") from None
     except (ConnectionError, requests.RequestException) as error:
         if isinstance(error, BrokenPipeError):
             raise
-        raise InputError(f"{url}: no Ray dashboard answers there; is `ray dashboard cluster.yaml` running?") from None
+        advice = "is `ray dashboard cluster.yaml` running? A sweep that was submitted goes on without it"
+        raise InputError(f"{url}: no Ray dashboard answers there; {advice}") from None
 
 
 def _open(url: str) -> Client:

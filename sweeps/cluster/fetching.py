@@ -18,8 +18,9 @@ from shiftsweep.results.reporting import write_outputs
 from shiftsweep.results.run import Run, load
 from shiftsweep.results.store import Store
 from shiftsweep.sweeps.cluster.bulletins import split_log
-from shiftsweep.sweeps.cluster.client import POLL_SECONDS, find_job, read_job, start_job
+from shiftsweep.sweeps.cluster.client import POLL_SECONDS, find_job, list_jobs, read_job, start_job
 from shiftsweep.sweeps.cluster.connection import Client, connect
+from shiftsweep.sweeps.cluster.job import Job
 from shiftsweep.sweeps.cluster.packing import is_fetched
 from shiftsweep.sweeps.cluster.shipping import ORDER_FILE, copy_package
 from shiftsweep.sweeps.run_folder import claim
@@ -31,13 +32,15 @@ _ORIGIN = "store/fetched-from"
 def fetch(
     job: str | None = None, out: str | Path | None = None, *, address: str | None = None, checkpoints: bool = False
 ) -> Run:
-    """`job` may also be an S3 URI, which needs no cluster. The report is rebuilt here, so a live run has one too."""
+    """`job` may also be a shared folder, or an S3 URI, which needs no cluster. The report is rebuilt here."""
     if job and isinstance(source := locate(job), S3Path):
         if not Store(source).exists():
             raise InputError(f"{source}: is not a run folder")
         return _store(_read_directly(source, checkpoints), source, out)
     with connect(address) as client:
-        found = read_job(client, find_job(client, job))[0]
+        if job and job.startswith("/"):  # A shared folder outlives the cluster's list of jobs.
+            return _store(_read_through(client, Path(job), checkpoints), Path(job), out)
+        found = _with_results(client, job)
         if not found.folder or not found.trials:
             raise InputError(f"{found.id} has no results yet: it is {found.state}")
         source = locate(found.folder)
@@ -45,6 +48,15 @@ def fetch(
         if isinstance(source, S3Path) and _is_readable(source):
             return _store(_read_directly(source, checkpoints), source, out)
         return _store(_read_through(client, source, checkpoints), source, out)
+
+
+def _with_results(client: Client, job: str | None) -> Job:
+    """A later job that was refused must not hide the results of an earlier one."""
+    found = read_job(client, find_job(client, job))[0]
+    if found.trials or job == found.id:
+        return found
+    earlier = [item.submission_id for item in reversed(list_jobs(client)) if item.metadata["shiftsweep"] == found.name]
+    return next((other for job_id in earlier if (other := read_job(client, job_id)[0]).trials), found)
 
 
 def _is_readable(source: S3Path) -> bool:

@@ -77,11 +77,11 @@ def check_node(check: NodeCheck, name: str, runs_trials: bool) -> list[str]:
 
 def _load_inputs(check: NodeCheck) -> None:
     """The data stays in the node's cache, so the first trial does not build it again."""
-    from shiftsweep.sweeps.building import build_splits, check_code
+    from shiftsweep.sweeps.building import adopt_code, build_splits
     from shiftsweep.sweeps.node_cache import node_folder
 
     data_dir = check.workplace.enter()
     for plan in check.plans:
-        check_code(plan.config)
+        adopt_code(plan.config)
         if "data" in plan.config:
             build_splits(plan, data_dir, node_folder())

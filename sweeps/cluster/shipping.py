@@ -14,15 +14,17 @@ from shiftsweep.errors import InputError
 from shiftsweep.search_spaces.source import SpecSource
 from shiftsweep.search_spaces.yaml_reader import dump_yaml
 from shiftsweep.sweeps.cluster.node_check import package_files
+from shiftsweep.sweeps.locating import data_paths, find_workplace
 
 ORDER_FILE = "shiftsweep-order.json"
 DATA_FOLDER = "shiftsweep-data"
-# Ray refuses a job's files above 512 MiB.
-MAX_BYTES = 500_000_000
+# Ray's dashboard refuses an upload above 100 MiB, which also holds this package and the zip's headers.
+MAX_BYTES = 100_000_000
 MAX_FILES = 100_000
 
 _COMPONENT = re.compile(r"([A-Za-z_][\w.]*):\w+")
-_SKIPPED = ("__pycache__", "venv")
+_ZIP_HEADER_BYTES = 76
+_SKIPPED = ("__pycache__", "venv", "lost+found")
 
 
 class Shipment:
@@ -38,22 +40,22 @@ class Shipment:
         for inner, file in _walk(path, name):
             if inner not in self.files:
                 self.files[inner] = file
-                self._bytes += file.stat().st_size
+                self._bytes += file.stat().st_size + _ZIP_HEADER_BYTES + 2 * len(inner.encode())
             if self._bytes > MAX_BYTES or len(self.files) > MAX_FILES:
                 raise InputError(
                     f"{path}: a job can ship {MAX_BYTES // 10**6} MB in {MAX_FILES:,} files; put larger data where "
                     "all nodes see it, and give its absolute path in the spec"
                 )
 
-    def add_relative(self, text: str) -> None:
+    def add_relative(self, text: str, start: Path = Path()) -> None:
         name = Path(os.path.normpath(text)).as_posix()
         if Path(text).is_absolute() or name.split("/")[0] == "..":
             raise InputError(
                 f"{text}: only paths under the working folder can be shipped; submit from a folder above it"
             )
-        if not Path(text).exists():
+        if not (start / text).exists():
             raise InputError(f"{text}: no such file")
-        self.add(Path(text), name)
+        self.add(start / text, name)
 
     def add_module(self, name: str, folders: list[Path]) -> None:
         """If it is the user's own, with those of the user's that it imports. It is read and not run."""
@@ -71,21 +73,26 @@ def gather(source: SpecSource, data_dir: str | Path | None, include: Iterable[st
     if source.objects:
         raise InputError("a problem that is passed from Python cannot be shipped; name it as module:object")
     shipment, texts = Shipment(), set(_texts(source.document))
-    folders = [folder for folder in (source.path and source.path.parent, Path.cwd()) if folder]
     components = {match[1].partition(".")[0] for text in texts if (match := _COMPONENT.fullmatch(text))}
     for module in sorted(components):
-        shipment.add_module(module, folders)
-    # The built-in components take no paths, so a word such as `demo` is not mistaken for a folder.
+        shipment.add_module(module, source.folders)
+    own_files = [name for name in data_paths(source) if not Path(name).is_absolute() and not name.startswith("~")]
+    for name in own_files:
+        fallback = find_workplace(source, Path(data_dir or os.environ.get("SHIFTSWEEP_DATA") or ".").expanduser())
+        shipment.add_relative(name, Path() if os.path.exists(name) else fallback.data_dir)  # noqa: PTH110
+    # Other built-in settings are no paths, so a word such as `demo` is not mistaken for a folder.
     for text in sorted(texts) if components else ():
         if os.path.exists(text) and not Path(text).is_absolute() and text.strip("./"):  # noqa: PTH110
             shipment.add_relative(text)
     for path in include:
+        if not os.fspath(path):
+            raise InputError("--include: the path is empty")
         shipment.add_relative(os.path.relpath(path))
     if data_dir is not None and not Path(data_dir).expanduser().is_dir():
         raise InputError(f"--data-dir {data_dir}: no such folder on this machine")
     if data_dir is not None and components:
         shipment.add(Path(data_dir).expanduser(), DATA_FOLDER)
-    elif any("mnist" in text.lower() for text in texts):
+    elif any("mnist" in text.lower() for text in texts) and not data_paths(source):
         from shiftsweep.core.datasets.mnist import find_files, resolve_data_dir
 
         for path in find_files(resolve_data_dir(data_dir)).values():
@@ -127,7 +134,11 @@ def _walk(path: Path, name: str, depth: int = 0) -> Iterator[tuple[str, Path]]:
     if path.is_file():
         yield Path(name).as_posix(), path
     elif path.is_dir() and depth < 32:  # Links can make a loop.
-        for entry in sorted(path.iterdir()):
+        try:
+            entries = sorted(path.iterdir())
+        except OSError as error:
+            raise InputError(f"{path}: cannot be shipped ({error.strerror})") from error
+        for entry in entries:
             if not entry.name.startswith(".") and entry.name not in _SKIPPED:
                 yield from _walk(entry, f"{name}/{entry.name}", depth + 1)
 

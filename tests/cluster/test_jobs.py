@@ -6,12 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from click.testing import CliRunner
-from harness import TESTS, sorted_rows, tiny, train_here, write_spec
+from harness import TESTS, command, sorted_rows, tiny, train_here, write_spec
 
 import shiftsweep
 from shiftsweep.results.places import files_under, locate
-from shiftsweep.sweeps.cli import main
 
 OWN_MODEL = """
 import os
@@ -38,10 +36,6 @@ class Net:
         return Faulty(int(Path(self.width_file).read_text())).build(input_shape, outputs)
 """
 OWN = {"name": "own_model:Net", "width_file": "tables/width.txt"}
-
-
-def command(*arguments):
-    return CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
 
 
 def until(condition):
@@ -103,6 +97,7 @@ def test_a_sweep_survives_a_stop_and_the_loss_of_a_node(cluster):
     assert "::shiftsweep" not in log
     assert "Trials: 3 done, 0 running, 0 failed" in command("status", "loss").stdout
 
+    assert command("submit", name, "--set", "train.keep=1e9").exit_code == 2
     assert command("fetch", "loss").exit_code == 0
     assert pd.read_parquet("runs/loss/trials.parquet").resumed_from.any()
     expected = sorted_rows(train_here(name, "local")[0].metrics)
@@ -125,7 +120,7 @@ def test_gpus_are_shared_out_and_a_failure_is_no_success(cluster, tmp_path):
 
         ridges = {"problem": "surface", "methods": ["ridge_rider"], "seeds": 1, "resources": {"gpus": 0.5}}
         assert shiftsweep.submit(ridges, str(tmp_path / "shared/ridges"), wait=True).state == "done"
-        assert shiftsweep.fetch("ridges").solution("1+") == pytest.approx([0, 15**0.5], abs=0.01)
+        assert shiftsweep.fetch(str(tmp_path / "shared/ridges")).solution("1+") == pytest.approx([0, 15**0.5], abs=0.01)
 
     assert (whole.exit_code, command("status", "gpus").exit_code) == (1, 1)
     assert "1 failed, leaky: RuntimeError: refused <AWS_SECRET_ACCESS_KEY>" in whole.stdout

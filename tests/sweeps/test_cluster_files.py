@@ -1,12 +1,15 @@
 """The cluster files, what a job ships, and placement on nodes that have not started."""
 
+import http.server
 import re
+import threading
+import time
 import tomllib
 from pathlib import Path
 
 import pytest
 import yaml
-from harness import TESTS, tiny
+from harness import TESTS, tiny, train_here, write_spec
 from packaging.requirements import Requirement
 from ray.autoscaler._private.util import prepare_config, validate_config
 
@@ -14,7 +17,8 @@ import shiftsweep
 from shiftsweep.search_spaces.schema import Resources
 from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.sweeps import placement
-from shiftsweep.sweeps.cluster import shipping
+from shiftsweep.sweeps.cluster import connection, shipping
+from shiftsweep.sweeps.cluster.client import sweep_name
 
 ROOT = TESTS.parent
 FILES = ["cluster.yaml", "clusters/lab.yaml"]
@@ -112,3 +116,50 @@ def test_a_job_ships_what_the_spec_needs_and_no_more(monkeypatch):
 def test_a_relative_out_is_refused_before_connecting():
     with pytest.raises(shiftsweep.InputError, match="absolute path"):
         shiftsweep.submit("demo", "runs/demo", address="not an address://")
+
+
+def test_different_sweeps_get_different_names():
+    for folder in ("first", "second"):
+        train_here(tiny(methods=["majority"], seeds=1), folder)
+        write_spec(tiny(), f"{folder}/spec.yaml")
+    names = [sweep_name(open_spec(spec), None) for spec in ("first", "second/spec.yaml", "demo")]
+    assert names == ["first", "second", "demo"]
+    assert len({sweep_name(open_spec(write_spec(tiny(), name)), None) for name in ("宽.yaml", "深.yaml")}) == 2
+
+
+def test_a_long_wait_for_workers_and_an_unusable_gpu_are_each_said_once(monkeypatch):
+    monkeypatch.setattr(placement, "_living", list)
+    placed = placement.Placement(Resources(), [({"CPU": 4, "GPU": 1}, 8)])
+    assert placed.new_warnings("cuda") == []
+    monkeypatch.setattr(placement, "_PATIENCE_SECONDS", 0)
+    assert [text[:11] for text in placed.new_warnings("cpu") + placed.new_warnings("cpu")] == [
+        "a trial has",
+        "for 10 minu",
+    ]
+
+
+def test_an_upload_may_outlast_the_limit_for_connecting_and_a_refusal_is_one_line(monkeypatch):
+    received = []
+
+    class SlowDashboard(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200 if "version" in self.path else 503)
+            self.end_headers()
+            self.wfile.write(b'{"ray_version": "2.61.0"}' if "version" in self.path else b"Traceback:\nrestarting")
+
+        def do_PUT(self):
+            time.sleep(1.5)
+            received.append(len(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.do_GET()
+
+    monkeypatch.setattr(connection, "_CONNECT_SECONDS", 1)
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "any-token")
+    with http.server.HTTPServer(("127.0.0.1", 0), SlowDashboard) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"127.0.0.1:{server.server_port}"
+        with connection.connect(address) as client:
+            client._do_request("PUT", "/api/packages/gcs/files.zip", data=bytes(50_000_000))
+        with pytest.raises(shiftsweep.InputError, match=r"answered with status 503: restarting$"):
+            shiftsweep.status(address=address)
+        server.shutdown()
+    assert received == [50_000_000]
