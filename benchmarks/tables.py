@@ -24,7 +24,9 @@ def planted(scratch: Path) -> None:
         planted_table(2000, seed=0), "ill", env="site", test_env="west", keep_columns=3, out=scratch, quiet=True
     )
     print(
-        run.scores().pivot_table(["mean", "stderr"], "method", "metric", sort=False).round(3), run.verdict(), sep="\n"
+        run.scores().pivot_table(["mean", "stderr"], "method", "metric", sort=False).round(3).to_string(),
+        run.verdict(),
+        sep="\n",
     )
     kept = run.metrics.query("split == 'column'").groupby("env")["value"].mean()
     print("Kept, as a share of the seeds:", kept[kept > 0].round(2).to_dict())

@@ -12,9 +12,10 @@ _ROWS_IN_A_STEP = {"table": 4096, "other": 128}
 _MIN_BATCH = 16
 
 TRAINING = {"steps": 600, "lr": 3e-3, "l2": 1e-3}
-PENALISED = {"penalty_weight": 100, "warmup_steps": 0.1, "eval_from": 0.5}
-# A larger weight drowns the gradient by which a mask tells a cause from noise.
-PENALTY_UNDER_A_MASK = {"penalty_weight": 30}
+PENALISED = {"warmup_steps": 0.1, "eval_from": 0.5}
+# For a dense and for a sparse method. A larger weight drowns the gradient by which a mask tells a cause from noise.
+FOR_CLASSES = ({"penalty_weight": 100}, {"penalty_weight": 30, "l2": 1e-2, "temperature": 0.5})
+FOR_REGRESSION = ({"penalty_weight": 1}, {"penalty_weight": 1})
 COLUMN_MASK = {"initial_score": 0.5, "ramp_start": 0.1, "ramp_end": 0.4, "eval_from": 0.5}
 
 
@@ -36,12 +37,13 @@ def default_sections(
         mask = {"keep": 0.25, "ramp_end": 0.4, "eval_from": 0.5}
     methods: dict[str, dict[str, Any]] = {"majority": {}} | ({"linear": {}, "boosted_trees": {}} if is_table else {})
     methods["erm"] = {}
+    dense, sparse = (PENALISED | own for own in (FOR_CLASSES if sample.target.classes else FOR_REGRESSION))
     if environments > 1:
-        methods |= {"irm": PENALISED, "rex": PENALISED, "sparse_irm": PENALISED | PENALTY_UNDER_A_MASK | mask}
+        methods |= {"irm": dense, "rex": dense, "sparse_irm": sparse | mask}
     else:
         methods["sparse_erm"] = mask
     if penalty:
-        methods["custom"] = PENALISED
+        methods["custom"] = dense
     chosen = {"name": model} if model else {"name": "conv_net"} if len(shape) == 3 else {"name": "mlp", "width": 64}
     sections = {"model": chosen, "train": train, "methods": {name: dict(own) for name, own in methods.items()}}
     return sections | ({"penalty": penalty} if penalty else {}) | {"seeds": 3, "rule": "train_domain"}
