@@ -17,6 +17,9 @@ def settings_until(recipe: Recipe, step: int) -> dict[str, Any]:
     acted: dict[str, Any] = {"oracle": recipe.oracle, "train": asdict(recipe.train)}
     acted["baseline"] = recipe.baseline and recipe.method
     acted["ridge"] = recipe.ridge and asdict(recipe.ridge)
+    acted["weighting"] = recipe.weighting and asdict(recipe.weighting)
+    acted["pruning"] = recipe.pruning and asdict(recipe.pruning)
+    acted["plain"] = recipe.needs_features or None  # The fast paths round differently.
     if recipe.penalty_settings and step > recipe.penalty_settings.warmup_steps:
         acted["penalty"] = [recipe.describe_penalty(), asdict(recipe.penalty_settings)]
     if mask := recipe.mask:

@@ -1,5 +1,6 @@
 """What a trial drives, and the learner that trains by gradient descent on a penalised risk."""
 
+from functools import partial
 from typing import Any, Protocol
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from shiftsweep.core.column_mask import GATE
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.evaluation import Forward, Metrics
+from shiftsweep.core.features import with_features
 from shiftsweep.core.mask_search import MaskSearch
 from shiftsweep.core.masking import maskable_weights
 from shiftsweep.core.methods import Recipe
@@ -46,9 +48,12 @@ class GradientLearner:
         self._recipe = recipe
         self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self._optimizer = self._new_optimizer()
-        self._network = Network(model, data, recipe.train, seed, plain)
+        self._network = Network(model, data, recipe.train, seed, plain or recipe.needs_features)
+        self._memory: dict[str, Tensor] = {}
+        self._given_masks: Masks = {}
         self._mask = MaskSearch(model, recipe.mask, recipe.train.steps, seed) if recipe.mask else None
         self._columns = list(data.columns or ())
+        self._invariant = data.invariant_columns
         budget = "column_budget" if recipe.mask and recipe.mask.keep_columns else "budget"
         self.fixed_metrics: Metrics = {("model", "all", budget): float(self._mask.masked.budget)} if self._mask else {}
         self._follow_freeze()
@@ -69,12 +74,20 @@ class GradientLearner:
         return loss.detach()
 
     def loss(self, step: int) -> Tensor:
+        masks = self._mask.masked.by_layer(self._mask.training_mask(step)) if self._mask else self._given_masks
+        return self.loss_under(step, masks)
+
+    def loss_under(self, step: int, masks: Masks) -> Tensor:
         recipe, batches = self._recipe, self._network.batches
         targets = batches.targets(step)
-        masks = self._mask.masked.by_layer(self._mask.training_mask(step)) if self._mask else {}
-        by_environment = self._network.training_outputs(step, masks).split([len(rows) for rows in targets])
-        result = StepOutputs(self._task, by_environment, targets, batches.is_minibatch)
-        loss = result.risks.mean() + recipe.train.l2 * sum(p.square().sum() for p in self._parameters)
+        sizes, forward = [len(rows) for rows in targets], partial(self._network.training_outputs, step, masks)
+        outputs, features = with_features(self.model, forward) if recipe.needs_features else (forward(), None)
+        by_environment = () if features is None else features.split(sizes)
+        result = StepOutputs(
+            self._task, outputs.split(sizes), targets, batches.is_minibatch, self._memory, by_environment
+        )
+        risk = recipe.weighting(result) if recipe.weighting else result.risks.mean()
+        loss = risk + recipe.train.l2 * sum(p.square().sum() for p in self._parameters)
         weight = recipe.penalty_settings.weight_at(step) if recipe.penalty_settings else 0.0
         if recipe.penalty and weight:
             loss = (loss + weight * _checked_penalty(recipe.penalty(result))) / (1 + weight)
@@ -87,18 +100,27 @@ class GradientLearner:
             kept = masks[GATE].tolist()
             counts["model", "all", "kept_columns"] = float(sum(kept))
             counts |= {("column", name, "kept"): float(flag) for name, flag in zip(self._columns, kept, strict=False)}
+            if self._invariant:
+                counts["model", "all", "recovery_rate"] = sum(kept[c] for c in self._invariant) / len(self._invariant)
         return self._network.predictor(masks), counts
 
     def masks(self, step: int) -> Masks:
-        return self._mask.masked.by_layer(self._mask.binary_mask(step)) if self._mask else {}
+        return self._mask.masked.by_layer(self._mask.binary_mask(step)) if self._mask else self._given_masks
+
+    def start_again(self, masks: Masks) -> None:
+        """With a new optimiser, and under these binary masks."""
+        self._optimizer, self._memory, self._given_masks = self._new_optimizer(), {}, masks
+        self._network.freeze(masks)
 
     def state(self) -> dict[str, Any]:
-        return {"moments": self._optimizer.state_dict()["state"], "mask": self._mask.state() if self._mask else None}
+        mask = self._mask.state() if self._mask else None
+        return {"moments": self._optimizer.state_dict()["state"], "mask": mask, "memory": self._memory}
 
     def load(self, state: dict[str, Any]) -> None:
         if (state["mask"] is None) != (self._mask is None):
             raise InputError("a sparse and a dense trial cannot continue from each other's checkpoints")
         load_moments(self._optimizer, state["moments"])
+        self._memory = {key: value.to(self._parameters[0].device) for key, value in state.get("memory", {}).items()}
         if self._mask:
             self._mask.load(state["mask"])
             self._follow_freeze()

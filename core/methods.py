@@ -4,9 +4,16 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any, get_type_hints
 
 from shiftsweep.core.baselines import Fit, fit_boosted_trees, fit_linear, fit_majority
-from shiftsweep.core.penalties import IRMv1, OwnPenalty, Penalty, REx
+from shiftsweep.core.group_dro import GroupDRO
+from shiftsweep.core.penalties import BayesianIRM, Fishr, IRMv1, OwnPenalty, Penalty, REx
 from shiftsweep.core.schedules import STEP_SETTINGS, apply_schedule
-from shiftsweep.core.settings import InvariantRidgeSettings, MaskSettings, PenaltySettings, TrainSettings
+from shiftsweep.core.settings import (
+    InvariantRidgeSettings,
+    MaskSettings,
+    PenaltySettings,
+    PruningSettings,
+    TrainSettings,
+)
 from shiftsweep.errors import SettingError
 from shiftsweep.names import require_name
 
@@ -18,6 +25,8 @@ class Method:
     oracle: bool = False
     rides: bool = False
     baseline: Fit | None = None
+    reweights: bool = False
+    prunes: bool = False
 
     def setting_types(self) -> dict[str, Any]:
         """The settings that apply to this method, with the type that a user may give."""
@@ -30,6 +39,7 @@ class Method:
             groups += [PenaltySettings, self.penalty]
         if self.sparse:
             groups.append(MaskSettings)
+        groups += [GroupDRO] * self.reweights + [PruningSettings] * self.prunes
         types: dict[str, Any] = {"schedule": str}
         for group in groups:
             for key, hint in get_type_hints(group).items():
@@ -44,6 +54,11 @@ METHODS = {
     "rex": Method(REx),
     "sparse_irm": Method(IRMv1, sparse=True),
     "sparse_rex": Method(REx, sparse=True),
+    "bayesian_irm": Method(BayesianIRM),
+    "fishr": Method(Fishr),
+    "group_dro": Method(reweights=True),
+    "mrm": Method(IRMv1, prunes=True),
+    "mrm_rex": Method(REx, prunes=True),
     "oracle": Method(oracle=True),
     "ridge_rider": Method(rides=True),
     "custom": Method(OwnPenalty),
@@ -67,6 +82,8 @@ class Recipe:
     penalty_settings: PenaltySettings | None = None
     mask: MaskSettings | None = None
     ridge: InvariantRidgeSettings | None = None
+    weighting: GroupDRO | None = None
+    pruning: PruningSettings | None = None
 
     @property
     def oracle(self) -> bool:
@@ -75,6 +92,10 @@ class Recipe:
     @property
     def baseline(self) -> Fit | None:
         return METHODS[self.method].baseline
+
+    @property
+    def needs_features(self) -> bool:
+        return hasattr(self.penalty, "needs_features")
 
     def describe_penalty(self) -> str:
         return "own" if METHODS[self.method].penalty is OwnPenalty else repr(self.penalty)
@@ -87,7 +108,7 @@ class Recipe:
             return {"steps": self.train.steps, "eval_every": self.train.eval_every} | asdict(self.ridge)
         flat: dict[str, Any] = {"schedule": self.schedule} if self.mask else {}
         penalty = None if METHODS[self.method].penalty is OwnPenalty else self.penalty
-        groups: list[Any] = [self.train, self.penalty_settings, penalty, self.mask]
+        groups: list[Any] = [self.train, self.penalty_settings, penalty, self.mask, self.weighting, self.pruning]
         for group in groups:
             if group is not None:
                 flat |= asdict(group)
@@ -124,6 +145,13 @@ def make_recipe(method: str, *, penalty: Penalty | None = None, **settings: Any)
         )
     if penalty is None or parts.penalty is not OwnPenalty:
         penalty = build(parts.penalty) if parts.penalty else None
+    if parts.prunes:
+        length = build(PruningSettings).training_steps(resolved["steps"])
+        if length <= resolved["warmup_steps"]:
+            cause = f"each of the two trainings has {max(0, length)} steps, which the warm-up would fill"
+            raise SettingError("warmup_steps", cause)
+        # No rule may pick a step of the dense training.
+        resolved["eval_from"] = max(resolved.get("eval_from") or 0, resolved["steps"] - length + 1)
     return Recipe(
         method=name,
         schedule=resolved["schedule"],
@@ -131,4 +159,6 @@ def make_recipe(method: str, *, penalty: Penalty | None = None, **settings: Any)
         penalty=penalty,
         penalty_settings=build(PenaltySettings) if parts.penalty else None,
         mask=build(MaskSettings) if parts.sparse else None,
+        weighting=build(GroupDRO) if parts.reweights else None,
+        pruning=build(PruningSettings) if parts.prunes else None,
     )

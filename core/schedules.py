@@ -13,7 +13,7 @@ DEFAULT_SCHEDULE = "early_freeze"
 DEFAULT_EVALUATIONS = 25
 
 # Below 1, these are a share of `steps`, so a shorter run keeps its shape.
-STEP_SETTINGS = ("warmup_steps", "ramp_start", "ramp_end", "freeze_step", "eval_every", "eval_from")
+STEP_SETTINGS = ("warmup_steps", "ramp_start", "ramp_end", "freeze_step", "prune_steps", "eval_every", "eval_from")
 
 _PAPER = {
     "steps": 1500,
@@ -61,6 +61,7 @@ def apply_schedule(given: Mapping[str, Any]) -> dict[str, Any]:
     steps = settings["steps"]
     check_range("steps", steps, 1, MAX_STEPS)
     settings.setdefault("eval_every", math.ceil(steps / DEFAULT_EVALUATIONS))
+    settings.setdefault("prune_steps", 1 / 3)
     for key in STEP_SETTINGS:
         if settings.get(key) is not None:
             settings[key] = _as_steps(key, settings[key], steps)

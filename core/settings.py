@@ -102,6 +102,23 @@ class MaskSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PruningSettings:
+    """Settings of MRM. Its two trainings share the steps that `prune_steps` leaves."""
+
+    prune_steps: int
+    prune_lr: float = 0.01
+    sparsity: float = 1e-8
+
+    def __post_init__(self) -> None:
+        check_range("prune_steps", self.prune_steps, 1)
+        check_positive("prune_lr", self.prune_lr)
+        check_range("sparsity", self.sparsity, 0)
+
+    def training_steps(self, steps: int) -> int:
+        return (steps - self.prune_steps) // 2
+
+
+@dataclass(frozen=True, kw_only=True)
 class InvariantRidgeSettings:
     """Settings of `ridge_rider`. Their names are their own, so a shared `train` block leaves them alone."""
 

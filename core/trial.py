@@ -14,6 +14,7 @@ from shiftsweep.core.learner import GradientLearner, Learner
 from shiftsweep.core.masking import maskable_weights
 from shiftsweep.core.methods import Recipe
 from shiftsweep.core.models import Model
+from shiftsweep.core.mrm import PruningLearner
 from shiftsweep.core.network import Masks, matrix_precision
 from shiftsweep.core.ridge.invariant import InvariantRidgeLearner, RidgeNetwork
 from shiftsweep.core.seeding import global_stream
@@ -122,6 +123,8 @@ class Trial:
             module = _build(model, data, data.task.outputs, self._device)
             if mask and mask.keep_columns:
                 module = behind_gate(module, data.input_shape, data.columns).to(self._device)
+            if pruning := self._recipe.pruning:
+                return PruningLearner(module, data, self._recipe, pruning, self._seed)
             return GradientLearner(module, data, self._recipe, self._seed)
         network = RidgeNetwork(_build(model, data, ridge.features, self._device), ridge.features, data.task.outputs)
         return InvariantRidgeLearner(network.to(self._device), data, ridge, self._seed)

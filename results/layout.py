@@ -16,6 +16,8 @@ METRIC_TITLES = {
     "test_rmse": "test RMSE",
     "worst_env_rmse": "worst-env RMSE",
     "flip_rate": "flip rate (%)",
+    "recovery_rate": "invariant features kept (%)",
+    "full_recovery_rate": "all of them kept (%)",
     "selected_step": "step",
     "kept_weights": "weights",
     "kept_columns": "columns",

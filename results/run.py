@@ -185,7 +185,7 @@ class Run:
         score = self.cells[0].cell.facts.score
         drawings: list[Callable[[], Plot | None]] = [
             partial(comparison.plot_comparison, metric, self.contents.plan.axes, by_rule)
-            for metric in (f"worst_env_{score}", f"test_{score}", "flip_rate")
+            for metric in (f"worst_env_{score}", f"test_{score}", "flip_rate", "full_recovery_rate")
             if any(metric in s.estimates and s.n_seeds for summaries in by_rule.values() for s in summaries)
         ]
         if self.contents.plan.card:

@@ -100,9 +100,11 @@ def _measure(curves: Curves, pick: Pick) -> dict[str, float]:
     measured[f"train_{score}"] = curves.columns(score, "train")[row].mean()
     measured["selection_score"] = curves.sign * pick.merit
     measured["selected_step"] = curves.steps[row]
-    for count in ("kept_weights", "kept_columns"):
+    for count in ("kept_weights", "kept_columns", "recovery_rate"):
         if (kept := curves.column("model", "all", count)) is not None:
             measured[count] = kept[row]
+    if "recovery_rate" in measured:
+        measured["full_recovery_rate"] = measured["recovery_rate"] == 1
     return {metric: float(value) for metric, value in measured.items()}
 
 

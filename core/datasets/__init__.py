@@ -5,6 +5,7 @@ from typing import Protocol
 
 from shiftsweep.core.datasets.colored_digits import ColoredDigits
 from shiftsweep.core.datasets.colored_mnist import ColoredMNIST
+from shiftsweep.core.datasets.linear import Linear
 from shiftsweep.core.datasets.splits import Environment, Splits
 
 
@@ -12,6 +13,6 @@ class Dataset(Protocol):
     def build(self, seed: int, data_dir: Path | None = None) -> Splits: ...
 
 
-DATASETS: dict[str, type[Dataset]] = {"colored_digits": ColoredDigits, "colored_mnist": ColoredMNIST}
+DATASETS: dict[str, type[Dataset]] = {"colored_digits": ColoredDigits, "colored_mnist": ColoredMNIST, "linear": Linear}
 
 __all__ = ["DATASETS", "ColoredDigits", "ColoredMNIST", "Dataset", "Environment", "Splits"]

@@ -39,7 +39,8 @@ class Splits:
     `ceiling` is the best accuracy possible without the spurious feature, and `remove_spurious`
     maps inputs to what the Oracle sees. `source_digest` identifies the data behind all seeds.
     `columns` names the input's columns, with the number of neighbouring inputs that each has become.
-    `detailed` asks for balanced accuracy and AUROC, or MAE, too.
+    `detailed` asks for balanced accuracy and AUROC, or MAE, too. `invariant_columns` are the numbers of those
+    that a column mask should keep, where that is known.
     """
 
     task: Task
@@ -52,6 +53,7 @@ class Splits:
     source_digest: str | None = None
     columns: Mapping[str, int] | None = None
     detailed: bool = False
+    invariant_columns: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.train or not self.test:

@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
@@ -12,12 +12,18 @@ from shiftsweep.errors import InputError
 
 @dataclass(frozen=True)
 class StepOutputs:
-    """The model's outputs and the targets of one step, a tensor for each training environment."""
+    """The model's outputs and the targets of one step, a tensor for each training environment.
+
+    `memory` lasts from step to step and is saved with the trial. `features` are the inputs of the last
+    linear layer, for a penalty with `needs_features`.
+    """
 
     task: Task
     outputs: Sequence[Tensor]
     targets: Sequence[Tensor]
     is_minibatch: bool = False
+    memory: dict[str, Tensor] = field(default_factory=dict)
+    features: Sequence[Tensor] = ()
 
     @cached_property
     def risks(self) -> Tensor:

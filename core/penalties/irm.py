@@ -17,12 +17,12 @@ class IRMv1:
     unbiased: bool | None = None
 
     def __call__(self, step: StepOutputs) -> Tensor:
-        unbiased = step.is_minibatch if self.unbiased is None else self.unbiased
-        terms = []
-        for outputs, targets in zip(step.outputs, step.targets, strict=True):
-            by_row = (outputs * step.task.loss_gradient(outputs, targets)).sum(dim=1)
-            if unbiased and len(by_row) > 1:
-                terms.append(by_row[0::2].mean() * by_row[1::2].mean())
-            else:
-                terms.append(by_row.mean().square())
-        return torch.stack(terms).mean()
+        return torch.stack([self.squared_slope(step, index) for index in range(len(step.outputs))]).mean()
+
+    def squared_slope(self, step: StepOutputs, environment: int, scale: Tensor | None = None) -> Tensor:
+        """g_e², at a = `scale` if that is given."""
+        outputs, targets = step.outputs[environment], step.targets[environment]
+        by_row = (outputs * step.task.loss_gradient(outputs if scale is None else scale * outputs, targets)).sum(dim=1)
+        if (step.is_minibatch if self.unbiased is None else self.unbiased) and len(by_row) > 1:
+            return by_row[0::2].mean() * by_row[1::2].mean()
+        return by_row.mean().square()

@@ -27,6 +27,7 @@ _MEANINGS = {
     "worst_env": "The lowest score over the test environments ({all}). A model cannot raise it by using "
     "the shortcut backwards.",
     "test": "The score in the test environment {first}.",
+    "full_recovery": "The share of the seeds whose mask keeps every invariant feature.",
     "flip": "The share of test predictions that change when only the spurious feature changes. "
     "0 is a model that ignores it.",
 }

@@ -14,6 +14,7 @@ from torchvision.datasets import MNIST
 
 from shiftsweep import InputError
 from shiftsweep.core import ColoredDigits, ColoredMNIST, Environment, Splits
+from shiftsweep.core.datasets.linear import Linear
 from shiftsweep.core.datasets.mnist import FILES, load_mnist
 
 SMALL = ColoredMNIST(train_size=20, val_size=10, test_size=10)
@@ -160,3 +161,13 @@ def test_inconsistent_splits_are_refused(environment, cause):
     good = Blobs().build(0)
     with pytest.raises(InputError, match=f"test environment 'odd'.*{cause}"):
         Splits(task=good.task, train=good.train, val=good.val, test={"odd": environment})
+
+
+def test_the_linear_setting_has_its_causes_its_shortcuts_and_its_noise():
+    data = Linear(train_size=40_000, noise_features=6, spurious_features=2, invariant_features=4).build(3)
+    for alpha, environment in zip((0.3, 2.0), data.train.values(), strict=True):
+        inputs, targets = environment.inputs, environment.targets
+        assert float((targets - inputs[:, data.invariant_columns].sum(dim=1) / 2).std()) == pytest.approx(0.5, rel=0.03)
+        covariances = (inputs.T @ targets / len(targets)).sort()
+        assert covariances.values.tolist() == pytest.approx([0] * 6 + [0.5] * 4 + [1.25] * 2, abs=0.06)
+        assert float((inputs[:, covariances.indices[-1]] - targets).std()) == pytest.approx(alpha, rel=0.03)

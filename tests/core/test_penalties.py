@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shiftsweep.core import Task
-from shiftsweep.core.penalties import IRMv1, REx, StepOutputs
+from shiftsweep.core.group_dro import GroupDRO
+from shiftsweep.core.penalties import BayesianIRM, Fishr, IRMv1, REx, StepOutputs
 
 TASKS = [Task("binary"), Task("multiclass", 4), Task("regression"), Task("regression", 3)]
 SIZES = st.lists(st.integers(2, 12), min_size=1, max_size=4)
@@ -69,3 +70,47 @@ def test_huge_logits_stay_finite(penalty):
     value = penalty(StepOutputs(Task("binary"), outputs, [torch.tensor([0, 1]), torch.tensor([1, 0])]))
     assert value.isfinite()
     assert all(gradient.isfinite().all() for gradient in torch.autograd.grad(value, outputs))
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("noise", [0, 0.3])
+def test_bayesian_irm_is_irm_at_drawn_scales(task, noise):
+    outputs, targets = draw(task, [5, 7], 0)
+    step = StepOutputs(task, outputs, targets)
+    torch.manual_seed(0)
+    found = BayesianIRM(scale_noise=noise, scale_draws=3)(step)
+    torch.manual_seed(0)
+    slopes = []
+    for scales in 1 + noise * torch.randn(3, 2):
+        for scale, z, y in zip(scales.double().requires_grad_().unbind(), outputs, targets, strict=True):
+            slopes += torch.autograd.grad(plain_risk(task, scale * z, y), scale, create_graph=True)
+    assert torch.allclose(found, IRMv1()(step)) == (noise == 0)
+    assert_same_with_gradients(found, torch.stack(slopes).square().mean(), outputs)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_fishr_matches_the_variance_of_each_rows_own_gradient(task):
+    torch.manual_seed(0)
+    head, memory, averages = torch.nn.Linear(3, task.outputs).double(), {}, 0
+    for seed in range(2):
+        targets = draw(task, [5, 7], seed)[1]
+        features = [torch.randn(len(y), 3, dtype=torch.float64, requires_grad=True) for y in targets]
+        found = Fishr(0.9)(StepOutputs(task, list(map(head, features)), targets, memory=memory, features=features))
+        variances = []
+        for h, y in zip(features, targets, strict=True):
+            losses = [plain_risk(task, head(h[[row]]), y[[row]]) for row in range(len(y))]
+            gradients = [torch.autograd.grad(loss, [head.weight, head.bias], create_graph=True) for loss in losses]
+            variances.append(torch.stack([torch.cat([w.flatten(), b]) for w, b in gradients]).var(0, correction=0))
+        averages = 0.9 * averages + 0.1 * torch.stack(variances)
+        assert_same_with_gradients(found, (averages / 0.1).var(0, correction=0).mean(), features)
+        averages = averages.detach()
+
+
+def test_group_dro_reweights_by_the_risks_so_far():
+    task, memory, weights = TASKS[1], {}, torch.ones(3, dtype=torch.float64)
+    for seed in range(3):
+        outputs, targets = draw(task, [4, 5, 6], seed)
+        risks = torch.stack([plain_risk(task, z, y) for z, y in zip(outputs, targets, strict=True)])
+        weights = weights * (0.5 * risks.detach()).exp()
+        found = GroupDRO(0.5)(StepOutputs(task, outputs, targets, memory=memory))
+        assert_same_with_gradients(found, weights @ risks / weights.sum(), outputs)

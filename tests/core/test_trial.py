@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 from plugins import Blobs, Faulty, TiedConvNet
@@ -40,7 +42,9 @@ VARIANTS = [
 @pytest.mark.parametrize(("method", "settings"), VARIANTS)
 def test_a_restored_trial_continues_exactly(digits, method, settings):
     def new():
-        recipe = make_recipe(method, steps=16, warmup_steps=8, eval_every=3, keep=0.4, **settings)
+        recipe = make_recipe(
+            method, steps=16, warmup_steps=3 if "mrm" in method else 8, eval_every=3, keep=0.4, **settings
+        )
         return Trial(TiedConvNet(), digits, recipe, seed=3)
 
     whole = finish(new())
@@ -78,6 +82,18 @@ def test_a_fork_takes_its_own_settings(digits):
     child.restore(parent)
     assert finish(child).save() == finish(new("sparse_rex", penalty_weight=3.0)).save()
     assert child.history != finish(new("sparse_irm")).history
+
+
+def test_mrm_rests_its_weights_while_it_prunes_and_then_starts_again_under_its_mask(digits):
+    settings = {"warmup_steps": 2, "eval_every": 1, "prune_steps": 10, "prune_lr": 0.5, "sparsity": 1e-5}
+    trial = Trial(MLP(8), digits, make_recipe("mrm", steps=22, penalty_weight=1, **settings), seed=0)
+    dense = finish(Trial(MLP(8), digits, make_recipe("irm", steps=6, penalty_weight=1, **settings), seed=0))
+    initial = copy.deepcopy(trial.model.state_dict())
+    torch.testing.assert_close(run_to(trial, 15).model.state_dict(), dense.model.state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(run_to(trial, 16).model.state_dict(), initial, rtol=0, atol=0)
+    kept = {metrics["model", "all", "kept_weights"] for metrics in finish(trial).history.values()}
+    assert (list(trial.history), len(kept)) == (list(range(17, 23)), 1)
+    assert 0 < kept.pop() < 0.9 * 1096
 
 
 def test_three_steps_match_the_objective_written_out(digits):

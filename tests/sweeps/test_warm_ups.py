@@ -19,6 +19,9 @@ SWEEPS = {
         [0, 6, 10, 10],
     ),
     "warm-up lengths": (tiny(methods=["irm"], grid={"warmup_steps": [4, 9, 15]}), [0, 4, 9]),
+    "other methods": (tiny(methods=["irm", "bayesian_irm", "group_dro", "fishr"]), [0, 0, 0, 8]),
+    "fishr": (tiny(methods=["fishr"], grid={"penalty_weight": [1, 10]}), [0, 8]),
+    "mrm": (tiny(methods={"irm": {}, "mrm": {"prune_steps": 4}, "mrm_rex": {"prune_steps": 4}}), [0, 0, 8]),
     "early budgets": (tiny(methods=["sparse_irm"], grid={"keep": [0.2, 0.5]}), [0, 0]),
     "learning rates": (tiny(methods=["irm"], grid={"lr": [0.01, 0.02]}), [0, 0]),
     "dropout and minibatches": (

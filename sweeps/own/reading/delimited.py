@@ -1,6 +1,5 @@
 """CSV and its kin."""
 
-from typing import Any
 import csv
 import gzip
 import io
@@ -10,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
