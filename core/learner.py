@@ -141,6 +141,10 @@ def _checked_penalty(value: object) -> Tensor:
     if not isinstance(value, Tensor) or value.numel() != 1:
         found = f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
         raise InputError(f"the penalty returned {found}, and must return a tensor of one number")
+    if not value.requires_grad and bool(value):
+        raise InputError(
+            "the penalty has no gradient, so it could not act; compute it from the step's outputs or risks"
+        )
     return value.reshape(())
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -104,11 +104,10 @@ def _module(layer: Layer, build_model: Callable[[], nn.Module]) -> nn.Module:
     ours: dict[str, Callable[..., nn.Module]] = {"select": _Select, "gate": _Gate, "forest": Forest}
     if layer.kind in ours:
         return ours[layer.kind](**layer.tensors)
-    module: nn.Module
     if layer.kind == "model":
-        module = build_model()
-        module.load_state_dict(layer.tensors)
-        return module
+        built = build_model()
+        built.load_state_dict(layer.tensors)
+        return built
     kind: Any = {known.__name__: known for known in _ARGUMENTS}[layer.kind]
     arguments, tensors = {key: layer.arguments[key] for key in _ARGUMENTS[kind]}, layer.tensors
     if kind in (nn.Linear, nn.Conv2d):
@@ -120,4 +119,4 @@ def _module(layer: Layer, build_model: Callable[[], nn.Module]) -> nn.Module:
     else:
         module = kind(**arguments)
     module.load_state_dict(tensors, assign=True)
-    return module
+    return cast(nn.Module, module)

@@ -4,7 +4,7 @@ import errno
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -60,3 +60,12 @@ def write_output(out: str | os.PathLike[str], content: bytes | str) -> None:
         write_atomically(locate(out).absolute(), content)
     except (SweepError, ValueError) as error:
         raise InputError(f"--out {out}: {error}") from error
+
+
+def check_replaceable(out: str | os.PathLike[str], is_ours: Callable[[bytes], bool], what: str) -> None:
+    """A slip of the hand must not overwrite the user's data. `is_ours` is given a file's first bytes."""
+    with suppress(OSError):
+        if isinstance(path := locate(out), Path) and path.is_file():
+            with path.open("rb") as file:
+                if (start := file.read(32)) and not is_ours(start):
+                    raise InputError(f"--out {out}: it exists and holds no {what}, so it is not overwritten")

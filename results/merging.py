@@ -13,7 +13,8 @@ def merge(runs: dict[str, Contents]) -> Contents:
     if len({cell.facts.score for run in runs.values() for cell in run.plan.cells}) > 1:
         raise InputError(f"{', '.join(runs)}: classifications, regressions and ridge searches cannot share a report")
     axes = list(dict.fromkeys(axis for run in runs.values() for axis in run.plan.axes))
-    widths = {flat_settings(cell.config).get("width") for run in runs.values() for cell in run.plan.cells}
+    configs = [cell.config for run in runs.values() for cell in run.plan.cells]
+    widths = {flat_settings(config).get("width") for config in configs if "model" in config or "problem" in config}
     if len(widths) > 1 and "width" not in axes:
         axes.insert(0, "width")
     placed = {name: [_place(cell, axes) for cell in run.plan.cells] for name, run in runs.items()}

@@ -77,6 +77,9 @@ class SiteScores:
 
 
 def gather_site_scores(cells: list[CellResults], rule: str) -> SiteScores:
+    """Where only some of the cells hold an environment out, the others are left out: the two kinds cannot be pooled."""
+    held_out = [r for r in cells if not set(r.cell.facts.test_envs) & set(r.cell.facts.train_envs)]
+    cells = held_out or cells
     found: dict[str, Series] = {}
     for results in cells:
         cell = results.cell
@@ -90,7 +93,7 @@ def gather_site_scores(cells: list[CellResults], rule: str) -> SiteScores:
         score=facts[0].score,
         environments=list(dict.fromkeys(name for item in facts for name in item.test_envs)),
         series=list(found.values()),
-        is_held_out=not any(set(item.test_envs) & set(item.train_envs) for item in facts),
+        is_held_out=bool(held_out),
         is_optimistic="test_peek" in (rule, *(r.cell.study.rule for r in studies if r.cell.study)),
     )
 

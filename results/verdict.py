@@ -36,7 +36,8 @@ def find_leads(scores: SiteScores) -> list[Lead]:
     """Of each method over the ERM at its grid point, in the mean over the environments and in the worst."""
     everywhere, pairs = scores.environments, []
     for series in scores.series:
-        erm = next((other for other in scores.series if other.method == "erm" and other.point == series.point), None)
+        own_point = {axis: value for axis, value in series.point.items() if value is not None}.items()
+        erm = next((o for o in scores.series if o.method == "erm" and own_point <= o.point.items()), None)
         if erm is None or erm is series:
             continue
         pairs.append(("mean " * (len(everywhere) > 1), (series, everywhere), (erm, everywhere)))

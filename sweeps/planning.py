@@ -14,6 +14,7 @@ from shiftsweep.results.selection import default_rule
 from shiftsweep.search_spaces.schema import SECTIONS, Spec, flatten_sections
 from shiftsweep.search_spaces.source import SpecSource
 from shiftsweep.sweeps.assignment import Workplace, add_import_paths
+from shiftsweep.sweeps.components import FILE_DATASETS
 from shiftsweep.sweeps.locating import find_workplace
 from shiftsweep.sweeps.resolver import Resolver, take_key
 from shiftsweep.sweeps.ridge_resolver import RidgeResolver
@@ -74,6 +75,8 @@ def plan_sweep(source: SpecSource, data_dir: Path) -> Sweep:
     card = planner.resolver.card([item.cell.config for item in cells])
     plan = Plan(source.name, planner.rule, [axis.label for axis in planner.grid], [item.cell for item in cells], card)
     warnings = planner.warnings(cells, source.overridden)
+    if card is None and cells[0].cell.config.get("data", {}).get("name") in FILE_DATASETS:
+        warnings.append("the grid changes the data's rows, columns or target, so there is no data card and no verdict")
     return Sweep(planner.canonical(), plan, cells, planner.resolver, workplace, warnings)
 
 

@@ -11,7 +11,7 @@ from shiftsweep.sweeps.own.columns import Column
 from shiftsweep.sweeps.own.dataset import Sample
 from shiftsweep.sweeps.own.preprocessing import MAX_CATEGORIES
 from shiftsweep.sweeps.own.reading.text import quoted
-from shiftsweep.sweeps.own.suspects import find_leaks, is_identifier
+from shiftsweep.sweeps.own.suspects import find_leaks, find_total, is_identifier
 
 _MAX_COLUMNS = 60
 _MAX_NAMES = 8
@@ -30,8 +30,14 @@ def make_card(sample: Sample, held_out: Sequence[str]) -> Card:
         summary=f"{summary} Target: {sample.target.describe()}.",
         environments=[_describe_environment(sample, place) for place in range(count)],
         columns=[_describe_column(column) for column in shown],
-        notes=sample.notes + [f"{hidden:,} more columns are not listed"] * bool(hidden),
-        warnings=[*leaks, *_odd_columns(sample), *_duplicates(sample), *_odd_environments(sample, held_out)],
+        notes=[*sample.notes, *_merged_spellings(sample)] + [f"{hidden:,} more columns are not listed"] * bool(hidden),
+        warnings=[
+            *_totals(sample),
+            *leaks,
+            *_odd_columns(sample),
+            *_duplicates(sample),
+            *_odd_environments(sample, held_out),
+        ],
         has_leak=bool(leaks),
     )
 
@@ -60,6 +66,22 @@ def _describe_column(column: Column) -> list[str]:
     else:
         seen = f"{values.min():.6g} to {values.max():.6g}"
     return [column.name, column.kind, _percent(column.is_missing.mean()), seen]
+
+
+def _merged_spellings(sample: Sample) -> list[str]:
+    merged = [column for column in (sample.labels, sample.environments, *sample.columns.values()) if column.merged]
+    return [
+        f"in {quoted(column.name)}, spellings such as {_names(column.merged)} count as one"
+        for column in merged[:_MAX_NAMES]
+    ]
+
+
+def _totals(sample: Sample) -> Iterator[str]:
+    if found := find_total(sample):
+        yield (
+            f"totals: the last row of {quoted(found[0])} has in {quoted(found[1])} the sum of the rows above it; "
+            "if it is a row of totals, remove it"
+        )
 
 
 def _leaks(sample: Sample) -> Iterator[str]:

@@ -11,6 +11,7 @@ from shiftsweep.results.records import TrialRecord
 from shiftsweep.results.run import Run
 from shiftsweep.results.selection import Pick
 from shiftsweep.results.summary import pick_for
+from shiftsweep.sweeps.own.files import spellings
 from shiftsweep.sweeps.own.reading.text import key_of
 
 
@@ -37,7 +38,15 @@ def choose_trial(run: Run, rule: str, method: str | None, seed: int | None, test
         raise InputError(f"--seed {seed}: the run's seeds are {', '.join(map(str, cells[0].seeds[:20]))}")
     cells = [results for results in cells if _picks(results, rule, seed)]
     if not cells:
-        raise InputError(f"{run.folder}: no such trial is done; `shiftsweep run {run.folder}` continues the sweep")
+        causes = [f"{count} failed, {cause}" for cause, count in run.failures().most_common(1)]
+        raise InputError(
+            f"{run.folder}: no such trial is done; {next(iter(causes), '`shiftsweep run` continues the sweep')}"
+        )
+    targets = {
+        str([results.cell.config["data"].get(key) for key in ("target", "threshold", "task")]) for results in cells
+    }
+    if len(targets) > 1:
+        raise InputError(f"{run.folder}: its models predict different things; run it again with one target in the grid")
     cells = _of_one_fold(run, cells, test_env)
     best = max(cells, key=lambda results: fmean(pick.merit for pick in _picks(results, rule, seed).values()))
     number, pick = max(_picks(best, rule, seed).items(), key=lambda item: item[1].merit)
@@ -71,7 +80,8 @@ def _of_one_fold(run: Run, cells: list[CellResults], test_env: str | None) -> li
 
     folds = list(dict.fromkeys(map(held_out, cells)))
     if test_env is not None:
-        named = [name for name in folds if name and key_of(name) == key_of(str(test_env))]
+        keys = spellings(str(test_env))[: None if cells[0].cell.config["data"].get("env") is None else 1]
+        named = [name for spelling in keys for name in folds if name and key_of(name) == spelling][:1]
         if not named:
             raise InputError(
                 f"--test-env: {describe_unknown('held-out environment', str(test_env), filter(None, folds))}"

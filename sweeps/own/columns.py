@@ -23,6 +23,8 @@ class Column:
     kind: Kind
     values: NDArray[Any]
     levels: list[str] = field(default_factory=list)
+    # An example of two spellings that were taken as one level.
+    merged: tuple[str, ...] = ()
 
     @property
     def is_missing(self) -> NDArray[np.bool_]:
@@ -39,7 +41,18 @@ def read_column(
     name, kind = files[0].table.names[key], kind or _common_kind(files, key)
     if kind == "category":
         return categories(name, [file.words(key, missing) for file in files])
-    return Column(name, kind, np.concatenate([f.numbers(key) if kind == "number" else f.days(key) for f in files]))
+    values = np.concatenate([file.numbers(key) if kind == "number" else file.days(key) for file in files])
+    if kind == "number":
+        _check_units(files, key)
+    return Column(name, kind, values)
+
+
+def _check_units(files: Sequence[TableValues], key: str) -> None:
+    """A workbook shows a currency without storing it, so plain numbers go with any one of those."""
+    sources = {unit: file.table.source for file in files if file.kind(key) for unit in file.units(key) or ["no unit"]}
+    if len(sources.keys() - ({"no unit"} if "%" not in sources else set())) > 1:
+        found = " but ".join(f"{unit} in {source}" for unit, source in sources.items())
+        raise InputError(f"the column {quoted(files[0].table.names[key])} has {found}; give it one unit")
 
 
 def categories(name: str, parts: Sequence[Words]) -> Column:
@@ -52,7 +65,8 @@ def categories(name: str, parts: Sequence[Words]) -> Column:
     shown = {keys[spelling]: spelling for spelling in sorted(keys, key=lambda text: (counts[text], text))}
     places = {key: place for place, key in enumerate(sorted(shown, key=natural_order))}
     codes = [np.array([places[keys[text]] if text else -1 for text in part.spellings])[part.codes] for part in parts]
-    return Column(name, "category", np.concatenate(codes), [shown[key] for key in places])
+    merged = next(((spelling, shown[key]) for spelling, key in keys.items() if spelling != shown[key]), ())
+    return Column(name, "category", np.concatenate(codes), [shown[key] for key in places], merged)
 
 
 def _common_kind(files: Sequence[TableValues], key: str) -> Kind:

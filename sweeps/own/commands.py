@@ -1,7 +1,6 @@
 """The commands `compare`, `export` and `predict`. They import torch only when they run."""
 
 import csv
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -36,7 +35,7 @@ _READING = (
     _list_option("--missing", "Further values that mean none, such as -999."),
     click.option("--delimiter", metavar="CHAR", help="One character, tab or space.  [default: detected]"),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.  [default: detected]"),
-    click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="For dates such as 01/02/2024."),
+    click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="For dates such as 01/02/2024."),
     click.option("--encoding", metavar="NAME", help="[default: UTF-8, or else Windows-1252]"),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
 )
@@ -102,10 +101,11 @@ def export(run: str, **options: Any) -> None:
 @_reading_options
 def predict(exported: str, file: str, out: str | None, **options: Any) -> None:
     """Predict each row of a file with an exported model. If the file has the target, score it too."""
+    from shiftsweep.results.files import check_replaceable
     from shiftsweep.results.text_formats import to_csv
 
-    if out and os.path.realpath(out) in map(os.path.realpath, (exported, file)):
-        raise InputError(f"--out {out}: that would overwrite an input")
+    if out:
+        check_replaceable(out, lambda start: start.startswith((b"row,prediction", b"file,prediction")), "predictions")
     predictions = shiftsweep.predict(exported, file, **options)
     write_or_print(to_csv(predictions), out, "Predictions")
     warn(predictions.attrs["warnings"])

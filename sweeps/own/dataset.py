@@ -21,6 +21,7 @@ from shiftsweep.core.seeding import stream
 from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown
 from shiftsweep.sweeps.own.columns import Column, Rows
+from shiftsweep.sweeps.own.files import spellings
 from shiftsweep.sweeps.own.preprocessing import Coding
 from shiftsweep.sweeps.own.reading.options import Name
 from shiftsweep.sweeps.own.reading.text import key_of, quoted
@@ -86,9 +87,8 @@ class Sample(ABC):
 
     def find_environment(self, given: Name) -> str:
         """By its name, or by that of its file."""
-        names, text = self.environments.levels, key_of(str(given))
-        stem = Path(text).stem
-        for spelling in (text, stem, stem.rpartition(".")[2]) if self.environments.name == "file" else (text,):
+        names = self.environments.levels
+        for spelling in spellings(str(given))[: None if self.environments.name == "file" else 1]:
             for name in names:
                 if key_of(name) == spelling:
                     return name

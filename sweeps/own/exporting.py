@@ -14,7 +14,8 @@ from shiftsweep.core.datasets.mnist import resolve_data_dir
 from shiftsweep.core.evaluation import checked_outputs, evaluate
 from shiftsweep.core.portable import to_layers
 from shiftsweep.errors import InputError
-from shiftsweep.results.files import write_output
+from shiftsweep.results.cells import describe_point
+from shiftsweep.results.files import check_replaceable, write_output
 from shiftsweep.results.records import TrialPlan
 from shiftsweep.results.run import Run, load
 from shiftsweep.results.store import Store
@@ -45,6 +46,7 @@ def export(
 
     Only a trial's last step has a checkpoint, so an earlier one is trained again, which needs the data.
     """
+    check_replaceable(out, lambda start: start[7:9] == b"\0{", "model")
     loaded = run if isinstance(run, Run) else load(run)
     rule = loaded.require_rule(rule)
     choice = choose_trial(loaded, rule, method, seed, test_env)
@@ -61,18 +63,11 @@ def export(
     finally:
         torch.set_num_threads(threads)
         torch.set_default_dtype(dtype)
-    _check_is_free(out)
     write_output(out, model_as_bytes(model))
     return model.origin | {
         "summary": _summary(model, prepared.splits),
         "warnings": warnings + _advice(loaded, choice, rule),
     }
-
-
-def _check_is_free(out: str | os.PathLike[str]) -> None:
-    with suppress(OSError), Path(out).expanduser().open("rb") as file:
-        if (start := file.read(9)) and not start.endswith(b"\0{"):
-            raise InputError(f"--out {out}: it exists and is no model, so it is not overwritten")
 
 
 def _prepare(plan: TrialPlan, data_dir: Path) -> Prepared:
@@ -108,6 +103,7 @@ def _as_model(trial: Trial, prepared: Prepared, choice: Choice, rule: str) -> Ex
         "shiftsweep": shiftsweep.__version__,
         "trial_id": choice.record.plan.trial_id,
         "method": choice.results.cell.label,
+        "point": {axis: value for axis, value in choice.results.cell.point.items() if axis != "test_env"},
         "seed": choice.record.plan.seed,
         "step": choice.step,
         "rule": rule,
@@ -119,7 +115,7 @@ def _as_model(trial: Trial, prepared: Prepared, choice: Choice, rule: str) -> Ex
         env=None if data.get("env") is None else str(data["env"]),
         preprocessing=prepared.preprocessing,
         needed=[coding.name for coding, flags in zip(codings, by_column, strict=True) if flags.any()],
-        reading={key: data[key] for key in ("columns", "missing") if data.get(key)},
+        reading={key: data[key] for key in ("columns", "missing", "decimal", "date_order") if data.get(key)},
         dtype=config.get("dtype") or "float32",
         model=config["model"] if layers[-1].kind == "model" else None,
         origin=origin,
@@ -141,8 +137,8 @@ def _check(model: ExportedModel, splits: Splits, choice: Choice) -> list[str]:
         )
         if not math.isclose(stored, own, rel_tol=_TOLERANCE):
             warnings.append(
-                f"its {score} in {name} is {own:.4g}, and the run has {stored:.4g}: training it again gave other "
-                "weights, as on another kind of processor. `--rule last` takes the stored checkpoint instead"
+                f"its {score} in {name} is {own:.4g}, and the run has {stored:.4g}: it has other weights. Either "
+                "training is not the same on this processor, or the model has state outside its `state_dict`"
             )
     return warnings[:1]
 
@@ -152,7 +148,7 @@ def _summary(model: ExportedModel, splits: Splits) -> str:
     tests = ", ".join(f"{scores[score]:.4g} in {name}" for name, scores in list(origin["test"].items())[:10])
     size = sum(value.numel() for layer in model.layers for value in layer.tensors.values() if value.is_floating_point())
     lines = [
-        f"{origin['method']}, seed {origin['seed']}, step {origin['step']}, selected by {origin['rule']}.",
+        f"{', '.join([origin['method'], *describe_point(origin['point'])])}, seed {origin['seed']}, step {origin['step']}, selected by {origin['rule']}.",
         f"Trained on {', '.join(list(splits.train)[:20])}. Test {score}: {tests}.",
         f"It has {size:,} numbers.",
     ]

@@ -48,3 +48,9 @@ def environment_names(files: Sequence[str]) -> list[str]:
         if all(map(tidy, names)) and len(set(map(key_of, names))) == len(names):
             return [tidy(name) for name in names]
     return [f"file {number}" for number in range(1, len(files) + 1)]
+
+
+def spellings(given: str) -> list[str]:
+    """The keys that an environment may have which is named by `given`, or by its file."""
+    stem = Path(key_of(given)).stem
+    return [key_of(given), stem, stem.rpartition(".")[2]]

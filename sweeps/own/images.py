@@ -56,10 +56,9 @@ class ImageReader:
             return self._kept[number]
         with _opened(self._paths[number]) as image:
             image.draft("RGB", (2 * self._size, 2 * self._size))
-            upright = ImageOps.exif_transpose(image)
-            if upright.mode.startswith("I"):  # Pillow would clip 16 bits to 8, and not scale them.
-                upright = Image.fromarray((np.asarray(upright) // 257).clip(0, 255).astype(np.uint8))
-            pixels = np.asarray(ImageOps.fit(upright.convert("RGB"), (self._size, self._size)))
+            pixels = np.asarray(
+                ImageOps.fit(_in_three_colours(ImageOps.exif_transpose(image)), (self._size, self._size))
+            )
         if len(self._kept) * pixels.nbytes < _CACHE_BYTES:
             self._kept[number] = pixels
         return pixels
@@ -134,6 +133,15 @@ def list_images(root: Path) -> tuple[list[Path], list[Path]]:
     if not images:
         raise InputError(f"{root}: not a folder with images ({', '.join(_SUFFIXES)}); to read tables, name the files")
     return images, others
+
+
+def _in_three_colours(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these, and their files do not say how many bits are used.
+        values = np.nan_to_num(np.asarray(image, np.float64), posinf=0, neginf=0)
+        image = Image.fromarray(((values - values.min()) * 255 / (np.ptp(values) or 1)).round().astype(np.uint8))
+    if image.has_transparency_data:  # On grey, both a black and a white drawing show.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
+    return image.convert("RGB")
 
 
 def is_image(path: Path) -> bool:

@@ -57,7 +57,7 @@ class LabelledFiles(OwnData):
         kept = ~labels.is_missing
         if not kept.any():
             raise InputError(f"the target {quoted(labels.name)} is empty in every row")
-        notes = [f"{file.table.source}: {note}" for file in files for note in file.table.notes]
+        notes = []
         if left_out := int((~kept).sum()):
             notes.append(f"{left_out:,} row{' has' if left_out == 1 else 's have'} no target, and cannot be used")
         labels = labels.take(kept)

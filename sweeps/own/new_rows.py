@@ -1,6 +1,7 @@
 """Reading the rows that an exported model is asked about, as its training rows were read."""
 
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,9 @@ from shiftsweep.sweeps.own.labelling import NO_ENVIRONMENT
 from shiftsweep.sweeps.own.model_file import ExportedModel
 from shiftsweep.sweeps.own.preprocessing import Coding, encode_rows
 from shiftsweep.sweeps.own.reading import ReadOptions, read_table
+from shiftsweep.sweeps.own.reading.options import listed
 from shiftsweep.sweeps.own.reading.text import key_of, quoted
-from shiftsweep.sweeps.own.reading.typed_files import frame_as_arrow, from_arrays, from_arrow, load_arrays
+from shiftsweep.sweeps.own.reading.typed_files import frame_as_arrow, from_arrow, load_arrays
 from shiftsweep.sweeps.own.reading.values import TableValues
 
 # In standard deviations of the training rows.
@@ -46,17 +48,45 @@ def read_rows(model: ExportedModel, data: Any, options: ReadOptions) -> NewRows:
             return _images(model, data)
         if kind == "arrays":
             return _arrays(model, str(data), load_arrays(data))
-        names = [*(coding.name for coding in model.preprocessing.codings), model.target.name]
-        return _table(model, TableValues(read_table(data, [*model.needed, *names], options), options))
+        return _table(model, _read_file(model, data, options))
     if kind == "table" and isinstance(data, pd.DataFrame):
         return _table(model, TableValues(from_arrow("the DataFrame", frame_as_arrow(data)), options))
     if kind == "images" or not isinstance(data, np.ndarray | Tensor):
         wanted = {"table": "a file or a DataFrame", "arrays": "an .npz file or an array", "images": "image files"}
         raise InputError(f"this model takes {wanted[kind]}, and not a {type(data).__name__}")
-    arrays = {"x": np.asarray(data)}
-    if kind == "table":
-        return _table(model, TableValues(from_arrays("the array", arrays), options))
-    return _arrays(model, "the array", arrays)
+    values = data.detach().cpu().numpy() if isinstance(data, Tensor) else data
+    return _matrix(model, values, options) if kind == "table" else _arrays(model, "the array", {"x": values})
+
+
+def _read_file(model: ExportedModel, path: Path, options: ReadOptions) -> TableValues:
+    """A file with no header may lack the target, as new rows do."""
+    wanted = [*model.needed, *(coding.name for coding in model.preprocessing.codings), model.target.name]
+    try:
+        return TableValues(read_table(path, wanted, options), options)
+    except InputError as error:
+        if not options.columns or listed(options.columns) != listed(model.reading.get("columns", ())):
+            raise
+        inputs = tuple(name for name in listed(options.columns) if key_of(name) != key_of(model.target.name))
+        with suppress(InputError):
+            table = read_table(path, wanted, replace(options, columns=inputs))
+            table.notes.append(f"its columns are taken as those of training without {quoted(model.target.name)}")
+            return TableValues(table, options)
+        raise InputError(
+            f"{error}. The model remembers --columns from training; give others if this file has them"
+        ) from error
+
+
+def _matrix(model: ExportedModel, values: Any, options: ReadOptions) -> NewRows:
+    """For a model whose columns were those of one array."""
+    names = [coding.name for coding in model.preprocessing.codings]
+    stem = names[0].removesuffix("0")
+    if names != [f"{stem}{index}" for index in range(len(names))]:
+        raise InputError("this model's columns have names, so it takes a file or a DataFrame, and not an array")
+    if values.shape[1:] != (len(names),):
+        raise InputError(f"the array has shape {values.shape}, and the model takes rows of {len(names)} numbers")
+    return _table(
+        model, TableValues(from_arrow("the array", frame_as_arrow(pd.DataFrame(values, columns=names))), options)
+    )
 
 
 def _table(model: ExportedModel, file: TableValues) -> NewRows:
@@ -64,7 +94,7 @@ def _table(model: ExportedModel, file: TableValues) -> NewRows:
     if absent := [name for name in model.needed if key_of(name) not in table.cells]:
         names = ", ".join(map(quoted, absent[:30])) + f" and {len(absent) - 30} more" * (len(absent) > 30)
         raise InputError(f"{table.source}: it lacks the column{'s' * (len(absent) > 1)} {names}, which the model needs")
-    columns, warnings, needed = {}, [f"{table.source}: {note}" for note in table.notes], set(model.needed)
+    columns, warnings, needed = {}, [], set(model.needed)
     for coding in model.preprocessing.codings:
         key = key_of(coding.name)
         if coding.name in needed:
@@ -74,6 +104,7 @@ def _table(model: ExportedModel, file: TableValues) -> NewRows:
             columns[key] = Column(
                 coding.name, coding.kind, np.broadcast_to(-1 if coding.kind == "category" else np.nan, count)
             )
+    warnings += [f"{table.source}: {note}" for note in table.notes]
     inputs = encode_rows(model.preprocessing.codings, columns, np.arange(count))
     return _with_labels(NewRows(inputs, warnings=warnings), model, file)
 
@@ -123,7 +154,7 @@ def _images(model: ExportedModel, root: Path) -> NewRows:
     inputs = ImageReader(paths, model.preprocessing.shape[-1]).rows(np.arange(len(paths)))
     rows, classes = NewRows(inputs, files=["/".join(parts) for parts in places]), set(map(key_of, model.target.classes))
     for depth in (1, 0):
-        if all(len(parts) > depth + 1 and key_of(parts[depth]) in classes for parts in places):
+        if all(len(parts) > depth + 1 for parts in places) and any(key_of(parts[depth]) in classes for parts in places):
             rows.labels = folder_names("class", [parts[depth] for parts in places])
             rows.environments = folder_names("folder", [parts[0] for parts in places]) if depth else None
             break

@@ -82,7 +82,8 @@ def _predictions(saved: ExportedModel, outputs: Tensor) -> pd.DataFrame:
     logits = nn.functional.pad(outputs, (1, 0)) if task.kind == "binary" else outputs
     frame = pd.DataFrame(logits.float().softmax(dim=1).numpy(), columns=[f"p_{name}" for name in target.classes])
     classes = pd.Series(target.classes)
-    labels = pd.to_numeric(classes) if target.is_numeric else classes
+    is_truth = list(classes.str.lower()) == ["false", "true"]
+    labels = pd.to_numeric(classes) if target.is_numeric else pd.Series([False, True]) if is_truth else classes
     frame.insert(0, "prediction", labels.to_numpy()[task.predict(outputs).numpy()])
     return frame
 

@@ -1,4 +1,4 @@
-"""Columns that should probably not be inputs: identifiers, and those that give the target away."""
+"""What should probably not be in a table: identifiers, totals, and columns that give the target away."""
 
 import re
 from collections.abc import Iterator
@@ -33,6 +33,23 @@ def is_identifier(column: Column, environments: Column) -> bool:
         return False
     is_ordered = all((np.diff(part) > 0).all() or (np.diff(part) < 0).all() for part in parts)
     return is_ordered or bool(np.ptp(values) < 2 * len(values))
+
+
+def find_total(sample: Sample) -> tuple[str, str] | None:
+    """An environment whose last row sums a column over that environment or over all rows, and that column."""
+    numbers = [column for column in (sample.labels, *sample.columns.values()) if column.kind == "number"]
+    for place, name in enumerate(sample.environments.levels):
+        own = np.flatnonzero(sample.environments.values == place)
+        for rows in (own, np.arange(own[-1] + 1)) if own[-1] + 1 == len(sample.labels.values) else (own,):
+            for column in numbers:
+                values = np.nan_to_num(column.values[rows])
+                if (
+                    values.min() >= 0
+                    and np.count_nonzero(values) > 5
+                    and np.isclose(2 * values[-1], values.sum(), rtol=1e-6, atol=0)
+                ):
+                    return name, column.name
+    return None
 
 
 def find_leaks(sample: Sample) -> list[list[str]]:

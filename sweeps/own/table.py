@@ -70,6 +70,7 @@ class Table(LabelledFiles, ReadOptions):
             key: read_column(files, key, "category" if key in as_text else None).take(kept)
             for key in self._input_keys(tables)
         }
+        fields["notes"] += [f"{table.source}: {note}" for table in tables for note in table.notes]
         return TableSample(columns=columns, **fields)
 
     def _input_keys(self, tables: Sequence[RawTable]) -> list[str]:

@@ -49,7 +49,8 @@ class Target:
         places = {key_of(name): place for place, name in enumerate(self.classes)}
         distinct, inverse = np.unique(column.values, return_inverse=True)
         names = [_name(column, value) for value in distinct.tolist()]
-        return np.asarray(np.array([places.get(key_of(name), -1) for name in names])[inverse])
+        codes: NDArray[Any] = np.array([places.get(key_of(name), -1) for name in names])[inverse]
+        return codes
 
 
 def choose_target(column: Column, threshold: float | None, task: TaskChoice | None) -> Target:
@@ -60,7 +61,8 @@ def choose_target(column: Column, threshold: float | None, task: TaskChoice | No
     if column.kind == "category" and (threshold is not None or task == "regression"):
         raise InputError(f"the target {name} holds text such as {quoted(column.levels[0])}, so it can only be classes")
     if len(distinct) == 1:
-        raise InputError(f"the target {name} is {_name(column, distinct[0].item())} in every row")
+        aside = ", letter case aside" * bool(column.merged)
+        raise InputError(f"the target {name} is {_name(column, distinct[0].item())} in every row{aside}")
     if threshold is not None:
         if not distinct[0] <= threshold < distinct[-1]:
             raise InputError(

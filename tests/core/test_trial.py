@@ -186,3 +186,9 @@ def test_a_damaged_checkpoint_is_refused(digits, damage):
     trial = Trial(MLP(8), digits, make_recipe("erm"), seed=0)
     with pytest.raises(InputError, match="damaged"):
         trial.restore(damage(trial.save()))
+
+
+def test_a_penalty_that_could_not_act_is_refused(digits):
+    recipe = make_recipe("custom", penalty=lambda step: step.risks.detach().max(), warmup_steps=0)
+    with pytest.raises(InputError, match="has no gradient"):
+        Trial(MLP(8), digits, recipe, seed=0).step()

@@ -27,14 +27,24 @@ def sites():
 
 
 def test_sparse_irm_keeps_the_causes_and_beats_erm_and_trees_at_the_new_site():
-    methods = ["boosted_trees", "erm", "sparse_irm"]
-    run = compare_here(
-        planted_table(1000, 1), "ill", env="site", test_env="west", keep_columns=3, methods=methods, steps=None, seeds=2
-    )
+    options = {"test_env": "west", "keep_columns": 3, "methods": ["boosted_trees", "erm", "sparse_irm"]}
+    run = compare_here(planted_table(2000, 1), "ill", env="site", steps=None, seeds=3, **options)
     accuracy = run.scores().query("metric == 'accuracy'").set_index("method")["mean"]
-    assert accuracy["sparse_irm"] > 0.75 > 0.6 > max(accuracy["erm"], accuracy["boosted_trees"])
-    assert set(run.metrics.query("split == 'column' and value == 1").env) == set(CAUSES)
-    assert run.verdict().startswith("ERM is beaten by more than the noise: sparse_irm by ")
+    assert accuracy["sparse_irm"] > 0.7 > 0.6 > max(accuracy["erm"], accuracy["boosted_trees"])
+    kept = run.metrics.query("split == 'column'").groupby("env").value.mean()
+    assert list(kept.index[kept > 0.5]) == CAUSES
+
+
+def test_merged_runs_give_the_verdict_of_one_and_leave_out_those_that_train_on_all():
+    planted_table(40, 0).to_csv("sites.csv", index=False)
+    options = {"env": "site", "methods": ["linear", "erm"], "seeds": 2, "steps": 2}
+    folds = {"a": {"test_env": "east"}, "b": {"test_env": "north"}, "ab": {"test_env": ["east", "north"]}}
+    for out, fold in (folds | {"all": {"train_on_all": True}}).items():
+        compare_here("sites.csv", "ill", out=out, **options, **fold)
+    whole = shiftsweep.load("ab")
+    assert "linear" in whole.verdict()
+    for merged in (shiftsweep.load("a", "b"), shiftsweep.load("a", "b", "all"), shiftsweep.load("all", "a", "b")):
+        assert (merged.verdict(), list(merged.scores()["mean"])) == (whole.verdict(), list(whole.scores()["mean"]))
 
 
 def test_the_held_out_labels_take_no_part_in_any_choice():

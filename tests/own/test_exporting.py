@@ -15,6 +15,7 @@ from torch.utils.data import TensorDataset
 
 import shiftsweep
 from shiftsweep import InputError
+from shiftsweep.sweeps.own.images import ImageReader
 
 MODEL = "model.safetensors"
 OWN_CODE = """
@@ -141,10 +142,49 @@ def test_a_file_that_is_no_sound_model_is_refused(exported):
 def test_export_refuses_changed_data_and_overwrites_no_other_file():
     mixed_table().to_csv("rows.csv", index=False)
     run = compare_here("rows.csv", "ill", env="site", test_env="west", methods=["linear"])
-    assert "is no model, so it is not overwritten" in command("export", run.folder, "--out", "rows.csv").stderr
+    assert "holds no model, so it is not overwritten" in command("export", run.folder, "--out", "rows.csv").stderr
     assert "did you mean 'linear'" in command("export", run.folder, "--out", MODEL, "--method", "liner").stderr
     mixed_table()[1:].to_csv("rows.csv", index=False)
     assert "rows.csv: the data has changed since the run" in command("export", run.folder, "--out", MODEL).stderr
+
+
+def test_predict_reads_new_rows_as_the_training_files_were_read():
+    table = pd.DataFrame({"dose": np.arange(900, 1100), "site": ["a", "b"] * 100}).assign(high=lambda t: t.dose > 999)
+    written = table.assign(dose=[f"{dose:,}".replace(",", ".") for dose in table.dose])
+    written.to_csv("rows.tsv", sep="\t", index=False, header=False)
+    options = {"columns": list(table), "decimal": ",", "methods": ["linear"]}
+    shiftsweep.export(compare_here("rows.tsv", "high", env="site", test_env="b", **options), MODEL)
+    written.drop(columns="high").to_csv("new.tsv", sep="\t", index=False, header=False)
+    for name in ("rows.tsv", "new.tsv"):
+        assert (shiftsweep.predict(MODEL, name).prediction == table.high).mean() > 0.95
+    assert "holds no predictions, so it is not" in command("predict", MODEL, "new.tsv", "--out", "rows.tsv").stderr
+
+
+def test_export_does_not_choose_between_targets():
+    overrides = {"grid.threshold": [0, 1]}
+    run = compare_here(planted_table(30, 0), "cause_1", env="site", methods=["linear"], overrides=overrides)
+    with pytest.raises(InputError, match="predict different things"):
+        shiftsweep.export(run, MODEL)
+    assert (
+        "no data card and no verdict"
+        in command(
+            "compare", *run.folder.glob("data/*"), "--target", "cause_1", "--set", "grid.threshold=[0, 1]", "--dry-run"
+        ).stderr
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "pixels"),
+    [
+        ("drawing.png", np.dstack([np.zeros((4, 4, 3)), 255 * np.eye(4)[::-1]]).astype("uint8")),
+        ("twelve_bits.png", (4095 * np.eye(4)).astype("uint16")),
+        ("floats.tiff", np.eye(4, dtype="float32")),
+    ],
+)
+def test_transparent_and_deep_images_keep_their_picture(name, pixels):
+    Image.fromarray(pixels).save(name)
+    (image,) = ImageReader([Path(name)], 4).rows(np.arange(1))[:]
+    assert float(image[0, 0, 0] - image[0, 0, 3]) >= 1
 
 
 def test_an_own_model_and_penalty_train_and_its_code_runs_only_when_named():
@@ -205,6 +245,10 @@ def test_frames_and_torch_data_sets_by_site():
         for number, (data, options) in enumerate([(table, {"env": "site"}), (frames, {}), (sets, {})])
     ]
     assert list(found[0]) == list(found[1]) == pytest.approx(list(found[2]))
+    shiftsweep.export("2", MODEL)
+    assert len(shiftsweep.predict(MODEL, torch.ones(2, 12, requires_grad=True))) == 2
+    with pytest.raises(InputError, match="takes rows of 12 numbers"):
+        shiftsweep.predict(MODEL, np.ones((2, 13)))
     with pytest.raises(InputError, match="the data set of 'a', at row 1: it must give pairs"):
         shiftsweep.compare({"a": TensorDataset(torch.ones(5, 3))})
 

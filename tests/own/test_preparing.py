@@ -73,11 +73,17 @@ def test_a_clean_table_has_no_warning():
         ({"ill": lambda rows: rows.noise_1 + rows.noise_2}, "leak: a weighted sum of 'noise_1' and 'noise_2'"),
         ({"ill": lambda rows: rows.ill.mask(rows.site == "east", 1)}, "one class: every row of 'east'"),
         ({"ill": lambda rows: rows.ill.mask(rows.index > 390, 2)}, "unseen class: only 'west' has '2'"),
+        ({"visits": [*[2] * 99, 198] * 4}, "totals: the last row of 'east' has in 'visits' the sum"),
         ({"site": ["west", "east"] * 200}, "a single training environment, so invariance cannot be learned"),
     ],
 )
 def test_the_card_warns(change, warning):
     assert warning in " ".join(warnings_of(planted_table(100, 0).assign(**change)))
+
+
+def test_spellings_that_count_as_one_are_noted():
+    card = make_card(as_data(planted_table(10, 0).assign(gene=["AA", "AA", "Aa", "b"] * 10)).load(None), [])
+    assert card.notes == ["in 'gene', spellings such as 'Aa' and 'AA' count as one"]
 
 
 def test_rows_that_stand_at_two_sites_are_counted():

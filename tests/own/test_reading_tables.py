@@ -7,12 +7,14 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shiftsweep import InputError
 from shiftsweep.sweeps.own.reading import ReadOptions, read_table
+from shiftsweep.sweeps.own.reading.typed_files import frame_as_arrow
 from shiftsweep.sweeps.own.reading.values import TableValues
 from shiftsweep.sweeps.own.table import Table
 
@@ -129,7 +131,9 @@ def test_a_workbook_with_a_title_and_another_sheet():
         (CLEAN.replace("-0.25", "5%"), "mixes the units"),
         (CLEAN.replace("02-01", "02-30"), "line 3, column 'day': '2024-02-30' is not a day"),
         (CLEAN + "Total,1241.25,,2\n", "line 6: 'Total' looks like a row of totals"),
-        (AMERICAN.replace("1/13", "1/12"), "could have the day or the month first; give --date-order"),
+        (AMERICAN.replace("1/13", "1/12"), "could be in more than one order; give --date-order"),
+        ("x,y\n24-03-15,0\n24-04-20,1\n23-12-01,1\n", "line 2, column 'x': '24-03-15' could be in more than one order"),
+        ("x\ty\n982\t0\n1.001\t1\n9\t1\n", "'1.001' could be a fraction or thousands"),
         ("x;y\n1.234;0\n5.678;1\n9;1\n", "line 2, column 'x': '1.234' could be a fraction or thousands"),
         ("x,y\n1,1\n2,1\n3,1\n", "the target 'y' is 1 in every row"),
         (b"\x89PNG\r\n\x1a\n\x00\x00", "not a CSV, TSV, Parquet, Excel or .npz file"),
@@ -151,6 +155,42 @@ def test_options_settle_what_is_ambiguous():
         [columns["x"].values, columns["day"].values], [[1234, 5678, np.nan], [19754, 19724, np.nan]]
     )
     assert columns["code"].levels == ["7", "8"]
+
+
+@pytest.mark.parametrize(
+    ("text", "order", "day"),
+    [
+        ("24-03-15", "ymd", "2024-03-15"),
+        ("14-Jul-70", None, "1970-07-14"),
+        ("Jul 14, 68", None, "2068-07-14"),
+        ("15MAR2024", None, "2024-03-15"),
+    ],
+)
+def test_short_years(text, order, day):
+    sample = load("x;y\n" + f"{text};0\n{text};1\n" * 2, date_order=order)
+    assert sample.columns["x"].values[0] == np.datetime64(day).astype(int)
+    assert any("1969 to 2068" in note for note in sample.notes) == ("2024" not in text)
+
+
+def test_a_version_is_no_date_and_a_repeated_header_no_row():
+    sample = load("x,y\n1.2.10,no\n1.3.11,yes\nX,Y\n1.2.10,no\n")
+    assert (sample.columns["x"].levels, sample.target.classes) == (["1.2.10", "1.3.11"], ("no", "yes"))
+
+
+@pytest.mark.parametrize(("first", "second"), [("28%", "80"), ("$5", "€5")])
+def test_files_must_agree_on_a_columns_unit(first, second):
+    with pytest.raises(InputError, match="give it one unit"):
+        load(*("x,y\n" + f"{text},0\n{text},1\n" * 2 for text in (first, second)))
+
+
+def test_a_frames_odd_types():
+    durations = pd.to_timedelta([1, 2, None], "min")
+    frame = pd.DataFrame({"fine": durations.as_unit("ns"), "coarse": durations.as_unit("s"), "y": [0, 1, 1]})
+    frame = frame.assign(band=pd.cut([1, 5, 9], [0, 5]), sparse=pd.arrays.SparseArray([0, 0, 3]))
+    pq.write_table(frame_as_arrow(frame), "frame.parquet")
+    columns = load(Path("frame.parquet").read_bytes()).columns
+    np.testing.assert_array_equal([columns[name].values for name in ("fine", "coarse")], [[60, 120, np.nan]] * 2)
+    assert (columns["band"].values.tolist(), columns["sparse"].values.tolist()) == ([0, 0, -1], [0, 0, 3])
 
 
 def test_a_column_that_one_file_lacks_is_named():

@@ -34,6 +34,8 @@ def test_its_checkpoints_and_solutions_load(stored):
     if stored.name == "ridges":
         assert run.solution("1+") == pytest.approx([0, 15**0.5], abs=0.01)
         return
+    if stored.name == "own-data":
+        assert (run.verdict()[:9], len(run.contents.plan.card.columns)) == ("No method", 4)
     shutil.rmtree("run/store/results")
     again, _ = train_here("run/spec.yaml", "run")
     assert (again.trials.resumed_from == 6).all()

@@ -6,29 +6,40 @@ from numpy.typing import NDArray
 
 from shiftsweep.sweeps.own.reading.raw_table import Texts
 
-ORDERS = ("dmy", "mdy")
-
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _TIME = r"(?:(?:,? +|T)\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)? ?(?:z|utc|[-+]\d\d(?::?\d\d)?)?)?"
 _YEAR_FIRST = r"[12]\d{3}[-/.]\d{1,2}[-/.]\d{1,2}"
 _YEAR_LAST = r"(\d{1,2})([-/.]) ?(\d{1,2})[-/.] ?([12]\d{3}|\d\d)"
-_IN_WORDS = (
-    rf"(?:[a-z]{{3,9}},? )?(?:\d{{1,2}}\.?[- ]?{_MONTH}|{_MONTH} \d{{1,2}}(?:st|nd|rd|th)?),?[- ]?(?:\d{{4}}|\d\d)"
-)
+_WEEKDAY = r"(?:[a-z]{3,9},? )?"
+_DAY_IN_WORDS = rf"{_WEEKDAY}(?:\d{{1,2}}\.?[- ]?{_MONTH},?[- ]?|{_MONTH} \d{{1,2}}(?:st|nd|rd|th)?(?:, ?|[- ]))"
+_IN_WORDS = rf"{_DAY_IN_WORDS}(?:\d{{4}}|\d\d)"
 _ANY = rf"(?i)(?:{_YEAR_FIRST}|{_YEAR_LAST}|{_IN_WORDS}){_TIME}"
 
 
+# More likely a version than a day.
+_VERSION = r"(?:\d\.\d{1,2}|\d\d\.\d)\.\d\d"
+_THREE_PAIRS = r"^(\d\d)([-/.])(\d\d)[-/.](\d\d)\b"
+
+
 def looks_like_date(texts: Texts) -> NDArray[np.bool_]:
-    found: NDArray[np.bool_] = texts.str.fullmatch(_ANY).to_numpy(bool)
+    found: NDArray[np.bool_] = (texts.str.fullmatch(_ANY) & ~texts.str.fullmatch(_VERSION)).to_numpy(bool)
     return found
+
+
+def orders(texts: Texts) -> list[str]:
+    return ["dmy", "mdy"] + ["ymd"] * bool(texts.str.match(_THREE_PAIRS).all())
+
+
+def has_short_years(texts: Texts) -> bool:
+    return not texts.str.contains(r"\d{4}").all()
 
 
 def read_dates(texts: Texts, order: str) -> NDArray[np.float64]:
     """NaN where there is no such day."""
     start = rf"^{_YEAR_LAST}\b"
-    year_first = texts
+    year_first = texts.str.replace(_THREE_PAIRS, r"\3\2\4\2\1", regex=True) if order == "ymd" else texts
     for century, years in (("19", "69|[7-9][0-9]"), ("20", "[0-9][0-9]")):
-        short = rf"^(\d{{1,2}}[-/.] ?\d{{1,2}}[-/.] ?)({years})\b"
+        short = rf"(?i)^(\d{{1,2}}[-/.] ?\d{{1,2}}[-/.] ?|{_DAY_IN_WORDS})({years})\b"
         year_first = year_first.str.replace(short, rf"\g<1>{century}\2", regex=True)
     year_first = year_first.str.replace(start, r"\4-\3-\1" if order == "dmy" else r"\4-\1-\3", regex=True)
     dates = pd.to_datetime(year_first, format="ISO8601", utc=True, errors="coerce")

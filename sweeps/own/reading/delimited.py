@@ -47,7 +47,7 @@ def _read(path: Path, wanted: Collection[str], options: ReadOptions, encoding: s
         if head and (hint := _EXCEL_HINT.fullmatch(head[0])):
             delimiter, head[0] = delimiter or hint[1], "\n"
         delimiter = delimiter or _find_delimiter(head, wanted, listed(options.columns))
-        table = RawTable(str(path), np.zeros(0, np.int64), "line", "doubtful" if delimiter == ";" else "likely")
+        table = RawTable(str(path), np.zeros(0, np.int64), "line", "likely" if delimiter == "," else "doubtful")
         return assemble(table, _rows(path, chain(head, lines), delimiter), wanted, listed(options.columns))
 
 

@@ -76,10 +76,11 @@ def _without_header(
 def _read_body(table: RawTable, rows: Iterator[Row], names: list[str], has_header: bool) -> RawTable:
     named = max(index for index, name in enumerate(names, start=1) if name.strip())
     pieces: list[list[pa.Array]] = []
+    keys = _folded(names)
     lines, width, first_line, last = [np.zeros(0, np.int64)], 0, 0, None
     while batch := list(islice(rows, 1 + _CELLS_AT_ONCE // len(names))):
         # Files that were joined end to end repeat their header.
-        batch = [row for row in batch if row[1] != names]
+        batch = [row for row in batch if row[1][0].strip().casefold() != keys[0] or _folded(row[1]) != keys]
         for line, cells in batch:
             width, first_line = (width, first_line) if width else (len(cells), line)
             if len(cells) != width or width < named or (width > len(names) and "".join(cells[len(names) :]).strip()):
@@ -109,6 +110,10 @@ def _refuse_totals(table: RawTable, last: list[str], columns: Sequence[pd.Series
             f"{table.source}, {table.unit} {table.lines[-1]}: {quoted(last[index])} looks like a row of totals; "
             "remove it"
         )
+
+
+def _folded(cells: Sequence[str]) -> list[str]:
+    return [cell.strip().casefold() for cell in cells]
 
 
 def _count_filled(cells: Sequence[str]) -> int:

@@ -23,7 +23,7 @@ class ReadOptions:
     missing: Names = ()
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
-    date_order: Literal["dmy", "mdy"] | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
     encoding: str | None = None
     sheet: Name | None = None
 

@@ -23,7 +23,7 @@ class RawTable:
     """`cells` and `names` are by the columns' keys. `lines` numbers each row as an editor would.
 
     `point` says how far to trust that a point is the decimal mark: a Parquet file's numbers have no
-    other, and a file that is split by semicolons may well use it for thousands.
+    other, and a file that is split by semicolons or tabs may well use it for thousands.
     """
 
     source: str

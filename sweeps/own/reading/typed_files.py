@@ -4,6 +4,7 @@ import datetime
 import json
 import zipfile
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,8 @@ def read_parquet(path: Path) -> RawTable:
 def from_arrow(source: str, table: pa.Table) -> RawTable:
     def as_text(name: str, cells: pa.ChunkedArray) -> Texts:
         try:
+            if pa.types.is_duration(cells.type):  # In seconds, whatever unit it is counted in.
+                cells = pa.chunked_array([pa.array(cells.to_numpy() / np.timedelta64(1, "s"), from_pandas=True)])
             return pd.Series(cells.cast(pa.large_string()).fill_null(""), dtype="string[pyarrow]")
         except pa.ArrowException as error:
             raise InputError(f"{source}, column {name!r}: it holds {cells.type}, and not plain values") from error
@@ -53,10 +56,12 @@ def frame_as_arrow(frame: pd.DataFrame) -> pa.Table:
     """A named index is a column. A column of mixed types becomes text."""
 
     def convert(cells: "pd.Series[Any]") -> pa.Array:
-        try:
-            return pa.array(cells, from_pandas=True)
-        except (pa.ArrowException, OverflowError):
-            return pa.array(cells.map(str).mask(cells.isna()), pa.string(), from_pandas=True)
+        is_wrapped = isinstance(cells.dtype, pd.CategoricalDtype | pd.SparseDtype)
+        cells = pd.Series(np.asarray(cells)) if is_wrapped else cells
+        with suppress(pa.ArrowException, OverflowError):
+            if not isinstance(cells.dtype, pd.IntervalDtype):
+                return pa.array(cells, from_pandas=True)
+        return pa.array(cells.astype(object).map(str).mask(cells.isna()), pa.string(), from_pandas=True)
 
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(levels) if levels else frame

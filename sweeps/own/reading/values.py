@@ -95,19 +95,27 @@ class TableValues:
             raise cells.refuse(is_huge, f"is beyond ±{_MAX_NUMBER:g}; if it means no value, give it as --missing")
         return cells.spread(values)
 
+    def units(self, key: str) -> set[str]:
+        """The signs of money or percent that a column of numbers has."""
+        return self._cells(key).numbers.units
+
     def days(self, key: str) -> NDArray[np.float64]:
         cells = self._cells(key)
         if not (is_date := dates.looks_like_date(cells.filled)).all():
             raise cells.refuse(~is_date, _not_a("date"))
         given = self._options.date_order or ("dmy" if dates.has_dots(cells.filled) else None)
-        readings = [dates.read_dates(cells.filled, order) for order in ([given] if given else dates.ORDERS)]
+        readings = [
+            dates.read_dates(cells.filled, order) for order in ([given] if given else dates.orders(cells.filled))
+        ]
         sound = [days for days in readings if not np.isnan(days).any()]
         if not sound:
             raise cells.refuse(
                 min(map(np.isnan, readings), key=np.sum), "is not a day of the calendar, read like the rest"
             )
-        if (differs := sound[0] != sound[-1]).any():
-            raise cells.refuse(differs, "could have the day or the month first; give --date-order dmy or mdy")
+        if (differs := (sound[0] != np.array(sound)).any(axis=0)).any():
+            raise cells.refuse(differs, "could be in more than one order; give --date-order dmy, mdy or ymd")
+        if dates.has_short_years(cells.filled):
+            self.table.notes.append(f"the short years of {quoted(self.table.names[key])} are taken as 1969 to 2068")
         return cells.spread(sound[0])
 
     def words(self, key: str, missing: frozenset[str] = MISSING) -> Words:
