@@ -147,8 +147,9 @@ def _summary(model: ExportedModel, splits: Splits) -> str:
     origin, score = model.origin, splits.task.score_name
     tests = ", ".join(f"{scores[score]:.4g} in {name}" for name, scores in list(origin["test"].items())[:10])
     size = sum(value.numel() for layer in model.layers for value in layer.tensors.values() if value.is_floating_point())
+    title = ", ".join([origin["method"], *describe_point(origin["point"])])
     lines = [
-        f"{', '.join([origin['method'], *describe_point(origin['point'])])}, seed {origin['seed']}, step {origin['step']}, selected by {origin['rule']}.",
+        f"{title}, seed {origin['seed']}, step {origin['step']}, selected by {origin['rule']}.",
         f"Trained on {', '.join(list(splits.train)[:20])}. Test {score}: {tests}.",
         f"It has {size:,} numbers.",
     ]
