@@ -33,5 +33,6 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable '.[dev]'
+	@# Compiling every module of every dependency takes longer than compiling those that are imported.
+	$(BIN)/pip install --no-compile --editable '.[dev]'
 	touch $@ $(VENV)/.installed

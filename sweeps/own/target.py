@@ -43,7 +43,7 @@ class Target:
     def code(self, column: Column) -> NDArray[Any]:
         """The class of each row, which is -1 if it is missing or unknown, or its scaled value."""
         if not self.classes:
-            return (column.values - self.centre) / self.unit
+            return np.asarray((column.values - self.centre) / self.unit)
         if self.threshold is not None:
             return np.where(column.is_missing, -1, column.values > self.threshold)
         places = {key_of(name): place for place, name in enumerate(self.classes)}
