@@ -2,15 +2,22 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint rehearsal install install-dev
+.PHONY: demo test test-on-ray test-in-process lint rehearsal install install-dev
 
 demo: install
 	$(BIN)/shiftsweep run demo
 
+# The tests on Ray spend much of their time waiting, which the others fill.
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --ignore tests/cluster
+	$(MAKE) --jobs 2 --no-print-directory test-on-ray test-in-process
+
+test-on-ray: install-dev
 	@if clusters/isolated true 2>/dev/null; then clusters/isolated $(BIN)/pytest tests/cluster; \
 	else echo "Skipped tests/cluster: it needs Linux namespaces and iproute2."; fi
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder tests/end_to_end
+
+test-in-process: install-dev
+	nice -n 15 $(BIN)/pytest --ignore tests/cluster --ignore tests/end_to_end
 
 rehearsal: install-dev
 	$(BIN)/python clusters/rehearsal.py

@@ -17,8 +17,8 @@ torch.set_num_threads(1)
 
 
 def pytest_collection_modifyitems(items):
-    """The slowest files first, so that two processes end together."""
-    items.sort(key=lambda item: "end_to_end" not in item.nodeid)
+    """The slowest file first, so that two processes end together."""
+    items.sort(key=lambda item: "test_faults" not in item.nodeid)
 
 
 @pytest.fixture(scope="session")

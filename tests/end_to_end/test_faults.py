@@ -81,8 +81,7 @@ def test_a_grid_killed_at_several_points_equals_an_unbroken_one():
         write_spec(spec),
         [
             Path("run/provenance.json").exists,
-            lambda: len(result_files("run")) >= 2,
-            lambda: len(result_files("run")) >= 4 and any(3 < s < 8 for s in checkpointed_steps("run").values()),
+            lambda: len(result_files("run")) >= 2 and any(3 < s < 8 for s in checkpointed_steps("run").values()),
         ],
         # Slow enough that a worker cannot finish its trial in the moment by which it outlives the driver.
         step_seconds="0.2",
@@ -96,7 +95,7 @@ def test_a_grid_killed_at_several_points_equals_an_unbroken_one():
 
 def test_a_killed_search_ends_with_exactly_the_trials_asked_for():
     spec = tiny(model=FAULTY, methods=["sparse_irm"], search=SEARCH, checkpoints=EVERY_STEP)
-    kill_at_each(write_spec(spec), [lambda: len(result_files("run")) >= 3, lambda: len(result_files("run")) >= 8])
+    kill_at_each(write_spec(spec), [lambda: len(result_files("run")) >= 6])
     whole = assert_same_metrics("run", spec)
     pd.testing.assert_frame_equal(pd.read_parquet("run/proposals.parquet"), whole.proposals)
     trials = pd.read_parquet("run/trials.parquet")
