@@ -118,7 +118,7 @@ class TestWithOnesOwnRay:
         model = {"name": "plugins:Faulty", "fault": "die", "once": str(Path("died").absolute())}
         shutil.copy(TESTS / "plugins.py", ".")
         assert shiftsweep.run(tiny(model=model, methods=["erm"], seeds=30), "run", quiet=True).ok
-        assert 3 <= len(started) <= 4
+        assert len(started) == 3
 
     @pytest.mark.parametrize("override", ["resources.gpus=1", "resources.cpus=3"])
     def test_a_request_that_no_node_can_meet_is_refused(self, override):
