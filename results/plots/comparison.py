@@ -71,6 +71,8 @@ def _draw(panel: Axes, metric: str, axis: str | None, summaries: list[CellSummar
     scale = 100 if is_share(metric) else 1
     shown, left_out = first_few(list(series.items()), MAX_SERIES, "series")
     for index, (label, estimates) in enumerate(shown):
+        if not any(estimate.n_seeds for estimate in estimates.values()):
+            continue
         # A small sideways offset keeps the error bars apart.
         offset = (index - (len(shown) - 1) / 2) * min(0.015, 0.1 / len(shown)) if axis else 0
         drawn = [(x, estimates[tick]) for x, tick in zip(places, ticks, strict=True) if tick in estimates]
