@@ -72,3 +72,10 @@ def test_a_dropped_column_has_no_effect_and_its_inputs_go_together():
     twin = Trial(MLP(8), blind, make_recipe("sparse_erm", steps=80, keep_columns=1), seed=0)
     twin.restore(trial.save())
     assert twin.evaluate() == last
+
+
+@pytest.mark.parametrize(("invariant", "rate"), [((0,), 1), ((2,), 0), ((0, 3), 0.5)])
+def test_the_recovery_rate_counts_the_named_columns(invariant, rate):
+    data = replace(Blobs().build(0), invariant_columns=invariant)
+    recipe = make_recipe("sparse_erm", steps=80, eval_every=80, lr=0.02, keep_columns=1, ramp_end=50)
+    assert Trial(MLP(8), data, recipe, seed=0).advance()["model", "all", "recovery_rate"] == rate

@@ -198,10 +198,9 @@ def test_unusable_folders_and_arguments_are_refused(grid_run):
 
 
 def test_recovery_is_the_share_of_the_invariant_features_that_the_mask_keeps():
-    data = {"name": "linear", "spurious_features": 0, "noise_features": 3, "invariant_features": 2}
+    data = {"name": "linear", "spurious_features": 0, "noise_features": 0, "invariant_features": 2}
     spec = {"data": data, "methods": ["sparse_erm"], "grid": {"keep_columns": [1, 2]}, "seeds": 2, "rule": "last"}
-    train = {"steps": 200, "lr": 0.03, "mask_lr": 0.003, "initial_score": 0.5, "ramp_start": 60, "ramp_end": 150}
-    run, _ = train_here(spec | {"model": {"depth": 0}, "train": train}, "run")
+    run, _ = train_here(spec | {"model": {"depth": 0}, "train": {"steps": 8}}, "run")
     means = run.summary.query("rule == 'last'").groupby("metric")["mean"].agg(list)
     assert (means["recovery_rate"], means["full_recovery_rate"]) == ([0.5, 1], [0, 1])
     assert "Full recovery by keep_columns" in run.figures("last")
