@@ -50,12 +50,10 @@ def summarize(results: CellResults, rule: str) -> CellSummary:
         measured = _measure_search(curves) if facts.rides else _measure(curves, pick)
         for metric, value in measured.items():
             values[metric].append(value)
-        budget = curves.column("model", "all", "budget")
-        if budget is not None and measured["kept_weights"] > budget[pick.row]:
-            problems["picked before the mask reached its budget"] += 1
-        columns = curves.column("model", "all", "column_budget")
-        if columns is not None and measured["kept_columns"] > columns[pick.row]:
-            problems["picked before the mask reached its budget"] += 1
+        for limit, count in (("budget", "kept_weights"), ("column_budget", "kept_columns")):
+            budget = curves.column("model", "all", limit)
+            if budget is not None and measured[count] > budget[pick.row]:
+                problems["picked before the mask reached its budget"] += 1
         if (results.trials[seed].search or {}).get("out_of_time"):
             problems["stopped by max_seconds"] += 1
         if pick.fell_back:

@@ -26,6 +26,15 @@ def pooled_rows(data: Splits, split: str) -> tuple[Tensor, Tensor]:
     return inputs.cpu(), pooled_targets(data.task, environments)
 
 
+def place_logits(seen: Tensor, fitted: Tensor, outputs: int) -> tuple[Tensor, Tensor]:
+    """The outputs that the `fitted` biases of the classes `seen` belong to, and a bias for every output.
+
+    With two classes there is one logit, that of the second against the first.
+    """
+    own = seen[-len(fitted) :]
+    return own, fitted.new_full((outputs,), IMPOSSIBLE).index_fill(0, seen, 0).index_copy(0, own, fitted)
+
+
 def affine(data: Splits, weight: Tensor | None, bias: Tensor) -> nn.Module:
     layer = nn.Linear(math.prod(data.input_shape), data.task.outputs)
     with torch.no_grad():

@@ -3,7 +3,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from shiftsweep.core.baselines.base import IMPOSSIBLE, pooled_rows
+from shiftsweep.core.baselines.base import place_logits, pooled_rows
 from shiftsweep.core.baselines.majority import fit_majority
 from shiftsweep.core.datasets import Splits
 from shiftsweep.errors import InputError
@@ -70,8 +70,7 @@ def as_forest(fitted: Any, rounds: int, outputs: int) -> Forest:
     """The trees are private to scikit-learn, so a test compares the result with its own predictions."""
     start = torch.tensor(fitted._baseline_prediction, dtype=torch.float64).flatten()
     seen = torch.tensor(fitted.classes_) if outputs > 1 else torch.tensor([0])
-    own = seen[-len(start) :]
-    bias = start.new_full((outputs,), IMPOSSIBLE).index_fill(0, seen, 0).index_copy(0, own, start)
+    own, bias = place_logits(seen, start, outputs)
     trees = [tree.nodes for group in fitted._predictors[:rounds] for tree in group]
     sizes = torch.tensor([len(nodes) for nodes in trees])
     roots = sizes.cumsum(dim=0) - sizes

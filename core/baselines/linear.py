@@ -4,7 +4,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from shiftsweep.core.baselines.base import IMPOSSIBLE, affine, pooled_rows
+from shiftsweep.core.baselines.base import affine, place_logits, pooled_rows
 from shiftsweep.core.baselines.majority import fit_majority
 from shiftsweep.core.datasets import Splits
 
@@ -43,9 +43,6 @@ def _logistic_path(data: Splits, inputs: Tensor, targets: Tensor) -> Iterator[tu
             fitted.set_params(C=1 / strength).fit(rows, targets.numpy())
         weight, bias = torch.tensor(fitted.coef_), torch.tensor(fitted.intercept_)
         if data.task.kind == "multiclass":
-            # With two classes there is one logit, that of the second against the first.
-            seen, count = torch.tensor(fitted.classes_), data.task.outputs
-            own = seen[-len(bias) :]
-            weight = weight.new_zeros(count, weight.shape[1]).index_copy(0, own, weight)
-            bias = bias.new_full((count,), IMPOSSIBLE).index_fill(0, seen, 0).index_copy(0, own, bias)
+            own, bias = place_logits(torch.tensor(fitted.classes_), bias, data.task.outputs)
+            weight = weight.new_zeros(len(bias), weight.shape[1]).index_copy(0, own, weight)
         yield weight, bias

@@ -2,9 +2,11 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from shiftsweep.results.records import Card
 from shiftsweep.sweeps.own.columns import Column
@@ -25,10 +27,10 @@ def make_card(sample: Sample, held_out: Sequence[str]) -> Card:
     summary = f"{_count(rows, 'row')} in {_count(count, 'environment')}, with {inputs}."
     shown = list(sample.columns.values())[:_MAX_COLUMNS]
     hidden = len(sample.columns) - len(shown)
-    leaks = [*_leaks(sample)]
+    leaks, targets = [*_leaks(sample)], sample.target.code(sample.labels)
     return Card(
         summary=f"{summary} Target: {sample.target.describe()}.",
-        environments=[_describe_environment(sample, place) for place in range(count)],
+        environments=[_describe_environment(sample, targets, place) for place in range(count)],
         columns=[_describe_column(column) for column in shown],
         notes=[*sample.notes, *_merged_spellings(sample)] + [f"{hidden:,} more columns are not listed"] * bool(hidden),
         warnings=[
@@ -42,9 +44,9 @@ def make_card(sample: Sample, held_out: Sequence[str]) -> Card:
     )
 
 
-def _describe_environment(sample: Sample, place: int) -> list[str]:
+def _describe_environment(sample: Sample, targets: NDArray[Any], place: int) -> list[str]:
     is_own = sample.environments.values == place
-    values, classes = sample.target.code(sample.labels)[is_own], sample.target.classes
+    values, classes = targets[is_own], sample.target.classes
     if classes:
         shares = np.bincount(values, minlength=len(classes)) / len(values)
         commonest = sorted(np.argsort(-shares, kind="stable")[:5].tolist())

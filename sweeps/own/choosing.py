@@ -11,8 +11,7 @@ from shiftsweep.results.records import TrialRecord
 from shiftsweep.results.run import Run
 from shiftsweep.results.selection import Pick
 from shiftsweep.results.summary import pick_for
-from shiftsweep.sweeps.own.files import spellings
-from shiftsweep.sweeps.own.reading.text import key_of
+from shiftsweep.sweeps.own.files import match_environment
 
 
 @dataclass(frozen=True)
@@ -80,13 +79,10 @@ def _of_one_fold(run: Run, cells: list[CellResults], test_env: str | None) -> li
 
     folds = list(dict.fromkeys(map(held_out, cells)))
     if test_env is not None:
-        keys = spellings(str(test_env))[: None if cells[0].cell.config["data"].get("env") is None else 1]
-        named = [name for spelling in keys for name in folds if name and key_of(name) == spelling][:1]
-        if not named:
-            raise InputError(
-                f"--test-env: {describe_unknown('held-out environment', str(test_env), filter(None, folds))}"
-            )
-        folds = named
+        names, are_files = [*filter(None, folds)], cells[0].cell.config["data"].get("env") is None
+        if (name := match_environment(str(test_env), names, are_files)) is None:
+            raise InputError(f"--test-env: {describe_unknown('held-out environment', str(test_env), names)}")
+        folds = [name]
     card = run.contents.plan.card
     sizes = {name: int(rows.replace(",", "")) for name, rows, *_ in card.environments} if card else {}
     chosen = min(folds, key=lambda name: sizes.get(name, 0))

@@ -21,10 +21,10 @@ from shiftsweep.core.seeding import stream
 from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown
 from shiftsweep.sweeps.own.columns import Column, Rows
-from shiftsweep.sweeps.own.files import spellings
+from shiftsweep.sweeps.own.files import match_environment
 from shiftsweep.sweeps.own.preprocessing import Coding
 from shiftsweep.sweeps.own.reading.options import Name
-from shiftsweep.sweeps.own.reading.text import key_of, quoted
+from shiftsweep.sweeps.own.reading.text import quoted
 from shiftsweep.sweeps.own.target import Target
 
 MAX_ENVIRONMENTS = 200
@@ -88,10 +88,8 @@ class Sample(ABC):
     def find_environment(self, given: Name) -> str:
         """By its name, or by that of its file."""
         names = self.environments.levels
-        for spelling in spellings(str(given))[: None if self.environments.name == "file" else 1]:
-            for name in names:
-                if key_of(name) == spelling:
-                    return name
+        if name := match_environment(str(given), names, are_files=self.environments.name == "file"):
+            return name
         raise InputError(f"--test-env: {describe_unknown('environment', str(given), names)}")
 
 

@@ -50,7 +50,8 @@ def environment_names(files: Sequence[str]) -> list[str]:
     return [f"file {number}" for number in range(1, len(files) + 1)]
 
 
-def spellings(given: str) -> list[str]:
-    """The keys that an environment may have which is named by `given`, or by its file."""
+def match_environment(given: str, names: Sequence[str], are_files: bool) -> str | None:
+    """The one of `names` that `given` means. If they are files, it may be a file's name."""
     stem = Path(key_of(given)).stem
-    return [key_of(given), stem, stem.rpartition(".")[2]]
+    keys = [key_of(given), stem, stem.rpartition(".")[2]] if are_files else [key_of(given)]
+    return next((name for key in keys for name in names if key_of(name) == key), None)
