@@ -35,10 +35,13 @@ def checked_outputs(outputs: Tensor, rows: int, columns: int) -> Tensor:
     return outputs.reshape(rows, columns)
 
 
+def rows_at_once(inputs: Tensor | LazyRows) -> int:
+    return max(1, min(_CHUNK_ROWS, _CHUNK_VALUES // max(1, math.prod(inputs.shape[1:]))))
+
+
 @torch.no_grad()
 def outputs_for(forward: Forward, inputs: Tensor | LazyRows) -> Tensor:
-    rows = max(1, min(_CHUNK_ROWS, _CHUNK_VALUES // max(1, math.prod(inputs.shape[1:]))))
-    return torch.cat([forward(chunk) for chunk in inputs.split(rows)])
+    return torch.cat([forward(chunk) for chunk in inputs.split(rows_at_once(inputs))])
 
 
 def evaluate(forward: Forward, splits: Splits) -> Metrics:

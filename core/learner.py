@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
+from shiftsweep.core.batch_norm import fit_statistics
 from shiftsweep.core.column_mask import GATE
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.evaluation import Forward, Metrics
@@ -16,6 +17,7 @@ from shiftsweep.core.methods import Recipe
 from shiftsweep.core.network import Masks, Network
 from shiftsweep.core.optimizers import fused_adam, load_moments
 from shiftsweep.core.penalties import StepOutputs
+from shiftsweep.core.probe import probe
 from shiftsweep.errors import InputError
 
 
@@ -28,7 +30,7 @@ class Learner(Protocol):
         """Take the step that follows `step` earlier ones, and return its loss."""
 
     def predictor(self, step: int) -> tuple[Forward, Metrics]:
-        """The function to evaluate after `step` steps, and counts of its weights."""
+        """The function to evaluate after `step` steps, and what is known of its insides."""
 
     def masks(self, step: int) -> Masks:
         """The binary masks that `predictor` uses."""
@@ -45,6 +47,7 @@ class GradientLearner:
     def __init__(self, model: nn.Module, data: Splits, recipe: Recipe, seed: int, plain: bool = False) -> None:
         self.model = model
         self._task = data.task
+        self._data = data
         self._recipe = recipe
         self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self._optimizer = self._new_optimizer()
@@ -102,6 +105,11 @@ class GradientLearner:
             counts |= {("column", name, "kept"): float(flag) for name, flag in zip(self._columns, kept, strict=False)}
             if self._invariant:
                 counts["model", "all", "recovery_rate"] = sum(kept[c] for c in self._invariant) / len(self._invariant)
+        whole = self._network.whole(masks)
+        if masks:
+            fit_statistics(self.model, whole, self._data.train.values())
+        if self._recipe.train.probe and self._data.probe:
+            counts |= probe(lambda rows: with_features(self.model, partial(whole, rows))[1], self._data.probe)
         return self._network.predictor(masks), counts
 
     def masks(self, step: int) -> Masks:

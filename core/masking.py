@@ -17,6 +17,10 @@ _NORMALISATIONS = (nn.LayerNorm, nn.RMSNorm)
 _EPSILON = 1e-12
 
 
+class UnmaskedLinear(nn.Linear):
+    """A layer that no mask touches, and that does not count towards the budget."""
+
+
 def maskable_weights(model: nn.Module) -> dict[str, nn.Parameter]:
     """Trainable matrices and kernels. Biases and normalisation are left out; a tied weight counts once."""
     if any(map(nn.parameter.is_lazy, model.parameters())):
@@ -24,7 +28,7 @@ def maskable_weights(model: nn.Module) -> dict[str, nn.Parameter]:
     exempt = {
         id(parameter)
         for module in model.modules()
-        if isinstance(module, _NORMALISATIONS)
+        if isinstance(module, (*_NORMALISATIONS, UnmaskedLinear))
         for parameter in module.parameters()
     }
     return {

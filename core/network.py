@@ -73,6 +73,11 @@ class Network:
             return SparsePredictor(shrinker.wires, self._in_order(tensors))
         return partial(self._forward, self._call, tensors)
 
+    @torch.no_grad()
+    def whole(self, masks: Masks) -> Forward:
+        """The model's own layers under `masks`, so that its hooks are called and its buffers written."""
+        return partial(self._forward, self._call, masked_weights(self._model, masks))
+
     def _tensors(self, masks: Masks, shrinker: Shrinker | None) -> dict[str, Tensor]:
         masked = masked_weights(self._model, masks)
         return shrinker.tensors(masked) if shrinker else masked

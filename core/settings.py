@@ -27,6 +27,7 @@ class TrainSettings:
     precision: Literal["tf32", "bf16"] | None = None
     compile: bool = False
     eval_from: int | None = None
+    probe: bool | None = None
 
     def __post_init__(self) -> None:
         check_range("steps", self.steps, 1, MAX_STEPS)

@@ -16,6 +16,7 @@ METRIC_TITLES = {
     "test_rmse": "test RMSE",
     "worst_env_rmse": "worst-env RMSE",
     "flip_rate": "flip rate (%)",
+    "probe_accuracy": "probe (%)",
     "recovery_rate": "recovered features (%)",
     "full_recovery_rate": "full recovery (%)",
     "selected_step": "step",

@@ -29,7 +29,8 @@ def merge(runs: dict[str, Contents]) -> Contents:
     # A verdict compares methods on the same rows.
     is_one_sample = len({cell.config.get("data_digest") for cell in cells.values()}) == 1
     card = first.card if is_one_sample else None
-    merged = Contents(Plan(" + ".join(runs), first.rule, axes, list(cells.values()), card), {}, {})
+    samples = first.samples if all(run.plan.samples == first.samples for run in runs.values()) else None
+    merged = Contents(Plan(" + ".join(runs), first.rule, axes, list(cells.values()), card, samples), {}, {})
     for run in runs.values():
         for trial_id, record in run.records.items():
             if trial_id not in merged.records or merged.records[trial_id].status == "failed":

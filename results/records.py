@@ -176,6 +176,14 @@ class Card:
 
 
 @dataclass(frozen=True)
+class Samples:
+    """Some of the data's images. Each of `rows` is a name, and a PNG in base64 of an image for each of its `labels`."""
+
+    rows: list[list[str]]
+    labels: list[list[float]]
+
+
+@dataclass(frozen=True)
 class Plan:
     """What the latest spec asks for. Trials of earlier specs stay stored, but belong to no cell."""
 
@@ -184,6 +192,7 @@ class Plan:
     axes: list[str]
     cells: list[Cell]
     card: Card | None = None
+    samples: Samples | None = None
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Plan":
@@ -192,7 +201,8 @@ class Plan:
             return replace(Cell(**item), facts=DataFacts(**item["facts"]), study=study)
 
         card = Card(**data["card"]) if data.get("card") else None
-        return cls(data["name"], data["rule"], data["axes"], [cell(item) for item in data["cells"]], card)
+        samples = Samples(**data["samples"]) if data.get("samples") else None
+        return cls(data["name"], data["rule"], data["axes"], [cell(item) for item in data["cells"]], card, samples)
 
 
 @dataclass

@@ -179,7 +179,7 @@ class Run:
         return text
 
     def plots(self, rules: list[str]) -> list["Plot"]:
-        from shiftsweep.results.plots import canvas, comparison, ridges, search, sites, solutions, training
+        from shiftsweep.results.plots import canvas, comparison, ridges, search, shortcut, sites, solutions, training
 
         by_rule = {rule: self.summaries(rule) for rule in rules}
         score = self.cells[0].cell.facts.score
@@ -196,6 +196,8 @@ class Run:
             of_cells += [ridges.plot_spectrum, ridges.plot_losses, solutions.plot_disagreement]
         of_cells += [search.plot_history, search.plot_map, search.plot_importance, search.plot_pareto]
         drawings += [partial(draw, self.cells) for draw in of_cells]
+        drawings += [partial(shortcut.plot_flips, by_rule[rules[0]])]
+        drawings += [partial(shortcut.plot_samples, self.contents.plan.samples)]
         with canvas.plot_style():
             return [plot for draw in drawings if (plot := draw())]
 

@@ -98,7 +98,7 @@ def _measure(curves: Curves, pick: Pick) -> dict[str, float]:
     measured[f"train_{score}"] = curves.columns(score, "train")[row].mean()
     measured["selection_score"] = curves.sign * pick.merit
     measured["selected_step"] = curves.steps[row]
-    for count in ("kept_weights", "kept_columns", "recovery_rate"):
+    for count in ("kept_weights", "kept_columns", "recovery_rate", "probe_accuracy"):
         if (kept := curves.column("model", "all", count)) is not None:
             measured[count] = kept[row]
     if "recovery_rate" in measured:

@@ -117,7 +117,7 @@ def list_source(
 def _plan(source: SpecSource, data_dir: str | Path | None) -> "Sweep":
     source.parse()
 
-    from shiftsweep.core.datasets.mnist import resolve_data_dir
+    from shiftsweep.core.datasets.paths import resolve_data_dir
     from shiftsweep.sweeps.planning import plan_sweep
 
     return plan_sweep(source, resolve_data_dir(data_dir))

@@ -22,9 +22,9 @@ def find_workplace(source: SpecSource, data_dir: Path) -> Workplace:
 
 
 def data_paths(source: SpecSource) -> list[str]:
-    """The files or the folder of a `table`, `arrays` or `images` data set, as the spec writes them."""
+    """The files or the folder of a built-in data set, as the spec writes them."""
     data = source.parse().data
     if ":" in str(data.get(find_name("name", data) or "name")):
         return []
-    given = [data[key] for name in ("files", "folder") if (key := find_name(name, data))]
+    given = [data[key] for name in ("files", "folder") if (key := find_name(name, data)) and data[key]]
     return [str(path) for item in given for path in (item if isinstance(item, list | tuple) else [item])]

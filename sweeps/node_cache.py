@@ -27,7 +27,7 @@ def node_folder() -> Path:
 
 
 def cached_splits(folder: Path, name: str, build: Callable[[], Splits]) -> Splits:
-    """The result has no `remove_spurious`, as a file of tensors cannot hold a function."""
+    """The result has no `remove_spurious` and no `show`, as a file of tensors cannot hold a function."""
     path, built = folder / f"{name}.pt", None
     with suppress(OSError):  # A full scratch disk costs only speed.
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -49,6 +49,7 @@ def _save(splits: Splits, path: Path) -> bool:
         split: {name: (env.inputs, env.targets, env.flipped) for name, env in getattr(splits, split).items()}
         for split in SPLITS
     }
+    state["probe"] = splits.probe and (splits.probe.inputs, splits.probe.targets, splits.probe.flipped)
     state["facts"] = {
         "ceiling": None if splits.ceiling is None else float(splits.ceiling),
         "source_digest": splits.source_digest,
@@ -74,4 +75,5 @@ def _load(path: Path) -> Splits:
     parts: dict[str, Any] = {
         split: {name: Environment(*tensors) for name, tensors in state[split].items()} for split in SPLITS
     }
-    return Splits(task=Task(**state["task"]), **state["facts"], **parts)
+    probe = state["probe"] and Environment(*state["probe"])
+    return Splits(task=Task(**state["task"]), probe=probe, **state["facts"], **parts)

@@ -73,7 +73,8 @@ def plan_sweep(source: SpecSource, data_dir: Path) -> Sweep:
         planner = _Planner(spec, _choose_resolver(spec, source, workplace.data_dir))
         cells = planner.cells()
     card = planner.resolver.card([item.cell.config for item in cells])
-    plan = Plan(source.name, planner.rule, [axis.label for axis in planner.grid], [item.cell for item in cells], card)
+    axes, samples = [axis.label for axis in planner.grid], planner.resolver.samples(cells[0].cell.config)
+    plan = Plan(source.name, planner.rule, axes, [item.cell for item in cells], card, samples)
     warnings = planner.warnings(cells, source.overridden)
     if card is None and cells[0].cell.config.get("data", {}).get("name") in FILE_DATASETS:
         warnings.append("the grid changes the data's rows, columns or target, so there is no data card and no verdict")

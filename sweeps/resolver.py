@@ -10,7 +10,7 @@ import torch
 
 from shiftsweep.errors import InputError, SettingError, one_line
 from shiftsweep.names import find_name
-from shiftsweep.results.records import Card, Config, DataFacts
+from shiftsweep.results.records import Card, Config, DataFacts, Samples
 from shiftsweep.search_spaces.values import coerce
 from shiftsweep.sweeps.components import Component, find_component
 from shiftsweep.sweeps.routing import Router, Setting, Settings
@@ -62,6 +62,10 @@ class Resolver(ABC):
 
     def card(self, configs: list[Config]) -> Card | None:
         """The data card, if these trials share the rows of a user's own files."""
+        return None
+
+    def samples(self, config: Config) -> Samples | None:
+        """Some of the data's images, if it can show them."""
         return None
 
 

@@ -9,6 +9,15 @@ from shiftsweep.errors import SettingError
 from shiftsweep.names import describe_unknown, find_name, require_name
 from shiftsweep.search_spaces.values import coerce, join_key
 
+# These came after users could give their own components settings, and yield a short name that one of those has.
+_NEWER = {
+    "data": {"folder"},
+    "train": {
+        *("eval_from", "keep_columns", "initial_score", "prune_steps", "prune_lr", "sparsity"),
+        *("scale_noise", "scale_draws", "variance_decay", "dro_lr", "probe"),
+    },
+}
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -44,9 +53,8 @@ class Router:
     def __init__(self, types: Mapping[str, Mapping[str, Any]]) -> None:
         """`types` gives the type of each setting, by section."""
         self._sections = list(types)
-        names = [name for section in types.values() for name in section]
         self._settings = [
-            Setting(section, name, name if names.count(name) == 1 else f"{section}.{name}", hint)
+            Setting(section, name, name if _owners(name, types) == [section] else f"{section}.{name}", hint)
             for section, hints in types.items()
             for name, hint in hints.items()
         ]
@@ -57,8 +65,9 @@ class Router:
             section, key = require_name(origin, "section", prefix, self._sections), rest
         named = [setting for setting in self._settings if find_name(key, [setting.name])]
         found = [setting for setting in named if section in (None, setting.section)]
-        if len(found) == 1:
-            return found[0]
+        owners = [setting for setting in found if setting.label == setting.name] if len(found) > 1 else found
+        if len(owners) == 1:
+            return owners[0]
         if found:
             raise SettingError(origin, f"is ambiguous; write {' or '.join(item.label for item in found)}")
         if named:
@@ -80,3 +89,9 @@ class Router:
     def check(self, origin: str, values: Mapping[str, Any], section: str | None = None) -> Settings:
         routed = self.route(origin, values, section)
         return {setting: setting.check(given.origin, given.value) for setting, given in routed.items()}
+
+
+def _owners(name: str, types: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """The sections that have a claim to a short name."""
+    having = [section for section in types if name in types[section]]
+    return [section for section in having if name not in _NEWER.get(section, ())] or having

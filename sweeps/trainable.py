@@ -9,7 +9,7 @@ import ray
 import torch
 from ray import tune
 
-from shiftsweep.core.datasets.mnist import resolve_data_dir
+from shiftsweep.core.datasets.paths import resolve_data_dir
 from shiftsweep.core.methods import METHODS
 from shiftsweep.errors import SweepError
 from shiftsweep.names import require_name

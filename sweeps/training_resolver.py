@@ -14,11 +14,12 @@ from shiftsweep.core.penalties import OwnPenalty
 from shiftsweep.core.seeding import global_stream
 from shiftsweep.core.trial import count_maskable
 from shiftsweep.errors import SettingError
-from shiftsweep.results.records import Card, Config, DataFacts, content_id
+from shiftsweep.results.records import Card, Config, DataFacts, Samples, content_id
 from shiftsweep.results.selection import TRAINING_RULES
 from shiftsweep.sweeps.components import FILE_DATASETS
 from shiftsweep.sweeps.resolver import Resolver, section_values
 from shiftsweep.sweeps.routing import Setting, Settings
+from shiftsweep.sweeps.samples import take_samples
 
 MAX_WEIGHTS = 2_000_000_000
 # A step's fixed cost, in units of one row through one weight.
@@ -39,6 +40,8 @@ class DataShape:
     train_rows: list[int]
     has_oracle: bool
     columns: int
+    has_probe: bool
+    samples: Samples | None
 
 
 class TrainingResolver(Resolver):
@@ -76,6 +79,8 @@ class TrainingResolver(Resolver):
                 weights = self._count_weights(config["model"], shape)
         with section_values("train", settings) as values:
             recipe = make_recipe(method, **values)
+            if recipe.train.probe and not shape.has_probe:
+                raise SettingError("probe", f"needs data with a known spurious feature, which {data['name']} lacks")
             if recipe.mask:
                 count_budget(recipe.mask.keep, weights)
                 check_column_budget(recipe.mask.keep_columns or 0, shape.columns)
@@ -95,6 +100,9 @@ class TrainingResolver(Resolver):
 
     def facts(self, config: Config) -> DataFacts:
         return self.shape(config["data"]).facts
+
+    def samples(self, config: Config) -> Samples | None:
+        return self.shape(config["data"]).samples
 
     def card(self, configs: list[Config]) -> Card | None:
         if configs[0]["data"]["name"] not in FILE_DATASETS:
@@ -159,4 +167,6 @@ def _describe(splits: Splits) -> DataShape:
         rows,
         bool(splits.remove_spurious),
         splits.column_count,
+        splits.probe is not None,
+        take_samples(splits),
     )

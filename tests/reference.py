@@ -6,7 +6,8 @@ import torch
 from torch import nn
 
 from shiftsweep.core import make_recipe
-from shiftsweep.core.datasets.coloring import Coloring
+from shiftsweep.core.datasets.coloring import RED_OR_GREEN
+from shiftsweep.core.datasets.shortcut import Shortcut
 from shiftsweep.core.masking import maskable_weights
 from shiftsweep.core.network import Network
 
@@ -14,8 +15,10 @@ from shiftsweep.core.network import Network
 def _coloured_noise():
     random = torch.Generator().manual_seed(0)
     sizes = {"train": 600, "val": 20, "shifted_val": 20, "test": 20}
-    digits = {name: (torch.rand(rows, 8, 8, generator=random), torch.arange(rows) % 10) for name, rows in sizes.items()}
-    return Coloring(train_size=600, val_size=20, test_size=20)._color(digits, 0, "noise")
+    digits = {
+        name: (torch.rand(rows, 8, 8, generator=random), torch.arange(rows) % 10 < 5) for name, rows in sizes.items()
+    }
+    return Shortcut(train_size=600, val_size=20, test_size=20)._plant(digits, RED_OR_GREEN, 0, "noise")
 
 
 DIGITS = _coloured_noise()

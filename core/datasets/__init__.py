@@ -3,8 +3,10 @@
 from pathlib import Path
 from typing import Protocol
 
+from shiftsweep.core.datasets.cifar_mnist import CIFARMNIST
 from shiftsweep.core.datasets.colored_digits import ColoredDigits
-from shiftsweep.core.datasets.colored_mnist import ColoredMNIST
+from shiftsweep.core.datasets.colored_mnist import ColoredMNIST, FullColoredMNIST
+from shiftsweep.core.datasets.colored_object import ColoredObject
 from shiftsweep.core.datasets.linear import Linear
 from shiftsweep.core.datasets.splits import Environment, Splits
 
@@ -13,6 +15,13 @@ class Dataset(Protocol):
     def build(self, seed: int, data_dir: Path | None = None) -> Splits: ...
 
 
-DATASETS: dict[str, type[Dataset]] = {"colored_digits": ColoredDigits, "colored_mnist": ColoredMNIST, "linear": Linear}
+DATASETS: dict[str, type[Dataset]] = {
+    "colored_digits": ColoredDigits,
+    "colored_mnist": ColoredMNIST,
+    "full_colored_mnist": FullColoredMNIST,
+    "cifar_mnist": CIFARMNIST,
+    "colored_object": ColoredObject,
+    "linear": Linear,
+}
 
 __all__ = ["DATASETS", "ColoredDigits", "ColoredMNIST", "Dataset", "Environment", "Splits"]

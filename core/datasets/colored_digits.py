@@ -4,7 +4,8 @@ from pathlib import Path
 import torch
 
 from shiftsweep.core.checks import check_range
-from shiftsweep.core.datasets.coloring import Coloring
+from shiftsweep.core.datasets.coloring import RED_OR_GREEN
+from shiftsweep.core.datasets.shortcut import Shortcut
 from shiftsweep.core.datasets.splits import Splits, digest_tensors
 from shiftsweep.core.seeding import stream
 
@@ -14,7 +15,7 @@ _POOL_SHARES = {"train": 0.55, "val": 0.125, "shifted_val": 0.125, "test": 0.2}
 
 
 @dataclass(frozen=True, kw_only=True)
-class ColoredDigits(Coloring):
+class ColoredDigits(Shortcut):
     """ColoredMNIST's construction on scikit-learn's 8×8 digits, which need no download.
 
     Rows are drawn with replacement from disjoint pools of images, and each gets its own pixel noise.
@@ -46,5 +47,5 @@ class ColoredDigits(Coloring):
             random = stream(seed, "rows", split)
             rows = pool[torch.randint(len(pool), (size,), generator=random)]
             noise = self.pixel_noise * torch.randn(size, 8, 8, generator=random, dtype=torch.float32)
-            digits[split] = (images[rows] + noise, classes[rows])
-        return self._color(digits, seed, digest_tensors(images, classes))
+            digits[split] = (images[rows] + noise, classes[rows] < 5)
+        return self._plant(digits, RED_OR_GREEN, seed, digest_tensors(images, classes))

@@ -1,29 +1,41 @@
+"""MNIST, or other images in its format, with colour as the shortcut."""
+
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from shiftsweep.core.datasets.coloring import Coloring, Digits
-from shiftsweep.core.datasets.mnist import load_mnist
+from shiftsweep.core.datasets.coloring import RED_OR_GREEN, color_for_each
+from shiftsweep.core.datasets.mnist import load_like_mnist, load_mnist
+from shiftsweep.core.datasets.paths import find_path
+from shiftsweep.core.datasets.shortcut import Labelled, Shortcut
 from shiftsweep.core.datasets.splits import Splits, digest_tensors
 from shiftsweep.core.seeding import stream
 from shiftsweep.errors import SettingError
 
 
 @dataclass(frozen=True, kw_only=True)
-class ColoredMNIST(Coloring):
-    """MNIST at every second pixel (14×14), labelled by digit < 5 and coloured by the label.
+class ColoredMNIST(Shortcut):
+    """MNIST at every second pixel (14×14), labelled by digit < 5 and coloured by the label (Arjovsky et al. 2019).
 
-    Training and both validation splits are disjoint parts of MNIST's training images.
+    Training and both validation splits are disjoint parts of MNIST's training images. `folder` holds other
+    images in MNIST's format, whose label is then the lower half of their classes.
     """
 
     train_size: int = 20_000
     val_size: int = 5000
     test_size: int = 10_000
+    folder: str | None = None
 
     def build(self, seed: int, data_dir: Path | None = None) -> Splits:
-        train, test = load_mnist(data_dir)
+        rows, classes, digest = self._share_out(seed, data_dir)
+        halved = {split: (images, digits < classes / 2) for split, (images, digits) in rows.items()}
+        return self._plant(halved, RED_OR_GREEN, seed, digest)
+
+    def _share_out(self, seed: int, data_dir: Path | None) -> tuple[dict[str, Labelled], int, str]:
+        """Each split's grey images, the number of classes, and a digest of the files."""
+        train, test = load_like_mnist(find_path(self.folder, data_dir)) if self.folder else load_mnist(data_dir)
         available = len(train[1])
         if self.train_size + 2 * self.val_size > available:
             raise SettingError(
@@ -37,15 +49,27 @@ class ColoredMNIST(Coloring):
         order = torch.randperm(available, generator=stream(seed, "pools"))
         val, shifted, rest = order.tensor_split([self.val_size, 2 * self.val_size])
         test_order = torch.randperm(len(test[1]), generator=stream(seed, "test rows"))
-        digits = {
+        rows = {
             "train": _take(train, rest[: self.train_size]),
             "val": _take(train, val),
             "shifted_val": _take(train, shifted),
             "test": _take(test, test_order[: self.test_size]),
         }
-        return self._color(digits, seed, digest_tensors(*train, *test))
+        return rows, len(train[1].unique()) if self.folder else 10, digest_tensors(*train, *test)
 
 
-def _take(source: Digits, rows: Tensor) -> Digits:
+@dataclass(frozen=True, kw_only=True)
+class FullColoredMNIST(ColoredMNIST):
+    """Every digit is a class, with a colour of its own."""
+
+    train_agreement: tuple[float, ...] = (0.999, 0.7)
+    label_noise: float = 0.2
+
+    def build(self, seed: int, data_dir: Path | None = None) -> Splits:
+        rows, classes, digest = self._share_out(seed, data_dir)
+        return self._plant(rows, color_for_each(classes), seed, digest)
+
+
+def _take(source: Labelled, rows: Tensor) -> Labelled:
     images, classes = source
     return images[:, ::2, ::2][rows].float() / 255, classes[rows].long()

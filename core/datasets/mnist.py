@@ -1,12 +1,13 @@
-"""Finding MNIST in the data folder, or downloading it once."""
+"""Finding MNIST in the data folder or downloading it once, and reading other images in its format."""
 
-import os
-import socket
-import tempfile
 from pathlib import Path
 
-from shiftsweep.core.datasets.coloring import Digits
+import torch
+
+from shiftsweep.core.datasets.downloading import download
 from shiftsweep.core.datasets.idx import read_idx
+from shiftsweep.core.datasets.paths import resolve_data_dir
+from shiftsweep.core.datasets.shortcut import Labelled
 from shiftsweep.errors import InputError
 
 FILES = (
@@ -15,67 +16,88 @@ FILES = (
     "t10k-images-idx3-ubyte",
     "t10k-labels-idx1-ubyte",
 )
+MAX_CLASSES = 10
 # No wider search: Fashion-MNIST's files have the same names.
 _FOLDERS = ("MNIST/raw", "MNIST", "mnist/raw", "mnist", "raw", ".")
-_TIMEOUT_SECONDS = 20
 
 
-def resolve_data_dir(data_dir: str | Path | None) -> Path:
-    chosen = data_dir or os.environ.get("SHIFTSWEEP_DATA") or "~/.cache/shiftsweep"
-    return Path(chosen).expanduser().absolute()
-
-
-def load_mnist(data_dir: Path | None) -> tuple[Digits, Digits]:
+def load_mnist(data_dir: Path | None) -> tuple[Labelled, Labelled]:
     """The training and the test images, as bytes, with their digits."""
     root = resolve_data_dir(data_dir)
     paths = find_files(root)
     if len(paths) < len(FILES):
         _download(root, missing=[name for name in FILES if name not in paths])
         paths = find_files(root)
-    return _read(paths[FILES[0]], paths[FILES[1]]), _read(paths[FILES[2]], paths[FILES[3]])
+    parts = _read([paths[name] for name in FILES], size=(28, 28))
+    for (_, labels), path in zip(parts, (paths[FILES[1]], paths[FILES[3]]), strict=True):
+        if labels.max() > 9:
+            raise InputError(f"{path}: row {int(labels.argmax()) + 1} has label {int(labels.max())}, not 0-9")
+    return parts
+
+
+def load_like_mnist(folder: Path) -> tuple[Labelled, Labelled]:
+    """Images of any one size. The files' names may have a prefix, and the classes are numbered anew from 0."""
+    paths = [_find_one(folder, name) for name in FILES]
+    (images, labels), (test_images, test_labels) = _read(paths)
+    classes = labels.unique()
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        raise InputError(f"{paths[1]}: the number of classes is {len(classes)}, and must be from 2 to {MAX_CLASSES}")
+    if len(unknown := torch.isin(test_labels, classes, invert=True).nonzero()):
+        row = int(unknown[0])
+        raise InputError(f"{paths[3]}: row {row + 1} has label {int(test_labels[row])}, which no training image has")
+    return (images, torch.bucketize(labels, classes)), (test_images, torch.bucketize(test_labels, classes))
 
 
 def find_files(root: Path) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for folder in _FOLDERS:
         for path in sorted((root / folder).glob("*")):
-            name = path.name.lower().removesuffix(".gz").replace(".idx", "-idx")
-            if name in FILES and path.is_file():
-                found.setdefault(name, path)
+            if _plain_name(path) in FILES and path.is_file():
+                found.setdefault(_plain_name(path), path)
     return found
 
 
-def _read(images_path: Path, labels_path: Path) -> Digits:
-    images, labels = read_idx(images_path, 3), read_idx(labels_path, 1)
-    if images.shape[1:] != (28, 28):
-        raise InputError(f"{images_path}: its images are {images.shape[1]}×{images.shape[2]}, not 28×28")
-    if len(images) != len(labels):
-        raise InputError(f"{labels_path}: {len(labels):,} labels for {len(images):,} images in {images_path}")
-    if labels.max() > 9:
-        raise InputError(f"{labels_path}: row {int(labels.argmax()) + 1} has label {int(labels.max())}, not 0-9")
-    return images, labels
+def _plain_name(path: Path) -> str:
+    return path.name.lower().removesuffix(".gz").replace(".idx", "-idx")
+
+
+def _find_one(folder: Path, name: str) -> Path:
+    if not folder.is_dir():
+        raise InputError(f"{folder}: not a folder; name the one that holds {FILES[0]} and the other three files")
+    endings = (name, name.replace("t10k", "test"))
+    paths = sorted(path for place in (folder, folder / "raw") for path in place.glob("[!.]*") if path.is_file())
+    found = {_plain_name(path): path for path in reversed(paths) if _plain_name(path).endswith(endings)}
+    if len(found) != 1:
+        fault = f"both {' and '.join(sorted(found)[:2])}; keep one set in a folder" if found else f"no {name}"
+        raise InputError(f"{folder}: it has {fault}")
+    return found.popitem()[1]
+
+
+def _read(paths: list[Path], size: tuple[int, ...] | None = None) -> tuple[Labelled, Labelled]:
+    parts = []
+    for images_path, labels_path in (paths[:2], paths[2:]):
+        images, labels = read_idx(images_path, 3), read_idx(labels_path, 1)
+        size = size or tuple(images.shape[1:])
+        if images.shape[1:] != size:
+            found = f"{images.shape[1]}×{images.shape[2]}"
+            raise InputError(f"{images_path}: its images are {found}, not {size[0]}×{size[1]}")
+        if len(images) != len(labels):
+            raise InputError(f"{labels_path}: {len(labels):,} labels for {len(images):,} images in {images_path}")
+        parts.append((images, labels))
+    return parts[0], parts[1]
 
 
 def _download(root: Path, missing: list[str]) -> None:
     from torchvision.datasets import MNIST  # Slow to import, and needed once.
 
+    def fetch(scratch: str) -> list[Path]:
+        folder = Path(MNIST(scratch, download=True).raw_folder)
+        return [folder / name for name in missing]
+
     target = root / "MNIST" / "raw"
-    timeout = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(_TIMEOUT_SECONDS)  # torchvision sets none, and would wait for ever.
-    try:
-        target.mkdir(parents=True, exist_ok=True)
-        # A download that is cut off must not leave half a file where it would be found.
-        with tempfile.TemporaryDirectory(dir=target) as scratch:
-            downloaded = Path(MNIST(scratch, download=True).raw_folder)
-            for name in missing:
-                (downloaded / name).replace(target / name)
-    except (OSError, RuntimeError) as error:
-        cause = str(error).strip().splitlines()[-1]
-        raise InputError(
-            f"MNIST is not in {root}, and the download failed ({cause}).\n"
-            f"Put these files, plain or as .gz, in {target}:\n"
-            + "".join(f"  {name}\n" for name in missing)
-            + "Or name the folder that has them with --data-dir or SHIFTSWEEP_DATA."
-        ) from error
-    finally:
-        socket.setdefaulttimeout(timeout)
+    advice = (
+        f"Put these files, plain or as .gz, in {target}:\n"
+        + "".join(f"  {name}\n" for name in missing)
+        + "Or name the folder that has them with --data-dir or SHIFTSWEEP_DATA."
+    )
+    download("MNIST", root, target, fetch, advice)

@@ -40,7 +40,8 @@ class Splits:
     maps inputs to what the Oracle sees. `source_digest` identifies the data behind all seeds.
     `columns` names the input's columns, with the number of neighbouring inputs that each has become.
     `detailed` asks for balanced accuracy and AUROC, or MAE, too. `invariant_columns` are the numbers of those
-    that a column mask should keep, where that is known.
+    that a column mask should keep, where that is known. `probe` has rows whose spurious feature was drawn at
+    random, and is their target. `show` maps inputs to pictures: red, green and blue from 0 to 1.
     """
 
     task: Task
@@ -54,6 +55,8 @@ class Splits:
     columns: Mapping[str, int] | None = None
     detailed: bool = False
     invariant_columns: tuple[int, ...] = ()
+    probe: Environment | None = None
+    show: Callable[[Tensor], Tensor] | None = None
 
     def __post_init__(self) -> None:
         if not self.train or not self.test:
@@ -111,6 +114,7 @@ class Splits:
             val=each(self.val),
             shifted_val=each(self.shifted_val),
             test=each(self.test),
+            probe=None if self.probe is None else change(self.probe),
         )
 
     def _problem(self, environment: Environment) -> str | None:

@@ -6,12 +6,13 @@ from torch import nn
 
 from shiftsweep.core.models.conv_net import ConvNet
 from shiftsweep.core.models.mlp import MLP
+from shiftsweep.core.models.resnet import ResNet
 
 
 class Model(Protocol):
     def build(self, input_shape: tuple[int, ...], outputs: int) -> nn.Module: ...
 
 
-MODELS: dict[str, type[Model]] = {"mlp": MLP, "conv_net": ConvNet}
+MODELS: dict[str, type[Model]] = {"mlp": MLP, "conv_net": ConvNet, "resnet": ResNet}
 
 __all__ = ["MLP", "MODELS", "Model"]

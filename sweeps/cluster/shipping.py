@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from shiftsweep.errors import InputError
+from shiftsweep.names import find_name
 from shiftsweep.search_spaces.source import SpecSource
 from shiftsweep.search_spaces.yaml_reader import dump_yaml
 from shiftsweep.sweeps.cluster.node_check import package_files
@@ -77,9 +78,10 @@ def gather(source: SpecSource, data_dir: str | Path | None, include: Iterable[st
     for module in sorted(components):
         shipment.add_module(module, source.folders)
     own_files = [name for name in data_paths(source) if not Path(name).is_absolute() and not name.startswith("~")]
+    given_dir = Path(data_dir or os.environ.get("SHIFTSWEEP_DATA") or ".").expanduser()
+    fallback = find_workplace(source, given_dir).data_dir
     for name in own_files:
-        fallback = find_workplace(source, Path(data_dir or os.environ.get("SHIFTSWEEP_DATA") or ".").expanduser())
-        shipment.add_relative(name, Path() if os.path.exists(name) else fallback.data_dir)  # noqa: PTH110
+        shipment.add_relative(name, Path() if os.path.exists(name) else fallback)  # noqa: PTH110
     # Other built-in settings are no paths, so a word such as `demo` is not mistaken for a folder.
     for text in sorted(texts) if components else ():
         if os.path.exists(text) and not Path(text).is_absolute() and text.strip("./"):  # noqa: PTH110
@@ -93,11 +95,27 @@ def gather(source: SpecSource, data_dir: str | Path | None, include: Iterable[st
     if data_dir is not None and components:
         shipment.add(Path(data_dir).expanduser(), DATA_FOLDER)
     elif any("mnist" in text.lower() for text in texts) and not data_paths(source):
-        from shiftsweep.core.datasets.mnist import find_files, resolve_data_dir
-
-        for path in find_files(resolve_data_dir(data_dir)).values():
-            shipment.add(path, f"{DATA_FOLDER}/{path.name}")
+        _add_images(shipment, source.parse().data, data_dir)
     return shipment
+
+
+def _add_images(shipment: Shipment, data: Mapping[str, Any], data_dir: str | Path | None) -> None:
+    """MNIST, and CIFAR-10 if it is one file. torchvision's copy is too large, and the nodes download their own."""
+    from shiftsweep.core.datasets.cifar import find_photos
+    from shiftsweep.core.datasets.mnist import find_files
+    from shiftsweep.core.datasets.paths import resolve_data_dir
+
+    root = resolve_data_dir(data_dir)
+    for path in find_files(root).values():
+        shipment.add(path, f"{DATA_FOLDER}/{path.name}")
+    if not find_name(str(data.get(find_name("name", data) or "name")), ["cifar_mnist"]):
+        return
+    name = data.get(find_name("photos", data) or "photos")
+    if name is None:
+        if (found := find_photos(None, root)) and found.is_file():
+            shipment.add(found, f"{DATA_FOLDER}/{found.name}")
+    elif not Path(str(name)).expanduser().is_absolute():
+        shipment.add_relative(str(name), Path() if os.path.exists(name) else root)  # noqa: PTH110
 
 
 def stage(folder: Path, shipment: Shipment, source: SpecSource, order: dict[str, Any], as_given: bool) -> None:

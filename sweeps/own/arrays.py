@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from shiftsweep.core.datasets.npz import load_arrays
 from shiftsweep.errors import InputError
 from shiftsweep.sweeps.own.columns import Rows
 from shiftsweep.sweeps.own.dataset import Preprocessing, Sample, load_once
@@ -20,7 +21,7 @@ from shiftsweep.sweeps.own.files import find_files, signature
 from shiftsweep.sweeps.own.labelling import LabelledFiles
 from shiftsweep.sweeps.own.reading import ReadOptions
 from shiftsweep.sweeps.own.reading.text import key_of
-from shiftsweep.sweeps.own.reading.typed_files import from_arrays, load_arrays
+from shiftsweep.sweeps.own.reading.typed_files import from_arrays
 from shiftsweep.sweeps.own.reading.values import TableValues
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shiftsweep.core.datasets.mnist import resolve_data_dir
+from shiftsweep.core.datasets.paths import find_path, resolve_data_dir
 from shiftsweep.errors import InputError, SettingError
 from shiftsweep.results.places import Place, locate
 from shiftsweep.search_spaces.source import Overrides, SpecSource, open_spec
@@ -16,7 +16,6 @@ from shiftsweep.sweeps.components import find_component
 from shiftsweep.sweeps.own.arrays import has_blocks
 from shiftsweep.sweeps.own.dataset import Sample
 from shiftsweep.sweeps.own.defaults import default_sections
-from shiftsweep.sweeps.own.files import find_path
 from shiftsweep.sweeps.own.in_memory import save_objects
 from shiftsweep.sweeps.own.reading.options import Name
 

@@ -10,7 +10,7 @@ import torch
 
 import shiftsweep
 from shiftsweep.core import Splits, Trial
-from shiftsweep.core.datasets.mnist import resolve_data_dir
+from shiftsweep.core.datasets.paths import resolve_data_dir
 from shiftsweep.core.evaluation import checked_outputs, evaluate
 from shiftsweep.core.portable import to_layers
 from shiftsweep.errors import InputError
@@ -90,6 +90,7 @@ def _replay(run: Run, choice: Choice, splits: Splits) -> Trial:
                 trial.restore(saved.path.read_bytes())
     while trial.steps_done < choice.step:
         trial.step()
+    trial.evaluate()  # It fits BatchNorm to the mask.
     return trial
 
 

@@ -1,22 +1,13 @@
 """Finding a user's files, and naming the environment that each one is."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from shiftsweep.core.datasets.paths import find_path
 from shiftsweep.errors import InputError
 from shiftsweep.sweeps.own.reading.text import key_of, tidy
 
 WHOLE = "all rows"
-
-
-def find_path(name: str, data_dir: Path | None) -> Path:
-    """A relative path starts from the working folder, or else from the data folder."""
-    path = Path(os.path.expanduser(name))  # noqa: PTH111
-    for candidate in (path, *([data_dir / path] if data_dir else [])):
-        if os.path.exists(candidate):  # noqa: PTH110
-            return candidate
-    raise InputError(f"{name}: no such file, here or in the data folder")
 
 
 def find_files(names: Sequence[str], data_dir: Path | None) -> list[Path]:

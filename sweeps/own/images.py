@@ -17,11 +17,12 @@ from PIL import Image, ImageOps
 
 from shiftsweep.core.checks import check_range
 from shiftsweep.core.datasets.lazy import LazyRows
+from shiftsweep.core.datasets.paths import find_path
 from shiftsweep.errors import InputError, one_line
 from shiftsweep.sweeps.own.arrays import as_inputs
 from shiftsweep.sweeps.own.columns import Column, Rows, categories
 from shiftsweep.sweeps.own.dataset import OwnData, Preprocessing, Sample, load_once
-from shiftsweep.sweeps.own.files import find_path, signature
+from shiftsweep.sweeps.own.files import signature
 from shiftsweep.sweeps.own.reading.text import tidy
 from shiftsweep.sweeps.own.reading.values import Words
 from shiftsweep.sweeps.own.target import choose_target

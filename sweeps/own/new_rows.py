@@ -10,6 +10,7 @@ import pandas as pd
 from torch import Tensor
 
 from shiftsweep.core.datasets.lazy import LazyRows
+from shiftsweep.core.datasets.npz import load_arrays
 from shiftsweep.errors import InputError
 from shiftsweep.sweeps.own.arrays import as_inputs, channels_first, split_arrays
 from shiftsweep.sweeps.own.columns import Column, read_column
@@ -20,7 +21,7 @@ from shiftsweep.sweeps.own.preprocessing import Coding, encode_rows
 from shiftsweep.sweeps.own.reading import ReadOptions, read_table
 from shiftsweep.sweeps.own.reading.options import listed
 from shiftsweep.sweeps.own.reading.text import key_of, quoted
-from shiftsweep.sweeps.own.reading.typed_files import frame_as_arrow, from_arrow, load_arrays
+from shiftsweep.sweeps.own.reading.typed_files import frame_as_arrow, from_arrow
 from shiftsweep.sweeps.own.reading.values import TableValues
 
 # In standard deviations of the training rows.

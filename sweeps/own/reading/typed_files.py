@@ -2,7 +2,6 @@
 
 import datetime
 import json
-import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -16,11 +15,12 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
+from shiftsweep.core.datasets.npz import load_arrays
 from shiftsweep.errors import InputError, one_line
 from shiftsweep.names import describe_unknown
 from shiftsweep.sweeps.own.reading.layout import HEAD_ROWS, Row, assemble, filled_rows, find_header
 from shiftsweep.sweeps.own.reading.options import ReadOptions, listed
-from shiftsweep.sweeps.own.reading.raw_table import MAX_BYTES, RawTable, Texts, check_size
+from shiftsweep.sweeps.own.reading.raw_table import RawTable, Texts, check_size
 from shiftsweep.sweeps.own.reading.text import key_of
 
 _MAX_CELLS = 1_000_000_000
@@ -66,21 +66,6 @@ def frame_as_arrow(frame: pd.DataFrame) -> pa.Table:
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(levels) if levels else frame
     return pa.table([convert(cells) for _, cells in frame.items()], names=[str(name) for name in frame.columns])
-
-
-def load_arrays(path: Path) -> dict[str, NDArray[Any]]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(item.file_size for item in archive.infolist()) > 4 * MAX_BYTES:
-                raise InputError(f"{path}: its arrays may have at most {4 * MAX_BYTES:,} bytes")
-        with np.load(path, allow_pickle=False) as arrays:
-            return {name: np.asarray(arrays[name]) for name in arrays.files}
-    except InputError:
-        raise
-    except Exception as error:
-        is_pickled = "allow_pickle" in str(error)
-        cause = "it holds Python objects, which are never unpickled; save text with .astype(str)"
-        raise InputError(f"{path}: not a usable .npz file: {cause if is_pickled else one_line(error)}") from error
 
 
 def read_npz(path: Path) -> RawTable:

@@ -1,0 +1,35 @@
+"""A few images of each environment, for the report."""
+
+import base64
+import io
+
+import torch
+from PIL import Image
+
+from shiftsweep.core.datasets import Splits
+from shiftsweep.results.records import Samples
+
+_IMAGES = 12
+_ENVIRONMENTS = 4
+
+
+def take_samples(splits: Splits) -> Samples | None:
+    if splits.show is None:
+        return None
+    named = [
+        (split, *item) for split in ("train", "test") for item in [*getattr(splits, split).items()][:_ENVIRONMENTS]
+    ]
+    rows = {f"{split} {name}": (env.inputs[:_IMAGES], env.targets[:_IMAGES]) for split, name, env in named}
+    if splits.remove_spurious:
+        inputs, targets = rows[f"test {next(iter(splits.test))}"]
+        rows["the Oracle's view"] = splits.remove_spurious(inputs), targets
+    strips = [[name, _as_png(splits.show(inputs))] for name, (inputs, _) in rows.items()]
+    return Samples(strips, [targets.reshape(len(targets), -1)[:, 0].tolist() for _, targets in rows.values()])
+
+
+def _as_png(images: torch.Tensor) -> str:
+    """Side by side."""
+    strip = torch.cat(list(images.permute(0, 2, 3, 1)), dim=1).clamp(0, 1).mul(255).round().byte()
+    buffer = io.BytesIO()
+    Image.fromarray(strip.numpy()).save(buffer, format="png")
+    return base64.b64encode(buffer.getvalue()).decode()
