@@ -3,19 +3,18 @@
 from functools import partial
 from typing import Any, Protocol
 
-import torch
 from torch import Tensor, nn
 
 from shiftsweep.core.batch_norm import fit_statistics
 from shiftsweep.core.column_mask import GATE
 from shiftsweep.core.datasets import Splits
+from shiftsweep.core.descent import Descent
 from shiftsweep.core.evaluation import Forward, Metrics
 from shiftsweep.core.features import with_features
 from shiftsweep.core.mask_search import MaskSearch
 from shiftsweep.core.masking import maskable_weights
 from shiftsweep.core.methods import Recipe
 from shiftsweep.core.network import Masks, Network
-from shiftsweep.core.optimizers import fused_adam, load_moments
 from shiftsweep.core.penalties import StepOutputs
 from shiftsweep.core.probe import probe
 from shiftsweep.errors import InputError
@@ -50,7 +49,7 @@ class GradientLearner:
         self._data = data
         self._recipe = recipe
         self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        self._optimizer = self._new_optimizer()
+        self._descent = self._new_descent()
         self._network = Network(model, data, recipe.train, seed, plain or recipe.needs_features)
         self._memory: dict[str, Tensor] = {}
         self._given_masks: Masks = {}
@@ -62,15 +61,9 @@ class GradientLearner:
         self._follow_freeze()
 
     def step(self, step: int) -> Tensor:
-        settings = self._recipe.penalty_settings
-        if settings and settings.reset_optimizer and step == settings.warmup_steps:
-            self._optimizer = self._new_optimizer()
-        for group in self._optimizer.param_groups:
-            group["lr"] = self._recipe.train.lr_at(step)
         loss = self.loss(step)
         loss.backward()
-        self._optimizer.step()
-        self._optimizer.zero_grad()
+        self._descent.step(step)
         if self._mask and self._mask.frozen is None:
             self._mask.update(step + 1)
             self._follow_freeze()
@@ -117,27 +110,24 @@ class GradientLearner:
 
     def start_again(self, masks: Masks) -> None:
         """With a new optimiser, and under these binary masks."""
-        self._optimizer, self._memory, self._given_masks = self._new_optimizer(), {}, masks
+        self._descent, self._memory, self._given_masks = self._new_descent(), {}, masks
         self._network.freeze(masks)
 
     def state(self) -> dict[str, Any]:
         mask = self._mask.state() if self._mask else None
-        return {"moments": self._optimizer.state_dict()["state"], "mask": mask, "memory": self._memory}
+        return self._descent.state() | {"mask": mask, "memory": self._memory}
 
     def load(self, state: dict[str, Any]) -> None:
         if (state["mask"] is None) != (self._mask is None):
             raise InputError("a sparse and a dense trial cannot continue from each other's checkpoints")
-        load_moments(self._optimizer, state["moments"])
+        self._descent.load(state)
         self._memory = {key: value.to(self._parameters[0].device) for key, value in state.get("memory", {}).items()}
         if self._mask:
             self._mask.load(state["mask"])
             self._follow_freeze()
 
-    def _new_optimizer(self) -> torch.optim.Optimizer:
-        train = self._recipe.train
-        if train.optimizer == "sgd":
-            return torch.optim.SGD(self._parameters, lr=train.lr, momentum=train.momentum)
-        return fused_adam(self._parameters, train.lr, train.momentum)
+    def _new_descent(self) -> Descent:
+        return Descent(self._parameters, self._recipe.train, self._recipe.penalty_settings)
 
     def _follow_freeze(self) -> None:
         if self._mask:

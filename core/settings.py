@@ -38,23 +38,28 @@ class TrainSettings:
         if self.batch_size is not None:
             check_range("batch_size", self.batch_size, 2)
 
-    def lr_at(self, step: int) -> float:
+    def lr_at(self, step: int, undecayed: float | None = None) -> float:
+        lr = undecayed or self.lr
         if self.lr_decay == "constant":
-            return self.lr
-        return self.lr * (1 + math.cos(math.pi * step / self.steps)) / 2
+            return lr
+        return lr * (1 + math.cos(math.pi * step / self.steps)) / 2
 
 
 @dataclass(frozen=True, kw_only=True)
 class PenaltySettings:
-    """Settings of the methods that have an invariance penalty."""
+    """Settings of the methods that have an invariance penalty. `penalty_optimizer` takes over when it starts."""
 
     warmup_steps: int
     penalty_weight: float = 1e4
     reset_optimizer: bool = False
+    penalty_optimizer: Literal["adam", "sgd"] | None = None
+    penalty_lr: float | None = None
 
     def __post_init__(self) -> None:
         check_range("warmup_steps", self.warmup_steps, 0)
         check_range("penalty_weight", self.penalty_weight, 0)
+        if self.penalty_lr is not None:
+            check_positive("penalty_lr", self.penalty_lr)
 
     def weight_at(self, step: int) -> float:
         return self.penalty_weight if step >= self.warmup_steps else 0.0

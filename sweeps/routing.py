@@ -14,7 +14,7 @@ _NEWER = {
     "data": {"folder"},
     "train": {
         *("eval_from", "keep_columns", "initial_score", "prune_steps", "prune_lr", "sparsity"),
-        *("scale_noise", "scale_draws", "variance_decay", "dro_lr", "probe"),
+        *("scale_noise", "scale_draws", "variance_decay", "dro_lr", "probe", "penalty_optimizer", "penalty_lr"),
     },
 }
 

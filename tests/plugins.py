@@ -119,3 +119,8 @@ class _TiedConvolutions(nn.Module):
 class TiedConvNet:
     def build(self, input_shape, outputs):
         return _TiedConvolutions(input_shape[0], outputs)
+
+
+@dataclass(frozen=True)
+class WithSparsity(Faulty):
+    sparsity: float = 0.0

@@ -9,6 +9,7 @@ import threading
 
 import pytest
 import torch
+from generated import save_idx as save
 from plugins import Blobs
 from torchvision.datasets import MNIST
 
@@ -18,24 +19,6 @@ from shiftsweep.core.datasets.linear import Linear
 from shiftsweep.core.datasets.mnist import FILES, load_mnist
 
 SMALL = ColoredMNIST(train_size=20, val_size=10, test_size=10)
-
-
-def idx_files():
-    random = torch.Generator().manual_seed(0)
-    tensors = []
-    for rows in (50, 10):
-        tensors += [torch.randint(256, (rows, 28, 28), generator=random), torch.arange(rows) % 10]
-    return {
-        name: bytes([0, 0, 8, t.ndim]) + struct.pack(f">{t.ndim}I", *t.shape) + t.byte().numpy().tobytes()
-        for name, t in zip(FILES, tensors, strict=True)
-    }
-
-
-def save(folder, rename=lambda name: name, pack=lambda data: data):
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, data in idx_files().items():
-        (folder / rename(name)).write_bytes(pack(data))
-    return folder
 
 
 def assert_disjoint(splits):

@@ -35,6 +35,7 @@ VARIANTS = [
     ("sparse_irm", {"keep_columns": 20, "initial_score": 0.5, "eval_from": 9}),
     *(("sparse_irm", {"schedule": name}) for name in SCHEDULES),
     ("sparse_irm", {"batch_size": 16, "reset_optimizer": True}),
+    ("mrm", {"penalty_optimizer": "sgd", "penalty_lr": 0.1}),
     ("rex", {"batch_size": 16, "optimizer": "sgd", "lr_decay": "cosine"}),
 ]
 
@@ -96,8 +97,17 @@ def test_mrm_rests_its_weights_while_it_prunes_and_then_starts_again_under_its_m
     assert 0 < kept.pop() < 0.9 * 1096
 
 
-def test_three_steps_match_the_objective_written_out(digits):
-    trial = Trial(MLP(8), digits, make_recipe("irm", steps=3, warmup_steps=1, penalty_weight=50, l2=0.01), seed=0)
+@pytest.mark.parametrize(
+    ("settings", "later"),
+    [
+        ({}, None),
+        ({"reset_optimizer": True, "penalty_lr": 0.02}, lambda weights: torch.optim.Adam(weights, lr=0.02)),
+        ({"penalty_optimizer": "sgd", "penalty_lr": 0.3}, lambda weights: torch.optim.SGD(weights, 0.3, momentum=0.9)),
+    ],
+)
+def test_three_steps_match_the_objective_written_out(digits, settings, later):
+    recipe = make_recipe("irm", steps=3, warmup_steps=1, penalty_weight=50, l2=0.01, **settings)
+    trial = Trial(MLP(8), digits, recipe, seed=0)
     model = MLP(8).build(digits.input_shape, 1)
     model.load_state_dict(trial.model.state_dict())
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
@@ -113,6 +123,7 @@ def test_three_steps_match_the_objective_written_out(digits):
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
+        optimizer = later(model.parameters()) if later and not weight else optimizer
         assert trial.step().item() == pytest.approx(loss.item(), rel=1e-5)
     torch.testing.assert_close(trial.model.state_dict(), model.state_dict())
 
