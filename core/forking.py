@@ -20,6 +20,7 @@ def settings_until(recipe: Recipe, step: int) -> dict[str, Any]:
     acted["weighting"] = recipe.weighting and asdict(recipe.weighting)
     acted["pruning"] = recipe.pruning and asdict(recipe.pruning)
     acted["plain"] = recipe.needs_features or None  # The fast paths round differently.
+    acted["balance"] = recipe.penalty_settings and recipe.penalty_settings.risk_balance
     if recipe.penalty_settings and step > recipe.penalty_settings.warmup_steps:
         acted["penalty"] = [recipe.describe_penalty(), asdict(recipe.penalty_settings)]
     if mask := recipe.mask:

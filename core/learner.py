@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from torch import Tensor, nn
 
+from shiftsweep.core.balancing import balanced_risk
 from shiftsweep.core.batch_norm import fit_statistics
 from shiftsweep.core.column_mask import GATE
 from shiftsweep.core.datasets import Splits
@@ -82,8 +83,7 @@ class GradientLearner:
         result = StepOutputs(
             self._task, outputs.split(sizes), targets, batches.is_minibatch, self._memory, by_environment
         )
-        risk = recipe.weighting(result) if recipe.weighting else result.risks.mean()
-        loss = risk + recipe.train.l2 * sum(p.square().sum() for p in self._parameters)
+        loss = self._risk(result) + recipe.train.l2 * sum(p.square().sum() for p in self._parameters)
         weight = recipe.penalty_settings.weight_at(step) if recipe.penalty_settings else 0.0
         if recipe.penalty and weight:
             loss = (loss + weight * _checked_penalty(recipe.penalty(result))) / (1 + weight)
@@ -125,6 +125,12 @@ class GradientLearner:
         if self._mask:
             self._mask.load(state["mask"])
             self._follow_freeze()
+
+    def _risk(self, result: StepOutputs) -> Tensor:
+        if self._recipe.weighting:
+            return self._recipe.weighting(result)
+        power = self._recipe.penalty_settings and self._recipe.penalty_settings.risk_balance
+        return balanced_risk(result.risks, power) if power else result.risks.mean()
 
     def _new_descent(self) -> Descent:
         return Descent(self._parameters, self._recipe.train, self._recipe.penalty_settings)

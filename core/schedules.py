@@ -1,4 +1,4 @@
-"""The three named schedules: defaults for whatever a user leaves out."""
+"""The named schedules: defaults for whatever a user leaves out."""
 
 import math
 from collections.abc import Mapping
@@ -40,18 +40,33 @@ SCHEDULES: dict[str, dict[str, Any]] = {
         "ramp_end": 0.6,
         "final_temperature": 0.03,
     },
-    # Its ramp_end and freeze_step follow the warm-up: see `_freeze_before_penalty`.
     "early_freeze": {
         "steps": 600,
         "lr": 1e-3,
         "warmup_steps": 0.25,
         "keep": 0.1,
         "mask_lr": 0.03,
-        "ramp_start": 0,
+        "final_temperature": 0.03,
+        "final_mask": "top_k",
+    },
+    "balanced": {
+        "steps": 420,
+        "lr": 2e-3,
+        "l2": 5e-4,
+        "warmup_steps": 0.6,
+        "risk_balance": 2.0,
+        "penalty_weight": 1e5,
+        "penalty_optimizer": "sgd",
+        "penalty_lr": 0.3,
+        "keep": 0.15,
+        "mask_lr": 0.03,
         "final_temperature": 0.03,
         "final_mask": "top_k",
     },
 }
+
+# The schedules that freeze the mask before the penalty, and where their ramp starts and ends as shares of the warm-up.
+_RAMPS = {"early_freeze": (0.0, 0.8), "balanced": (0.2, 0.48)}
 
 
 def apply_schedule(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -67,8 +82,8 @@ def apply_schedule(given: Mapping[str, Any]) -> dict[str, Any]:
             settings[key] = _as_steps(key, settings[key], steps)
     if settings.get("keep_columns") is not None:
         settings["keep"] = 1.0  # The mask is over the columns instead.
-    if name == "early_freeze":
-        _freeze_before_penalty(settings)
+    if name in _RAMPS:
+        _freeze_before_penalty(settings, *_RAMPS[name])
     return settings
 
 
@@ -80,11 +95,11 @@ def _as_steps(key: str, value: float, steps: int) -> int:
     return int(value)
 
 
-def _freeze_before_penalty(settings: dict[str, Any]) -> None:
-    """With a warm-up of 150 steps, the budget is reached at step 120 and frozen at 132."""
+def _freeze_before_penalty(settings: dict[str, Any], start: float, end: float) -> None:
     steps = settings["steps"]
     # With no warm-up the mask still needs time to learn.
     warmup = min(settings["warmup_steps"], steps) or steps / 4
     freeze = settings.get("freeze_step")
-    settings.setdefault("ramp_end", round(0.8 * warmup if freeze is None else freeze / 1.1))
+    settings.setdefault("ramp_end", round(end * warmup if freeze is None else freeze / 1.1))
+    settings.setdefault("ramp_start", round(start / end * settings["ramp_end"]))
     settings.setdefault("freeze_step", min(steps, round(1.1 * settings["ramp_end"])))

@@ -54,10 +54,12 @@ class PenaltySettings:
     reset_optimizer: bool = False
     penalty_optimizer: Literal["adam", "sgd"] | None = None
     penalty_lr: float | None = None
+    risk_balance: float | None = None
 
     def __post_init__(self) -> None:
         check_range("warmup_steps", self.warmup_steps, 0)
         check_range("penalty_weight", self.penalty_weight, 0)
+        check_range("risk_balance", self.risk_balance or 0, 0, 10)
         if self.penalty_lr is not None:
             check_positive("penalty_lr", self.penalty_lr)
 

@@ -121,7 +121,8 @@ def format_estimate(metric: str, estimate: Estimate) -> str:
 
 
 def _captions(summaries: list[CellSummary]) -> list[str]:
-    captions, variants = [], []
+    captions: list[str] = []
+    variants: dict[str, list[str]] = {}
     for summary in summaries:
         cell = summary.results.cell
         captions.append(_ERROR_BARS[summary.results.error_bar].format(rule=cell.study and cell.study.rule))
@@ -131,11 +132,11 @@ def _captions(summaries: list[CellSummary]) -> list[str]:
             captions.append(f"{cell.label}: {how}.")
         settings = flat_settings(cell.config)
         is_fixed_early = (settings.get("freeze_step") or 0) <= settings.get("warmup_steps", math.inf)
-        if settings.get("schedule") == "early_freeze" and is_fixed_early:
-            variants.append(cell.label)
-    if variants:
+        if settings.get("schedule") in ("early_freeze", "balanced") and is_fixed_early:
+            variants.setdefault(settings["schedule"], []).append(cell.label)
+    for schedule, labels in variants.items():
         captions.append(
-            f"The early_freeze schedule ({', '.join(dict.fromkeys(variants))}) is a variant of the paper's "
+            f"The {schedule} schedule ({', '.join(dict.fromkeys(labels))}) is a variant of the paper's "
             "method: it fixes the mask before the penalty starts."
         )
     return list(dict.fromkeys(captions))[:_MAX_CAPTIONS]

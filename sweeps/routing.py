@@ -15,6 +15,7 @@ _NEWER = {
     "train": {
         *("eval_from", "keep_columns", "initial_score", "prune_steps", "prune_lr", "sparsity"),
         *("scale_noise", "scale_draws", "variance_decay", "dro_lr", "probe", "penalty_optimizer", "penalty_lr"),
+        "risk_balance",
     },
 }
 

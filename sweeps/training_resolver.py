@@ -57,7 +57,7 @@ class TrainingResolver(Resolver):
 
     def applies(self, setting: Setting, method: str) -> bool:
         parts = METHODS[method]
-        # The warm-up times an early_freeze mask even where there is no penalty.
+        # The warm-up times a mask that freezes early, even where there is no penalty.
         times_mask = parts.sparse and setting.name == "warmup_steps"
         if setting.section == "train":
             return setting.name in parts.setting_types() or times_mask

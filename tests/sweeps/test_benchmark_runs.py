@@ -18,8 +18,7 @@ def test_colored_object_runs_from_a_coco_folder_to_a_report_and_a_model(tmp_path
     save_coco(tmp_path / "coco")
     sizes = {"train_size": 60, "val_size": 20, "test_size": 20}
     spec = {
-        "data": {"name": "colored_object", "folder": "coco", "train_size": 60, "val_size": 20, "test_size": 20}
-        | {"label_noise": 0},
+        "data": {"name": "colored_object", "folder": "coco", "label_noise": 0} | sizes,
         "model": {"name": "resnet", "width": 2},
         "train": {"steps": 20, "lr": 0.03, "eval_every": 5, "probe": True, "keep": 0.7},
         "methods": {"oracle": {}, "sparse_irm": {"schedule": "paper"}},
