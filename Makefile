@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# The development install compiles nothing. With this set, each Ray worker would compile torch anew, for ten seconds.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-on-ray test-in-process lint rehearsal install install-dev
 
 demo: install
