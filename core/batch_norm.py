@@ -1,5 +1,6 @@
 """Fitting BatchNorm's statistics to the mask that is evaluated, which is not the one that training drew."""
 
+import copy
 import math
 from collections.abc import Iterable
 
@@ -25,7 +26,7 @@ def fit_statistics(model: nn.Module, forward: Forward, environments: Iterable[En
     stride = math.ceil(sum(map(len, parts)) / _ROWS)
     rows = sum(map(len, parts)) // stride
     batches = min(math.ceil(rows / rows_at_once(parts[0])), max(1, max(map(len, parts)) // (2 * stride)))
-    momenta = [layer.momentum for layer in layers]
+    before = [(layer.momentum, copy.deepcopy(layer.num_batches_tracked)) for layer in layers]
     try:
         for layer in layers:
             layer.reset_running_stats()
@@ -35,5 +36,6 @@ def fit_statistics(model: nn.Module, forward: Forward, environments: Iterable[En
             first = batch * stride
             forward(torch.cat([part[first :: batches * stride] for part in parts if first < len(part)]))
     finally:
-        for layer, momentum in zip(layers, momenta, strict=True):
-            layer.eval().momentum = momentum
+        for layer, (momentum, count) in zip(layers, before, strict=True):
+            layer.eval()
+            layer.momentum, layer.num_batches_tracked = momentum, count

@@ -59,7 +59,7 @@ class PenaltySettings:
     def __post_init__(self) -> None:
         check_range("warmup_steps", self.warmup_steps, 0)
         check_range("penalty_weight", self.penalty_weight, 0)
-        check_range("risk_balance", self.risk_balance or 0, 0, 10)
+        check_range("risk_balance", self.risk_balance or 0, -10, 10)
         if self.penalty_lr is not None:
             check_positive("penalty_lr", self.penalty_lr)
 

@@ -56,8 +56,9 @@ def test_statistics_of_many_large_rows_pool_the_environments(monkeypatch):
     first, second = Blobs(rows=3000).build(0).train.values()
     second.inputs.add_(10)
     layer, rows = nn.BatchNorm1d(4), torch.cat([first.inputs, second.inputs])
-    fit_statistics(layer, layer, [first, second])
-    assert int(layer.num_batches_tracked) == 7
+    sizes = []
+    fit_statistics(layer, lambda batch: sizes.append(len(layer(batch))), [first, second])
+    assert (sum(sizes), max(sizes) <= 300) == (2000, True)
     torch.testing.assert_close(layer.running_mean, rows.mean(dim=0), atol=0.1, rtol=0)
     torch.testing.assert_close(layer.running_var, rows.var(dim=0), atol=0, rtol=0.05)
 

@@ -6,6 +6,7 @@ from plugins import Blobs, Faulty, TiedConvNet
 
 from shiftsweep import InputError
 from shiftsweep.core import MLP, ColoredDigits, DivergedError, Trial, make_recipe
+from shiftsweep.core.balancing import balanced_risk
 from shiftsweep.core.batches import Batches
 from shiftsweep.core.methods import METHODS
 from shiftsweep.core.schedules import SCHEDULES
@@ -155,13 +156,29 @@ def test_every_schedule_ends_within_the_budget(digits, schedule):
 
 
 def test_the_schedules_have_their_published_timing():
-    paper, authors, ours = (make_recipe("sparse_irm", schedule=name) for name in SCHEDULES)
+    paper, authors, ours, balanced = (make_recipe("sparse_irm", schedule=name) for name in SCHEDULES)
     assert (paper.train.steps, paper.penalty_settings.warmup_steps, paper.mask.keep) == (1500, 200, 0.5)
     assert paper.mask.budget_at(0, 50, 100) == 50
     assert paper.train.lr_at(750) == pytest.approx(2e-4)
     assert [authors.mask.budget_at(step, 200, 1000) for step in (420, 660, 900)] == [1000, 300, 200]
     assert authors.mask.temperature_at(1500, 1500) == pytest.approx(0.03)
     assert (ours.mask.ramp_end, ours.mask.freeze_step, ours.penalty_settings.warmup_steps) == (120, 132, 150)
+    assert (balanced.mask.ramp_start, balanced.mask.ramp_end, balanced.mask.freeze_step) == (50, 121, 133)
+
+
+def test_balancing_weights_the_risks_by_a_power_of_them_that_is_held_constant(digits):
+    risks = torch.tensor([0.2, 0.4], requires_grad=True)
+    balanced_risk(risks, 2).backward()
+    assert risks.grad.tolist() == pytest.approx([0.8, 0.2])
+
+    def first_loss(method):
+        return float(Trial(MLP(8), digits, make_recipe(method, schedule="balanced", l2=0), seed=0).step())
+
+    model = Trial(MLP(8), digits, make_recipe("erm"), seed=0).model.requires_grad_(False)
+    risks = torch.stack([digits.task.risk(model(env.inputs), env.targets) for env in digits.train.values()])
+    assert first_loss("erm") == pytest.approx(float(risks.mean()))
+    assert first_loss("irm") == pytest.approx(float(balanced_risk(risks, SCHEDULES["balanced"]["risk_balance"])))
+    assert first_loss("irm") != pytest.approx(first_loss("erm"))
 
 
 @pytest.mark.parametrize(("method", "settings"), VARIANTS)

@@ -81,7 +81,7 @@ def test_the_parquet_files_alone_rebuild_the_run(which, request, tmp_path):
 def test_the_page_works_in_a_browser_offline_and_keeps_text_as_text(grid_run, search_run):
     with open_page(grid_run.folder / "report.html") as (page, events):
         assert set(events) <= {"file:", "data:"}
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 500)") == [True] * 5
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 500)") == [True] * 6
         assert page.evaluate("document.documentElement.scrollWidth") <= 420
         for rule in grid_run.rules:
             rows = [row.locator("td").all_inner_texts() for row in page.locator(f"#rule-{rule} tbody tr").all()]
@@ -105,7 +105,7 @@ def test_the_notebook_runs_top_to_bottom_from_the_parquet_files(grid_run, tmp_pa
     notebook.cells.append(nbformat.v4.new_code_cell("import sys\nprint(run.folder, 'torch' in sys.modules)"))
     nbclient.NotebookClient(notebook, timeout=200).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert sum("image/png" in output.get("data", {}) for output in outputs) == 5
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == 6
     assert grid_run.table("last").iloc[1, 3] in json.dumps(outputs, ensure_ascii=False)
     assert outputs[-1]["text"] == ". False\n"
 

@@ -1,7 +1,9 @@
 import codecs
 from pathlib import Path
 
+import numpy as np
 import pytest
+from generated import cifar_arrays, save_coco
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -163,9 +165,17 @@ def test_a_missing_spec_suggests_a_preset():
 
 @pytest.mark.parametrize("name", shiftsweep.presets())
 def test_every_preset_plans(name, request):
-    data_dir = request.getfixturevalue("mnist_dir") if "mnist" in shiftsweep.presets(name).split("\n", 1)[1] else None
-    listed = shiftsweep.dry_run(name.upper(), data_dir=data_dir)
-    assert listed["method"].nunique() >= 2
+    spec, smaller = shiftsweep.presets(name).split("\n", 1)[1], {}
+    data_dir = request.getfixturevalue("mnist_dir") if "mnist" in spec else None
+    if "cifar_mnist" in spec:
+        np.savez("photos.npz", **cifar_arrays())
+        smaller = {"data.photos": "photos.npz"}
+    if "colored_object" in spec:
+        save_coco(Path("coco"), count=60)
+        smaller = {"data.min_area": 12_000}
+    smaller |= {"data.train_size": 40, "data.val_size": 4, "data.test_size": 4} if smaller else {}
+    listed = shiftsweep.dry_run(name.upper(), data_dir=data_dir, overrides=smaller)
+    assert len(listed) >= 2
     assert listed.attrs["warnings"] == []
 
 

@@ -23,6 +23,10 @@ SWEEPS = {
     "fishr": (tiny(methods=["fishr"], grid={"penalty_weight": [1, 10]}), [0, 8]),
     "mrm": (tiny(methods={"irm": {}, "mrm": {"prune_steps": 4}, "mrm_rex": {"prune_steps": 4}}), [0, 0, 8]),
     "early budgets": (tiny(methods=["sparse_irm"], grid={"keep": [0.2, 0.5]}), [0, 0]),
+    "balances": (
+        tiny(methods=["irm"], grid={"risk_balance": [1, 2], "penalty_optimizer": ["adam", "sgd"]}),
+        [0, 0, 8, 8],
+    ),
     "learning rates": (tiny(methods=["irm"], grid={"lr": [0.01, 0.02]}), [0, 0]),
     "dropout and minibatches": (
         tiny(model="plugins:TiedConvNet", methods=["irm"], grid={"batch_size": [16], "reset_optimizer": [True, False]}),
