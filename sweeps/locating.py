@@ -28,3 +28,10 @@ def data_paths(source: SpecSource) -> list[str]:
         return []
     given = [data[key] for name in ("files", "folder") if (key := find_name(name, data)) and data[key]]
     return [str(path) for item in given for path in (item if isinstance(item, list | tuple) else [item])]
+
+
+def own_run_folder(source: SpecSource) -> Path | None:
+    """The run folder whose spec.yaml this is, if it is one."""
+    if source.path and source.path.name == "spec.yaml" and Store(source.path.parent).exists():
+        return source.path.parent
+    return None

@@ -12,6 +12,7 @@ from shiftsweep.results.places import Place, S3Path, locate
 from shiftsweep.results.store import Store
 from shiftsweep.search_spaces.source import SpecSource
 from shiftsweep.sweeps.lease import TakenError, lease
+from shiftsweep.sweeps.locating import own_run_folder
 
 # What a run writes beside its store.
 _OUTPUTS = ("spec.yaml", "provenance.json", "report.html", "report.ipynb", "best", "ridges", "store")
@@ -21,9 +22,7 @@ _TABLES = ("trials.parquet", "metrics.parquet", "summary.parquet", "proposals.pa
 def choose_folder(source: SpecSource, out: str | Place | None) -> Place:
     if out is not None:
         return locate(out)
-    if source.path and source.path.name == "spec.yaml" and Store(source.path.parent).exists():
-        return source.path.parent
-    return Path("runs") / source.name
+    return own_run_folder(source) or Path("runs") / source.name
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from itertools import islice
 
 import torch
 from PIL import Image
@@ -17,7 +18,7 @@ def take_samples(splits: Splits) -> Samples | None:
     if splits.show is None:
         return None
     named = [
-        (split, *item) for split in ("train", "test") for item in [*getattr(splits, split).items()][:_ENVIRONMENTS]
+        (split, *item) for split in ("train", "test") for item in islice(getattr(splits, split).items(), _ENVIRONMENTS)
     ]
     rows = {f"{split} {name}": (env.inputs[:_IMAGES], env.targets[:_IMAGES]) for split, name, env in named}
     if splits.remove_spurious:

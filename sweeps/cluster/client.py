@@ -12,12 +12,12 @@ from shiftsweep.errors import InputError, SweepError, scrub
 from shiftsweep.names import describe_unknown
 from shiftsweep.results.places import Place, locate
 from shiftsweep.results.records import content_id
-from shiftsweep.results.store import Store
 from shiftsweep.search_spaces.source import Overrides, SpecLike, SpecSource, open_spec
 from shiftsweep.sweeps.cluster.bulletins import split_log
 from shiftsweep.sweeps.cluster.connection import Client, connect
 from shiftsweep.sweeps.cluster.job import Job, describe_job
 from shiftsweep.sweeps.cluster.shipping import gather, stage
+from shiftsweep.sweeps.locating import own_run_folder
 from shiftsweep.sweeps.provenance import find_commit
 
 POLL_SECONDS = 0.5
@@ -70,8 +70,8 @@ def submit(
 
 def sweep_name(source: SpecSource, folder: Place | None) -> str:
     """Unless `folder` is given it also names the folder, so different sweeps must not share one."""
-    is_run = source.path is not None and source.path.name == "spec.yaml" and Store(source.path.parent).exists()
-    given = folder.name if folder else source.path.resolve().parent.name if source.path and is_run else source.name
+    own = own_run_folder(source)
+    given = folder.name if folder else own.resolve().name if own else source.name
     name = re.sub(r"[^A-Za-z0-9_.-]+", "-", given).strip("-.")[:80] or "sweep"
     return name if given.isascii() or folder else f"{name}-{content_id(given)[:6]}"
 
