@@ -100,7 +100,7 @@ class GradientLearner:
                 counts["model", "all", "recovery_rate"] = sum(kept[c] for c in self._invariant) / len(self._invariant)
         whole = self._network.whole(masks)
         if masks:
-            fit_statistics(self.model, whole, self._data.train.values())
+            fit_statistics(self.model, whole, self._data.train.values(), self._recipe.train.batch_size)
         if self._recipe.train.probe and self._data.probe:
             counts |= probe(lambda rows: with_features(self.model, partial(whole, rows))[1], self._data.probe)
         return self._network.predictor(masks), counts

@@ -73,6 +73,10 @@ def apply_schedule(given: Mapping[str, Any]) -> dict[str, Any]:
     """Complete `given` from its schedule, with every step setting as a whole number of steps."""
     name = require_name("schedule", "schedule", given.get("schedule", DEFAULT_SCHEDULE), SCHEDULES)
     settings = {**SCHEDULES[name], **given, "schedule": name}
+    if settings.get("penalty_optimizer") != SCHEDULES[name].get("penalty_optimizer"):
+        settings["penalty_lr"] = given.get("penalty_lr")  # One optimiser's rate would wreck the other.
+    for key in ("probe", "risk_balance"):
+        settings[key] = settings.get(key) or None  # Off is one trial, however it is written.
     steps = settings["steps"]
     check_range("steps", steps, 1, MAX_STEPS)
     settings.setdefault("eval_every", math.ceil(steps / DEFAULT_EVALUATIONS))

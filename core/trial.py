@@ -11,7 +11,6 @@ from shiftsweep.core.column_mask import behind_gate
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.evaluation import Metrics, checked_outputs, evaluate, require_finite
 from shiftsweep.core.learner import GradientLearner, Learner
-from shiftsweep.core.masking import maskable_weights
 from shiftsweep.core.methods import Recipe
 from shiftsweep.core.models import Model
 from shiftsweep.core.mrm import PruningLearner
@@ -163,8 +162,8 @@ def _build(model: Model, data: Splits, outputs: int, device: torch.device) -> nn
     return module
 
 
-def count_maskable(model: Model, input_shape: tuple[int, ...], outputs: int) -> int:
-    """The number of weights under the budget, found without allocating them where the model allows."""
+def sketch(model: Model, input_shape: tuple[int, ...], outputs: int) -> nn.Module:
+    """The module to look at and not to run. Its weights are not allocated, where the model allows."""
     module: nn.Module
     with global_stream(0):
         try:
@@ -175,4 +174,4 @@ def count_maskable(model: Model, input_shape: tuple[int, ...], outputs: int) -> 
         if any(map(nn.parameter.is_lazy, module.parameters())):
             module = model.build(input_shape, outputs).eval()
             module(torch.zeros(2, *input_shape))
-    return sum(weight.numel() for weight in maskable_weights(module).values())
+    return module

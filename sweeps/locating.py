@@ -27,7 +27,15 @@ def data_paths(source: SpecSource) -> list[str]:
     if ":" in str(data.get(find_name("name", data) or "name")):
         return []
     given = [data[key] for name in ("files", "folder") if (key := find_name(name, data)) and data[key]]
+    given += filter(None, folders_in_grid(source))
     return [str(path) for item in given for path in (item if isinstance(item, list | tuple) else [item])]
+
+
+def folders_in_grid(source: SpecSource) -> list[str | None]:
+    spec = source.parse()
+    is_ours = not any(":" in str(value) for section in (spec.model, spec.penalty or {}) for value in section.values())
+    key = find_name("data.folder", spec.grid) or (is_ours and find_name("folder", spec.grid))
+    return list(spec.grid[key]) if key else []
 
 
 def own_run_folder(source: SpecSource) -> Path | None:

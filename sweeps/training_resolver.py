@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from shiftsweep.core.batch_norm import tracking_layers
 from shiftsweep.core.column_mask import check_column_budget
 from shiftsweep.core.datasets import Splits
-from shiftsweep.core.masking import count_budget
+from shiftsweep.core.masking import count_budget, maskable_weights
 from shiftsweep.core.methods import METHODS, SETTING_TYPES, make_recipe
 from shiftsweep.core.penalties import OwnPenalty
 from shiftsweep.core.seeding import global_stream
-from shiftsweep.core.trial import count_maskable
+from shiftsweep.core.trial import sketch
 from shiftsweep.errors import SettingError
 from shiftsweep.results.records import Card, Config, DataFacts, Samples, content_id
 from shiftsweep.results.selection import TRAINING_RULES
@@ -44,6 +45,12 @@ class DataShape:
     samples: Samples | None
 
 
+@dataclass(frozen=True)
+class ModelShape:
+    weights: int
+    has_statistics: bool
+
+
 class TrainingResolver(Resolver):
     methods = METHODS
     rules = TRAINING_RULES
@@ -53,7 +60,7 @@ class TrainingResolver(Resolver):
     def __init__(self, sections: Mapping[str, Mapping[str, Any]], data_dir: Path) -> None:
         super().__init__(sections, data_dir)
         self._shapes: dict[str, DataShape] = {}
-        self._weights: dict[str, int] = {}
+        self._models: dict[str, ModelShape] = {}
 
     def applies(self, setting: Setting, method: str) -> bool:
         parts = METHODS[method]
@@ -76,16 +83,20 @@ class TrainingResolver(Resolver):
             with section_values(section, settings) as values:
                 config[section] = self.components[section].resolve(values)
                 config[f"{section}_code"] = self.components[section].code_digest
-                weights = self._count_weights(config["model"], shape)
+                weights = self._model_shape(config["model"], shape).weights
         with section_values("train", settings) as values:
             recipe = make_recipe(method, **values)
             if recipe.train.probe and not shape.has_probe:
-                raise SettingError("probe", f"needs data with a known spurious feature, which {data['name']} lacks")
+                raise SettingError(
+                    "probe", f"needs probe rows, which the built-in image sets have and {data['name']} lacks"
+                )
             if recipe.mask:
                 count_budget(recipe.mask.keep, weights)
                 check_column_budget(recipe.mask.keep_columns or 0, shape.columns)
         if recipe.oracle and not shape.has_oracle:
             raise SettingError("methods", f"the oracle needs `remove_spurious`, which {data['name']} lacks")
+        if (recipe.mask or recipe.pruning) and self._model_shape(config["model"], shape).has_statistics:
+            config["statistics"] = "fitted"  # A stored trial without this was evaluated with those of its training.
         return config | {"dtype": self.dtype, "train": recipe.settings()}
 
     def shape(self, data: dict[str, Any]) -> DataShape:
@@ -123,7 +134,7 @@ class TrainingResolver(Resolver):
                 _PASSES_OF_A_BASELINE * (sum(shape.train_rows) * math.prod(shape.input_shape) + _STEP_OVERHEAD)
             )
         rows = sum(min(rows, train.get("batch_size") or rows) for rows in shape.train_rows)
-        weights = self._count_weights(config["model"], shape)
+        weights = self._model_shape(config["model"], shape).weights
         updates = train["steps"] * train.get("updates", 1) + train.get("first_updates", 0)
         work = updates * weights
         if (freeze := train.get("freeze_step")) is not None:
@@ -131,15 +142,15 @@ class TrainingResolver(Resolver):
             work -= max(0, updates - freeze) * (weights - frozen_weights)
         return float(rows * work + updates * _STEP_OVERHEAD)
 
-    def _count_weights(self, model: dict[str, Any], shape: DataShape) -> int:
+    def _model_shape(self, model: dict[str, Any], shape: DataShape) -> ModelShape:
         key = content_id([model, shape.input_shape, shape.outputs])
-        if key not in self._weights:
-            self._weights[key] = count_maskable(
-                self.components["model"].create(model), shape.input_shape, shape.outputs
-            )
-        if (weights := self._weights[key]) > MAX_WEIGHTS:
+        if key not in self._models:
+            module = sketch(self.components["model"].create(model), shape.input_shape, shape.outputs)
+            weights = sum(weight.numel() for weight in maskable_weights(module).values())
+            self._models[key] = ModelShape(weights, bool(tracking_layers(module)))
+        if (weights := self._models[key].weights) > MAX_WEIGHTS:
             raise SettingError("name", f"the model has {weights:,} weights; the limit is {MAX_WEIGHTS:,}")
-        return weights
+        return self._models[key]
 
 
 def _sections(method: str) -> tuple[str, ...]:

@@ -59,6 +59,8 @@ def _read_batches(folder: Path) -> dict[str, NDArray[Any]]:
     from torchvision.datasets import CIFAR10  # Slow to import.
 
     root = folder.absolute().parent if folder.absolute().name == _BATCHES else folder
+    if not (root / _BATCHES).is_dir():
+        raise InputError(f"{folder}: it has no {_BATCHES}; an .npz file must be named itself")
     try:
         # The batches are pickles. torchvision opens none whose checksum is not the official one.
         parts = {"train": CIFAR10(root, train=True), "test": CIFAR10(root, train=False)}

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from shiftsweep.core.datasets.coloring import RED_OR_GREEN, color_for_each
 from shiftsweep.core.datasets.mnist import load_like_mnist, load_mnist
-from shiftsweep.core.datasets.paths import find_path
+from shiftsweep.core.datasets.paths import find_path, resolve_data_dir
 from shiftsweep.core.datasets.shortcut import Labelled, Shortcut
 from shiftsweep.core.datasets.splits import Splits, digest_tensors
 from shiftsweep.core.seeding import stream
@@ -35,7 +35,8 @@ class ColoredMNIST(Shortcut):
 
     def _share_out(self, seed: int, data_dir: Path | None) -> tuple[dict[str, Labelled], int, str]:
         """Each split's grey images, the number of classes, and a digest of the files."""
-        train, test = load_like_mnist(find_path(self.folder, data_dir)) if self.folder else load_mnist(data_dir)
+        root = resolve_data_dir(data_dir)
+        train, test = load_like_mnist(find_path(self.folder, root)) if self.folder else load_mnist(root)
         available = len(train[1])
         if self.train_size + 2 * self.val_size > available:
             raise SettingError(

@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -66,7 +67,7 @@ class Linear:
             train=each("train", self.train_size),
             val=each("val", self.val_size),
             test={"shifted": environment(self.test_size, self.test_alpha, "test")},
-            remove_spurious=lambda inputs: inputs.index_fill(1, spurious, 0),
+            remove_spurious=partial(torch.index_fill, dim=1, index=spurious, value=0),
             # Its settings say all. A digest of the values would differ between processors by their rounding.
             source_digest="linear",
             invariant_columns=tuple(places[:causes].tolist()),

@@ -13,6 +13,7 @@ from shiftsweep.core.tasks import Task
 from shiftsweep.errors import InputError
 
 SPLITS = ("train", "val", "shifted_val", "test")
+_MAX_CUES = 1000
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,8 @@ class Splits:
         for split, name, environment in self.environments():
             if problem := self._problem(environment):
                 raise InputError(f"{split} environment {name!r}: {problem}")
+        if self.probe is not None and (problem := self._probe_problem(self.probe)):
+            raise InputError(f"`probe`: {problem}")
         if self.columns and sum(self.columns.values()) != math.prod(self.input_shape):
             raise InputError(f"the widths of `columns` do not add up to the rows' shape {self.input_shape}")
 
@@ -116,6 +119,14 @@ class Splits:
             test=each(self.test),
             probe=None if self.probe is None else change(self.probe),
         )
+
+    def _probe_problem(self, rows: Environment) -> str | None:
+        targets, flipped = rows.targets, rows.inputs if rows.flipped is None else rows.flipped
+        if len(targets) < 2 or {tuple(rows.inputs.shape), tuple(flipped.shape)} != {(len(targets), *self.input_shape)}:
+            return f"it needs two rows or more of shape {self.input_shape}, and a target for each"
+        if targets.ndim != 1 or not torch.isin(targets.double().cpu(), torch.arange(_MAX_CUES).double()).all():
+            return f"its targets must be one whole number for each row, from 0 to {_MAX_CUES - 1}"
+        return None
 
     def _problem(self, environment: Environment) -> str | None:
         inputs, targets = environment.inputs, environment.targets

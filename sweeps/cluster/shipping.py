@@ -15,7 +15,7 @@ from shiftsweep.names import find_name
 from shiftsweep.search_spaces.source import SpecSource
 from shiftsweep.search_spaces.yaml_reader import dump_yaml
 from shiftsweep.sweeps.cluster.node_check import package_files
-from shiftsweep.sweeps.locating import data_paths, find_workplace
+from shiftsweep.sweeps.locating import data_paths, find_workplace, folders_in_grid
 
 ORDER_FILE = "shiftsweep-order.json"
 DATA_FOLDER = "shiftsweep-data"
@@ -92,9 +92,10 @@ def gather(source: SpecSource, data_dir: str | Path | None, include: Iterable[st
         shipment.add_relative(os.path.relpath(path))
     if data_dir is not None and not Path(data_dir).expanduser().is_dir():
         raise InputError(f"--data-dir {data_dir}: no such folder on this machine")
+    has_own_images = data_paths(source) and None not in folders_in_grid(source)
     if data_dir is not None and components:
         shipment.add(Path(data_dir).expanduser(), DATA_FOLDER)
-    elif any("mnist" in text.lower() for text in texts) and not data_paths(source):
+    elif any("mnist" in text.lower() for text in texts) and not has_own_images:
         _add_images(shipment, source.parse().data, data_dir)
     return shipment
 

@@ -90,7 +90,8 @@ def _replay(run: Run, choice: Choice, splits: Splits) -> Trial:
                 trial.restore(saved.path.read_bytes())
     while trial.steps_done < choice.step:
         trial.step()
-    trial.evaluate()  # It fits BatchNorm to the mask.
+    if plan.config.get("statistics"):
+        trial.evaluate()  # It fits BatchNorm to the mask.
     return trial
 
 

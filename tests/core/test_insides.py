@@ -1,14 +1,15 @@
 """The ResNet, BatchNorm under a mask, and the probe."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
 import torchvision
-from plugins import Blobs
 from torch import nn
 
-from shiftsweep.core import MLP, ColoredDigits, Trial, make_recipe
+from shiftsweep import InputError
+from shiftsweep.core import MLP, ColoredDigits, Environment, Trial, make_recipe
 from shiftsweep.core.batch_norm import fit_statistics
 from shiftsweep.core.masking import maskable_weights
 from shiftsweep.core.models import ResNet
@@ -51,16 +52,23 @@ def test_batch_norm_has_the_statistics_of_the_evaluated_mask_and_training_is_unc
     assert trained(1).history[4] == trial.history[4]
 
 
-def test_statistics_of_many_large_rows_pool_the_environments(monkeypatch):
+@pytest.mark.parametrize(("batch_size", "share"), [(None, 0.1), (32, 0.5)])
+def test_statistics_weight_the_environments_as_training_does_whatever_the_order(monkeypatch, batch_size, share):
     monkeypatch.setattr("shiftsweep.core.evaluation._CHUNK_ROWS", 300)
-    first, second = Blobs(rows=3000).build(0).train.values()
-    second.inputs.add_(10)
-    layer, rows = nn.BatchNorm1d(4), torch.cat([first.inputs, second.inputs])
-    sizes = []
-    fit_statistics(layer, lambda batch: sizes.append(len(layer(batch))), [first, second])
-    assert (sum(sizes), max(sizes) <= 300) == (2000, True)
-    torch.testing.assert_close(layer.running_mean, rows.mean(dim=0), atol=0.1, rtol=0)
-    torch.testing.assert_close(layer.running_var, rows.var(dim=0), atol=0, rtol=0.05)
+    alternating = (torch.arange(3600) % 2).float()[:, None]
+    environments = [Environment(rows, rows[:, 0]) for rows in (alternating, torch.full((400, 1), 2.0))]
+    layer, sizes = nn.BatchNorm1d(1), []
+    fit_statistics(layer, lambda batch: sizes.append(len(layer(batch))), environments, batch_size)
+    assert (sum(sizes), max(sizes) <= 300) == (pytest.approx(2048, abs=2), True)
+    mean = 0.5 * (1 - share) + 2 * share
+    expected = [mean, 0.5 * (1 - share) + 4 * share - mean**2]
+    assert [float(layer.running_mean), float(layer.running_var)] == pytest.approx(expected, abs=0.03)
+
+
+@pytest.mark.parametrize("targets", [torch.tensor([0.2, 0.7]), torch.tensor([-1, 1]), torch.ones(2, 1), torch.ones(3)])
+def test_probe_rows_that_would_give_a_false_score_are_refused(digits, targets):
+    with pytest.raises(InputError, match="`probe`: it"):
+        replace(digits, probe=Environment(digits.probe.inputs[:2], targets))
 
 
 def test_the_probe_finds_colour_only_where_it_is(digits):

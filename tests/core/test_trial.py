@@ -220,3 +220,9 @@ def test_a_penalty_that_could_not_act_is_refused(digits):
     recipe = make_recipe("custom", penalty=lambda step: step.risks.detach().max(), warmup_steps=0)
     with pytest.raises(InputError, match="has no gradient"):
         Trial(MLP(8), digits, recipe, seed=0).step()
+
+
+def test_another_optimiser_does_not_inherit_the_schedules_rate_and_off_is_one_recipe():
+    rates = [make_recipe("irm", schedule="balanced", penalty_optimizer=name) for name in ("sgd", "adam", None)]
+    assert [recipe.penalty_settings.penalty_lr for recipe in rates] == [0.3, None, None]
+    assert make_recipe("irm", probe=False, risk_balance=0) == make_recipe("irm")

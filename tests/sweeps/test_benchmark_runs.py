@@ -29,6 +29,8 @@ def test_colored_object_runs_from_a_coco_folder_to_a_report_and_a_model(tmp_path
     oracle = run.summary.query("method == 'oracle' and rule == 'last'").set_index("metric")["mean"]
     assert (oracle["test_accuracy"], oracle["flip_rate"]) == (1, 0)
     assert "probe (%)" in run.table()
+    marked = run.trials[["statistics" in json.loads(plan)["config"] for plan in run.trials.plan]]
+    assert list(marked.method) == ["sparse_irm"]
     figures = run.figures("last")
     assert [len(panel.images) for panel in figures["Sample images"].axes] == [1] * 5
     blind, sparse = (
@@ -42,7 +44,7 @@ def test_colored_object_runs_from_a_coco_folder_to_a_report_and_a_model(tmp_path
 
 
 def test_a_probe_without_a_known_shortcut_is_refused():
-    with pytest.raises(shiftsweep.InputError, match=r"train\.probe: needs data with a known spurious feature"):
+    with pytest.raises(shiftsweep.InputError, match=r"train\.probe: needs probe rows"):
         shiftsweep.dry_run({"data": "linear", "train": {"probe": True}})
 
 
@@ -67,3 +69,11 @@ def test_a_users_own_setting_keeps_its_short_name_when_a_newer_one_shares_it():
     run, _ = train_here(spec, "run")
     assert list(run.table()["sparsity"]) == ["0.1", "0.2"]
     assert sorted(json.loads(plan)["config"]["model"]["sparsity"] for plan in run.trials.plan) == [0.1, 0.2]
+
+
+@pytest.mark.parametrize(("folders", "files"), [(["a", "b"], 8), ([None, "a"], 8), ([None, "a", "b"], 12)])
+def test_a_job_takes_every_folder_of_the_grid(tmp_path, folders, files):
+    for name in ("a", "b", "data"):
+        save_idx(tmp_path / name)
+    source = open_spec({"data": "colored_mnist", "grid": {"folder": folders}}, ())
+    assert len(gather(source, tmp_path / "data", ()).files) == files
