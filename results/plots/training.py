@@ -70,6 +70,7 @@ def plot_layers(cells: list[CellResults]) -> Plot | None:
             panel.bar_label(bars, [f"{count:,.0f}" for count in _final(results, layers, "kept_weights")])
         else:
             panel.set_xlabel("layer")
+            panel.locator_params(axis="x", integer=True)
         panel.set_title(panel_title(f"{results.title}, {count_seeds([len(results.done)])}"))
         panel.set(ylabel="weights kept (%)", ylim=(0, 112))
         panel.grid(axis="x", visible=False)
