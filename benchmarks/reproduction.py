@@ -32,7 +32,7 @@ TABLES = {
         + [("Flip rate", "worst_env", "flip_rate")],
     ),
 }
-PLOTTED = {"cmnist-tuned": "ColoredMNIST 20k", "full-cmnist": "FullColoredMNIST 20k"}
+PLOTTED = {"cmnist-balanced": "ColoredMNIST 20k", "full-cmnist": "FullColoredMNIST 20k"}
 _BLOCK = re.compile(r"(<!-- (\w+) ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
 
 

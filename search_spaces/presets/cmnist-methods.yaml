@@ -1,4 +1,4 @@
-# Every method on ColoredMNIST at width 160, with the colour probe: a quarter of an hour on two cores.
+# Every method on ColoredMNIST at width 160, with the colour probe: ten minutes on two cores.
 data: {name: colored_mnist, train_size: 20000}
 model: {name: mlp, width: 160}
 train: {schedule: balanced, eval_every: 10, probe: true}

@@ -1,4 +1,4 @@
-# ERM, IRM, MRM, SparseIRM and the Oracle on FullColoredMNIST at two widths: twenty minutes on two cores.
+# ERM, IRM, MRM, SparseIRM and the Oracle on FullColoredMNIST at two widths: fifteen minutes on two cores.
 data: {name: full_colored_mnist, train_size: 20000}
 model: {name: mlp}
 train:

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import reproduction
 from harness import TESTS, compare_here, train_here
 from planted import planted_table
 
@@ -63,3 +64,10 @@ def test_the_example_model_and_penalty_train_and_export_as_data():
     table, parts = planted_table(30, 0), {"model": "parts:network", "penalty": "parts:risk_gap"}
     shiftsweep.export(compare_here(table, "ill", env="site", test_env="west", methods=["custom"], **parts), "model")
     assert len(shiftsweep.predict("model", table)) == 120
+
+
+def test_the_reproduction_rebuilds_from_the_committed_summaries():
+    assert reproduction.rebuilt_page() == reproduction.PAGE.read_text(encoding="utf-8")
+    assert reproduction.rebuilt_page().count(" ± ") > 100
+    reproduction.draw(Path("figure.png"))
+    assert Path("figure.png").stat().st_size > 20_000
