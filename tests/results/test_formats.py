@@ -36,6 +36,8 @@ def test_its_checkpoints_and_solutions_load(stored):
         return
     if stored.name == "own-data":
         assert (run.verdict()[:9], len(run.contents.plan.card.columns)) == ("No method", 4)
+    if stored.name == "probed":
+        assert {"Sample images", "The representation when the shortcut flips"} <= run.figures("last").keys()
     shutil.rmtree("run/store/results")
     again, _ = train_here("run/spec.yaml", "run")
     assert (again.trials.resumed_from == 6).all()
