@@ -46,7 +46,6 @@ class GradientLearner:
 
     def __init__(self, model: nn.Module, data: Splits, recipe: Recipe, seed: int, plain: bool = False) -> None:
         self.model = model
-        self._task = data.task
         self._data = data
         self._recipe = recipe
         self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -81,7 +80,7 @@ class GradientLearner:
         outputs, features = with_features(self.model, forward) if recipe.needs_features else (forward(), None)
         by_environment = () if features is None else features.split(sizes)
         result = StepOutputs(
-            self._task, outputs.split(sizes), targets, batches.is_minibatch, self._memory, by_environment
+            self._data.task, outputs.split(sizes), targets, batches.is_minibatch, self._memory, by_environment
         )
         loss = self._risk(result) + recipe.train.l2 * sum(p.square().sum() for p in self._parameters)
         weight = recipe.penalty_settings.weight_at(step) if recipe.penalty_settings else 0.0
@@ -98,7 +97,7 @@ class GradientLearner:
             counts |= {("column", name, "kept"): float(flag) for name, flag in zip(self._columns, kept, strict=False)}
             if self._invariant:
                 counts["model", "all", "recovery_rate"] = sum(kept[c] for c in self._invariant) / len(self._invariant)
-        whole = self._network.whole(masks)
+        whole = partial(self._network.whole, masks)
         if masks:
             fit_statistics(self.model, whole, self._data.train.values(), self._recipe.train.batch_size)
         if self._recipe.train.probe and self._data.probe:

@@ -74,9 +74,9 @@ class Network:
         return partial(self._forward, self._call, tensors)
 
     @torch.no_grad()
-    def whole(self, masks: Masks) -> Forward:
-        """The model's own layers under `masks`, so that its hooks are called and its buffers written."""
-        return partial(self._forward, self._call, masked_weights(self._model, masks))
+    def whole(self, masks: Masks, inputs: Tensor) -> Tensor:
+        """Through the model's own layers, so that its hooks are called and its buffers written."""
+        return self._forward(self._call, masked_weights(self._model, masks), inputs)
 
     def _tensors(self, masks: Masks, shrinker: Shrinker | None) -> dict[str, Tensor]:
         masked = masked_weights(self._model, masks)

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from shiftsweep.names import find_name
 from shiftsweep.results.store import Store
@@ -21,12 +22,17 @@ def find_workplace(source: SpecSource, data_dir: Path) -> Workplace:
     return Workplace(next(having, data_dir), [str(folder) for folder in folders])
 
 
+def data_setting(source: SpecSource, name: str) -> Any:
+    """Its value in the spec's `data`, however the key is spelled there."""
+    data = source.parse().data
+    return data.get(find_name(name, data) or name)
+
+
 def data_paths(source: SpecSource) -> list[str]:
     """The files or the folder of a built-in data set, as the spec writes them."""
-    data = source.parse().data
-    if ":" in str(data.get(find_name("name", data) or "name")):
+    if ":" in str(data_setting(source, "name")):
         return []
-    given = [data[key] for name in ("files", "folder") if (key := find_name(name, data)) and data[key]]
+    given = [value for name in ("files", "folder") if (value := data_setting(source, name))]
     given += filter(None, folders_in_grid(source))
     return [str(path) for item in given for path in (item if isinstance(item, list | tuple) else [item])]
 

@@ -124,7 +124,7 @@ class Splits:
         targets, flipped = rows.targets, rows.inputs if rows.flipped is None else rows.flipped
         if len(targets) < 2 or {tuple(rows.inputs.shape), tuple(flipped.shape)} != {(len(targets), *self.input_shape)}:
             return f"it needs two rows or more of shape {self.input_shape}, and a target for each"
-        if targets.ndim != 1 or not torch.isin(targets.double().cpu(), torch.arange(_MAX_CUES).double()).all():
+        if not _are_classes(targets, _MAX_CUES):
             return f"its targets must be one whole number for each row, from 0 to {_MAX_CUES - 1}"
         return None
 
@@ -143,9 +143,13 @@ class Splits:
         if self.task.kind == "regression":
             return None if targets[0].numel() == self.task.outputs else "it needs a target for each output"
         classes = max(2, self.task.outputs)
-        if targets.ndim != 1 or not torch.isin(targets.double().cpu(), torch.arange(classes).double()).all():
+        if not _are_classes(targets, classes):
             return f"its targets must be one class for each row, from 0 to {classes - 1}"
         return None
+
+
+def _are_classes(targets: Tensor, classes: int) -> bool:
+    return targets.ndim == 1 and bool(torch.isin(targets.double().cpu(), torch.arange(classes).double()).all())
 
 
 def digest_tensors(*tensors: Tensor) -> str:

@@ -15,7 +15,7 @@ from shiftsweep.names import find_name
 from shiftsweep.search_spaces.source import SpecSource
 from shiftsweep.search_spaces.yaml_reader import dump_yaml
 from shiftsweep.sweeps.cluster.node_check import package_files
-from shiftsweep.sweeps.locating import data_paths, find_workplace, folders_in_grid
+from shiftsweep.sweeps.locating import data_paths, data_setting, find_workplace, folders_in_grid
 
 ORDER_FILE = "shiftsweep-order.json"
 DATA_FOLDER = "shiftsweep-data"
@@ -96,11 +96,11 @@ def gather(source: SpecSource, data_dir: str | Path | None, include: Iterable[st
     if data_dir is not None and components:
         shipment.add(Path(data_dir).expanduser(), DATA_FOLDER)
     elif any("mnist" in text.lower() for text in texts) and not has_own_images:
-        _add_images(shipment, source.parse().data, data_dir)
+        _add_images(shipment, source, data_dir)
     return shipment
 
 
-def _add_images(shipment: Shipment, data: Mapping[str, Any], data_dir: str | Path | None) -> None:
+def _add_images(shipment: Shipment, source: SpecSource, data_dir: str | Path | None) -> None:
     """MNIST, and CIFAR-10 if it is one file. torchvision's copy is too large, and the nodes download their own."""
     from shiftsweep.core.datasets.cifar import find_photos
     from shiftsweep.core.datasets.mnist import find_files
@@ -109,9 +109,9 @@ def _add_images(shipment: Shipment, data: Mapping[str, Any], data_dir: str | Pat
     root = resolve_data_dir(data_dir)
     for path in find_files(root).values():
         shipment.add(path, f"{DATA_FOLDER}/{path.name}")
-    if not find_name(str(data.get(find_name("name", data) or "name")), ["cifar_mnist"]):
+    if not find_name(str(data_setting(source, "name")), ["cifar_mnist"]):
         return
-    name = data.get(find_name("photos", data) or "photos")
+    name = data_setting(source, "photos")
     if name is None:
         if (found := find_photos(None, root)) and found.is_file():
             shipment.add(found, f"{DATA_FOLDER}/{found.name}")
