@@ -27,6 +27,8 @@ def main() -> None:
     parser.add_argument("--slots", type=int, default=64)
     parser.add_argument("--trials", type=int, default=1500)
     options = parser.parse_args()
+    if options.trials < 4 * options.slots:
+        parser.error("--trials must be at least four times --slots, as the first half and the tail are not timed")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
     # Started all at once on a few cores, the workers would miss Ray's deadline and be started again without end.
     os.environ.update(
