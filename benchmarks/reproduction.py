@@ -32,7 +32,7 @@ TABLES = {
         + [("Flip rate", "worst_env", "flip_rate")],
     ),
 }
-PLOTTED = {"cmnist-balanced": "ColoredMNIST 20k", "full-cmnist": "FullColoredMNIST 20k"}
+PLOTTED = {"ColoredMNIST 20k": ["cmnist-balanced"], "FullColoredMNIST 20k": ["full-cmnist", "full-cmnist-wide"]}
 _BLOCK = re.compile(r"(<!-- (\w+) ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
 
 
@@ -60,9 +60,10 @@ def rebuilt_page() -> str:
 def draw(path: Path) -> None:
     with plot_style():
         figure, axes = panels(len(PLOTTED), height=3.3)
-        for panel, (run, title) in zip(axes, PLOTTED.items(), strict=True):
-            ours = pd.read_csv(RESULTS / f"{run}.csv").query("rule == 'worst_env' and metric == 'worst_env_accuracy'")
-            theirs = published(run, "test_accuracy")
+        for panel, (title, runs) in zip(axes, PLOTTED.items(), strict=True):
+            ours = pd.concat(pd.read_csv(RESULTS / f"{run}.csv") for run in runs)
+            ours = ours.query("rule == 'worst_env' and metric == 'worst_env_accuracy'")
+            theirs = pd.concat(published(run, "test_accuracy") for run in runs).sort_index()
             for index, method in enumerate(("sparse_irm", "irm", "mrm")):
                 style, rows = series_style(index), ours[ours["method"] == method]
                 if len(rows):
