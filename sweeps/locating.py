@@ -1,6 +1,7 @@
 """Where the files and the modules that a spec names are on this machine."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,17 +23,17 @@ def find_workplace(source: SpecSource, data_dir: Path) -> Workplace:
     return Workplace(next(having, data_dir), [str(folder) for folder in folders])
 
 
-def data_setting(source: SpecSource, name: str) -> Any:
+def data_setting(data: Mapping[str, Any], name: str) -> Any:
     """Its value in the spec's `data`, however the key is spelled there."""
-    data = source.parse().data
     return data.get(find_name(name, data) or name)
 
 
 def data_paths(source: SpecSource) -> list[str]:
     """The files or the folder of a built-in data set, as the spec writes them."""
-    if ":" in str(data_setting(source, "name")):
+    data = source.parse().data
+    if ":" in str(data_setting(data, "name")):
         return []
-    given = [value for name in ("files", "folder") if (value := data_setting(source, name))]
+    given = [value for name in ("files", "folder") if (value := data_setting(data, name))]
     given += filter(None, folders_in_grid(source))
     return [str(path) for item in given for path in (item if isinstance(item, list | tuple) else [item])]
 

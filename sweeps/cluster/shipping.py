@@ -96,11 +96,11 @@ def gather(source: SpecSource, data_dir: str | Path | None, include: Iterable[st
     if data_dir is not None and components:
         shipment.add(Path(data_dir).expanduser(), DATA_FOLDER)
     elif any("mnist" in text.lower() for text in texts) and not has_own_images:
-        _add_images(shipment, source, data_dir)
+        _add_images(shipment, source.parse().data, data_dir)
     return shipment
 
 
-def _add_images(shipment: Shipment, source: SpecSource, data_dir: str | Path | None) -> None:
+def _add_images(shipment: Shipment, data: Mapping[str, Any], data_dir: str | Path | None) -> None:
     """MNIST, and CIFAR-10 if it is one file. torchvision's copy is too large, and the nodes download their own."""
     from shiftsweep.core.datasets.cifar import find_photos
     from shiftsweep.core.datasets.mnist import find_files
@@ -109,9 +109,9 @@ def _add_images(shipment: Shipment, source: SpecSource, data_dir: str | Path | N
     root = resolve_data_dir(data_dir)
     for path in find_files(root).values():
         shipment.add(path, f"{DATA_FOLDER}/{path.name}")
-    if not find_name(str(data_setting(source, "name")), ["cifar_mnist"]):
+    if not find_name(str(data_setting(data, "name")), ["cifar_mnist"]):
         return
-    name = data_setting(source, "photos")
+    name = data_setting(data, "photos")
     if name is None:
         if (found := find_photos(None, root)) and found.is_file():
             shipment.add(found, f"{DATA_FOLDER}/{found.name}")
