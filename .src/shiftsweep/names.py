@@ -1,4 +1,4 @@
-"""Matching the names that people type against the ones that exist."""
+"""Matching the names that people type against the ones that exist, and shortening long ones."""
 
 import difflib
 from collections.abc import Iterable
@@ -33,3 +33,7 @@ def require_name(key: str, kind: str, given: str, known: Iterable[str]) -> str:
     if found is None:
         raise SettingError(key, describe_unknown(kind, given, names))
     return found
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"

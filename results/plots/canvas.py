@@ -11,6 +11,8 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from shiftsweep.names import shorten
+
 # More would be unreadable, and would make a large run's report slow. The tables have everything.
 MAX_PANELS = 12
 MAX_SERIES = 20
@@ -91,10 +93,6 @@ def add_legend(figure: Figure, axes: Iterable[Axes]) -> None:
 def legend_label(text: str) -> str:
     """matplotlib hides a label that starts with an underscore."""
     return f" {text}"
-
-
-def shorten(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def panel_title(text: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
+from shiftsweep.names import shorten
 from shiftsweep.results.cells import describe_point, format_setting
 from shiftsweep.results.estimate import Estimate
 from shiftsweep.results.layout import METRIC_TITLES, is_share
@@ -18,7 +19,6 @@ from shiftsweep.results.plots.canvas import (
     legend_label,
     panels,
     series_style,
-    shorten,
 )
 from shiftsweep.results.summary import CellSummary
 

@@ -7,8 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
+from shiftsweep.names import shorten
 from shiftsweep.results.curves import Floats
-from shiftsweep.results.plots.canvas import MAX_PANELS, Plot, first_few, panel_title, panels, shorten
+from shiftsweep.results.plots.canvas import MAX_PANELS, Plot, first_few, panel_title, panels
 from shiftsweep.results.records import Samples
 from shiftsweep.results.summary import CellSummary, pick_for
 

@@ -5,6 +5,7 @@ from statistics import fmean
 
 from matplotlib.figure import Figure
 
+from shiftsweep.names import shorten
 from shiftsweep.results.layout import is_share
 from shiftsweep.results.plots.canvas import (
     MAX_SERIES,
@@ -14,7 +15,6 @@ from shiftsweep.results.plots.canvas import (
     legend_label,
     panels,
     series_style,
-    shorten,
 )
 from shiftsweep.results.site_scores import SiteScores
 from shiftsweep.results.site_tables import TITLES

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from shiftsweep.names import shorten
 from shiftsweep.results.cells import CellResults, describe_point
 from shiftsweep.results.cross_play import CrossPlay, summarize_cross_play
 from shiftsweep.results.plots.canvas import (
@@ -15,7 +16,6 @@ from shiftsweep.results.plots.canvas import (
     legend_label,
     plot_each,
     series_style,
-    shorten,
 )
 from shiftsweep.results.plots.ridges import details, first_searches
 from shiftsweep.results.records import TrialRecord

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from shiftsweep.names import shorten
 from shiftsweep.results.cells import CellResults, describe_point
 from shiftsweep.results.curves import Curves, Floats
 from shiftsweep.results.plots.canvas import (
@@ -17,7 +18,6 @@ from shiftsweep.results.plots.canvas import (
     panel_title,
     panels,
     series_style,
-    shorten,
 )
 
 _MAX_LABELLED_LAYERS = 12

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from shiftsweep.names import shorten
 from shiftsweep.results.records import Card
 from shiftsweep.sweeps.own.columns import Column
 from shiftsweep.sweeps.own.dataset import Sample
@@ -157,7 +158,7 @@ def _percent(share: float) -> str:
 
 
 def _short(text: str) -> str:
-    return text if len(text) <= 20 else text[:19] + "…"
+    return shorten(text, 20)
 
 
 def _names(names: Sequence[str]) -> str:
