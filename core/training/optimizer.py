@@ -27,8 +27,10 @@ class ModelOptimizer:
         self.is_replaced = False
 
     def follow(self, change: Change) -> None:
-        if isinstance(change, Stage) and change.restart:
-            self.restart()
+        if isinstance(change, Stage):
+            self._decay, self._decay_start = self._train, 0
+            if change.restart:
+                self.restart()
         if change.optimizer:
             self._optimizer, self.is_replaced = self._new(change.optimizer), True
         elif change.reset_optimizer:

@@ -9,6 +9,7 @@ from operator import or_
 from pathlib import Path
 from typing import Any
 
+from shiftsweep.core.algorithms.mrm import MRM
 from shiftsweep.core.algorithms.penalized import PENALTY_STARTS
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.method_class import BUILT_IN_METHODS, SETTING_TYPES, MethodClass
@@ -16,6 +17,7 @@ from shiftsweep.core.recipe import Recipe
 from shiftsweep.core.sparsity.batch_norm import tracking_layers
 from shiftsweep.core.sparsity.column_mask import check_column_budget
 from shiftsweep.core.sparsity.masking import count_budget, maskable_weights
+from shiftsweep.core.training.algorithm import layers
 from shiftsweep.core.training.schedules import STEP_SETTINGS
 from shiftsweep.core.trial import sketch
 from shiftsweep.errors import SettingError, one_line
@@ -115,6 +117,9 @@ class TrainingResolver(Resolver):
             if recipe.mask:
                 count_budget(recipe.mask.keep, weights)
                 check_column_budget(recipe.mask.keep_columns or 0, shape.columns)
+            for layer in layers(recipe.algorithm):
+                if isinstance(layer, MRM) and layer.prune_keep is not None:
+                    count_budget(layer.prune_keep, weights, "prune_keep")
             resolved = found.as_config(recipe)
         if found.kind.overrides("prepare_data"):
             self._try_preparing(recipe, data)

@@ -4,8 +4,10 @@ from plugins import TiedConvNet
 from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+import shiftsweep
 from shiftsweep import InputError
-from shiftsweep.core import MLP, Change, ColoredDigits, Environment, Trial, make_recipe
+from shiftsweep.core import MLP, Change, ColoredDigits, Environment, Stage, Trial, make_recipe
+from shiftsweep.core.algorithms.erm import ERM
 
 DIGITS = ColoredDigits(train_size=120, val_size=40, test_size=40).build(0)
 
@@ -112,6 +114,28 @@ def test_the_masks_entropy_is_one_bit_for_a_coin_toss_and_none_once_frozen():
 def test_a_value_out_of_range_is_named(settings):
     with pytest.raises(InputError, match=next(iter(settings))):
         make_recipe("irm_rex", **settings)
+
+
+def test_a_change_s_decay_ends_with_its_stage():
+    def last_move(**options):
+        class Staged(ERM):
+            def timeline(self, steps):
+                return [Change(2, "decay", **options), Stage(6, "next")]
+
+        trial = start(Staged, optimizer="sgd", momentum=0, lr=1e-3, l2=0)
+        for _ in range(11):
+            trial.step()
+        before = weights(trial)
+        trial.step()
+        return float((weights(trial) - before).norm())
+
+    assert last_move(lr_decay="cosine") == pytest.approx(last_move(), rel=0.02)
+
+
+def test_a_budget_that_mrm_cannot_meet_is_refused_before_training():
+    spec = {"data": "colored_digits", "model": {"width": 8}, "methods": {"mrm": {"prune_keep": 5000}}}
+    with pytest.raises(InputError, match=r"methods.mrm.prune_keep: 5,000 weights is more than the 1,096"):
+        shiftsweep.dry_run(spec)
 
 
 @pytest.mark.parametrize("options", [{"batch_size": 2.5}, {"lr_decay": "linear"}])
