@@ -16,10 +16,11 @@ from unittest import mock
 import sleeper
 
 import shiftsweep
+from shiftsweep.results.store.records import TrialRecord
 from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.sweeps.api import run_source
+from shiftsweep.sweeps.listeners.listener import Listener
 from shiftsweep.sweeps.on_ray import tuning
-from shiftsweep.sweeps.schedule.dispatch import Dispatcher
 
 
 def main() -> None:
@@ -40,10 +41,9 @@ def main() -> None:
     # The clock and the driver's CPU time, by the number of trials that had ended.
     marks: dict[int, tuple[float, float]] = {}
 
-    def observe(dispatcher: Dispatcher) -> None:
-        marks.setdefault(
-            options.trials - dispatcher.pending.outstanding()[0], (time.perf_counter(), time.process_time())
-        )
+    class Marker(Listener):
+        def trial_ended(self, record: TrialRecord) -> None:
+            marks[len(marks) + 1] = time.perf_counter(), time.process_time()
 
     spec = open_spec({"data": "colored_digits", "methods": ["erm"], "seeds": options.trials})
     with (
@@ -51,7 +51,7 @@ def main() -> None:
         shiftsweep.local_ray(options.slots, 0),
         mock.patch.object(tuning, "SweepTrainable", sleeper.Sleeper),
     ):
-        finished = run_source(spec, folder, None, None, quiet=True, observer=observe)
+        finished = run_source(spec, folder, None, None, quiet=True, listeners=[Marker()])
     if not finished.ok:
         raise SystemExit(f"the sweep failed: {finished.failures()}")
     # The second half, when all workers have started, and without the tail.

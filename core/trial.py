@@ -21,6 +21,7 @@ from shiftsweep.core.serialization import pack, unpack
 from shiftsweep.core.training.algorithm import layers
 from shiftsweep.core.training.method_faults import AttributeWatch
 from shiftsweep.core.training.replaying import ReplayedSteps
+from shiftsweep.core.training.timeline import Timeline
 from shiftsweep.core.training.trainer import Trainer
 from shiftsweep.errors import InputError, SettingError, is_out_of_memory, one_line
 
@@ -78,6 +79,15 @@ class Trial:
     @property
     def steps_done(self) -> int:
         return self._trainer.steps_done
+
+    @property
+    def log(self) -> dict[int, Metrics]:
+        """By step: each environment's risk, the objective, the gradient's norm, and what the method logs."""
+        return self._trainer.log.rows()
+
+    @property
+    def timeline(self) -> Timeline:
+        return self._trainer.timeline
 
     @property
     def finished(self) -> bool:
@@ -141,6 +151,7 @@ class Trial:
             "model": self.model.state_dict(),
             "learner": self._trainer.save(),
             "history": {step: list(metrics.items()) for step, metrics in self.history.items()},
+            "log": {step: list(row.items()) for step, row in self.log.items()},
         }
 
     def save(self) -> bytes:
@@ -153,10 +164,12 @@ class Trial:
             self.replay.forget()
         self._trainer.load(state["learner"], state["steps_done"])
         self.model.load_state_dict(state["model"])
-        self.history = {
-            step: {tuple(key): value for key, value in items} | self._trainer.constant_metrics
-            for step, items in state["history"].items()
-        }
+        self.history = {step: row | self._trainer.constant_metrics for step, row in _rows(state["history"]).items()}
+        self._trainer.log.load(_rows(state.get("log", {})))
+
+
+def _rows(saved: Mapping[int, Any]) -> dict[int, Metrics]:
+    return {step: {tuple(key): value for key, value in items} for step, items in saved.items()}
 
 
 @contextmanager

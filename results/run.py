@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,8 @@ import pyarrow as pa
 from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown, find_name
 from shiftsweep.results.analysis.cells import gather_cells
+from shiftsweep.results.analysis.diagnoses import diagnose_run
+from shiftsweep.results.analysis.finding import state_finding, state_site_lead
 from shiftsweep.results.analysis.merging import merge
 from shiftsweep.results.analysis.rules import RULES
 from shiftsweep.results.analysis.selection import needs_folds
@@ -59,7 +62,13 @@ class Run:
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
-        return _frame(pa.concat_tables(parquet.metrics_tables(self.contents.records.values())))
+        records = self.contents.records | self.contents.running
+        return _frame(pa.concat_tables(parquet.metrics_tables(records.values())))
+
+    @cached_property
+    def running(self) -> pd.DataFrame:
+        """As `trials`, for those that are training. Their rows so far are in `metrics`."""
+        return _frame(parquet.trials_table(replace(self.contents, records=self.contents.running), self.cells))
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -73,6 +82,24 @@ class Run:
     def ridges(self) -> pd.DataFrame:
         return _frame(parquet.ridges_table(self.contents, self.cells))
 
+    @cached_property
+    def diagnoses(self) -> pd.DataFrame:
+        """What seems to have gone wrong in each search and each reported trial, and the setting to try."""
+        rows = [
+            (results.title, record and record.plan.trial_id, found.kind, found.text, found.advice)
+            for results, record, found in diagnose_run(self.cells, self.rules[0])
+        ]
+        return pd.DataFrame(rows, columns=["method", "trial_id", "kind", "text", "advice"])
+
+    @property
+    def is_finished(self) -> bool:
+        return not any(
+            r.searching
+            or (len(r.trials) < len(r.seeds) and (r.winner or not r.cell.study))
+            or r.error_bar == "search seeds"
+            for r in self.cells
+        )
+
     @property
     def ok(self) -> bool:
         """No trial of the current spec failed."""
@@ -85,6 +112,12 @@ class Run:
         frame = pd.DataFrame(rows, columns=table.headers)
         frame.insert(len(table.headers) - 2, "rule", table.rule)
         return frame
+
+    def finding(self, rule: str | None = None) -> str:
+        """Which method won, by how much, and whether that is beyond the noise."""
+        if self.contents.plan.card:
+            return f"{state_site_lead(self.site_scores(rule))} {self.verdict(rule)}"
+        return state_finding(self.summaries(self.require_rule(rule)))
 
     def verdict(self, rule: str | None = None) -> str:
         """For a run on your own files: whether anything beats ERM by more than the noise."""
@@ -165,6 +198,10 @@ class Run:
     def predictor_tables(self) -> list[TextTable]:
         return predictor_tables(self.rules[0], self.cells)
 
+    def all_records(self) -> dict[str, TrialRecord]:
+        """With those that have not ended."""
+        return self.contents.running | self.contents.unfinished | self.contents.records
+
     def current_records(self) -> list[TrialRecord]:
         names = dict.fromkeys(name for results in self.cells for name in results.trial_ids())
         return [self.contents.records[name] for name in names if name in self.contents.records]
@@ -180,7 +217,7 @@ class Run:
         current = self.current_records()
         counts = Counter(record.status.replace("_", " ") for record in current)
         text = "trials: " + (", ".join(f"{count:,} {status}" for status, count in sorted(counts.items())) or "0 done")
-        if any(r.searching or (len(r.trials) < len(r.seeds) and (r.winner or not r.cell.study)) for r in self.cells):
+        if not self.is_finished:
             text += "; the sweep is not finished"
         if unused := len(self.contents.records) - len(current):
             text += f"; {unused:,} more from earlier settings are stored but not reported"

@@ -116,6 +116,7 @@ class Spec:
     resources: Resources = field(default_factory=Resources)
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     limits: Limits = field(default_factory=Limits)
+    track: list[dict[str, Any]] = field(default_factory=list)
 
     def as_document(self) -> dict[str, Any]:
         """The mapping that `parse_spec` turns back into this spec."""
@@ -159,6 +160,7 @@ def parse_spec(document: Any) -> Spec:
         resources=_parse_block(Resources, "resources", top.get("resources") or {}),
         checkpoints=_parse_block(Checkpoints, "checkpoints", top.get("checkpoints") or {}),
         limits=_parse_block(Limits, "limits", top.get("limits") or {}),
+        track=_parse_trackers(top.get("track") or []),
     )
 
 
@@ -203,6 +205,10 @@ def flatten_sections(key: str, value: Any) -> dict[str, Any]:
         nested = fold(name) in (*SECTIONS, "method") and isinstance(item, Mapping)
         flat |= {f"{name}.{inner}": entry for inner, entry in item.items()} if nested else {name: item}
     return flat
+
+
+def _parse_trackers(value: Any) -> list[dict[str, Any]]:
+    return [expand_component("track", item) for item in (value if isinstance(value, list | tuple) else [value])]
 
 
 def _parse_grid(value: Any) -> dict[str, list[Any]]:

@@ -1,5 +1,6 @@
 """Running a sweep. The command line is a thin layer over these functions."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,9 +14,9 @@ if TYPE_CHECKING:
     from shiftsweep.results.run import Run
     from shiftsweep.results.store.places import Place
     from shiftsweep.results.store.store import Store
+    from shiftsweep.sweeps.listeners.listener import Listener
     from shiftsweep.sweeps.plan.planning import Sweep
     from shiftsweep.sweeps.progress import Progress
-    from shiftsweep.sweeps.schedule.dispatch import Observer
 
 # The heavy imports wait until the spec has been read, so that a typo is reported at once.
 
@@ -43,7 +44,7 @@ def run_source(
     address: str | None,
     data_dir: str | Path | None,
     quiet: bool,
-    observer: "Observer | None" = None,
+    listeners: "Sequence[Listener]" = (),
 ) -> "Run":
     sweep = _plan(source, out, data_dir)
 
@@ -52,6 +53,7 @@ def run_source(
     from shiftsweep.results.store.run_folder import claim
     from shiftsweep.results.tables.text_formats import card_to_terminal
     from shiftsweep.search_spaces.yaml_reader import dump_yaml
+    from shiftsweep.sweeps.listeners.tracking import tracking
     from shiftsweep.sweeps.plan.locating import choose_folder
     from shiftsweep.sweeps.progress import Progress
     from shiftsweep.sweeps.schedule.changes import describe_changes, note_files
@@ -75,8 +77,8 @@ def run_source(
         if source.path != resolved.absolute() or source.overridden:  # Else it is the user's own edit.
             write_atomically(resolved, dump_yaml(sweep.spec.as_document()))
         try:
-            with source.blaming():
-                stopped_by = _train_missing(sweep, store, progress, address, observer)
+            with source.blaming(), tracking(sweep, store, progress) as trackers:
+                stopped_by = _train_missing(sweep, store, progress, address, [*listeners, *trackers])
         except (KeyboardInterrupt, SweepError):
             with suppress(SweepError, InputError, OSError):
                 if not store.lease_lost.is_set():
@@ -142,7 +144,7 @@ def _plan(source: SpecSource, out: "str | Place | None", data_dir: str | Path | 
 
 
 def _train_missing(
-    sweep: "Sweep", store: "Store", progress: "Progress", address: str | None, observer: "Observer | None"
+    sweep: "Sweep", store: "Store", progress: "Progress", address: str | None, listeners: "list[Listener]"
 ) -> str | None:
     from shiftsweep.sweeps.schedule.pending_trials import PendingTrials
 
@@ -155,7 +157,7 @@ def _train_missing(
 
     from shiftsweep.sweeps.on_ray.execution import execute
 
-    return execute(sweep, store, pending, progress, address, observer)
+    return execute(sweep, store, pending, progress, address, listeners)
 
 
 def _write_outputs(store: "Store", stopped_by: str | None = None) -> "Run":

@@ -18,30 +18,18 @@ from rich.table import Table
 from rich.text import Text
 
 from shiftsweep.errors import scrub
-from shiftsweep.results.store.records import OUTPUT_TITLE, Plan, TrialPlan, TrialRecord
+from shiftsweep.names import describe_duration, printable
+from shiftsweep.results.analysis.cells import describe_trial
+from shiftsweep.results.store.records import OUTPUT_TITLE, Plan, TrialRecord
 
 # In a log, a long trial still gets a line this often.
 _HEARTBEAT_SECONDS = 60
 _SHOWN_LINES = 8
 
 
-def describe_duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    if minutes >= 60:
-        return f"{minutes // 60} h {minutes % 60:02d} min"
-    return f"{minutes} min {rest:02d} s" if minutes else f"{rest} s"
-
-
-def describe_trial(plan: TrialPlan, sweep: Plan) -> str:
-    settings = sweep.columns.axis_values(plan.config, sweep.axes)
-    parts = [plan.label, *(f"{axis} {value}" for axis, value in settings.items()), f"seed {plan.seed}"]
-    return ", ".join(parts + [f"without {plan.held_out}"] * bool(plan.held_out))
-
-
 def last_output(details: str) -> str:
-    """From a record's `traceback`, where it comes last. Control characters would act on the terminal."""
-    output = details.partition(OUTPUT_TITLE)[2]
-    return "".join(letter for letter in output if letter.isprintable() or letter in "\n\t")
+    """From a record's `traceback`, where it comes last."""
+    return printable(details.partition(OUTPUT_TITLE)[2])
 
 
 @contextmanager
@@ -83,8 +71,8 @@ class Progress:
         self._live = Live(console=self._console, transient=True, auto_refresh=False)
         self._is_live = self._console.is_terminal and not quiet
         self._finished = 0
-        self._left = 0
-        self._share = 0.0
+        self.trials_left = 0
+        self.share_done = 0.0
         self.seconds_left: float | None = None
         self._first_report: tuple[float, float] | None = None
         self._last_line = time.monotonic()
@@ -121,8 +109,8 @@ class Progress:
 
     def update(self, trials_left: int, cost_done: float, cost_left: float) -> None:
         now = time.monotonic()
-        self._left = trials_left
-        self._share = cost_done / (cost_done + cost_left or 1)
+        self.trials_left = trials_left
+        self.share_done = cost_done / (cost_done + cost_left or 1)
         # Timing starts at the first report, which leaves out the workers' start-up.
         if self._first_report is None and cost_done > 0:
             self._first_report = (now, cost_done)
@@ -131,10 +119,10 @@ class Progress:
             self.seconds_left = cost_left * elapsed / worked if elapsed > 2 and worked > 0 else None
         if self._is_live:
             line = Table.grid(padding=(0, 1))
-            line.add_row(ProgressBar(1, self._share, width=30), Text(f"{self._count()} {self._estimate()}"))
+            line.add_row(ProgressBar(1, self.share_done, width=30), Text(f"{self._count()} {self._estimate()}"))
             self._live.update(line, refresh=True)
         elif now - self._last_line > _HEARTBEAT_SECONDS:
-            self.say(f"{self._count()} {self._share:.0%} of the work done, {self._estimate()}")
+            self.say(f"{self._count()} {self.share_done:.0%} of the work done, {self._estimate()}")
 
     def trial_ended(self, record: TrialRecord, sweep: Plan) -> None:
         """Call `update` first, without this trial among those left."""
@@ -149,12 +137,12 @@ class Progress:
         if record.status == "timed_out":
             outcome = str(record.error)
         title = describe_trial(record.plan, sweep)
-        self.say(f"{self._count()} {title}: {outcome}" + f"; {self._estimate()}" * (self._left > 0))
+        self.say(f"{self._count()} {title}: {outcome}" + f"; {self._estimate()}" * (self.trials_left > 0))
         if is_new and (output := last_output(record.traceback or "")):
             self.say(textwrap.indent("\n".join(["Its last output:", *output.splitlines()[-_SHOWN_LINES:]]), "    "))
 
     def _count(self) -> str:
-        return f"[{self._finished}/{self._finished + self._left}]"
+        return f"[{self._finished}/{self._finished + self.trials_left}]"
 
     def _estimate(self) -> str:
         gpus = f", GPU {fmean(self._utilisation.values()):.0f}% busy" if self._utilisation else ""

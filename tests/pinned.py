@@ -14,6 +14,7 @@ from shiftsweep.sweeps.plan.planning import plan_sweep
 
 FOLDER = Path(__file__).parent / "fixtures" / "pinned"
 SHORT = {"steps": 18, "eval_every": 3, "warmup_steps": 4, "keep": 0.5, "lr": 0.01, "penalty_weight": 10}
+NEWER_METRICS = ("mask_entropy", "prediction_spread")
 SECOND_OPTIMIZER = {"penalty_optimizer": "sgd", "penalty_lr": 0.1}
 METHODS = [
     *("erm", "sparse_erm", "irm", "rex", "sparse_irm", "sparse_rex", "bayesian_irm", "fishr", "group_dro"),
@@ -67,7 +68,7 @@ def curves(trial):
     while not trial.finished or trial.evaluation_due:
         trial.advance()
     history = trial.history
-    keys = [key for key in trial.evaluate() if key[2] != "mask_entropy"]  # It is newer than the fixtures.
+    keys = [key for key in trial.evaluate() if key[2] not in NEWER_METRICS]
     return {"steps": list(history)} | {"/".join(key): [row[key] for row in history.values()] for key in keys}
 
 

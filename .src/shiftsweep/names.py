@@ -1,4 +1,4 @@
-"""Matching the names that people type against the ones that exist, and shortening long ones."""
+"""Matching the names that people type against the ones that exist, and wording names and times for them."""
 
 import difflib
 from collections.abc import Iterable
@@ -50,3 +50,15 @@ FIRST_TRAIN_SETTINGS = frozenset(
         *("direction_lr", "eigenvalue_matching", "hessian_matching"),
     }
 )
+
+
+def describe_duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60:02d} min"
+    return f"{minutes} min {rest:02d} s" if minutes else f"{rest} s"
+
+
+def printable(text: str) -> str:
+    """Control characters would act on a terminal."""
+    return "".join(letter for letter in text if letter.isprintable() or letter in "\n\t")

@@ -23,4 +23,6 @@ class GroupDRO(Algorithm):
         # As logarithms, which cannot overflow.
         log_weights: Tensor = (step.state.get("dro", 0) + self.dro_lr * step.risks.detach()).log_softmax(dim=0)
         step.state["dro"] = log_weights
-        return log_weights.exp() @ step.risks
+        weights = log_weights.exp()
+        step.log("environment_weight", weights)
+        return weights @ step.risks

@@ -56,7 +56,10 @@ class Penalized(Algorithm):
         risk, weight = super().objective(step), self.penalty_weight
         if step.number < self.warmup_steps or not weight:
             return risk
-        return (risk + weight * checked_loss(self.penalty(step), "penalty")) / (1 + weight)
+        penalty = checked_loss(self.penalty(step), "penalty")
+        step.log("penalty", penalty)
+        step.log("penalty_weight", weight)
+        return (risk + weight * penalty) / (1 + weight)
 
     def timeline(self, steps: int) -> Sequence[Change]:
         warms_up_as_erm = all(getattr(type(self), hook) is getattr(Penalized, hook) for hook in _HOOKS_OF_THE_WARM_UP)

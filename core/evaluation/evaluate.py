@@ -10,6 +10,7 @@ from shiftsweep.core.datasets import Splits
 from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.evaluation.metrics import Metric
 from shiftsweep.core.evaluation.scores import detailed_scores, measure
+from shiftsweep.core.tasks import Task
 from shiftsweep.errors import InputError
 
 # (split, environment, metric) to value.
@@ -68,5 +69,18 @@ def evaluate(forward: Forward, splits: Splits, further: Mapping[str, Metric] | N
         if environment.flipped is not None and task.kind != "regression":
             changed = task.predict(outputs) != task.predict(outputs_once(environment.flipped))
             found[split, name, "flip_rate"] = changed.sum(), len(environment)
+    trained_on = splits.train.values()
+    predictions = torch.cat([task.predict(outputs_once(environment.inputs)) for environment in trained_on])
+    targets = torch.cat([environment.targets.reshape(len(environment), -1) for environment in trained_on])
+    found["model", "all", "prediction_spread"] = _spread(task, predictions) / _spread(task, targets).clamp(min=1e-30), 1
     read = iter(torch.stack([top.double() for top, _ in found.values() if isinstance(top, Tensor)]).tolist())
     return {key: (next(read) if isinstance(top, Tensor) else top) / rows for key, (top, rows) in found.items()}
+
+
+def _spread(task: Task, values: Tensor) -> Tensor:
+    """The standard deviation, or the share of rows outside the commonest class. It is 0 for a constant."""
+    if task.kind == "regression":
+        return values.double().std(dim=0, correction=0).mean()
+    classes = values.flatten().long()
+    counts = classes.new_zeros(max(2, task.outputs)).index_add_(0, classes, torch.ones_like(classes))
+    return 1 - counts.max().double() / len(classes)

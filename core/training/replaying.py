@@ -8,7 +8,7 @@ So which steps are replayed does not depend on where a trial was resumed.
 import random
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -23,6 +23,7 @@ from shiftsweep.core.replay.tape import Tape
 from shiftsweep.core.seeding import derive_seed
 from shiftsweep.core.training.snapshot import Snapshot, live_tensors
 from shiftsweep.core.training.trainer import Trainer
+from shiftsweep.core.training.training_log import Entries
 from shiftsweep.errors import is_out_of_memory, one_line
 
 # Of a step's own change to the state. Compiled sums run in another order, and a penalty is a small difference of them.
@@ -33,12 +34,16 @@ _MAX_PREPARATIONS = 12
 
 @dataclass(frozen=True)
 class _Record:
-    """`moved` pairs each tensor of the state that the step replaces with the one that takes its place."""
+    """`moved` pairs each tensor of the state that the step replaces with the one that takes its place.
+
+    The tape's results are the new one of each pair, the loss, and the tensors of `logged`.
+    """
 
     step: int
     tape: Tape
     dependence: StepDependence
     moved: list[tuple[Tensor, Tensor]]
+    logged: Entries
 
     def carrying_state(self, run: Work) -> Work:
         """The state goes on living in the tensors that the recorded step left there."""
@@ -47,10 +52,10 @@ class _Record:
         def work() -> list[Tensor]:
             for (old, _), value in zip(moved, [new.clone() for _, new in moved], strict=True):
                 old.copy_(value)
-            loss, *values = run()
-            for (_, new), value in zip(moved, values, strict=True):
+            results = run()
+            for (_, new), value in zip(moved, results, strict=False):
                 new.copy_(value)
-            return [loss]
+            return results[len(moved) :]
 
         return work
 
@@ -107,10 +112,12 @@ class ReplayedSteps:
         for refill in record.dependence.refills.values():
             refill(step - record.step)
         if trainer.device.type == "cuda":  # A graph has its settings built in, and they cost more than its launch.
-            (loss,) = replayer(derive_seed(trainer.seed, "step", step))
+            loss, *logged = replayer(derive_seed(trainer.seed, "step", step))
         else:
             with self._isolated(step):
-                (loss,) = replayer(derive_seed(trainer.seed, "step", step))
+                loss, *logged = replayer(derive_seed(trainer.seed, "step", step))
+        if trainer.log.is_due(step):
+            trainer.log.keep(step, record.logged.with_tensors(logged))
         trainer.move_to(step + 1)
         return loss.clone()
 
@@ -169,13 +176,15 @@ class ReplayedSteps:
                     loss = trainer.take_step()
             finally:
                 trainer.step_inputs.dependence = None
+                logged, trainer.log.entries = trainer.log.entries or Entries(), None
             if _python_draws() != draws:
                 raise NotStaticError("it draws random numbers from Python or NumPy, and not from torch")
         if changed := before.changed_in_python(Snapshot(trainer)):
             raise NotStaticError(f"{changed} changes in Python, and not only in tensors")
         pairs = ((old[path], new) for path, new in live_tensors(trainer).items())
         moved = [(first, second) for first, second in pairs if address(first) != address(second)]
-        return _Record(step, recorder.tape([loss, *(new for _, new in moved)]), dependence, moved)
+        tape = recorder.tape([*(new for _, new in moved), loss, *logged.all_tensors()])
+        return _Record(step, tape, dependence, moved, replace(logged, gradients=()))
 
     def _give_up(self, cause: str) -> None:
         self.has_given_up = True

@@ -27,7 +27,7 @@ class StepOutputs:
 
     `features` are the inputs of the last linear layer, for a method with `needs_features`. `rows` are the
     numbers of the batch's rows in their environment. `number` counts the steps since the start or the last
-    restart. `l2_term()` is l2·‖θ‖².
+    restart. `l2_term()` is l2·‖θ‖². `log(name, value)` adds to the trial's training log.
     """
 
     task: Task
@@ -40,6 +40,7 @@ class StepOutputs:
     number: int = 0
     l2_term: Callable[[], Tensor | float] = float
     make_number_tensor: Callable[[], Tensor] = field(default=partial(torch.zeros, ()))
+    log: Callable[[str, Tensor | float], None] = field(default=lambda name, value: None)
 
     @property
     def number_tensor(self) -> Tensor:

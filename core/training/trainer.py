@@ -29,6 +29,7 @@ from shiftsweep.core.training.older_checkpoints import upgrade
 from shiftsweep.core.training.optimizer import ModelOptimizer
 from shiftsweep.core.training.step_outputs import StepOutputs
 from shiftsweep.core.training.timeline import Change, Stage, Timeline
+from shiftsweep.core.training.training_log import Entries, TrainingLog
 from shiftsweep.core.training.weight_average import WeightAverage
 from shiftsweep.errors import InputError
 
@@ -54,6 +55,8 @@ class Trainer:
         self.step_inputs = StepInputs(self.device, static)
         self._algorithm, self._data, self._settings = algorithm, data, train
         self.timeline = Timeline(algorithm.timeline(train.steps), train.steps)
+        self.log = TrainingLog(data.train, train.steps, (change.step for change in self.timeline.changes))
+        self._logged_step: StepOutputs | None = None
         self._needs_features = any(layer.needs_features for layer in layers(algorithm))
         plain = plain or runs_plain_model(algorithm)
         self._new_network = partial(Network, model, data, seed=seed, plain=plain, step_inputs=self.step_inputs)
@@ -111,8 +114,12 @@ class Trainer:
             number=self.step_inputs.watched(number),
             make_number_tensor=partial(self._number_tensor, number),
             l2_term=self._l2_term,
+            log=self.log.add,
         )
-        return step if features is None else replace(step, features=features.split(sizes))
+        step = step if features is None else replace(step, features=features.split(sizes))
+        if self.log.entries and not self._logged_step and sizes == [len(rows) for rows in targets]:
+            self._logged_step = step
+        return step
 
     def objective(self, step: StepOutputs) -> Tensor:
         """That of the whole method, which a wrapper may have changed."""
@@ -121,6 +128,8 @@ class Trainer:
     def minimize(self, loss: Tensor) -> None:
         """One backward pass, and one step of the model's optimiser."""
         loss.backward()
+        if self.log.entries:
+            self.log.entries.gradients = [w.grad for w in self._weights if w.grad is not None and not w.grad.is_sparse]
         self._optimizer.step(self._step, self.timeline.stage_at(self._step))
 
     def predict(self, inputs: Tensor | LazyRows) -> Tensor:
@@ -133,6 +142,9 @@ class Trainer:
         self.model.train()
         for change in self.timeline.at(self._step):
             self._follow(change)
+        is_recording = self.step_inputs.dependence is not None
+        self.log.entries = Entries() if is_recording or self.log.is_due(self._step) else None
+        self._logged_step = None
         try:
             loss = self._algorithm.train_step(self)
         except (AttributeError, RuntimeError) as error:
@@ -141,6 +153,11 @@ class Trainer:
             raise
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             raise InputError("`train_step` must return the step's loss, as a tensor of one number")
+        if entries := self.log.entries:
+            self._complete(entries, loss)
+            if not is_recording:
+                self.log.keep(self._step, entries)
+                self.log.entries = None
         # No checkpoint holds gradients, so none may outlast a step.
         self._clear_gradients()
         if self._average:
@@ -197,6 +214,13 @@ class Trainer:
             freeze_only(self.model, saved["frozen"])
         self._clear_gradients()
         self._step, self._fixed_masks = steps_done, None
+
+    @torch.no_grad()
+    def _complete(self, entries: Entries, loss: Tensor) -> None:
+        """After the step, since computing the risks earlier would change the order in which gradients are summed."""
+        if self._logged_step:
+            entries.tensors["risk"], self._logged_step = self._logged_step.risks.detach(), None
+        entries.tensors["objective"] = loss.detach().reshape(())
 
     def _follow(self, change: Change) -> None:
         self._algorithm.on_change(change, self)

@@ -7,7 +7,7 @@ from typing import Any
 from shiftsweep.results.analysis.objective import Outcome, judge, winner
 from shiftsweep.results.analysis.selection import needs_folds
 from shiftsweep.results.store.columns import SettingColumns
-from shiftsweep.results.store.records import Cell, Contents, Proposal, TrialRecord, content_id
+from shiftsweep.results.store.records import Cell, Contents, Plan, Proposal, TrialPlan, TrialRecord
 
 
 @dataclass
@@ -36,6 +36,12 @@ class CellResults:
         return self.cell.study is not None and len(self.outcomes) < self.cell.study.trials
 
     @property
+    def reported_config_id(self) -> str | None:
+        if self.cell.study:
+            return self.winner.proposal.config_id if self.winner else None
+        return self.cell.config_id
+
+    @property
     def title(self) -> str:
         return ", ".join([self.cell.label, *describe_point(self.cell.point)])
 
@@ -52,8 +58,30 @@ class CellResults:
         return [record.plan.trial_id for record in records] + [t for p in proposals for t in p.trial_ids]
 
 
+class Owners:
+    """The first cell that each trial serves."""
+
+    def __init__(self, cells: list[CellResults]) -> None:
+        self._by_trial = {name: results for results in reversed(cells) for name in results.trial_ids()}
+        self._by_config = {results.reported_config_id: results for results in reversed(cells)}
+
+    def of(self, record: TrialRecord) -> CellResults | None:
+        found = self._by_trial.get(record.plan.trial_id)
+        return found or (self._by_config.get(record.plan.config_id) if record.status == "running" else None)
+
+
+def role_in(results: CellResults, plan: TrialPlan) -> str:
+    return "search" if plan.seed not in results.cell.seeds else "fold" if plan.held_out else "reported"
+
+
 def describe_point(point: dict[str, Any]) -> list[str]:
     return [f"{key} {format_setting(value)}" for key, value in point.items()]
+
+
+def describe_trial(plan: TrialPlan, sweep: Plan) -> str:
+    settings = sweep.columns.axis_values(plan.config, sweep.axes)
+    parts = [plan.label, *(f"{axis} {value}" for axis, value in settings.items()), f"seed {plan.seed}"]
+    return ", ".join(parts + [f"without {plan.held_out}"] * bool(plan.held_out))
 
 
 def format_setting(value: Any) -> str:
@@ -79,14 +107,13 @@ def gather_cells(contents: Contents) -> list[CellResults]:
     gathered = []
     for cell in contents.plan.cells:
         results = CellResults(cell, cell.seeds, contents.plan.columns)
-        config_id: str | None = content_id(cell.config)
         if cell.study:
             proposals = contents.proposals.get(cell.study.study_id, {})
             asked = [proposals[number] for number in range(cell.study.trials) if number in proposals]
             results.history = [judge(cell.study, item, contents.records) or item for item in asked]
             results.winner = winner(results.outcomes)
             results.error_bar = "fresh seeds"
-            config_id = results.winner.proposal.config_id if results.winner else None
+        config_id = results.reported_config_id
         fill(results, [record for seed in cell.seeds for record in by_config.get((config_id, seed), [])])
         if cell.study and results.winner and not results.trials and not needs_folds(cell.study.rule):
             results.seeds, results.error_bar = cell.study.seeds, "search seeds"

@@ -56,7 +56,9 @@ def merge(runs: dict[str, Contents]) -> Contents:
             merged.proposals[study_id] = max(merged.proposals.get(study_id, {}), proposals, key=len)
         merged.provenance += run.provenance
         merged.unfinished |= run.unfinished
+        merged.running |= run.running
         merged.warnings += run.warnings
+    merged.running = {name: record for name, record in merged.running.items() if name not in merged.records}
     return merged
 
 

@@ -1,6 +1,7 @@
 """Optuna studies, rebuilt in memory from stored proposals. Nothing is kept in Optuna's own storage."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,6 +14,7 @@ from shiftsweep.results.analysis.objective import Outcome
 from shiftsweep.results.store.curves import SIGNS
 from shiftsweep.results.store.records import Proposal, Study
 
+MIN_FOR_IMPORTANCE = 4
 _STATES = {
     "done": TrialState.COMPLETE,
     "pruned": TrialState.PRUNED,
@@ -53,6 +55,21 @@ def build_study(
     space = distributions(study.space)
     result.add_trials(_as_trial(study, SIGNS[score], space, item) for item in history)
     return result
+
+
+def has_importances(study: Study, done: Sequence[Outcome]) -> bool:
+    return len(done) >= MIN_FOR_IMPORTANCE and len({outcome.merit for outcome in done}) > 1 and len(study.space) >= 2
+
+
+def importances(study: Study, score: str, done: Sequence[Outcome]) -> dict[str, float]:
+    """How much each setting matters for reaching the best 30% of `done` (PED-ANOVA), highest first."""
+    with quiet_optuna(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return optuna.importance.get_param_importances(
+            build_study(study, score, done),
+            evaluator=optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3),
+            target=lambda trial: -SIGNS[score] * trial.values[0],
+        )
 
 
 @contextmanager

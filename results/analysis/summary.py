@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.cross_play import summarize_cross_play
@@ -24,6 +24,11 @@ from shiftsweep.results.store.records import Plan
 
 # A classifier within this much of guessing is flagged.
 CHANCE_MARGIN = 0.02
+_AT_CHANCE = "no better than chance in its worst test environment"
+_FREE_OF_TEST = (
+    *("selected_step", "kept_weights", "kept_columns"),
+    *("validation", "distinct_solutions", "distinct_predictions", "solutions_found", "rides", "gradients"),
+)
 
 
 @dataclass(frozen=True)
@@ -32,10 +37,20 @@ class CellSummary:
     rule: str
     estimates: dict[str, Estimate]
     notes: list[str]
+    by_seed: dict[str, dict[int, float]] = field(default_factory=dict)
 
     @property
     def n_seeds(self) -> int:
         return max(estimate.n_seeds for estimate in self.estimates.values())
+
+    def without_test(self) -> "CellSummary":
+        """With the rule's own score in place of all that was measured on test rows."""
+        score, facts = self.results.cell.facts.score, self.results.cell.facts
+        names = {name: name for name in _FREE_OF_TEST if name in self.estimates}
+        if not facts.rides:
+            names = {f"validation_{score}": "selection_score"} | names
+        estimates = {shown: self.estimates.get(name, Estimate()) for shown, name in names.items()}
+        return CellSummary(self.results, self.rule, estimates, [note for note in self.notes if note != _AT_CHANCE])
 
 
 def available_rules(plan: Plan, cells: list[CellResults]) -> list[str]:
@@ -49,7 +64,7 @@ def available_rules(plan: Plan, cells: list[CellResults]) -> list[str]:
 def summarize(results: CellResults, rule: str, cells: Sequence[CellResults] = ()) -> CellSummary:
     """`cells` are all of the run's, which a ridge search is compared with."""
     facts = results.cell.facts
-    values: dict[str, list[float]] = defaultdict(list)
+    values: dict[str, dict[int, float]] = defaultdict(dict)
     problems: Counter[str] = Counter()
     for seed in results.seeds:
         pick = pick_for(results, seed, rule)
@@ -59,7 +74,7 @@ def summarize(results: CellResults, rule: str, cells: Sequence[CellResults] = ()
         curves = results.trials[seed].curves
         measured = _measure_search(curves) if facts.rides else _measure(curves, pick, results.cell.metric_signs)
         for metric, value in measured.items():
-            values[metric].append(value)
+            values[metric][seed] = value
         for limit, count in (("budget", "kept_weights"), ("column_budget", "kept_columns")):
             budget = curves.column("model", "all", limit)
             if budget is not None and measured[count] > budget[pick.row]:
@@ -70,7 +85,7 @@ def summarize(results: CellResults, rule: str, cells: Sequence[CellResults] = ()
             problems[f"{RULES[rule].fallback}, so taken at the last step"] += 1
     headline = ["distinct_solutions"] if facts.rides else [f"test_{facts.score}", f"worst_env_{facts.score}"]
     estimates = dict.fromkeys(headline, Estimate())
-    estimates |= {metric: Estimate.of(found) for metric, found in values.items()}
+    estimates |= {metric: Estimate.of(list(found.values())) for metric, found in values.items()}
     notes = [f"{count} of {len(results.seeds)} seeds {problem}" for problem, count in problems.items()]
     if facts.rides and (counts := counts_at_equal_cost(results, cells)):
         estimates["distinct_at_equal_cost"] = Estimate.of(counts)
@@ -78,10 +93,10 @@ def summarize(results: CellResults, rule: str, cells: Sequence[CellResults] = ()
         estimates["cross_play"] = played.estimate
         notes += played.notes
     if facts.chance is not None and estimates[headline[-1]].mean <= facts.chance + CHANCE_MARGIN:
-        notes.append("no better than chance in its worst test environment")
+        notes.append(_AT_CHANCE)
     if sees_test(rule):
         notes.append("OPTIMISTIC: the step was chosen by its test score")
-    return CellSummary(results, rule, estimates, notes + _search_notes(results))
+    return CellSummary(results, rule, estimates, notes + _search_notes(results), dict(values))
 
 
 def pick_for(results: CellResults, seed: int, rule: str) -> Pick | str:

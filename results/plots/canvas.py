@@ -5,9 +5,12 @@ import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 import matplotlib
+import noto_cjk_sans_otc
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -34,6 +37,7 @@ class Plot:
 def plot_style() -> AbstractContextManager[None]:
     return matplotlib.rc_context(
         {
+            "font.family": ["DejaVu Sans", _east_asian_font()],
             "font.size": 9,
             "axes.titlesize": 9.5,
             "axes.spines.top": False,
@@ -47,6 +51,13 @@ def plot_style() -> AbstractContextManager[None]:
             "text.usetex": False,
         }
     )
+
+
+@cache
+def _east_asian_font() -> str:
+    path = str(noto_cjk_sans_otc.FONT_PATH)
+    font_manager.fontManager.addfont(path)
+    return font_manager.FontProperties(fname=path).get_name()
 
 
 def panels(count: int, columns: int = 3, height: float = 2.9, **shared: Any) -> tuple[Figure, list[Axes]]:

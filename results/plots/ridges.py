@@ -1,6 +1,5 @@
 """The inside of a ridge search. Each panel shows the first seed of a method at a grid point."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from shiftsweep.results.analysis.cells import CellResults
+from shiftsweep.results.analysis.tree_layout import tree_layout
 from shiftsweep.results.plots.canvas import Plot, plot_each, series_style
 from shiftsweep.results.store.records import TrialRecord
 
@@ -33,7 +33,7 @@ def details(record: TrialRecord) -> dict[str, Any]:
 def plot_tree(cells: list[CellResults]) -> Plot | None:
     def draw(panel: Axes, record: TrialRecord) -> None:
         rides = record.rides[:MAX_RIDES]
-        spots = _tree_layout(rides)
+        spots = tree_layout(rides)
         for ride in rides:
             panel.plot(*zip(spots[ride["parent"]], spots[ride["fingerprint"]], strict=True), color="#CCCCCC", lw=0.7)
         size = 6 if len(rides) <= 40 else 3.5
@@ -132,21 +132,3 @@ def _shades(count: int) -> list[tuple[float, float, float]]:
 
 def _rode_ridges(record: TrialRecord) -> bool:
     return bool(record.plan.config["method"] == "ridge_rider")
-
-
-def _tree_layout(rides: list[Ride]) -> dict[str, tuple[float, int]]:
-    """Leaves side by side, and each parent above the middle of its children."""
-    children: dict[str, list[str]] = defaultdict(list)
-    for ride in rides:
-        children[ride["parent"]].append(ride["fingerprint"])
-    spots: dict[str, tuple[float, int]] = {}
-
-    def place(name: str, depth: int, left: int) -> int:
-        right = left + (not children[name])
-        for child in children[name]:
-            right = place(child, depth + 1, right)
-        spots[name] = ((left + right) / 2, depth)
-        return right
-
-    place("", 0, 0)
-    return spots

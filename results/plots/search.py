@@ -1,17 +1,15 @@
 """What each search tried and found. Every value here is a selection score on the search's seeds."""
 
-import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import optuna
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from shiftsweep.results.analysis.cells import CellResults, format_setting
 from shiftsweep.results.analysis.objective import Outcome, pareto_front
-from shiftsweep.results.analysis.studies import build_study, quiet_optuna
+from shiftsweep.results.analysis.studies import has_importances, importances
 from shiftsweep.results.plots.canvas import (
     Plot,
     count_seeds,
@@ -21,7 +19,6 @@ from shiftsweep.results.plots.canvas import (
 from shiftsweep.results.store.curves import SIGNS
 from shiftsweep.results.store.records import FAILURES, Study
 
-MIN_FOR_IMPORTANCE = 4
 _BLUE, _ORANGE, _GREY = series_style(0)["color"], series_style(1)["color"], "#888888"
 
 
@@ -85,22 +82,9 @@ def plot_map(cells: list[CellResults]) -> Plot | None:
 
 
 def plot_importance(cells: list[CellResults]) -> Plot | None:
-    def has_signal(results: CellResults) -> bool:
-        done = _having(results, "done")
-        varied = len({outcome.merit for outcome in done}) > 1
-        return len(done) >= MIN_FOR_IMPORTANCE and varied and len(_study(results).space) >= 2
-
     def draw(panel: Axes, results: CellResults) -> None:
         done = _having(results, "done")
-        study = build_study(_study(results), results.cell.facts.score, done)
-        sign = SIGNS[results.cell.facts.score]
-        with quiet_optuna(), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            shares = optuna.importance.get_param_importances(
-                study,
-                evaluator=optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3),
-                target=lambda trial: -sign * trial.values[0],
-            )
+        shares = importances(_study(results), results.cell.facts.score, done)
         panel.barh(list(shares)[::-1], list(shares.values())[::-1], color=_BLUE, height=0.6)
         panel.set(xlim=(0, 1), xlabel=f"importance, from {len(done)} proposals")
         panel.grid(axis="y", visible=False)
@@ -109,7 +93,16 @@ def plot_importance(cells: list[CellResults]) -> Plot | None:
         "How much each setting matters for reaching the best 30% of the completed proposals (PED-ANOVA). "
         "With tens of proposals, take it as a hint."
     )
-    return _plot("Parameter importance", caption, [results for results in cells if has_signal(results)], draw)
+    return _plot(
+        "Parameter importance",
+        caption,
+        [
+            results
+            for results in cells
+            if results.cell.study and has_importances(results.cell.study, _having(results, "done"))
+        ],
+        draw,
+    )
 
 
 def plot_pareto(cells: list[CellResults]) -> Plot | None:

@@ -33,6 +33,7 @@ def render_notebook(run: Run, rule: str | None = None, in_run_folder: bool = Fal
     cells = [
         new_markdown_cell("# shiftsweep report\n\nEvery table and figure is computed from the stored metrics."),
         new_code_cell(_SETUP + opening),
+        new_code_cell(f"print(run.finding({run.require_rule(rule)!r}))\nrun.diagnoses"),
     ]
     if run.contents.plan.card:
         chosen = repr(run.require_rule(rule))

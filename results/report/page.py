@@ -11,6 +11,8 @@ import jinja2
 
 from shiftsweep.results.analysis.best import best_specs
 from shiftsweep.results.analysis.cells import format_setting
+from shiftsweep.results.analysis.diagnoses import describe_diagnoses
+from shiftsweep.results.analysis.finding import state_site_lead
 from shiftsweep.results.plots.canvas import plot_style
 from shiftsweep.results.run import Run
 from shiftsweep.results.store.curves import SIGNS
@@ -40,6 +42,8 @@ def render_page(run: Run, rules: list[str]) -> str:
     winners = [results for results in run.cells if results.winner]
     return environment.get_template("report.html.j2").render(
         plan=run.contents.plan,
+        finding=state_site_lead(run.site_scores(rules[0])) if run.contents.plan.card else run.finding(rules[0]),
+        diagnoses=describe_diagnoses(run.cells, rules[0]),
         progress=run.describe_progress(),
         warnings=[*filter(None, [run.stopped_by]), *run.contents.warnings],
         stopped=stopped.most_common(_MAX_CAUSES),

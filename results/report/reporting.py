@@ -1,11 +1,15 @@
 """A run's report in each format, and the derived files of a run folder."""
 
 import os
+import shlex
 import shutil
+import textwrap
+from collections.abc import Iterable
 
 from shiftsweep.errors import InputError
-from shiftsweep.names import describe_unknown, find_name
+from shiftsweep.names import describe_unknown, find_name, printable
 from shiftsweep.results.analysis.best import write_best_specs
+from shiftsweep.results.analysis.diagnoses import describe_diagnoses
 from shiftsweep.results.run import Run, load
 from shiftsweep.results.store.files import write_atomically
 from shiftsweep.results.tables import parquet, text_formats
@@ -41,21 +45,39 @@ def report(*runs: str | os.PathLike[str] | Run, rule: str | None = None, format:
 
 
 def terminal_report(run: Run, rules: list[str]) -> str:
-    return _with_progress(run, [*map(run.text_table, rules)], run.verdict_tables(rules[0]), run.predictor_tables())
+    groups = [*map(run.text_table, rules)], run.verdict_tables(rules[0]), run.predictor_tables()
+    return paragraphs([run.finding(rules[0])]) + _tables(groups) + _ending(run, rules[0])
 
 
 def closing_report(run: Run) -> str:
     """The verdict if there is one. Else the run's own rule, and the last step beside it."""
     shown = [rule for rule in run.rules if rule in (run.rules[0], "last")]
     laid_out = run.verdict_tables(run.rules[0]) or [*map(run.text_table, shown)]
-    return f"{_with_progress(run, laid_out, run.predictor_tables())}Report: {run.folder / 'report.html'}\n"
+    finding = "" if run.contents.plan.card else "\n" + paragraphs([run.finding()]).removesuffix("\n")
+    text = _tables([laid_out, run.predictor_tables()]) + finding + _ending(run, run.rules[0])
+    page = f"Curves and diagnoses: shiftsweep ui {shlex.quote(str(run.folder))}"
+    return f"{text}{page}\nReport: {run.folder / 'report.html'}\n"
 
 
-def _with_progress(run: Run, *groups: list[TextTable]) -> str:
-    width = min(shutil.get_terminal_size().columns, 110)
-    text = "\n".join(text_formats.to_terminal(group, width) for group in groups if group)
-    progress = run.describe_progress()
-    return f"{text}{progress[0].upper()}{progress[1:]}.\n"
+def paragraphs(texts: Iterable[str]) -> str:
+    """For the terminal, each with an empty line after it."""
+    return "".join(textwrap.fill(printable(text), _width(), break_on_hyphens=False) + "\n\n" for text in texts)
+
+
+def _width() -> int:
+    return min(shutil.get_terminal_size().columns, 110)
+
+
+def _tables(groups: Iterable[list[TextTable]]) -> str:
+    return "\n".join(text_formats.to_terminal(group, _width()) for group in groups if group)
+
+
+def _ending(run: Run, rule: str) -> str:
+    progress, diagnoses = (
+        run.describe_progress(),
+        paragraphs(f"Diagnosis of {line}" for line in describe_diagnoses(run.cells, rule)),
+    )
+    return f"\n{diagnoses}{progress[0].upper()}{progress[1:]}.\n"
 
 
 def write_outputs(run: Run) -> None:

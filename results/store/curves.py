@@ -74,6 +74,7 @@ class Curves:
         return Curves(self.steps, tuple(self.keys[i] for i in kept), self.values[:, kept])
 
 
+NO_CURVES = Curves.from_history({})
 _KEY_SETS: dict[tuple[Key, ...], tuple[Key, ...]] = {}
 
 

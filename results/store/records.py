@@ -2,21 +2,24 @@
 
 import hashlib
 import json
+import time
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
 from shiftsweep.errors import InputError
 from shiftsweep.results.store.columns import SettingColumns
-from shiftsweep.results.store.curves import Curves
+from shiftsweep.results.store.curves import NO_CURVES, Curves
 
 FORMAT_VERSION = 1
 
-Status = Literal["done", "pruned", "diverged", "failed", "timed_out"]
+Status = Literal["done", "pruned", "diverged", "failed", "timed_out", "running"]
 # These may have been the machine's fault, so the next run tries such a trial again.
 FAILURES = ("failed", "timed_out")
 # In a record's `traceback`, the end of what the trial printed follows this.
 OUTPUT_TITLE = "Last output:\n"
+_SILENT_SECONDS = 30
+PENALTY_STARTS = "penalty starts"
 # The method, each section of settings fully resolved, and digests of the data and of the user's code.
 Config = dict[str, Any]
 
@@ -79,6 +82,9 @@ class TrialRecord:
 
     `picks` has the row and the merit that a user's own rule gave it, by the rule's name. They are stored apart,
     so that a report never runs the user's code.
+
+    `log` is the training log, `timeline` has the step and the name of each change of the method, and `last_output`
+    is the end of what it printed. Earlier releases stored none of the three.
     """
 
     plan: TrialPlan
@@ -93,6 +99,18 @@ class TrialRecord:
     rides: list[dict[str, Any]] = field(default_factory=list)
     forked_at: int = 0
     picks: dict[str, tuple[int, float]] = field(default_factory=dict)
+    log: Curves = NO_CURVES
+    timeline: list[tuple[int, str]] | None = None
+    last_output: str | None = None
+
+    @property
+    def changes(self) -> list[tuple[int, str]]:
+        """The timeline. Without one, what the settings of a method with one stage say of it."""
+        train = self.plan.config.get("train", {})
+        if self.timeline is not None or "prune_steps" in train:
+            return self.timeline or []
+        known = {"freeze_step": "mask freezes", "warmup_steps": PENALTY_STARTS}
+        return [(train[key], name) for key, name in known.items() if isinstance(train.get(key), int)]
 
 
 @dataclass(frozen=True)
@@ -157,6 +175,10 @@ class Cell:
     facts: DataFacts
     spec: dict[str, Any]
     study: Study | None = None
+
+    @cached_property
+    def config_id(self) -> str:
+        return content_id(self.config)
 
     @property
     def metric_signs(self) -> dict[str, int]:
@@ -228,11 +250,28 @@ class Plan:
         return cls(data["name"], data["rule"], data["axes"], cells, card, samples, *code)
 
 
+@dataclass(frozen=True)
+class Heartbeat:
+    """What a sweep's driver last said of itself, at `time` in seconds since 1970."""
+
+    time: float
+    trials_left: int
+    running: int
+    share_done: float
+    seconds_left: float | None
+    has_ended: bool = False
+
+    @property
+    def is_alive(self) -> bool:
+        return not self.has_ended and time.time() - self.time < _SILENT_SECONDS
+
+
 @dataclass
 class Contents:
     """A run folder in memory. `provenance` has an entry for each time that it was run.
 
-    `unfinished` has the rides so far of the ridge searches that have not ended.
+    `unfinished` has the rides so far of the ridge searches that have not ended. `running` has the curves
+    so far of the trials that are training.
     """
 
     plan: Plan
@@ -241,3 +280,4 @@ class Contents:
     provenance: list[dict[str, Any]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     unfinished: dict[str, TrialRecord] = field(default_factory=dict)
+    running: dict[str, TrialRecord] = field(default_factory=dict)

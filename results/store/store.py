@@ -9,17 +9,19 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 from shiftsweep.errors import InputError, SweepError, scrub
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.files import PARTIAL_SUFFIX, write_atomically
+from shiftsweep.results.store.outages import trying_once
 from shiftsweep.results.store.places import Place, RemotePath, remove_folder
 from shiftsweep.results.store.records import (
     FORMAT_VERSION,
     Contents,
+    Heartbeat,
     Plan,
     Proposal,
     TrialPlan,
@@ -30,6 +32,8 @@ from shiftsweep.results.store.records import (
 Parsed = TypeVar("Parsed")
 
 _REQUESTS_AT_ONCE = 16
+# Names with a leading dot are the shadow files that macOS adds to copies and archives.
+_DOCUMENTS = "[!.]*.json"
 _PICK = itemgetter("trial_id", "row", "merit")
 _DAMAGE = (ValueError, KeyError, TypeError, RecursionError)
 
@@ -81,9 +85,8 @@ class Store:
             study: {p.number: p for p in self._read_all(f"studies/{study}", lambda data: Proposal(**data))}
             for study in sorted(studies)
         }
-        unfinished = {record.plan.trial_id: record for record in self._read_all("unfinished", parse_record)}
-        unfinished = {name: record for name, record in unfinished.items() if name not in records}
-        return Contents(plan, records, proposals, self.read_provenance(), self.warnings, unfinished)
+        unfinished, running = (self._read_beside(folder, records) for folder in ("unfinished", "running"))
+        return Contents(plan, records, proposals, self.read_provenance(), self.warnings, unfinished, running)
 
     def read_plan(self) -> Plan | None:
         def parse(data: Any) -> Plan:
@@ -105,6 +108,11 @@ class Store:
     def write_trial_plan(self, plan: TrialPlan) -> None:
         self._write(f"planned/{plan.trial_id}.json", asdict(plan))
 
+    def read_trial_plans(self, prefix: str) -> list[TrialPlan]:
+        """Of the started trials whose ids begin so."""
+        paths = [path for path in self._list("planned", _DOCUMENTS) if path.name.startswith(prefix)]
+        return [plan for plan in self._read_each(paths, lambda data: TrialPlan(**data)) if plan]
+
     def read_records(self) -> dict[str, TrialRecord]:
         return {record.plan.trial_id: record for record in self._read_all("results", parse_record)}
 
@@ -116,6 +124,36 @@ class Store:
         write_atomically(self.root / ("results" if is_final else "unfinished") / name, record_as_json(record))
         if is_final and "ridge" in record.plan.config:
             _discard(self.root / "unfinished" / name)
+
+    def write_running(self, record: TrialRecord) -> None:
+        """It is only for those who watch, so a fault is no reason to wait or to stop."""
+        with trying_once(), suppress(SweepError):
+            write_atomically(self.root / "running" / f"{record.plan.trial_id}.json", record_as_json(record))
+
+    def forget_running(self, trial_id: str | None = None) -> None:
+        """Of one trial, or of all."""
+        with trying_once():
+            if trial_id:
+                _discard(self.root / "running" / f"{trial_id}.json")
+            else:
+                remove_folder(self.root / "running")
+
+    def read_heartbeat(self) -> Heartbeat | None:
+        return self._read(self.root / "heartbeat.json", lambda data: Heartbeat(**data))
+
+    def write_heartbeat(self, heartbeat: Heartbeat) -> None:
+        with trying_once(), suppress(SweepError):
+            self._write("heartbeat.json", asdict(heartbeat))
+
+    def count_records(self) -> int:
+        return len(self._list("results", _DOCUMENTS))
+
+    def read_tracked(self, tracker_id: str) -> set[str]:
+        """The trials that a tracker has been given."""
+        return {path.name for path in self._list(f"tracked/{tracker_id}", "[!.]*")}
+
+    def write_tracked(self, tracker_id: str, trial_id: str) -> None:
+        write_atomically(self.root / "tracked" / tracker_id / trial_id, "")
 
     def write_pick(self, plan: Plan, trial_id: str, row: int, merit: float) -> None:
         """What the plan's rule, a user's own, made of a trial."""
@@ -190,12 +228,18 @@ class Store:
     def _write(self, name: str, data: Any) -> None:
         write_atomically(self.root / name, json.dumps(data))
 
+    def _read_beside(self, folder: str, records: dict[str, TrialRecord]) -> dict[str, TrialRecord]:
+        found = ((record.plan.trial_id, record) for record in self._read_all(folder, parse_record))
+        return {name: replace(record, status="running") for name, record in found if name not in records}
+
     def _read_all(self, folder: str, parse: Callable[[Any], Parsed]) -> Iterator[Parsed]:
-        # Names with a leading dot are the shadow files that macOS adds to copies and archives.
-        paths = sorted(self._list(folder, "[!.]*.json"), key=lambda path: path.name)
+        paths = sorted(self._list(folder, _DOCUMENTS), key=lambda path: path.name)
+        return (parsed for parsed in self._read_each(paths, parse) if parsed is not None)
+
+    def _read_each(self, paths: list[Place], parse: Callable[[Any], Parsed]) -> Iterator[Parsed | None]:
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
             each = pool.map if isinstance(self.root, RemotePath) else map
-            yield from (parsed for parsed in each(lambda path: self._read(path, parse), paths) if parsed is not None)
+            yield from each(lambda path: self._read(path, parse), paths)
 
     def _list(self, folder: str, pattern: str) -> list[Place]:
         try:
@@ -226,9 +270,12 @@ def _discard(path: Place) -> None:
 
 def record_as_json(record: TrialRecord) -> str:
     data = {item.name: getattr(record, item.name) for item in fields(record) if item.name != "picks"}
-    data |= {key: data[key] and scrub(data[key]) for key in ("error", "traceback")}
-    return json.dumps(data | {"plan": asdict(record.plan), "curves": record.curves.as_json()})
+    data |= {key: data[key] and scrub(data[key]) for key in ("error", "traceback", "last_output")}
+    return json.dumps(
+        data | {"plan": asdict(record.plan), "curves": record.curves.as_json(), "log": record.log.as_json()}
+    )
 
 
 def parse_record(data: Any) -> TrialRecord:
-    return TrialRecord(**data | {"plan": TrialPlan(**data["plan"]), "curves": Curves.from_json(data["curves"])})
+    curves = {key: Curves.from_json(data[key]) for key in ("curves", "log") if key in data}
+    return TrialRecord(**data | {"plan": TrialPlan(**data["plan"])} | curves)

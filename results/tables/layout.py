@@ -14,6 +14,8 @@ METRIC_TITLES = {
     "worst_env_accuracy": "worst-env accuracy (%)",
     "test_rmse": "test RMSE",
     "worst_env_rmse": "worst-env RMSE",
+    "validation_accuracy": "validation accuracy (%)",
+    "validation_rmse": "validation RMSE",
     "flip_rate": "flip rate (%)",
     "probe_accuracy": "probe (%)",
     "recovery_rate": "recovered features (%)",

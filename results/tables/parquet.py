@@ -7,15 +7,16 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shiftsweep.errors import InputError
-from shiftsweep.results.analysis.cells import CellResults
+from shiftsweep.results.analysis.cells import CellResults, Owners, role_in
 from shiftsweep.results.analysis.objective import Outcome, pareto_front
 from shiftsweep.results.analysis.summary import CellSummary
 from shiftsweep.results.store.columns import SettingColumns
-from shiftsweep.results.store.curves import SIGNS, Curves, Key
+from shiftsweep.results.store.curves import NO_CURVES, SIGNS, Curves, Key
 from shiftsweep.results.store.files import atomic_writer
 from shiftsweep.results.store.places import Place, local_copy
 from shiftsweep.results.store.records import (
@@ -31,7 +32,7 @@ from shiftsweep.results.store.remote_errors import StorageError
 
 _VERSION_KEY = b"shiftsweep.format_version"
 _RUN_KEY = b"shiftsweep.run"
-_TRIALS_PER_ROW_GROUP = 500
+_CURVES_PER_ROW_GROUP = 1000
 _TEXT, _INTEGER, _FLOAT, _FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 
 # The fixed columns. Settings, which differ from run to run, follow `method`.
@@ -51,6 +52,8 @@ TRIALS = {
     "traceback": _TEXT,
     "plan": _TEXT,
     "search": _TEXT,
+    "timeline": _TEXT,
+    "last_output": _TEXT,
 }
 METRICS = pa.schema(
     {"trial_id": _TEXT, "step": _INTEGER, "split": _TEXT, "env": _TEXT, "metric": _TEXT, "value": _FLOAT}
@@ -106,28 +109,23 @@ RIDGES = {
 }
 
 Row = tuple[dict[str, Any], dict[str, Any]]
-_RECORD_COLUMNS = ("status", "seconds", "error", "traceback", "resumed_from", "forked_at", "device")
+_RECORD_COLUMNS = ("status", "seconds", "error", "traceback", "resumed_from", "forked_at", "device", "last_output")
 
 
 def trials_table(contents: Contents, cells: list[CellResults]) -> pa.Table:
-    roles: dict[str, tuple[str, str]] = {}
-    for results in cells:
-        for name in results.trial_ids():
-            if record := contents.records.get(name):
-                is_search = record.plan.seed not in results.cell.seeds
-                role = "search" if is_search else "fold" if record.plan.held_out else "reported"
-                roles.setdefault(name, (results.cell.label, role))
-
+    owners = Owners(cells)
     columns = SettingColumns([*(r.cell.config for r in cells), *(r.plan.config for r in contents.records.values())])
 
     def row(name: str, record: TrialRecord) -> Row:
         plan = record.plan
-        label, role = roles.get(name, (plan.label, "unused"))
+        owner = owners.of(record)
+        label, role = (owner.cell.label, role_in(owner, plan)) if owner else (plan.label, "unused")
         fixed = {"trial_id": name, "method": label, "seed": plan.seed, "role": role}
         fixed |= {"config_id": plan.config_id, "held_out": plan.held_out}
         fixed |= {column: getattr(record, column) for column in _RECORD_COLUMNS}
         stored = {key: getattr(plan, key) for key in ("config", "seed", "label", "held_out", "pruning")}
         fixed["search"] = json.dumps(record.search) if record.search else None
+        fixed["timeline"] = None if record.timeline is None else json.dumps(record.timeline)
         return fixed | {"plan": json.dumps(stored)}, columns.flatten(plan.config)
 
     rows = [row(name, record) for name, record in contents.records.items()]
@@ -136,17 +134,16 @@ def trials_table(contents: Contents, cells: list[CellResults]) -> pa.Table:
 
 def metrics_tables(records: Iterable[TrialRecord]) -> Iterator[pa.Table]:
     """The long table in pieces, so that writing it takes bounded memory."""
-    measured = [record for record in records if record.curves.values.size]
-    for start in range(0, len(measured), _TRIALS_PER_ROW_GROUP):
-        batch = measured[start : start + _TRIALS_PER_ROW_GROUP]
-        curves = [record.curves for record in batch]
+    measured = [(r.plan.trial_id, curves) for r in records for curves in (r.curves, r.log) if curves.values.size]
+    for start in range(0, len(measured), _CURVES_PER_ROW_GROUP):
+        names, curves = zip(*measured[start : start + _CURVES_PER_ROW_GROUP], strict=True)
         numbers: dict[Key, int] = {}
         keys = np.concatenate(
             [np.tile([numbers.setdefault(key, len(numbers)) for key in c.keys], len(c.steps)) for c in curves]
         )
-        owners = np.repeat(np.arange(len(batch)), [c.values.size for c in curves])
+        owners = np.repeat(np.arange(len(names)), [c.values.size for c in curves])
         columns = [
-            pa.array([record.plan.trial_id for record in batch]).take(owners),
+            pa.array(names).take(owners),
             np.concatenate([np.repeat(c.steps, len(c.keys)) for c in curves]),
             *(pa.array([key[part] for key in numbers]).take(keys) for part in range(3)),
             np.concatenate([c.values.ravel() for c in curves]),
@@ -225,13 +222,18 @@ def read_tables(folder: Place) -> Contents:
         run = json.loads(trials.schema.metadata[_RUN_KEY])
         contents = Contents(Plan.from_json(run["plan"]), {}, {}, run["provenance"])
         path = folder / "metrics.parquet"
-        curves = _split_curves(_read(path, read_dictionary=["trial_id", "split", "env", "metric"]))
+        metrics = _read(path, read_dictionary=["trial_id", "split", "env", "metric"]).to_pandas()
+        curves, logs = (_split_curves(metrics[(metrics["split"] == "log") == is_log]) for is_log in (False, True))
         path = folder / "trials.parquet"
-        for row in trials.select(["trial_id", "plan", "search", *_RECORD_COLUMNS]).to_pylist():
-            row["search"] = json.loads(row["search"] or "null")
+        # Earlier releases wrote fewer columns.
+        wanted = [key for key in ("timeline", *_RECORD_COLUMNS) if key in trials.column_names]
+        for row in trials.select(["trial_id", "plan", "search", *wanted]).to_pylist():
+            row |= {key: json.loads(row.get(key) or "null") for key in ("search", "timeline")}
             row["picks"] = run.get("picks", {}).get(row["trial_id"], {})
             name, plan = row.pop("trial_id"), TrialPlan(**json.loads(row.pop("plan")))
-            contents.records[name] = TrialRecord(plan, curves=curves.get(name, Curves.from_history({})), **row)
+            contents.records[name] = TrialRecord(
+                plan, curves=curves.get(name, NO_CURVES), log=logs.get(name, NO_CURVES), **row
+            )
         if contents.plan.cells[0].facts.rides:
             path = folder / "ridges.parquet"
             _attach_rides(contents, _read(path))
@@ -264,8 +266,7 @@ def _attach_rides(contents: Contents, table: pa.Table) -> None:
             record.rides.append(ride | {"metrics": {name: row[name] for name in record.search["metrics"]}})
 
 
-def _split_curves(table: pa.Table) -> dict[str, Curves]:
-    frame = table.to_pandas()
+def _split_curves(frame: pd.DataFrame) -> dict[str, Curves]:
     numbers = frame.groupby(["split", "env", "metric"], observed=True, sort=False).ngroup().to_numpy()
     _, first_rows = np.unique(numbers, return_index=True)
     keys = list(frame.iloc[first_rows][["split", "env", "metric"]].itertuples(index=False, name=None))
@@ -275,7 +276,7 @@ def _split_curves(table: pa.Table) -> dict[str, Curves]:
         own_steps = np.unique(steps[rows])
         shape = (len(own_steps), -1)
         own_keys = tuple(keys[number] for number in numbers[rows].reshape(shape)[0])
-        curves[name] = Curves(own_steps.tolist(), own_keys, values[rows].reshape(shape))
+        curves[str(name)] = Curves(own_steps.tolist(), own_keys, values[rows].reshape(shape))
     return curves
 
 

@@ -21,6 +21,7 @@ from shiftsweep.sweeps.cli.shared import (
     warn,
     write_or_print,
 )
+from shiftsweep.sweeps.cli.watch_commands import COMMANDS as WATCH_COMMANDS
 
 _FORMATS = ("table", "html", "csv", "markdown", "latex", "ipynb")
 
@@ -42,7 +43,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[*DATA_COMMANDS, *CLUSTER_COMMANDS],
+    commands=[*WATCH_COMMANDS, *DATA_COMMANDS, *CLUSTER_COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(shiftsweep.__version__, prog_name="shiftsweep")

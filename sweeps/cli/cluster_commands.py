@@ -1,5 +1,6 @@
 """The commands that talk to a cluster. Like the others, they import Ray only when they run."""
 
+import os
 import shlex
 import sys
 from typing import Any
@@ -8,6 +9,7 @@ import click
 
 import shiftsweep
 from shiftsweep.sweeps.cli.shared import set_option
+from shiftsweep.sweeps.cli.watch_commands import show_status, test_option
 
 _address = click.option(
     "--address",
@@ -90,12 +92,21 @@ def submit(
 
 
 @click.command()
-@_job
+@click.argument("job", metavar="[RUN|NAME|JOB]", required=False)
 @_address
 @_slurm
-def status(job: str | None, address: str | None, slurm: bool) -> None:
-    """Show a cluster's sweeps: their trials and the best result so far."""
-    jobs = shiftsweep.status(job, address=address, slurm=slurm)
+@test_option
+def status(job: str | None, address: str | None, slurm: bool, shows_test: bool) -> None:
+    """Show a run folder's progress, or a cluster's sweeps: their trials and the best result so far."""
+    if job and (job in (".", "..") or os.sep in job or "/" in job):
+        show_status(job, shows_test)
+    try:
+        jobs = shiftsweep.status(job, address=address, slurm=slurm)
+    except (shiftsweep.InputError, shiftsweep.SweepError):
+        # A bare name is a job's first, since `fetch` makes a folder of that name.
+        if job and not (address or slurm) and os.path.isdir(job):  # noqa: PTH112
+            show_status(job, shows_test)
+        raise
     click.echo("\n".join(map(str, jobs)) or "No sweep has been submitted to this cluster.")
     sys.exit(int(any(found.state == "failed" for found in jobs)))
 

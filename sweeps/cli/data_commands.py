@@ -84,6 +84,7 @@ def compare(files: tuple[str, ...], dry_run: bool, address: str | None, **option
 @click.option("--method", metavar="NAME", help="[default: the one with the best validation score]")
 @click.option("--seed", type=int, help="[default: the one with the best validation score]")
 @click.option("--test-env", metavar="VALUE", help="Trained without this one.  [default: the most training rows]")
+@click.option("--trial", metavar="ID", help="This trial, by the start of its id.")
 @click.option("--rule", metavar="RULE", help="[default: the run's own]")
 @click.option("--solution", metavar="FINGERPRINT", help="Of a ridge search.  [default: the best validation score]")
 @click.option("--ensemble", type=int, metavar="K", help="Average a ridge search's K most different good solutions.")

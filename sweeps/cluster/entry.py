@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -13,10 +12,12 @@ from shiftsweep.errors import InputError, SweepError, scrub
 from shiftsweep.results.store.places import Place, locate
 from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.sweeps.cluster.bulletins import post
+from shiftsweep.sweeps.listeners.listener import Listener
+from shiftsweep.sweeps.listeners.throttle import Throttle
 
 if TYPE_CHECKING:
     from shiftsweep.results.run import Run
-    from shiftsweep.sweeps.schedule.dispatch import Dispatcher, Observer
+    from shiftsweep.sweeps.schedule.dispatch import Dispatcher
 
 # Exit statuses, as those of `shiftsweep run`.
 LIMIT_REACHED, INTERRUPTED = 3, 130
@@ -24,23 +25,28 @@ _BULLETIN_SECONDS = 2.0
 _MAX_CAUSES = 5
 
 
-class _Reporter:
+class _Reporter(Listener):
     """Posts when something has changed, in at most a twentieth of the driver's time."""
 
     def __init__(self) -> None:
         self.unfinished = 0
-        self._due = 0.0
+        self._posting = Throttle(_BULLETIN_SECONDS, share=1 / 20, first_after=0)
         self._posted: object = None
 
-    def __call__(self, dispatcher: "Dispatcher") -> None:
+    def sweep_advanced(self, dispatcher: "Dispatcher") -> None:
+        self.unfinished = dispatcher.pending.outstanding()[0]
+        if (self.unfinished, dispatcher.running) != self._posted:
+            self._posting.run(lambda: self._post(dispatcher))
+
+    def _post(self, dispatcher: "Dispatcher") -> None:
         from shiftsweep.results.run import Run
 
-        started, state = time.monotonic(), (dispatcher.pending.outstanding()[0], dispatcher.running)
-        self.unfinished = state[0]
-        if started >= self._due and state != self._posted:
-            facts = _describe(Run(dispatcher.pending.contents(), [dispatcher.store.run_folder]))
-            post(**facts, running=state[1], waiting=state[0] - state[1], seconds_left=dispatcher.progress.seconds_left)
-            self._posted, self._due = state, started + max(_BULLETIN_SECONDS, 20 * (time.monotonic() - started))
+        facts, running = (
+            _describe(Run(dispatcher.pending.contents(), [dispatcher.store.run_folder])),
+            dispatcher.running,
+        )
+        post(**facts, running=running, waiting=self.unfinished - running, seconds_left=dispatcher.progress.seconds_left)
+        self._posted = self.unfinished, running
 
 
 def _describe(run: "Run") -> dict[str, Any]:
@@ -59,7 +65,7 @@ def _run_folder(order: dict[str, Any]) -> Place:
     return locate(root) / str(order["name"])
 
 
-def run_and_post(start: "Callable[[Observer], Run]") -> int:
+def run_and_post(start: "Callable[[Listener], Run]") -> int:
     """Run the sweep that `start` starts, and post how it goes. Returns the exit status."""
     reporter = _Reporter()
     try:
@@ -82,7 +88,7 @@ def run_and_post(start: "Callable[[Observer], Run]") -> int:
     return 0 if finished.ok else 1
 
 
-def _start_shipped_sweep(observer: "Observer") -> "Run":
+def _start_shipped_sweep(listener: Listener) -> "Run":
     from shiftsweep.sweeps.api import run_source
     from shiftsweep.sweeps.cluster.shipping import ORDER_FILE
 
@@ -90,7 +96,7 @@ def _start_shipped_sweep(observer: "Observer") -> "Run":
     folder = _run_folder(order)
     post(folder=str(folder))
     source = open_spec(order["spec"], order["overrides"])
-    return run_source(source, folder, "auto", order["data_dir"], quiet=False, observer=observer)
+    return run_source(source, folder, "auto", order["data_dir"], quiet=False, listeners=[listener])
 
 
 def main() -> int:

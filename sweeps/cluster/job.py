@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from shiftsweep.errors import scrub
+from shiftsweep.names import describe_duration
 
 _STATES = {"PENDING": "starting", "RUNNING": "running", "SUCCEEDED": "done", "FAILED": "failed", "STOPPED": "stopped"}
 _ORDER = ("done", "running", "waiting", "pruned", "diverged", "failed", "timed_out")
@@ -33,8 +34,6 @@ class Job:
         return self.state in ("queued", "starting", "running")
 
     def __str__(self) -> str:
-        from shiftsweep.sweeps.progress import describe_duration
-
         left = f", about {describe_duration(self.seconds_left)} left" if self.seconds_left else ""
         counts = [
             f"{count:,} {key.replace('_', ' ')}" for key, count in self.trials.items() if count or key in _ALWAYS_SHOWN

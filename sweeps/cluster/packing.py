@@ -17,13 +17,14 @@ from shiftsweep.sweeps.cluster.shipping import ORDER_FILE
 
 # If the client goes away, the copy is removed after this long.
 _KEEP_SECONDS = 3600
+_LEFT_BEHIND = ("store/planned/", "store/running/", "store/heartbeat.json")
 
 
 def is_fetched(name: str, checkpoints: bool) -> bool:
     """The tables and the report are left out, as they are rebuilt from the store."""
     is_source = name in ("spec.yaml", "provenance.json") or name.startswith(("store/", "ridges/"))
     wanted = (".yaml", ".json", ".safetensors", *[".ckpt"] * checkpoints)
-    return is_source and name.endswith(wanted) and not name.startswith("store/planned/")
+    return is_source and name.endswith(wanted) and not name.startswith(_LEFT_BEHIND)
 
 
 def main() -> None:

@@ -10,6 +10,7 @@ from shiftsweep.names import describe_unknown, find_name
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.rules.rule import Pick
 from shiftsweep.results.analysis.summary import pick_for
+from shiftsweep.results.report.status import match_trial
 from shiftsweep.results.run import Run
 from shiftsweep.results.store.records import Config, TrialRecord
 from shiftsweep.sweeps.user_data.files import match_environment
@@ -33,7 +34,13 @@ class Choice:
 
 
 def choose_trial(
-    run: Run, rule: str, method: str | None, seed: int | None, test_env: str | None, solution: str | None = None
+    run: Run,
+    rule: str,
+    method: str | None,
+    seed: int | None,
+    test_env: str | None,
+    solution: str | None = None,
+    trial: str | None = None,
 ) -> Choice:
     """First the held-out environment, then the row with the best mean merit, then its best seed.
 
@@ -43,7 +50,7 @@ def choose_trial(
         raise InputError(
             f"{run.folder}: only the problems supervised and mnist have a model to export; see `Run.load_solution`"
         )
-    cells = _of_method(run.cells, method)
+    cells = _of_method(run.cells if trial is None else [_with_only(run, trial)], method)
     if seed is not None and not any(seed in results.seeds for results in cells):
         raise InputError(f"--seed {seed}: the run's seeds are {', '.join(map(str, cells[0].seeds[:20]))}")
     cells = [results for results in cells if _picks(results, rule, seed)]
@@ -87,6 +94,14 @@ def _having(cells: list[CellResults], fingerprint: str, only: int | None) -> lis
         known = list(dict.fromkeys(name for results in cells for record in results.done for name in rides(record)))
         raise InputError(f"--solution: no ride {fingerprint!r} has a solution; the first are {', '.join(known[:12])}")
     return [results for results in narrowed if results.trials]
+
+
+def _with_only(run: Run, prefix: str) -> CellResults:
+    name = match_trial(prefix, run.all_records(), run.folder)
+    for results in run.cells:
+        if found := {seed: record for seed, record in results.trials.items() if record.plan.trial_id == name}:
+            return replace(results, trials=found)
+    raise InputError(f"--trial {prefix}: only a finished trial that the report uses can be exported")
 
 
 def _of_method(cells: list[CellResults], method: str | None) -> list[CellResults]:

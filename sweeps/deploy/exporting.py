@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 import shiftsweep
 from shiftsweep.core import Splits, Trial
-from shiftsweep.core.datasets.paths import resolve_data_dir
 from shiftsweep.core.evaluation.evaluate import checked_outputs, evaluate
 from shiftsweep.core.portable import as_ensemble, to_layers
 from shiftsweep.core.serialization import unpack
@@ -22,16 +21,15 @@ from shiftsweep.results.run import Run, load
 from shiftsweep.results.store.files import check_replaceable, write_output
 from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.results.store.store import Store
-from shiftsweep.search_spaces.source import SpecSource
 from shiftsweep.sweeps.deploy.choosing import Choice, choose_trial, describe_unexportable
 from shiftsweep.sweeps.deploy.model_file import ExportedModel, model_as_bytes
 from shiftsweep.sweeps.deploy.predicting import network_of
 from shiftsweep.sweeps.deploy.ridge_solutions import Wanted, choose_networks, prepare_mnist
-from shiftsweep.sweeps.plan.locating import find_workplace
 from shiftsweep.sweeps.plan.methods import find_method
 from shiftsweep.sweeps.user_data.dataset import Prepared, Preprocessing, UserData
 from shiftsweep.sweeps.user_data.target import Target
 from shiftsweep.sweeps.worker.building import adopt_code, build_splits, create, new_trial
+from shiftsweep.sweeps.worker.outside_ray import as_a_worker
 
 # Rounding may move a row or two across the boundary.
 _TOLERANCE = 2e-3
@@ -49,12 +47,13 @@ def export(
     solution: str | None = None,
     ensemble: int | None = None,
     within: float | None = None,
+    trial: str | None = None,
 ) -> dict[str, Any]:
     """Save the model that validation selects, among those that the arguments leave. Returns what was saved.
 
     A step that has no checkpoint is trained again, which needs the data. From a ridge search, `solution` names a ride
     by its fingerprint. `ensemble` averages that many: the most different of those whose validation score is `within`
-    that share of the best.
+    that share of the best. `trial` is the start of one reported trial's id.
     """
     check_replaceable(out, lambda start: start[7:9] == b"\0{", "model")
     loaded = run if isinstance(run, Run) else load(run)
@@ -62,22 +61,16 @@ def export(
     wanted, rides = Wanted(solution, ensemble, within), loaded.cells[0].cell.facts.rides
     if not rides and wanted != Wanted():
         raise InputError(f"{loaded.folder}: --solution and --ensemble are for a ridge search, and this run trains")
-    choice = choose_trial(loaded, rule, method, seed, test_env, solution)
-    plan, threads, dtype = choice.record.plan, torch.get_num_threads(), torch.get_default_dtype()
-    spec_path = (loaded.folder / "spec.yaml").absolute() if isinstance(loaded.folder, Path) else None
-    section = "data" if "data" in plan.config else "problem"
-    source = SpecSource("spec", str(loaded.folder), {section: plan.config[section]}, spec_path)
-    folder = find_workplace(source, resolve_data_dir(data_dir)).enter()
-    try:
-        torch.set_num_threads(1)  # As in a worker, so that the same steps give the same weights.
+    if trial is not None and (method, seed, test_env) != (None, None, None):
+        raise InputError("--trial names one trial, so it cannot go with --method, --seed or --test-env")
+    choice = choose_trial(loaded, rule, method, seed, test_env, solution, trial)
+    plan = choice.record.plan
+    with as_a_worker(loaded.folder, plan, data_dir) as folder:
         adopt_code(plan.config, loaded.contents.plan.earlier_code)
         if rides:
             model, splits, warnings = _from_search(loaded, choice, rule, folder, wanted)
         else:
             model, splits, warnings = _from_training(loaded, choice, rule, folder)
-    finally:
-        torch.set_num_threads(threads)
-        torch.set_default_dtype(dtype)
     write_output(out, model_as_bytes(model))
     return model.origin | {
         "summary": _summary(model, splits),

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from shiftsweep.core.replay.lanes import MAX_LANES
+from shiftsweep.names import describe_duration
 from shiftsweep.results.store.records import TrialPlan, content_id
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.dry_run.gpu_timing import MIN_STEPS, time_on_gpu
@@ -15,7 +16,6 @@ from shiftsweep.sweeps.dry_run.timing import Timing, time_search, time_training
 from shiftsweep.sweeps.plan.planning import Sweep
 from shiftsweep.sweeps.plan.ridge_resolver import RidgeResolver
 from shiftsweep.sweeps.plan.user_code import describe_with_place
-from shiftsweep.sweeps.progress import describe_duration
 from shiftsweep.sweeps.schedule.compile_gain import is_too_short_to_compile
 from shiftsweep.sweeps.schedule.trial_queue import TrialQueue
 

@@ -2,13 +2,17 @@
 
 import errno
 import os
+import shlex
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import ray
 
 from shiftsweep.errors import SweepError
 from shiftsweep.results.store.store import Store
+from shiftsweep.sweeps.listeners.heartbeat import beating
+from shiftsweep.sweeps.listeners.listener import Listener
 from shiftsweep.sweeps.on_ray.packed_trials import run_packed
 from shiftsweep.sweeps.on_ray.placement import Placement, startable_nodes
 from shiftsweep.sweeps.on_ray.preflight import preflight
@@ -19,7 +23,7 @@ from shiftsweep.sweeps.on_ray.traces import collect_traces
 from shiftsweep.sweeps.on_ray.tuning import run_tuner
 from shiftsweep.sweeps.plan.planning import Sweep
 from shiftsweep.sweeps.progress import Progress
-from shiftsweep.sweeps.schedule.dispatch import Dispatcher, Observer
+from shiftsweep.sweeps.schedule.dispatch import Dispatcher
 from shiftsweep.sweeps.schedule.interrupts import StopRequest, stop_on_signals
 from shiftsweep.sweeps.schedule.pending_trials import PendingTrials
 
@@ -30,9 +34,9 @@ def execute(
     pending: PendingTrials,
     progress: Progress,
     address: str | None,
-    observer: Observer | None,
+    listeners: Sequence[Listener],
 ) -> str | None:
-    """Returns the limit that stopped the sweep, if one did, as a message."""
+    """Returns the limit that stopped the sweep, if one did, as a message. `listeners` join after the preflight."""
     stop = StopRequest()
     dispatcher = Dispatcher(sweep, store, pending, progress, stop, collect_traces)
     if dispatcher.stopped_by:
@@ -40,11 +44,17 @@ def execute(
     count, _ = pending.outstanding()
     bound = "up to " if sweep.spec.search else ""
     progress.say(f"{sweep.plan.name}: {bound}{count:,} trial{'s' * (count != 1)} to run in {store.run_folder}")
+    progress.say(f"To watch it: shiftsweep ui {shlex.quote(str(store.run_folder))}")
     dispatcher.show_progress()
     try:
         # Twice, because Ray puts in its own SIGTERM handler as it starts.
-        with stop_on_signals(stop), ray_session(address) as scratch, stop_on_signals(stop):
-            _train(dispatcher, address, scratch, observer)
+        with (
+            beating(store, count) as heart,
+            stop_on_signals(stop),
+            ray_session(address) as scratch,
+            stop_on_signals(stop),
+        ):
+            _train(dispatcher, address, scratch, [heart, *listeners])
     except Exception as error:
         # Tune hands on some errors as the text of their traceback.
         if isinstance(error, SweepError) or os.strerror(errno.ENOSPC) not in str(error):
@@ -61,13 +71,13 @@ def execute(
     return dispatcher.stopped_by
 
 
-def _train(dispatcher: Dispatcher, address: str | None, scratch: Path | None, observer: Observer | None) -> None:
+def _train(dispatcher: Dispatcher, address: str | None, scratch: Path | None, listeners: list[Listener]) -> None:
     sweep, is_private = dispatcher.sweep, scratch is not None
     placement = Placement(sweep.spec.resources, [] if is_private else startable_nodes())
     if address not in (None, "local") or sum(node["Alive"] for node in ray.nodes()) > 1:
         for warning in preflight(sweep, dispatcher.store, placement):
             dispatcher.progress.warn(warning)
-    dispatcher.observer = observer
+    dispatcher.listeners = listeners
     dispatcher.show_progress()
     dispatcher.store.add_provenance(describe_environment())
     dispatcher.keep_watch(gpus=0)

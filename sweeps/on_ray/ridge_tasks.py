@@ -1,7 +1,6 @@
 """Ridge searches on Ray. The driver owns every archive, since a task cannot be launched from inside a trial."""
 
 import itertools
-import time
 import traceback
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,13 +10,14 @@ from ray.exceptions import RayError
 
 from shiftsweep.core.ridge import Problem
 from shiftsweep.errors import SweepError, one_line
+from shiftsweep.results.analysis.cells import describe_trial
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.records import TrialPlan, TrialRecord, content_id
+from shiftsweep.sweeps.listeners.throttle import Throttle
 from shiftsweep.sweeps.on_ray.assigning import describe_error, order_watch
 from shiftsweep.sweeps.on_ray.placement import Placement
 from shiftsweep.sweeps.on_ray.ride_worker import RideReport, take_rides
 from shiftsweep.sweeps.plan.ridge_resolver import RidgeResolver, problem_settings
-from shiftsweep.sweeps.progress import describe_trial
 from shiftsweep.sweeps.schedule.diagnosis import describe_timeout
 from shiftsweep.sweeps.schedule.dispatch import WORKER_RETRIES, Dispatcher, failure_record
 from shiftsweep.sweeps.worker.ride_order import RideOrder
@@ -33,7 +33,7 @@ class _Open:
     search: StoredSearch
     problem_ref: Any
     device: str = "cpu"
-    saved_at: float = field(default_factory=time.monotonic)
+    saving: Throttle = field(default_factory=Throttle)
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,10 @@ class _Driver:
             ray.cancel(task, force=True)
         for opened in self._open.values():
             with dispatcher.holding_errors():
-                dispatcher.store.write_record(opened.search.record(opened.device, is_final=False), is_final=False)
+                self._save(opened)
+
+    def _save(self, opened: _Open) -> None:
+        self._dispatcher.store.write_record(opened.search.record(opened.device, is_final=False), is_final=False)
 
     def _launch(self) -> None:
         """Earlier searches first. Another is opened only when they leave a worker idle."""
@@ -168,9 +171,7 @@ class _Driver:
             self._end(TrialRecord(search.plan, "timed_out", Curves.from_history({}), search.seconds, cause))
             return
         dispatcher.advance(search.plan, search.progress)
-        if time.monotonic() - opened.saved_at >= dispatcher.sweep.spec.checkpoints.every_seconds:
-            dispatcher.store.write_record(search.record(opened.device, is_final=False), is_final=False)
-            opened.saved_at = time.monotonic()
+        opened.saving.run(lambda: self._save(opened))
 
     def _fail(self, plan: TrialPlan, cause: str, trace: str | None) -> None:
         self._end(TrialRecord(plan, "failed", Curves.from_history({}), error=cause, traceback=trace))

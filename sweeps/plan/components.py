@@ -1,4 +1,4 @@
-"""Finding a data set, a model, a penalty or a problem by its name, or the user's own by `module:object`."""
+"""Finding a data set, a model, a penalty, a problem or a tracker by its name, or the user's own by `module:object`."""
 
 import dataclasses
 import importlib
@@ -17,11 +17,17 @@ from shiftsweep.core.ridge import Problem
 from shiftsweep.core.ridge.problems import PROBLEMS
 from shiftsweep.errors import InputError, SettingError
 from shiftsweep.names import find_name, require_name
+from shiftsweep.results.trackers import TRACKERS
 from shiftsweep.search_spaces.source import PYTHON_OBJECT
 from shiftsweep.search_spaces.values import coerce
 from shiftsweep.sweeps.plan.user_code import Code, blaming_key, import_object
 
-_BUILT_IN: dict[str, Mapping[str, type[Any]]] = {"data": DATASETS, "model": MODELS, "problem": PROBLEMS}
+_BUILT_IN: dict[str, Mapping[str, type[Any]]] = {
+    "data": DATASETS,
+    "model": MODELS,
+    "problem": PROBLEMS,
+    "track": TRACKERS,
+}
 # Imported when they are named, since they bring pandas and Pillow.
 FILE_DATASETS = {"table": "Table", "arrays": "Arrays", "images": "Images"}
 _WHAT_IS_ALSO_FINE = {
@@ -35,6 +41,7 @@ _CALLS = {
     "problem": ("build", ["seed", "data_dir"]),
     "model": ("build", ["input_shape", "outputs"]),
     "penalty": ("__call__", ["step"]),
+    "track": ("log_trial", ["trial"]),
 }
 
 
@@ -94,7 +101,7 @@ def _built_in(section: str, name: str) -> Component:
     if known := find_name(name, ours):
         return Component(known, ours[known])
     others = torchvision_names() if section == "model" else FILE_DATASETS if section == "data" else ()
-    known = require_name(key, "data set" if section == "data" else section, name, [*ours, *others])
+    known = require_name(key, {"data": "data set", "track": "tracker"}.get(section, section), name, [*ours, *others])
     return Component(known, torchvision_model(known))
 
 

@@ -26,6 +26,7 @@ from shiftsweep.sweeps.plan.resolver import Options, Resolver, take_key
 from shiftsweep.sweeps.plan.ridge_resolver import RidgeResolver
 from shiftsweep.sweeps.plan.routing import Given, Setting, Settings
 from shiftsweep.sweeps.plan.space import Range, route_space
+from shiftsweep.sweeps.plan.trackers import create_trackers
 from shiftsweep.sweeps.plan.training_resolver import TrainingResolver
 from shiftsweep.sweeps.plan.workplace import Workplace, add_import_paths
 
@@ -71,6 +72,7 @@ class Sweep:
     workplace: Workplace
     warnings: list[str]
     rule: Rule
+    trackers: list[tuple[dict[str, Any], Any]]
 
 
 def plan_sweep(source: SpecSource, data_dir: Path, store: Store | None = None) -> Sweep:
@@ -81,7 +83,7 @@ def plan_sweep(source: SpecSource, data_dir: Path, store: Store | None = None) -
     code_ids = CodeIds(store)
     with source.blaming():
         planner = _Planner(spec, _choose_resolver(spec, source, workplace.data_dir, code_ids))
-        cells = planner.cells()
+        cells, trackers = planner.cells(), create_trackers(spec.track)
     card = planner.resolver.card([item.cell.config for item in cells])
     axes, samples = [axis.label for axis in planner.grid], planner.resolver.samples(cells[0].cell.config)
     code = planner.rule_code, code_ids.earlier
@@ -90,7 +92,7 @@ def plan_sweep(source: SpecSource, data_dir: Path, store: Store | None = None) -
     if card is None and not spec.problem and cells[0].cell.config.get("data", {}).get("name") in FILE_DATASETS:
         warnings.append("the grid changes the data's rows, columns or target, so there is no data card and no verdict")
     workplace, rule = replace(workplace, earlier_code=code_ids.earlier), planner.given_rule or RULES[planner.rule]
-    return Sweep(planner.canonical(), plan, cells, planner.resolver, workplace, warnings, rule)
+    return Sweep(planner.canonical(), plan, cells, planner.resolver, workplace, warnings, rule, trackers)
 
 
 def _choose_resolver(spec: Spec, source: SpecSource, data_dir: Path, code_ids: CodeIds) -> Resolver:

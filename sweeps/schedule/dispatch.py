@@ -6,11 +6,14 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 from shiftsweep.errors import InputError, SweepError
+from shiftsweep.names import describe_duration
+from shiftsweep.results.analysis.cells import describe_trial
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.records import TrialPlan, TrialRecord
 from shiftsweep.results.store.store import Store
+from shiftsweep.sweeps.listeners.listener import Listener
 from shiftsweep.sweeps.plan.planning import Sweep
-from shiftsweep.sweeps.progress import Progress, describe_duration, describe_trial
+from shiftsweep.sweeps.progress import Progress
 from shiftsweep.sweeps.schedule.compile_gain import is_too_short_to_compile
 from shiftsweep.sweeps.schedule.diagnosis import Death, Traces, diagnose, stalled_stack
 from shiftsweep.sweeps.schedule.interrupts import StopRequest
@@ -21,7 +24,6 @@ WORKER_RETRIES = 3
 STALL_SECONDS = 300.0
 _SHOW_SECONDS = 0.2
 
-Observer = Callable[["Dispatcher"], None]
 # From the starts of names, and whether their workers have died, to what they left on any node.
 CollectTraces = Callable[[list[str], bool], Mapping[str, Traces]]
 
@@ -41,7 +43,7 @@ class Dispatcher:
         self.sweep = sweep
         self.store = store
         self.progress = progress
-        self.observer: Observer | None = None
+        self.listeners: list[Listener] = []
         self.error: SweepError | None = None
         self.pending = pending
         self.compiles_on_gpu = not is_too_short_to_compile(sweep)
@@ -143,6 +145,8 @@ class Dispatcher:
             self.pending.finish(record)
             self.show_progress()
             self.progress.trial_ended(record, self.sweep.plan)
+            for listener in self.listeners:
+                listener.trial_ended(record)
             streak = self._streaks.count(record)
             if streak >= self.sweep.spec.limits.failures and (left := self.pending.give_up(plan.label)):
                 self.progress.warn(
@@ -159,8 +163,8 @@ class Dispatcher:
             cost_left -= cost * share
         self.progress.update(count, cost_done, cost_left)
         self._shown_at = time.monotonic()
-        if self.observer:
-            self.observer(self)
+        for listener in self.listeners:
+            listener.sweep_advanced(self)
 
     @contextmanager
     def holding_errors(self) -> Iterator[None]:

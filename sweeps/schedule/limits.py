@@ -3,10 +3,10 @@
 import re
 import time
 
+from shiftsweep.names import describe_duration
 from shiftsweep.results.store.records import FAILURES, TrialRecord
 from shiftsweep.results.store.store import Spending, Store
 from shiftsweep.search_spaces.schema import Limits
-from shiftsweep.sweeps.progress import describe_duration
 
 # A driver that is killed leaves this much uncounted, at most.
 _SAVE_SECONDS = 10.0

@@ -42,7 +42,7 @@ class PendingTrials:
 
     def contents(self) -> Contents:
         """The run as it stands, without reading the store again."""
-        return replace(self._contents, records=dict(self._records), unfinished={})
+        return replace(self._contents, records=dict(self._records), unfinished={}, running={})
 
     def has_ready(self) -> bool:
         for _ in range(len(self._studies)):

@@ -3,6 +3,7 @@
 import math
 import time
 import traceback
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -12,11 +13,12 @@ import torch
 from shiftsweep.core import DivergedError, Trial
 from shiftsweep.errors import InputError, SweepError, is_device_fault, is_out_of_memory, one_line
 from shiftsweep.results.analysis.rules.rule import Rule
-from shiftsweep.results.store.curves import Curves
+from shiftsweep.results.store.curves import NO_CURVES, Curves
 from shiftsweep.results.store.files import write_atomically
 from shiftsweep.results.store.outages import riding_out_outages
 from shiftsweep.results.store.records import FAILURES, Status, TrialRecord
 from shiftsweep.results.store.store import Checkpoint, Store, record_as_json
+from shiftsweep.sweeps.listeners.throttle import Throttle
 from shiftsweep.sweeps.plan.code_ids import check_unchanged
 from shiftsweep.sweeps.plan.measures import find_rule
 from shiftsweep.sweeps.schedule.diagnosis import describe_timeout
@@ -51,6 +53,7 @@ class StoredTrial:
             item.step: Store(assignment.run_folder).warm_up_path(item.name) for item in assignment.warm_ups
         }
         self._store = Store(assignment.run_folder)
+        self._live_rows = Throttle()
         self._trial: Trial | None = None
         self._rule: Rule | None = None
         self._seconds = 0.0
@@ -111,6 +114,8 @@ class StoredTrial:
                 self._end(status, error=describe_timeout(self._assignment.watch.trial_seconds or 0))
             elif status:
                 self._end(status)
+            else:
+                self._live_rows.run(lambda: self._store.write_running(self._as_record("running")))
 
     def add_seconds(self, seconds: float) -> None:
         """For which its queued steps ran on after `work` had returned."""
@@ -253,15 +258,31 @@ class StoredTrial:
             return False
         return should_prune(self._rule, pruning, Curves.from_history(trial.history))
 
+    def _as_record(self, status: Status) -> TrialRecord:
+        trial, log = self._trial, NO_CURVES
+        with suppress(RuntimeError):  # After a fault of its GPU, the newest rows cannot be read.
+            log = Curves.from_history(trial.log if trial else {})
+        return TrialRecord(
+            self._plan,
+            status,
+            Curves.from_history(trial.history if trial else {}),
+            self._seconds,
+            resumed_from=self._resumed_from,
+            device=torch.cuda.get_device_name() if self._device == "cuda" else self._device,
+            forked_at=self._forked_at,
+            log=log,
+            timeline=[(change.step, change.name) for change in trial.timeline.changes] if trial else None,
+            last_output=self._watch.output() or None,
+        )
+
     def _end(self, status: Status, error: str | None = None, trace: str | None = None) -> None:
         trial = self._trial
-        curves = Curves.from_history(trial.history if trial else {})
-        device = torch.cuda.get_device_name() if self._device == "cuda" else self._device
         trace = self._watch.with_output(trace) if status in FAILURES else trace
+        record = replace(self._as_record(status), error=error, traceback=trace)
         self._watch.close()
-        record = TrialRecord(self._plan, status, curves, self._seconds, error, trace, self._resumed_from, device)
-        record = replace(record, forked_at=self._forked_at)
         self._store.write_record(record)
+        if self._live_rows.has_run:
+            self._store.forget_running(self._plan.trial_id)
         self.record = record
         self._trial = None
         if trial and status in ("done", "pruned") and self._assignment.retain_checkpoint:

@@ -71,9 +71,12 @@ class Watch:
             if dump.seek(0, os.SEEK_END) > size:  # It was only slow, and that stack says nothing of a later hang.
                 dump.truncate(size)
 
+    def output(self) -> str:
+        """The end of what the trial has printed."""
+        return _read_output(self._paths[0]) if self._files else ""
+
     def with_output(self, trace: str | None) -> str | None:
-        """A traceback, followed by the end of what the trial has printed."""
-        output = _read_output(self._paths[0]) if self._files else ""
+        output = self.output()
         return f"{trace or ''}\n{OUTPUT_TITLE}{output}".lstrip() if output else trace
 
     def end_process(self, cause: str, status: int = 1) -> NoReturn:

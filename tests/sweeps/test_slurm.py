@@ -185,7 +185,7 @@ def test_a_spent_budget_stops_a_job_and_does_not_fail_it(capsys):
     run.contents.records[plan.trial_id] = replace(run.contents.records[plan.trial_id], status="timed_out")
     run = shiftsweep.Run(run.contents, run.folders)
     run.stopped_by = "Stopped by limits.hours"
-    assert run_and_post(lambda observer: run) == 3
+    assert run_and_post(lambda listener: run) == 3
     details = SimpleNamespace(submission_id="a", metadata={"shiftsweep": "a"}, status=SimpleNamespace(value="FAILED"))
     job = describe_job(details, split_log(capsys.readouterr().out)[1])
     assert "a: stopped\n  Reason: Stopped by limits.hours\n  Trials: 0 done, 0 running, 0 failed, 1 timed out" in str(

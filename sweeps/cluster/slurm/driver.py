@@ -11,12 +11,14 @@ from shiftsweep.sweeps.cluster.slurm.signals import unblock_in_forks
 
 if TYPE_CHECKING:
     from shiftsweep.results.run import Run
-    from shiftsweep.sweeps.schedule.dispatch import Observer
+    from shiftsweep.sweeps.listeners.listener import Listener
 
 
-def _start(observer: "Observer") -> "Run":
+def _start(listener: "Listener") -> "Run":
     order = Order.from_json(sys.stdin.read())
-    return run_source(order.open_spec(), order.run_folder, sys.argv[1], order.data_dir, quiet=False, observer=observer)
+    return run_source(
+        order.open_spec(), order.run_folder, sys.argv[1], order.data_dir, quiet=False, listeners=[listener]
+    )
 
 
 if __name__ == "__main__":

@@ -1,0 +1,238 @@
+"""Why a trial or a search went wrong, in words, with the setting to try. None of it reads a test score."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shiftsweep.results.analysis.cells import CellResults, format_setting
+from shiftsweep.results.analysis.selection import needs_folds, pick_step, sees_test
+from shiftsweep.results.analysis.summary import CHANCE_MARGIN
+from shiftsweep.results.store.curves import Floats
+from shiftsweep.results.store.records import PENALTY_STARTS, DataFacts, TrialRecord
+
+# Each is a multiple or a share: of the first risk, of the targets' spread, and of the risk at that step.
+_BLOWN_UP, _FITTED, _CONSTANT, _NEGLIGIBLE = 100, 0.02, 0.01, 0.01
+# Over the last quarter of the steps: in accuracy, or as a share of the RMSE.
+_GAINS = {"accuracy": 0.02, "rmse": 0.05}
+_MAX_LINES = 10
+_FEWEST_PROPOSALS, _OUTER_SHARE, _TREND_BY_CHANCE = 5, 0.2, 0.025
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    kind: str
+    text: str
+    advice: str
+
+    def __str__(self) -> str:
+        return f"{self.text} {self.advice}"
+
+
+# With no record, it is of the cell's search.
+Case = tuple[CellResults, TrialRecord | None, Diagnosis]
+DiagnoseTrial = Callable[[TrialRecord, DataFacts, str], list[Diagnosis]]
+
+
+def diagnose_trial(record: TrialRecord, facts: DataFacts, rule: str) -> list[Diagnosis]:
+    """A cause hides what follows from it."""
+    train = record.plan.config.get("train", {})
+    if record.status == "diverged":
+        return [_diverged(record, f"It diverged: {record.error}.")]
+    if record.status not in ("done", "pruned") or "lr" not in train or not record.curves.steps:
+        return []
+    steps, risks = _training_risks(record)
+    if risks[-1] > _BLOWN_UP * risks[0] > 0 and record.log.steps[:1] == [0]:
+        return [_diverged(record, f"It diverged: the training risk rose from {risks[0]:.3g} to {risks[-1]:.3g}.")]
+    found = _masked_out(record) or _collapsed(record, facts)
+    if found or record.status == "pruned":
+        return [found] if found else []
+    of_penalty = _fitted_too_early(record, steps, risks) or _idle_penalty(record, rule)
+    return [item for item in (of_penalty, _still_improving(record, rule)) if item]
+
+
+def diagnose_search(results: CellResults) -> Iterator[Diagnosis]:
+    """Being near an edge is not enough, as a setting that does not matter often is. The score must rise towards it."""
+    study, done = results.cell.study, [outcome for outcome in results.outcomes if outcome.status == "done"]
+    if study is None or results.winner is None or len(done) < _FEWEST_PROPOSALS:
+        return
+    for name, dimension in study.space.items():
+        best = results.winner.proposal.params[name]
+        place = position_in(dimension, best)
+        values, merits = [o.proposal.params[name] for o in done], [o.merit for o in done]
+        if not _is_ordered(dimension) or _OUTER_SHARE < place < 1 - _OUTER_SHARE or len({*values}) < 3:
+            continue
+        is_high = place > 0.5
+        edge = (max if is_high else min)(dimension["values"])
+        is_natural_limit = edge == 0 or (edge == 1 and name.rpartition(".")[2] in ("keep", "prune_keep"))
+        if is_natural_limit or len({*merits}) == 1:
+            continue
+        if _trend_by_chance(values, merits, is_high) < _TREND_BY_CHANCE / len(study.space):
+            yield Diagnosis(
+                "edge_of_range",
+                f"The best {name}, {format_setting(best)}, lies at the edge of the searched range, and the score "
+                "improves towards that edge.",
+                f"Try a search.space.{name} that goes {'above' if is_high else 'below'} {format_setting(edge)}.",
+            )
+
+
+def diagnose_run(cells: list[CellResults], rule: str, of_trial: DiagnoseTrial = diagnose_trial) -> Iterator[Case]:
+    """Of the searches and the reported trials. A search is expected to try some bad settings."""
+    for results in cells:
+        yield from ((results, None, item) for item in diagnose_search(results))
+        for record in results.trials.values():
+            yield from ((results, record, item) for item in of_trial(record, results.cell.facts, rule))
+
+
+def describe_diagnoses(cells: list[CellResults], rule: str, of_trial: DiagnoseTrial = diagnose_trial) -> list[str]:
+    """A line for each method and kind, with the words of its first case."""
+    cases: dict[tuple[str, str], list[Case]] = defaultdict(list)
+    for case in diagnose_run(cells, rule, of_trial):
+        cases[case[0].cell.label, case[2].kind if case[1] else case[2].advice].append(case)
+    counts: dict[str, int] = defaultdict(int)
+    for results in cells:
+        counts[results.cell.label] += len(results.trials)
+    lines = []
+    for (label, _), ((results, record, diagnosis), *others) in cases.items():
+        which = f"{label}, {1 + len(others):,} of {counts[label]:,} trials, such as" if others else f"{label}, trial"
+        lines.append(f"{which} {record.plan.trial_id[:8]}: {diagnosis}" if record else f"{results.title}: {diagnosis}")
+    more = len(lines) - _MAX_LINES
+    return lines[:_MAX_LINES] + [f"{more:,} more cases: see `shiftsweep ui`, or `Run.diagnoses`."] * (more > 0)
+
+
+def position_in(dimension: Mapping[str, Any], value: Any) -> float:
+    """From 0 at the low end of a searched range to 1 at its high end."""
+    values = dimension["values"]
+    if dimension["kind"] == "choice":
+        ordered = sorted(values) if _is_ordered(dimension) else values
+        return float(ordered.index(value) / (len(values) - 1)) if len(values) > 1 else 0.5
+    low, high, value = map(math.log if dimension["kind"] == "log" else float, (*values, value))
+    return float((value - low) / (high - low)) if high > low else 0.5
+
+
+def _is_ordered(dimension: Mapping[str, Any]) -> bool:
+    return all(type(value) in (int, float) for value in dimension["values"])
+
+
+def _trend_by_chance(values: list[float], merits: list[Any], is_rising: bool) -> float:
+    from scipy.stats import kendalltau
+
+    return float(kendalltau(values, merits, alternative="greater" if is_rising else "less").pvalue)
+
+
+def _penalty_start(record: TrialRecord) -> int | None:
+    return max((step for step, name in record.changes if name == PENALTY_STARTS), default=None)
+
+
+def _training_risks(record: TrialRecord) -> tuple[list[int], Floats]:
+    """From the log, or for a trial of an earlier release from its evaluations."""
+    logged = record.log.columns("risk", "log")
+    curves, risks = (record.log, logged) if logged.size else (record.curves, record.curves.columns("loss", "train"))
+    return curves.steps, risks.mean(axis=1)
+
+
+def _rate_advice(record: TrialRecord) -> str:
+    train, start = record.plan.config["train"], _penalty_start(record)
+    has_begun = start is not None and max(record.log.steps + record.curves.steps, default=0) >= start
+    name = "penalty_lr" if has_begun and train.get("penalty_lr") else "lr"
+    weight = has_begun and train.get("penalty_weight")
+    return f"a lower {name} than {train[name]:g}" + (f", or a lower penalty_weight than {weight:g}" if weight else "")
+
+
+def _diverged(record: TrialRecord, text: str) -> Diagnosis:
+    if "ridge" in record.plan.config:
+        return Diagnosis("diverged", text, "Try a smaller ridge.step_size.")
+    has_rate = "lr" in record.plan.config["train"]
+    return Diagnosis("diverged", text, f"Try {_rate_advice(record) if has_rate else 'smaller steps in the method'}.")
+
+
+def _masked_out(record: TrialRecord) -> Diagnosis | None:
+    last = zip(record.curves.keys, record.curves.values[-1].tolist(), strict=True)
+    empty = [layer for (split, layer, name), value in last if (split, name, value) == ("model", "kept_fraction", 0)]
+    if not empty:
+        return None
+    train = record.plan.config["train"]
+    advice = "a higher keep" if "keep" in train else "a higher prune_keep" if "prune_keep" in train else "a larger mask"
+    more = f" and {len(empty) - 1} more" * (len(empty) > 1)
+    return Diagnosis("layer_masked_out", f"The mask keeps no weight of the layer {empty[0]}{more}.", f"Try {advice}.")
+
+
+def _collapsed(record: TrialRecord, facts: DataFacts) -> Diagnosis | None:
+    curves = record.curves
+    spread = curves.column("model", "all", "prediction_spread")
+    if spread is not None and spread[-1] < _CONSTANT:
+        how = "it predicts the same for nearly every training row"
+    elif facts.chance and curves.columns("accuracy", "train")[-1].max() <= facts.chance + CHANCE_MARGIN:
+        how = "it does no better than a constant on its training rows"
+    else:
+        return None
+    advice = _rate_advice(record) + ", or a lower l2" * bool(record.plan.config["train"].get("l2"))
+    return Diagnosis(
+        "collapsed", f"The model collapsed to a constant: at step {curves.steps[-1]:,} {how}.", f"Try {advice}."
+    )
+
+
+def _fitted_too_early(record: TrialRecord, steps: list[int], risks: Floats) -> Diagnosis | None:
+    start, train = _penalty_start(record), record.plan.config["train"]
+    if not start or start >= train["steps"] or train.get("penalty_weight") == 0:
+        return None
+    # Three rows, since one batch may be lucky.
+    before = risks[np.array(steps) <= start][-3 if train.get("batch_size") else -1 :]
+    # The first row of an earlier release's trial is not that of the untrained model, whose risk is near 1.
+    if not before.size or not before.mean() < _FITTED * (min(risks[0], 1.0) if steps[0] == 0 else 0.5):
+        return None
+    return Diagnosis(
+        "fitted_before_penalty",
+        f"The training risk was already near zero ({before.mean():.2g}) when the penalty began at step {start:,}. "
+        "A model that fits every row satisfies the penalty, whatever features it uses.",
+        "Try fewer warmup_steps, a higher l2, or a smaller model.",
+    )
+
+
+def _idle_penalty(record: TrialRecord, rule: str) -> Diagnosis | None:
+    def because(cause: str, advice: str) -> Diagnosis:
+        return Diagnosis("penalty_never_acted", f"The penalty never acted{cause}.", f"Try {advice}.")
+
+    start, train = _penalty_start(record), record.plan.config["train"]
+    if start is None:
+        return None
+    if start >= train["steps"]:
+        return because(f": the warm-up lasts all {train['steps']:,} steps", "fewer warmup_steps")
+    if train.get("penalty_weight") == 0:
+        return because(": its weight is 0", "a penalty_weight above 0")
+    penalty, weight = (record.log.column("log", "all", name) for name in ("penalty", "penalty_weight"))
+    risks = record.log.columns("risk", "log")
+    if penalty is not None and weight is not None and risks.size:
+        terms = np.abs(weight * penalty)
+        if not (terms >= _NEGLIGIBLE * risks.mean(axis=1)).any():
+            share = f"below {_NEGLIGIBLE:.0%} of the risk"
+            return because(f": with its weight, it stayed {share}", f"a higher penalty_weight than {weight[-1]:g}")
+    pick = None if needs_folds(rule) or sees_test(rule) else pick_step(rule, record)
+    if pick and (step := record.curves.steps[pick.row]) <= start:
+        cause = f" on the selected model: {rule} picks step {step:,}, and the penalty begins after step {start:,}"
+        return because(cause, "`eval_from: last_change`, so that only later steps can be picked")
+    return None
+
+
+def _still_improving(record: TrialRecord, rule: str) -> Diagnosis | None:
+    curves = record.curves
+    scores = curves.merits("val") if rule in ("train_domain", "leave_one_out") else curves.merits("val", "shifted_val")
+    merits = scores.mean(axis=1) if rule in ("train_domain", "leave_one_out") else scores.min(axis=1)
+    first = max([0, *(step for step, _ in record.changes if step < curves.steps[-1])])
+    is_earlier = np.array(curves.steps) <= first + 0.75 * (curves.steps[-1] - first)
+    if not is_earlier.any() or merits[-1] < merits.max():
+        return None
+    before, is_accuracy = merits[is_earlier].max(), curves.score_name == "accuracy"
+    gain = merits[-1] - before
+    if not gain > _GAINS[curves.score_name] * (1 if is_accuracy else abs(before)):
+        return None
+    size = f"{100 * gain:.1f} points" if is_accuracy else f"{gain / abs(before):.0%}"
+    since = curves.steps[int(is_earlier.sum()) - 1]
+    return Diagnosis(
+        "still_improving",
+        f"It was still improving at the last step: its validation score gained {size} after step {since:,}.",
+        f"Try more steps than {curves.steps[-1]:,}.",
+    )

@@ -1,0 +1,64 @@
+"""One trial at a glance, for the live page and the terminal."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from shiftsweep.results.analysis.cells import CellResults, role_in
+from shiftsweep.results.analysis.diagnoses import Diagnosis, diagnose_trial
+from shiftsweep.results.analysis.rules.rule import Pick
+from shiftsweep.results.analysis.selection import needs_folds, pick_step
+from shiftsweep.results.analysis.summary import pick_for
+from shiftsweep.results.store.records import OUTPUT_TITLE, Plan, TrialRecord
+
+
+@dataclass(frozen=True)
+class TrialFacts:
+    """`score` is the rule's own, and `test` that of the worst test environment, both at the step `selected`.
+
+    `owner` is the title of the report's row that it serves.
+    """
+
+    record: TrialRecord
+    owner: str | None
+    role: str
+    settings: dict[str, Any]
+    diagnoses: list[Diagnosis]
+    selected: int | None = None
+    score: float | None = None
+    test: float | None = None
+
+    @property
+    def trial_id(self) -> str:
+        return self.record.plan.trial_id
+
+    @property
+    def steps_done(self) -> int:
+        return max(self.record.curves.steps[-1:] + self.record.log.steps[-1:], default=0)
+
+    @property
+    def traceback(self) -> str:
+        return (self.record.traceback or "").partition(OUTPUT_TITLE)[0].rstrip()
+
+    @property
+    def output(self) -> str:
+        return (self.record.traceback or "").partition(OUTPUT_TITLE)[2] or self.record.last_output or ""
+
+
+def gather_facts(record: TrialRecord, owner: CellResults | None, plan: Plan) -> TrialFacts:
+    facts, curves = (owner.cell if owner else plan.cells[0]).facts, record.curves
+    settings = {key: value for key, value in plan.columns.flatten(record.plan.config).items() if value is not None}
+    title, role = (owner.title, role_in(owner, record.plan)) if owner else (None, "unused")
+    is_same_kind = facts.rides == ("ridge" in record.plan.config)
+    known = record, title, role, settings, diagnose_trial(record, facts, plan.rule) if is_same_kind else []
+    if not curves.steps or not is_same_kind or (pick := _pick(record, owner, plan.rule)) is None:
+        return TrialFacts(*known)
+    tests = () if facts.rides else curves.merits("test")[pick.row]
+    test = curves.sign * float(min(tests)) if len(tests) else None
+    return TrialFacts(*known, curves.steps[pick.row], curves.sign * pick.merit, test)
+
+
+def _pick(record: TrialRecord, owner: CellResults | None, rule: str) -> Pick | None:
+    if not needs_folds(rule):
+        return pick_step(rule, record)
+    is_reported = owner is not None and owner.trials.get(record.plan.seed) is record
+    return pick if owner and is_reported and isinstance(pick := pick_for(owner, record.plan.seed, rule), Pick) else None

@@ -1,0 +1,108 @@
+"""What `status` and `show` print for a run folder."""
+
+import shlex
+
+import numpy as np
+
+from shiftsweep.names import describe_duration, printable
+from shiftsweep.results.analysis.cells import Owners, describe_trial, format_setting
+from shiftsweep.results.analysis.diagnoses import describe_diagnoses
+from shiftsweep.results.analysis.trial_facts import TrialFacts, gather_facts
+from shiftsweep.results.report.leader import describe_leader
+from shiftsweep.results.report.reporting import paragraphs
+from shiftsweep.results.report.status import Standing, find_standing, format_score, match_trial, trial_commands
+from shiftsweep.results.run import Run
+from shiftsweep.results.store.curves import Curves
+from shiftsweep.results.store.store import Store
+from shiftsweep.results.tables.layout import TextTable
+from shiftsweep.results.tables.text_formats import to_terminal
+
+_MAX_LISTED, _MAX_ROWS, _MAX_COLUMNS = 10, 12, 8
+_HIDDEN = "Test scores are hidden until the sweep has finished. --test shows them."
+
+
+def describe_status(run: Run, shows_test: bool) -> str:
+    standing, plan = _standing(run), run.contents.plan
+    shows_test = shows_test or not standing.hides_test
+    lines = [f"{plan.name}: {standing.headline}", f"  Trials: {standing.trials}"]
+    if leader := describe_leader(run, shows_test):
+        lines.append(f"  Best{' so far' * (standing.state != 'finished')} by the rule's own score: {leader}")
+    running = run.contents.running | run.contents.unfinished if standing.state == "running" else {}
+    for name, record in list(running.items())[:_MAX_LISTED]:
+        lines.append(f"  Running: {name[:8]}, {describe_trial(record.plan, plan)}")
+    lines += [f"  Failed: {count:,} of {cause}" for cause, count in run.failures().most_common(_MAX_LISTED)]
+    lines += [f"  Diagnosis of {line}" for line in describe_diagnoses(run.cells, plan.rule)]
+    if standing.state == "stopped":
+        lines.append(f"  To continue: shiftsweep run {shlex.quote(str(run.folder))}")
+    return printable("\n".join(lines + [_HIDDEN] * (not shows_test)))
+
+
+def list_trials(run: Run, shows_test: bool) -> str:
+    standing, owners, plan = _standing(run), Owners(run.cells), run.contents.plan
+    shows_test, score = shows_test or not standing.hides_test, plan.cells[0].facts.score
+    trials = [gather_facts(record, owners.of(record), plan) for record in run.all_records().values()]
+    rows = [
+        [
+            f"{trial.trial_id[:8]} {describe_trial(trial.record.plan, plan)}",
+            trial.role,
+            standing.status_of(trial.record),
+            *(format_score(value, score) for value in (trial.score, trial.test)[: 1 + shows_test]),
+            ", ".join(found.kind for found in trial.diagnoses),
+        ]
+        for trial in sorted(trials, key=lambda trial: (trial.owner or "", trial.record.plan.seed))
+    ]
+    headers = ["trial", "role", "status", *[f"{plan.rule} score", "worst test"][: 1 + shows_test], "diagnosis"]
+    title = f"{plan.name}: {standing.headline}"
+    return to_terminal([TextTable(plan.rule, title, headers, rows, {}, [_HIDDEN] * (not shows_test))])
+
+
+def describe_one_trial(run: Run, prefix: str, shows_test: bool) -> str:
+    standing, plan, records = _standing(run), run.contents.plan, run.all_records()
+    shows_test = shows_test or not standing.hides_test
+    record = records[match_trial(prefix, records, run.folder)]
+    trial, score = gather_facts(record, Owners(run.cells).of(record), plan), plan.cells[0].facts.score
+    outcome = f"{standing.status_of(record)}, after {describe_duration(record.seconds)}"
+    texts = [f"{trial.trial_id}: {describe_trial(record.plan, plan)}; {outcome}."]
+    if trial.selected is not None:
+        test = f" Worst test environment: {format_score(trial.test, score)}." * (shows_test and trial.test is not None)
+        texts.append(f"{plan.rule} selects step {trial.selected:,}, with {format_score(trial.score, score)}.{test}")
+    texts += [f"Diagnosis: {found}" for found in trial.diagnoses]
+    texts += [f"Error: {record.error}"] * bool(record.error and record.status != "diverged")
+    texts += ["Timeline: " + "; ".join(f"{name} at {step:,}" for step, name in record.changes)] * bool(record.changes)
+    texts.append("Settings: " + ", ".join(f"{key}={format_setting(value)}" for key, value in trial.settings.items()))
+    verbatim = {"Traceback": trial.traceback, "Its last output": trial.output}
+    ending = [f"{title}:\n{text}\n" for title, text in verbatim.items() if text]
+    ending += [f"{what}: {command}" for what, command in trial_commands(run, trial).items()]
+    ending += [_HIDDEN] * (not shows_test)
+    return (
+        paragraphs(texts) + to_terminal(_curve_tables(trial, shows_test)) + printable("\n" + "\n".join(ending) + "\n")
+    )
+
+
+def _standing(run: Run) -> Standing:
+    return find_standing(run, Store(run.folder).read_heartbeat())
+
+
+def _curve_tables(trial: TrialFacts, shows_test: bool) -> list[TextTable]:
+    curves, log = trial.record.curves, trial.record.log
+    tables = []
+    if curves.steps:
+        scores = [key for key in curves.keys if key[2] == curves.score_name and (shows_test or key[0] != "test")]
+        tables.append(_sampled(curves, {key: f"{key[0]} {key[1]}" for key in scores}, curves.score_name.capitalize()))
+    if log.steps:
+        titles = {key: key[2].replace("_", " ") + f" {key[1]}" * (key[1] != "all") for key in log.keys}
+        tables.append(_sampled(log, titles, "Training log"))
+    return tables
+
+
+def _sampled(curves: Curves, titles: dict[tuple[str, str, str], str], title: str) -> TextTable:
+    # The last columns are the test's and the method's own, which many environments must not push out.
+    keys = list(titles)[-_MAX_COLUMNS:]
+    numbers = sorted(set(np.linspace(0, len(curves.steps) - 1, _MAX_ROWS).round().astype(int).tolist()))
+    values = curves.values[np.ix_(numbers, [curves.keys.index(key) for key in keys])]
+    rows = [
+        [f"{curves.steps[number]:,}", *("" if np.isnan(value) else f"{value:.4g}" for value in row), ""]
+        for number, row in zip(numbers, values, strict=True)
+    ]
+    cut = f", in the last {len(keys)} of {len(titles)} columns" * (len(keys) < len(titles))
+    return TextTable("", title + cut, ["step", *(titles[key] for key in keys), ""], rows, {}, [])

@@ -1,0 +1,66 @@
+"""A finished trial as a tracker is given it."""
+
+import math
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from shiftsweep.results.analysis.cells import describe_trial
+from shiftsweep.results.analysis.selection import needs_folds, pick_step
+from shiftsweep.results.store.curves import Key
+from shiftsweep.results.store.places import Place
+from shiftsweep.results.store.records import Plan, TrialRecord
+
+
+@dataclass(frozen=True)
+class TrackedTrial:
+    """`points` has the metrics by step, and `selected` those at the step that the sweep's rule picks.
+
+    `folder` is on this machine, for the tracker's own files.
+    """
+
+    trial_id: str
+    title: str
+    sweep: str
+    status: str
+    settings: dict[str, Any]
+    points: dict[int, dict[str, float]]
+    selected: dict[str, float]
+    folder: Path
+
+
+def as_tracked(record: TrialRecord, plan: Plan, run_folder: Place) -> TrackedTrial:
+    points: dict[int, dict[str, float]] = defaultdict(dict)
+    for curves in (record.curves, record.log):
+        # The probe's changes are an image's worth of numbers, and no curve.
+        columns = {index: _name(key) for index, key in enumerate(curves.keys) if key[0] != "flip"}
+        for step, row in zip(curves.steps, curves.values.tolist(), strict=True):
+            points[step] |= {name: row[index] for index, name in columns.items() if math.isfinite(row[index])}
+    selected = {}
+    if record.status == "done" and not needs_folds(plan.rule) and (pick := pick_step(plan.rule, record)):
+        step = record.curves.steps[pick.row]
+        selected = {"selected/step": float(step)}
+        selected |= {f"selected/{name}": value for name, value in points[step].items() if not name.startswith("log/")}
+    settings = {"method": record.plan.label, "seed": record.plan.seed, "held_out": record.plan.held_out}
+    settings = plan.columns.flatten(record.plan.config) | settings | {"rule": plan.rule}
+    return TrackedTrial(
+        record.plan.trial_id,
+        describe_trial(record.plan, plan),
+        plan.name,
+        record.status,
+        {key: value for key, value in settings.items() if value is not None},
+        dict(sorted(points.items())),
+        selected,
+        run_folder.absolute() if isinstance(run_folder, Path) else Path("runs", run_folder.name).absolute(),
+    )
+
+
+def plain_name(text: str) -> str:
+    """As a folder's name, or a part of a metric's. What is escaped stays distinct."""
+    return re.sub(r"[^\w .-]|^\.", lambda match: f"_{ord(match[0]):x}_", text)
+
+
+def _name(key: Key) -> str:
+    return "/".join(map(plain_name, key))

@@ -1,0 +1,108 @@
+"""Progress, failures, the leader, and the score against the grid."""
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+from shiftsweep.results.analysis.cells import describe_point, format_setting
+from shiftsweep.results.analysis.summary import CellSummary
+from shiftsweep.results.report.leader import describe_leader
+from shiftsweep.results.store.records import FAILURES, content_id
+from shiftsweep.results.tables.layout import lay_out
+from shiftsweep.results.ui.views.figures import Figure, axis, color, label, make_figure, numbers
+from shiftsweep.results.ui.views.visit import Visit
+
+_MAX_ROWS, _MAX_SERIES, _MAX_CAUSES = 100, 20, 10
+
+
+def gather(visit: Visit) -> dict[str, Any]:
+    key = "overview", visit.shows_test, visit.get("rule"), visit.get("test")
+    if key not in visit.run.views:
+        visit.run.views[key] = _of_ended_trials(visit)
+    running = list(visit.run.unended().values()) if visit.standing.state == "running" else []
+    return {**visit.run.views[key], "running": running[:_MAX_CAUSES]}
+
+
+def _of_ended_trials(visit: Visit) -> dict[str, Any]:
+    run = visit.run
+    # Another rule could be `test_peek`, whose own score is a test score.
+    rules = run.rules if visit.shows_test else run.rules[:1]
+    rule = visit.choice("rule", rules)
+    summaries = run.summaries(rule)
+    shown = [summary if visit.shows_test else summary.without_test() for summary in summaries[:_MAX_ROWS]]
+    table = lay_out(rule, visit.plan.axes, shown)
+    if len(summaries) > _MAX_ROWS:
+        cut = f"These are the first {_MAX_ROWS} of {len(summaries):,} rows. `shiftsweep report` has all."
+        table = replace(table, captions=[*table.captions, cut])
+    causes = defaultdict(list)
+    for record in run.current_records():
+        if record.status in FAILURES:
+            causes[record.plan.label, record.error].append(record.plan.trial_id)
+    has_result = any(summary.by_seed for summary in summaries)
+    return {
+        "rules": rules,
+        "rule": rule,
+        "finding": run.finding(rule) if visit.shows_test and has_result else None,
+        "leader": describe_leader(run, visit.shows_test),
+        "failures": sorted(causes.items(), key=lambda item: -len(item[1]))[:_MAX_CAUSES],
+        "diagnoses": run.diagnosis_lines,
+        "figures": [_against_grid(visit, summaries)] if has_result else [],
+        "tables": [*(run.verdict_tables(rule)[:1] if visit.shows_test else ()), table],
+    }
+
+
+def _against_grid(visit: Visit, summaries: list[CellSummary]) -> Figure:
+    metric, title = _plotted(visit, summaries[0].rule)
+    axes = visit.plan.axes
+    across = next((name for name in axes if name.rpartition(".")[2] == "width"), axes[0] if axes else None)
+    series: dict[str, list[tuple[Any, CellSummary]]] = defaultdict(list)
+    for summary in summaries:
+        cell = summary.results.cell
+        others = describe_point({name: value for name, value in cell.point.items() if name != across})
+        series[", ".join([cell.label, *others])].append((cell.point[across] if across else cell.label, summary))
+    places = [place for points in series.values() for place, _ in points]
+    is_numeric = all(type(place) in (int, float) for place in places)
+    traces = []
+    for index, (name, points) in enumerate(list(series.items())[:_MAX_SERIES]):
+        found = [(place, summary.estimates[metric]) for place, summary in points if metric in summary.by_seed]
+        found = sorted(found, key=lambda pair: pair[0]) if is_numeric else found
+        traces.append(
+            {
+                "name": label(name),
+                "uid": content_id(name),
+                "x": [place if is_numeric else label(format_setting(place), 200) for place, _ in found],
+                "y": numbers((estimate.mean for _, estimate in found), visit.scale),
+                "error_y": {
+                    "array": numbers((estimate.stderr for _, estimate in found), visit.scale),
+                    "thickness": 1.2,
+                },
+                "text": [f"{estimate.n_seeds} seed{'s' * (estimate.n_seeds != 1)}" for _, estimate in found],
+                "mode": "lines+markers" if is_numeric else "markers",
+                "marker": {"color": color(index), "size": 8, "symbol": index % 5},
+                "offsetgroup": str(index if across else 0),
+            }
+        )
+    x = axis(across or "method", type="category")
+    if is_numeric:
+        x["type"] = "log" if 0 < 4 * min(places) <= max(places) else "linear"
+        x |= {"tickvals": sorted(set(places))} if len(set(places)) <= 12 else {}
+    caption = f"Mean ± standard error over the seeds that have finished, at the step that {summaries[0].rule} selects."
+    caption += f" Only the first {_MAX_SERIES} of {len(series):,} series are drawn." * (len(series) > _MAX_SERIES)
+    heading = f"{title[0].upper()}{title[1:]} against {across or 'method'}"
+    layout = {"scattermode": "overlay" if is_numeric else "group", "scattergap": 0.5, "showlegend": bool(across)}
+    return make_figure(metric, heading, traces, x, axis(visit.score_title), caption, **layout)
+
+
+def _plotted(visit: Visit, rule: str) -> tuple[str, str]:
+    if visit.plan.cells[0].facts.rides:
+        return (
+            ("distinct_solutions", "distinct solutions")
+            if rule == "most_solutions"
+            else ("validation", "validation score")
+        )
+    name = visit.score_title.removesuffix(" (%)")
+    return (
+        (f"worst_env_{visit.score}", f"worst test {name}")
+        if visit.shows_test
+        else ("selection_score", f"validation {name}")
+    )

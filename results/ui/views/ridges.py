@@ -1,0 +1,80 @@
+"""The tree of one ridge search, and one of its rides."""
+
+from typing import Any
+
+from shiftsweep.results.analysis.tree_layout import tree_layout
+from shiftsweep.results.ui.views.figures import GREY, Figure, axis, color, label, line, make_figure, numbers
+from shiftsweep.results.ui.views.visit import Visit
+
+_MAX_DRAWN, _MAX_LISTED = 500, 100
+
+Ride = dict[str, Any]
+
+
+def gather(visit: Visit) -> dict[str, Any]:
+    found = [trial for trial in visit.trials.values() if trial.record.rides and trial.role != "unused"]
+    found.sort(key=lambda t: (t.record.plan.config["method"] != "ridge_rider", t.owner or "", t.record.plan.seed))
+    searches = {trial.trial_id: trial for trial in found}
+    if not searches:
+        return {"searches": {}}
+    trial = searches[visit.choice("trial", searches)]
+    rides = {ride["fingerprint"]: ride for ride in trial.record.rides}
+    ride = rides.get(visit.get("ride")) or next((r for r in rides.values() if r["chosen"]), trial.record.rides[0])
+    figures = [_tree(visit, trial.trial_id, trial.record.rides, ride)]
+    if losses := ride["losses"]:
+        path = [line("loss", range(len(losses)), losses, 0)]
+        figures.append(make_figure(trial.trial_id, f"The ride {ride['fingerprint']}", path, axis("step"), axis("loss")))
+    return {
+        "searches": {name: visit.title_of(item) for name, item in searches.items()},
+        "trial": trial,
+        "ride": ride,
+        "metrics": ride["metrics"] if visit.shows_test else {},
+        "rides": trial.record.rides[:_MAX_LISTED],
+        "figures": figures,
+        "brief": _brief,
+    }
+
+
+def _tree(visit: Visit, trial_id: str, every: list[Ride], shown: Ride) -> Figure:
+    rides = every[:_MAX_DRAWN]
+    spots = tree_layout(rides)
+
+    def at(names: list[str | None]) -> dict[str, list[float | None]]:
+        return {side: [None if name is None else spots[name][i] for name in names] for i, side in enumerate("xy")}
+
+    edges = at([name for ride in rides for name in (ride["parent"], ride["fingerprint"], None)])
+    size, plain = 13 if len(rides) <= 60 else 7, {"mode": "markers", "hoverinfo": "skip"}
+    nodes = {
+        "mode": "markers",
+        "hoverinfo": "text",
+        "text": [
+            f"{label(r['fingerprint'])}<br>eigenvalue {_brief(r['eigenvalue'])}<br>score {_brief(r['validation'])}"
+            for r in rides
+        ],
+        "customdata": [visit.link("ridges", trial=trial_id, ride=ride["fingerprint"]) for ride in rides],
+        "marker": {
+            "size": size,
+            "symbol": ["circle" if ride["is_new"] else "diamond" for ride in rides],
+            "color": numbers(ride["validation"] for ride in rides),
+            "colorscale": "Viridis",
+            "colorbar": {"title": {"text": "validation score", "side": "right"}, "thickness": 12},
+            "line": {"color": GREY, "width": 1},
+        },
+    }
+    ring = {"size": size + 10, "symbol": "circle-open", "color": color(1), "line": {"width": 2}}
+    traces: list[dict[str, Any]] = [
+        edges | {"mode": "lines", "hoverinfo": "skip", "line": {"color": GREY, "width": 1}},
+        at([""]) | plain | {"marker": {"symbol": "square", "size": size, "color": GREY}},
+        at([ride["fingerprint"] for ride in rides]) | nodes,
+        at([shown["fingerprint"]] * (shown["fingerprint"] in spots)) | plain | {"marker": ring},
+    ]
+    caption = (
+        "Each edge is a ride from the square, the start. A circle is a new solution. Click a node to see its ride."
+    )
+    caption += f" Only the first {_MAX_DRAWN} of {len(every):,} rides are drawn." * (len(every) > _MAX_DRAWN)
+    y = axis("depth", autorange="reversed", dtick=1, zeroline=False)
+    return make_figure(trial_id, "Tree", traces, {"visible": False}, y, caption, showlegend=False)
+
+
+def _brief(value: float | None) -> str:
+    return "none" if value is None or value != value else f"{value:.4g}"

@@ -1,0 +1,98 @@
+"""One trial: its curves with the timeline's marks, and all else that is known of it."""
+
+from collections import defaultdict
+from typing import Any
+
+from shiftsweep.results.analysis.trial_facts import TrialFacts
+from shiftsweep.results.report.status import match_trial, trial_commands
+from shiftsweep.results.store.curves import Curves, Key
+from shiftsweep.results.ui.views.figures import (
+    GREY,
+    Figure,
+    axis,
+    color,
+    label,
+    line,
+    log_axis_if,
+    make_figure,
+    spans_decades,
+)
+from shiftsweep.results.ui.views.visit import Visit
+
+_MAX_LINES, _MAX_FIGURES = 24, 16
+_SPLITS = {"train": 1, "val": 0, "shifted_val": 0, "test": 2}
+_NOT_DRAWN = ("kept_weights", "budget", "column_budget", "score_stderr", "penalty_weight", "prediction_spread")
+_CAPTIONS = {
+    "risk": "The mean loss on each step's batch.",
+    "penalty": "Before it is weighted. It is computed only once it has begun.",
+    "objective": "What the optimiser minimises.",
+    "kept_fraction": "The share of each layer's weights that the mask keeps.",
+    "mask_entropy": "In bits for each weight: 1 is a coin toss, and 0 a frozen mask.",
+    "flip_rate": "The share of predictions that change with the spurious feature alone.",
+}
+
+
+def gather(visit: Visit) -> dict[str, Any]:
+    trial = visit.trials[match_trial(visit.request.path_params["trial"], visit.trials, visit.run.folder)]
+    record, groups = trial.record, defaultdict(list)
+    hidden = ("flip", "column", "" if visit.shows_test else "test")
+    for curves in (record.curves, record.log):
+        for key in curves.keys:
+            if key[0] not in hidden and key[2] not in _NOT_DRAWN:
+                groups[curves is record.log, key[2]].append(key)
+    first = [(False, visit.score), *((True, name) for name in ("risk", "penalty")), (False, "loss")]
+    order = sorted(groups, key=lambda group: first.index(group) if group in first else len(first) + (not group[0]))
+    figures = [_figure(visit, trial, record.log if g[0] else record.curves, groups[g]) for g in order[:_MAX_FIGURES]]
+    return {"trial": trial, "figures": figures, "commands": trial_commands(visit.run, trial)}
+
+
+def _figure(visit: Visit, trial: TrialFacts, curves: Curves, keys: list[Key]) -> Figure:
+    metric, is_log = keys[0][2], curves is trial.record.log
+    is_score = metric == visit.score and not is_log
+    places = list(dict.fromkeys(env for split, env, _ in trial.record.curves.keys if split in _SPLITS))
+    traces = []
+    for index, (split, env, _) in enumerate(keys[-_MAX_LINES:]):
+        name = " ".join([split] * (split in _SPLITS) + [env] * (env != "all")) or metric
+        values = curves.values[:, curves.keys.index((split, env, metric))]
+        shade = places.index(env) if env in places else index
+        traces.append(line(name, curves.steps, values, shade, visit.scale if is_score else 1, _SPLITS.get(split, 0)))
+    caption = _CAPTIONS.get(metric, "")
+    if metric == "penalty" and (weights := curves.column("log", "all", "penalty_weight")) is not None:
+        caption += f" Its weight is {weights[-1]:g}."
+    caption += f" Only {_MAX_LINES} of {len(keys):,} curves are drawn." * (len(keys) > _MAX_LINES)
+    title = visit.score_title if is_score else metric.replace("_", " ")
+    steps = trial.record.plan.config.get("train", {}).get("steps")
+    x = axis("step", range=[0, 1.02 * steps]) if steps else axis("ride")
+    y = axis(title, **log_axis_if(not is_score and spans_decades(traces)))
+    shapes = _marks(trial) if steps else []
+    return make_figure(
+        [trial.trial_id, is_log],
+        title[0].upper() + title[1:],
+        traces,
+        x,
+        y,
+        caption,
+        shapes=shapes,
+        showlegend=len(traces) > 1,
+    )
+
+
+def _marks(trial: TrialFacts) -> list[dict[str, Any]]:
+    def mark(step: int, text: str, shade: str, dash: str, place: str) -> dict[str, Any]:
+        words = {"text": label(text, 30), "textposition": place, "textangle": -90, "font": {"size": 10, "color": shade}}
+        words |= {"xanchor": "right", "yanchor": "top" if place == "end" else "bottom"}
+        stroke = {"color": shade, "width": 1, "dash": dash}
+        return {
+            "type": "line",
+            "x0": step,
+            "x1": step,
+            "y0": 0,
+            "y1": 1,
+            "yref": "paper",
+            "line": stroke,
+            "label": words,
+        }
+
+    changes = {step: name for step, name in trial.record.changes if step}
+    marks = [mark(step, name, GREY, "dot", "end") for step, name in list(changes.items())[:_MAX_LINES]]
+    return marks + ([mark(trial.selected, "selected", color(3), "solid", "start")] if trial.selected else [])

@@ -1,0 +1,80 @@
+"""One request for a view. All that the user has chosen is in its address."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlencode
+
+from starlette.requests import Request
+
+from shiftsweep.results.analysis.cells import describe_trial
+from shiftsweep.results.analysis.trial_facts import TrialFacts
+from shiftsweep.results.report.status import Standing, format_score
+from shiftsweep.results.store.records import Plan
+from shiftsweep.results.ui.watching import LiveRun
+
+
+@dataclass(frozen=True)
+class Visit:
+    run: LiveRun
+    standing: Standing
+    home: str
+    request: Request
+
+    @property
+    def plan(self) -> Plan:
+        return self.run.contents.plan
+
+    @property
+    def has_search(self) -> bool:
+        return any(cell.study for cell in self.plan.cells)
+
+    @property
+    def score(self) -> str:
+        return self.plan.cells[0].facts.score
+
+    @property
+    def scale(self) -> float:
+        return 100 if self.score == "accuracy" else 1
+
+    @property
+    def score_title(self) -> str:
+        return {"accuracy": "accuracy (%)", "rmse": "RMSE"}.get(self.score, "score")
+
+    @cached_property
+    def shows_test(self) -> bool:
+        """If not, no view puts a test score into its answer."""
+        return not self.standing.hides_test or self.get("test") == "1"
+
+    @cached_property
+    def trials(self) -> dict[str, TrialFacts]:
+        return self.run.unended() | self.run.ended
+
+    def get(self, name: str) -> str:
+        return self.request.query_params.get(name, "")
+
+    def choice(self, name: str, known: Iterable[str]) -> str:
+        """The first is the default."""
+        options = list(known)
+        return self.get(name) if self.get(name) in options else options[0]
+
+    def link(self, path: str = "", **query: Any) -> str:
+        """To another view of this run."""
+        return self.home + path + _query({"test": self.get("test")} | query)
+
+    def changed(self, **query: Any) -> str:
+        """To this view, with other choices."""
+        given = self.request.query_params
+        return _query({name: given.getlist(name) for name in given} | query) or "?"
+
+    def title_of(self, trial: TrialFacts) -> str:
+        return describe_trial(trial.record.plan, self.plan)
+
+    def format(self, score: float | None) -> str:
+        return format_score(score, self.score)
+
+
+def _query(values: dict[str, Any]) -> str:
+    text = urlencode({name: value for name, value in values.items() if value}, doseq=True)
+    return text and f"?{text}"

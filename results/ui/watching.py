@@ -1,0 +1,118 @@
+"""A run that is read again when a page asks, and keeps what it has worked out about each finished trial."""
+
+import time
+from functools import cached_property
+from typing import Any
+
+from shiftsweep.errors import InputError
+from shiftsweep.results.analysis.cells import CellResults, Owners
+from shiftsweep.results.analysis.diagnoses import Diagnosis, describe_diagnoses
+from shiftsweep.results.analysis.selection import needs_folds
+from shiftsweep.results.analysis.summary import CellSummary, summarize
+from shiftsweep.results.analysis.trial_facts import TrialFacts, gather_facts
+from shiftsweep.results.report.status import Standing, find_standing
+from shiftsweep.results.run import Run, load
+from shiftsweep.results.store.following import FollowedStore
+from shiftsweep.results.store.places import Place
+from shiftsweep.results.store.records import Contents, DataFacts, TrialRecord
+
+_FRESH_SECONDS = 0.5
+
+
+class LiveRun(Run):
+    """`known` is shared with the earlier states of the same plan. Its keys say what each value was worked out from."""
+
+    def __init__(self, contents: Contents, folder: Place, known: dict[Any, Any]) -> None:
+        super().__init__(contents, [folder])
+        self.known = known
+        # What a view has made of this state's ended trials.
+        self.views: dict[Any, Any] = {}
+
+    @cached_property
+    def owners(self) -> Owners:
+        return Owners(self.cells)
+
+    @cached_property
+    def ended(self) -> dict[str, TrialFacts]:
+        return {name: self._facts_of(record) for name, record in self.contents.records.items()}
+
+    @cached_property
+    def diagnosis_lines(self) -> list[str]:
+        def of_trial(record: TrialRecord, facts: DataFacts, rule: str) -> list[Diagnosis]:
+            return self.ended[record.plan.trial_id].diagnoses
+
+        return describe_diagnoses(self.cells, self.rules[0], of_trial)
+
+    def unended(self) -> dict[str, TrialFacts]:
+        records = self.contents.running | self.contents.unfinished
+        return {name: gather_facts(item, self.owners.of(item), self.contents.plan) for name, item in records.items()}
+
+    def summaries(self, rule: str) -> list[CellSummary]:
+        if rule not in self._summaries:
+            self._summaries[rule] = [self._summary_of(results, rule) for results in self.cells]
+        return self._summaries[rule]
+
+    def _summary_of(self, results: CellResults, rule: str) -> CellSummary:
+        sources = _identities([*results.trials.values(), *(fold for folds in results.folds.values() for fold in folds)])
+        earlier = self.known.get(key := ("summary", id(results.cell), rule))
+        # Those of a search depend on more than the cell's own trials.
+        if not earlier or earlier[0] != sources or results.cell.study or results.cell.facts.rides:
+            self.known[key] = sources, summarize(results, rule, self.cells)
+        summary: CellSummary = self.known[key][1]
+        return summary
+
+    def _facts_of(self, record: TrialRecord) -> TrialFacts:
+        owner, plan = self.owners.of(record), self.contents.plan
+        folds = len(owner.folds.get(record.plan.seed, ())) if owner and needs_folds(plan.rule) else 0
+        sources = id(record), len(record.picks), owner and id(owner.cell), folds
+        if (earlier := self.known.get(record.plan.trial_id)) is None or earlier[0] != sources:
+            earlier = self.known[record.plan.trial_id] = sources, gather_facts(record, owner, plan)
+        facts: TrialFacts = earlier[1]
+        return facts
+
+
+class WatchedRun:
+    """`version` rises whenever a page could look different."""
+
+    run: LiveRun
+    standing: Standing
+
+    def __init__(self, folder: Place) -> None:
+        self.version = 0
+        self._store = FollowedStore(folder)
+        self._read_at = -_FRESH_SECONDS
+        self._sources: object = None
+        self._unended: object = None
+
+    def refresh(self) -> None:
+        if self.version and time.monotonic() - self._read_at < _FRESH_SECONDS:
+            return
+        # Before the results, so that an ended sweep is never shown without its last ones.
+        heartbeat, contents = self._store.read_heartbeat(), self._read()
+        proposals = [
+            (item.number, item.config_id, item.is_provisional)
+            for s in contents.proposals.values()
+            for item in s.values()
+        ]
+        sources = id(contents.plan), _identities(list(contents.records.values())), proposals
+        unended = {name: record.seconds for name, record in (contents.running | contents.unfinished).items()}
+        if sources != self._sources:
+            is_same_plan = self.version and self.run.contents.plan is contents.plan
+            self.run = LiveRun(contents, self._store.run_folder, self.run.known if is_same_plan else {})
+        self.run.contents.running, self.run.contents.unfinished = contents.running, contents.unfinished
+        standing = find_standing(self.run, heartbeat)
+        if not self.version or (sources, unended, standing) != (self._sources, self._unended, self.standing):
+            self.version += 1
+        self._sources, self._unended, self.standing, self._read_at = sources, unended, standing, time.monotonic()
+
+    def _read(self) -> Contents:
+        if self._store.exists():
+            return self._store.read()
+        if not (self._store.run_folder / "trials.parquet").is_file():
+            raise InputError(f"{self._store.run_folder}: holds no run any more")
+        return self.run.contents if self.version else load(self._store.run_folder).contents
+
+
+def _identities(records: list[TrialRecord]) -> list[object]:
+    """A failed trial is read anew each time. A user's rule scores a trial a moment after it has ended."""
+    return [(record.plan.trial_id, record.status, record.seconds, len(record.picks)) for record in records]
