@@ -51,9 +51,12 @@ def fill(folder: Path, kind: str, trials: int) -> None:
     pending, random, shape = PendingTrials(sweep, store), np.random.default_rng(0), None
     while plan := pending.take():
         if shape is None:
-            first = build_trial(plan, folder, "cpu").advance()
-            shape = Curves.from_history(dict.fromkeys(range(24, 601, 24), first))
-        record = TrialRecord(plan, "done", replace(shape, values=random.random(shape.values.shape)))
+            trial = build_trial(plan, folder, "cpu")
+            while not trial.finished:
+                trial.advance()
+            shape = [Curves.from_history(rows) for rows in (trial.history, trial.log)]
+        curves, log = (replace(item, values=random.random(item.values.shape)) for item in shape)
+        record = TrialRecord(plan, "done", curves, log=log)
         store.write_record(record)
         pending.finish(record)
 

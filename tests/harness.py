@@ -4,6 +4,7 @@ import copy
 import os
 import random
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -123,9 +124,10 @@ def write_spec(spec, name="sweep.yaml"):
     return name
 
 
-def start_cli(*arguments, prefix=(), **environment):
+def start_cli(*arguments, prefix=(), stdin=None, **environment):
     return subprocess.Popen(
         [*prefix, sys.executable, "-m", "shiftsweep", *map(str, arguments)],
+        stdin=stdin,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -180,20 +182,40 @@ def sorted_rows(frame):
 
 
 @contextmanager
-def open_page(path):
-    """The page in a browser that can resolve no host, and the start of each request that it makes."""
+def open_browser():
+    """One that can resolve no host."""
     from playwright.sync_api import sync_playwright
 
     browser_path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if browser_path is None and not os.environ.get("CI"):
         pytest.skip("needs Chromium on PATH")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=browser_path, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
-        )
+        rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        browser = playwright.chromium.launch(executable_path=browser_path, args=[rules])
+        yield browser
+        browser.close()
+
+
+@contextmanager
+def open_page(path):
+    """The page in a browser, and the start of each request that it makes."""
+    with open_browser() as browser:
         page, events = browser.new_page(viewport={"width": 420, "height": 800}), []
         page.on("request", lambda request: events.append(request.url[:5]))
         page.on("dialog", lambda dialog: events.append("dialog"))
         page.goto(path.absolute().as_uri())
         yield page, events
-        browser.close()
+
+
+@contextmanager
+def serving(folder):
+    """The address of `shiftsweep ui`."""
+    process = start_cli("ui", folder, "--port", 0)
+    try:
+        line = process.stdout.readline()
+        assert line.startswith("Open http://127.0.0.1:"), process.communicate()
+        yield line.split()[1]
+    finally:
+        process.send_signal(signal.SIGINT)
+        ended = wait_cli(process)
+    assert (ended.returncode, ended.stderr) == (0, "")

@@ -42,8 +42,7 @@ class Catalog:
             found[name] = "cannot be read", ""
             with suppress(InputError, SweepError):
                 beat, count = Store(folder).read_heartbeat(), Store(folder).count_records()
-                state = "running" if beat and beat.is_alive else "stopped" if beat and beat.trials_left else "ended"
-                found[name] = state, f"{count:,}" if count else ""
+                found[name] = "running" if beat and beat.is_alive else "not running", f"{count:,}" if count else ""
         return found
 
     def _find_runs(self) -> dict[str, Place]:

@@ -32,6 +32,8 @@ from shiftsweep.results.store.outages import riding_out_outages, stop_waiting
 from shiftsweep.results.store.places import RemotePath, files_under, locate, remove_folder
 from shiftsweep.results.store.remote_errors import StorageError, as_storage_error
 from shiftsweep.results.store.run_folder import claim
+from shiftsweep.results.ui import watching
+from shiftsweep.results.ui.catalog import Catalog
 
 BEAT = 0.1
 
@@ -97,6 +99,15 @@ def relay(server):
 @pytest.fixture
 def uri(relay):
     return f"s3://lab/my runs/{uuid.uuid4().hex}"
+
+
+def test_the_live_page_follows_a_folder_of_runs_on_s3(uri, monkeypatch):
+    monkeypatch.setattr(watching, "_FRESH_SECONDS", 0)
+    train_here(tiny(seeds=1), f"{uri}/one", stop_after=1)
+    catalog = Catalog(locate(uri))
+    assert (catalog.glance(), catalog.watch("one").standing.state) == ({"one": ("not running", "1")}, "stopped")
+    train_here(tiny(seeds=1), f"{uri}/one")
+    assert (catalog.watch("one").standing.state, len(catalog.watch("one").run.ended)) == ("finished", 2)
 
 
 @pytest.fixture

@@ -81,10 +81,9 @@ def thinned(count: int, most: int) -> list[int]:
     return list(range(count)) if count <= most else np.linspace(0, count - 1, most).round().astype(int).tolist()
 
 
-def spans_decades(traces: list[Trace]) -> bool:
+def scale_for(traces: list[Trace]) -> dict[str, Any]:
+    """A logarithmic axis for values that span decades."""
     values = [value for trace in traces for value in trace["y"] if value is not None]
-    return bool(values) and 0 < 30 * min(values) < max(values)
-
-
-def log_axis_if(is_log: bool) -> dict[str, Any]:
-    return {"type": "log", "exponentformat": "e", "minorloglabels": "none"} if is_log else {"type": "linear"}
+    if not (values and 0 < 100 * min(values) < max(values)):
+        return {"type": "linear"}
+    return {"type": "log", "exponentformat": "e", "dtick": math.ceil(math.log10(max(values) / min(values)) / 8)}

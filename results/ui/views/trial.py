@@ -13,9 +13,8 @@ from shiftsweep.results.ui.views.figures import (
     color,
     label,
     line,
-    log_axis_if,
     make_figure,
-    spans_decades,
+    scale_for,
 )
 from shiftsweep.results.ui.views.visit import Visit
 
@@ -63,36 +62,25 @@ def _figure(visit: Visit, trial: TrialFacts, curves: Curves, keys: list[Key]) ->
     title = visit.score_title if is_score else metric.replace("_", " ")
     steps = trial.record.plan.config.get("train", {}).get("steps")
     x = axis("step", range=[0, 1.02 * steps]) if steps else axis("ride")
-    y = axis(title, **log_axis_if(not is_score and spans_decades(traces)))
-    shapes = _marks(trial) if steps else []
-    return make_figure(
-        [trial.trial_id, is_log],
-        title[0].upper() + title[1:],
-        traces,
-        x,
-        y,
-        caption,
-        shapes=shapes,
-        showlegend=len(traces) > 1,
-    )
+    y = axis(title, **({} if is_score else scale_for(traces)))
+    layout = _marks(trial, is_named=is_score or not trial.record.curves.steps) if steps else {}
+    heading = title[0].upper() + title[1:]
+    return make_figure([trial.trial_id, is_log], heading, traces, x, y, caption, showlegend=len(traces) > 1, **layout)
 
 
-def _marks(trial: TrialFacts) -> list[dict[str, Any]]:
-    def mark(step: int, text: str, shade: str, dash: str, place: str) -> dict[str, Any]:
-        words = {"text": label(text, 30), "textposition": place, "textangle": -90, "font": {"size": 10, "color": shade}}
-        words |= {"xanchor": "right", "yanchor": "top" if place == "end" else "bottom"}
-        stroke = {"color": shade, "width": 1, "dash": dash}
-        return {
-            "type": "line",
-            "x0": step,
-            "x1": step,
-            "y0": 0,
-            "y1": 1,
-            "yref": "paper",
-            "line": stroke,
-            "label": words,
-        }
-
-    changes = {step: name for step, name in trial.record.changes if step}
-    marks = [mark(step, name, GREY, "dot", "end") for step, name in list(changes.items())[:_MAX_LINES]]
-    return marks + ([mark(trial.selected, "selected", color(3), "solid", "start")] if trial.selected else [])
+def _marks(trial: TrialFacts, is_named: bool) -> dict[str, Any]:
+    """Only the first figure names them."""
+    changes = list({step: name for step, name in trial.record.changes if step}.items())[:_MAX_LINES]
+    marks = [(step, name, GREY, "dot", "middle") for step, name in changes]
+    marks += [(trial.selected, "selected", color(3), "solid", "bottom")] if trial.selected else []
+    shapes = [
+        {"type": "line", "x0": step, "x1": step, "y0": 0, "y1": 1, "yref": "paper"}
+        | {"line": {"color": shade, "width": 1.2, "dash": dash}}
+        for step, _, shade, dash, _ in marks
+    ]
+    names = [
+        {"x": step, "xanchor": "right", "y": 0.4 * (place == "middle"), "yref": "paper", "yanchor": place}
+        | {"text": label(name, 30), "textangle": -90, "showarrow": False, "borderpad": 0, "font": {"size": 10}}
+        for step, name, _, _, place in marks
+    ]
+    return {"shapes": shapes, "annotations": names if is_named else []}

@@ -9,7 +9,7 @@ from shiftsweep.names import describe_duration
 from shiftsweep.results.analysis.cells import format_setting
 from shiftsweep.results.analysis.trial_facts import TrialFacts
 from shiftsweep.results.store.curves import SIGNS, Key
-from shiftsweep.results.ui.views.figures import Figure, axis, line, log_axis_if, make_figure, spans_decades
+from shiftsweep.results.ui.views.figures import Figure, axis, line, make_figure, scale_for
 from shiftsweep.results.ui.views.visit import Visit
 
 _PAGE_ROWS, MAX_PICKS, _MAX_TERMS = 50, 12, 20
@@ -157,9 +157,7 @@ def _overlays(visit: Visit, picked: list[TrialFacts], curves: dict[str, Key]) ->
     x = axis("ride" if visit.plan.cells[0].facts.rides else "step")
     return [
         make_figure("", "Worst validation environment", worst, x, axis(visit.score_title), showlegend=True),
-        make_figure(
-            "", chosen, other, x, axis(curves[chosen][2], **log_axis_if(spans_decades(other))), showlegend=True
-        ),
+        make_figure("", chosen, other, x, axis(curves[chosen][2], **scale_for(other)), showlegend=True),
     ]
 
 

@@ -1,0 +1,89 @@
+"""Each diagnosis on a run that was made to show it, and the finding."""
+
+import io
+import warnings
+
+import pytest
+from harness import EASY, command, tiny, train_here
+from scipy.stats import ttest_rel
+
+from shiftsweep.results.plots.canvas import plot_style
+
+HEALTHY = {
+    "data": {"name": "colored_digits", "train_size": 1000, "val_size": 500, "test_size": 100},
+    "model": {"width": 24},
+    "train": {"steps": 200, "lr": 0.01, "warmup_steps": 50, "eval_every": 10, "keep": 0.5},
+    "seeds": 1,
+}
+CLEAN = {"data": EASY | {"train_size": 40}, "model": {"width": 32}}
+FAULTS = {
+    "overflow": ({"method": "erm", "optimizer": "sgd", "lr": 1e9}, {}, "diverged", "a lower lr than 1e+09"),
+    "dead": ({"method": "erm", "l2": 30, "lr": 0.05}, {}, "collapsed", "or a lower l2"),
+    "late": ({"method": "irm", "warmup_steps": 500}, {}, "penalty_never_acted", "fewer warmup_steps"),
+    "weak": ({"method": "irm", "penalty_weight": 0.01}, {}, "penalty_never_acted", "higher penalty_weight than 0.01"),
+    "picked early": ({"method": "irm"}, {"rule": "train_domain"}, "penalty_never_acted", "eval_from: last_change"),
+    "memorised": ({"method": "irm", "l2": 0, "warmup_steps": 150}, CLEAN, "fitted_before_penalty", "a higher l2"),
+    "starved": ({"method": "sparse_irm", "keep": 2}, {}, "layer_masked_out", "a higher keep"),
+    "short": (
+        {"method": "erm", "steps": 8, "eval_every": 2, "lr": 2e-3},
+        {"data": EASY},
+        "still_improving",
+        "than 8",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", FAULTS)
+def test_a_fault_is_named_with_the_setting_to_try(case):
+    settings, changes, kind, advice = FAULTS[case]
+    run, _ = train_here(HEALTHY | changes | {"methods": {"it": settings}}, "run")
+    assert list(run.diagnoses.kind) == [kind]
+    assert advice in run.diagnoses.advice[0]
+    for arguments in (["status", "./run"], ["report", "run"], ["show", "run", run.trials.trial_id[0][:6]]):
+        assert run.diagnoses.text[0] in " ".join(command(*arguments).stdout.split())
+
+
+def test_healthy_runs_get_none():
+    methods = ["erm", "irm", "rex", "sparse_irm", "group_dro", "oracle", "majority"]
+    run, _ = train_here(HEALTHY | {"methods": methods}, "run")
+    assert (len(run.trials), list(run.diagnoses.text)) == (7, [])
+
+
+@pytest.mark.parametrize(("rates", "edges"), [([2e-4, 4e-3], ["above 0.004"]), ([2e-4, 3], [])])
+def test_the_edge_of_a_range_is_named_only_if_the_score_rises_towards_it(rates, edges):
+    search = {"trials": 10, "prune": False, "space": {"lr": {"log": rates}, "l2": {"log": [1e-7, 1e-6]}}}
+    run, _ = train_here(tiny(data=EASY, methods=["erm"], seeds=1, search=search), "run")
+    found = run.diagnoses[run.diagnoses.kind == "edge_of_range"]
+    assert list(found.advice) == [f"Try a search.space.lr that goes {edge}." for edge in edges]
+
+
+def test_the_finding_has_the_lead_and_scipys_paired_interval():
+    methods = {"slow": {"method": "erm", "lr": 1e-5}, "erm": {}, "oracle": {}}
+    run, _ = train_here(tiny(data=EASY, methods=methods, seeds=4), "run")
+    slow, erm, _ = ([*summary.by_seed["worst_env_accuracy"].values()] for summary in run.summaries("last"))
+    low, high = ttest_rel(erm, slow).confidence_interval()
+    assert run.finding("last") == (
+        "Under the rule last and leaving the oracle aside, erm has the best worst-environment test accuracy: "
+        f"{25 * sum(erm):.1f}%, which is {25 * (sum(erm) - sum(slow)):.1f} points ahead of slow. That is beyond the "
+        f"seeds' noise: over 4 paired seeds, the lead's 95% interval is {100 * low:+.1f} to {100 * high:+.1f}."
+    )
+    assert run.finding("test_peek").endswith("OPTIMISTIC: see the notes of the table.")
+    assert " ".join(command("report", "run").stdout.split()).startswith(run.finding())
+
+
+def test_near_twins_are_within_the_noise_at_the_grid_point_that_validation_picks():
+    methods = {"a": {"method": "erm", "l2": 1e-3}, "b": {"method": "erm", "l2": 3e-3}}
+    run, _ = train_here(tiny(data=EASY, methods=methods, seeds=3, grid={"lr": [1e-5, 0.02]}), "run")
+    assert " at lr 0.02: " in run.finding()
+    assert "That is within the seeds' noise" in run.finding()
+
+
+def test_chinese_and_japanese_labels_have_glyphs():
+    run, _ = train_here(tiny(methods={"医院 ひらがな": {"method": "erm"}}, seeds=1), "run")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        figure = run.figures("last")["Training curves"]
+        figure.savefig(io.BytesIO())
+        with plot_style():
+            figure.savefig(io.BytesIO())
+    assert [text.get_text() for text in figure.legends[0].texts] == ["医院 ひらがな"]

@@ -1,0 +1,127 @@
+"""The real clients, on local files."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from harness import command, tiny, train_here, write_spec
+from in_process import InProcessDriver
+from user_tracker import GIVEN
+
+import shiftsweep
+from shiftsweep.sweeps import api
+from shiftsweep.sweeps.listeners import tracking
+
+SPEC = tiny(methods={"a/../<b>": {"method": "irm"}}, seeds=1)
+
+
+@pytest.fixture(autouse=True)
+def _quick_and_offline(monkeypatch, tmp_path):
+    monkeypatch.setattr(api, "_write_outputs", lambda store, stopped_by=None: shiftsweep.load(store.run_folder))
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    for name in ("CONFIG", "CACHE", "DATA"):
+        monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / "wandb-home"))
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    GIVEN.clear()
+
+
+def read_tensorboard():
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    runs = [
+        EventAccumulator(str(folder), purge_orphaned_data=False).Reload()
+        for folder in Path("run/tensorboard").iterdir()
+    ]
+    return [[(point.step, point.value) for point in run.Scalars("log/all/penalty")] for run in runs]
+
+
+def read_mlflow():
+    from mlflow import MlflowClient
+
+    client = MlflowClient(f"sqlite:///{Path('run/mlflow.db').absolute()}")
+    runs = client.search_runs([client.get_experiment_by_name("sweep").experiment_id])
+    assert all(run.data.params["method"] == "a/../<b>" for run in runs)
+    return [[(m.step, m.value) for m in client.get_metric_history(run.info.run_id, "log/all/penalty")] for run in runs]
+
+
+def read_wandb():
+    """A file is a header of 7 bytes, then records in blocks, as in a LevelDB log."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    def points(data):
+        at, pending = 7, b""
+        while at < len(data):
+            size, kind = int.from_bytes(data[at + 4 : at + 6], "little"), data[at + 6]
+            pending, at = pending + data[at + 7 : at + 7 + size], at + 7 + size
+            at += (-at % 32768) * (-at % 32768 < 7)
+            if kind in (1, 4):
+                history, pending = Record.FromString(pending).history, b""
+                found = (item for item in history.item if "log/all/penalty" in (item.key, *item.nested_key))
+                yield from ((history.step.num, float(item.value_json)) for item in found)
+
+    return [list(points(path.read_bytes())) for path in Path("run/wandb").glob("offline-run-*/*.wandb")]
+
+
+@pytest.mark.parametrize("name", ["tensorboard", "mlflow", "wandb"])
+def test_each_trial_and_point_arrives_once_however_the_sweep_is_resumed(name):
+    pytest.importorskip(name)
+    for seeds, loses_its_notes in ((1, False), (2, False), (2, True)):
+        train_here(SPEC | {"seeds": seeds}, "run")
+        if loses_its_notes:  # As when it is killed between sending a trial and noting that.
+            shutil.rmtree("run/store/tracked")
+        result = command("run", write_spec(SPEC | {"seeds": seeds, "track": [name]}), "--out", "run")
+        assert (result.exit_code, "warning" in result.stderr) == (0, False), result.stderr
+    rows = shiftsweep.load("run").metrics.query("metric == 'penalty'").dropna()
+    expected = sorted(list(zip(own.step, own.value, strict=True)) for _, own in rows.groupby("trial_id"))
+    assert sorted(globals()[f"read_{name}"]()) == expected
+    assert len(expected) == 2
+
+
+def test_a_users_tracker_hears_of_each_trial_as_it_ends():
+    driver = InProcessDriver(tiny(track="user_tracker:Mine"), "run")
+    dispatcher = driver.dispatcher
+    with tracking.tracking(dispatcher.sweep, dispatcher.store, dispatcher.progress) as dispatcher.listeners:
+        driver.finish()
+    run = shiftsweep.load("run")
+    assert sorted(trial.trial_id for trial in GIVEN) == sorted(run.trials.trial_id)
+    reported = run.summary.query("rule == 'worst_env' and metric == 'test_accuracy'")["mean"].mean()
+    assert sum(trial.selected["selected/test/reversed/accuracy"] for trial in GIVEN) / 4 == pytest.approx(reported)
+
+
+@pytest.mark.parametrize(
+    ("entry", "words"),
+    [
+        ({"name": "user_tracker:Mine", "fault": "outage"}, "failed: ConnectionError: no route"),
+        ({"name": "user_tracker:Mine", "fault": "exit"}, "failed: SystemExit"),
+        ({"name": "user_tracker:Mine", "fault": "hang"}, "does not answer"),
+        ("mlflow", "it needs `pip install 'shiftsweep[mlflow]'`"),
+    ],
+)
+def test_a_tracker_that_fails_costs_one_warning(entry, words, monkeypatch):
+    monkeypatch.setattr(tracking, "PATIENCE_SECONDS", 0.5 if "answer" in words else 60)
+    monkeypatch.setitem(sys.modules, "mlflow", None)
+    train_here(tiny(), "run")
+    Path("outage").touch()
+    result = command("run", write_spec(tiny(track=[entry])), "--out", "run")
+    assert (result.exit_code, result.stderr.count("warning"), words in result.stderr) == (0, 1, True), result.stderr
+    if "route" in words:
+        Path("outage").unlink()
+        command("run", "sweep.yaml", "--out", "run")
+        assert len(GIVEN) == 4
+
+
+@pytest.mark.parametrize(
+    ("track", "cause"),
+    [
+        ("tensorbord", "track.name: unknown tracker 'tensorbord'"),
+        ([{"name": "mlflow", "url": "x"}], "track.url"),
+        ([{"name": "wandb", "offline": 3}], "track.offline"),
+        ([{"uri": "x"}], "track.name: is missing"),
+    ],
+)
+def test_a_bad_entry_is_refused_before_training(track, cause):
+    result = command("run", write_spec(tiny(track=track)))
+    assert (result.exit_code, cause in result.stderr, Path("runs").exists()) == (2, True, False), result.stderr
