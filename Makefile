@@ -23,7 +23,9 @@ SIDE_BY_SIDE := --no-print-directory $(if $(filter output-sync,$(.FEATURES)),--o
 .PHONY: demo check test test-quick test-cluster test-end-to-end test-in-process lint rehearsal install install-dev
 
 demo: install
+	@echo "To watch it, run this in another terminal: $(BIN)/shiftsweep ui runs/demo"
 	$(BIN)/shiftsweep run demo
+	@echo "To browse its trials and curves: $(BIN)/shiftsweep ui runs/demo"
 
 check: install-dev
 	$(MAKE) $(SIDE_BY_SIDE) --jobs 2 lint test-quick
@@ -70,7 +72,8 @@ gpu-check:
 	$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no CUDA device")'
 	export PYTHONPATH=$(CURDIR)/.src $(IN_GPU_KIT); \
 	workers=$$($(PYTHON) -c 'import ray, optuna, pydantic' 2>/dev/null && echo tests/sweeps/test_packing.py); \
-	$(PYTHON) -m pytest -k 'cuda or convolution or tf32' tests/core/test_devices.py tests/core/test_replaying.py $$workers; \
+	$(PYTHON) -m pytest -k 'cuda or convolution or tf32' tests/core/test_devices.py tests/core/test_replaying.py \
+		tests/core/test_training_log.py $$workers; \
 	tested=$$?; $(PYTHON) benchmarks/gpu.py --baseline $(GPU_KIT)/$(GPU_BASELINE) && exit $$tested
 
 gpu-sweep: SHELL := bash

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown, find_name
-from shiftsweep.results.analysis.cells import gather_cells
+from shiftsweep.results.analysis.cells import CellResults, gather_cells
 from shiftsweep.results.analysis.diagnoses import diagnose_run
 from shiftsweep.results.analysis.finding import state_finding, state_site_lead
 from shiftsweep.results.analysis.merging import merge
@@ -44,10 +44,13 @@ class Run:
     def __init__(self, contents: Contents, folders: list[Place]) -> None:
         self.contents = contents
         self.folders = folders
-        self.cells = gather_cells(contents)
+        self.cells = self._gather_cells()
         self.rules = available_rules(contents.plan, self.cells)
         self.stopped_by: str | None = None
         self._summaries: dict[str, list[CellSummary]] = {}
+
+    def _gather_cells(self) -> list[CellResults]:
+        return gather_cells(self.contents)
 
     def __repr__(self) -> str:
         return f"<Run {self.contents.plan.name}: {self.describe_progress()}>"

@@ -1,13 +1,16 @@
 """Which stored trials stand behind each row of a report."""
 
 from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from shiftsweep.results.analysis.objective import Outcome, judge, winner
 from shiftsweep.results.analysis.selection import needs_folds
 from shiftsweep.results.store.columns import SettingColumns
-from shiftsweep.results.store.records import Cell, Contents, Plan, Proposal, TrialPlan, TrialRecord
+from shiftsweep.results.store.records import Cell, Contents, Plan, Proposal, Study, TrialPlan, TrialRecord
+
+Judge = Callable[[Study, Proposal, Mapping[str, TrialRecord]], Outcome | None]
 
 
 @dataclass
@@ -90,7 +93,7 @@ def format_setting(value: Any) -> str:
     return "none" if value is None else str(value)
 
 
-def gather_cells(contents: Contents) -> list[CellResults]:
+def gather_cells(contents: Contents, judge: Judge = judge) -> list[CellResults]:
     # A trial that ran under pruning has its own id, and counts only through its proposal.
     by_config: dict[tuple[str | None, int], list[TrialRecord]] = defaultdict(list)
     for record in contents.records.values():

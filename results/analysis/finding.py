@@ -88,7 +88,7 @@ def _lead(opening: str, where: str, measure: _Measure, scores: Scores) -> str:
     if not others:
         return f"{opening}, the {measure.title} of {first}{where} is {value}. No other method has a result."
     gap = abs(mean - fmean(scores[others[0]].values()))
-    lead = f"{measure.number(gap)}{' points' * is_share} ahead of" if gap else "level with"
+    lead = f"{measure.number(gap)}{' points' * is_share} ahead of" if measure.number(gap).strip("0.") else "level with"
     return f"{opening}, {first} has the best {measure.title}{where}: {value}, which is {lead} {others[0]}."
 
 

@@ -1,6 +1,7 @@
 """The page's server. It listens on loopback, answers only under its secret path, and only reads."""
 
 import errno
+import gc
 import secrets
 import socket
 import threading
@@ -44,11 +45,11 @@ _HEADERS = {
 
 def serve(folder: str, port: int | None, announce: Callable[[str], None]) -> None:
     catalog, token = Catalog(locate(folder)), secrets.token_hex(16)
+    gc.set_threshold(100_000)  # A large run is millions of objects that all stay.
     with _listen(port) as listener:
         if catalog.is_one_run:  # A damaged folder is one line here, and a large one then opens at once.
             (name,) = catalog.runs
-            run = catalog.watch(name).run
-            _ = run.ended, run.summaries(run.rules[0])
+            catalog.watch(name).run.prepare()
         config = uvicorn.Config(make_app(catalog, token), log_level="warning", ws="none", timeout_graceful_shutdown=1)
         announce(f"http://127.0.0.1:{listener.getsockname()[1]}/{token}/")
         uvicorn.Server(config).run([listener])

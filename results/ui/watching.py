@@ -1,12 +1,14 @@
 """A run that is read again when a page asks, and keeps what it has worked out about each finished trial."""
 
 import time
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
 from shiftsweep.errors import InputError
-from shiftsweep.results.analysis.cells import CellResults, Owners
+from shiftsweep.results.analysis.cells import CellResults, Owners, gather_cells
 from shiftsweep.results.analysis.diagnoses import Diagnosis, describe_diagnoses
+from shiftsweep.results.analysis.objective import Outcome, judge
 from shiftsweep.results.analysis.selection import needs_folds
 from shiftsweep.results.analysis.summary import CellSummary, summarize
 from shiftsweep.results.analysis.trial_facts import TrialFacts, gather_facts
@@ -14,7 +16,7 @@ from shiftsweep.results.report.status import Standing, find_standing
 from shiftsweep.results.run import Run, load
 from shiftsweep.results.store.following import FollowedStore
 from shiftsweep.results.store.places import Place
-from shiftsweep.results.store.records import Contents, DataFacts, TrialRecord
+from shiftsweep.results.store.records import Contents, DataFacts, Proposal, Study, TrialRecord
 
 _FRESH_SECONDS = 0.5
 
@@ -23,8 +25,8 @@ class LiveRun(Run):
     """`known` is shared with the earlier states of the same plan. Its keys say what each value was worked out from."""
 
     def __init__(self, contents: Contents, folder: Place, known: dict[Any, Any]) -> None:
-        super().__init__(contents, [folder])
         self.known = known
+        super().__init__(contents, [folder])
         # What a view has made of this state's ended trials.
         self.views: dict[Any, Any] = {}
 
@@ -43,6 +45,10 @@ class LiveRun(Run):
 
         return describe_diagnoses(self.cells, self.rules[0], of_trial)
 
+    def prepare(self) -> None:
+        """Work out what the first view would have to."""
+        _ = self.diagnosis_lines, self.finding()
+
     def unended(self) -> dict[str, TrialFacts]:
         records = self.contents.running | self.contents.unfinished
         return {name: gather_facts(item, self.owners.of(item), self.contents.plan) for name, item in records.items()}
@@ -51,6 +57,15 @@ class LiveRun(Run):
         if rule not in self._summaries:
             self._summaries[rule] = [self._summary_of(results, rule) for results in self.cells]
         return self._summaries[rule]
+
+    def _gather_cells(self) -> list[CellResults]:
+        def judge_once(study: Study, proposal: Proposal, records: Mapping[str, TrialRecord]) -> Outcome | None:
+            earlier: Outcome | None = self.known.get(key := (study.study_id, proposal.number))
+            if earlier is None or earlier.proposal is not proposal or earlier.has_failed:
+                earlier = self.known[key] = judge(study, proposal, records)
+            return earlier
+
+        return gather_cells(self.contents, judge_once)
 
     def _summary_of(self, results: CellResults, rule: str) -> CellSummary:
         sources = _identities([*results.trials.values(), *(fold for folds in results.folds.values() for fold in folds)])

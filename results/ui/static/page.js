@@ -2,15 +2,16 @@
 // so that focus, scrolling, typed text and a plot's zoom all stay as they are.
 "use strict";
 
-const POLL_MS = 1500;
-// After drawing, plots rest this many times as long, so that an open page takes little from the sweep.
+// After an answer or a drawing, it rests this many times as long, so that an open page takes little from the sweep.
 const REST = 30;
-const MOST_REST_MS = 10000;
+const POLL_MS = { least: 1500, most: 3800 };
+const MOST_PLOT_REST_MS = 15000;
 const plotlySource = document.currentScript.dataset.plotly;
 const page = document.getElementById("page");
 const dark = matchMedia("(prefers-color-scheme: dark)");
 let plotlyLoaded;
 let drawAfter = 0;
+let answerMs = 0;
 let latestRequest = 0;
 let shownAddress = location.href;
 
@@ -86,13 +87,14 @@ async function draw() {
     await Plotly.react(plot, data, themed(layout), { responsive: true, displaylogo: false, modeBarButtons: buttons });
     if (isNew) plot.on("plotly_click", ({ points }) => points[0].customdata && go(points[0].customdata));
   }
-  if (isUpdate) drawAfter = performance.now() + Math.min(MOST_REST_MS, REST * (performance.now() - started));
+  if (isUpdate) drawAfter = performance.now() + Math.min(MOST_PLOT_REST_MS, REST * (performance.now() - started));
 }
 
 async function load() {
   const request = ++latestRequest;
   const address = location.href;
   const isSame = address === shownAddress;
+  const started = performance.now();
   let response, text;
   try {
     response = await fetch(address, { headers: isSame && page.dataset.tag ? { "If-None-Match": page.dataset.tag } : {} });
@@ -100,6 +102,7 @@ async function load() {
   } catch {
     text = "";
   }
+  answerMs = performance.now() - started;
   if (request !== latestRequest) return;
   const fresh = new DOMParser().parseFromString(text, "text/html").getElementById("page");
   document.getElementById("offline").hidden = Boolean(fresh) || response?.status === 304;
@@ -140,7 +143,7 @@ dark.addEventListener("change", draw);
 (async () => {
   await draw();
   for (;;) {
-    await new Promise((wake) => setTimeout(wake, POLL_MS));
+    await new Promise((wake) => setTimeout(wake, Math.min(POLL_MS.most, Math.max(POLL_MS.least, REST * answerMs))));
     if (!document.hidden) await load().catch(console.error);
   }
 })();

@@ -64,11 +64,11 @@ def _columns(visit: Visit) -> dict[str, Column]:
         "seed": lambda trial: trial.record.plan.seed,
         "role": lambda trial: trial.role,
         "status": lambda trial: visit.standing.status_of(trial.record),
+        "diagnosis": lambda trial: ", ".join(found.kind.replace("_", " ") for found in trial.diagnoses) or None,
         "step": lambda trial: trial.selected,
         "score": lambda trial: None if trial.score is None else visit.scale * trial.score,
         "test": lambda trial: None if trial.test is None else visit.scale * trial.test,
         "time": lambda trial: trial.record.seconds,
-        "diagnosis": lambda trial: ", ".join(found.kind.replace("_", " ") for found in trial.diagnoses) or None,
     }
     taken = {*results, "method"}
     if not visit.shows_test or visit.plan.cells[0].facts.rides:
@@ -91,7 +91,7 @@ def _text(visit: Visit, column: str, value: Any) -> str:
         return visit.format(value / visit.scale)
     if column == "time":
         return describe_duration(value)
-    return f"{value:.3g}" if isinstance(value, float) and not value.is_integer() else format_setting(value)
+    return format_setting(float(f"{value:.3g}") if isinstance(value, float) and not value.is_integer() else value)
 
 
 def _filtered(visit: Visit, columns: dict[str, Column]) -> tuple[list[TrialFacts], str]:
