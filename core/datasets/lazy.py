@@ -11,12 +11,16 @@ from shiftsweep.core.seeding import CPU
 
 @dataclass(frozen=True)
 class LazyRows:
-    """The part of a tensor's interface that training uses. `read` gives the rows with those numbers."""
+    """The part of a tensor's interface that training uses. `read` gives the rows with those numbers.
+
+    `read_ahead` is told the numbers that will be asked for next, and returns at once.
+    """
 
     read: Callable[[list[int]], Tensor]
     numbers: Tensor
     row_shape: tuple[int, ...]
     device: torch.device = CPU
+    read_ahead: Callable[[list[int]], None] | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -26,10 +30,20 @@ class LazyRows:
         return len(self.numbers)
 
     def __getitem__(self, rows: Tensor | slice) -> Tensor:
-        return self.read(self.numbers[rows.cpu() if isinstance(rows, Tensor) else rows].tolist()).to(self.device)
+        return self.read(self._numbers_of(rows)).to(self.device)
 
     def split(self, size: int) -> Iterator[Tensor]:
-        return (self[start : start + size] for start in range(0, len(self), size))
+        for start in range(0, len(self), size):
+            rows = self[start : start + size]
+            self.expect(slice(start + size, start + 2 * size))
+            yield rows
+
+    def expect(self, rows: Tensor | slice) -> None:
+        if self.read_ahead:
+            self.read_ahead(self._numbers_of(rows))
+
+    def _numbers_of(self, rows: Tensor | slice) -> list[int]:
+        return self.numbers[rows.cpu() if isinstance(rows, Tensor) else rows].tolist()
 
     def to(self, device: torch.device) -> "LazyRows":
         return replace(self, device=device)

@@ -18,18 +18,29 @@ _MAX_CUES = 1000
 
 @dataclass(frozen=True)
 class Environment:
-    """Rows from one source. `flipped` holds the same rows with only the spurious feature changed."""
+    """Rows from one source. `flipped` holds the same rows with only the spurious feature changed.
+
+    `attributes` numbers each row's attribute, such as its background, from 0. A class with an attribute is a group.
+    """
 
     inputs: Tensor | LazyRows
     targets: Tensor
     flipped: Tensor | None = None
+    attributes: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.targets)
 
     def to(self, device: torch.device) -> "Environment":
-        flipped = None if self.flipped is None else self.flipped.to(device)
-        return Environment(self.inputs.to(device), self.targets.to(device), flipped)
+        flipped, attributes = (None if rows is None else rows.to(device) for rows in (self.flipped, self.attributes))
+        return Environment(self.inputs.to(device), self.targets.to(device), flipped, attributes)
+
+    def groups(self, task: Task) -> Tensor:
+        """Each row's group. With no attributes that is its class, and in a regression its attribute."""
+        attributes = self.targets.new_zeros(len(self)) if self.attributes is None else self.attributes
+        if task.kind == "regression":
+            return attributes.long()
+        return attributes.long() * max(2, task.outputs) + self.targets.long()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,7 +105,7 @@ class Splits:
             raise InputError("the oracle needs `remove_spurious`, which the data lacks")
         return self.map(
             lambda env: Environment(
-                remove(env.inputs[:]), env.targets, None if env.flipped is None else remove(env.flipped)
+                remove(env.inputs[:]), env.targets, None if env.flipped is None else remove(env.flipped), env.attributes
             )
         )
 
@@ -104,7 +115,12 @@ class Splits:
 
     def digest(self) -> str:
         return self.source_digest or digest_tensors(
-            *(tensor for _, _, env in self.environments() for tensor in (env.inputs[:], env.targets))
+            *(
+                tensor
+                for _, _, env in self.environments()
+                for tensor in (env.inputs[:], env.targets, env.attributes)
+                if tensor is not None
+            )
         )
 
     def map(self, change: Callable[[Environment], Environment]) -> "Splits":
@@ -140,6 +156,9 @@ class Splits:
             # A sum is the cheap way to see that all is finite.
             if tensor.is_floating_point() and not tensor.sum().isfinite() and not tensor.isfinite().all():
                 return f"row {int((~tensor.isfinite()).nonzero()[0, 0])} has {kind} that is NaN or infinite"
+        attributes = environment.attributes
+        if attributes is not None and not (len(attributes) == len(targets) and _are_classes(attributes, _MAX_CUES)):
+            return f"its attributes must be one whole number for each row, from 0 to {_MAX_CUES - 1}"
         if self.task.kind == "regression":
             return None if targets[0].numel() == self.task.outputs else "it needs a target for each output"
         classes = max(2, self.task.outputs)

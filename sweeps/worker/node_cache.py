@@ -38,7 +38,9 @@ def _save(splits: Splits, path: Path) -> bool:
     if is_lazy or not kinds <= {Splits, Environment}:
         return False
     state: dict[str, Any] = {
-        split: {name: (env.inputs, env.targets, env.flipped) for name, env in getattr(splits, split).items()}
+        split: {
+            name: (env.inputs, env.targets, env.flipped, env.attributes) for name, env in getattr(splits, split).items()
+        }
         for split in SPLITS
     }
     state["probe"] = splits.probe and (splits.probe.inputs, splits.probe.targets, splits.probe.flipped)
