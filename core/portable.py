@@ -9,8 +9,10 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
 from shiftsweep.core.algorithms.baselines.forest import Forest
+from shiftsweep.core.checks import check_range
 from shiftsweep.core.engine.chain import Link, find_chain
 from shiftsweep.core.engine.shrinking import Shrinker
+from shiftsweep.core.models.backbone import Architecture, Backbone
 from shiftsweep.core.sparsity.column_mask import GATE
 from shiftsweep.core.tasks import Task
 
@@ -32,7 +34,10 @@ _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.AlphaDropout)
 
 @dataclass(frozen=True)
 class Layer:
-    """`kind` is a class of `torch.nn`, or `select`, `gate`, `forest`, `ensemble`, or `model` if it needs its code."""
+    """`kind` is a class of `torch.nn`, or `select`, `gate`, `forest`, `ensemble` or `backbone`.
+
+    It is `model` if it needs its code.
+    """
 
     kind: str
     arguments: dict[str, Any]
@@ -84,6 +89,11 @@ def as_ensemble(members: list[list[Layer]], task: Task) -> Layer:
     return Layer("ensemble", {"task": asdict(task), "members": described}, tensors)
 
 
+def as_layer(backbone: Backbone) -> Layer:
+    arguments = {"architecture": asdict(backbone.architecture), "size": backbone.size, "frozen": backbone.frozen}
+    return Layer("backbone", arguments, dict(backbone.state_dict()))
+
+
 def _members(ensemble: Layer) -> list[list[Layer]]:
     def under(prefix: str) -> dict[str, Tensor]:
         return {name.removeprefix(prefix): value for name, value in ensemble.tensors.items() if name.startswith(prefix)}
@@ -111,6 +121,9 @@ def to_layers(
         for name, child in parent.named_children():
             if type(child) in _DROPOUTS:
                 setattr(parent, name, nn.Identity())
+    if isinstance(backbone := getattr(model, "backbone", None), Backbone):
+        head = Layer("Linear", {}, dict(model.get_submodule("head").state_dict()))
+        return [*layers, as_layer(backbone), head], used.flatten()
     links = find_chain(model, input_shape)
     if links is None:
         return [*layers, Layer("model", {}, dict(model.state_dict()))], used.flatten()
@@ -139,6 +152,11 @@ def from_layers(layers: list[Layer], build_model: Callable[[], nn.Module]) -> nn
     return nn.Sequential(*(_module(layer, build_model) for layer in layers)).eval()
 
 
+def _empty_backbone(architecture: dict[str, Any], size: int, frozen: bool) -> nn.Module:
+    check_range("size", size, 4, 2048)
+    return Backbone(Architecture(**architecture), size, frozen)
+
+
 def _module(layer: Layer, build_model: Callable[[], nn.Module]) -> nn.Module:
     ours: dict[str, Callable[..., nn.Module]] = {"select": _Select, "gate": _Gate, "forest": Forest}
     if layer.kind in ours:
@@ -146,8 +164,8 @@ def _module(layer: Layer, build_model: Callable[[], nn.Module]) -> nn.Module:
     if layer.kind == "ensemble":
         members = [from_layers(layers, build_model) for layers in _members(layer)]
         return _Ensemble(members, Task(**layer.arguments["task"]))
-    if layer.kind == "model":
-        built = build_model()
+    if layer.kind in ("model", "backbone"):
+        built = build_model() if layer.kind == "model" else _empty_backbone(**layer.arguments)
         built.load_state_dict(layer.tensors)
         return built
     kind: Any = {known.__name__: known for known in _ARGUMENTS}[layer.kind]

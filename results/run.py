@@ -230,6 +230,7 @@ class Run:
         from shiftsweep.results.plots import (
             canvas,
             comparison,
+            mistakes,
             predictors,
             ridges,
             search,
@@ -248,6 +249,8 @@ class Run:
         ]
         if self.contents.plan.card:
             drawings = [partial(draw, self.site_scores(rules[0])) for draw in (sites.plot_sites, sites.plot_columns)]
+        sheets = self.contents.plan.mistakes or []
+        drawings += [partial(draw, sheets) for draw in (mistakes.plot_confusion, mistakes.plot_mistakes)]
         of_cells = [training.plot_training, training.plot_layers]
         if self.cells[0].cell.facts.rides:
             drawings = []

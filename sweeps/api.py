@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -86,6 +87,7 @@ def run_source(
             raise
         if sweep.spec.checkpoints.retain == "none" and not stopped_by:
             store.remove_warm_ups()
+        _note_mistakes(sweep, store)
         return _write_outputs(store, stopped_by)
 
 
@@ -158,6 +160,16 @@ def _train_missing(
     from shiftsweep.sweeps.on_ray.execution import execute
 
     return execute(sweep, store, pending, progress, address, listeners)
+
+
+def _note_mistakes(sweep: "Sweep", store: "Store") -> None:
+    from shiftsweep.results.analysis.cells import gather_cells
+    from shiftsweep.sweeps.plan.mistake_sheets import gather_mistakes
+
+    if sweep.spec.data.get("name") == "images":
+        with suppress(InputError):  # The images have changed since, which is no reason to lose the report.
+            mistakes = gather_mistakes(sweep, gather_cells(store.read_under(sweep.plan)))
+            store.write_plan(replace(sweep.plan, mistakes=mistakes))
 
 
 def _write_outputs(store: "Store", stopped_by: str | None = None) -> "Run":

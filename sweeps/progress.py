@@ -4,7 +4,7 @@ import os
 import sys
 import textwrap
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import fmean
@@ -118,11 +118,35 @@ class Progress:
             elapsed, worked = now - self._first_report[0], cost_done - self._first_report[1]
             self.seconds_left = cost_left * elapsed / worked if elapsed > 2 and worked > 0 else None
         if self._is_live:
-            line = Table.grid(padding=(0, 1))
-            line.add_row(ProgressBar(1, self.share_done, width=30), Text(f"{self._count()} {self._estimate()}"))
-            self._live.update(line, refresh=True)
+            self._draw(self.share_done, f"{self._count()} {self._estimate()}")
         elif now - self._last_line > _HEARTBEAT_SECONDS:
             self.say(f"{self._count()} {self.share_done:.0%} of the work done, {self._estimate()}")
+
+    @contextmanager
+    def counting(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
+        """For images that are worked through before the trials. It gives the function that counts some as done."""
+        done, first = 0, None
+
+        def count(more: int) -> None:
+            nonlocal done, first
+            done, now = done + more, time.monotonic()
+            first = first or (now, done)  # Which leaves out the workers' start-up.
+            text = f"{title}: {done:,} of {total:,} images"
+            if first[1] < done < total:
+                text += f", about {describe_duration((total - done) * (now - first[0]) / (done - first[1]))} left"
+            if self._is_live and done < total:
+                self._draw(done / total, text)
+            elif done == total or now - self._last_line > _HEARTBEAT_SECONDS:
+                self.say(text)
+
+        if total:
+            self.say(f"{title}: {total:,} images to do. They are cached, so this happens once.")
+        yield count
+
+    def _draw(self, share: float, text: str) -> None:
+        line = Table.grid(padding=(0, 1))
+        line.add_row(ProgressBar(1, share, width=30), Text(text))
+        self._live.update(line, refresh=True)
 
     def trial_ended(self, record: TrialRecord, sweep: Plan) -> None:
         """Call `update` first, without this trial among those left."""

@@ -11,6 +11,11 @@ def resolve_data_dir(data_dir: str | Path | None) -> Path:
     return Path(chosen).expanduser().absolute()
 
 
+def cache_dir() -> Path:
+    """For backbones, their features, and whatever else can be made again."""
+    return Path(os.environ.get("SHIFTSWEEP_CACHE") or "~/.cache/shiftsweep").expanduser().absolute()
+
+
 def find_path(name: str, data_dir: Path | None) -> Path:
     """A relative path starts from the working folder, or else from the data folder."""
     path = Path(os.path.expanduser(name))  # noqa: PTH111

@@ -54,6 +54,7 @@ class Splits:
     `detailed` asks for balanced accuracy and AUROC, or MAE, too. `invariant_columns` are the numbers of those
     that a column mask should keep, where that is known. `probe` has rows whose spurious feature was drawn at
     random, and is their target. `show` maps inputs to pictures: red, green and blue from 0 to 1.
+    `notes_mistakes` asks for each test's confusion matrix and most confident mistakes.
     """
 
     task: Task
@@ -69,6 +70,7 @@ class Splits:
     invariant_columns: tuple[int, ...] = ()
     probe: Environment | None = None
     show: Callable[[Tensor], Tensor] | None = None
+    notes_mistakes: bool = False
 
     def __post_init__(self) -> None:
         if not self.train or not self.test:

@@ -13,6 +13,7 @@ from shiftsweep.results.store.curves import SIGNS
 
 NO_FINDING = "No trial has a result yet."
 _SCORES = {"accuracy": "accuracy", "rmse": "RMSE"}
+_WORST_GROUP = "worst_group_accuracy", "worst-group test accuracy"
 _RIDGE_SCORES = {
     "best_validation": ("validation", "validation score"),
     "most_solutions": ("distinct_solutions", "number of distinct solutions"),
@@ -45,6 +46,8 @@ def state_finding(summaries: list[CellSummary]) -> str:
     """The methods are compared at one grid point. Validation chooses it, so that the lead is not picked by the test."""
     rule, score = summaries[0].rule, summaries[0].results.cell.facts.score
     metric, title = _RIDGE_SCORES.get(rule) or (f"worst_env_{score}", f"worst-environment test {_SCORES[score]}")
+    if rule == "worst_group":
+        metric, title = _WORST_GROUP
     measure, scored = _Measure(title, score), [summary for summary in summaries if metric in summary.by_seed]
     rivals = [summary for summary in scored if summary.results.cell.config["method"] != "oracle"] or scored
     if not rivals:
@@ -69,10 +72,11 @@ def state_finding(summaries: list[CellSummary]) -> str:
 
 def state_site_lead(scores: SiteScores) -> str:
     """For a comparison, whose verdict then says what is beyond the noise."""
-    found = {series.title: series.by_seed(scores.score, scores.environments) for series in scores.series}
+    metric, title = _WORST_GROUP if scores.rule == "worst_group" else (scores.score, f"test {_SCORES[scores.score]}")
+    found = {series.title: series.by_seed(metric, scores.environments) for series in scores.series}
     if not (found := {title: by_seed for title, by_seed in found.items() if by_seed}):
         return "No method has a result in every test environment yet."
-    measure = _Measure(f"{'mean ' * (len(scores.environments) > 1)}test {_SCORES[scores.score]}", scores.score)
+    measure = _Measure("mean " * (len(scores.environments) > 1) + title, scores.score)
     return _lead(f"Under the rule {scores.rule}", "", measure, found)
 
 

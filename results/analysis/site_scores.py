@@ -11,7 +11,7 @@ from shiftsweep.results.analysis.selection import sees_test
 from shiftsweep.results.analysis.summary import pick_for
 
 # Which way each is better.
-METRICS = {"accuracy": 1, "balanced_accuracy": 1, "auroc": 1, "rmse": -1, "mae": -1}
+METRICS = {"accuracy": 1, "worst_group_accuracy": 1, "balanced_accuracy": 1, "auroc": 1, "rmse": -1, "mae": -1}
 
 BySeed = dict[int, float]
 

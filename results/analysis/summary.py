@@ -58,7 +58,11 @@ def available_rules(plan: Plan, cells: list[CellResults]) -> list[str]:
     if plan.rule in RIDGE_RULES:
         return [plan.rule]
     has_folds = any(results.folds for results in cells)
-    return [plan.rule] + [rule for rule in TRAINING_RULES if rule != plan.rule and (has_folds or not needs_folds(rule))]
+    has_groups = all(results.cell.facts.has_groups for results in cells)
+    possible = [
+        rule for rule in TRAINING_RULES if has_folds >= needs_folds(rule) and has_groups >= RULES[rule].needs_groups
+    ]
+    return [plan.rule] + [rule for rule in possible if rule != plan.rule]
 
 
 def summarize(results: CellResults, rule: str, cells: Sequence[CellResults] = ()) -> CellSummary:
@@ -122,6 +126,8 @@ def _measure(curves: Curves, pick: Pick, further: dict[str, int]) -> dict[str, f
     for metric, sign in further.items():
         if len(values := curves.columns(metric, "test")[row]):
             measured[f"worst_env_{metric}"] = sign * (sign * values).min()
+    if len(groups := curves.columns("worst_group_accuracy", "test")[row]):
+        measured["worst_group_accuracy"] = groups.min()
     flips = curves.columns("flip_rate", "test")[row]
     if len(flips):
         measured["flip_rate"] = flips[0]

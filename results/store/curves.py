@@ -16,6 +16,11 @@ Floats = NDArray[np.float64]
 SIGNS = {"accuracy": 1.0, "rmse": -1.0, "validation": 1.0}
 
 
+def is_curve(key: Key) -> bool:
+    """Some metrics are only the cells of a picture or a table."""
+    return key[0] not in ("flip", "column") and not key[2].startswith(("confusion/", "mistake/"))
+
+
 @dataclass(frozen=True, eq=False)
 class Curves:
     """`values` has a row for each of `steps` and a column for each of `keys`."""

@@ -154,6 +154,7 @@ class DataFacts:
     has_shifted_val: bool
     chance: float | None = None
     ceiling: float | None = None
+    has_groups: bool = False
 
     @property
     def rides(self) -> bool:
@@ -215,10 +216,27 @@ class Samples:
 
 
 @dataclass(frozen=True)
+class Mistakes:
+    """Of one trial in one test environment. `images` is a PNG in base64 of its most confident mistakes, side by side.
+
+    `confusion` has a row for each true class, and is empty if there are too many. Each of `captions` is a true class,
+    the predicted one, its probability and the file.
+    """
+
+    environment: str
+    trial: str
+    classes: list[str]
+    confusion: list[list[int]]
+    images: str
+    captions: list[tuple[str, str, float, str]]
+
+
+@dataclass(frozen=True)
 class Plan:
     """What the latest spec asks for. Trials of earlier specs stay stored, but belong to no cell.
 
     `rule_code` is the digest of a user's own rule. `earlier_code` is described in sweeps/plan/code_ids.py.
+    `mistakes` are added once the trials have run, since only the driver can read the images.
     """
 
     name: str
@@ -229,6 +247,7 @@ class Plan:
     samples: Samples | None = None
     rule_code: str | None = None
     earlier_code: dict[str, str | None] | None = None
+    mistakes: list[Mistakes] | None = None
 
     @property
     def rule_id(self) -> str:
@@ -247,7 +266,8 @@ class Plan:
         card = Card(**data["card"]) if data.get("card") else None
         samples = Samples(**data["samples"]) if data.get("samples") else None
         cells, code = [cell(item) for item in data["cells"]], (data.get("rule_code"), data.get("earlier_code"))
-        return cls(data["name"], data["rule"], data["axes"], cells, card, samples, *code)
+        mistakes = [Mistakes(**item) for item in data.get("mistakes") or ()] or None
+        return cls(data["name"], data["rule"], data["axes"], cells, card, samples, *code, mistakes)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ METRIC_TITLES = {
     "worst_env_accuracy": "worst-env accuracy (%)",
     "test_rmse": "test RMSE",
     "worst_env_rmse": "worst-env RMSE",
+    "worst_group_accuracy": "worst-group accuracy (%)",
     "validation_accuracy": "validation accuracy (%)",
     "validation_rmse": "validation RMSE",
     "flip_rate": "flip rate (%)",

@@ -11,6 +11,7 @@ from shiftsweep.results.tables.layout import TextTable, format_estimate, note_ma
 
 _TITLES = {
     "accuracy": "Accuracy (%)",
+    "worst_group_accuracy": "Worst-group accuracy (%)",
     "balanced_accuracy": "Balanced accuracy (%)",
     "auroc": "AUROC",
     "rmse": "RMSE",

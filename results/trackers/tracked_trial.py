@@ -9,7 +9,7 @@ from typing import Any
 
 from shiftsweep.results.analysis.cells import describe_trial
 from shiftsweep.results.analysis.selection import needs_folds, pick_step
-from shiftsweep.results.store.curves import Key
+from shiftsweep.results.store.curves import Key, is_curve
 from shiftsweep.results.store.places import Place
 from shiftsweep.results.store.records import Plan, TrialRecord
 
@@ -34,8 +34,7 @@ class TrackedTrial:
 def as_tracked(record: TrialRecord, plan: Plan, run_folder: Place) -> TrackedTrial:
     points: dict[int, dict[str, float]] = defaultdict(dict)
     for curves in (record.curves, record.log):
-        # The probe's changes are an image's worth of numbers, and no curve.
-        columns = {index: _name(key) for index, key in enumerate(curves.keys) if key[0] != "flip"}
+        columns = {index: _name(key) for index, key in enumerate(curves.keys) if is_curve(key)}
         for step, row in zip(curves.steps, curves.values.tolist(), strict=True):
             points[step] |= {name: row[index] for index, name in columns.items() if math.isfinite(row[index])}
     selected = {}

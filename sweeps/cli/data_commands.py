@@ -51,6 +51,7 @@ def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.argument("files", metavar="FILE...|FOLDER", nargs=-1, required=True)
 @click.option("--target", metavar="COLUMN", help="What to predict. A folder of images needs none.")
 @click.option("--env", metavar="COLUMN", help="The column of the site.  [default: each file is one]")
+@click.option("--group", metavar="COLUMN", help="An attribute that makes a group with each class.")
 @click.option("--test-env", metavar="VALUE", multiple=True, help="Hold this one out.  [default: each in turn]")
 @click.option("--train-on-all", is_flag=True, help="Hold none out, to train a model to deploy.")
 @click.option("--out", metavar="DIR", help="The run folder.  [default: runs/compare-TARGET]")
@@ -61,7 +62,13 @@ def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--keep-columns", type=int, metavar="K", help="The sparse method's budget.  [default: half of them]")
 @click.option("--model", metavar="NAME", help="mlp, conv_net, a torchvision model, or module:object.")
 @click.option("--penalty", metavar="MODULE:OBJECT", help="Also run this penalty of your own.")
-@click.option("--size", type=int, metavar="PIXELS", help="The side that images are scaled to.  [default: 64]")
+@click.option(
+    "--size", type=int, metavar="PIXELS", help="The side that images are scaled to.  [default: 64, or the backbone's]"
+)
+@click.option("--backbone", metavar="NAME", help="A pretrained network for images: a hub name or a safetensors file.")
+@click.option("--finetune", is_flag=True, help="Train the backbone too, instead of using its frozen features.")
+@click.option("--metadata", metavar="FILE", help="A table of each image's path, label, environment, group and split.")
+@click.option("--skip-unreadable", is_flag=True, default=None, help="Leave out the images that cannot be read.")
 @_reading_options
 @set_option
 @ray_option

@@ -83,6 +83,16 @@ def gather(source: SpecSource, data_dir: str | Path | None, include: Iterable[st
     fallback = find_workplace(source, given_dir).data_dir
     for name in data_files:
         shipment.add_relative(name, Path() if os.path.exists(name) else fallback)  # noqa: PTH110
+    spec = source.parse()
+    # The head fetches a backbone of the hub itself.
+    for name in (
+        data_setting(spec.data, "metadata"),
+        *(data_setting(part, "backbone") for part in (spec.data, spec.model)),
+    ):
+        if isinstance(name, str) and os.path.exists(name) and not Path(name).is_absolute():  # noqa: PTH110
+            shipment.add_relative(name)
+            if name.endswith(".safetensors") and (config := Path(name).with_name("config.json")).is_file():
+                shipment.add_relative(str(config))
     # Other built-in settings are no paths, so a word such as `demo` is not mistaken for a folder.
     for text in sorted(texts) if components else ():
         if os.path.exists(text) and not Path(text).is_absolute() and text.strip("./"):  # noqa: PTH110

@@ -12,7 +12,8 @@ from shiftsweep.errors import InputError, SettingError
 from shiftsweep.results.store.places import Place, locate
 from shiftsweep.search_spaces.source import Overrides, SpecSource, open_spec
 from shiftsweep.sweeps.api import run_source
-from shiftsweep.sweeps.compare.defaults import default_sections
+from shiftsweep.sweeps.compare.backbone_defaults import fine_tuning_sections, frozen_sections
+from shiftsweep.sweeps.compare.defaults import completed, default_sections
 from shiftsweep.sweeps.compare.in_memory import save_objects
 from shiftsweep.sweeps.plan.components import find_component
 from shiftsweep.sweeps.user_data.arrays import has_blocks
@@ -47,10 +48,13 @@ def plan_comparison(
     keep_columns: int | None = None,
     model: str | None = None,
     penalty: str | None = None,
+    finetune: bool = False,
     overrides: Overrides = (),
     **settings: Any,
 ) -> tuple[SpecSource, Place]:
-    name = "-".join(["compare", *re.findall(r"\w+", str(target or "").lower())])[:60] + "-all" * train_on_all
+    subject = target or (Path(data).resolve().name if settings.get("backbone") and isinstance(data, str | Path) else "")
+    name = "-".join(["compare", *re.findall(r"\w+", str(subject).lower())])[:60]
+    name += "-finetune" * finetune + "-all" * train_on_all
     folder = Path("runs", name) if out is None else locate(out)
     given = {key: value for key, value in {"target": target, **settings}.items() if value is not None}
     given = {key: list(value) if _is_listing(value) else value for key, value in given.items()}
@@ -61,9 +65,24 @@ def plan_comparison(
     data_dir = folder.absolute() if isinstance(folder, Path) and not are_paths else resolve_data_dir(None)
     with _blaming_flags():
         section = _data_section([os.fspath(path) for path in paths], given, data_dir)
-        sample = find_component("data", section["name"]).create(section).load(data_dir)
+        created, backbone = find_component("data", section["name"]).create(section), section.get("backbone")
+        if finetune and (model or not backbone):
+            raise SettingError("finetune", "needs --backbone, and cannot go with --model")
+        if finetune:
+            del section["backbone"]
+            section["size"] = created.size
+            created = find_component("data", "images").create(section)
+        sample = created.load(data_dir)
     held_out = _held_out(sample, test_env, train_on_all)
-    document = {"data": section, **default_sections(sample, len(held_out) > 0, keep_columns, model, penalty)}
+    environments = max(1, len(sample.training_environments) - bool({*held_out} & {*sample.training_environments}))
+    if backbone:
+        sections = (
+            fine_tuning_sections(sample, environments, backbone) if finetune else frozen_sections(sample, environments)
+        )
+        sections |= {"model": {"name": model}} if model else {}
+    else:
+        sections = default_sections(sample, environments, keep_columns, model)
+    document = {"data": section, **completed(sections, sample, penalty)}
     source = open_spec(document | ({"grid": {"test_env": held_out}} if held_out else {}), overrides)
     source.name, source.title = name, "compare"
     if not are_paths:
@@ -97,7 +116,9 @@ def _held_out(sample: Sample, given: Any, train_on_all: bool) -> list[str]:
         raise InputError("--test-env and --train-on-all exclude each other")
     if asked:
         return list(dict.fromkeys(map(sample.find_environment, asked)))
-    return [] if train_on_all or len(sample.environments.levels) == 1 else sample.environments.levels
+    names, training = sample.environments.levels, sample.training_environments
+    # Where the data's own split has environments that never train, those are the test.
+    return [] if train_on_all or len(names) == 1 or training != names else names
 
 
 @contextmanager

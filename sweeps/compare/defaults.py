@@ -16,14 +16,12 @@ PENALISED = {"warmup_steps": 0.1, "eval_from": 0.5}
 # For a dense and for a sparse method. A larger weight drowns the gradient by which a mask tells a cause from noise.
 FOR_CLASSES = ({"penalty_weight": 100}, {"penalty_weight": 30, "l2": 1e-2, "temperature": 0.5})
 FOR_REGRESSION = ({"penalty_weight": 1}, {"penalty_weight": 1})
+FOR_GROUPS: dict[str, dict[str, Any]] = {}
 COLUMN_MASK = {"initial_score": 0.5, "ramp_start": 0.1, "ramp_end": 0.4, "eval_from": 0.5}
 
 
-def default_sections(
-    sample: Sample, holds_out: bool, keep_columns: int | None, model: str | None, penalty: str | None
-) -> dict[str, Any]:
+def default_sections(sample: Sample, environments: int, keep_columns: int | None, model: str | None) -> dict[str, Any]:
     is_table = bool(sample.columns)
-    environments = len(sample.environments.levels) - holds_out
     shape = () if is_table else sample.fit(np.arange(1)).shape
     train: dict[str, Any] = dict(TRAINING)
     most = _ROWS_IN_A_STEP["table" if is_table else "other"]
@@ -42,12 +40,15 @@ def default_sections(
         methods |= {"irm": dense, "rex": dense, "sparse_irm": sparse | mask}
     else:
         methods["sparse_erm"] = mask
-    if penalty:
-        methods["custom"] = dense
     chosen = {"name": model} if model else {"name": "conv_net"} if len(shape) == 3 else {"name": "mlp", "width": 64}
-    sections = {
-        "model": chosen,
-        "train": train,
-        "methods": {name: dict(settings) for name, settings in methods.items()},
-    }
-    return sections | ({"penalty": penalty} if penalty else {}) | {"seeds": 3, "rule": "train_domain"}
+    return {"model": chosen, "train": train, "methods": methods}
+
+
+def completed(sections: dict[str, Any], sample: Sample, penalty: str | None) -> dict[str, Any]:
+    """With what groups and a user's penalty add to any comparison."""
+    methods = sections["methods"] | (FOR_GROUPS if sample.attributes else {})
+    if penalty:
+        methods["custom"] = PENALISED | (FOR_CLASSES if sample.target.classes else FOR_REGRESSION)[0]
+    sections = sections | {"methods": {name: dict(settings) for name, settings in methods.items()}}
+    rule = "worst_group" if sample.attributes else "train_domain"
+    return sections | ({"penalty": penalty} if penalty else {}) | {"seeds": 3, "rule": rule}

@@ -3,6 +3,7 @@
 import math
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 import shiftsweep
 from shiftsweep.core import Splits, Trial
 from shiftsweep.core.evaluation.evaluate import checked_outputs, evaluate
-from shiftsweep.core.portable import as_ensemble, to_layers
+from shiftsweep.core.portable import as_ensemble, as_layer, to_layers
 from shiftsweep.core.serialization import unpack
 from shiftsweep.errors import InputError
 from shiftsweep.results.analysis.cells import describe_point
@@ -71,6 +72,7 @@ def export(
             model, splits, warnings = _from_search(loaded, choice, rule, folder, wanted)
         else:
             model, splits, warnings = _from_training(loaded, choice, rule, folder)
+        model = _behind_frozen_backbone(model, plan, folder)
     write_output(out, model_as_bytes(model))
     return model.origin | {
         "summary": _summary(model, splits),
@@ -128,6 +130,14 @@ def _prepare(plan: TrialPlan, data_dir: Path) -> Prepared:
     return Prepared(splits, Preprocessing("arrays", splits.input_shape), Target("y", classes))
 
 
+def _behind_frozen_backbone(model: ExportedModel, plan: TrialPlan, data_dir: Path) -> ExportedModel:
+    """So that it takes images, and not their features."""
+    if plan.config.get("data", {}).get("name") != "images" or not plan.config["data"].get("backbone"):
+        return model
+    backbone = create(plan.config, "data").load(data_dir).extractor.build()
+    return replace(model, layers=[as_layer(backbone), *model.layers])
+
+
 def _replay(run: Run, choice: Choice, splits: Splits) -> Trial:
     plan = choice.record.plan
     trial = new_trial(plan.config, splits, plan.seed, "cpu")
@@ -166,7 +176,7 @@ def _as_model(
     return ExportedModel(
         task=splits.task,
         target=prepared.target,
-        env=None if data.get("env") is None else str(data["env"]),
+        env=None if data.get("env") is None or data["name"] == "images" else str(data["env"]),
         preprocessing=prepared.preprocessing,
         needed=[coding.name for coding, flags in zip(codings, by_column, strict=True) if flags.any()],
         reading={key: data[key] for key in ("columns", "missing", "decimal", "date_order") if data.get(key)},

@@ -22,8 +22,9 @@ from shiftsweep.sweeps.user_data.dataset import Preprocessing
 from shiftsweep.sweeps.user_data.preprocessing import Coding
 from shiftsweep.sweeps.user_data.target import Target
 
-# Format 2 adds the layer `ensemble`. A model without one is written in format 1, which earlier releases read too.
-MODEL_FORMAT = 2
+# A model is written in the oldest format that has all of its layers, which earlier releases may read too.
+_ADDED_IN = {"ensemble": 2, "backbone": 3}
+MODEL_FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def model_as_bytes(model: ExportedModel) -> bytes:
     described = {key: value for key, value in vars(model).items() if key != "masks"}
     described["layers"] = [{"kind": layer.kind, "arguments": layer.arguments} for layer in model.layers]
     text = json.dumps(described, default=asdict)
-    version = 2 if any(layer.kind == "ensemble" for layer in model.layers) else 1
+    version = max(_ADDED_IN.get(layer.kind, 1) for layer in model.layers)
     metadata = {"shiftsweep.model_format": str(version), "shiftsweep.model": text}
     return safetensors.torch.save(tensors, metadata | {"shiftsweep.checksum": _checksum(text, tensors)})
 

@@ -15,8 +15,10 @@ from shiftsweep.errors import InputError
 from shiftsweep.sweeps.deploy.model_file import ExportedModel
 from shiftsweep.sweeps.user_data.arrays import as_inputs, channels_first, split_arrays
 from shiftsweep.sweeps.user_data.columns import Column, read_column
-from shiftsweep.sweeps.user_data.images import ImageReader, folder_names, list_images
 from shiftsweep.sweeps.user_data.labelling import NO_ENVIRONMENT
+from shiftsweep.sweeps.user_data.pictures.decoding import ImageReader
+from shiftsweep.sweeps.user_data.pictures.layouts import folder_names
+from shiftsweep.sweeps.user_data.pictures.listing import list_images
 from shiftsweep.sweeps.user_data.preprocessing import Coding, encode_rows
 from shiftsweep.sweeps.user_data.reading import ReadOptions, read_table
 from shiftsweep.sweeps.user_data.reading.options import listed
@@ -149,14 +151,15 @@ def _arrays(model: ExportedModel, source: str, arrays: dict[str, Any]) -> NewRow
 
 
 def _images(model: ExportedModel, root: Path) -> NewRows:
-    """They are scored if they are laid out as environment/class/image or as class/image."""
-    paths = list_images(root)[0] if root.is_dir() else [root]
-    places = [path.relative_to(root).parts if root.is_dir() else (path.name,) for path in paths]
-    inputs = ImageReader(paths, model.preprocessing.shape[-1]).rows(np.arange(len(paths)))
-    rows, classes = NewRows(inputs, files=["/".join(parts) for parts in places]), set(map(key_of, model.target.classes))
-    for depth in (1, 0):
+    """They are scored if their first, second or third folders are named after the classes."""
+    folder, names = (root, list_images(root)[0]) if root.is_dir() else (root.parent, [root.name])
+    first, places = model.layers[0], [name.split("/") for name in names]
+    size = first.arguments["size"] if first.kind == "backbone" else model.preprocessing.shape[-1]
+    inputs = ImageReader([f"{folder}/{name}" for name in names], size).rows(np.arange(len(names)))
+    rows, classes = NewRows(inputs, files=names), set(map(key_of, model.target.classes))
+    for depth in (1, 0, 2):
         if all(len(parts) > depth + 1 for parts in places) and any(key_of(parts[depth]) in classes for parts in places):
             rows.labels = folder_names("class", [parts[depth] for parts in places])
-            rows.environments = folder_names("folder", [parts[0] for parts in places]) if depth else None
+            rows.environments = folder_names("folder", ["/".join(parts[:depth]) for parts in places]) if depth else None
             break
     return rows

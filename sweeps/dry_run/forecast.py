@@ -13,6 +13,7 @@ from shiftsweep.results.store.records import TrialPlan, content_id
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.dry_run.gpu_timing import MIN_STEPS, time_on_gpu
 from shiftsweep.sweeps.dry_run.timing import Timing, time_search, time_training
+from shiftsweep.sweeps.plan.image_samples import with_frozen_backbones
 from shiftsweep.sweeps.plan.planning import Sweep
 from shiftsweep.sweeps.plan.ridge_resolver import RidgeResolver
 from shiftsweep.sweeps.plan.user_code import describe_with_place
@@ -50,6 +51,9 @@ class Forecast:
 
 
 def forecast(sweep: Sweep, store: Store, plans: list[TrialPlan]) -> Forecast:
+    for cache in (source.sample.feature_cache for source in with_frozen_backbones(sweep)):
+        if cache and (missing := sum(map(len, cache.missing()))):
+            raise TimingError(f"the features of {missing:,} images are not extracted yet")
     resources = sweep.spec.resources
     gpus = 0 if resources.gpus == 0 else torch.cuda.device_count()
     threads = torch.get_num_threads()

@@ -13,6 +13,7 @@ from shiftsweep.errors import SweepError
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.listeners.heartbeat import beating
 from shiftsweep.sweeps.listeners.listener import Listener
+from shiftsweep.sweeps.on_ray.feature_tasks import extract_features, share_backbones
 from shiftsweep.sweeps.on_ray.packed_trials import run_packed
 from shiftsweep.sweeps.on_ray.placement import Placement, startable_nodes
 from shiftsweep.sweeps.on_ray.preflight import preflight
@@ -74,13 +75,15 @@ def execute(
 def _train(dispatcher: Dispatcher, address: str | None, scratch: Path | None, listeners: list[Listener]) -> None:
     sweep, is_private = dispatcher.sweep, scratch is not None
     placement = Placement(sweep.spec.resources, [] if is_private else startable_nodes())
-    if address not in (None, "local") or sum(node["Alive"] for node in ray.nodes()) > 1:
+    if is_shared := address not in (None, "local") or sum(node["Alive"] for node in ray.nodes()) > 1:
+        share_backbones(sweep, dispatcher.store.run_folder)
         for warning in preflight(sweep, dispatcher.store, placement):
             dispatcher.progress.warn(warning)
     dispatcher.listeners = listeners
     dispatcher.show_progress()
     dispatcher.store.add_provenance(describe_environment())
     dispatcher.keep_watch(gpus=0)
+    extract_features(dispatcher, placement, is_shared)
     if sweep.spec.problem:
         run_ridge_tasks(dispatcher, placement)
     elif placement.is_packed:

@@ -80,7 +80,9 @@ def _load_inputs(check: NodeCheck) -> None:
     """The data stays in the node's cache, so the first trial does not build it again."""
     from shiftsweep.sweeps.on_ray.ray_session import node_folder
     from shiftsweep.sweeps.worker.building import adopt_code, build_splits
+    from shiftsweep.sweeps.worker.shared_cache import fetch_shared
 
+    fetch_shared(check.run_folder)
     data_dir = check.workplace.enter()
     for config in check.configs:
         adopt_code(config, check.workplace.earlier_code)

@@ -223,6 +223,8 @@ class _Planner:
         self.rule = self.rule or default_rule(facts)
         if needs_folds(self.rule) and len(facts.train_envs) < 2:
             raise SettingError("rule", f"{self.rule} needs at least two training environments")
+        if self.rule in RULES and RULES[self.rule].needs_groups and not facts.has_groups:
+            raise SettingError("rule", f"{self.rule} needs data with groups: see `data.group`")
         alone = self.canonical().as_document()
         alone = {key: alone[key] for key in (*SECTIONS, "seeds", "rule", "metrics") if key in alone}
         alone["methods"] = {label: ({} if label == method else {"method": method}) | _values(entry)}

@@ -55,6 +55,7 @@ def describe_data(splits: Splits) -> DataShape:
         has_shifted_val=bool(splits.shifted_val),
         chance=None if task.kind == "regression" else 1 / max(2, task.outputs),
         ceiling=splits.ceiling,
+        has_groups=task.kind != "regression" and all(env.attributes is not None for _, _, env in splits.environments()),
     )
     rows = [len(environment) for environment in splits.train.values()]
     return DataShape(

@@ -33,12 +33,13 @@ def make_card(sample: Sample, held_out: Sequence[str]) -> Card:
         summary=f"{summary} Target: {sample.target.describe()}.",
         environments=[_describe_environment(sample, targets, place) for place in range(count)],
         columns=[_describe_column(column) for column in shown],
-        notes=[*sample.notes, *_merged_spellings(sample)] + [f"{hidden:,} more columns are not listed"] * bool(hidden),
+        notes=[*sample.notes, *_groups_and_splits(sample), *_merged_spellings(sample)]
+        + [f"{hidden:,} more columns are not listed"] * bool(hidden),
         warnings=[
             *_totals(sample),
             *leaks,
             *_odd_columns(sample),
-            *_duplicates(sample),
+            *(sample.repeats() or _duplicates(sample)),
             *_odd_environments(sample, held_out),
         ],
         has_leak=bool(leaks),
@@ -69,6 +70,18 @@ def _describe_column(column: Column) -> list[str]:
     else:
         seen = f"{values.min():.6g} to {values.max():.6g}"
     return [column.name, column.kind, _percent(column.is_missing.mean()), seen]
+
+
+def _groups_and_splits(sample: Sample) -> Iterator[str]:
+    if sample.splits is not None:
+        train, val, test = np.bincount(sample.splits, minlength=3).tolist()
+        yield f"the data's own split has {train:,} rows for training, {val:,} for validation and {test:,} for the test"
+    if attributes := sample.attributes:
+        sizes = pd.DataFrame({"class": sample.target.code(sample.labels), "value": attributes.values}).value_counts()
+        label, value = sizes.index[-1]
+        smallest = f"{quoted(sample.target.classes[label])} with {quoted(attributes.levels[value])}"
+        groups = f"the classes and {quoted(attributes.name)} make {len(sizes):,} groups"
+        yield f"{groups}; the smallest is {smallest}, with {_count(sizes.iloc[-1], 'row')}"
 
 
 def _merged_spellings(sample: Sample) -> list[str]:
@@ -135,7 +148,7 @@ def _duplicates(sample: Sample) -> Iterator[str]:
 
 def _odd_environments(sample: Sample, held_out: Sequence[str]) -> Iterator[str]:
     names, classes = sample.environments.levels, sample.target.classes
-    if len(names) - bool(held_out) == 1:
+    if len(sample.training_environments) - bool({*held_out} & {*sample.training_environments}) == 1:
         yield "there is a single training environment, so invariance cannot be learned: that needs two or more"
     if not classes:
         return

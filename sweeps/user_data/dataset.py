@@ -3,7 +3,7 @@
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,14 +18,14 @@ from shiftsweep.core.checks import check_range
 from shiftsweep.core.datasets import Environment, Splits
 from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.datasets.paths import find_path
-from shiftsweep.core.seeding import stream
 from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown
 from shiftsweep.sweeps.user_data.columns import Column, Rows
 from shiftsweep.sweeps.user_data.files import digest_file, match_environment
 from shiftsweep.sweeps.user_data.preprocessing import Coding
 from shiftsweep.sweeps.user_data.reading.options import Name
-from shiftsweep.sweeps.user_data.reading.text import quoted
+from shiftsweep.sweeps.user_data.reading.text import key_of, quoted
+from shiftsweep.sweeps.user_data.splitting import TRAIN, Parts, split_rows
 from shiftsweep.sweeps.user_data.target import Target
 
 MAX_ENVIRONMENTS = 200
@@ -46,15 +46,25 @@ class Preprocessing:
 
 @dataclass(frozen=True, kw_only=True)
 class Sample(ABC):
-    """All rows, read and not yet split. `labels` is the target's column, and `columns` are a table's, by key."""
+    """All rows, read and not yet split. `labels` is the target's column, and `columns` are a table's, by key.
+
+    With `attributes`, a class and an attribute make a group. `splits` is there if the data gives each row its split.
+    """
 
     environments: Column
     labels: Column
     target: Target
     notes: list[str]
     columns: dict[str, Column] = field(default_factory=dict)
+    attributes: Column | None = None
+    splits: Rows | None = None
 
     def __post_init__(self) -> None:
+        if self.attributes and not (self.target.classes and len(self.attributes.levels) <= MAX_ENVIRONMENTS):
+            raise InputError(
+                f"--group {quoted(self.attributes.name)}: a group is a class with one of up to {MAX_ENVIRONMENTS} "
+                f"values, and there are {len(self.target.classes):,} classes and {len(self.attributes.levels):,} values"
+            )
         names, sizes = self.environments.levels, np.bincount(self.environments.values)
         if len(names) > MAX_ENVIRONMENTS:
             raise InputError(
@@ -78,6 +88,16 @@ class Sample(ABC):
     def fingerprints(self) -> NDArray[np.uint64]:
         """A hash of each row's inputs."""
 
+    @property
+    def training_environments(self) -> list[str]:
+        """Those with rows to train on, unless they are held out."""
+        places = self.environments.values[slice(None) if self.splits is None else self.splits == TRAIN]
+        return [self.environments.levels[place] for place in np.unique(places).tolist()]
+
+    def repeats(self) -> Iterator[str] | None:
+        """Warnings of rows that stand twice, if it can name them better than the data card."""
+        return None
+
     @cached_property
     def digest(self) -> str:
         return self._digest_with(self.fingerprints())
@@ -92,6 +112,11 @@ class Sample(ABC):
         digest = hashlib.sha256(json.dumps(names).encode())
         for values in (fingerprints, self.environments.values, self.target.code(self.labels)):
             digest.update(values.tobytes())
+        if self.attributes:
+            digest.update(self.attributes.values.tobytes())
+        # Earlier releases split the folders `train` and `test` in the same way, and their run folders have this digest.
+        if self.splits is not None and set(map(key_of, self.environments.levels)) != {"train", "test"}:
+            digest.update(self.splits.tobytes())
         return digest.hexdigest()[:16]
 
     def find_environment(self, given: Name) -> str:
@@ -137,52 +162,32 @@ class UserData(ABC):
 
     def prepare(self, seed: int, data_dir: Path | None) -> Prepared:
         sample = self.load(data_dir)
-        rows = self._split(sample, seed)
+        rows = self.split(sample, seed)
         training = np.concatenate(list(rows["train"].values()))
         preprocessing, target = sample.fit(training), sample.target
         if not target.classes:
             values = sample.labels.values[training]
             target = replace(target, centre=float(values.mean()), unit=float(values.std()) or 1.0)
         targets = torch.from_numpy(target.code(sample.labels)).to(torch.int64 if target.classes else torch.float32)
+
+        def environment(part: Rows) -> Environment:
+            attributes = torch.from_numpy(sample.attributes.values[part]) if sample.attributes else None
+            return Environment(sample.inputs(preprocessing, part), targets[part], attributes=attributes)
+
         environments: dict[str, Any] = {
-            split: {
-                name: Environment(sample.inputs(preprocessing, part), targets[part]) for name, part in parts.items()
-            }
-            for split, parts in rows.items()
+            split: {name: environment(part) for name, part in parts.items()} for split, parts in rows.items()
         }
+        environments["notes_mistakes"] = preprocessing.kind == "images"
         columns = {coding.name: coding.width for coding in preprocessing.codings} or None
         splits = Splits(task=target.task, source_digest=sample.digest, columns=columns, detailed=True, **environments)
         return Prepared(splits, preprocessing, target)
 
-    def _split(self, sample: Sample, seed: int) -> dict[str, dict[str, Rows]]:
-        names = sample.environments.levels
+    def split(self, sample: Sample, seed: int) -> Parts:
         held_out = None if self.test_env is None else sample.find_environment(self.test_env)
-        if names == [held_out]:
-            raise InputError(f"--test-env: {quoted(names[0])} is the only environment, so nothing is left to train on")
-        classes = sample.target.code(sample.labels) if sample.target.classes else np.zeros(len(sample.labels.values))
-        parts: dict[str, dict[str, Rows]] = {"train": {}, "val": {}, "test": {}}
-        for place, name in enumerate(names):
-            rows = np.flatnonzero(sample.environments.values == place)
-            if name == held_out:
-                parts["test"][name] = rows
-                continue
-            rows = rows[torch.randperm(len(rows), generator=stream(seed, "split", len(rows))).numpy()]
-            size = max(1, round(self.val_share * len(rows)))
-            for split in ("val",) if held_out else ("val", "test"):
-                parts[split][name], rows = _set_aside(rows, classes[rows], size)
-            parts["train"][name] = rows
-        return parts
-
-
-def _set_aside(rows: Rows, classes: NDArray[Any], size: int) -> tuple[Rows, Rows]:
-    """Each class gives its share of `size`, but keeps a row if it can. `rows` are in random order."""
-    order = np.argsort(classes, kind="stable")
-    _, starts, counts = np.unique(classes[order], return_index=True, return_counts=True)
-    depth = np.empty(len(rows))
-    depth[order] = (np.arange(len(rows)) - starts.repeat(counts) + 1) / counts.repeat(counts)
-    is_taken = np.zeros(len(rows), bool)
-    is_taken[np.argsort(depth, kind="stable")[:size]] = True
-    return rows[is_taken], rows[~is_taken]
+        strata = sample.target.code(sample.labels) if sample.target.classes else np.zeros(len(sample.labels.values))
+        if sample.attributes:  # So that a small group has validation rows too.
+            strata = strata * len(sample.attributes.levels) + sample.attributes.values
+        return split_rows(sample.environments, strata, sample.splits, held_out, self.val_share, seed)
 
 
 _latest: dict[object, Sample] = {}

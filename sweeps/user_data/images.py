@@ -1,10 +1,6 @@
-"""The data set `images`: a folder laid out as environment/class/image, read a batch at a time."""
+"""The data set `images`: a folder of image files, read a batch at a time or as a frozen backbone's features."""
 
-import hashlib
-import os
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,177 +9,175 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from torch import Tensor
 
 from shiftsweep.core.checks import check_range
 from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.datasets.paths import find_path
-from shiftsweep.errors import InputError, one_line
-from shiftsweep.sweeps.user_data.arrays import as_inputs
-from shiftsweep.sweeps.user_data.columns import Column, Rows, categories
+from shiftsweep.core.models.backbone_weights import find_backbone, open_backbone
+from shiftsweep.errors import InputError, SettingError
+from shiftsweep.sweeps.user_data.columns import Rows
 from shiftsweep.sweeps.user_data.dataset import Preprocessing, Sample, UserData, load_once
-from shiftsweep.sweeps.user_data.files import signature
-from shiftsweep.sweeps.user_data.reading.text import tidy
-from shiftsweep.sweeps.user_data.reading.values import Words
+from shiftsweep.sweeps.user_data.files import digest_file, signature
+from shiftsweep.sweeps.user_data.pictures.checking import find_unreadable, fingerprint_all
+from shiftsweep.sweeps.user_data.pictures.decoding import ImageReader
+from shiftsweep.sweeps.user_data.pictures.features import Extractor, FeatureCache
+from shiftsweep.sweeps.user_data.pictures.layouts import Labelled, label_by_folders
+from shiftsweep.sweeps.user_data.pictures.listing import list_images, state_of
+from shiftsweep.sweeps.user_data.pictures.metadata import label_by_table
+from shiftsweep.sweeps.user_data.reading.options import Name
 from shiftsweep.sweeps.user_data.target import choose_target
 
-MAX_IMAGES = 5_000_000
-
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
-_MAX_DEPTH = 16
-# Earlier releases hashed only this much of each end of a file.
-_SAMPLED_BYTES = 4096
-# Each worker keeps this much of what it has decoded.
-_CACHE_BYTES = 256 * 2**20
-
-
-class ImageReader:
-    """An image is turned upright, cropped to its middle square, and scaled to `size` in three colours."""
-
-    def __init__(self, paths: Sequence[Path], size: int) -> None:
-        self._paths, self._size = paths, size
-        self._kept: dict[int, NDArray[np.uint8]] = {}
-
-    def rows(self, numbers: Rows) -> LazyRows:
-        return LazyRows(self._read, torch.from_numpy(numbers), (3, self._size, self._size))
-
-    def _read(self, numbers: list[int]) -> torch.Tensor:
-        return as_inputs(np.stack([self._pixels(number) for number in numbers]).transpose(0, 3, 1, 2))
-
-    def _pixels(self, number: int) -> NDArray[np.uint8]:
-        if number in self._kept:
-            return self._kept[number]
-        with _opened(self._paths[number]) as image:
-            image.draft("RGB", (2 * self._size, 2 * self._size))
-            pixels = np.asarray(
-                ImageOps.fit(_in_three_colours(ImageOps.exif_transpose(image)), (self._size, self._size))
-            )
-        if len(self._kept) * pixels.nbytes < _CACHE_BYTES:
-            self._kept[number] = pixels
-        return pixels
+_SIZE_WITHOUT_A_BACKBONE = 64
+_MAX_NAMED = 10
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImageSample(Sample):
-    paths: list[Path]
+    """`names` are paths from `root`. With an `extractor`, the inputs are its features."""
+
+    root: Path
+    names: list[str]
     size: int
+    hashes: NDArray[np.uint64]
+    extractor: Extractor | None
+
+    def paths(self, rows: Rows) -> list[str]:
+        return [f"{self.root}/{self.names[row]}" for row in rows.tolist()]
 
     def fit(self, rows: Rows) -> Preprocessing:
-        return Preprocessing("images", (3, self.size, self.size))
+        return Preprocessing("images", (self.extractor.feature_count,) if self.extractor else (3, self.size, self.size))
 
-    def inputs(self, preprocessing: Preprocessing, rows: Rows) -> LazyRows:
-        return self._reader.rows(rows)
+    def inputs(self, preprocessing: Preprocessing, rows: Rows) -> Tensor | LazyRows:
+        """Planning needs only the features' shape, so those that are missing wait until they are read."""
+        if self.feature_cache is None:
+            return self._reader.rows(rows)
+        if "_features" not in vars(self) and self.feature_cache.missing():
+            return LazyRows(lambda numbers: self._features[numbers], torch.from_numpy(rows), preprocessing.shape)
+        return self._features[rows]
 
     def fingerprints(self) -> NDArray[np.uint64]:
-        return self._fingerprints[:, 1]
+        return self.hashes[:, 1]
+
+    def repeats(self) -> Iterator[str]:
+        sides = self.environments.values * 3 + (0 if self.splits is None else self.splits)
+        firsts = pd.Series(range(len(sides))).groupby(self.fingerprints()).transform("first").to_numpy()
+        for is_repeat, where, harm in (
+            (sides != sides[firsts], "in another environment or split", "a test may repeat training images"),
+            (sides == sides[firsts], "beside them", "validation may repeat training images"),
+        ):
+            if len(rows := np.flatnonzero(is_repeat & (firsts != np.arange(len(sides))))):
+                example = f"{self.names[rows[0]]} of {self.names[firsts[rows[0]]]}"
+                yield f"duplicates: {len(rows):,} of the images are copies of one {where}, such as {example}, so {harm}"
 
     @property
     def earlier_digest(self) -> str:
-        return self._digest_with(self._fingerprints[:, 0])
+        return self._digest_with(self.hashes[:, 0])
 
     @cached_property
-    def _fingerprints(self) -> NDArray[np.uint64]:
-        return np.frombuffer(b"".join(map(_fingerprint, self.paths)), np.uint64).reshape(-1, 2)
+    def feature_cache(self) -> FeatureCache | None:
+        return self.extractor and FeatureCache(self.extractor, self.fingerprints())
+
+    @cached_property
+    def _features(self) -> Tensor:
+        """A sweep has extracted them on Ray by now. Whoever else asks waits for those that are missing."""
+        assert self.feature_cache is not None
+        for rows in self.feature_cache.missing():
+            self.feature_cache.write(rows, self.feature_cache.extractor.extract(self.paths(rows)))
+        return torch.from_numpy(self.feature_cache.read()).to(torch.get_default_dtype())
 
     @cached_property
     def _reader(self) -> ImageReader:
-        return ImageReader(self.paths, self.size)
+        return ImageReader(self.paths(np.arange(len(self.names))), self.size)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Images(UserData):
+    """`target`, `env` and `group` name columns of the table `metadata`. `size` and `backbone_digest` are filled in."""
+
     folder: str
-    size: int = 64
+    size: int | None = None
+    backbone: str | None = None
+    backbone_digest: str | None = None
+    metadata: str | None = None
+    target: Name | None = None
+    env: Name | None = None
+    group: Name | None = None
+    skip_unreadable: bool | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_range("size", self.size, 4, 2048)
+        digest = self.backbone and (self.backbone_digest or find_backbone(self.backbone))
+        size = self.size
+        if size is None:
+            size = open_backbone(str(self.backbone), digest)[0].default_size if digest else _SIZE_WITHOUT_A_BACKBONE
+        check_range("size", size, 4, 2048)
+        for key, value in {"backbone_digest": digest, "size": size, "skip_unreadable": self.skip_unreadable}.items():
+            object.__setattr__(self, key, value or None)
+        for key in () if self.metadata else ("target", "env", "group"):
+            if getattr(self, key) is not None:
+                hint = "to read tables, name the files and not their folder"
+                raise SettingError(key, f"is not an option for a folder of images without --metadata; {hint}")
 
     def paths(self) -> list[str]:
         return [self.folder]
 
-    def load(self, data_dir: Path | None) -> Sample:
+    def load(self, data_dir: Path | None) -> ImageSample:
         root = find_path(self.folder, data_dir).absolute()
-        paths, others = list_images(root)
-        return load_once(self, hash(tuple(map(signature, paths))), lambda: self._read(root, paths, others))
+        (names, others), table = list_images(root), self._table(root, data_dir)
+        state = state_of(root, names), table and signature(table)
+        sample = load_once(self, state, lambda: self._read(root, names, others, table))
+        assert isinstance(sample, ImageSample)
+        return sample
 
     def file_digests(self, data_dir: Path | None) -> dict[str, str]:
-        sample, root = self.load(data_dir), find_path(self.folder, data_dir).absolute()
-        assert isinstance(sample, ImageSample)
-        names = (Path(self.folder, path.relative_to(root)).as_posix() for path in sample.paths)
-        return {name: f"{digest:016x}" for name, digest in zip(names, sample.fingerprints().tolist(), strict=True)}
+        sample = self.load(data_dir)
+        names = (Path(self.folder, name).as_posix() for name in sample.names)
+        digests = {name: f"{digest:016x}" for name, digest in zip(names, sample.fingerprints().tolist(), strict=True)}
+        table = self._table(sample.root, data_dir)
+        return digests | ({str(self.metadata): digest_file(table)} if table else {})
 
-    def _read(self, root: Path, paths: list[Path], others: list[Path]) -> Sample:
-        places = [path.relative_to(root).parts for path in paths]
-        for path, parts in zip(paths, places, strict=True):
-            if len(parts) < 3:
-                raise InputError(f"{path}: the folder {root} must be laid out as environment/class/image")
-        labels = folder_names("class", [parts[1] for parts in places])
+    def _table(self, root: Path, data_dir: Path | None) -> Path | None:
+        if self.metadata is None:
+            return None
+        return inside if (inside := root / self.metadata).is_file() else find_path(self.metadata, data_dir)
+
+    def _read(self, root: Path, names: list[str], others: list[str], table: Path | None) -> Sample:
+        notes, others = [], [name for name in others if root / name != table]
+        if others:
+            notes.append(f"{len(others):,} files that are not images are left out, such as {root / others[0]}")
+        if table:
+            found = label_by_table(table, root, names, {"target": self.target, "env": self.env, "group": self.group})
+            unlisted = len(names) - len(found.names)
+            notes += [f"{unlisted:,} images that {table} does not list are left out"] * bool(unlisted)
+        else:
+            found = label_by_folders(root, names)
+        found, hashes = self._readable(root, found, notes)
+        size = int(self.size or 0)
         return ImageSample(
-            environments=folder_names("folder", [parts[0] for parts in places]),
-            labels=labels,
-            target=choose_target(labels, None, None),
-            notes=[f"{len(others):,} files that are not images are left out, such as {others[0]}"] if others else [],
-            paths=paths,
-            size=self.size,
+            environments=found.environments,
+            labels=found.labels,
+            target=choose_target(found.labels, None, None),
+            attributes=found.attributes,
+            splits=found.splits,
+            notes=notes,
+            root=root,
+            names=found.names,
+            size=size,
+            hashes=hashes,
+            extractor=Extractor(self.backbone, str(self.backbone_digest), size) if self.backbone else None,
         )
 
-
-def list_images(root: Path) -> tuple[list[Path], list[Path]]:
-    """The images under `root`, and the other files."""
-    images: list[Path] = []
-    others: list[Path] = []
-    for folder, folders, names in os.walk(root, followlinks=True):
-        if len(Path(folder).relative_to(root).parts) > _MAX_DEPTH or len(images) > MAX_IMAGES:
-            raise InputError(f"{root}: it may hold {MAX_IMAGES:,} images, at most {_MAX_DEPTH} folders deep")
-        folders[:] = sorted(filter(_is_meant, folders))
-        for path in (Path(folder, name) for name in sorted(filter(_is_meant, names))):
-            (images if is_image(path) and path.is_file() else others).append(path)
-    if not images:
-        raise InputError(f"{root}: not a folder with images ({', '.join(_SUFFIXES)}); to read tables, name the files")
-    return images, others
-
-
-def _in_three_colours(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):  # Pillow would clip these, and their files do not say how many bits are used.
-        values = np.nan_to_num(np.asarray(image, np.float64), posinf=0, neginf=0)
-        image = Image.fromarray(((values - values.min()) * 255 / (np.ptp(values) or 1)).round().astype(np.uint8))
-    if image.has_transparency_data:  # On grey, both a black and a white drawing show.
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
-    return image.convert("RGB")
-
-
-def is_image(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES
-
-
-def _is_meant(name: str) -> bool:
-    return not name.startswith(".") and name.lower() not in _CLUTTER
-
-
-def folder_names(title: str, folders: list[str]) -> Column:
-    codes, distinct = pd.factorize(np.array(folders, object))
-    return categories(title, [Words(codes, [tidy(name) or "_" for name in distinct])])
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
-            yield image
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"{path}: not an image that can be read ({one_line(error)}); replace or remove it") from error
-
-
-def _fingerprint(path: Path) -> bytes:
-    """A hash of the file's ends, then one of all of it. A file that is no image is named here, before any training."""
-    with _opened(path):
-        content = path.read_bytes()
-    digest = hashlib.blake2b(
-        b"%d %b%b" % (len(content), content[:_SAMPLED_BYTES], content[-_SAMPLED_BYTES:]), digest_size=8
-    )
-    of_ends = digest.digest()
-    digest.update(content[_SAMPLED_BYTES:-_SAMPLED_BYTES])
-    return of_ends + digest.digest()
+    def _readable(self, root: Path, found: Labelled, notes: list[str]) -> tuple[Labelled, NDArray[np.uint64]]:
+        paths = [f"{root}/{name}" for name in found.names]
+        hashes = fingerprint_all(paths)
+        if not (faults := find_unreadable(paths, hashes)):
+            return found, hashes
+        more = [f"and {len(faults) - _MAX_NAMED:,} more"] * (len(faults) > _MAX_NAMED)
+        if not self.skip_unreadable or len(faults) == len(paths):
+            advice = "Replace or remove what is named above, or leave it out with --skip-unreadable."
+            raise InputError("\n".join([*list(faults.values())[:_MAX_NAMED], *more, advice]))
+        named = ", ".join([*(found.names[row] for row in list(faults)[:_MAX_NAMED]), *more])
+        notes.append(f"the images that cannot be read are left out: {named}")
+        rows = np.delete(np.arange(len(paths)), list(faults))
+        return found.take(rows), hashes[rows]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shiftsweep.errors import InputError, SettingError
-from shiftsweep.sweeps.user_data.columns import Column, read_column
+from shiftsweep.sweeps.user_data.columns import Column, Rows, read_column
 from shiftsweep.sweeps.user_data.dataset import UserData
 from shiftsweep.sweeps.user_data.files import environment_names
 from shiftsweep.sweeps.user_data.reading.options import Name, Names, listed
@@ -28,6 +28,7 @@ class LabelledFiles(UserData):
     files: Names
     target: Name
     env: Name | None = None
+    group: Name | None = None
     threshold: float | None = None
     task: TaskChoice | None = None
 
@@ -44,7 +45,7 @@ class LabelledFiles(UserData):
         return listed(self.files)
 
     def label_names(self) -> list[str]:
-        return [str(name) for name in (self.target, self.env) if name is not None]
+        return [str(name) for name in (self.target, self.env, self.group) if name is not None]
 
     def read_labels(
         self, files: Sequence[TableValues], as_text: bool = False
@@ -65,17 +66,24 @@ class LabelledFiles(UserData):
         if len(target.classes) > 2 and target.is_numeric and self.task is None:
             notes.append(f"the numbers of {labels.name} are taken as classes; see --threshold and --task regression")
         environments = self._environments(files, kept).take(kept)
-        return {"environments": environments, "labels": labels, "target": target, "notes": notes}, kept
+        fields = {"environments": environments, "labels": labels, "target": target, "notes": notes}
+        if self.group is not None:
+            fields["attributes"] = self._filled_column(files, self.group, "group", kept).take(kept)
+        return fields, kept
 
     def _environments(self, files: Sequence[TableValues], kept: NDArray[np.bool_]) -> Column:
-        sizes = [len(file.table.lines) for file in files]
-        owners = np.repeat(np.arange(len(files)), sizes)
         if self.env is None:
-            return Column("file", "category", owners, environment_names(self.paths()))
-        key = key_of(str(self.env))
-        column = read_column(files, key, "category", NO_ENVIRONMENT)
+            return Column("file", "category", _owners(files), environment_names(self.paths()))
+        return self._filled_column(files, self.env, "environment", kept)
+
+    def _filled_column(self, files: Sequence[TableValues], name: Name, noun: str, kept: NDArray[np.bool_]) -> Column:
+        column = read_column(files, key := key_of(str(name)), "category", NO_ENVIRONMENT)
         if (is_lost := column.is_missing & kept).any():
-            row = int(is_lost.argmax())
-            place = files[owners[row]].table.where(row - sum(sizes[: owners[row]]), key)
-            raise InputError(f"{place}: the row has no environment; fill it in, or remove the row")
+            owners, row = _owners(files), int(is_lost.argmax())
+            place = files[owners[row]].table.where(row - int((owners < owners[row]).sum()), key)
+            raise InputError(f"{place}: the row has no {noun}; fill it in, or remove the row")
         return column
+
+
+def _owners(files: Sequence[TableValues]) -> Rows:
+    return np.repeat(np.arange(len(files)), [len(file.table.lines) for file in files])

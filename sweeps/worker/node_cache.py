@@ -49,6 +49,7 @@ def _save(splits: Splits, path: Path) -> bool:
         "source_digest": splits.source_digest,
         "columns": splits.columns and dict(splits.columns),
         "detailed": splits.detailed,
+        "notes_mistakes": splits.notes_mistakes,
         "invariant_columns": splits.invariant_columns,
     }
     partial = path.with_suffix(".partial")

@@ -26,6 +26,7 @@ from shiftsweep.sweeps.schedule.pruning import should_prune
 from shiftsweep.sweeps.worker.assignment import Assignment
 from shiftsweep.sweeps.worker.building import build_trial
 from shiftsweep.sweeps.worker.selected_step import SelectedStep
+from shiftsweep.sweeps.worker.shared_cache import backbone_digests, fetch_shared
 from shiftsweep.sweeps.worker.watch import Watch, describe_exit
 
 # The older one is the fallback if the newer turns out to be damaged.
@@ -154,6 +155,8 @@ class StoredTrial:
     def _start(self) -> Trial:
         workplace = self._assignment.workplace
         data_dir = workplace.enter()
+        if has_backbone := bool(backbone_digests(self._plan.config)):
+            fetch_shared(self._store.run_folder)
         torch.set_num_threads(self._assignment.threads)
         is_as_on_gpu = self._device == "cuda" or self._replay is not None
         compiles = None
@@ -170,7 +173,8 @@ class StoredTrial:
                 replay=False if is_as_on_gpu and not self._assignment.replays_on_gpu else self._replay,
                 compiles=compiles,
             )
-        if is_as_on_gpu and self._assignment.retain_checkpoint and self._assignment.rule:
+        is_fine_tuned = has_backbone and "backbone" in self._plan.config.get("model", {})
+        if (is_as_on_gpu or is_fine_tuned) and self._assignment.retain_checkpoint and self._assignment.rule:
             path = self._store.selected_path(self._plan.trial_id)
             self._selected = SelectedStep(find_rule(self._assignment.rule)[1], path)
         if pruning := self._plan.pruning:

@@ -15,7 +15,7 @@ from torch.utils.data import TensorDataset
 
 import shiftsweep
 from shiftsweep import InputError
-from shiftsweep.sweeps.user_data.images import ImageReader
+from shiftsweep.sweeps.user_data.pictures.decoding import ImageReader
 
 MODEL = "model.safetensors"
 USER_CODE = f"""

@@ -33,6 +33,7 @@ class Rule:
     fallback: str = "without an eligible step"
     sees_test: bool = False
     needs_folds: bool = False
+    needs_groups: bool = False
     for_ridges: bool = False
 
     def pick(self, curves: Curves) -> Pick:

@@ -34,10 +34,9 @@ _CAPTIONS = {
 def gather(visit: Visit) -> dict[str, Any]:
     trial = visit.trials[match_trial(visit.request.path_params["trial"], visit.trials, visit.run.folder)]
     record, groups = trial.record, defaultdict(list)
-    hidden = ("flip", "column", "" if visit.shows_test else "test")
     for curves in (record.curves, record.log):
         for key in curves.keys:
-            if key[0] not in hidden and key[2] not in _NOT_DRAWN:
+            if visit.shows(key) and key[2] not in _NOT_DRAWN:
                 groups[curves is record.log, key[2]].append(key)
     first = [(False, visit.score), *((True, name) for name in ("risk", "penalty")), (False, "loss")]
     order = sorted(groups, key=lambda group: first.index(group) if group in first else len(first) + (not group[0]))

@@ -138,8 +138,7 @@ def _sorted(trials: list[TrialFacts], columns: dict[str, Column], order: str, ru
 
 
 def _keys(visit: Visit, trial: TrialFacts) -> list[Key]:
-    hidden = ("flip", "column", "" if visit.shows_test else "test")
-    return [key for key in (*trial.record.log.keys, *trial.record.curves.keys) if key[0] not in hidden]
+    return [key for key in (*trial.record.log.keys, *trial.record.curves.keys) if visit.shows(key)]
 
 
 def _overlays(visit: Visit, picked: list[TrialFacts], curves: dict[str, Key]) -> list[Figure]:

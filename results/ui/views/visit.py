@@ -11,6 +11,7 @@ from starlette.requests import Request
 from shiftsweep.results.analysis.cells import describe_trial
 from shiftsweep.results.analysis.trial_facts import TrialFacts
 from shiftsweep.results.report.status import Standing, format_score
+from shiftsweep.results.store.curves import Key, is_curve
 from shiftsweep.results.store.records import Plan
 from shiftsweep.results.ui.watching import LiveRun
 
@@ -67,6 +68,9 @@ class Visit:
         """To this view, with other choices."""
         given = self.request.query_params
         return _query({name: given.getlist(name) for name in given} | query) or "?"
+
+    def shows(self, key: Key) -> bool:
+        return is_curve(key) and (self.shows_test or key[0] != "test")
 
     def title_of(self, trial: TrialFacts) -> str:
         return describe_trial(trial.record.plan, self.plan)

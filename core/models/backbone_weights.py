@@ -1,0 +1,163 @@
+"""Finding a backbone on the Hugging Face hub or in a file, and caching it under a digest of its content."""
+
+import hashlib
+import json
+import logging
+import re
+import uuid
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from shiftsweep.core.datasets.paths import cache_dir
+from shiftsweep.core.datasets.splits import digest_tensors
+from shiftsweep.core.models.backbone import Architecture
+from shiftsweep.errors import InputError, SettingError, one_line
+from shiftsweep.names import describe_unknown
+
+_IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+_DINOV2_WIDTHS = {384: "small", 768: "base", 1024: "large"}
+# From the names of the transformers library to those of timm.
+_DINOV2_NAMES = {
+    "embeddings.patch_embeddings.projection": "patch_embed.proj",
+    "embeddings.position_embeddings": "pos_embed",
+    "embeddings.cls_token": "cls_token",
+    "encoder.layer": "blocks",
+    "attention.output.dense": "attn.proj",
+    "layer_scale1.lambda1": "ls1.gamma",
+    "layer_scale2.lambda1": "ls2.gamma",
+    "layernorm": "norm",
+}
+
+
+def weights_path(digest: str) -> Path:
+    if not re.fullmatch(r"[0-9a-f]{16}", digest):
+        raise SettingError("backbone_digest", "must be 16 hexadecimal digits; leave it out, and it is filled in")
+    return cache_dir() / "backbones" / f"{digest}.safetensors"
+
+
+def find_backbone(name: str) -> str:
+    """The digest of a hub name, a safetensors file, or a folder with model.safetensors."""
+    path = Path(name).expanduser()
+    file = path / "model.safetensors" if path.is_dir() else path
+    if file.is_file():
+        status = file.stat()
+        return _store(name, file.absolute(), file.with_name("config.json"), cache_dir(), status.st_mtime_ns)
+    if path.is_dir() or path.suffix in (".safetensors", ".pt", ".pth", ".bin") or name.startswith(("/", ".", "~")):
+        raise SettingError("backbone", f"{file}: no such file")
+    return _store(name, *_download(name), cache_dir(), 0)
+
+
+def open_backbone(name: str, digest: str) -> tuple[Architecture, Path]:
+    if not (path := weights_path(digest)).is_file() and find_backbone(name) != digest:
+        raise InputError(f"the backbone {name} now has other weights than those that the sweep was planned with")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            return Architecture(**json.loads(file.metadata()["architecture"])), path
+    except (safetensors.SafetensorError, OSError) as error:
+        raise InputError(f"{path}: damaged ({one_line(error)}); delete it, and run the same command again") from error
+
+
+@cache
+def _download(name: str) -> tuple[Path, Path]:
+    import timm
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    repository = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
+    if "/" not in repository:
+        known = timm.list_pretrained()
+        if repository not in known and not any(item.startswith(f"{repository}.") for item in known):
+            raise SettingError("backbone", describe_unknown("backbone", repository, known))
+        repository = "timm/" + (name if name in known else f"{name}.{timm.get_pretrained_cfg(name).tag}")
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    found = []
+    try:
+        for file in ("model.safetensors", "config.json"):
+            cached = try_to_load_from_cache(repository, file)
+            found.append(Path(cached if isinstance(cached, str) else hf_hub_download(repository, file)))
+    except Exception as error:  # Its errors share no base class with those of its HTTP client.
+        raise SettingError(
+            "backbone",
+            f"cannot get {repository} ({type(error).__name__}); download model.safetensors and config.json from "
+            f"https://huggingface.co/{repository} into a folder, and give that folder as the backbone",
+        ) from error
+    return found[0], found[1]
+
+
+@cache
+def _store(name: str, weights: Path, config: Path, folder: Path, modified: int) -> str:
+    """`folder` and `modified` only tell when to look again."""
+    try:
+        tensors = safetensors.torch.load_file(weights)
+        described = json.loads(config.read_text("utf-8-sig")) if config.is_file() else _config_by_name(weights)
+        if described.get("model_type") == "dinov2":
+            described, tensors = _dinov2_config(described), _dinov2_tensors(tensors)
+        architecture = json.dumps(asdict(_architecture(described)))
+    except (safetensors.SafetensorError, OSError) as error:
+        cause = "is no safetensors file, and other kinds are not opened since they could run code"
+        raise SettingError("backbone", f"{weights} {cause} ({one_line(error)})") from error
+    except SettingError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        cause = "does not describe a model of timm or a DINOv2"
+        raise SettingError("backbone", f"the config.json of {name} {cause} ({one_line(error)})") from error
+    names = sorted(tensors)
+    contents = [architecture, names, digest_tensors(*(tensors[key].reshape(-1) for key in names))]
+    digest = hashlib.sha256(json.dumps(contents).encode()).hexdigest()[:16]
+    if not (path := weights_path(digest)).is_file():
+        partial = path.with_name(f".{uuid.uuid4().hex}")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial.write_bytes(safetensors.torch.save(tensors, {"architecture": architecture}))
+            partial.replace(path)
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}; SHIFTSWEEP_CACHE names another folder") from error
+    return digest
+
+
+def _config_by_name(weights: Path) -> dict[str, Any]:
+    import timm
+
+    name = weights.stem
+    if name not in timm.list_pretrained() + timm.list_models():
+        raise SettingError(
+            "backbone",
+            f"{weights} has no config.json beside it; add that, or name the file after its model of timm, "
+            "such as resnet18.a1_in1k.safetensors",
+        )
+    return {"architecture": name.partition(".")[0], "pretrained_cfg": timm.get_pretrained_cfg(name).to_dict()}
+
+
+def _architecture(config: dict[str, Any]) -> Architecture:
+    trained = config["pretrained_cfg"]
+    mean, std = ([float(value) for value in trained[key]] for key in ("mean", "std"))
+    if config.get("model_args") or len(mean) != 3 or len(std) != 3 or min(std) <= 0:
+        raise ValueError("it must take three colours, and have no `model_args`")
+    size, is_fixed = int(trained["input_size"][-1]), bool(trained.get("fixed_input_size"))
+    classes = int(trained.get("num_classes") or 0)
+    return Architecture(str(config["architecture"]), mean, std, size, is_fixed, classes, config.get("global_pool"))
+
+
+def _dinov2_config(config: dict[str, Any]) -> dict[str, Any]:
+    trained = _IMAGENET | {"input_size": [config["image_size"]], "fixed_input_size": True}
+    name = f"vit_{_DINOV2_WIDTHS[config['hidden_size']]}_patch14_dinov2"
+    return {"architecture": name, "global_pool": "token", "pretrained_cfg": trained}
+
+
+def _dinov2_tensors(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    renamed = {}
+    for key, tensor in tensors.items():
+        if ".query." in key:
+            parts = [tensors[key.replace("query", part)] for part in ("query", "key", "value")]
+            key, tensor = key.replace("attention.attention.query", "attn.qkv"), torch.cat(parts)
+        if not any(unused in key for unused in (".key.", ".value.", "mask_token")):
+            for theirs, ours in _DINOV2_NAMES.items():
+                key = key.replace(theirs, ours)
+            renamed[key] = tensor
+    return renamed

@@ -1,0 +1,36 @@
+"""Handing cached backbones and features to a cluster's workers, through the run folder that all nodes share."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from shiftsweep.core.datasets.paths import cache_dir
+from shiftsweep.errors import SweepError
+from shiftsweep.results.store.files import write_atomically
+from shiftsweep.results.store.places import Place, files_under
+from shiftsweep.results.store.records import Config
+
+
+def backbone_digests(config: Config) -> list[str]:
+    return [digest for section in ("data", "model") if (digest := config.get(section, {}).get("backbone_digest"))]
+
+
+def share(run_folder: Place, files: Iterable[Path]) -> None:
+    """`files` are in this machine's cache."""
+    shared = _shared_files(run_folder)
+    for path in files:
+        if (name := path.relative_to(cache_dir()).as_posix()) not in shared:
+            write_atomically(run_folder / "cache" / name, path.read_bytes())
+
+
+def fetch_shared(run_folder: Place) -> None:
+    for name, place in _shared_files(run_folder).items():
+        if not (path := cache_dir() / name).exists():
+            write_atomically(path, place.read_bytes())
+
+
+def _shared_files(run_folder: Place) -> dict[str, Place]:
+    try:
+        found = files_under(run_folder / "cache")
+    except OSError as error:
+        raise SweepError(f"cannot read {run_folder / 'cache'}: {error.strerror}") from error
+    return {name: place for name, place in found.items() if name.endswith(".safetensors") and ".." not in name}
