@@ -13,7 +13,7 @@ SLOW_TESTS := $(addprefix tests/, \
 	sweeps/test_benchmark_runs.py sweeps/test_resuming.py sweeps/test_search.py sweeps/test_storage.py \
 	sweeps/test_user_methods.py sweeps/test_user_rules.py sweeps/test_warm_ups.py \
 	sweeps/test_limits.py sweeps/test_random_faults.py \
-	user_data/test_comparing.py user_data/test_exporting.py)
+	user_data/test_images.py user_data/test_comparing.py user_data/test_exporting.py)
 WITHOUT_RAY := --ignore tests/cluster --ignore tests/end_to_end
 QUICK_TESTS := --numprocesses 2 --dist worksteal $(WITHOUT_RAY) $(addprefix --ignore ,$(SLOW_TESTS))
 # Each job's output in one piece, where make is new enough.

@@ -36,6 +36,7 @@ def _start_subprocesses_quickly(tmp_path_factory):
     shutil.copy(Path(__file__).with_name("sitecustomize.py"), folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+        patch.setenv("SHIFTSWEEP_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
 
 

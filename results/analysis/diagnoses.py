@@ -16,6 +16,8 @@ from shiftsweep.results.store.records import PENALTY_STARTS, DataFacts, TrialRec
 
 # Each is a multiple or a share: of the first risk, of the targets' spread, and of the risk at that step.
 _BLOWN_UP, _FITTED, _CONSTANT, _NEGLIGIBLE = 100, 0.02, 0.01, 0.01
+# Of the first gradient's norm, and of the training risk.
+_STILL_STEEP, _OVERFITTED = 0.5, 3
 # Over the last quarter of the steps: in accuracy, or as a share of the RMSE.
 _GAINS = {"accuracy": 0.02, "rmse": 0.05}
 _MAX_LINES = 10
@@ -97,7 +99,9 @@ def describe_diagnoses(cells: list[CellResults], rule: str, of_trial: DiagnoseTr
         counts[results.cell.label] += len(results.trials)
     lines = []
     for (label, _), ((results, record, diagnosis), *others) in cases.items():
-        which = f"{label}, {1 + len(others):,} of {counts[label]:,} trials, such as" if others else f"{label}, trial"
+        which = (
+            f"{label}, {1 + len(others):,} of {counts[label]:,} trials. One of them is" if others else f"{label}, trial"
+        )
         lines.append(f"{which} {record.plan.trial_id[:8]}: {diagnosis}" if record else f"{results.title}: {diagnosis}")
     more = len(lines) - _MAX_LINES
     return lines[:_MAX_LINES] + [f"{more:,} more cases: see `shiftsweep ui`, or `Run.diagnoses`."] * (more > 0)
@@ -161,18 +165,27 @@ def _masked_out(record: TrialRecord) -> Diagnosis | None:
 
 
 def _collapsed(record: TrialRecord, facts: DataFacts) -> Diagnosis | None:
-    curves = record.curves
-    spread = curves.column("model", "all", "prediction_spread")
-    if spread is not None and spread[-1] < _CONSTANT:
-        how = "it predicts the same for nearly every training row"
-    elif facts.chance and curves.columns("accuracy", "train")[-1].max() <= facts.chance + CHANCE_MARGIN:
-        how = "it does no better than a constant on its training rows"
-    else:
+    curves, train = record.curves, record.plan.config["train"]
+    spread, when = curves.column("model", "all", "prediction_spread"), f"at step {curves.steps[-1]:,}"
+    over_chance = curves.columns("accuracy", "train")[-1].max() - facts.chance if facts.chance else math.inf
+    is_constant = spread is not None and spread[-1] < _CONSTANT
+    if not is_constant and over_chance > CHANCE_MARGIN:
         return None
-    advice = _rate_advice(record) + ", or a lower l2" * bool(record.plan.config["train"].get("l2"))
-    return Diagnosis(
-        "collapsed", f"The model collapsed to a constant: at step {curves.steps[-1]:,} {how}.", f"Try {advice}."
-    )
+    slopes = record.log.column("log", "all", "gradient_norm")
+    if slopes is not None and slopes[-1] > _STILL_STEEP * slopes[0] and _is_as_at_the_start(record):
+        text = f"It has hardly begun to learn: {when} its risk and its gradient are much as they were at the start."
+        return Diagnosis("still_improving", text, f"Try a higher lr than {train['lr']:g}, or more steps.")
+    if not is_constant and over_chance < -CHANCE_MARGIN and _penalty_start(record) is not None:
+        text = f"The penalty overshot: {when} the model does worse than guessing on its training rows."
+        return Diagnosis("overshot", text, f"Try {_rate_advice(record)}.")
+    how = "predicts the same for nearly every training row" if is_constant else "does no better on its training rows"
+    advice = _rate_advice(record) + ", or a lower l2" * bool(train.get("l2"))
+    return Diagnosis("collapsed", f"The model collapsed to a constant: {when} it {how}.", f"Try {advice}.")
+
+
+def _is_as_at_the_start(record: TrialRecord) -> bool:
+    risks = _training_risks(record)[1]
+    return bool(0.8 * risks[0] < risks.min() and risks.max() < 1.2 * risks[0])
 
 
 def _fitted_too_early(record: TrialRecord, steps: list[int], risks: Floats) -> Diagnosis | None:
@@ -183,6 +196,10 @@ def _fitted_too_early(record: TrialRecord, steps: list[int], risks: Floats) -> D
     before = risks[np.array(steps) <= start][-3 if train.get("batch_size") else -1 :]
     # The first row of an earlier release's trial is not that of the untrained model, whose risk is near 1.
     if not before.size or not before.mean() < _FITTED * (min(risks[0], 1.0) if steps[0] == 0 else 0.5):
+        return None
+    nearest = np.abs(np.array(record.curves.steps) - start).argmin()
+    held, trained = (record.curves.columns("loss", split)[nearest].mean() for split in ("val", "train"))
+    if held < _OVERFITTED * trained:  # The task is only easy.
         return None
     return Diagnosis(
         "fitted_before_penalty",
@@ -223,11 +240,11 @@ def _still_improving(record: TrialRecord, rule: str) -> Diagnosis | None:
     merits = scores.mean(axis=1) if rule in ("train_domain", "leave_one_out") else scores.min(axis=1)
     first = max([0, *(step for step, _ in record.changes if step < curves.steps[-1])])
     is_earlier = np.array(curves.steps) <= first + 0.75 * (curves.steps[-1] - first)
-    if not is_earlier.any() or merits[-1] < merits.max():
+    if not is_earlier.any() or merits.argmax() < len(merits) - 1:
         return None
     before, is_accuracy = merits[is_earlier].max(), curves.score_name == "accuracy"
     gain = merits[-1] - before
-    if not gain > _GAINS[curves.score_name] * (1 if is_accuracy else abs(before)):
+    if not gain > max(_GAINS[curves.score_name] * (1 if is_accuracy else abs(before)), 2 * _noise_of_rows(record)):
         return None
     size = f"{100 * gain:.1f} points" if is_accuracy else f"{gain / abs(before):.0%}"
     since = curves.steps[int(is_earlier.sum()) - 1]
@@ -236,3 +253,11 @@ def _still_improving(record: TrialRecord, rule: str) -> Diagnosis | None:
         f"It was still improving at the last step: its validation score gained {size} after step {since:,}.",
         f"Try more steps than {curves.steps[-1]:,}.",
     )
+
+
+def _noise_of_rows(record: TrialRecord) -> float:
+    """The standard error of a validation score, where it is known."""
+    if (errors := record.curves.columns("score_stderr", "val")[-1]).size:
+        return float(errors.max())
+    rows = record.plan.config["data"].get("val_size")
+    return 0.5 / math.sqrt(rows) if isinstance(rows, int) and rows and record.curves.score_name == "accuracy" else 0.0

@@ -8,7 +8,7 @@ from statistics import fmean
 from shiftsweep.results.analysis.cells import describe_point
 from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.analysis.site_scores import SiteScores
-from shiftsweep.results.analysis.summary import CellSummary
+from shiftsweep.results.analysis.summary import AT_CHANCE, CellSummary
 from shiftsweep.results.store.curves import SIGNS
 
 NO_FINDING = "No trial has a result yet."
@@ -64,7 +64,9 @@ def state_finding(summaries: list[CellSummary]) -> str:
     if len(points) > 1:
         leads = sum(measure.ranking(found)[0] == first for found in points.values())
         elsewhere = f", and {first} leads at {leads:,} of them" * bool(others)
-        sentences.append(f"The rule's own score chose this of the {len(points):,} grid points{elsewhere}.")
+        sentences.append(f"Of the {len(points):,} grid points, this one scores best under the rule{elsewhere}.")
+    if any(AT_CHANCE in s.notes for s in rivals if (_where(s), s.results.cell.label) == (_where(best), first)):
+        sentences.append(f"But {first} is {AT_CHANCE}.")
     if any("OPTIMISTIC" in note for summary in rivals if _where(summary) == _where(best) for note in summary.notes):
         sentences.append("OPTIMISTIC: see the notes of the table.")
     return " ".join(sentences)
@@ -92,8 +94,10 @@ def _lead(opening: str, where: str, measure: _Measure, scores: Scores) -> str:
     if not others:
         return f"{opening}, the {measure.title} of {first}{where} is {value}. No other method has a result."
     gap = abs(mean - fmean(scores[others[0]].values()))
-    lead = f"{measure.number(gap)}{' points' * is_share} ahead of" if measure.number(gap).strip("0.") else "level with"
-    return f"{opening}, {first} has the best {measure.title}{where}: {value}, which is {lead} {others[0]}."
+    if not measure.number(gap).strip("0."):
+        return f"{opening}, {first} and {others[0]} share the best {measure.title}{where}: {value}."
+    lead = f"{measure.number(gap)}{' points' * is_share} ahead of {others[0]}"
+    return f"{opening}, {first} has the best {measure.title}{where}: {value}, which is {lead}."
 
 
 def _noise(measure: _Measure, first: dict[int, float], second: dict[int, float]) -> str:

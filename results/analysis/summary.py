@@ -24,7 +24,7 @@ from shiftsweep.results.store.records import Plan
 
 # A classifier within this much of guessing is flagged.
 CHANCE_MARGIN = 0.02
-_AT_CHANCE = "no better than chance in its worst test environment"
+AT_CHANCE = "no better than chance in its worst test environment"
 _FREE_OF_TEST = (
     *("selected_step", "kept_weights", "kept_columns"),
     *("validation", "distinct_solutions", "distinct_predictions", "solutions_found", "rides", "gradients"),
@@ -50,7 +50,7 @@ class CellSummary:
         if not facts.rides:
             names = {f"validation_{score}": "selection_score"} | names
         estimates = {shown: self.estimates.get(name, Estimate()) for shown, name in names.items()}
-        return CellSummary(self.results, self.rule, estimates, [note for note in self.notes if note != _AT_CHANCE])
+        return CellSummary(self.results, self.rule, estimates, [note for note in self.notes if note != AT_CHANCE])
 
 
 def available_rules(plan: Plan, cells: list[CellResults]) -> list[str]:
@@ -97,7 +97,7 @@ def summarize(results: CellResults, rule: str, cells: Sequence[CellResults] = ()
         estimates["cross_play"] = played.estimate
         notes += played.notes
     if facts.chance is not None and estimates[headline[-1]].mean <= facts.chance + CHANCE_MARGIN:
-        notes.append(_AT_CHANCE)
+        notes.append(AT_CHANCE)
     if sees_test(rule):
         notes.append("OPTIMISTIC: the step was chosen by its test score")
     return CellSummary(results, rule, estimates, notes + _search_notes(results), dict(values))

@@ -1,28 +1,59 @@
 """The best row of a run so far, in one line."""
 
-import math
+from collections import defaultdict
+from statistics import fmean
 
+from shiftsweep.results.analysis.cells import describe_point
+from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.analysis.finding import selection_metric
 from shiftsweep.results.analysis.selection import sees_test
+from shiftsweep.results.analysis.summary import CellSummary
 from shiftsweep.results.run import Run
 from shiftsweep.results.store.curves import SIGNS
-from shiftsweep.results.tables.layout import lay_out
+from shiftsweep.results.tables.layout import METRIC_TITLES, format_estimate, lay_out, plain_title
 
 
 def describe_leader(run: Run, shows_test: bool = True) -> str | None:
     """The row is chosen by the score of the run's own rule, and not by the test figures that it shows."""
     rule, facts = run.rules[0], run.cells[0].cell.facts
-    metric, sign = selection_metric(rule), SIGNS[facts.score]
-    scores = [
-        sign * summary.estimates[metric].mean if metric in summary.estimates else math.nan
-        for summary in run.summaries(rule)
-    ]
-    ranked = [index for index, score in enumerate(scores) if not math.isnan(score)]
-    if not ranked:
+    metric = selection_metric(rule)
+    scored = [summary for summary in run.summaries(rule) if metric in summary.estimates]
+    scored = [summary for summary in scored if summary.results.cell.config["method"] != "oracle"] or scored
+    if not scored:
         return None
-    summary = run.summaries(rule)[max(ranked, key=scores.__getitem__)]
+    if len({summary.results.cell.point.get("test_env") for summary in run.summaries(rule)}) > 1:
+        return _over_held_out(scored, metric)
+    summary = max(scored, key=lambda summary: SIGNS[facts.score] * summary.estimates[metric].mean)
     table = lay_out(rule, [], [summary if shows_test else summary.without_test()])
     shown = [f"{title} {text}" for title, text in zip(table.headers[1:-2], table.rows[0][1:-2], strict=True)]
+    if facts.rides:
+        shown = list(
+            dict.fromkeys([f"{plain_title(metric)} {format_estimate(metric, summary.estimates[metric])}", *shown])
+        )
     seeds = f"{summary.n_seeds} seed{'s' * (summary.n_seeds != 1)}"
-    warned = "; OPTIMISTIC" * (sees_test(rule) or any("OPTIMISTIC" in note for note in summary.notes))
-    return f"{summary.results.title}: {', '.join(shown[:2])} (rule {rule}, {seeds}{warned})"
+    return f"{summary.results.title}: {', '.join(shown[:2])} (rule {rule}, {seeds}{_warning([summary])})"
+
+
+def _over_held_out(summaries: list[CellSummary], metric: str) -> str:
+    """Each held-out environment leaves other validation rows, so methods are compared on those that all have."""
+    rows: dict[str, dict[object, CellSummary]] = defaultdict(dict)
+    for summary in summaries:
+        cell = summary.results.cell
+        point = {axis: value for axis, value in cell.point.items() if axis != "test_env"}
+        rows[", ".join([cell.label, *describe_point(point)])][cell.point["test_env"]] = summary
+    folds = set.intersection(*map(set, rows.values())) or {summaries[0].results.cell.point["test_env"]}
+    means = {
+        title: fmean(found[fold].estimates[metric].mean for fold in folds)
+        for title, found in rows.items()
+        if folds <= {*found}
+    }
+    score = summaries[0].results.cell.facts.score
+    best, name = max(means, key=lambda title: SIGNS[score] * means[title]), f"validation_{score}"
+    basis = f"{len(folds)} held-out environment{'s' * (len(folds) != 1)}{_warning([*rows[best].values()])}"
+    value = format_estimate(name, Estimate(means[best]))
+    return f"{best}: mean {METRIC_TITLES[name]} {value} (rule {summaries[0].rule}, {basis})"
+
+
+def _warning(summaries: list[CellSummary]) -> str:
+    notes = (note for summary in summaries for note in summary.notes)
+    return "; OPTIMISTIC" * (sees_test(summaries[0].rule) or any("OPTIMISTIC" in note for note in notes))

@@ -47,7 +47,8 @@ def find_standing(run: Run, heartbeat: Heartbeat | None) -> Standing:
     state, share, seconds = "finished" if run.is_finished else "stopped", None, None
     if heartbeat and heartbeat.is_alive:
         state, share, seconds = "running", heartbeat.share_done, heartbeat.seconds_left
-        counts.update(running=heartbeat.running, waiting=heartbeat.trials_left - heartbeat.running)
+        left = 0 if run.is_finished and not heartbeat.trials_left > heartbeat.running else heartbeat.trials_left
+        counts.update(running=min(left, heartbeat.running), waiting=left - heartbeat.running)
     elif heartbeat and state == "stopped":
         counts["waiting"] = heartbeat.trials_left
     shown = {status: counts[status] for status in _ORDER if counts[status] > 0 or status == "done"}
@@ -63,12 +64,12 @@ def match_trial(prefix: str, names: Iterable[str], folder: object) -> str:
     raise InputError(f"{folder}: {fault}; `shiftsweep show {shlex.quote(str(folder))}` lists them")
 
 
-def trial_commands(run: Run, trial: TrialFacts) -> dict[str, str]:
-    """By what each does."""
+def trial_commands(run: Run, trial: TrialFacts, shows_test: bool) -> dict[str, str]:
+    """By what each does. `export` prints test scores."""
     folder = shlex.quote(f"./{run.folder}" if str(run.folder).startswith("-") else str(run.folder))
     commands = {"Rerun it here, without Ray": f"shiftsweep debug {folder} {trial.trial_id}"}
     config = trial.record.plan.config
-    if trial.record.status == "done" and trial.role == "reported" and "data" in config:
+    if shows_test and trial.record.status == "done" and trial.role == "reported" and "data" in config:
         commands["Export its model"] = f"shiftsweep export {folder} --trial {trial.trial_id} --out model.safetensors"
     return commands
 

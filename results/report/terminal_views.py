@@ -63,19 +63,22 @@ def describe_one_trial(run: Run, prefix: str, shows_test: bool) -> str:
     trial, score = gather_facts(record, Owners(run.cells).of(record), plan), plan.cells[0].facts.score
     outcome = f"{standing.status_of(record)}, after {describe_duration(record.seconds)}"
     texts = [f"{trial.trial_id}: {describe_trial(record.plan, plan)}; {outcome}."]
+    unit = "ride" if record.rides else "step"
     if trial.selected is not None:
         test = f" Worst test environment: {format_score(trial.test, score)}." * (shows_test and trial.test is not None)
-        texts.append(f"{plan.rule} selects step {trial.selected:,}, with {format_score(trial.score, score)}.{test}")
+        texts.append(f"{plan.rule} selects {unit} {trial.selected:,}, with {format_score(trial.score, score)}.{test}")
     texts += [f"Diagnosis: {found}" for found in trial.diagnoses]
     texts += [f"Error: {record.error}"] * bool(record.error and record.status != "diverged")
     texts += ["Timeline: " + "; ".join(f"{name} at {step:,}" for step, name in record.changes)] * bool(record.changes)
     texts.append("Settings: " + ", ".join(f"{key}={format_setting(value)}" for key, value in trial.settings.items()))
     verbatim = {"Traceback": trial.traceback, "Its last output": trial.output}
     ending = [f"{title}:\n{text}\n" for title, text in verbatim.items() if text]
-    ending += [f"{what}: {command}" for what, command in trial_commands(run, trial).items()]
+    ending += [f"{what}: {command}" for what, command in trial_commands(run, trial, shows_test).items()]
     ending += [_HIDDEN] * (not shows_test)
     return (
-        paragraphs(texts) + to_terminal(_curve_tables(trial, shows_test)) + printable("\n" + "\n".join(ending) + "\n")
+        paragraphs(texts)
+        + to_terminal(_curve_tables(trial, shows_test, unit))
+        + printable("\n" + "\n".join(ending) + "\n")
     )
 
 
@@ -83,19 +86,21 @@ def _standing(run: Run) -> Standing:
     return find_standing(run, Store(run.folder).read_heartbeat())
 
 
-def _curve_tables(trial: TrialFacts, shows_test: bool) -> list[TextTable]:
+def _curve_tables(trial: TrialFacts, shows_test: bool, unit: str) -> list[TextTable]:
     curves, log = trial.record.curves, trial.record.log
     tables = []
     if curves.steps:
         scores = [key for key in curves.keys if key[2] == curves.score_name and (shows_test or key[0] != "test")]
-        tables.append(_sampled(curves, {key: f"{key[0]} {key[1]}" for key in scores}, curves.score_name.capitalize()))
+        tables.append(
+            _sampled(curves, {key: f"{key[0]} {key[1]}" for key in scores}, curves.score_name.capitalize(), unit)
+        )
     if log.steps:
         titles = {key: key[2].replace("_", " ") + f" {key[1]}" * (key[1] != "all") for key in log.keys}
-        tables.append(_sampled(log, titles, "Training log"))
+        tables.append(_sampled(log, titles, "Training log", unit))
     return tables
 
 
-def _sampled(curves: Curves, titles: dict[tuple[str, str, str], str], title: str) -> TextTable:
+def _sampled(curves: Curves, titles: dict[tuple[str, str, str], str], title: str, unit: str) -> TextTable:
     # The last columns are the test's and the method's own, which many environments must not push out.
     keys = list(titles)[-_MAX_COLUMNS:]
     numbers = sorted(set(np.linspace(0, len(curves.steps) - 1, _MAX_ROWS).round().astype(int).tolist()))
@@ -105,4 +110,4 @@ def _sampled(curves: Curves, titles: dict[tuple[str, str, str], str], title: str
         for number, row in zip(numbers, values, strict=True)
     ]
     cut = f", in the last {len(keys)} of {len(titles)} columns" * (len(keys) < len(titles))
-    return TextTable("", title + cut, ["step", *(titles[key] for key in keys), ""], rows, {}, [])
+    return TextTable("", title + cut, [unit, *(titles[key] for key in keys), ""], rows, {}, [])

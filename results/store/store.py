@@ -130,6 +130,9 @@ class Store:
         with trying_once(), suppress(SweepError):
             write_atomically(self.root / "running" / f"{record.plan.trial_id}.json", record_as_json(record))
 
+    def read_running(self, trial_id: str) -> TrialRecord | None:
+        return self._read(self.root / "running" / f"{trial_id}.json", parse_record)
+
     def forget_running(self, trial_id: str | None = None) -> None:
         """Of one trial, or of all."""
         with trying_once():

@@ -26,6 +26,11 @@ class Catalog:
         except OSError as error:
             raise InputError(f"{folder}: cannot be read ({error.strerror})") from error
 
+    def has(self, name: str) -> bool:
+        if name not in self.runs:
+            self._look_again()
+        return name in self.runs
+
     def watch(self, name: str) -> WatchedRun:
         """As it is now."""
         watched = self._watched.pop(name, None) or WatchedRun(self.runs[name])
@@ -35,8 +40,7 @@ class Catalog:
 
     def glance(self) -> dict[str, tuple[str, str]]:
         """Each run's state and its number of results, without reading them."""
-        if isinstance(self.folder, Path):  # Remote storage would list every file of every run.
-            self.runs = self._find_runs()
+        self._look_again()
         found = {}
         for name, folder in self.runs.items():
             found[name] = "cannot be read", ""
@@ -44,6 +48,12 @@ class Catalog:
                 beat, count = Store(folder).read_heartbeat(), Store(folder).count_records()
                 found[name] = "running" if beat and beat.is_alive else "not running", f"{count:,}" if count else ""
         return found
+
+    def _look_again(self) -> None:
+        """Not on remote storage, which would list every file of every run."""
+        if isinstance(self.folder, Path) and not self.is_one_run:
+            with suppress(OSError):
+                self.runs = self._find_runs()
 
     def _find_runs(self) -> dict[str, Place]:
         if isinstance(self.folder, Path):

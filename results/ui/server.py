@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import quote
 
 import jinja2
+import noto_cjk_sans_otc
 import uvicorn
 from starlette.applications import Starlette
 from starlette.datastructures import MutableHeaders
@@ -37,7 +38,8 @@ _HERE = Path(__file__).parent
 _HEADERS = {
     # Plotly writes style attributes. No script runs but these two files.
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "
-    "connect-src 'self'; img-src data: blob:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "connect-src 'self'; font-src 'self'; "
+    "img-src data: blob:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
@@ -62,6 +64,7 @@ def make_app(catalog: Catalog, token: str) -> Starlette:
         Route(
             "/static/plotly.js", lambda request: FileResponse(str(plotly), headers={"Cache-Control": "max-age=86400"})
         ),
+        Route("/static/east-asian.ttc", lambda request: FileResponse(str(noto_cjk_sans_otc.FONT_PATH))),
         Mount("/static", StaticFiles(directory=_HERE / "static")),
         *(Route(f"/runs/{{run}}/{path}", partial(pages.view, name)) for name, (path, _) in VIEWS.items()),
     ]
@@ -123,7 +126,7 @@ class _Pages:
     def view(self, name: str, request: Request) -> Response:
         run = request.path_params["run"]
         with self._lock:
-            if run not in self._catalog.runs:
+            if not self._catalog.has(run):
                 return self._render("fault", {"message": f"{self._catalog.folder} has no run {run!r}"}, 404)
             try:
                 watched = self._catalog.watch(run)

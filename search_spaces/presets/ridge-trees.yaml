@@ -4,3 +4,4 @@ ridge: {rides: 100}
 methods: [ridge_rider, gradient_descent, gradient_descent_from_saddle, random_directions]
 grid: {depth: [4, 6, 8, 10]}
 seeds: 20
+rule: most_solutions

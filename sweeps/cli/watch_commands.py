@@ -56,7 +56,7 @@ def debug(run: str, trial: str, uses_pdb: bool, data_dir: str | None) -> None:
     from shiftsweep.sweeps.worker.debugging import find_plan, rerun
     from shiftsweep.sweeps.worker.outside_ray import as_a_worker
 
-    plan = find_plan(loaded, trial)
+    plan, facts = find_plan(loaded, trial), loaded.cells[0].cell.facts
     with as_a_worker(loaded.folder, plan, data_dir) as folder:
         try:
             record = rerun(loaded, plan, folder, lambda line: click.echo(printable(line)))
@@ -64,12 +64,14 @@ def debug(run: str, trial: str, uses_pdb: bool, data_dir: str | None) -> None:
             if isinstance(error, InputError) and not uses_pdb:
                 raise
             click.echo(scrub(traceback.format_exc()), err=True, nl=False)
+            if (stored := loaded.contents.records.get(plan.trial_id)) and stored.status == "diverged":
+                click.echo(f"Diagnosis: {diagnose_trial(stored, facts, loaded.rules[0])[0]}", err=True)
             if uses_pdb:
                 import pdb
 
                 pdb.post_mortem(error.__traceback__)
             sys.exit(1)
-    found = diagnose_trial(record, loaded.cells[0].cell.facts, loaded.rules[0]) if record else []
+    found = diagnose_trial(record, facts, loaded.rules[0]) if record else []
     click.echo(printable("\n".join(["It ran to its end.", *(f"Diagnosis: {item}" for item in found)])))
 
 

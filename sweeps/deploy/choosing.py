@@ -100,6 +100,10 @@ def _with_only(run: Run, prefix: str) -> CellResults:
     name = match_trial(prefix, run.all_records(), run.folder)
     for results in run.cells:
         if found := {seed: record for seed, record in results.trials.items() if record.plan.trial_id == name}:
+            if (record := run.contents.records[name]).status != "done":
+                raise InputError(
+                    f"--trial {prefix}: it has no model, as it {record.status.replace('_', ' ')} ({record.error})"
+                )
             return replace(results, trials=found)
     raise InputError(f"--trial {prefix}: only a finished trial that the report uses can be exported")
 

@@ -60,6 +60,7 @@ def diagnose(message: str, traces: Traces, trial_seconds: float | None) -> Death
     if crash := _CRASH.search(traces.dump):
         return Death(f"it crashed in native code ({crash[1].lower()}){_place(stack)}", details, is_own_fault=True)
     if trial_seconds and _TIMEOUT.search(traces.dump):
+        details = details.removeprefix(f"Ray's message:\n{message.rstrip()}").lstrip()  # It only guesses at a cause.
         return Death(describe_timeout(trial_seconds) + _place(stack), details, "timed_out", True, True, trial_seconds)
     if _KILLED_BY_RAY.search(message) or traces.kernel_killed_for_memory:
         return Death(f"out of memory, so its worker was killed: {MEMORY_ADVICE}", details)

@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 
 from shiftsweep.errors import InputError, SweepError
 from shiftsweep.names import describe_duration
@@ -128,6 +129,8 @@ class Dispatcher:
                     self.progress.warn(f"the worker of {title} died: {death.cause}; it goes on from its checkpoint")
                     return True
                 record = failure_record(plan, death, deaths)
+                if seen := self.store.read_running(plan.trial_id):
+                    record = replace(record, curves=seen.curves, log=seen.log, timeline=seen.timeline)
                 self.store.write_record(record)
             if record:
                 self.end(plan, record)

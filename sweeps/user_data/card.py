@@ -81,7 +81,7 @@ def _groups_and_splits(sample: Sample) -> Iterator[str]:
         label, value = sizes.index[-1]
         smallest = f"{quoted(sample.target.classes[label])} with {quoted(attributes.levels[value])}"
         groups = f"the classes and {quoted(attributes.name)} make {len(sizes):,} groups"
-        yield f"{groups}; the smallest is {smallest}, with {_count(sizes.iloc[-1], 'row')}"
+        yield f"{groups}; the smallest is {smallest}, with {_count(int(sizes.iloc[-1]), 'row')}"
 
 
 def _merged_spellings(sample: Sample) -> list[str]:

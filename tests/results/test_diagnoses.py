@@ -1,10 +1,13 @@
 """Each diagnosis on a run that was made to show it, and the finding."""
 
 import io
+import re
 import warnings
 
+import numpy as np
+import pandas as pd
 import pytest
-from harness import EASY, command, tiny, train_here
+from harness import EASY, command, compare_here, tiny, train_here
 from scipy.stats import ttest_rel
 
 from shiftsweep.results.plots.canvas import plot_style
@@ -19,12 +22,13 @@ CLEAN = {"data": EASY | {"train_size": 40}, "model": {"width": 32}}
 FAULTS = {
     "overflow": ({"method": "erm", "optimizer": "sgd", "lr": 1e9}, {}, "diverged", "a lower lr than 1e+09"),
     "dead": ({"method": "erm", "l2": 30, "lr": 0.05}, {}, "collapsed", "or a lower l2"),
+    "timid": ({"method": "erm", "lr": 1e-7, "steps": 20}, {"data": EASY}, "still_improving", "a higher lr"),
     "late": ({"method": "irm", "warmup_steps": 500}, {}, "penalty_never_acted", "fewer warmup_steps"),
     "weak": ({"method": "irm", "penalty_weight": 0.01}, {}, "penalty_never_acted", "higher penalty_weight than 0.01"),
     "picked early": ({"method": "irm"}, {"rule": "train_domain"}, "penalty_never_acted", "eval_from: last_change"),
     "memorised": ({"method": "irm", "l2": 0, "warmup_steps": 150}, CLEAN, "fitted_before_penalty", "a higher l2"),
     "starved": ({"method": "sparse_irm", "keep": 2}, {}, "layer_masked_out", "a higher keep"),
-    "short": ({"method": "irm", "steps": 80, "eval_every": 5}, {}, "still_improving", "more steps than 80"),
+    "short": ({"method": "irm", "steps": 70, "eval_every": 2, "lr": 0.02}, {}, "still_improving", "more steps than 70"),
 }
 
 
@@ -42,6 +46,15 @@ def test_healthy_runs_get_none():
     methods = ["erm", "irm", "rex", "sparse_irm", "group_dro", "oracle", "majority"]
     run, _ = train_here(HEALTHY | {"methods": methods}, "run")
     assert (len(run.trials), list(run.diagnoses.text)) == (7, [])
+
+
+def test_a_regression_with_little_noise_is_healthy_and_its_leader_is_no_single_site():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"a": random.normal(size=600), "site": np.arange(600) % 3})
+    table["y"] = 3 * table.a + 0.3 * random.normal(size=600)
+    run = compare_here(table, "y", env="site", methods=["majority", "irm"], steps=200, overrides={"train.lr": 0.02})
+    assert list(run.diagnoses.text) == []
+    assert re.search(r"own score: irm: mean validation RMSE 0.[23]\d+ .*3 held-out", command("status", "./run").stdout)
 
 
 @pytest.mark.parametrize(("rates", "edges"), [([2e-4, 4e-3], ["above 0.004"]), ([2e-4, 3], [])])

@@ -20,7 +20,7 @@ from shiftsweep.results.ui.views.visit import Visit
 
 _MAX_LINES, _MAX_FIGURES = 24, 16
 _SPLITS = {"train": 1, "val": 0, "shifted_val": 0, "test": 2}
-_NOT_DRAWN = ("kept_weights", "budget", "column_budget", "score_stderr", "penalty_weight", "prediction_spread")
+_NOT_DRAWN = ("kept_weights", "budget", "column_budget", "score_stderr", "prediction_spread")
 _CAPTIONS = {
     "risk": "The mean loss on each step's batch.",
     "penalty": "Before it is weighted. It is computed only once it has begun.",
@@ -36,12 +36,12 @@ def gather(visit: Visit) -> dict[str, Any]:
     record, groups = trial.record, defaultdict(list)
     for curves in (record.curves, record.log):
         for key in curves.keys:
-            if visit.shows(key) and key[2] not in _NOT_DRAWN:
+            if visit.shows(key) and key[2] not in (("penalty_weight",) if curves is record.log else _NOT_DRAWN):
                 groups[curves is record.log, key[2]].append(key)
     first = [(False, visit.score), *((True, name) for name in ("risk", "penalty")), (False, "loss")]
     order = sorted(groups, key=lambda group: first.index(group) if group in first else len(first) + (not group[0]))
     figures = [_figure(visit, trial, record.log if g[0] else record.curves, groups[g]) for g in order[:_MAX_FIGURES]]
-    return {"trial": trial, "figures": figures, "commands": trial_commands(visit.run, trial)}
+    return {"trial": trial, "figures": figures, "commands": trial_commands(visit.run, trial, visit.shows_test)}
 
 
 def _figure(visit: Visit, trial: TrialFacts, curves: Curves, keys: list[Key]) -> Figure:

@@ -1,0 +1,192 @@
+"""Folders of images as people have them, groups, and a real backbone."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.torch
+import torch
+from harness import command, compare_here
+from pictures import BACKBONE, backbone_weights, save_pictures
+from PIL import Image
+from planted import planted_table
+
+import shiftsweep
+from shiftsweep import InputError
+from shiftsweep.core.models.backbone_weights import find_backbone
+from shiftsweep.sweeps.user_data.card import make_card
+from shiftsweep.sweeps.user_data.images import Images
+from shiftsweep.sweeps.user_data.pictures import features
+from shiftsweep.sweeps.user_data.pictures.decoding import ImageReader, decode
+
+
+def sizes(**settings):
+    splits = Images(folder="photos", size=8, **settings).build(0)
+    return {f"{split} {name}": len(rows) for split, name, rows in splits.environments()}
+
+
+@pytest.mark.parametrize(
+    ("folders", "settings", "expected"),
+    [
+        ([""], {}, {"train all rows": 6, "val all rows": 2, "test all rows": 2}),
+        (["Train", "test"], {}, {"train Train": 8, "val Train": 2, "test test": 10}),
+        (["train", "test"], {"test_env": "train"}, {"train test": 8, "val test": 2, "test train": 10}),
+        (["train", "valid", "test"], {}, {"train train": 10, "val train": 10, "test test": 10}),
+        (["a/train", "a/test"], {}, {"train a": 8, "val a": 2, "test a": 10}),
+        (["a/train", "a/test", "b/train", "b/test"], {"test_env": "b"}, {"train a": 8, "val a": 2, "test b": 20}),
+    ],
+)
+def test_each_layout_is_split_as_its_folders_say(folders, settings, expected):
+    save_pictures("photos", folders)
+    assert sizes(**settings) == expected
+    assert Images(folder="photos").load(None).target.classes == ("dark", "light")
+
+
+def with_metadata(**columns):
+    names = save_pictures("photos", ["a", "b"])
+    table = pd.DataFrame({"img_filename": names, "y": [int("light" in name) for name in names]})
+    table.assign(**{"place": np.arange(20) % 2, "split": [0, 0, 0, 1, 2] * 4} | columns).to_csv(
+        "photos/meta.csv", index=False
+    )
+    return names
+
+
+def test_a_metadata_table_gives_groups_and_splits_however_its_paths_are_written():
+    names = with_metadata()
+    plain = Images(folder="photos", metadata="meta.csv").load(None)
+    assert sizes(metadata="meta.csv") == {"train all rows": 12, "val all rows": 4, "test all rows": 4}
+    assert plain.attributes.values.tolist() == [0, 1] * 10
+    with_metadata(img_filename=[f".\\photos\\{name}".replace("/", "\\") for name in names])
+    assert Images(folder="photos", metadata="photos/meta.csv").load(None).digest == plain.digest
+
+
+@pytest.mark.parametrize(
+    ("columns", "cause"),
+    [
+        ({"img_filename": "gone.png"}, "line 2.*'gone.png' is not an image in"),
+        ({"img_filename": "a/dark/0.png"}, "line 3.*is listed twice"),
+        ({"split": "holdout"}, "line 2.*'holdout' is none of train, val and test"),
+        ({"place": ["land"] * 19 + [""]}, "line 21.*it is empty"),
+    ],
+)
+def test_a_bad_row_of_the_metadata_is_named(columns, cause):
+    with_metadata(**columns)
+    with pytest.raises(InputError, match=cause):
+        sizes(metadata="meta.csv")
+
+
+def test_unreadable_images_are_all_named_before_training_or_skipped():
+    save_pictures("photos", ["a", "b"])
+    Image.fromarray(np.random.default_rng(0).integers(0, 255, (64, 64, 3), np.uint8)).save("whole.jpg")
+    Path("photos/a/dark/cut.jpg").write_bytes(Path("whole.jpg").read_bytes()[:1500])
+    Path("photos/b/light/empty.png").touch()
+    for size in (8, 9):  # The second time, from what was remembered.
+        result = command("compare", "photos", "--size", size)
+        assert (result.exit_code, result.stderr.count("not an image that can be read")) == (2, 2)
+    result = command("compare", "photos", "--skip-unreadable", "--dry-run", "--size", 8, "--set", "methods=[majority]")
+    assert "20 rows" in result.stdout
+    assert "left out: a/dark/cut.jpg, b/light/empty.png" in result.stdout
+
+
+def test_an_image_on_both_sides_of_a_split_is_named_whatever_its_label():
+    save_pictures("photos", ["a/train", "a/test"])
+    shutil.copy("photos/a/test/dark/0.png", "photos/a/train/light/copy.png")
+    warnings = make_card(Images(folder="photos").load(None), []).warnings
+    assert "another environment or split, such as a/train/light/copy.png of a/test/dark/0.png" in warnings[0]
+
+
+def test_grey_cmyk_and_rotated_files_give_the_same_picture():
+    picture = Image.fromarray(np.kron([[20, 90], [160, 230]], np.ones((16, 16))).astype(np.uint8))
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    picture.save("grey.png")
+    picture.convert("CMYK").save("print.jpg", quality=100)
+    picture.rotate(90).save("phone.jpg", exif=turned, quality=100)
+    for name in ("print.jpg", "phone.jpg"):
+        assert np.abs(decode(name, 32).astype(int) - decode("grey.png", 32)).max() <= 3
+
+
+def test_reading_ahead_changes_no_row():
+    paths = [f"photos/{name}" for name in save_pictures("photos", ["a"])]
+    rows = ImageReader(paths, 8).rows(np.arange(10)[::-1].copy())
+    assert torch.equal(torch.cat(list(rows.split(3))), ImageReader(paths[::-1], 8).rows(np.arange(10))[:])
+
+
+def test_the_worst_group_of_a_table_equals_a_count_by_hand():
+    table = planted_table(80, 0).assign(sex=lambda rows: np.where(np.arange(len(rows)) % 3, "f", "m"))
+    run = compare_here(table, "ill", env="site", test_env="west", group="sex", methods=["erm"])
+    shiftsweep.export(run, "model")
+    west = table[table.site == "west"]
+    is_right = shiftsweep.predict("model", west.drop(columns="sex")).prediction == west.ill
+    stored = run.scores().query("metric == 'worst_group_accuracy'")["mean"].item()
+    assert (run.rules[0], stored) == ("worst_group", pytest.approx(is_right.groupby([west.ill, west.sex]).mean().min()))
+    with pytest.raises(InputError, match="worst_group needs data with groups"):
+        shiftsweep.dry_run({"data": "colored_digits", "rule": "worst_group"})
+
+
+def test_frozen_features_are_timms_own_and_are_extracted_once(monkeypatch):
+    import timm
+
+    names = save_pictures("photos", ["a", "b"])
+    network = timm.create_model("resnet18").eval()
+    network.load_state_dict(safetensors.torch.load_file(backbone_weights()))
+    network.reset_classifier(0)
+    pixels = torch.from_numpy(np.stack([decode(f"photos/{name}", 32) for name in names[10:]])).permute(0, 3, 1, 2) / 255
+    mean, std = (torch.tensor(network.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
+    expected = torch.nn.functional.layer_norm(network((pixels - mean) / std), (512,))
+    found = Images(folder="photos", backbone=BACKBONE, size=32, test_env="b").build(0).test["b"].inputs[:]
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
+
+    shutil.move("photos", "renamed")
+    Image.new("RGB", (9, 9), "teal").save("renamed/a/dark/new.png")
+    extracted, extract = [], features.Extractor.extract
+    monkeypatch.setattr(
+        features.Extractor, "extract", lambda self, paths: extracted.extend(paths) or extract(self, paths)
+    )
+    assert torch.equal(
+        Images(folder="renamed", backbone=BACKBONE, size=32, test_env="b").build(0).test["b"].inputs[:], found
+    )
+    assert [Path(path).name for path in extracted] == ["new.png"]
+
+
+def test_a_local_file_is_known_by_its_weights():
+    tensors = safetensors.torch.load_file(shutil.copy(backbone_weights(), f"{BACKBONE}.safetensors"))
+    assert find_backbone(f"{BACKBONE}.safetensors") == find_backbone(BACKBONE)
+    tensors["bn1.bias"] += 1
+    safetensors.torch.save_file(tensors, f"{BACKBONE}.safetensors")
+    assert find_backbone(f"{BACKBONE}.safetensors") != find_backbone(BACKBONE)
+
+
+@pytest.mark.parametrize(
+    ("backbone", "cause"),
+    [
+        ("resnet18.a1_in1q", "--backbone unknown backbone 'resnet18.a1_in1q'"),
+        ("gone.safetensors", "gone.safetensors: no such file"),
+        ("pickled.pt", "is no safetensors file"),
+        ("timm/resnet34.a1_in1k", "download model.safetensors and config.json from"),
+    ],
+)
+def test_a_backbone_that_cannot_be_had_gets_one_line(backbone, cause, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "no-models")
+    save_pictures("photos", ["a", "b"])
+    torch.save({}, "pickled.pt")
+    result = command("compare", "photos", "--backbone", backbone)
+    assert (result.exit_code, len(result.stderr.splitlines()), cause in result.stderr) == (2, 1, True), result.stderr
+
+
+@pytest.mark.parametrize(("finetune", "method"), [(False, "sparse_irm"), (True, "erm")])
+def test_an_exported_model_carries_its_backbone(finetune, method, monkeypatch):
+    backbone_weights()
+    save_pictures("photos", ["a", "b", "c"])
+    options = {"backbone": BACKBONE, "size": 32, "finetune": finetune, "steps": 4 if finetune else 20}
+    run = compare_here("photos", test_env="c", methods=[method], **options)
+    saved = shiftsweep.export(run, "model")
+    monkeypatch.setenv("SHIFTSWEEP_CACHE", "elsewhere")
+    predictions = shiftsweep.predict("model", "photos/c")
+    chances = np.where(predictions.file.str.startswith("light"), predictions.p_light, predictions.p_dark)
+    stored = run.metrics.query(f"step == {saved['step']} and split == 'test' and metric == 'loss'").value.item()
+    assert (saved["warnings"], -np.log(chances).mean()) == ([], pytest.approx(stored, abs=1e-3))
+    assert not Path("elsewhere").exists()
