@@ -9,7 +9,7 @@ from shiftsweep.core.algorithms.penalized import Penalized
 from shiftsweep.core.algorithms.registry import METHODS
 from shiftsweep.core.algorithms.sparse import Sparse
 from shiftsweep.core.interfaces import check_method, describe_code, suggest_renaming
-from shiftsweep.core.settings import TrainSettings
+from shiftsweep.core.settings import YIELDING_SETTINGS, YIELDING_STEP_SETTINGS, TrainSettings
 from shiftsweep.core.sparsity.mask_settings import MaskSettings
 from shiftsweep.core.training.algorithm import Algorithm, Steps, Wrapper, overrides
 from shiftsweep.core.training.schedules import STEP_SETTINGS
@@ -28,6 +28,7 @@ _HOOKS = {
     "build_model": ["network", "data"],
     "masks": ["trainer"],
     "drawn_masks": ["trainer"],
+    "evaluated_weights": ["trainer"],
     "evaluation_metrics": ["trainer"],
     "constant_metrics": ["trainer"],
 }
@@ -51,7 +52,7 @@ class MethodClass:
         # The method's own settings, the type that a user may give for each, and those with a general one's name.
         self.fields = {field.name: field for layer in self._unmasked for field in setting_fields(layer)}
         self.field_types = {name: hint for layer in self._unmasked for name, hint in _given_types(layer).items()}
-        self.shadowing = {name for name in self.fields if name in GENERAL_TYPES}
+        self.shadowing = {name for name in self.fields if name in GENERAL_TYPES} - YIELDING_SETTINGS
 
     @cached_property
     def with_mask(self) -> "MethodClass":
@@ -165,6 +166,7 @@ def _check_hooks(found: type[Any]) -> None:
 
 _TRAIN_TYPES = {"schedule": str} | _given_types(TrainSettings)
 _TRAIN_TYPES["eval_from"] |= Literal["last_change"]
+_TRAIN_TYPES |= {name: float | _TRAIN_TYPES[name] for name in YIELDING_STEP_SETTINGS}
 _MASK_TYPES = _given_types(MaskSettings)
 # These mean the same for every method.
 GENERAL_TYPES = _TRAIN_TYPES | _MASK_TYPES | {"sparse": bool}

@@ -14,9 +14,8 @@ def fused_adam(parameters: Sequence[Tensor], lr: float, momentum: float = 0.9) -
 
 
 @torch.no_grad()
-def sgd_step(optimizer: torch.optim.SGD, lr: Tensor | float) -> None:
-    """Torch's own step would read a tensor `lr` back from the device."""
-    (group,) = optimizer.param_groups
+def sgd_step(optimizer: torch.optim.SGD, group: dict[str, Any], lr: Tensor | float) -> None:
+    """For one of the optimiser's groups. Torch's own step would read a tensor `lr` back from the device."""
     weights = [weight for weight in group["params"] if weight.grad is not None]
     directions = [weight.grad for weight in weights]
     if not weights:

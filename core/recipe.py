@@ -17,10 +17,10 @@ from shiftsweep.core.method_class import (
     is_scheduled,
     setting_fields,
 )
-from shiftsweep.core.settings import TrainSettings
+from shiftsweep.core.settings import YIELDING_SETTINGS, YIELDING_STEP_SETTINGS, TrainSettings
 from shiftsweep.core.training.algorithm import Algorithm, Wrapper, checked_changes, layers
 from shiftsweep.core.training.schedules import apply_schedule, as_steps
-from shiftsweep.core.training.timeline import Timeline
+from shiftsweep.core.training.timeline import Timeline, head_changes
 from shiftsweep.core.training.trainer import runs_plain_model
 from shiftsweep.errors import InputError, SettingError
 from shiftsweep.names import describe_unknown, require_name
@@ -94,6 +94,8 @@ def make_recipe(method: Any, *, penalty: Penalty | None = None, **settings: Any)
             chosen |= {key: getattr(layer, key) for key in changed}
     known = SETTING_TYPES | found.setting_types
     given = {require_name(key, "setting", key, known): value for key, value in settings.items()}
+    if given.get("epochs") is not None and "epochs" not in found.fields:
+        raise SettingError("epochs", "needs the data, so only a spec can give it; give `steps` here")
     shadowing = {key: chosen.pop(key) for key in found.shadowing & chosen.keys()}
     return resolve_recipe(name, found, chosen | given, shadowing, penalty)
 
@@ -120,16 +122,23 @@ def resolve_recipe(
         raise SettingError("ramp_end", cause)
     algorithm = _build(masked, general, specific, penalty)
     if method.uses_train_settings:
-        train = TrainSettings(
-            **{item.name: general[item.name] for item in fields(TrainSettings) if item.name in general}
-        )
+        train = _train_settings(general, method)
     else:
         train = TrainSettings(steps=algorithm.count_steps(), lr=1.0, eval_every=1)
-    timeline = _read_timeline(algorithm, masked, train.steps)
+    timeline = _read_timeline(algorithm, masked, train)
     # No rule may pick a step whose weights a restart throws away.
     if firsts := [step + 1 for step in timeline.restarts + [timeline.last_change] * from_last_change]:
         train = replace(train, eval_from=max(train.eval_from or 0, *firsts))
     return Recipe(name, general["schedule"], train, algorithm, timeline, method)
+
+
+def _train_settings(general: Mapping[str, Any], method: MethodClass) -> TrainSettings:
+    names = {item.name for item in fields(TrainSettings)} - (YIELDING_SETTINGS & method.fields.keys())
+    values = {name: value for name, value in general.items() if name in names}
+    for key in ("weight_decay", "freeze_batch_norm", *YIELDING_STEP_SETTINGS):
+        values[key] = values.get(key) or None  # Off is one trial, however it is written.
+    values |= {key: as_steps(key, values[key], general["steps"]) for key in YIELDING_STEP_SETTINGS if values[key]}
+    return TrainSettings(**values)
 
 
 def _build(
@@ -147,9 +156,10 @@ def _build(
     return built[-1]
 
 
-def _read_timeline(algorithm: Algorithm, method: MethodClass, steps: int) -> Timeline:
+def _read_timeline(algorithm: Algorithm, method: MethodClass, train: TrainSettings) -> Timeline:
     try:
-        timeline = Timeline(checked_changes(algorithm.timeline(steps)), steps)
+        changes = checked_changes(algorithm.timeline(train.steps))
+        timeline = Timeline([*changes, *head_changes(changes, train.head_steps, train.steps)], train.steps)
         known = [item.name for layer in layers(algorithm) for item in fields(layer)]  # type: ignore[arg-type]
         for name in (name for change in timeline.changes for name in change.settings if name not in known):
             raise InputError(f"its timeline has the {describe_unknown('setting', name, method.fields)}")

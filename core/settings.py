@@ -1,18 +1,33 @@
 """The general settings of training. A named schedule supplies those that have no default here."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from shiftsweep.core.checks import check_positive, check_range
+from shiftsweep.errors import SettingError
 
 MAX_STEPS = 100_000_000
 MAX_EVALUATIONS = 10_000
+# Users' methods could have fields of these names before the settings existed. Such a field keeps its name and its
+# place in a trial's id, and the general setting does not apply to that method. Every new setting goes here.
+YIELDING_SETTINGS = frozenset(
+    {
+        *("weight_decay", "backbone_lr", "lr_warmup", "epochs", "freeze_batch_norm", "head_steps"),
+        *("augment", "balance", "eval_train_rows"),
+    }
+)
+# Those of them that are a number of steps, or below 1 a share of `steps`.
+YIELDING_STEP_SETTINGS = ("lr_warmup", "head_steps")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainSettings:
-    """Settings of every method. `batch_size` is rows per environment; None is the full batch."""
+    """Settings of every method. `batch_size` is rows per environment; None is the full batch.
+
+    `epochs` only records what `steps` was computed from.
+    """
 
     steps: int
     lr: float
@@ -28,6 +43,15 @@ class TrainSettings:
     probe: bool | None = None
     input_dropout: float | None = None
     weight_averaging: float | None = None
+    weight_decay: float | None = None
+    backbone_lr: float | None = None
+    lr_warmup: int | None = None
+    epochs: float | None = None
+    freeze_batch_norm: bool | None = None
+    head_steps: int | None = None
+    augment: Literal["flip", "domainbed"] | None = None
+    balance: Literal["classes", "groups"] | None = None
+    eval_train_rows: int | None = None
 
     def __post_init__(self) -> None:
         check_range("steps", self.steps, 1, MAX_STEPS)
@@ -39,6 +63,45 @@ class TrainSettings:
             check_range("batch_size", self.batch_size, 2)
         check_range("input_dropout", self.input_dropout or 0, 0, 0.99)
         check_range("weight_averaging", self.weight_averaging or 0, 0, 0.99999)
+        check_range("weight_decay", self.weight_decay or 0, 0)
+        if (self.weight_decay or 0) * max(self.lr, self.backbone_lr or 0) >= 1:
+            raise SettingError("weight_decay", "times the learning rate must be below 1, or a step erases the weights")
+        if self.backbone_lr is not None:
+            check_positive("backbone_lr", self.backbone_lr)
+        check_range("lr_warmup", self.lr_warmup or 0, 0, self.steps)
+        check_range("head_steps", self.head_steps or 0, 0, self.steps)
+        if self.eval_train_rows is not None:
+            check_range("eval_train_rows", self.eval_train_rows, 2)
+        if self.augment not in (None, "flip", "domainbed"):
+            raise SettingError("augment", f"must be flip or domainbed, not {self.augment!r}")
+        if self.balance not in (None, "classes", "groups"):
+            raise SettingError("balance", f"must be classes or groups, not {self.balance!r}")
+
+    def check_data(self, input_shape: tuple[int, ...], has_classes: bool, has_attributes: bool) -> None:
+        if self.augment and len(input_shape) != 3:
+            cause = f"needs images of shape (channels, height, width), and these rows have shape {input_shape}"
+            raise SettingError("augment", cause)
+        if self.augment == "domainbed" and input_shape[0] not in (1, 3):
+            raise SettingError("augment", f"domainbed needs grey or RGB images, not {input_shape[0]} channels")
+        if self.balance == "classes" and not has_classes:
+            raise SettingError("balance", "a regression has no classes")
+        if self.balance == "groups" and not has_attributes:
+            raise SettingError("balance", "groups needs an attribute for each training row, which the data lacks")
 
     def decayed(self, lr: float, step: int, steps: int) -> float:
         return lr if self.lr_decay == "constant" else lr * (1 + math.cos(math.pi * step / steps)) / 2
+
+
+def steps_for_epochs(epochs: float, rows: Sequence[int], batch_size: int | None) -> int:
+    """An epoch draws as many rows as the training environments, which have `rows`, hold together.
+
+    >>> steps_for_epochs(2, [100, 300], batch_size=20)
+    20
+    """
+    check_positive("epochs", epochs)
+    if batch_size is not None:
+        check_range("batch_size", batch_size, 2)
+    steps = epochs * sum(rows) / sum(min(count, batch_size or count) for count in rows)
+    if steps > MAX_STEPS:
+        raise SettingError("epochs", f"would take more than {MAX_STEPS:,} steps")
+    return max(1, math.ceil(round(steps, 6)))

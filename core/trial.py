@@ -12,6 +12,7 @@ from shiftsweep.core.datasets import Splits
 from shiftsweep.core.datasets.on_device import to_device
 from shiftsweep.core.engine.arithmetic import flushing_denormals, gpu_arithmetic
 from shiftsweep.core.engine.network import Masks
+from shiftsweep.core.engine.row_subsets import with_fewer_training_rows
 from shiftsweep.core.evaluation.evaluate import Metrics, checked_outputs, evaluate, require_finite
 from shiftsweep.core.evaluation.metrics import Metric
 from shiftsweep.core.models import Model
@@ -59,6 +60,8 @@ class Trial:
         self._device = torch.device(device)
         self._metrics = dict(metrics or {})
         self._data = to_device(recipe.algorithm.prepare_data(data), self._device)
+        limit = recipe.train.eval_train_rows
+        self._evaluated = with_fewer_training_rows(self._data, limit, seed) if limit else self._data
         self._isolated = partial(_isolated, seed, self._device, recipe.train.precision)
         is_static = replay is not None or self._device.type == "cuda"
         # Built on the CPU, so that a seed gives the same initial weights on every device.
@@ -117,7 +120,7 @@ class Trial:
         """Measure every split, under the binary mask if there is one, and add the result to `history`."""
         with self._isolated("evaluate", self.steps_done), self._trainer.evaluated_weights():
             forward, counts = self._trainer.predictor()
-            metrics = evaluate(forward, self._data, self._metrics)
+            metrics = evaluate(forward, self._evaluated, self._metrics)
         # State that no checkpoint can hold must fail every trial, and not only one that happens to be saved.
         self._trainer.save()
         self._attributes.check()
@@ -141,8 +144,9 @@ class Trial:
         return self._trainer.masks()
 
     def adopt_average(self) -> None:
-        """With `weight_averaging`, give `model` the weights that are evaluated. Any further step starts from them."""
-        self._trainer.adopt_average()
+        """Give `model` the weights that are evaluated, such as an average. Any further step starts from them."""
+        with self._isolated("evaluate", self.steps_done):
+            self._trainer.adopt_average()
 
     def state(self) -> dict[str, Any]:
         """What `save` packs. Its tensors are the live ones."""

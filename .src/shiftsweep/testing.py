@@ -14,6 +14,7 @@ from shiftsweep.core.method_class import GENERAL_TYPES
 from shiftsweep.core.models import Model
 from shiftsweep.core.recipe import Recipe, resolve_recipe
 from shiftsweep.core.serialization import pack, unpack
+from shiftsweep.core.settings import YIELDING_SETTINGS
 from shiftsweep.core.training.trainer import runs_plain_model
 from shiftsweep.errors import InputError
 
@@ -181,6 +182,7 @@ class _NeverPenalized(Penalized):
 
 def _erm_like(recipe: Recipe) -> Recipe:
     general = {name: value for name, value in recipe.settings().items() if name in (*GENERAL_TYPES, "risk_balance")}
+    general |= dict.fromkeys(YIELDING_SETTINGS & recipe.method_class.fields.keys())
     general |= {"penalty_weight": 0, "warmup_steps": recipe.train.steps, "sparse": bool(recipe.mask)}
     return make_recipe(_NeverPenalized(runs_plain_model(recipe.algorithm)), **general)
 

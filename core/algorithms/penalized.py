@@ -15,7 +15,7 @@ PENALTY_STARTS = "penalty starts"
 # Any of these could make the warm-up depend on a setting of the penalty.
 _HOOKS_OF_THE_WARM_UP = (
     *("loss", "objective", "setup", "train_step", "on_change"),
-    *("prepare_data", "build_model", "masks", "drawn_masks", "evaluation_metrics"),
+    *("prepare_data", "build_model", "masks", "drawn_masks", "evaluated_weights", "evaluation_metrics"),
 )
 
 

@@ -44,13 +44,13 @@ class Network:
         self._device = next(iter(data.train.values())).inputs.device
         step_inputs = step_inputs or StepInputs(self._device)
         self._is_static = step_inputs.is_static
-        self.batches = Batches(data.train, train.batch_size, seed, step_inputs)
+        self.batches = Batches(data, train, seed, step_inputs)
         # Each mask shrinks a network to other shapes, which would have to be compiled anew.
         self._links = None if plain or (self._is_static and train.compile) else find_chain(model, data.input_shape)
         is_plain_cpu = (
             self._device.type == "cpu" and not self._is_static and train.precision is None and not train.compile
         )
-        has_fixed_rows = not (self.batches.is_minibatch or train.input_dropout)
+        has_fixed_rows = not (self.batches.is_minibatch or train.input_dropout or train.augment)
         self._is_perceptron = is_plain_cpu and has_fixed_rows and self._links is not None and is_perceptron(self._links)
         self._parts = [environment.inputs[:] for environment in data.train.values() if self._is_perceptron]
         self._chunk_rows: int | None = None

@@ -19,6 +19,12 @@ def tracking_layers(model: nn.Module) -> list[_BatchNorm]:
     return [layer for layer in model.modules() if isinstance(layer, _BatchNorm) and layer.track_running_stats]
 
 
+def keep_statistics(model: nn.Module) -> None:
+    """Until the next `model.train()`, BatchNorm uses its running statistics and does not change them."""
+    for layer in tracking_layers(model):
+        layer.training = False
+
+
 @torch.no_grad()
 def fit_statistics(
     model: nn.Module, forward: Forward, environments: Iterable[Environment], batch_size: int | None = None

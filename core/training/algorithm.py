@@ -1,6 +1,6 @@
 """The contract of a method. The built-in ones and a user's own are written against this alone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, make_dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
@@ -95,6 +95,10 @@ class Algorithm:
         """The masks of this training step. With None it uses `masks`, which are then fixed until the next change."""
         return None
 
+    def evaluated_weights(self, trainer: "Trainer") -> Mapping[str, Tensor]:
+        """What is evaluated and exported in place of some parameters, by their names. Training goes on from its own."""
+        return {}
+
     def evaluation_metrics(self, trainer: "Trainer") -> Metrics:
         """Measures of the method's own state, which are stored with each evaluation."""
         return {}
@@ -144,6 +148,9 @@ class Wrapper(Algorithm):
 
     def drawn_masks(self, trainer: "Trainer") -> Masks | None:
         return self.inner.drawn_masks(trainer)
+
+    def evaluated_weights(self, trainer: "Trainer") -> Mapping[str, Tensor]:
+        return self.inner.evaluated_weights(trainer)
 
     def evaluation_metrics(self, trainer: "Trainer") -> Metrics:
         return self.inner.evaluation_metrics(trainer)

@@ -1,11 +1,12 @@
 """The optimiser of the model's weights, which follows the timeline."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from shiftsweep.core.optimizers import fused_adam, load_optimizer_state, sgd_step
 from shiftsweep.core.replay.step_inputs import StepInputs
@@ -14,8 +15,19 @@ from shiftsweep.core.training.timeline import Change, Stage
 
 
 class ModelOptimizer:
-    def __init__(self, parameters: list[Tensor], train: TrainSettings, inputs: StepInputs) -> None:
-        self._parameters = parameters
+    """`backbone` has those of `parameters` that follow `backbone_lr`, and `decaying` those under `weight_decay`."""
+
+    def __init__(
+        self,
+        parameters: list[Tensor],
+        train: TrainSettings,
+        inputs: StepInputs,
+        backbone: Collection[Tensor] = (),
+        decaying: Collection[Tensor] = (),
+    ) -> None:
+        slower, self._decaying = set(backbone), set(decaying)
+        self._parameters = [parameter for parameter in parameters if parameter not in slower]
+        self._backbone = [parameter for parameter in parameters if parameter in slower]
         self._train = train
         self._inputs = inputs
         self.restart()
@@ -36,20 +48,28 @@ class ModelOptimizer:
         elif change.reset_optimizer:
             self._optimizer.state.clear()
         self._lr = self._lr if change.lr is None else change.lr
+        self._lr = self._lr if change.lr_factor is None else change.lr_factor * self._train.lr
         if change.lr_decay:
             self._decay, self._decay_start = replace(self._train, lr_decay=change.lr_decay), change.step
 
     def step(self, step: int, stage: range) -> None:
         """Apply the gradients that the last backward pass left, and clear them."""
-        (group,) = self._optimizer.param_groups
-        start = max(stage.start, self._decay_start)
-        lr_at, step = partial(self._decay.decayed, self._lr, steps=stage.stop - start), step - start
-        if isinstance(self._optimizer, torch.optim.SGD) and self._inputs.is_static:
-            sgd_step(self._optimizer, self._inputs.number("lr", lr_at, step))
-        else:
-            group["lr"] = self._inputs.number("lr", lr_at, step) if group["fused"] else lr_at(step)
-            self._optimizer.step()
-        self._optimizer.zero_grad()
+        optimizer, train = self._optimizer, self._train
+        is_static_sgd = isinstance(optimizer, torch.optim.SGD) and self._inputs.is_static
+        # A change of the rate moves the backbone's in proportion.
+        peaks = {"lr": self._lr, "backbone lr": self._lr / train.lr * (train.backbone_lr or train.lr)}
+        for group, (name, peak) in zip(optimizer.param_groups, peaks.items(), strict=False):
+            lr_at = partial(_rate, self._decay, peak, stage, self._decay_start)
+            lr = self._inputs.number(name, lr_at, step) if is_static_sgd or group["fused"] else lr_at(step)
+            if train.weight_decay:
+                self._shrink(group["params"], 1 - lr * train.weight_decay)
+            if isinstance(optimizer, torch.optim.SGD) and is_static_sgd:
+                sgd_step(optimizer, group, lr)
+            else:
+                group["lr"] = lr
+        if not is_static_sgd:
+            optimizer.step()
+        optimizer.zero_grad()
 
     def state(self) -> dict[int, Any]:
         state: dict[int, Any] = self._optimizer.state_dict()["state"]
@@ -58,7 +78,39 @@ class ModelOptimizer:
     def load(self, state: dict[int, Any]) -> None:
         load_optimizer_state(self._optimizer, state)
 
+    @torch.no_grad()
+    def _shrink(self, parameters: list[Tensor], factor: Tensor | float) -> None:
+        """AdamW's decay, for either optimiser. A frozen weight has no gradient, and stays."""
+        if weights := [weight for weight in parameters if weight.grad is not None and weight in self._decaying]:
+            torch._foreach_mul_(weights, factor)
+
     def _new(self, kind: str) -> torch.optim.Optimizer:
+        optimizer: torch.optim.Optimizer
         if kind == "sgd":
-            return torch.optim.SGD(self._parameters, lr=self._train.lr, momentum=self._train.momentum)
-        return fused_adam(self._parameters, self._train.lr, self._train.momentum)
+            optimizer = torch.optim.SGD(self._parameters, lr=self._train.lr, momentum=self._train.momentum)
+        else:
+            optimizer = fused_adam(self._parameters, self._train.lr, self._train.momentum)
+        if self._backbone:
+            can_fuse = optimizer.defaults["fused"] and all(weight.is_contiguous() for weight in self._backbone)
+            optimizer.add_param_group({"params": self._backbone, "fused": can_fuse})
+        return optimizer
+
+
+def decaying_weights(model: nn.Module) -> list[Tensor]:
+    """Matrices and kernels, and not biases or the scales of normalisation layers."""
+    norms = (layer for layer in model.modules() if isinstance(layer, nn.LayerNorm | nn.RMSNorm))
+    exempt = {parameter for layer in norms for parameter in layer.parameters()}
+    return [
+        weight
+        for name, weight in model.named_parameters()
+        if weight.ndim >= 2 and weight not in exempt and "bias" not in name.rpartition(".")[2]
+    ]
+
+
+def _rate(train: TrainSettings, peak: float, stage: range, decay_start: int, step: int) -> float:
+    """It rises over each stage's first `lr_warmup` steps, and decays over the rest."""
+    warmup = train.lr_warmup or 0
+    if step < stage.start + warmup:
+        return peak * (step - stage.start + 1) / warmup
+    start = max(stage.start + warmup, decay_start)
+    return train.decayed(peak, step - start, stage.stop - start)

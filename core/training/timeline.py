@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from itertools import pairwise
 from typing import Literal
 
 from shiftsweep.errors import InputError
@@ -16,6 +17,7 @@ class Change:
     in them share their earlier steps. `after_erm` says that the earlier steps are exactly ERM's.
     From here on the model gets a fresh `optimizer`, or the same one with its state cleared, and the rate `lr`.
     With `lr_decay`, the rate decays in that way from here to the end of the stage. `batch_size` replaces the spec's.
+    `lr_factor` gives the rate as a multiple of the spec's. With `head_only`, only the last linear layer trains.
     """
 
     step: int
@@ -28,6 +30,8 @@ class Change:
     lr: float | None = None
     lr_decay: Literal["constant", "cosine"] | None = None
     batch_size: int | None = None
+    lr_factor: float | None = None
+    head_only: bool | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.step, int) or self.step < 0:
@@ -36,6 +40,8 @@ class Change:
             object.__setattr__(self, "settings", (self.settings,))
         if self.lr is not None and not 0 <= self.lr < math.inf:
             raise InputError(f"the learning rate of the change {self.name!r} must be at least 0, not {self.lr!r}")
+        if self.lr_factor is not None and (self.lr is not None or not 0 <= self.lr_factor < math.inf):
+            raise InputError(f"the lr_factor of the change {self.name!r} must be at least 0, and not stand beside lr")
         if self.optimizer not in (None, "adam", "sgd"):
             raise InputError(f"the optimizer of the change {self.name!r} must be adam or sgd, not {self.optimizer!r}")
         if self.lr_decay not in (None, "constant", "cosine"):
@@ -56,6 +62,18 @@ class Stage(Change):
 
     _: KW_ONLY
     restart: bool = False
+
+
+def head_changes(changes: Sequence[Change], head_steps: int | None, steps: int) -> list[Change]:
+    """Those that the setting `head_steps` adds to a method's own. After a restart the head trains again."""
+    restarts = sorted({0, *(change.step for change in changes if isinstance(change, Stage) and change.restart)})
+    added: list[Change] = []
+    for start, end in pairwise([*restarts, steps]):
+        if head_steps:
+            added.append(Change(start, "the head trains alone", head_only=True))
+        if head_steps and start + head_steps < end:
+            added.append(Stage(start + head_steps, "fine-tuning starts", head_only=False))
+    return added
 
 
 class Timeline:
@@ -91,6 +109,11 @@ class Timeline:
         for change in self.before(steps_done):
             size = change.batch_size or (first if isinstance(change, Stage) and change.restart else size)
         return size
+
+    def is_head_only_after(self, steps_done: int) -> bool:
+        """Whether the last step taken trained the head alone."""
+        said = [change.head_only for change in self.before(steps_done) if change.head_only is not None]
+        return bool(said and said[-1])
 
     def steps_since_restart(self, step: int) -> int:
         return step - max((start for start in self.restarts if start <= step), default=0)

@@ -1,10 +1,10 @@
 """Running any method on one model, and what the method may ask of it."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -13,24 +13,26 @@ from torch import Tensor, nn
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.engine.network import Masks, Network
+from shiftsweep.core.engine.row_subsets import take_rows
 from shiftsweep.core.engine.squared_norm import squared_norm
 from shiftsweep.core.evaluation.evaluate import Forward, Metrics, outputs_for
 from shiftsweep.core.evaluation.features import with_features
 from shiftsweep.core.evaluation.probe import probe
 from shiftsweep.core.replay.step_inputs import StepInputs
 from shiftsweep.core.settings import TrainSettings
-from shiftsweep.core.sparsity.batch_norm import fit_statistics
+from shiftsweep.core.sparsity.batch_norm import fit_statistics, keep_statistics, tracking_layers
 from shiftsweep.core.sparsity.counts import count_kept
 from shiftsweep.core.sparsity.masking import maskable_weights
-from shiftsweep.core.training.algorithm import Algorithm, checked_state, layers
+from shiftsweep.core.training.algorithm import Algorithm, checked_state, layers, overrides
+from shiftsweep.core.training.head import find_head, without_gradients
 from shiftsweep.core.training.method_faults import explain
 from shiftsweep.core.training.method_state import MethodState, freeze_only, frozen_names
 from shiftsweep.core.training.older_checkpoints import upgrade
-from shiftsweep.core.training.optimizer import ModelOptimizer
+from shiftsweep.core.training.optimizer import ModelOptimizer, decaying_weights
 from shiftsweep.core.training.step_outputs import StepOutputs
-from shiftsweep.core.training.timeline import Change, Stage, Timeline
+from shiftsweep.core.training.timeline import Change, Stage, Timeline, head_changes
 from shiftsweep.core.training.training_log import Entries, TrainingLog
-from shiftsweep.core.training.weight_average import WeightAverage
+from shiftsweep.core.training.weight_average import WeightAverage, restoring
 from shiftsweep.errors import InputError
 
 
@@ -54,7 +56,9 @@ class Trainer:
         self.seed, self.steps, self._step = seed, train.steps, 0
         self.step_inputs = StepInputs(self.device, static)
         self._algorithm, self._data, self._settings = algorithm, data, train
-        self.timeline = Timeline(algorithm.timeline(train.steps), train.steps)
+        self._methods_changes = list(algorithm.timeline(train.steps))
+        added = head_changes(self._methods_changes, train.head_steps, train.steps)
+        self.timeline = Timeline([*self._methods_changes, *added], train.steps)
         self.log = TrainingLog(data.train, train.steps, (change.step for change in self.timeline.changes))
         self._logged_step: StepOutputs | None = None
         self._needs_features = any(layer.needs_features for layer in layers(algorithm))
@@ -66,12 +70,21 @@ class Trainer:
         # Before `setup`, which may freeze some for a first stage.
         self._weights: list[Tensor] = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self._maskable = sum(weight.numel() for weight in maskable_weights(model).values())
+        needs_head = train.backbone_lr or any(change.head_only for change in self.timeline.changes)
+        head = set(self.head.parameters() if needs_head else ())
+        self._body = [weight for weight in self._weights if weight not in head] if needs_head else []
+        self._is_head_only = False
+        self._chooses_weights = any(overrides(type(layer), "evaluated_weights") for layer in layers(algorithm))
+        self._has_adopted = False
         self.state: dict[str, Any] = {}
         self.state.update(checked_state(algorithm.setup(self)))
         self._state = MethodState(self.state, self.device)
         taken = {*self._weights, *self._state.optimized_parameters()}
         unclaimed = [tensor for tensor in dict.fromkeys(self._state.parameters()) if tensor not in taken]
-        self._optimizer = ModelOptimizer(self._weights + unclaimed, train, self.step_inputs)
+        backbone = self._body if train.backbone_lr else []
+        self._optimizer = ModelOptimizer(
+            self._weights + unclaimed, train, self.step_inputs, backbone, decaying_weights(model)
+        )
         self._trainable = [*taken, *unclaimed]
         self._average = WeightAverage(self._weights, train.weight_averaging) if train.weight_averaging else None
         self.constant_metrics = algorithm.constant_metrics(self)
@@ -88,9 +101,14 @@ class Trainer:
     @property
     def feature_count(self) -> int:
         """The number of inputs of the model's last linear layer."""
-        rows = next(iter(self.train.values())).inputs[:2]
         with self._evaluating():
-            return with_features(self.model, partial(self._network.whole, {}, rows))[1].shape[1]
+            return with_features(self.model, self._run_on_two_rows)[1].shape[1]
+
+    @cached_property
+    def head(self) -> nn.Linear:
+        """The model's last linear layer."""
+        with self._evaluating():
+            return find_head(self.model, self._run_on_two_rows)
 
     def inputs(self) -> list[Tensor]:
         """This step's rows of each training environment. They are copies, as other trials may share the data."""
@@ -104,6 +122,8 @@ class Trainer:
         sizes = [len(rows) for rows in (targets if inputs is None else inputs)]
         run = partial(self._network.training_outputs, number, masks, None if inputs is None else torch.cat(inputs))
         outputs, features = with_features(self.model, run) if self._needs_features else (run(), None)
+        if features is not None and self._is_head_only and not features.requires_grad:
+            features = features.detach().requires_grad_()  # A penalty on them alone is idle for now, and not faulty.
         step = StepOutputs(
             self.task,
             outputs.split(sizes),
@@ -137,16 +157,27 @@ class Trainer:
         with self._evaluating():
             return outputs_for(self._network.predictor(self.masks()), inputs)
 
+    def features(self, inputs: Tensor | LazyRows, rows: Tensor | None = None) -> Tensor:
+        """Like `predict`, the inputs of the last linear layer. With `rows`, only those are read."""
+        whole = partial(self._network.whole, self.masks())
+        with self._evaluating():
+            chosen = inputs if rows is None else take_rows(inputs, rows)
+            return outputs_for(lambda chunk: with_features(self.model, partial(whole, chunk))[1], chosen)
+
     def take_step(self) -> Tensor:
         """The step's changes act first, so a checkpoint at that step is free of them and a fork can start there."""
         self.model.train()
         for change in self.timeline.at(self._step):
             self._follow(change)
+        self._is_head_only, self._has_adopted = self.timeline.is_head_only_after(self._step + 1), False
+        if self._settings.freeze_batch_norm or self._is_head_only:
+            keep_statistics(self.model)
         is_recording = self.step_inputs.dependence is not None
         self.log.entries = Entries() if is_recording or self.log.is_due(self._step) else None
         self._logged_step = None
         try:
-            loss = self._algorithm.train_step(self)
+            with without_gradients(self._body if self._is_head_only else ()):
+                loss = self._algorithm.train_step(self)
         except (AttributeError, RuntimeError) as error:
             if cause := explain(error, self.state):
                 raise InputError(cause) from error
@@ -175,13 +206,24 @@ class Trainer:
     def masks(self) -> Masks:
         return self._algorithm.masks(self)
 
-    def evaluated_weights(self) -> AbstractContextManager[None]:
-        """Within it the model has its averaged weights, if it keeps an average."""
-        return self._average.applied() if self._average else nullcontext()
+    @contextmanager
+    def evaluated_weights(self) -> Iterator[None]:
+        """Within it the model has its averaged weights, if it keeps an average, and those that the method gives."""
+        if self._has_adopted:
+            yield
+        elif self._chooses_weights:
+            # BatchNorm's statistics go back too, as such a method may read them in training.
+            with restoring([*self.model.parameters(), *self.model.buffers()]):
+                self._load_evaluated_weights()
+                yield
+        else:
+            with self._average.applied() if self._average else nullcontext():
+                yield
 
     def adopt_average(self) -> None:
-        if self._average:
-            self._average.adopt()
+        if not self._has_adopted:
+            self._load_evaluated_weights()
+        self._has_adopted = self._chooses_weights
 
     def predictor(self) -> tuple[Forward, Metrics]:
         """The function to evaluate, and the metrics of the model itself."""
@@ -189,8 +231,8 @@ class Trainer:
         masks = self.masks()
         counts = count_kept(masks, self._maskable, self._data) if self._algorithm.uses_model else {}
         whole = partial(self._network.whole, masks)
-        if masks or self._average:
-            fit_statistics(self.model, whole, self.train.values(), self._settings.batch_size)
+        if (masks or self._average) and not self._chooses_weights:
+            self._fit_statistics()
         if self._settings.probe and self._data.probe:
             counts |= probe(lambda rows: with_features(self.model, partial(whole, rows))[1], self._data.probe)
         return self._network.predictor(masks), counts | self._algorithm.evaluation_metrics(self)
@@ -213,7 +255,7 @@ class Trainer:
         if "frozen" in saved:
             freeze_only(self.model, saved["frozen"])
         self._clear_gradients()
-        self._step, self._fixed_masks = steps_done, None
+        self._step, self._fixed_masks, self._has_adopted = steps_done, None, False
 
     @torch.no_grad()
     def _complete(self, entries: Entries, loss: Tensor) -> None:
@@ -222,8 +264,41 @@ class Trainer:
             entries.tensors["risk"], self._logged_step = self._logged_step.risks.detach(), None
         entries.tensors["objective"] = loss.detach().reshape(())
 
+    @torch.no_grad()
+    def _load_evaluated_weights(self) -> None:
+        if self._average:
+            self._average.adopt()
+        if not self._chooses_weights:
+            return
+        if self._average or self.masks():
+            self._fit_statistics()  # The method may run the model.
+        given, parameters = self._algorithm.evaluated_weights(self), dict(self.model.named_parameters())
+        if not isinstance(given, Mapping):
+            raise InputError(f"`evaluated_weights` returned a {type(given).__name__}, and must return a dict")
+        for name, value in given.items():
+            if name not in parameters or getattr(value, "shape", None) != parameters[name].shape:
+                raise InputError(f"`evaluated_weights` gave {name!r}, but no parameter has that name and shape")
+            parameters[name].copy_(value)
+        # A new head alone leaves every statistic as it was.
+        if given and tracking_layers(self.model) and {parameters[name] for name in given} - self._last_layer():
+            self._fit_statistics()
+
+    def _last_layer(self) -> set[nn.Parameter]:
+        has_head = any(isinstance(layer, nn.Linear) for layer in self.model.modules())
+        return set(self.head.parameters() if has_head else ())
+
+    def _fit_statistics(self) -> None:
+        are_kept = self._settings.freeze_batch_norm or self.timeline.is_head_only_after(self._step)
+        if tracking_layers(self.model) and not are_kept:
+            whole = partial(self._network.whole, self.masks())
+            fit_statistics(self.model, whole, self.train.values(), self._settings.batch_size)
+
+    def _run_on_two_rows(self) -> Tensor:
+        return self._network.whole({}, next(iter(self.train.values())).inputs[:2])
+
     def _follow(self, change: Change) -> None:
-        self._algorithm.on_change(change, self)
+        if change in self._methods_changes:
+            self._algorithm.on_change(change, self)
         restarts = isinstance(change, Stage) and change.restart
         if self._average and (restarts or change.optimizer):
             # A fresh optimiser has no momentum to undo the noise of the last steps, so it starts from their average.

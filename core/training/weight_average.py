@@ -35,18 +35,25 @@ class WeightAverage:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        trained = [weight.detach().clone() for weight in self._weights]
-        self.adopt()
-        try:
+        with restoring(self._weights):
+            self.adopt()
             yield
-        finally:
-            _copy(trained, self._weights)
 
     def state_dict(self) -> dict[str, Any]:
         return {"means": self._means, "count": self._count}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         _copy([*state["means"], state["count"]], [*self._means, self._count])
+
+
+@contextmanager
+def restoring(tensors: Sequence[Tensor]) -> Iterator[None]:
+    """Afterwards they have the values that they had before."""
+    before = [tensor.detach().clone() for tensor in tensors]
+    try:
+        yield
+    finally:
+        _copy(before, tensors)
 
 
 @torch.no_grad()

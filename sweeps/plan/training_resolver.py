@@ -11,14 +11,17 @@ from typing import Any
 
 from shiftsweep.core.algorithms.mrm import MRM
 from shiftsweep.core.algorithms.penalized import PENALTY_STARTS
+from shiftsweep.core.algorithms.registry import RESERVED_LABELS
 from shiftsweep.core.datasets import Splits
+from shiftsweep.core.engine.balancing import has_attributes
 from shiftsweep.core.method_class import BUILT_IN_METHODS, SETTING_TYPES, MethodClass
 from shiftsweep.core.recipe import Recipe
+from shiftsweep.core.settings import YIELDING_SETTINGS, YIELDING_STEP_SETTINGS, steps_for_epochs
 from shiftsweep.core.sparsity.batch_norm import tracking_layers
 from shiftsweep.core.sparsity.column_mask import check_column_budget
 from shiftsweep.core.sparsity.masking import count_budget, maskable_weights
 from shiftsweep.core.training.algorithm import layers
-from shiftsweep.core.training.schedules import STEP_SETTINGS
+from shiftsweep.core.training.schedules import DEFAULT_SCHEDULE, SCHEDULES, STEP_SETTINGS
 from shiftsweep.core.trial import sketch
 from shiftsweep.errors import SettingError, one_line
 from shiftsweep.names import FIRST_TRAIN_SETTINGS
@@ -50,7 +53,9 @@ class TrainingResolver(Resolver):
         methods: Sequence[Method],
         metrics: Sequence[str],
     ) -> None:
-        self.methods: dict[str, Method] = {name: Method(name, kind) for name, kind in BUILT_IN_METHODS.items()}
+        self.methods: dict[str, Method] = {
+            name: Method(name, kind) for name, kind in BUILT_IN_METHODS.items() if name in RESERVED_LABELS
+        }
         self.methods |= {method.name: method for method in methods}
         self._metrics = _describe_metrics(metrics)
         users = {
@@ -58,7 +63,9 @@ class TrainingResolver(Resolver):
         }
         yielding = {f"train.{name}" for name in SETTING_TYPES.keys() - FIRST_TRAIN_SETTINGS - users}
         yielding |= {"data.folder", "data.digits"}
-        steps = {f"train.{name}" for name in STEP_SETTINGS}
+        # In this spec these names mean the users' fields alone, as they did before there were such settings.
+        self._taken = users & (YIELDING_SETTINGS | {"dro_groups"})
+        steps = {f"train.{name}" for name in {*STEP_SETTINGS, *YIELDING_STEP_SETTINGS} - self._taken}
         steps |= {f"{_section(m, name)}.{name}" for m in self.methods.values() for name in m.kind.step_fields}
         classes = [kind for method in methods if method.code for layer in method.kind.layers for kind in layer.__mro__]
         super().__init__(
@@ -66,6 +73,7 @@ class TrainingResolver(Resolver):
         )
         self._sparse = self.router.find("", "train.sparse")
         self._shapes: dict[str, DataShape] = {}
+        self._has_attributes: dict[str, bool] = {}
         self._models: dict[str, ModelShape] = {}
         self._prepared: set[tuple[str, str]] = set()
 
@@ -75,6 +83,8 @@ class TrainingResolver(Resolver):
             return setting.name in kind.shadowing
         if setting.section != "train":
             return setting.section in _sections(kind)
+        if self._is_anothers(setting.name, method):
+            return False
         is_sparse = any(options.get(self._sparse, [self._sparse in self.base and self.base[self._sparse].value]))
         has_mask = is_sparse and kind.can_be_sparse
         return setting.name in kind.setting_types or (has_mask and setting.name in kind.with_mask.setting_types)
@@ -87,6 +97,8 @@ class TrainingResolver(Resolver):
         return int(self.applies(setting, method, {self._sparse: [True]}))
 
     def why_not(self, setting: Setting, method: str) -> str:
+        if setting.section == "train" and self._is_anothers(setting.name, method):
+            return f"is a field of one of the spec's own methods, so it does not apply to {method}; rename that field"
         needs_mask = self.applies(setting, method, {self._sparse: [True]})
         return super().why_not(setting, method) + " without `sparse: true`" * needs_mask
 
@@ -109,7 +121,10 @@ class TrainingResolver(Resolver):
                 weights = self._model_shape(config["model"], shape).weights
         shadowing = {key.name: given.value for key, given in settings.items() if key.section == "method"}
         with section_values("train", settings) as values:
-            recipe = found.recipe(values, shadowing)
+            values = {name: value for name, value in values.items() if not self._is_anothers(name, method)}
+            recipe = found.recipe(_with_steps(values, found.kind, shape), shadowing)
+            has_classes = shape.facts.score != "rmse"
+            recipe.train.check_data(shape.input_shape, has_classes, self._has_attributes[content_id(data)])
             if recipe.train.probe and not shape.has_probe:
                 raise SettingError(
                     "probe", f"needs probe rows, which the built-in image sets have and {data['name']} lacks"
@@ -124,7 +139,8 @@ class TrainingResolver(Resolver):
         if found.kind.overrides("prepare_data"):
             self._try_preparing(recipe, data)
         has_masks = found.kind.uses_model and (recipe.mask or found.kind.overrides("masks"))
-        if (has_masks or recipe.train.weight_averaging) and self._model_shape(config["model"], shape).has_statistics:
+        is_refitted = (has_masks or recipe.train.weight_averaging) and not recipe.train.freeze_batch_norm
+        if is_refitted and self._model_shape(config["model"], shape).has_statistics:
             config["statistics"] = "fitted"  # A stored trial without this was evaluated with those of its training.
         config |= {"method_code": found.code.digest} if found.code else {}
         config |= {"metrics": self._metrics} if self._metrics else {}
@@ -137,24 +153,23 @@ class TrainingResolver(Resolver):
 
     def warnings(self, config: Config, has_folds: bool) -> list[str]:
         steps, environments = config["train"]["steps"], len(self.facts(config).train_envs)
-        found = []
-        if environments - has_folds == 1 and any(
-            layer.compares_environments for layer in self.methods[config["method"]].kind.layers
-        ):
+        found, recipe = [], self.recipe(config)
+        if environments - has_folds == 1 and any(layer.compares_environments for layer in layers(recipe.algorithm)):
             where = "each fold has" if has_folds else "the data has"
             found.append(f"{where} a single training environment, so its penalty means nothing: it needs two or more")
         return found + [
             f"the warm-up lasts all {steps} steps, so no penalty acts"
             if change.name == PENALTY_STARTS
             else f"{change.name!r} comes after step {change.step}, but training ends at {steps}"
-            for change in self.recipe(config).timeline.changes
+            for change in recipe.timeline.changes
             if change.step > steps or (change.step == steps and (change.settings or change.name == PENALTY_STARTS))
         ]
 
     def shape(self, data: dict[str, Any]) -> DataShape:
         key = content_id(data)
         if key not in self._shapes:
-            shape = describe_data(self._build_data(data))
+            splits = self._build_data(data)
+            shape, self._has_attributes[key] = describe_data(splits), has_attributes(splits.train.values())
             if data["name"] in FILE_DATASETS:
                 sample = self.components["data"].create(data).load(self.data_dir)
                 shape = replace(shape, earlier_digest=sample.earlier_digest)
@@ -202,6 +217,10 @@ class TrainingResolver(Resolver):
             work -= max(0, updates - freeze) * (weights - frozen_weights)
         return float(rows * work + updates * _STEP_OVERHEAD)
 
+    def _is_anothers(self, name: str, method: str) -> bool:
+        found = self.methods[method]
+        return name in self._taken and not (found.code and name in found.kind.fields)
+
     def _build_data(self, data: dict[str, Any]) -> Splits:
         return build_data(self.components["data"], data, 0, self.data_dir)
 
@@ -221,6 +240,16 @@ class TrainingResolver(Resolver):
             self._models[key] = ModelShape(weights, bool(tracking_layers(module)))
         check_weights(self._models[key].weights)
         return self._models[key]
+
+
+def _with_steps(train: dict[str, Any], kind: MethodClass, shape: DataShape) -> dict[str, Any]:
+    """The section with the `steps` that its `epochs` come to."""
+    if train.get("epochs") is None or "epochs" in kind.fields or not kind.uses_train_settings:
+        return train
+    if "steps" in train:
+        raise SettingError("epochs", "cannot stand beside `steps`; give one of them")
+    batch_size = (SCHEDULES[train.get("schedule", DEFAULT_SCHEDULE)] | train).get("batch_size")
+    return train | {"steps": steps_for_epochs(train["epochs"], shape.train_rows, batch_size)}
 
 
 def _sections(kind: MethodClass) -> tuple[str, ...]:

@@ -220,7 +220,7 @@ def test_every_kind_of_target_is_learned(method, kind, environments, batch_size)
 
 def test_an_epoch_of_minibatches_has_each_row_once():
     data = Blobs(rows=12).build(0)
-    batches = Batches(data.train, 4, 0, StepInputs(torch.device("cpu")))
+    batches = Batches(data, make_recipe("erm", batch_size=4).train, 0, StepInputs(torch.device("cpu")))
     epochs = [torch.cat([batches.inputs(step)[:4, 0] for step in range(start, start + 3)]) for start in (0, 3)]
     assert not torch.equal(*epochs)
     assert all(torch.equal(epoch.sort()[0], data.train["site0"].inputs[:, 0].sort()[0]) for epoch in epochs)

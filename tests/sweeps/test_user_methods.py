@@ -6,9 +6,13 @@ import pandas as pd
 import pytest
 from harness import EASY, SEARCH, command, compare_here, sorted_rows, tiny, train_here, write_spec
 from planted import planted_table
+from user_methods import HeadFirst
 
 import shiftsweep
 from shiftsweep.core import make_recipe
+from shiftsweep.errors import InputError
+from shiftsweep.search_spaces.source import open_spec
+from shiftsweep.sweeps.plan.planning import plan_sweep
 from shiftsweep.sweeps.schedule.pruning import first_judged_step
 
 
@@ -181,3 +185,43 @@ def test_a_setting_that_is_declared_wrongly_is_explained(attribute, cause):
     write_method(attribute, "pass")
     with pytest.raises(shiftsweep.InputError, match=cause):
         shiftsweep.dry_run(tiny(**METHOD, grid={"strength": [1, 2]}))
+
+
+def configs(spec):
+    return [item.cell.config for item in plan_sweep(open_spec(spec), Path("unused")).cells]
+
+
+def test_a_field_keeps_the_name_of_a_newer_general_setting():
+    train = {"steps": 24, "head_steps": 0.25}
+    erm, staged = configs(tiny(train=train, methods={"erm": {}, "staged": mine("HeadFirst")}))
+    assert erm == configs(tiny(train={"steps": 24}, methods=["erm"]))[0]
+    assert staged["train"]["head_steps"] == 6
+    assert "method_settings" not in staged
+    assert make_recipe(HeadFirst, head_steps=6).train.head_steps is None
+    assert configs(tiny(train=train, methods=["erm"]))[0]["train"]["head_steps"] == 6
+    with pytest.raises(InputError, match="field of one of the spec's own methods"):
+        configs(tiny(methods={"erm": {"head_steps": 2}, "staged": mine("HeadFirst")}))
+
+
+def test_a_models_field_keeps_the_short_name_of_a_newer_general_setting():
+    Path("decayed_net.py").write_text(
+        "from dataclasses import dataclass\nfrom shiftsweep.core import MLP\n"
+        "@dataclass(frozen=True)\nclass Net(MLP):\n    weight_decay: float = 0.0\n"
+    )
+    for changes in ({"methods": {"erm": {"weight_decay": 2}}}, {"methods": ["erm"], "grid": {"weight_decay": [2]}}):
+        (config,) = configs(tiny(model="decayed_net:Net", **changes))
+        assert (config["model"]["weight_decay"], config["train"]["weight_decay"]) == (2, None)
+
+
+def test_epochs_become_steps_when_planning():
+    spec = tiny(data={"name": "plugins:Blobs", "rows": 60}, methods=["erm"], grid={"epochs": [1, 2.5]}, seeds=1)
+    run, _ = train_here(spec | {"train": {"batch_size": 20}}, "run")
+    assert sorted(zip(run.trials.epochs, run.trials.steps, strict=True)) == [(1, 3), (2.5, 8)]
+    with pytest.raises(InputError, match="epochs: cannot stand beside `steps`"):
+        configs(spec)
+
+
+@pytest.mark.parametrize(("key", "value"), [("augment", "flip"), ("balance", "groups")])
+def test_a_setting_that_the_data_cannot_meet_is_refused_when_planning(key, value):
+    with pytest.raises(InputError, match=f"train.{key}: .*needs"):
+        configs(tiny(data="plugins:Blobs", train={key: value}))

@@ -1,0 +1,29 @@
+"""Random changes to the images of a batch, from torchvision's transforms."""
+
+import torch
+from torch import Tensor
+
+from shiftsweep.core.seeding import global_stream
+from shiftsweep.errors import SettingError
+
+
+class Augmentation:
+    """Each image gets a draw of its own. The draws are a function of the seed and the step."""
+
+    def __init__(self, name: str, sample: Tensor, seed: int) -> None:
+        # Importing torchvision takes seconds, which most trials need not pay.
+        from torchvision.transforms import v2
+
+        self._seed = seed
+        self._transform = v2.RandomHorizontalFlip()
+        if name == "domainbed":
+            # The colour jitter would clip other values without a word.
+            if not sample.is_floating_point() or sample.min() < 0 or sample.max() > 1:
+                raise SettingError("augment", "domainbed needs pixel values from 0 to 1; normalise inside the model")
+            crop = v2.RandomResizedCrop(tuple(sample.shape[2:]), scale=(0.7, 1.0))
+            colours = v2.ColorJitter(0.3, 0.3, 0.3, 0.3), v2.RandomGrayscale(0.1)
+            self._transform = v2.Compose([crop, self._transform, *colours])
+
+    def __call__(self, images: Tensor, step: int) -> Tensor:
+        with global_stream(self._seed, "augment", step, device=images.device):
+            return torch.stack([self._transform(image) for image in images])
