@@ -1,28 +1,69 @@
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any
 
+import torch
 from torch import Tensor
 
+from shiftsweep.core.algorithms.groups.by_row import group_means, in_batch, renumbered
 from shiftsweep.core.checks import check_range
+from shiftsweep.core.engine.balancing import has_attributes
 from shiftsweep.core.training.algorithm import Algorithm
 from shiftsweep.core.training.step_outputs import StepOutputs
+from shiftsweep.core.training.trainer import Trainer
+from shiftsweep.errors import SettingError
 
 
 @dataclass(frozen=True)
 class GroupDRO(Algorithm):
-    """Σ q_e·R_e in place of the mean risk, with q_e ← q_e·exp(`dro_lr`·R_e), normalised, and held constant."""
+    """Σ q_e·R_e in place of the mean risk, with q_e ← q_e·exp(`dro_lr`·R_e), normalised, and held constant.
 
-    compares_environments: ClassVar[bool] = True
+    With `dro_groups`, e runs over the groups, which pool the rows of all environments.
+    """
 
     dro_lr: float = 0.01
+    dro_groups: bool | None = None
 
     def __post_init__(self) -> None:
         check_range("dro_lr", self.dro_lr, 0)
+        object.__setattr__(self, "dro_groups", self.dro_groups or None)  # Off is one trial, however it is written.
+
+    @property
+    def compares_environments(self) -> bool:  # type: ignore[override]
+        return not self.dro_groups
+
+    def check_data(self, has_attributes: bool) -> None:
+        if self.dro_groups and not has_attributes:
+            raise SettingError("dro_groups", "needs an attribute for each training row, which the data lacks")
+
+    def setup(self, trainer: Trainer) -> dict[str, Any]:
+        if not self.dro_groups:
+            return {}
+        self.check_data(has_attributes(trainer.train.values()))
+        return grouped_state([env.groups(trainer.task) for env in trainer.train.values()])
 
     def loss(self, step: StepOutputs) -> Tensor:
-        # As logarithms, which cannot overflow.
-        log_weights: Tensor = (step.state.get("dro", 0) + self.dro_lr * step.risks.detach()).log_softmax(dim=0)
-        step.state["dro"] = log_weights
-        weights = log_weights.exp()
+        if self.dro_groups:
+            return grouped_loss(step, self.dro_lr)
+        weights = _raised_weights(step, step.risks, self.dro_lr)
         step.log("environment_weight", weights)
         return weights @ step.risks
+
+
+def grouped_state(groups: list[Tensor]) -> dict[str, Any]:
+    """What `grouped_loss` needs in the state, from each row's group in each training environment."""
+    numbers, count = renumbered(groups)
+    return {"dro.groups": numbers, "dro.count": count}
+
+
+def grouped_loss(step: StepOutputs, rate: float) -> Tensor:
+    risks = group_means(torch.cat(step.losses), in_batch(step.state["dro.groups"], step), step.state["dro.count"])
+    weights = _raised_weights(step, risks, rate)
+    step.log("largest_group_weight", weights.max())
+    return weights @ risks
+
+
+def _raised_weights(step: StepOutputs, risks: Tensor, rate: float) -> Tensor:
+    # As logarithms, which cannot overflow.
+    log_weights: Tensor = (step.state.get("dro", 0) + rate * risks.detach()).log_softmax(dim=0)
+    step.state["dro"] = log_weights
+    return log_weights.exp()

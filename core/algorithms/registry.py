@@ -1,13 +1,22 @@
-"""The built-in methods by name. A new one is a file of its own and an entry here."""
+"""The built-in methods by name. A new one is a file of its own and an entry at the end."""
 
+from shiftsweep.core.algorithms.averaging.diwa import DiWA
+from shiftsweep.core.algorithms.averaging.swad import SWAD
 from shiftsweep.core.algorithms.baselines.boosted_trees import BoostedTrees
 from shiftsweep.core.algorithms.baselines.linear import LinearModel
 from shiftsweep.core.algorithms.baselines.majority import Majority
 from shiftsweep.core.algorithms.bayesian_irm import BayesianIRM
 from shiftsweep.core.algorithms.custom import Custom
+from shiftsweep.core.algorithms.domains.coral import CORAL
+from shiftsweep.core.algorithms.domains.dann import DANN
+from shiftsweep.core.algorithms.domains.eqrm import EQRM
+from shiftsweep.core.algorithms.domains.mixup import Mixup
 from shiftsweep.core.algorithms.erm import ERM
 from shiftsweep.core.algorithms.fishr import Fishr
 from shiftsweep.core.algorithms.group_dro import GroupDRO
+from shiftsweep.core.algorithms.groups.dfr import DFR
+from shiftsweep.core.algorithms.groups.jtt import JTT
+from shiftsweep.core.algorithms.groups.xrm import XRM
 from shiftsweep.core.algorithms.irm import IRMv1
 from shiftsweep.core.algorithms.irm_rex import IRMWithREx
 from shiftsweep.core.algorithms.mrm import MRM
@@ -41,3 +50,14 @@ METHODS: dict[str, type[Algorithm]] = {
 }
 # No spec may use one of these as the label of another built-in method. Older specs may use any later name so.
 RESERVED_LABELS = frozenset(METHODS)
+METHODS |= {
+    "coral": CORAL,
+    "dann": DANN,
+    "mixup": Mixup,
+    "eqrm": EQRM,
+    "swad": SWAD.around(ERM),
+    "diwa": DiWA,
+    "jtt": JTT,
+    "dfr": DFR,
+    "xrm": XRM,
+}

@@ -11,7 +11,7 @@ from shiftsweep.core.engine.network import Masks
 from shiftsweep.core.evaluation.evaluate import Metrics
 from shiftsweep.core.training.step_outputs import StepOutputs, checked_loss
 from shiftsweep.core.training.timeline import Change
-from shiftsweep.errors import InputError
+from shiftsweep.errors import InputError, SettingError
 
 if TYPE_CHECKING:
     from shiftsweep.core.training.trainer import Trainer
@@ -47,6 +47,8 @@ class Algorithm:
     uses_train_settings: ClassVar[bool] = True
     # It learns from how the training environments differ, so a sweep warns if there is only one.
     compares_environments: ClassVar[bool] = False
+    # It cannot train on a regression, which a sweep then refuses when it plans.
+    needs_classes: ClassVar[bool] = False
     # By default a method can be exported unless it changes the data or the model.
     exportable: ClassVar[bool | None] = None
 
@@ -162,6 +164,12 @@ class Wrapper(Algorithm):
 def layers(algorithm: Algorithm) -> list[Algorithm]:
     """The method itself, then each wrapper around it."""
     return [*layers(algorithm.inner), algorithm] if isinstance(algorithm, Wrapper) else [algorithm]
+
+
+def check_task(algorithm: Algorithm, has_classes: bool) -> None:
+    for layer in layers(algorithm):
+        if layer.needs_classes and not has_classes:
+            raise SettingError("methods", f"{type(layer).__name__} needs classes, and this is a regression")
 
 
 def overrides(kind: type[Algorithm], hook: str) -> bool:

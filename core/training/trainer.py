@@ -23,7 +23,7 @@ from shiftsweep.core.settings import TrainSettings
 from shiftsweep.core.sparsity.batch_norm import fit_statistics, keep_statistics, tracking_layers
 from shiftsweep.core.sparsity.counts import count_kept
 from shiftsweep.core.sparsity.masking import maskable_weights
-from shiftsweep.core.training.algorithm import Algorithm, checked_state, layers, overrides
+from shiftsweep.core.training.algorithm import Algorithm, check_task, checked_state, layers, overrides
 from shiftsweep.core.training.head import find_head, without_gradients
 from shiftsweep.core.training.method_faults import explain
 from shiftsweep.core.training.method_state import MethodState, freeze_only, frozen_names
@@ -50,6 +50,7 @@ class Trainer:
         static: bool = False,
     ) -> None:
         """With `static`, whatever varies with the step is a tensor, and no step reads a value back."""
+        check_task(algorithm, has_classes=data.task.kind != "regression")
         self.model = model
         self.task, self.train, self.val, self.input_shape = data.task, data.train, data.val, data.input_shape
         self.device = next(iter(data.train.values())).targets.device

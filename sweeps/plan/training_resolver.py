@@ -9,6 +9,7 @@ from operator import or_
 from pathlib import Path
 from typing import Any
 
+from shiftsweep.core.algorithms.group_dro import GroupDRO
 from shiftsweep.core.algorithms.mrm import MRM
 from shiftsweep.core.algorithms.penalized import PENALTY_STARTS
 from shiftsweep.core.algorithms.registry import RESERVED_LABELS
@@ -20,7 +21,7 @@ from shiftsweep.core.settings import YIELDING_SETTINGS, YIELDING_STEP_SETTINGS, 
 from shiftsweep.core.sparsity.batch_norm import tracking_layers
 from shiftsweep.core.sparsity.column_mask import check_column_budget
 from shiftsweep.core.sparsity.masking import count_budget, maskable_weights
-from shiftsweep.core.training.algorithm import layers
+from shiftsweep.core.training.algorithm import check_task, layers
 from shiftsweep.core.training.schedules import DEFAULT_SCHEDULE, SCHEDULES, STEP_SETTINGS
 from shiftsweep.core.trial import sketch
 from shiftsweep.errors import SettingError, one_line
@@ -123,8 +124,8 @@ class TrainingResolver(Resolver):
         with section_values("train", settings) as values:
             values = {name: value for name, value in values.items() if not self._is_anothers(name, method)}
             recipe = found.recipe(_with_steps(values, found.kind, shape), shadowing)
-            has_classes = shape.facts.score != "rmse"
-            recipe.train.check_data(shape.input_shape, has_classes, self._has_attributes[content_id(data)])
+            has_classes, has_groups = shape.facts.score != "rmse", self._has_attributes[content_id(data)]
+            recipe.train.check_data(shape.input_shape, has_classes, has_groups)
             if recipe.train.probe and not shape.has_probe:
                 raise SettingError(
                     "probe", f"needs probe rows, which the built-in image sets have and {data['name']} lacks"
@@ -135,7 +136,10 @@ class TrainingResolver(Resolver):
             for layer in layers(recipe.algorithm):
                 if isinstance(layer, MRM) and layer.prune_keep is not None:
                     count_budget(layer.prune_keep, weights, "prune_keep")
+                if isinstance(layer, GroupDRO):
+                    layer.check_data(has_groups)
             resolved = found.as_config(recipe)
+        check_task(recipe.algorithm, has_classes)
         if found.kind.overrides("prepare_data"):
             self._try_preparing(recipe, data)
         has_masks = found.kind.uses_model and (recipe.mask or found.kind.overrides("masks"))

@@ -1,0 +1,3 @@
+"""Methods of DomainBed that compare or mix the training environments.
+It may import what algorithms may import.
+"""

@@ -1,0 +1,54 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.distributions import Beta
+
+from shiftsweep.core.checks import check_range
+from shiftsweep.core.training.algorithm import Algorithm
+from shiftsweep.core.training.trainer import Trainer
+from shiftsweep.errors import InputError
+
+
+@dataclass(frozen=True)
+class Mixup(Algorithm):
+    """Trains on t·x + (1 − t)·x′ with t·loss(y) + (1 − t)·loss(y′), where x′ is from another environment.
+
+    Each environment has its own t ~ Beta(`mixup_alpha`, `mixup_alpha`). A single one is mixed with itself.
+    """
+
+    mixup_alpha: float = 0.2
+
+    def __post_init__(self) -> None:
+        check_range("mixup_alpha", self.mixup_alpha, 0.01, 1000)
+
+    def train_step(self, trainer: Trainer) -> Tensor:
+        inputs = trainer.inputs()
+        if not inputs[0].is_floating_point():
+            raise InputError(f"mixup needs real-valued inputs, and these are {inputs[0].dtype}")
+        alpha = torch.full((len(inputs),), float(self.mixup_alpha), device=trainer.device)
+        shares = Beta(alpha, alpha, validate_args=False).sample()
+        partners, pooled = draw_partners([len(rows) for rows in inputs], trainer.device), torch.cat(inputs)
+        mixed = [t * own + (1 - t) * pooled[other] for t, own, other in zip(shares, inputs, partners, strict=True)]
+        step = trainer.forward(mixed)
+        targets = torch.cat(list(step.targets))
+        others = torch.stack([step.task.risk(z, targets[rows]) for z, rows in zip(step.outputs, partners, strict=True)])
+        loss = (shares * step.risks + (1 - shares) * others).mean() + step.l2_term()
+        trainer.minimize(loss)
+        return loss
+
+
+def draw_partners(sizes: Sequence[int], device: torch.device) -> list[Tensor]:
+    """For each row of each environment, a row of the pooled batch, from the next environment in a random circle.
+
+    The circle stays in tensors, so that the step can be replayed.
+    """
+    counts = torch.stack([torch.full((), size, device=device) for size in sizes])
+    starts = counts.cumsum(dim=0) - counts
+    circle = torch.rand(len(sizes), device=device).argsort()
+    following = circle.roll(1)[circle.argsort()]
+    return [
+        start + torch.randint(2**31, (size,), device=device) % count
+        for size, start, count in zip(sizes, starts[following], counts[following], strict=True)
+    ]

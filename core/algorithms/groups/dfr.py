@@ -1,0 +1,85 @@
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from shiftsweep.core.algorithms.groups.by_row import weighted_risk
+from shiftsweep.core.algorithms.groups.lasso import fit_lasso
+from shiftsweep.core.checks import check_range
+from shiftsweep.core.seeding import stream
+from shiftsweep.core.training.algorithm import Algorithm
+from shiftsweep.core.training.step_outputs import StepOutputs
+from shiftsweep.core.training.trainer import Trainer
+from shiftsweep.errors import InputError, SettingError
+
+# One tiny group must not cut all the others to a row or two.
+_FEWEST_ROWS = 10
+
+
+@dataclass(frozen=True)
+class DFR(Algorithm):
+    """Deep feature reweighting (Kirichenko et al. 2023): ERM, evaluated with a head that is fitted to held-out rows.
+
+    `dfr_share` of each group's training rows is held out. The head is the mean of `dfr_fits` L1 fits to
+    group-balanced subsets of them. It is fitted anew for each evaluation, so no rule can pick ERM's own head.
+    """
+
+    dfr_share: float = 0.2
+    dfr_l1: float = 1.0
+    dfr_fits: int = 10
+
+    def __post_init__(self) -> None:
+        check_range("dfr_share", self.dfr_share, 0.01, 0.95)
+        check_range("dfr_l1", self.dfr_l1, 0)
+        check_range("dfr_fits", self.dfr_fits, 1, 100)
+
+    def setup(self, trainer: Trainer) -> dict[str, Any]:
+        if trainer.head.bias is None:
+            raise InputError("dfr needs a model whose last nn.Linear has a bias")
+        weights = []
+        for name, env in trainer.train.items():
+            trained_on, random = torch.ones(len(env)), stream(trainer.seed, "dfr rows", name)
+            for rows in _members(env.groups(trainer.task)):
+                count = min(len(rows) - 1, max(1, round(self.dfr_share * len(rows))))
+                trained_on[rows[torch.randperm(len(rows), generator=random)[:count]]] = 0
+            weights.append(trained_on)
+        if all(part.all() for part in weights):
+            raise SettingError("dfr_share", "holds out nothing, as no group has two training rows")
+        return {"dfr.trained_on": weights}
+
+    def loss(self, step: StepOutputs) -> Tensor:
+        return weighted_risk(step.state["dfr.trained_on"], step)
+
+    def evaluated_weights(self, trainer: Trainer) -> Mapping[str, Tensor]:
+        held = [(part == 0).nonzero()[:, 0] for part in trainer.state["dfr.trained_on"]]
+        parts = [(env, rows) for env, rows in zip(trainer.train.values(), held, strict=True) if len(rows)]
+        features = torch.cat([trainer.features(env.inputs, rows) for env, rows in parts])
+        targets = torch.cat([env.targets[rows] for env, rows in parts])
+        groups = torch.cat([env.groups(trainer.task)[rows] for env, rows in parts])
+        subsets, weights = balanced_subsets(groups, self.dfr_fits, stream(trainer.seed, "dfr subsets"))
+        mean, deviation = features.mean(dim=0), features.std(dim=0, correction=0)
+        # A unit that is constant on these rows says nothing, and its scale must not blow up on others.
+        scale = torch.where(deviation > 1e-6, 1 / deviation, 0)
+        names = {parameter: name for name, parameter in trainer.model.named_parameters()}
+        head = trainer.head
+        mask = trainer.masks().get(names[head.weight], torch.ones_like(head.weight))
+        standardized, chosen = (features - mean) * scale, targets[subsets.flatten()]
+        fits = fit_lasso(trainer.task, standardized[subsets], chosen, weights.to(features), self.dfr_l1, mask)
+        matrix, bias = fits.mean(dim=0)[:, :-1] * scale, fits.mean(dim=0)[:, -1]
+        return {names[head.weight]: matrix, names[head.bias]: bias - matrix @ mean}
+
+
+def balanced_subsets(groups: Tensor, count: int, random: torch.Generator) -> tuple[Tensor, Tensor]:
+    """`count` rows of row numbers, and a weight for each column, by which all groups weigh the same."""
+    members = _members(groups)
+    size = max(_FEWEST_ROWS, min(map(len, members)))
+    drawn = [rows[torch.rand(count, len(rows), generator=random).argsort(dim=1)[:, :size]] for rows in members]
+    weights = torch.cat([torch.full(part.shape[1:], 1 / part.shape[1]) for part in drawn])
+    return torch.cat(drawn, dim=1), weights / weights.mean()
+
+
+def _members(groups: Tensor) -> list[Tensor]:
+    groups = groups.cpu()
+    return [(groups == group).nonzero()[:, 0] for group in groups.unique()]
