@@ -12,16 +12,22 @@ from jtt import JTT
 from plugins import Blobs, TiedConvNet
 
 from shiftsweep.core import Algorithm, Change
-from shiftsweep.core.algorithms.registry import METHODS
+from shiftsweep.core.algorithms.registry import METHODS, RESERVED_LABELS
 from shiftsweep.testing import ContractError, check_algorithm
 
 SHORT = {"ridge_rider": {"ridge_steps": 3, "first_updates": 2, "updates": 1}}
 USERS = [user_methods.Spread, user_methods.RiskGap, user_methods.Hoarder, user_methods.HeadFirst, user_methods.Late]
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", sorted(RESERVED_LABELS))
 def test_a_built_in_method_keeps_it(name):
     check_algorithm(name, penalty=user_methods.feature_gap if "custom" in name else None, **SHORT.get(name, {}))
+
+
+@pytest.mark.parametrize("name", sorted(METHODS.keys() - RESERVED_LABELS))
+def test_a_newer_built_in_method_keeps_it_under_a_mask(name):
+    short = {"steps": 8, "batch_size": 8, "sparse": True, "swad_every": 4, "diwa_runs": 2, "xrm_twin_steps": 3}
+    check_algorithm(name, data=Blobs("multiclass", rows=16).build(0), dann_width=4, dfr_fits=2, **short)
 
 
 @pytest.mark.parametrize("method", [CORAL, DANN, JTT, *USERS, user_methods.Tempered(temperature=3)], ids=repr)

@@ -7,6 +7,7 @@ from plugins import Blobs, Faulty, TiedConvNet
 from shiftsweep import InputError
 from shiftsweep.core import MLP, ColoredDigits, DivergedError, Trial, make_recipe
 from shiftsweep.core.algorithms.penalized import balanced_risk
+from shiftsweep.core.algorithms.registry import RESERVED_LABELS
 from shiftsweep.core.engine.batches import Batches
 from shiftsweep.core.method_class import BUILT_IN_METHODS as METHODS
 from shiftsweep.core.replay.step_inputs import StepInputs
@@ -33,7 +34,7 @@ def run_to(trial, step):
 
 
 VARIANTS = [
-    *((method, {"penalty": lambda step: step.risks.max()}) for method in METHODS if method != "ridge_rider"),
+    *((method, {"penalty": lambda step: step.risks.max()}) for method in sorted(RESERVED_LABELS - {"ridge_rider"})),
     ("sparse_irm", {"keep_columns": 20, "initial_score": 0.5, "eval_from": 9}),
     *(("sparse_irm", {"schedule": name}) for name in SCHEDULES),
     ("sparse_irm", {"batch_size": 16, "reset_optimizer": True}),

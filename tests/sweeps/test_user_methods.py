@@ -225,3 +225,15 @@ def test_epochs_become_steps_when_planning():
 def test_a_setting_that_the_data_cannot_meet_is_refused_when_planning(key, value):
     with pytest.raises(InputError, match=f"train.{key}: .*needs"):
         configs(tiny(data="plugins:Blobs", train={key: value}))
+
+
+def test_the_name_of_a_newer_method_stays_free_as_a_label():
+    found = configs(tiny(methods={"coral": {"method": "coral:CORAL"}, "jtt": {"method": "irm"}, "dann": {}}))
+    assert [config["method"] for config in found] == ["coral:CORAL", "irm", "dann"]
+
+
+def test_a_method_that_the_data_cannot_serve_is_refused_when_planning():
+    with pytest.raises(InputError, match="XRM needs classes"):
+        configs(tiny(data={"name": "plugins:Blobs", "kind": "regression"}, methods=["xrm"]))
+    with pytest.raises(InputError, match="dro_groups: needs an attribute"):
+        configs(tiny(methods={"group_dro": {"dro_groups": True}}))

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from shiftsweep.core.algorithms.group_dro import grouped_loss, grouped_state
 from shiftsweep.core.algorithms.groups.by_row import group_means, renumbered
-from shiftsweep.core.algorithms.groups.twins import Twins, train_twins
+from shiftsweep.core.algorithms.groups.twins import train_twins
 from shiftsweep.core.checks import check_positive, check_range
 from shiftsweep.core.datasets import Environment
 from shiftsweep.core.evaluation.evaluate import Metrics
@@ -15,9 +15,6 @@ from shiftsweep.core.training.algorithm import Algorithm
 from shiftsweep.core.training.step_outputs import StepOutputs
 from shiftsweep.core.training.timeline import Change
 from shiftsweep.core.training.trainer import Trainer
-
-# For features that are scaled to a mean squared length of 1.
-_TWIN_RATES = (0.3, 1.0, 3.0)
 
 
 @dataclass(frozen=True)
@@ -30,14 +27,13 @@ class XRM(Algorithm):
 
     xrm_dro_lr: float = 0.01
     xrm_twin_steps: int = 100
-    xrm_twin_lr: float | None = None
+    xrm_twin_lr: float = 0.3
     needs_classes = True
 
     def __post_init__(self) -> None:
         check_range("xrm_dro_lr", self.xrm_dro_lr, 0)
         check_range("xrm_twin_steps", self.xrm_twin_steps, 1, 100_000)
-        if self.xrm_twin_lr is not None:
-            check_positive("xrm_twin_lr", self.xrm_twin_lr)
+        check_positive("xrm_twin_lr", self.xrm_twin_lr)
 
     def timeline(self, steps: int) -> Sequence[Change]:
         # Not in `setup`, which runs again at each resumption.
@@ -48,8 +44,10 @@ class XRM(Algorithm):
         environments = [*trainer.train.values(), *(trainer.val[name] for name in trainer.train)]
         seen, count = [_features(trainer, env) for env in environments], len(trainer.train)
         features, targets = torch.cat(seen[:count]), torch.cat([env.targets for env in environments[:count]])
+        # With a mean squared length of 1, one rate suits any number of features.
         mean, length = features.mean(dim=0), features.var(dim=0, correction=0).sum().sqrt().clamp(min=1e-12)
-        twins = self._best_twins((features - mean) / length, targets, max(2, trainer.task.outputs), trainer.seed)
+        classes, random = max(2, trainer.task.outputs), stream(trainer.seed, "xrm twins")
+        twins = train_twins((features - mean) / length, targets, classes, self.xrm_twin_lr, self.xrm_twin_steps, random)
         errors = [
             twins.either_errs((x - mean) / length, env.targets) for x, env in zip(seen, environments, strict=True)
         ]
@@ -71,12 +69,6 @@ class XRM(Algorithm):
             ("model", "all", "flipped_labels"): trainer.state["xrm.flipped"],
             ("model", "all", "inferred_group_accuracy"): float(group_means(right.float(), groups, count).mean()),
         }
-
-    def _best_twins(self, features: Tensor, targets: Tensor, classes: int, seed: int) -> Twins:
-        """Those that flip the most labels, short of flipping a whole class away."""
-        rates = _TWIN_RATES if self.xrm_twin_lr is None else [self.xrm_twin_lr]
-        found = [train_twins(features, targets, classes, lr, self.xrm_twin_steps, stream(seed, "xrm")) for lr in rates]
-        return max(found, key=lambda twins: (len(twins.labels.unique()), int((twins.labels != targets).sum())))
 
 
 def _features(trainer: Trainer, env: Environment) -> Tensor:
