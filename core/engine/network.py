@@ -77,7 +77,9 @@ class Network:
     def training_outputs(self, step: int, masks: Masks, inputs: Tensor | None = None) -> Tensor:
         """For the step's batch, or for `inputs` in its place."""
         tensors = self._tensors(masks, self._shrinker)
-        if self._is_perceptron and inputs is None:
+        # The perceptron's own pass always goes back through every layer.
+        is_head_only = self._train.head_steps and not next(self._model.parameters()).requires_grad
+        if self._is_perceptron and inputs is None and not is_head_only:
             return self._perceptron(self._in_order(tensors))
         inputs = self.batches.inputs(step) if inputs is None else inputs
         if self._train.input_dropout:

@@ -62,7 +62,7 @@ class DFR(Algorithm):
         mean, deviation = features.mean(dim=0), features.std(dim=0, correction=0)
         # A unit that is constant on these rows says nothing, and its scale must not blow up on others.
         scale = torch.where(deviation > 1e-6, 1 / deviation, 0)
-        names = {parameter: name for name, parameter in trainer.model.named_parameters()}
+        names: dict[Tensor, str] = {parameter: name for name, parameter in trainer.model.named_parameters()}
         head = trainer.head
         mask = trainer.masks().get(names[head.weight], torch.ones_like(head.weight))
         standardized, chosen = (features - mean) * scale, targets[subsets.flatten()]
