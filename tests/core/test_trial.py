@@ -7,6 +7,7 @@ from plugins import Blobs, Faulty, TiedConvNet
 from shiftsweep import InputError
 from shiftsweep.core import MLP, ColoredDigits, DivergedError, Trial, make_recipe
 from shiftsweep.core.algorithms.penalized import balanced_risk
+from shiftsweep.core.algorithms.registry import RESERVED_LABELS
 from shiftsweep.core.engine.batches import Batches
 from shiftsweep.core.method_class import BUILT_IN_METHODS as METHODS
 from shiftsweep.core.replay.step_inputs import StepInputs
@@ -33,7 +34,7 @@ def run_to(trial, step):
 
 
 VARIANTS = [
-    *((method, {"penalty": lambda step: step.risks.max()}) for method in METHODS if method != "ridge_rider"),
+    *((method, {"penalty": lambda step: step.risks.max()}) for method in sorted(RESERVED_LABELS - {"ridge_rider"})),
     ("sparse_irm", {"keep_columns": 20, "initial_score": 0.5, "eval_from": 9}),
     *(("sparse_irm", {"schedule": name}) for name in SCHEDULES),
     ("sparse_irm", {"batch_size": 16, "reset_optimizer": True}),
@@ -220,7 +221,7 @@ def test_every_kind_of_target_is_learned(method, kind, environments, batch_size)
 
 def test_an_epoch_of_minibatches_has_each_row_once():
     data = Blobs(rows=12).build(0)
-    batches = Batches(data.train, 4, 0, StepInputs(torch.device("cpu")))
+    batches = Batches(data, make_recipe("erm", batch_size=4).train, 0, StepInputs(torch.device("cpu")))
     epochs = [torch.cat([batches.inputs(step)[:4, 0] for step in range(start, start + 3)]) for start in (0, 3)]
     assert not torch.equal(*epochs)
     assert all(torch.equal(epoch.sort()[0], data.train["site0"].inputs[:, 0].sort()[0]) for epoch in epochs)
