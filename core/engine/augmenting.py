@@ -18,12 +18,21 @@ class Augmentation:
         self._transform = v2.RandomHorizontalFlip()
         if name == "domainbed":
             # The colour jitter would clip other values without a word.
-            if not sample.is_floating_point() or sample.min() < 0 or sample.max() > 1:
-                raise SettingError("augment", "domainbed needs pixel values from 0 to 1; normalise inside the model")
+            if not sample.is_floating_point() or sample.min() < -1 or sample.max() > 1:
+                raise SettingError("augment", "domainbed needs pixel values from -1 to 1; normalise inside the model")
             crop = v2.RandomResizedCrop(tuple(sample.shape[2:]), scale=(0.7, 1.0))
             colours = v2.ColorJitter(0.3, 0.3, 0.3, 0.3), v2.RandomGrayscale(0.1)
-            self._transform = v2.Compose([crop, self._transform, *colours])
+            self._transform = v2.Compose([_to_unit_range, crop, self._transform, *colours, _to_signed_range])
 
     def __call__(self, images: Tensor, step: int) -> Tensor:
         with global_stream(self._seed, "augment", step, device=images.device):
             return torch.stack([self._transform(image) for image in images])
+
+
+def _to_unit_range(image: Tensor) -> Tensor:
+    """Our pixels go from -1 to 1, and torchvision's from 0 to 1."""
+    return (image + 1) / 2
+
+
+def _to_signed_range(image: Tensor) -> Tensor:
+    return 2 * image - 1

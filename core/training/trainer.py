@@ -62,6 +62,8 @@ class Trainer:
         self.timeline = Timeline([*self._methods_changes, *added], train.steps)
         self.log = TrainingLog(data.train, train.steps, (change.step for change in self.timeline.changes))
         self._logged_step: StepOutputs | None = None
+        # Other methods may share the steps before this, and so their log.
+        self._own_steps_from = max((change.step for change in self.timeline.changes if change.after_erm), default=0)
         self._needs_features = any(layer.needs_features for layer in layers(algorithm))
         plain = plain or runs_plain_model(algorithm)
         self._new_network = partial(Network, model, data, seed=seed, plain=plain, step_inputs=self.step_inputs)
@@ -135,8 +137,9 @@ class Trainer:
             number=self.step_inputs.watched(number),
             make_number_tensor=partial(self._number_tensor, number),
             l2_term=self._l2_term,
-            log=self.log.add,
         )
+        if self._step >= self._own_steps_from:
+            step = replace(step, log=self.log.add)
         step = step if features is None else replace(step, features=features.split(sizes))
         if self.log.entries and not self._logged_step and sizes == [len(rows) for rows in targets]:
             self._logged_step = step

@@ -76,9 +76,7 @@ def plan_comparison(
     held_out = _held_out(sample, test_env, train_on_all)
     environments = max(1, len(sample.training_environments) - bool({*held_out} & {*sample.training_environments}))
     if backbone:
-        sections = (
-            fine_tuning_sections(sample, environments, backbone) if finetune else frozen_sections(sample, environments)
-        )
+        sections = fine_tuning_sections(environments, backbone) if finetune else frozen_sections(environments)
         sections |= {"model": {"name": model}} if model else {}
     else:
         sections = default_sections(sample, environments, keep_columns, model)

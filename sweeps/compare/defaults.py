@@ -16,7 +16,10 @@ PENALISED = {"warmup_steps": 0.1, "eval_from": 0.5}
 # For a dense and for a sparse method. A larger weight drowns the gradient by which a mask tells a cause from noise.
 FOR_CLASSES = ({"penalty_weight": 100}, {"penalty_weight": 30, "l2": 1e-2, "temperature": 0.5})
 FOR_REGRESSION = ({"penalty_weight": 1}, {"penalty_weight": 1})
-FOR_GROUPS: dict[str, dict[str, Any]] = {}
+FOR_GROUPS: dict[str, dict[str, Any]] = {
+    "balanced": {"method": "erm", "balance": "groups"},
+    "group_dro": {"dro_groups": True, "balance": "groups"},
+}
 COLUMN_MASK = {"initial_score": 0.5, "ramp_start": 0.1, "ramp_end": 0.4, "eval_from": 0.5}
 
 

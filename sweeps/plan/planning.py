@@ -195,7 +195,10 @@ class _Planner:
         return self.resolver.applies(setting, method, {**fixed, **grid, **space})
 
     def _axis(self, axis: Setting, given: Given) -> list[Given]:
-        values = [axis.check(given.origin, value) for value in given.value]
+        listed = given.value
+        if (axis.section, axis.name, listed) == ("data", "test_env", ["each"]):
+            listed = self.resolver.environments() or listed
+        values = [axis.check(given.origin, value) for value in listed]
         if len({content_id(item.value) for item in values}) < len(values):
             raise SettingError(given.origin, "lists a value twice")
         return values

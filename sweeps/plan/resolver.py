@@ -14,9 +14,11 @@ from shiftsweep.names import find_name
 from shiftsweep.results.store.records import Card, Config, DataFacts, Samples
 from shiftsweep.search_spaces.values import coerce
 from shiftsweep.sweeps.plan.code_ids import CodeIds
-from shiftsweep.sweeps.plan.components import Component, find_component
+from shiftsweep.sweeps.plan.components import FILE_DATASETS, Component, find_component
 from shiftsweep.sweeps.plan.routing import Router, Setting, Settings
 
+# They leave their short names to a user's component that had them first.
+LATER_DATA_SETTINGS = [f"data.{name}" for name in ("group", "backbone", "metadata", "skip_unreadable")]
 # The values that each setting may take.
 Options = Mapping[Setting, Sequence[Any]]
 
@@ -88,6 +90,14 @@ class Resolver(ABC):
     @abstractmethod
     def cost(self, config: Config) -> float:
         """A trial's work in arbitrary units, for ordering trials and estimating the time left."""
+
+    def environments(self) -> list[str]:
+        """For `test_env: each`: those of the user's files, unless one of them is itself named so."""
+        if self.components["data"].name not in FILE_DATASETS:
+            return []
+        with section_values("data", self.base) as values:
+            names: list[str] = self.components["data"].create(values).load(self.data_dir).environments.levels
+        return [] if find_name("each", names) else names
 
     def card(self, configs: list[Config]) -> Card | None:
         """The data card, if these trials share the rows of a user's own files."""

@@ -15,7 +15,7 @@ from shiftsweep.results.analysis.selection import RIDGE_RULES
 from shiftsweep.results.store.records import Config, DataFacts, Samples, content_id
 from shiftsweep.sweeps.plan.code_ids import CodeIds
 from shiftsweep.sweeps.plan.components import FILE_DATASETS
-from shiftsweep.sweeps.plan.resolver import Options, Resolver, section_values
+from shiftsweep.sweeps.plan.resolver import LATER_DATA_SETTINGS, Options, Resolver, section_values
 from shiftsweep.sweeps.plan.routing import Setting, Settings
 from shiftsweep.sweeps.plan.shapes import DataShape, build_data, check_weights, describe_data
 
@@ -39,7 +39,10 @@ class RidgeResolver(Resolver):
     def __init__(
         self, sections: Mapping[str, Mapping[str, Any]], data_dir: Path, code_ids: CodeIds, objects: Mapping[str, Any]
     ) -> None:
-        types, yielding = {"ridge": RIDGE_SETTING_TYPES}, [f"ridge.{name}" for name in LATER_SETTINGS]
+        types, yielding = (
+            {"ridge": RIDGE_SETTING_TYPES},
+            [*LATER_DATA_SETTINGS, *(f"ridge.{name}" for name in LATER_SETTINGS)],
+        )
         super().__init__(sections, data_dir, code_ids, types, yielding=yielding, objects=objects)
         self._shapes: dict[str, DataShape] = {}
         self._facts: dict[str, _ProblemFacts] = {}

@@ -32,7 +32,7 @@ from shiftsweep.sweeps.plan.code_ids import CodeIds
 from shiftsweep.sweeps.plan.components import FILE_DATASETS
 from shiftsweep.sweeps.plan.measures import find_metric
 from shiftsweep.sweeps.plan.methods import Method
-from shiftsweep.sweeps.plan.resolver import Options, Resolver, section_values
+from shiftsweep.sweeps.plan.resolver import LATER_DATA_SETTINGS, Options, Resolver, section_values
 from shiftsweep.sweeps.plan.routing import Setting, Settings
 from shiftsweep.sweeps.plan.shapes import DataShape, ModelShape, build_data, check_weights, describe_data
 
@@ -63,7 +63,7 @@ class TrainingResolver(Resolver):
             name for method in methods if method.code for name in method.kind.fields.keys() - method.kind.shadowing
         }
         yielding = {f"train.{name}" for name in SETTING_TYPES.keys() - FIRST_TRAIN_SETTINGS - users}
-        yielding |= {"data.folder", "data.digits"}
+        yielding |= {"data.folder", "data.digits", *LATER_DATA_SETTINGS}
         # In this spec these names mean the users' fields alone, as they did before there were such settings.
         self._taken = users & (YIELDING_SETTINGS | {"dro_groups"})
         steps = {f"train.{name}" for name in {*STEP_SETTINGS, *YIELDING_STEP_SETTINGS} - self._taken}

@@ -135,6 +135,11 @@ def test_flipping_mirrors_some_images_and_leaves_the_data():
     assert torch.equal(batches(data).inputs(0), plain)
 
 
+def test_augmentation_keeps_black_black():
+    data = pictures().map(lambda env: replace(env, inputs=-torch.ones_like(env.inputs)))
+    assert (batches(data, augment="domainbed").inputs(0) == -1).all()
+
+
 def test_augmentation_is_a_function_of_seed_and_step():
     first, again, later, other = (
         batches(pictures(), seed, augment="domainbed").inputs(step) for seed, step in [(0, 1), (0, 1), (0, 2), (1, 1)]
@@ -189,7 +194,7 @@ def test_together_they_resume_and_replay(optimizer):
     ("data", "settings", "cause"),
     [
         (Blobs().build(0), {"augment": "flip"}, "augment: needs images"),
-        (pictures(255), {"augment": "domainbed"}, "augment: domainbed needs pixel values from 0 to 1"),
+        (pictures(255), {"augment": "domainbed"}, "augment: domainbed needs pixel values from -1 to 1"),
         (Blobs().build(0), {"balance": "groups"}, "balance: groups needs an attribute"),
         (Blobs("regression").build(0), {"balance": "classes"}, "balance: a regression has no classes"),
         (pictures(), {"epochs": 2}, "epochs: needs the data"),

@@ -6,7 +6,7 @@ from reference import DEVICES, DIGITS
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from shiftsweep import InputError
-from shiftsweep.core import MLP, Algorithm, Trial, make_recipe
+from shiftsweep.core import MLP, Algorithm, Change, Trial, make_recipe
 
 
 def start(method, device="cpu", replay=None, **settings):
@@ -61,6 +61,17 @@ def test_a_methods_own_entries_follow_each_replayed_step(device):
     risks = [row["log", "env1", "risk"] for row in trial.log.values()]
     assert len(set(risks)) == 4
     assert [row["log", "env1", "doubled"] for row in trial.log.values()] == [2 * risk for risk in risks]
+
+
+def test_nothing_of_a_methods_own_is_logged_in_steps_that_others_share():
+    class Late(logging("mine", lambda step: 1.0)):
+        def timeline(self, steps):
+            return [Change(13, "starts", after_erm=True)]
+
+    trial = start(Late)
+    while not trial.finished:
+        trial.step()
+    assert [step for step, row in trial.log.items() if ("log", "all", "mine") in row] == [13, 20, 24]
 
 
 @pytest.mark.parametrize(

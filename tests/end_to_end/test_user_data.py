@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from harness import command, result_files
+from pictures import BACKBONE, backbone_weights, save_pictures
 from planted import planted_table
 
 import shiftsweep
@@ -35,3 +36,21 @@ def test_compare_then_run_its_spec_from_elsewhere_then_export_and_predict():
     )
     accuracy = (pd.read_csv("west.csv").prediction == table.query("site == 'west'").ill.to_numpy()).mean()
     assert list(stored[stored.trial_id == saved["trial_id"]].value) == [accuracy]
+
+
+@pytest.mark.usefixtures("shared_ray", "undrawn_figures")
+def test_a_backbones_features_are_extracted_on_ray_and_the_mistakes_are_those_of_the_exported_model():
+    backbone_weights()
+    save_pictures("photos", ["a", "b", "c"], count=12)
+    Path("photos/c/dark/3.png").rename("photos/c/light/misfiled.png")
+    short = ["--set", "seeds=1", "--set", "methods=[erm]", "--set", "resources.max_concurrent=1"]
+    result = command("compare", "photos", "--backbone", BACKBONE, "--size", 40, "--test-env", "c", *short)
+    assert (result.exit_code, "72 of 72 images" in result.stderr) == (0, True), result.stderr
+    run = shiftsweep.load("runs/compare-photos", from_tables=True)
+    shiftsweep.export(run, "model.safetensors")
+    predictions, (sheet,) = shiftsweep.predict("model.safetensors", "photos/c"), run.contents.plan.mistakes
+    assert (
+        sheet.confusion == pd.crosstab(predictions.file.str.split("/").str[0], predictions.prediction).values.tolist()
+    )
+    assert ["light", "dark", "c/light/misfiled.png"] in [[*caption[:2], caption[3]] for caption in sheet.captions]
+    assert "The most confident mistakes" in Path("runs/compare-photos/report.html").read_text()

@@ -28,7 +28,7 @@ FAULTS = {
     "picked early": ({"method": "irm"}, {"rule": "train_domain"}, "penalty_never_acted", "eval_from: last_change"),
     "memorised": ({"method": "irm", "l2": 0, "warmup_steps": 150}, CLEAN, "fitted_before_penalty", "a higher l2"),
     "starved": ({"method": "sparse_irm", "keep": 2}, {}, "layer_masked_out", "a higher keep"),
-    "short": ({"method": "irm", "steps": 70, "eval_every": 2, "lr": 0.02}, {}, "still_improving", "more steps than 70"),
+    "short": ({"method": "irm", "steps": 54, "eval_every": 2, "lr": 0.02}, {}, "still_improving", "more steps than 54"),
 }
 
 
