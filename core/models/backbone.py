@@ -43,13 +43,13 @@ class Backbone(nn.Module):
     def __init__(self, architecture: Architecture, size: int, frozen: bool, weights: Path | None = None) -> None:
         super().__init__()
         self.architecture, self.size, self.frozen = architecture, size, frozen
-        self.network: Any = _create(architecture, size, weights)
+        self.network = network = _create(architecture, size, weights)
         mean, std = (torch.tensor(values).view(3, 1, 1) for values in (architecture.mean, architecture.std))
         self.register_buffer("scale", 0.5 / std)
         self.register_buffer("shift", (0.5 - mean) / std)
-        self._prefix_tokens = getattr(self.network, "num_prefix_tokens", 0) if frozen else 0
-        pooled = getattr(self.network, "head_hidden_size", self.network.num_features)
-        self.feature_count: int = pooled + self.network.num_features * bool(self._prefix_tokens)
+        self._prefix_tokens = getattr(network, "num_prefix_tokens", 0) if frozen else 0
+        pooled = getattr(network, "head_hidden_size", network.num_features)
+        self.feature_count: int = pooled + network.num_features * bool(self._prefix_tokens)
 
     def forward(self, pixels: Tensor) -> Tensor:
         images = torch.addcmul(self.shift, pixels, self.scale)
@@ -62,7 +62,7 @@ class Backbone(nn.Module):
         return nn.functional.layer_norm(features, features.shape[1:]) if self.frozen else features
 
 
-def _create(architecture: Architecture, size: int, weights: Path | None) -> nn.Module:
+def _create(architecture: Architecture, size: int, weights: Path | None) -> Any:
     import timm  # Slow to import.
 
     if architecture.name not in timm.list_models():

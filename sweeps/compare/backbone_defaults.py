@@ -28,10 +28,10 @@ def frozen_sections(environments: int) -> dict[str, Any]:
     methods: dict[str, dict[str, Any]] = {"majority": {}, "linear": {}, "erm": {}}
     if environments == 1:
         methods |= {"jtt": {"jtt_steps": 5}, "xrm": {}}
-        train = {"steps": 150, "batch_size": _POOLED_FEATURE_ROWS, "lr": 3e-3, "l2": 0.03, "eval_every": 0.1}
-        return {"model": {"name": "mlp", "depth": 0}, "train": train, "methods": methods}
+        pooled = {"steps": 150, "batch_size": _POOLED_FEATURE_ROWS, "lr": 3e-3, "l2": 0.03, "eval_every": 0.1}
+        return {"model": {"name": "mlp", "depth": 0}, "train": pooled, "methods": methods}
     methods |= {"coral": {}, "irm": _PENALISED, "sparse_irm": _PENALISED | _MASK}
-    train = {"steps": 240, "lr": 1e-3, "lr_decay": "cosine", "l2": 1e-3, "eval_every": 0.125}
+    train: dict[str, Any] = {"steps": 240, "lr": 1e-3, "lr_decay": "cosine", "l2": 1e-3, "eval_every": 0.125}
     train["batch_size"] = max(2 * _FEWEST_ROWS, _FEATURE_ROWS // environments)
     return {"model": {"name": "mlp", "depth": 1, "width": 64}, "train": train, "methods": methods}
 

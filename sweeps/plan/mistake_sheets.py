@@ -43,7 +43,8 @@ def _sheet(sweep: Sweep, environment: str, results: CellResults, seed: int, pick
         return None  # An earlier release trained it.
     sample, classes = source.sample, list(source.sample.target.classes)
     rows, truth = source.data.split(sample, seed)["test"][environment], sample.target.code(sample.labels)
-    pictures, captions = [], []
+    pictures = []
+    captions: list[tuple[str, str, float, str]] = []
     while (place := noted.get(f"mistake/{len(captions)}/row", -1)) >= 0:
         row, predicted, confidence = (
             rows[int(place)],

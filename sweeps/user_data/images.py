@@ -76,7 +76,7 @@ class ImageSample(Sample):
 
     @cached_property
     def feature_cache(self) -> FeatureCache | None:
-        return self.extractor and FeatureCache(self.extractor, self.fingerprints())
+        return FeatureCache(self.extractor, self.fingerprints()) if self.extractor else None
 
     @cached_property
     def _features(self) -> Tensor:

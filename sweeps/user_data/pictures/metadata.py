@@ -31,8 +31,8 @@ def label_by_table(path: Path, root: Path, images: list[str], given: Mapping[str
     """`images` are those under `root`. `given` names the columns of the target, the environment and the group."""
     named = {role: str(name) for role, name in given.items() if name is not None}
     table = read_table(path, [*named.values(), *_USUAL_NAMES["path"]], ReadOptions())
-    for name in named.values():
-        table.require(name)
+    for title in named.values():
+        table.require(title)
     keys = {
         role: next((key for key in map(key_of, names) if key in table.cells), "")
         for role, names in _USUAL_NAMES.items()
