@@ -68,6 +68,8 @@ def plan_comparison(
         created, backbone = find_component("data", section["name"]).create(section), section.get("backbone")
         if finetune and (model or not backbone):
             raise SettingError("finetune", "needs --backbone, and cannot go with --model")
+        if backbone and keep_columns is not None:
+            raise SettingError("keep_columns", "cannot go with --backbone, whose features are no columns")
         if finetune:
             del section["backbone"]
             section["size"] = created.size

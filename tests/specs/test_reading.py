@@ -164,7 +164,7 @@ def test_a_missing_spec_suggests_a_preset():
 
 
 # Those on a folder of images are planned in test_images.py.
-@pytest.mark.parametrize("name", sorted(shiftsweep.presets().keys() - {"pacs", "bar"}))
+@pytest.mark.parametrize("name", sorted(shiftsweep.presets().keys() - {"pacs", "pacs-finetune", "bar"}))
 def test_every_preset_plans(name, request):
     spec, smaller = shiftsweep.presets(name).split("\n", 1)[1], {}
     data_dir = request.getfixturevalue("mnist_dir") if "mnist" in spec else None

@@ -126,12 +126,18 @@ def test_the_worst_group_of_a_table_equals_a_count_by_hand():
         shiftsweep.dry_run({"data": "colored_digits", "rule": "worst_group"})
 
 
-@pytest.mark.parametrize(("preset", "folders", "trials"), [("pacs", "abc", 3 * 9 * 23), ("bar", ["train", "test"], 25)])
+@pytest.mark.parametrize(
+    ("preset", "folders", "trials"),
+    [("pacs", "abc", 3 * 9 * 23), ("pacs-finetune", "abc", 36), ("bar", ["train", "test"], 25)],
+)
 def test_the_presets_plan_on_any_folder_without_extracting(preset, folders, trials, monkeypatch):
     backbone_weights()
     monkeypatch.delattr(features.Extractor, "extract")
     save_pictures("photos", folders)
-    assert len(shiftsweep.dry_run(preset, overrides={"data.folder": "photos", "data.backbone": BACKBONE})) == trials
+    section = "model" if "finetune" in preset else "data"
+    assert (
+        len(shiftsweep.dry_run(preset, overrides={"data.folder": "photos", f"{section}.backbone": BACKBONE})) == trials
+    )
 
 
 def test_frozen_features_are_timms_own_and_are_extracted_once(monkeypatch):
