@@ -58,7 +58,8 @@ def label_by_table(path: Path, root: Path, images: list[str], given: Mapping[str
         name = next((known[n] for n in (written, *map(written.removeprefix, starts)) if n in known), None)
         if name is None or name in names:
             fault = "is listed twice" if name else f"is not an image in {root}"
-            raise InputError(f"{table.where(row, keys['path'])}: {quoted(written)} {fault}")
+            cause = "it is empty" if written == "." else f"{quoted(written)} {fault}"
+            raise InputError(f"{table.where(row, keys['path'])}: {cause}")
         names[name] = None
     labels, splits = column("target"), column("split")
     assert labels is not None
