@@ -6,6 +6,9 @@ LOWEST := build/lowest
 # The development install compiles nothing. With this set, each Ray worker would compile torch anew, for ten seconds.
 unexport PYTHONDONTWRITEBYTECODE
 
+# Ray's workers give way to every other process by default, so beside the other tests they would starve.
+test test-end-to-end test-cluster: export RAY_worker_niceness := 0
+
 # The files without Ray that train whole sweeps or draw reports. `make check` runs every other one, new ones included.
 SLOW_TESTS := $(addprefix tests/, \
 	core/test_contract.py core/test_replaying.py sweeps/test_packing.py \

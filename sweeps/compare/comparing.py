@@ -52,14 +52,14 @@ def plan_comparison(
     overrides: Overrides = (),
     **settings: Any,
 ) -> tuple[SpecSource, Place]:
-    subject = target or (Path(data).resolve().name if settings.get("backbone") and isinstance(data, str | Path) else "")
+    paths = [data] if isinstance(data, str | os.PathLike) else list(data) if isinstance(data, Iterator) else data
+    are_paths = isinstance(paths, list | tuple) and all(isinstance(path, str | os.PathLike) for path in paths)
+    subject = Path(paths[0]).resolve().name if are_paths and paths and settings.get("backbone") else target or ""
     name = "-".join(["compare", *re.findall(r"\w+", str(subject).lower())])[:60]
     name += "-finetune" * finetune + "-all" * train_on_all
     folder = Path("runs", name) if out is None else locate(out)
     given = {key: value for key, value in {"target": target, **settings}.items() if value is not None}
     given = {key: list(value) if _is_listing(value) else value for key, value in given.items()}
-    paths = [data] if isinstance(data, str | os.PathLike) else list(data) if isinstance(data, Iterator) else data
-    are_paths = isinstance(paths, list | tuple) and all(isinstance(path, str | os.PathLike) for path in paths)
     if not are_paths:
         paths, given = save_objects(paths, given, folder)
     data_dir = folder.absolute() if isinstance(folder, Path) and not are_paths else resolve_data_dir(None)

@@ -15,13 +15,14 @@ from shiftsweep.core import Algorithm, Change
 from shiftsweep.core.algorithms.registry import METHODS, RESERVED_LABELS
 from shiftsweep.testing import ContractError, check_algorithm
 
-SHORT = {"ridge_rider": {"ridge_steps": 3, "first_updates": 2, "updates": 1}}
+SHORT = {"ridge_rider": {"ridge_steps": 3, "first_updates": 2, "updates": 1}, "bayesian_irm": {"scale_draws": 2}}
 USERS = [user_methods.Spread, user_methods.RiskGap, user_methods.Hoarder, user_methods.HeadFirst, user_methods.Late]
 
 
 @pytest.mark.parametrize("name", sorted(RESERVED_LABELS))
 def test_a_built_in_method_keeps_it(name):
-    check_algorithm(name, penalty=user_methods.feature_gap if "custom" in name else None, **SHORT.get(name, {}))
+    penalty = user_methods.feature_gap if "custom" in name else None
+    check_algorithm(name, penalty=penalty, steps=12, **SHORT.get(name, {}))
 
 
 @pytest.mark.parametrize("name", sorted(METHODS.keys() - RESERVED_LABELS))

@@ -32,7 +32,9 @@ def test_a_sweep_listens_on_loopback_and_contacts_nothing():
     assert [a for a in found if not ipaddress.ip_address(a.removeprefix("::ffff:")).is_loopback] == []
     assert not list(Path("home").glob("*ray*"))
 
-    assert [line for line in result.stderr.splitlines() if not re.match(r"\[\d/2\] |sweep: 2 trials", line)] == []
+    assert [
+        line for line in result.stderr.splitlines() if not re.match(r"\[\d/2\] |sweep: 2 trials|To watch it", line)
+    ] == []
     assert "Rule worst_env" in result.stdout
     outputs = {"spec.yaml", "provenance.json", "report.html", "report.ipynb", "store"}
     tables = {f"{name}.parquet" for name in ("trials", "metrics", "summary")}

@@ -21,5 +21,6 @@ def test_a_trial_that_kills_its_worker_spares_its_neighbours(monkeypatch):
     run = shiftsweep.load("run")
     assert dict(run.trials.set_index("method").status) == {"dies": "failed", "irm": "done", "sparse_irm": "done"}
     alone, _ = train_here(spec | {"methods": ["irm", "sparse_irm"]}, "alone")
-    pd.testing.assert_frame_equal(sorted_rows(run.metrics), sorted_rows(alone.metrics), rtol=1e-4)
+    spared = run.metrics[run.metrics.trial_id.isin(alone.trials.trial_id)]
+    pd.testing.assert_frame_equal(sorted_rows(spared), sorted_rows(alone.metrics), rtol=1e-4)
     assert Path("run/report.html").exists()

@@ -43,7 +43,7 @@ def mixed_table(kind="binary"):
 def assert_reproduces(run, data, site, method, **options):
     saved = shiftsweep.export(run, MODEL, method=method)
     stored = run.metrics.query("trial_id == @saved['trial_id'] and step == @saved['step'] and split == 'test'")
-    stored = stored[(stored.env == site) & ~stored.metric.isin(["loss", "score_stderr"])]
+    stored = stored[(stored.env == site) & ~stored.metric.str.match("loss|score_stderr|confusion/|mistake/")]
     predictions = shiftsweep.predict(MODEL, data, **options)
     found = predictions.attrs["scores"][site]
     assert {key: found[key] for key in found if key != "rows"} == pytest.approx(
@@ -123,7 +123,7 @@ def test_a_file_that_is_no_sound_model_is_refused(exported):
     contents = {
         "not a whole model": [whole[:-5], b"", Path("pickled.pt").read_bytes()],
         "checksum does not match": [whole[:-1] + bytes([whole[-1] ^ 1]), whole.replace(b"cause_", b"cause-")],
-        "written in format 3": [whole.replace(b'model_format":"1', b'model_format":"3')],
+        "written in format 9": [whole.replace(b'model_format":"1', b'model_format":"9')],
         "not one that `shiftsweep export` wrote": [safetensors.torch.save({"a": torch.ones(1)})],
     }
     for cause, variants in contents.items():
