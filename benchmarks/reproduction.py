@@ -34,7 +34,7 @@ TABLES = {
     ),
 }
 PLOTTED = {"ColoredMNIST 20k": ["cmnist-balanced"], "FullColoredMNIST 20k": ["full-cmnist", "full-cmnist-wide"]}
-PAIRS = [("sparse_irm_rex", "irm_rex"), ("sparse_irm_rex", "irm"), ("irm_rex", "irm")]
+PAIRS = [("sparse_irm_rex", "irm_rex"), ("sparse_irm_rex", "irm"), ("irm_rex", "irm"), ("mrm_rex", "irm")]
 Rows = list[list[str]]
 _BLOCK = re.compile(r"(<!-- (\w+) ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
 
@@ -59,7 +59,7 @@ def table(kind: str, run: str) -> Rows:
 def paired_table(run: str) -> Rows:
     accuracy = 100 * pd.read_csv(RESULTS / f"{run}-seeds.csv").pivot_table("accuracy", ["width", "seed"], "method")
     lines = [["Comparison", "Width", "Mean difference", "95% interval", "Seeds ahead"]]
-    for first, second in PAIRS:
+    for first, second in (pair for pair in PAIRS if {*pair} <= {*accuracy.columns}):
         for width, rows in accuracy.groupby("width"):
             gaps, (low, high) = rows[first] - rows[second], ttest_rel(rows[first], rows[second]).confidence_interval()
             cells = [f"{gaps.mean():+.1f}", f"{low:+.1f} to {high:+.1f}", f"{(gaps > 0).sum()} of {len(gaps)}"]

@@ -1,4 +1,4 @@
-# MRM with REx on ColoredMNIST, beside dense IRM with the same search: 35 minutes on two cores.
+# MRM with REx on ColoredMNIST, beside dense IRM with the same search: 40 minutes on two cores.
 data: {name: colored_mnist, train_size: 20000}
 model: {name: mlp}
 train: {schedule: averaged, eval_every: 20, eval_from: 640}

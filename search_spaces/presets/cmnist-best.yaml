@@ -1,4 +1,4 @@
-# Our best recipe for ColoredMNIST, dense and sparse, beside IRM with the same search: 45 minutes on two cores.
+# Our best recipe without MRM for ColoredMNIST, dense and sparse, beside IRM with the same search: 45 minutes on two cores.
 data: {name: colored_mnist, train_size: 20000}
 model: {name: mlp}
 train: {schedule: averaged, eval_every: 20, eval_from: 640}

@@ -1,4 +1,4 @@
-# DomainBed's protocol on a folder pacs/DOMAIN/CLASS, with frozen DINOv2 features: 828 trials, about an hour on two cores.
+# DomainBed's protocol on a folder pacs/DOMAIN/CLASS, with frozen DINOv2 features: 828 trials.
 data: {name: images, folder: pacs, backbone: facebook/dinov2-small}
 model: {name: mlp, depth: 1, width: 64}
 train: {steps: 240, batch_size: 64, lr_decay: cosine, eval_every: 0.125}

@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 from PIL import Image
 
-from shiftsweep.results.analysis.cells import CellResults, describe_trial
+from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.rules.rule import Pick
 from shiftsweep.results.analysis.summary import pick_for
 from shiftsweep.results.store.records import Mistakes
@@ -57,5 +57,5 @@ def _sheet(sweep: Sweep, environment: str, results: CellResults, seed: int, pick
         Image.fromarray(np.concatenate(pictures, axis=1)).save(buffer, format="png")
     counts = [int(value) for name, value in noted.items() if name.startswith("confusion/")]
     confusion = np.reshape(counts, (-1, len(classes))).tolist()
-    title = f"{describe_trial(record.plan, sweep.plan)}, step {record.curves.steps[pick.row]:,}"
+    title = f"{results.cell.label}, seed {seed}, step {record.curves.steps[pick.row]:,}"
     return Mistakes(environment, title, classes, confusion, base64.b64encode(buffer.getvalue()).decode(), captions)
