@@ -1,6 +1,7 @@
 """From files to predictions by the commands, on real Ray."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -42,7 +43,7 @@ def test_compare_then_run_its_spec_from_elsewhere_then_export_and_predict():
 def test_a_backbones_features_are_extracted_on_ray_and_the_mistakes_are_those_of_the_exported_model():
     backbone_weights()
     save_pictures("photos", ["a", "b", "c"], count=12)
-    Path("photos/c/dark/3.png").rename("photos/c/light/misfiled.png")
+    shutil.copy("photos/c/dark/3.png", "photos/c/light/copy.png")  # So that there is a mistake.
     short = ["--set", "seeds=1", "--set", "methods=[erm]", "--set", "resources.max_concurrent=1"]
     result = command("compare", "photos", "--backbone", BACKBONE, "--size", 40, "--test-env", "c", *short)
     assert (result.exit_code, "72 of 72 images" in result.stderr) == (0, True), result.stderr
@@ -52,5 +53,7 @@ def test_a_backbones_features_are_extracted_on_ray_and_the_mistakes_are_those_of
     assert (
         sheet.confusion == pd.crosstab(predictions.file.str.split("/").str[0], predictions.prediction).values.tolist()
     )
-    assert ["light", "dark", "c/light/misfiled.png"] in [[*caption[:2], caption[3]] for caption in sheet.captions]
+    wrong = predictions[predictions.file.str.split("/").str[0] != predictions.prediction]
+    surest = wrong[["p_dark", "p_light"]].max(axis=1).nlargest(8).index
+    assert [caption[3] for caption in sheet.captions] == list("c/" + wrong.file[surest])
     assert "The most confident mistakes" in Path("runs/compare-photos/report.html").read_text()
