@@ -1,6 +1,7 @@
 """Folders of images as people have them, groups, and a real backbone."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +16,12 @@ from planted import planted_table
 
 import shiftsweep
 from shiftsweep import InputError
-from shiftsweep.core.models.backbone_weights import find_backbone
+from shiftsweep.core.models.backbone_weights import find_backbone, weights_path
 from shiftsweep.sweeps.user_data.card import make_card
 from shiftsweep.sweeps.user_data.images import Images
 from shiftsweep.sweeps.user_data.pictures import features
 from shiftsweep.sweeps.user_data.pictures.decoding import ImageReader, decode
+from shiftsweep.sweeps.worker.shared_cache import fetch_shared, share
 
 
 def sizes(**settings):
@@ -163,6 +165,18 @@ def test_frozen_features_are_timms_own_and_are_extracted_once(monkeypatch):
         Images(folder="renamed", backbone=BACKBONE, size=32, test_env="b").build(0).test["b"].inputs[:], found
     )
     assert [Path(path).name for path in extracted] == ["new.png"]
+
+
+def test_a_worker_with_an_empty_cache_gets_backbone_and_features_from_the_run_folder(monkeypatch):
+    backbone_weights()
+    save_pictures("photos", ["a", "b"])
+    data = Images(folder="photos", backbone=BACKBONE, size=24, test_env="b")
+    expected = data.build(0).test["b"].inputs[:]
+    share(Path("run"), [weights_path(data.backbone_digest), *data.load(None).feature_cache.files()])
+    monkeypatch.setenv("SHIFTSWEEP_CACHE", "other-node")
+    monkeypatch.delattr(features.Extractor, "extract")
+    fetch_shared(Path("run"))
+    assert torch.equal(replace(data, backbone="not/reachable").build(0).test["b"].inputs, expected)
 
 
 def test_a_local_file_is_known_by_its_weights():
