@@ -76,7 +76,7 @@ def plan_comparison(
             created = find_component("data", "images").create(section)
         sample = created.load(data_dir)
     held_out = _held_out(sample, test_env, train_on_all)
-    environments = max(1, len(sample.training_environments) - bool({*held_out} & {*sample.training_environments}))
+    environments = max(1, sample.count_trained_on(held_out))
     if backbone:
         sections = fine_tuning_sections(environments, backbone) if finetune else frozen_sections(environments)
         sections |= {"model": {"name": model}} if model else {}

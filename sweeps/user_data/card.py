@@ -148,7 +148,7 @@ def _duplicates(sample: Sample) -> Iterator[str]:
 
 def _odd_environments(sample: Sample, held_out: Sequence[str]) -> Iterator[str]:
     names, classes = sample.environments.levels, sample.target.classes
-    if len(sample.training_environments) - bool({*held_out} & {*sample.training_environments}) == 1:
+    if sample.count_trained_on(held_out) == 1:
         yield "there is a single training environment, so invariance cannot be learned: that needs two or more"
     if not classes:
         return

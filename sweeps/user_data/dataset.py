@@ -3,7 +3,7 @@
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -93,6 +93,10 @@ class Sample(ABC):
         """Those with rows to train on, unless they are held out."""
         places = self.environments.values[slice(None) if self.splits is None else self.splits == TRAIN]
         return [self.environments.levels[place] for place in np.unique(places).tolist()]
+
+    def count_trained_on(self, held_out: Sequence[str]) -> int:
+        """How many environments a trial trains on, when each of `held_out` is left out in turn."""
+        return len(self.training_environments) - bool({*held_out} & {*self.training_environments})
 
     def repeats(self) -> Iterator[str] | None:
         """Warnings of rows that stand twice, if it can name them better than the data card."""
