@@ -98,7 +98,7 @@ class Run:
     def is_finished(self) -> bool:
         return not any(
             r.searching
-            or (len(r.trials) < len(r.seeds) and (r.winner or not r.cell.study))
+            or (len(r.trials) < len(r.seeds) and all(search.winner for search in r.searches))
             or r.error_bar == "search seeds"
             for r in self.cells
         )
@@ -136,9 +136,10 @@ class Run:
         return {plot.title: plot.figure for plot in self.plots(self.chosen_rules(rule))}
 
     def study(self, method: str | None = None, **point: Any) -> "optuna.Study":
-        """The search of one method at one grid point, as in `study("sparse_irm", width=160)`."""
-        from shiftsweep.results.analysis.studies import build_study
+        """The search of one method at one grid point, as in `study("sparse_irm", width=160)`, or with `repeat=1`."""
+        from shiftsweep.results.analysis.search.studies import build_study
 
+        repeat = 0 if "repeat" in self.contents.plan.axes else point.pop("repeat", 0)
         searched = [results for results in self.cells if results.cell.study]
         found = [
             results
@@ -149,9 +150,10 @@ class Run:
         if len(found) != 1:
             names = "; ".join(results.title for results in searched) or "none, as it has no `search` block"
             raise InputError(f"{len(found)} studies match. This run's studies are: {names}")
-        cell = found[0].cell
-        assert cell.study is not None
-        return build_study(cell.study, cell.facts.score, found[0].history, name=found[0].title)
+        if repeat not in range(len(found[0].searches)):
+            raise InputError(f"there is no repeat {repeat!r}: the search has {len(found[0].searches)}, counted from 0")
+        search = found[0].searches[repeat]
+        return build_study(search.study, found[0].cell.facts.score, search.history, name=found[0].title)
 
     def solution(self, fingerprint: str | None = None, **which: Any) -> "NDArray[Any]":
         """The flat parameters that a ride ended with; by default those chosen by validation.
@@ -213,7 +215,8 @@ class Run:
         """How many trials failed, by method and cause."""
         causes = [f"{r.plan.label}: {r.error}" for r in self.current_records() if r.status in FAILURES]
         for results in self.cells:
-            causes += [f"{results.cell.label}: {o.proposal.error}" for o in results.outcomes if o.proposal.error]
+            errors = [proposal.error for search in results.searches for proposal in search.proposals]
+            causes += [f"{results.cell.label}: {error}" for error in errors if error]
         return Counter(causes)
 
     def describe_progress(self) -> str:

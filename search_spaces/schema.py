@@ -6,18 +6,23 @@ settings stay plain mappings here and are checked when a sweep is planned.
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
+from itertools import pairwise
+from os import PathLike, fspath
 from typing import Any, Literal, TypeVar, get_type_hints
 
 from shiftsweep.errors import SettingError
 from shiftsweep.names import find_name, fold
-from shiftsweep.search_spaces.distributions import Distribution, parse_distribution
+from shiftsweep.search_spaces.distributions import Distribution, parse_dimension
 from shiftsweep.search_spaces.values import coerce, join_key, known_keys, require_mapping, show
 
 SECTIONS = ("data", "model", "penalty", "train", "problem", "ridge")
 MAX_SEEDS = 10_000
 _MAX_LIMIT = 1e9
 # Search seeds count up from here, clear of the reported seeds 0, 1, 2...
-FIRST_SEARCH_SEED = 10_000
+FIRST_SEARCH_SEED, FIRST_FINALIST_SEED = 10_000, 20_000
+# Each repeat of a search adds this to the seeds that it chooses with.
+REPEAT_SEED_STRIDE = 100_000
+_MAX_REPEATS, _MAX_RUNGS = 100, 10
 _TRAINING_METHODS = ("erm", "irm", "sparse_irm")
 _RIDING_METHODS = ("ridge_rider", "gradient_descent")
 
@@ -76,18 +81,44 @@ class Limits:
 
 @dataclass(frozen=True)
 class Search:
-    space: dict[str, Distribution]
+    space: dict[str, list[Distribution]]
     seeds: list[int]
+    finalist_seeds: list[int]
     trials: int = 20
-    sampler: Literal["tpe", "random"] = "tpe"
+    sampler: str = "tpe"
     sampler_seed: int = 0
     startup_trials: int = 6
     parallel: int = 3
     minimize_weights: bool = False
-    prune: bool = True
+    prune: bool | Literal["median", "halving"] = True
     prune_after: float = 0.4
+    rungs: list[float] = field(default_factory=lambda: [0.1, 0.3])
+    start_from: list[str | dict[str, Any]] = field(default_factory=list)
+    finalists: int = 0
+    repeats: int = 1
+
+    @property
+    def halves(self) -> bool:
+        return self.prune == "halving"
+
+    @property
+    def most_trials(self) -> int:
+        """Of one cell, without the reported ones."""
+        of_proposal = len(self.seeds) + len(self.rungs) * self.halves
+        return self.repeats * (self.trials * of_proposal + self.finalists * len(self.finalist_seeds))
+
+    def seeds_of(self, repeat: int) -> tuple[list[int], list[int]]:
+        """Those of the proposals, and those of the finalists."""
+        shift, of_finalists = repeat * REPEAT_SEED_STRIDE, self.finalist_seeds if self.finalists else []
+        return [seed + shift for seed in self.seeds], [seed + shift for seed in of_finalists]
 
     def __post_init__(self) -> None:
+        _require(self.finalists == 0 or self.finalists >= 2, "search.finalists", "must be at least 2, or 0 for none")
+        _require(1 <= self.repeats <= _MAX_REPEATS, "search.repeats", f"must be from 1 to {_MAX_REPEATS}")
+        is_rising = all(low < high for low, high in pairwise([0, *self.rungs, 1])) and len(self.rungs) <= _MAX_RUNGS
+        _require(is_rising, "search.rungs", f"must be up to {_MAX_RUNGS} rising shares between 0 and 1, as [0.1, 0.3]")
+        cause = "halving ranks by one score, so it cannot stand beside `minimize_weights`"
+        _require(not (self.halves and self.minimize_weights), "search.prune", cause)
         for key in ("trials", "startup_trials", "parallel"):
             _require(getattr(self, key) >= 1, f"search.{key}", "must be at least 1")
         _require(self.sampler_seed >= 0, "search.sampler_seed", "must be at least 0")
@@ -122,7 +153,14 @@ class Spec:
         """The mapping that `parse_spec` turns back into this spec."""
         document = {key: value for key, value in asdict(self).items() if value}
         if self.search:
-            document["search"]["space"] = {key: item.as_spec() for key, item in self.search.space.items()}
+            document["search"]["space"] = {
+                key: [item.as_spec() for item in items] if len(items) > 1 else items[0].as_spec()
+                for key, items in self.search.space.items()
+            }
+            if not self.search.halves:
+                del document["search"]["rungs"]
+            if not self.search.finalists:
+                del document["search"]["finalist_seeds"]
         return document
 
 
@@ -138,12 +176,10 @@ def parse_spec(document: Any) -> Spec:
         _require(key not in top, key, "belongs to a spec without a `problem`, or with `problem: supervised`")
     _require(rides or "ridge" not in top, "ridge", "belongs to a spec with a `problem`, such as `problem: supervised`")
     _require(bool(problem) or not rides, "problem.name", "is missing")
-    seeds = parse_seeds("seeds", top.get("seeds", 3), first=0)
     search = _parse_search(top["search"]) if "search" in top else None
-    if search and (shared := sorted(set(seeds) & set(search.seeds))):
-        raise SettingError(
-            "search.seeds", f"seed {shared[0]} is also in `seeds`; the winner must be rerun on fresh seeds"
-        )
+    seeds = parse_seeds("seeds", top.get("seeds", search.repeats if search and search.repeats > 1 else 3), first=0)
+    if search:
+        _check_seeds_apart(seeds, search)
     return Spec(
         data=expand_component("data", top.get("data", {})),
         model=expand_component("model", top.get("model") or {}),
@@ -223,18 +259,45 @@ def _parse_grid(value: Any) -> dict[str, list[Any]]:
 
 def _parse_search(value: Any) -> Search:
     given = known_keys("search", value, (item.name for item in fields(Search)))
-    space = given.pop("space", None)
+    space, starts = given.pop("space", None), given.pop("start_from", None)
     _require(bool(space), "search.space", "is empty; for example `space: {keep: {log: [0.01, 0.5]}}`")
+    halves = coerce("search.prune", given.get("prune", True), get_type_hints(Search)["prune"]) == "halving"
+    _require(halves or "rungs" not in given, "search.rungs", "needs `prune: halving`")
+    has_finalists = bool(given.get("finalists"))
+    _require(has_finalists or "finalist_seeds" not in given, "search.finalist_seeds", "needs `finalists`, such as 3")
+    seeds, finalist_seeds = given.pop("seeds", 3 if halves else 1), given.pop("finalist_seeds", 3)
     return _parse_block(
         Search,
         "search",
-        {key: item for key, item in given.items() if key != "seeds"},
-        seeds=parse_seeds("search.seeds", given.get("seeds", 1), first=FIRST_SEARCH_SEED),
+        given,
+        seeds=parse_seeds("search.seeds", seeds, FIRST_SEARCH_SEED),
+        finalist_seeds=parse_seeds("search.finalist_seeds", finalist_seeds, FIRST_FINALIST_SEED),
+        start_from=[] if starts is None else _parse_starts(starts),
         space={
-            name: parse_distribution(f"search.space.{name}", item)
+            name: parse_dimension(f"search.space.{name}", item)
             for name, item in flatten_sections("search.space", space).items()
         },
     )
+
+
+def _parse_starts(value: Any) -> list[str | dict[str, Any]]:
+    entries = list(value) if isinstance(value, list | tuple) else [value]
+    for entry in entries:
+        cause = f"must be settings such as {{lr: 1e-3}}, a run folder, or a list of those, not {show(entry)}"
+        _require(bool(entry) and isinstance(entry, str | PathLike | Mapping), "search.start_from", cause)
+    return [fspath(entry) if isinstance(entry, str | PathLike) else dict(entry) for entry in entries]
+
+
+def _check_seeds_apart(reported: list[int], search: Search) -> None:
+    cause = f"must be a multiple of the {search.repeats} repeats, which share them out; there are {len(reported)}"
+    _require(len(reported) % search.repeats == 0, "seeds", cause)
+    owners = dict.fromkeys(reported, "`seeds`; the winner must be rerun on fresh seeds")
+    for repeat in range(search.repeats):
+        for key, seeds in zip(("search.seeds", "search.finalist_seeds"), search.seeds_of(repeat), strict=True):
+            for seed in seeds:
+                _require(seed not in owners, key, f"seed {seed} is also in {owners.get(seed)}")
+                _require(seed < 2**32, key, f"is too large for {search.repeats} repeats")
+                owners[seed] = f"`{key}`; each stage and each repeat needs seeds of its own"
 
 
 def _parse_block(block: type[Block], key: str, value: Any, **parsed: Any) -> Block:

@@ -153,7 +153,7 @@ class Progress:
         self._finished += 1
         if self._is_live and record.status in ("done", "pruned"):
             return
-        outcome = record.status + f" in {describe_duration(record.seconds)}" * (record.seconds > 0)
+        outcome = describe_ending(record) + f" in {describe_duration(record.seconds)}" * (record.seconds > 0)
         is_new = (record.plan.label, record.error) not in self._errors
         if record.error:
             self._errors.add((record.plan.label, record.error))
@@ -173,3 +173,8 @@ class Progress:
         if self.seconds_left is None:
             return f"estimating the time left{gpus}"
         return f"about {describe_duration(self.seconds_left)} left{gpus}"
+
+
+def describe_ending(record: TrialRecord) -> str:
+    is_paused = record.status == "pruned" and record.plan.pauses_at
+    return f"reached the rung at step {record.plan.pauses_at:,}" if is_paused else record.status

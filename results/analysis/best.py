@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from shiftsweep.results.analysis.cells import CellResults
+from shiftsweep.results.analysis.search.standing import StudyResults
 from shiftsweep.results.store.files import write_atomically
 from shiftsweep.results.store.places import Place
 
@@ -24,20 +25,31 @@ def write_best_specs(folder: Place, cells: list[CellResults]) -> None:
 
 
 def best_specs(cells: list[CellResults]) -> dict[str, str]:
-    """YAML by file name, for each cell whose search has a winner."""
+    """YAML by file name, in the order of `won_searches`."""
     specs: dict[str, str] = {}
-    for results in cells:
-        if results.winner is None:
-            continue
+    for title, results, search in won_searches(cells):
+        assert search.winner is not None
         spec: dict[str, Any] = copy.deepcopy(results.cell.spec)
         (settings,) = spec["methods"].values()
-        settings |= results.winner.proposal.params
-        state = "so far " if results.searching else ""
-        comment = f"{_HEADING} {state}under {spec['rule']}: number {results.winner.proposal.number}.\n"
-        stem = re.sub(r"[^a-z0-9_.]+", "-", results.title.lower()).strip("-.")[:120] or "method"
+        settings |= search.winner.proposal.params
+        if results.cell.repeats > 1:
+            spec["seeds"] = results.cell.seeds_of(search.study.repeat)
+        state = "so far " if search.searching else ""
+        comment = f"{_HEADING} {state}under {spec['rule']}: number {search.winner.proposal.number}.\n"
+        stem = re.sub(r"[^a-z0-9_.]+", "-", title.lower()).strip("-.")[:120] or "method"
         name = f"{stem}.yaml" if f"{stem}.yaml" not in specs else f"{stem}-{len(specs)}.yaml"
         specs[name] = comment + yaml.dump(spec, Dumper=_Dumper, sort_keys=False, default_flow_style=None)
     return specs
+
+
+def won_searches(cells: list[CellResults]) -> list[tuple[str, CellResults, StudyResults]]:
+    """Each search that has a winner, with its title."""
+    return [
+        (results.title + f", repeat {search.study.repeat}" * (results.cell.repeats > 1), results, search)
+        for results in cells
+        for search in results.searches
+        if search.winner
+    ]
 
 
 class _Dumper(yaml.SafeDumper):

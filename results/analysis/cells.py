@@ -1,34 +1,45 @@
 """Which stored trials stand behind each row of a report."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
-from shiftsweep.results.analysis.objective import Outcome, judge, winner
+from shiftsweep.results.analysis.search.objective import Outcome, judge
+from shiftsweep.results.analysis.search.standing import Judge, StudyResults, gather_study
 from shiftsweep.results.analysis.selection import needs_folds
 from shiftsweep.results.store.columns import SettingColumns
-from shiftsweep.results.store.records import Cell, Contents, Plan, Proposal, Study, TrialPlan, TrialRecord
+from shiftsweep.results.store.records import Cell, Contents, Plan, Proposal, TrialPlan, TrialRecord
 
-Judge = Callable[[Study, Proposal, Mapping[str, TrialRecord]], Outcome | None]
+BySeed = dict[int, float]
 
 
 @dataclass
 class CellResults:
-    """`trials` and `folds` are by seed. `history` has the study's proposals in order, judged if finished."""
+    """`trials` and `folds` are by seed. `searches` has each repeat of the search.
+
+    `history`, `outcomes` and `winner` are those of the first repeat.
+    """
 
     cell: Cell
     seeds: list[int]
     columns: SettingColumns
     trials: dict[int, TrialRecord] = field(default_factory=dict)
     folds: dict[int, list[TrialRecord]] = field(default_factory=dict)
-    history: list[Outcome | Proposal] = field(default_factory=list)
-    winner: Outcome | None = None
+    searches: list[StudyResults] = field(default_factory=list)
     error_bar: str = "seeds"
 
     @property
+    def history(self) -> list[Outcome | Proposal]:
+        return self.searches[0].history if self.searches else []
+
+    @property
     def outcomes(self) -> list[Outcome]:
-        return [item for item in self.history if isinstance(item, Outcome)]
+        return self.searches[0].outcomes if self.searches else []
+
+    @property
+    def winner(self) -> Outcome | None:
+        return self.searches[0].winner if self.searches else None
 
     @property
     def done(self) -> list[TrialRecord]:
@@ -36,13 +47,22 @@ class CellResults:
 
     @property
     def searching(self) -> bool:
-        return self.cell.study is not None and len(self.outcomes) < self.cell.study.trials
+        return any(search.searching for search in self.searches)
 
-    @property
-    def reported_config_id(self) -> str | None:
-        if self.cell.study:
-            return self.winner.proposal.config_id if self.winner else None
-        return self.cell.config_id
+    def config_id_of(self, repeat: int) -> str | None:
+        """Of the reported trials."""
+        if not self.searches:
+            return self.cell.config_id
+        best = self.searches[repeat].winner
+        return best.proposal.config_id if best else None
+
+    def by_repeat(self, values: BySeed) -> BySeed:
+        """The mean of each repeat, under its first seed. Seeds that share a winner are not independent."""
+        if self.cell.repeats == 1 or self.error_bar == "search seeds":
+            return values
+        groups = (self.cell.seeds_of(repeat) for repeat in range(self.cell.repeats))
+        found = {seeds[0]: [values[seed] for seed in seeds if seed in values] for seeds in groups}
+        return {seed: fmean(group) for seed, group in found.items() if group}
 
     @property
     def title(self) -> str:
@@ -56,9 +76,10 @@ class CellResults:
         return self.columns.flatten(config) | chosen | self.cell.point
 
     def trial_ids(self) -> list[str]:
-        proposals = (item.proposal if isinstance(item, Outcome) else item for item in self.history)
         records = [*self.trials.values(), *(fold for folds in self.folds.values() for fold in folds)]
-        return [record.plan.trial_id for record in records] + [t for p in proposals for t in p.trial_ids]
+        return [record.plan.trial_id for record in records] + [
+            t for search in self.searches for t in search.trial_ids()
+        ]
 
 
 class Owners:
@@ -66,7 +87,7 @@ class Owners:
 
     def __init__(self, cells: list[CellResults]) -> None:
         self._by_trial = {name: results for results in reversed(cells) for name in results.trial_ids()}
-        self._by_config = {results.reported_config_id: results for results in reversed(cells)}
+        self._by_config = {r.config_id_of(repeat): r for r in reversed(cells) for repeat in range(r.cell.repeats)}
 
     def of(self, record: TrialRecord) -> CellResults | None:
         found = self._by_trial.get(record.plan.trial_id)
@@ -74,7 +95,11 @@ class Owners:
 
 
 def role_in(results: CellResults, plan: TrialPlan) -> str:
-    return "search" if plan.seed not in results.cell.seeds else "fold" if plan.held_out else "reported"
+    if plan.seed in results.cell.seeds:
+        return "fold" if plan.held_out else "reported"
+    if any(plan.seed in study.finalist_seeds for study in results.cell.studies):
+        return "finalist"
+    return "rung" if plan.pauses_at else "search"
 
 
 def describe_point(point: dict[str, Any]) -> list[str]:
@@ -110,16 +135,15 @@ def gather_cells(contents: Contents, judge: Judge = judge) -> list[CellResults]:
     gathered = []
     for cell in contents.plan.cells:
         results = CellResults(cell, cell.seeds, contents.plan.columns)
-        if cell.study:
-            proposals = contents.proposals.get(cell.study.study_id, {})
-            asked = [proposals[number] for number in range(cell.study.trials) if number in proposals]
-            results.history = [judge(cell.study, item, contents.records) or item for item in asked]
-            results.winner = winner(results.outcomes)
-            results.error_bar = "fresh seeds"
-        config_id = results.reported_config_id
-        fill(results, [record for seed in cell.seeds for record in by_config.get((config_id, seed), [])])
-        if cell.study and results.winner and not results.trials and not needs_folds(cell.study.rule):
+        for study in cell.studies:
+            proposals = contents.proposals.get(study.study_id, {})
+            results.searches.append(gather_study(cell, study, proposals, contents.records, judge))
+            results.error_bar = "fresh seeds" if cell.repeats == 1 else "repeats"
+        for index, seed in enumerate(cell.seeds):
+            fill(results, by_config.get((results.config_id_of(index % cell.repeats), seed), []))
+        if cell.study and (best := results.winner) and not results.trials and not needs_folds(cell.study.rule):
+            names = [name for name in best.proposal.trial_ids if name in contents.records]
             results.seeds, results.error_bar = cell.study.seeds, "search seeds"
-            fill(results, [contents.records[name] for name in results.winner.proposal.trial_ids])
+            fill(results, [contents.records[name] for name in names])
         gathered.append(results)
     return gathered

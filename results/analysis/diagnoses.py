@@ -62,9 +62,11 @@ def diagnose_search(results: CellResults) -> Iterator[Diagnosis]:
     if study is None or results.winner is None or len(done) < _FEWEST_PROPOSALS:
         return
     for name, dimension in study.space.items():
-        best = results.winner.proposal.params[name]
+        if (best := results.winner.proposal.params.get(name)) is None:
+            continue
+        having = [outcome for outcome in done if name in outcome.proposal.params]
         place = position_in(dimension, best)
-        values, merits = [o.proposal.params[name] for o in done], [o.merit for o in done]
+        values, merits = [o.proposal.params[name] for o in having], [o.merit for o in having]
         if not _is_ordered(dimension) or _OUTER_SHARE < place < 1 - _OUTER_SHARE or len({*values}) < 3:
             continue
         is_high = place > 0.5

@@ -83,7 +83,8 @@ def _place(cell: Cell, axes: list[str], columns: SettingColumns) -> Cell:
 
 
 def _identity(cell: Cell) -> str:
-    return cell.study.study_id if cell.study else content_id(cell.config)
+    studies = [(study.study_id, study.finalists, study.finalist_seeds) for study in cell.studies]
+    return content_id([studies or cell.config, cell.repeats])
 
 
 def _disputed_labels(placed: dict[str, list[Cell]], axes: list[str]) -> set[str]:

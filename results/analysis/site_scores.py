@@ -5,15 +5,13 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
-from shiftsweep.results.analysis.cells import CellResults, describe_point
+from shiftsweep.results.analysis.cells import BySeed, CellResults, describe_point
 from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.analysis.selection import sees_test
 from shiftsweep.results.analysis.summary import pick_for
 
 # Which way each is better.
 METRICS = {"accuracy": 1, "worst_group_accuracy": 1, "balanced_accuracy": 1, "auroc": 1, "rmse": -1, "mae": -1}
-
-BySeed = dict[int, float]
 
 
 @dataclass
@@ -103,6 +101,7 @@ def gather_site_scores(cells: list[CellResults], rule: str) -> SiteScores:
 
 
 def _add(series: Series, results: CellResults, rule: str) -> None:
+    found: dict[tuple[str, str], BySeed] = defaultdict(dict)
     for seed in results.seeds:
         pick = pick_for(results, seed, rule)
         if isinstance(pick, str):
@@ -112,6 +111,8 @@ def _add(series: Series, results: CellResults, rule: str) -> None:
         curves = results.trials[seed].curves
         for (split, name, metric), value in zip(curves.keys, curves.values[pick.row].tolist(), strict=True):
             if split == "test":
-                series.values[metric][name][seed] = value
+                found[metric, name][seed] = value
             elif split == "column":
                 series.kept[name].append(value)
+    for (metric, name), by_seed in found.items():
+        series.values[metric][name] |= results.by_repeat(by_seed)

@@ -19,7 +19,7 @@ from shiftsweep.results.analysis.selection import (
     pick_step,
     sees_test,
 )
-from shiftsweep.results.store.curves import Curves
+from shiftsweep.results.store.curves import SIGNS, Curves
 from shiftsweep.results.store.records import Plan
 
 # A classifier within this much of guessing is flagged.
@@ -87,9 +87,13 @@ def summarize(results: CellResults, rule: str, cells: Sequence[CellResults] = ()
             problems["stopped by max_seconds"] += 1
         if pick.fell_back:
             problems[f"{RULES[rule].fallback}, so taken at the last step"] += 1
+    values = {metric: results.by_repeat(found) for metric, found in values.items()}
     headline = ["distinct_solutions"] if facts.rides else [f"test_{facts.score}", f"worst_env_{facts.score}"]
     estimates = dict.fromkeys(headline, Estimate())
     estimates |= {metric: Estimate.of(list(found.values())) for metric, found in values.items()}
+    winners = [search.winner for search in results.searches if search.winner and search.study.rule == rule]
+    if winners and (results.cell.repeats > 1 or results.searches[0].study.finalists):
+        estimates["search_score"] = Estimate.of([SIGNS[facts.score] * (best.merit or 0) for best in winners])
     notes = [f"{count} of {len(results.seeds)} seeds {problem}" for problem, count in problems.items()]
     if facts.rides and (counts := counts_at_equal_cost(results, cells)):
         estimates["distinct_at_equal_cost"] = Estimate.of(counts)
@@ -152,11 +156,16 @@ def _search_notes(results: CellResults) -> list[str]:
     if study is None:
         return []
     notes = []
-    if results.searching:
-        notes.append(f"search unfinished: {len(results.outcomes)} of {study.trials} proposals judged")
-    elif results.winner is None:
+    judged = sum(len(search.outcomes) for search in results.searches)
+    if judged < (asked := sum(search.study.trials for search in results.searches)):
+        notes.append(f"search unfinished: {judged} of {asked} proposals judged")
+    elif results.searching:
+        notes.append("search unfinished: its finalists are not all judged")
+    elif not all(search.winner for search in results.searches):
         notes.append("no proposal of the search ran to its end")
-    if any(outcome.has_failed or outcome.proposal.is_provisional for outcome in results.outcomes):
+    elif study.points:
+        notes.append(f"the search ended early, as its space has only {study.points:,} point{'s' * (study.points > 1)}")
+    if any(search.is_provisional for search in results.searches):
         notes.append("PROVISIONAL: trials of the search failed, so its winner may change when the sweep is run again")
     if results.error_bar == "search seeds":
         notes.append("OPTIMISTIC: measured on the search's own seeds, as the fresh ones have not run")

@@ -8,8 +8,8 @@ from matplotlib.colors import Normalize
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from shiftsweep.results.analysis.cells import CellResults, format_setting
-from shiftsweep.results.analysis.objective import Outcome, pareto_front
-from shiftsweep.results.analysis.studies import has_importances, importances
+from shiftsweep.results.analysis.search.objective import Outcome, pareto_front
+from shiftsweep.results.analysis.search.studies import always_searched, has_importances, importances
 from shiftsweep.results.plots.canvas import (
     Plot,
     count_seeds,
@@ -42,12 +42,12 @@ def plot_history(cells: list[CellResults]) -> Plot | None:
 
 
 def plot_map(cells: list[CellResults]) -> Plot | None:
-    mapped = [results for results in cells if _having(results, "done") and len(_study(results).space) >= 2]
+    mapped = [results for results in cells if _having(results, "done") and len(always_searched(_study(results))) >= 2]
     scores = [score for results in mapped for score in _scores(results, _having(results, "done"))]
     colors = Normalize(min(scores, default=0), max(scores, default=1))
 
     def draw(panel: Axes, results: CellResults) -> None:
-        space = _study(results).space
+        space = {name: _study(results).space[name] for name in always_searched(_study(results))}
         leading = [name for name in ("keep", "penalty_weight") if name in space]
         x, y = [*leading, *(name for name in space if name not in leading)][:2]
         if x == "penalty_weight":
@@ -122,6 +122,7 @@ def plot_pareto(cells: list[CellResults]) -> Plot | None:
 
 def _plot(title: str, caption: str, cells: list[CellResults], draw: Callable[[Axes, CellResults], None]) -> Plot | None:
     named = [(f"{results.title}, {count_seeds([len(_study(results).seeds)])}", results) for results in cells]
+    caption += " This is the first repeat of each search." * any(results.cell.repeats > 1 for results in cells)
     return plot_each(title, caption, named, draw)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import jinja2
 
-from shiftsweep.results.analysis.best import best_specs
+from shiftsweep.results.analysis.best import best_specs, won_searches
 from shiftsweep.results.analysis.cells import format_setting
 from shiftsweep.results.analysis.diagnoses import describe_diagnoses
 from shiftsweep.results.analysis.finding import state_site_lead
@@ -39,7 +39,6 @@ def render_page(run: Run, rules: list[str]) -> str:
         for record in run.current_records()
         if record.status in (*FAILURES, "diverged")
     )
-    winners = [results for results in run.cells if results.winner]
     return environment.get_template("report.html.j2").render(
         plan=run.contents.plan,
         finding=state_site_lead(run.site_scores(rules[0])) if run.contents.plan.card else run.finding(rules[0]),
@@ -51,7 +50,7 @@ def render_page(run: Run, rules: list[str]) -> str:
         tables=[run.text_table(rule) for rule in rules],
         verdict_tables=run.verdict_tables(rules[0]),
         predictor_tables=run.predictor_tables(),
-        winners=list(zip(winners, best_specs(winners).items(), strict=True)),
+        winners=list(zip(won_searches(run.cells), best_specs(run.cells).items(), strict=True)),
         signs=SIGNS,
         settings=_settings_by_method(run),
         provenance=run.contents.provenance,

@@ -47,12 +47,19 @@ def content_id(value: Any) -> str:
     return hashlib.sha256(json.dumps(canonical(value), sort_keys=True).encode()).hexdigest()[:16]
 
 
+def trial_id_of(config_id: str | None, seed: int, held_out: str | None, pruning: dict[str, Any] | None = None) -> str:
+    return content_id({"config": config_id, "seed": seed, "held_out": held_out, "pruning": pruning})
+
+
 @dataclass(frozen=True)
 class TrialPlan:
     """Everything that decides a trial's result, and its `label` for display.
 
     `held_out` is a training environment to leave out. `pruning` is {"rule", "bars"}: the trial
     stops at the first [step, threshold] of "bars" where its merit under the rule is below the threshold.
+    Or it is {"until"}, the step of a rung at which the trial pauses.
+
+    `continues` is the id and the step of a paused trial whose checkpoint saves work. It changes no result.
     """
 
     config: Config
@@ -60,6 +67,11 @@ class TrialPlan:
     label: str
     held_out: str | None = None
     pruning: dict[str, Any] | None = None
+    continues: tuple[str, int] | None = field(default=None, compare=False)
+
+    @property
+    def pauses_at(self) -> int | None:
+        return self.pruning.get("until") if self.pruning else None
 
     @cached_property
     def config_id(self) -> str:
@@ -67,9 +79,7 @@ class TrialPlan:
 
     @cached_property
     def trial_id(self) -> str:
-        return content_id(
-            {"config": self.config_id, "seed": self.seed, "held_out": self.held_out, "pruning": self.pruning}
-        )
+        return trial_id_of(self.config_id, self.seed, self.held_out, self.pruning)
 
 
 @dataclass(frozen=True)
@@ -118,6 +128,10 @@ class Proposal:
     """One configuration that a study asked for. Pruning judges the first of its trials.
 
     It `is_provisional` if it was drawn while earlier ones had failed. The next run draws it again.
+    It `is_inherited` if it was made in an earlier space.
+
+    Under halving, `rung_ids` has a trial for each early rung, and `cohort` is the number of the first of the
+    proposals that are ranked together.
     """
 
     number: int
@@ -128,14 +142,27 @@ class Proposal:
     pruning: dict[str, Any] | None = None
     error: str | None = None
     is_provisional: bool = False
+    is_inherited: bool = False
+    rung_ids: list[str] = field(default_factory=list)
+    cohort: int = 0
+
+    @property
+    def all_trial_ids(self) -> list[str]:
+        return list(dict.fromkeys(self.rung_ids + self.trial_ids))
 
     def as_json(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if key != "is_provisional" or value}
+        optional = ("is_provisional", "is_inherited", "rung_ids", "cohort")
+        return {key: value for key, value in asdict(self).items() if key not in optional or value}
 
 
 @dataclass(frozen=True)
 class Study:
-    """A search for one method and grid point. Each range in `space` is {"kind", "values", "whole"}."""
+    """A search for one method and grid point.
+
+    Each range in `space` is {"kind", "values", "whole"}, and perhaps "step" and "when". `trials` counts the proposals
+    `inherited` from an earlier space, which come first. Then come the `starts`. `rungs` is None without halving.
+    `points` is the size of the space if the search covers all of it.
+    """
 
     study_id: str
     space: dict[str, dict[str, Any]]
@@ -144,6 +171,13 @@ class Study:
     rule: str
     sampler: str
     minimize_weights: bool
+    rungs: list[float] | None = None
+    starts: list[dict[str, Any]] = field(default_factory=list)
+    inherited: list[dict[str, Any]] = field(default_factory=list)
+    points: int | None = None
+    finalists: int = 0
+    finalist_seeds: list[int] = field(default_factory=list)
+    repeat: int = 0
 
 
 @dataclass(frozen=True)
@@ -167,6 +201,7 @@ class Cell:
     """One method at one grid point: a row of the report.
 
     With a `study`, `config` is that of the lowest corner of its space. `spec` runs this cell alone.
+    The `repeats` of the search take the seeds in turn. `study` is the first of them, and `later_studies` the others.
     """
 
     label: str
@@ -176,6 +211,15 @@ class Cell:
     facts: DataFacts
     spec: dict[str, Any]
     study: Study | None = None
+    later_studies: list[Study] = field(default_factory=list)
+    repeats: int = 1
+
+    @property
+    def studies(self) -> list[Study]:
+        return [self.study, *self.later_studies] if self.study else []
+
+    def seeds_of(self, repeat: int) -> list[int]:
+        return self.seeds[repeat :: self.repeats]
 
     @cached_property
     def config_id(self) -> str:
@@ -261,7 +305,8 @@ class Plan:
     def from_json(cls, data: dict[str, Any]) -> "Plan":
         def cell(item: dict[str, Any]) -> Cell:
             study = Study(**item["study"]) if item["study"] else None
-            return replace(Cell(**item), facts=DataFacts(**item["facts"]), study=study)
+            later = [Study(**entry) for entry in item.get("later_studies", ())]
+            return replace(Cell(**item), facts=DataFacts(**item["facts"]), study=study, later_studies=later)
 
         card = Card(**data["card"]) if data.get("card") else None
         samples = Samples(**data["samples"]) if data.get("samples") else None

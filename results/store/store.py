@@ -80,11 +80,8 @@ class Store:
             for name, row, merit in self._read_all(f"picks/{plan.rule_id}", _PICK):
                 if name in records:
                     records[name].picks[plan.rule] = row, merit
-        studies = {cell.study.study_id for cell in plan.cells if cell.study}
-        proposals = {
-            study: {p.number: p for p in self._read_all(f"studies/{study}", lambda data: Proposal(**data))}
-            for study in sorted(studies)
-        }
+        studies = {study.study_id for cell in plan.cells for study in cell.studies}
+        proposals = {study: self.read_proposals(study) for study in sorted(studies)}
         unfinished, running = (self._read_beside(folder, records) for folder in ("unfinished", "running"))
         return Contents(plan, records, proposals, self.read_provenance(), self.warnings, unfinished, running)
 
@@ -164,6 +161,9 @@ class Store:
 
     def forget_record(self, trial_id: str) -> None:
         _discard(self.root / "results" / f"{trial_id}.json")
+
+    def read_proposals(self, study_id: str) -> dict[int, Proposal]:
+        return {item.number: item for item in self._read_all(f"studies/{study_id}", lambda data: Proposal(**data))}
 
     def write_proposal(self, study_id: str, proposal: Proposal) -> None:
         self._write(f"studies/{study_id}/{proposal.number}.json", proposal.as_json())

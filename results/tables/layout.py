@@ -44,12 +44,19 @@ _EQUAL_COST = (
     "At equal cost: the count within the gradients that the tree or the random restarts spent, whichever is less. "
     "A Hessian-vector product counts as two gradients."
 )
+_FINALISTS = "Each winner is the best of up to {count} finalists, by validation on {seeds} further seeds."
+_SEARCH_SCORE = (
+    "The validation score in the search is optimistic, since the search chose by it. "
+    "The fresh one is from the reported seeds, which took no part in choosing the settings."
+)
 _MAX_CAPTIONS = 20
 _ERROR_BARS = {
     "seeds": "Mean ± standard error over seeds.",
     "fresh seeds": "Searched rows: the winning configuration, chosen by {rule} on the search's seeds and rerun "
     "on fresh seeds. The error bar is the standard error over those fresh seeds, and leaves out the "
     "search's own luck.",
+    "repeats": "Searched rows: each repeat of the search chose a configuration by {rule}, and reran it on fresh seeds. "
+    "The error bar is the standard error over the repeats, which the column `seeds` counts, so it covers the search.",
     "search seeds": "Rows marked optimistic: the standard error is over the search's own seeds.",
 }
 
@@ -82,7 +89,7 @@ def lay_out(rule: str, axes: list[str], summaries: list[CellSummary]) -> TextTab
         [
             summary.results.cell.label,
             *(format_setting(summary.results.cell.point[axis]) for axis in axes),
-            *(format_estimate(name, summary.estimates.get(name, Estimate())) for name in metrics),
+            *(format_estimate(_unit_of(name, summary), summary.estimates.get(name, Estimate())) for name in metrics),
             str(summary.n_seeds),
             ",".join(sorted(marks[note] for note in summary.notes)),
         ]
@@ -98,6 +105,10 @@ def lay_out(rule: str, axes: list[str], summaries: list[CellSummary]) -> TextTab
     )
 
 
+def _unit_of(metric: str, summary: CellSummary) -> str:
+    return summary.results.cell.facts.score if metric in ("selection_score", "search_score") else metric
+
+
 def _columns(summaries: list[CellSummary]) -> dict[str, str]:
     """The title of each metric that the table shows."""
     present = dict.fromkeys(name for summary in summaries for name in summary.estimates)
@@ -109,6 +120,9 @@ def _columns(summaries: list[CellSummary]) -> dict[str, str]:
             for key, where in (("test", "test"), ("worst_env", "worst-env"))
         }
         headline = {name: title for name, title in METRIC_TITLES.items() if name.startswith(("test_", "worst_env_"))}
+        if "search_score" in present:
+            unit = " (%)" * (summaries[0].results.cell.facts.score == "accuracy")
+            further |= {"selection_score": f"validation, fresh{unit}", "search_score": f"validation, search{unit}"}
         return {name: title for name, title in (headline | further | METRIC_TITLES).items() if name in present}
     # Without a score of its own, a problem's validation score only repeats its loss.
     scored = [s.estimates for s in summaries if "loss" in s.estimates and "validation" in s.estimates]
@@ -145,6 +159,10 @@ def _captions(summaries: list[CellSummary]) -> list[str]:
     for summary in summaries:
         cell = summary.results.cell
         captions.append(_ERROR_BARS[summary.results.error_bar].format(rule=cell.study and cell.study.rule))
+        if cell.study and cell.study.finalists:
+            captions.append(_FINALISTS.format(count=cell.study.finalists, seeds=len(cell.study.finalist_seeds)))
+        if "search_score" in summary.estimates:
+            captions.append(_SEARCH_SCORE)
         if cell.facts.rides:
             settings = summary.results.settings()
             how = _FINISHES[settings.get("finish_at")].format(**settings)

@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 
 from shiftsweep.errors import InputError
 from shiftsweep.results.analysis.cells import CellResults, Owners, role_in
-from shiftsweep.results.analysis.objective import Outcome, pareto_front
+from shiftsweep.results.analysis.search.objective import Outcome, pareto_front
+from shiftsweep.results.analysis.search.standing import StudyResults
 from shiftsweep.results.analysis.summary import CellSummary
 from shiftsweep.results.store.columns import SettingColumns
 from shiftsweep.results.store.curves import NO_CURVES, SIGNS, Curves, Key
@@ -21,6 +22,7 @@ from shiftsweep.results.store.files import atomic_writer
 from shiftsweep.results.store.places import Place, local_copy
 from shiftsweep.results.store.records import (
     FORMAT_VERSION,
+    Cell,
     Contents,
     Plan,
     Proposal,
@@ -79,6 +81,9 @@ PROPOSALS = {
     "kept_weights": _FLOAT,
     "winner": _FLAG,
     "pareto": _FLAG,
+    "search_repeat": _INTEGER,
+    "last_rung": _INTEGER,
+    "finalist_value": _FLOAT,
     "proposal": _TEXT,
 }
 RIDGES = {
@@ -171,22 +176,26 @@ def summary_table(summaries: Iterable[CellSummary]) -> pa.Table:
 
 
 def proposals_table(cells: list[CellResults]) -> pa.Table:
-    rows: list[Row] = []
-    for results in cells:
-        if (study := results.cell.study) is None:
-            continue
-        front = {outcome.proposal.number for outcome in pareto_front(results.outcomes)}
-        for item in results.history:
-            proposal = item.proposal if isinstance(item, Outcome) else item
-            fixed: dict[str, Any] = {"study_id": study.study_id, "method": results.cell.label}
-            fixed |= {"number": proposal.number, "status": "running", "rule": study.rule}
-            fixed |= {"winner": item is results.winner, "pareto": proposal.number in front}
-            fixed["proposal"] = json.dumps(proposal.as_json())
-            if isinstance(item, Outcome):
-                value = math.nan if item.merit is None else SIGNS[results.cell.facts.score] * item.merit
-                fixed |= {"status": item.status, "value": value, "kept_weights": item.kept_weights}
-            rows.append((fixed, results.cell.point | proposal.params))
+    rows = [row for results in cells for search in results.searches for row in _proposal_rows(results.cell, search)]
     return _table(PROPOSALS, rows, settings_after="method")
+
+
+def _proposal_rows(cell: Cell, search: StudyResults) -> Iterator[Row]:
+    def value(outcome: Outcome | None) -> float:
+        return math.nan if outcome is None or outcome.merit is None else SIGNS[cell.facts.score] * outcome.merit
+
+    study, front = search.study, {outcome.proposal.number for outcome in pareto_front(search.outcomes)}
+    finals = {finalist.rerun.number: finalist.result for finalist in search.finalists}
+    for item, proposal in zip(search.history, search.proposals, strict=True):
+        fixed: dict[str, Any] = {"study_id": study.study_id, "method": cell.label}
+        fixed |= {"number": proposal.number, "status": "running", "rule": study.rule}
+        fixed |= {"winner": item is search.winner, "pareto": proposal.number in front}
+        fixed |= {"search_repeat": study.repeat, "finalist_value": value(finals.get(proposal.number))}
+        fixed["proposal"] = json.dumps(proposal.as_json())
+        if isinstance(item, Outcome):
+            fixed |= {"status": item.status, "value": value(item), "kept_weights": item.kept_weights}
+            fixed["last_rung"] = None if study.rungs is None else item.rung
+        yield fixed, cell.point | proposal.params
 
 
 def ridges_table(contents: Contents, cells: list[CellResults]) -> pa.Table:

@@ -8,7 +8,7 @@ from typing import Any
 from shiftsweep.errors import InputError
 from shiftsweep.results.analysis.cells import CellResults, Owners, gather_cells
 from shiftsweep.results.analysis.diagnoses import Diagnosis, describe_diagnoses
-from shiftsweep.results.analysis.objective import Outcome, judge
+from shiftsweep.results.analysis.search.objective import Outcome, judge
 from shiftsweep.results.analysis.selection import needs_folds
 from shiftsweep.results.analysis.summary import CellSummary, summarize
 from shiftsweep.results.analysis.trial_facts import TrialFacts, gather_facts

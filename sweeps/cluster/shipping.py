@@ -17,6 +17,7 @@ from shiftsweep.search_spaces.yaml_reader import dump_yaml
 from shiftsweep.sweeps.on_ray.node_check import package_files
 from shiftsweep.sweeps.plan.imports import imported_names
 from shiftsweep.sweeps.plan.locating import data_paths, data_setting, find_workplace, folders_in_grid
+from shiftsweep.sweeps.plan.search.earlier_runs import write_out_runs
 
 ORDER_FILE = "shiftsweep-order.json"
 DATA_FOLDER = "shiftsweep-data"
@@ -74,6 +75,7 @@ class Shipment:
 def gather(source: SpecSource, data_dir: str | Path | None, include: Iterable[str | Path]) -> Shipment:
     if source.objects:
         raise InputError("a problem that is passed from Python cannot be shipped; name it as module:object")
+    write_out_runs(source)
     shipment, texts = Shipment(), {*_texts(source.document), *source.parse().methods}
     components = {match[1].partition(".")[0] for text in texts if (match := _COMPONENT.fullmatch(text))}
     for module in sorted(components):

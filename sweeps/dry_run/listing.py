@@ -5,9 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from shiftsweep.results.analysis.cells import CellResults, gather_cells
-from shiftsweep.results.analysis.objective import Outcome
-from shiftsweep.results.store.records import FAILURES, TrialPlan
+from shiftsweep.results.analysis.cells import gather_cells
+from shiftsweep.results.analysis.search.objective import Outcome
+from shiftsweep.results.analysis.search.standing import StudyResults
+from shiftsweep.results.store.records import FAILURES, Proposal, TrialPlan
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.plan.planning import PlannedCell, Sweep
 
@@ -25,7 +26,9 @@ def list_trials(sweep: Sweep, store: Store) -> tuple[pd.DataFrame, list[TrialPla
     rows: list[dict[str, Any]] = []
     missing: dict[str | int, TrialPlan] = {}
     for planned, results in zip(sweep.cells, gather_cells(contents), strict=True):
-        entries = [*_search_trials(planned, results, contents.records), *_reported_trials(planned, results)]
+        entries = [entry for search in results.searches for entry in _search_trials(planned, search, contents.records)]
+        for search in results.searches or (None,):
+            entries += _reported_trials(planned, search)
         config = max(planned.corners, key=sweep.resolver.cost)
         for name, seed, held_out, role in entries:
             status = contents.records[name].status if name in contents.records else "to run"
@@ -40,21 +43,31 @@ def list_trials(sweep: Sweep, store: Store) -> tuple[pd.DataFrame, list[TrialPla
     return frame.reset_index(drop=True), list(missing.values())
 
 
-def _search_trials(planned: PlannedCell, results: CellResults, stored: Container[str]) -> Iterator[Entry]:
-    if (study := planned.cell.study) is None:
-        return
+def _search_trials(planned: PlannedCell, search: StudyResults, stored: Container[str]) -> Iterator[Entry]:
+    """Under halving, a proposal that is not yet judged is listed with its first seed alone."""
+    study = search.study
     runs = [(seed, env) for seed in study.seeds for env in planned.search_folds()]
-    for item in results.history:
+    certain = len(runs) if study.rungs is None else 1
+    waiting = [Proposal(**item) for item in study.inherited[len(search.history) :]]
+    for item in [*search.history, *waiting]:
         proposal = item.proposal if isinstance(item, Outcome) else item
-        for name, (seed, env) in zip(proposal.trial_ids, runs, strict=False):
-            if name in stored or not isinstance(item, Outcome):
+        yield from ((name, *runs[0], "rung") for name in proposal.rung_ids if name in stored)
+        is_open = not isinstance(item, Outcome) and not proposal.is_inherited
+        for index, (name, (seed, env)) in enumerate(zip(proposal.trial_ids, runs, strict=False)):
+            if name in stored or (is_open and index < certain):
                 yield name, seed, env, "search"
-    for _ in range(study.trials - len(results.history)):
-        yield from ((None, seed, env, "search") for seed, env in runs)
+    for _ in range(study.trials - len(search.history) - len(waiting)):
+        yield from ((None, seed, env, "search") for seed, env in runs[:certain])
+    finals = [(seed, env) for seed in study.finalist_seeds for env in planned.search_folds()]
+    for finalist in search.finalists:
+        yield from ((name, *run, "finalist") for name, run in zip(finalist.rerun.trial_ids, finals, strict=True))
+    if len(search.outcomes) < study.trials:
+        yield from ((None, seed, env, "finalist") for seed, env in finals * study.finalists)
 
 
-def _reported_trials(planned: PlannedCell, results: CellResults) -> Iterator[Entry]:
-    is_known = planned.cell.study is None or (results.winner is not None and not results.searching)
-    config = planned.config(results.winner.proposal.params) if results.winner else planned.cell.config
-    for plan in planned.reported_trials(config):
+def _reported_trials(planned: PlannedCell, search: StudyResults | None) -> Iterator[Entry]:
+    best = search and search.winner
+    is_known = search is None or (best is not None and not search.searching)
+    config = planned.config(best.proposal.params) if best else planned.cell.config
+    for plan in planned.reported_trials(config, search.study.repeat if search else None):
         yield plan.trial_id if is_known else None, plan.seed, plan.held_out, "fold" if plan.held_out else "reported"

@@ -13,7 +13,8 @@ from shiftsweep.results.analysis.cells import describe_point
 from shiftsweep.results.analysis.rules import RULES
 from shiftsweep.results.analysis.rules.rule import Rule
 from shiftsweep.results.analysis.selection import default_rule, needs_folds
-from shiftsweep.results.store.records import Cell, Config, Plan, Study, TrialPlan, content_id
+from shiftsweep.results.store.columns import SettingColumns
+from shiftsweep.results.store.records import Cell, Config, Plan, TrialPlan, content_id
 from shiftsweep.results.store.store import Store
 from shiftsweep.search_spaces.schema import SECTIONS, Spec, flatten_sections
 from shiftsweep.search_spaces.source import SpecSource
@@ -25,7 +26,12 @@ from shiftsweep.sweeps.plan.methods import find_method
 from shiftsweep.sweeps.plan.resolver import Options, Resolver, take_key
 from shiftsweep.sweeps.plan.ridge_resolver import RidgeResolver
 from shiftsweep.sweeps.plan.routing import Given, Setting, Settings
-from shiftsweep.sweeps.plan.space import Range, route_space
+from shiftsweep.sweeps.plan.search.earlier_runs import write_out_runs
+from shiftsweep.sweeps.plan.search.inheriting import Inheritance
+from shiftsweep.sweeps.plan.search.samplers import Sampler, find_sampler
+from shiftsweep.sweeps.plan.search.space import Space, SpecSpace, as_settings, corner_points, narrow
+from shiftsweep.sweeps.plan.search.starts import Starts
+from shiftsweep.sweeps.plan.search.studies import describe_study, plan_studies
 from shiftsweep.sweeps.plan.trackers import create_trackers
 from shiftsweep.sweeps.plan.training_resolver import TrainingResolver
 from shiftsweep.sweeps.plan.workplace import Workplace, add_import_paths
@@ -41,13 +47,12 @@ class PlannedCell:
     cell: Cell
     rule: str
     settings: Settings
-    space: dict[Setting, Range]
+    space: Space
     resolver: Resolver
     corners: list[Config]
 
     def config(self, params: dict[str, Any]) -> Config:
-        chosen = {setting: Given(params[setting.label], item.origin) for setting, item in self.space.items()}
-        return self.resolver.resolve(self.cell.config["method"], self.settings | chosen)
+        return self.resolver.resolve(self.cell.config["method"], self.settings | as_settings(self.space, params))
 
     def folds(self) -> list[str]:
         return self.cell.facts.train_envs if needs_folds(self.rule) else []
@@ -56,9 +61,9 @@ class PlannedCell:
         """Under leave_one_out the folds alone give the objective. Only the winner trains on everything."""
         return [*self.folds()] or [None]
 
-    def reported_trials(self, config: Config) -> list[TrialPlan]:
-        held_out = [None, *self.folds()]
-        return [TrialPlan(config, seed, self.cell.label, env) for seed in self.cell.seeds for env in held_out]
+    def reported_trials(self, config: Config, repeat: int | None = None) -> list[TrialPlan]:
+        held_out, seeds = [None, *self.folds()], self.cell.seeds if repeat is None else self.cell.seeds_of(repeat)
+        return [TrialPlan(config, seed, self.cell.label, env) for seed in seeds for env in held_out]
 
 
 @dataclass(frozen=True)
@@ -73,16 +78,18 @@ class Sweep:
     warnings: list[str]
     rule: Rule
     trackers: list[tuple[dict[str, Any], Any]]
+    sampler: Sampler | None
 
 
 def plan_sweep(source: SpecSource, data_dir: Path, store: Store | None = None) -> Sweep:
     """`store` is that of the run folder, whose trials may know the user's code by other ids."""
+    write_out_runs(source, store.run_folder if store else None)
     spec = source.parse()
     workplace = find_workplace(source, data_dir)
     add_import_paths(workplace.import_paths)
     code_ids = CodeIds(store)
     with source.blaming():
-        planner = _Planner(spec, _choose_resolver(spec, source, workplace.data_dir, code_ids))
+        planner = _Planner(spec, _choose_resolver(spec, source, workplace.data_dir, code_ids), store)
         cells, trackers = planner.cells(), create_trackers(spec.track)
     card = planner.resolver.card([item.cell.config for item in cells])
     axes, samples = [axis.label for axis in planner.grid], planner.resolver.samples(cells[0].cell.config)
@@ -92,7 +99,9 @@ def plan_sweep(source: SpecSource, data_dir: Path, store: Store | None = None) -
     if card is None and not spec.problem and cells[0].cell.config.get("data", {}).get("name") in FILE_DATASETS:
         warnings.append("the grid changes the data's rows, columns or target, so there is no data card and no verdict")
     workplace, rule = replace(workplace, earlier_code=code_ids.earlier), planner.given_rule or RULES[planner.rule]
-    return Sweep(planner.canonical(), plan, cells, planner.resolver, workplace, warnings, rule, trackers)
+    return Sweep(
+        planner.canonical(), plan, cells, planner.resolver, workplace, warnings, rule, trackers, planner.sampler
+    )
 
 
 def _choose_resolver(spec: Spec, source: SpecSource, data_dir: Path, code_ids: CodeIds) -> Resolver:
@@ -106,6 +115,8 @@ def _choose_resolver(spec: Spec, source: SpecSource, data_dir: Path, code_ids: C
         return TrainingResolver(sections, data_dir, code_ids, methods, spec.metrics)
     if spec.search and spec.search.minimize_weights:
         raise SettingError("search.minimize_weights", "does not apply to a `problem`, which has no mask")
+    if spec.search and spec.search.halves:
+        raise SettingError("search.prune", "halving does not apply to a `problem`, which has no steps to pause at")
     if ":" in (spec.rule or ""):
         raise SettingError("rule", f"a ridge search has no steps to pick from; use {' or '.join(RidgeResolver.rules)}")
     sections = {"data": spec.data, "model": spec.model} if spec.data else {}
@@ -113,13 +124,17 @@ def _choose_resolver(spec: Spec, source: SpecSource, data_dir: Path, code_ids: C
 
 
 class _Planner:
-    def __init__(self, spec: Spec, resolver: Resolver) -> None:
+    def __init__(self, spec: Spec, resolver: Resolver, store: Store | None) -> None:
         self.spec = spec
         self.resolver = resolver
         self.grid = {axis: self._axis(axis, given) for axis, given in resolver.router.route("grid", spec.grid).items()}
-        self.space = route_space(resolver.router, spec.search.space) if spec.search else {}
-        for setting in self.space.keys() & self.grid.keys():
-            raise SettingError(self.space[setting].origin, "is also in `grid`; a setting can be in only one")
+        search = spec.search
+        self.space = SpecSpace(resolver.router, search.space if search else {}, spec.methods)
+        self.varied = [*self.grid, *self.space.ranges]
+        for setting in self.space.ranges.keys() & self.grid.keys():
+            raise SettingError(self.space.ranges[setting][0].origin, "is also in `grid`; a setting can be in only one")
+        self.sampler = find_sampler(search.sampler, search.minimize_weights) if search else None
+        self.starts = Starts(resolver.router, search.start_from if search else [], spec.methods, self.varied)
         self.methods = dict(self._method(label, given) for label, given in spec.methods.items())
         self._check_size()
         self.rule = ""
@@ -128,6 +143,9 @@ class _Planner:
         if spec.rule is not None:
             self.rule, self.given_rule, code = find_rule(spec.rule, resolver.rules)
             self.rule_code = code.digest if code else None
+        if search and search.halves and needs_folds(self.rule):
+            raise SettingError("search.prune", f"halving ranks by one trial, and the rule {self.rule} needs several")
+        self.inheritance = Inheritance(store if search else None, self.rule_code)
 
     def cells(self) -> list[PlannedCell]:
         points = [dict(zip(self.grid, values, strict=True)) for values in itertools.product(*self.grid.values())]
@@ -152,13 +170,21 @@ class _Planner:
 
     def warnings(self, cells: list[PlannedCell], overridden: list[str]) -> list[str]:
         found = []
-        varied = self.grid.keys() | self.space.keys()
-        for setting in [*self.grid, *self.space]:
-            if not any(self._applies(setting, *entry) for entry in self.methods.values()):
+        searched = {setting for item in cells for setting in item.space}
+        for setting in self.varied:
+            if not any(self._applies(setting, label, *entry) for label, entry in self.methods.items()):
                 found.append(f"{setting.label} is varied, but none of the methods uses it")
+            elif setting not in self.grid and setting not in searched:
+                found.append(f"{setting.label} is never searched: its `when` or `method` rules out every method")
+        # Where a condition fails, or a method has no range, the value that the spec gives still acts.
+        varied = {
+            key
+            for key in self.varied
+            if key in self.grid or any(not (item.when or item.methods) for item in self.space.ranges[key])
+        }
         layers = [self.resolver.base, *(settings for _, settings in self.methods.values())]
         for setting, given in (item for layer in layers for item in layer.items()):
-            users = [entry for method, entry in self.methods.values() if self._applies(setting, method, entry)]
+            users = [pair[1] for label, pair in self.methods.items() if self._applies(setting, label, *pair)]
             is_shadowed = setting in varied or all(entry.get(setting, given) is not given for entry in users)
             if is_shadowed and fold(given.origin) in overridden:
                 found.append(f"{given.origin} has no effect: it is unused, or the grid, search or method sets it")
@@ -167,9 +193,11 @@ class _Planner:
         for item in cells:
             warnings = self.resolver.warnings(item.cell.config, needs_folds(self.rule))
             found += [f"{item.cell.label}: {warning}" for warning in warnings]
-            if self.space and not item.space:
+            if self.spec.search and not item.space:
                 found.append(f"{item.cell.label}: no searched setting applies to it, so it runs as given")
-        return list(dict.fromkeys(found))
+            if self.spec.search and item.cell.study:
+                found += [f"{item.cell.label}: {line}" for line in describe_study(item.cell.study, self.spec.search)]
+        return list(dict.fromkeys(found + self.starts.warnings))
 
     def _method(self, label: str, given: dict[str, Any]) -> tuple[str, tuple[str, Settings]]:
         origin = f"methods.{label}"
@@ -182,16 +210,19 @@ class _Planner:
         settings = self.resolver.router.check(
             origin, flatten_sections(origin, values), rank=partial(self.resolver.rank, method=method)
         )
-        for setting, item in settings.items():
-            if not self._applies(setting, method, settings):
+        own_ranges = {key: Given(None, item.origin) for key, item in self.space.of(label).items() if item.methods}
+        for setting, item in (own_ranges | settings).items():
+            if not self._applies(setting, label, method, settings):
                 raise SettingError(item.origin, self.resolver.why_not(setting, method))
         return namesake or label, (method, settings)
 
-    def _applies(self, setting: Setting, method: str, entry: Settings, point: Settings | None = None) -> bool:
+    def _applies(
+        self, setting: Setting, label: str, method: str, entry: Settings, point: Settings | None = None
+    ) -> bool:
         """At that point of the grid, or at any."""
         fixed: Options = {key: [given.value] for key, given in (entry | (point or {})).items()}
         grid = {} if point else {axis: [given.value for given in values] for axis, values in self.grid.items()}
-        space = {key: item.values for key, item in self.space.items()}
+        space = {key: item.values for key, item in self.space.of(label).items()}
         return self.resolver.applies(setting, method, {**fixed, **grid, **space})
 
     def _axis(self, axis: Setting, given: Given) -> list[Given]:
@@ -206,7 +237,7 @@ class _Planner:
     def _check_size(self) -> None:
         search = self.spec.search
         cells = len(self.methods) * math.prod(len(values) for values in self.grid.values())
-        trials = cells * (len(self.spec.seeds) + (search.trials * len(search.seeds) if search else 0))
+        trials = cells * (len(self.spec.seeds) + (search.most_trials if search else 0))
         if cells > MAX_CELLS or trials > MAX_TRIALS:
             raise SettingError(
                 "search" if search else "grid",
@@ -216,9 +247,10 @@ class _Planner:
     def _cell(self, label: str, point: Settings) -> PlannedCell:
         method, entry = self.methods[label]
         settings = entry | point
-        space = {setting: item for setting, item in self.space.items() if self._applies(setting, method, entry, point)}
+        fixed_value, applies = partial(self._fixed_value, label, settings), self._applies
         try:
-            corners = self._corners(method, settings, space)
+            space = narrow(self.space.of(label), lambda key: applies(key, label, method, entry, point), fixed_value)
+            corners = [self.resolver.resolve(method, settings | as_settings(space, at)) for at in corner_points(space)]
         except SettingError as error:
             where = ", ".join([label, *describe_point(_values(point))])
             raise SettingError(error.key, f"{error.cause} (for {where})") from error
@@ -233,38 +265,26 @@ class _Planner:
         alone["methods"] = {label: ({} if label == method else {"method": method}) | _values(entry)}
         if point:
             alone["grid"] = {name: [value] for name, value in _values(point).items()}
-        cell = Cell(label, _values(point), corners[0], self.spec.seeds, facts, alone, self._study(corners, space))
-        return PlannedCell(cell, self.rule, settings, space, self.resolver, corners)
-
-    def _corners(self, method: str, settings: Settings, space: dict[Setting, Range]) -> list[Config]:
-        """The configuration at the lowest corner, then with each range in turn at its other values."""
-        lowest = settings | {setting: item.given(0) for setting, item in space.items()}
-        others = [
-            lowest | {setting: item.given(index)}
-            for setting, item in sorted(space.items(), key=lambda pair: pair[0].label)
-            for index in range(1, len(item.values))
-        ]
-        return [self.resolver.resolve(method, corner) for corner in (lowest, *others)]
-
-    def _study(self, corners: list[Config], space: dict[Setting, Range]) -> Study | None:
         search = self.spec.search
-        if search is None or not space:
-            return None
-        # Sorted, so that the order of a spec's keys does not change what is proposed.
-        ranges = dict(sorted((setting.label, item.as_record()) for setting, item in space.items()))
-        # `trials` and `parallel` are left out: changing them continues a study.
-        identity = [corners, ranges, self.rule, search.seeds, search.sampler, search.sampler_seed]
-        identity += [search.startup_trials, search.minimize_weights, search.prune and search.prune_after]
-        identity += [self.rule_code] if self.rule_code else []
-        return Study(
-            content_id(identity),
-            ranges,
-            search.trials,
-            search.seeds,
-            self.rule,
-            search.sampler,
-            search.minimize_weights,
-        )
+        repeats = search.repeats if search else 1
+        cell = Cell(label, _values(point), corners[0], self.spec.seeds, facts, alone, repeats=repeats)
+        planned = PlannedCell(cell, self.rule, settings, space, self.resolver, corners)
+        if not (search and self.sampler and space):
+            return planned
+        starts = self.starts.of(label, point, space, fixed_value)
+        studies = plan_studies(search, self.sampler, space, corners, starts, self.rule, self.rule_code)
+        first, *later = (self.inheritance.complete(cell, study, planned.config) for study in studies)
+        return replace(planned, cell=replace(cell, study=first, later_studies=later))
+
+    def _fixed_value(self, label: str, settings: Settings, setting: Setting) -> Any:
+        """Of a setting that the cell does not search: the spec's, or else its default."""
+        if given := (self.resolver.base | settings).get(setting):
+            return given.value
+        method, entry = self.methods[label]
+        space = {key: item for key, item in self.space.of(label).items() if self._applies(key, label, method, entry)}
+        lowest = {key: Given(item.values[0], item.origin) for key, item in space.items() if not item.when}
+        config, dotted = self.resolver.resolve(method, settings | lowest), f"{setting.section}.{setting.name}"
+        return SettingColumns([config]).axis_values(config, [dotted]).get(dotted)
 
 
 def _values(settings: Settings) -> dict[str, Any]:

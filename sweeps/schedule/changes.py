@@ -6,7 +6,7 @@ from typing import Any
 
 from shiftsweep.results.analysis.cells import format_setting, gather_cells
 from shiftsweep.results.store.columns import flat_settings
-from shiftsweep.results.store.records import FAILURES, Cell, Config, Plan, content_id
+from shiftsweep.results.store.records import FAILURES, Cell, Config, Plan, Proposal, Study, content_id
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.plan.code_ids import named_code
 from shiftsweep.sweeps.plan.planning import Sweep
@@ -26,9 +26,13 @@ def describe_changes(sweep: Sweep, store: Store) -> str | None:
     if not lines:
         return None
     contents = store.read_under(now)
+    inherited = [Proposal(**item) for study in _new_studies(before, now) for item in study.inherited]
     stored = {name for name, record in contents.records.items() if record.status not in FAILURES}
     kept = stored & {name for results in gather_cells(contents) for name in results.trial_ids()}
+    kept |= stored & {name for proposal in inherited for name in proposal.all_trial_ids}
     fate = f"{len(kept):,} of its {len(stored):,} finished trials are used again." if stored else "It has no results."
+    if inherited:
+        fate += f" {len(inherited):,} earlier proposals count as evidence, on top of the new search's `trials`."
     if len(kept) < len(stored):
         fate += " The others stay in the folder, but leave the report unless a later spec asks for them."
     lines = [*lines[:_MAX_LINES], *[f"and {len(lines) - _MAX_LINES} more"] * (len(lines) > _MAX_LINES)]
@@ -69,6 +73,11 @@ def _data_changes(before: Plan, sweep: Sweep, store: Store) -> Iterator[str]:
 
 def _study_ids(plan: Plan) -> set[str]:
     return {cell.study.study_id for cell in plan.cells if cell.study}
+
+
+def _new_studies(before: Plan, now: Plan) -> list[Study]:
+    known = {study.study_id for cell in before.cells for study in cell.studies}
+    return [study for cell in now.cells for study in cell.studies if study.study_id not in known]
 
 
 def _section(config: Config) -> str:
@@ -114,9 +123,17 @@ def _describe(cell: Cell) -> dict[str, Any]:
     metrics = ", ".join(cell.config.get("metrics", ())) or None
     settings = {"method": cell.config["method"], "metrics": metrics} | flat_settings(cell.config)
     if study := cell.study:
-        settings |= {name: f"searched, {item['kind']} {item['values']}" for name, item in study.space.items()}
-        settings |= {f"search.{key}": getattr(study, key) for key in ("trials", "seeds", "sampler", "minimize_weights")}
+        settings |= {name: _describe_range(item) for name, item in study.space.items()}
+        keys = ("seeds", "sampler", "minimize_weights", "rungs", "finalists", "finalist_seeds")
+        settings |= {f"search.{key}": getattr(study, key) for key in keys}
+        settings |= {"search.trials": study.trials - len(study.inherited), "search.repeats": cell.repeats}
+        settings["search.start_from"] = study.starts or None
     return settings
+
+
+def _describe_range(item: dict[str, Any]) -> str:
+    options = [f"{key} {item[key]}" for key in ("step", "when") if key in item]
+    return ", ".join([f"searched, {item['kind']} {item['values']}", *options])
 
 
 def _listed(names: Iterable[str]) -> str:

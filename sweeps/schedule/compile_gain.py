@@ -14,7 +14,7 @@ def is_too_short_to_compile(sweep: Sweep) -> bool:
     steps: Counter[str] = Counter()
     for cell in (planned.cell for planned in sweep.cells):
         if (train := cell.config.get("train", {})).get("compile"):
-            trials = len(cell.seeds) + (cell.study.trials * len(cell.study.seeds) if cell.study else 0)
+            trials = len(cell.seeds) + sum(study.trials * len(study.seeds) for study in cell.studies)
             shape = [cell.config.get(key) for key in ("method", "data", "model")], train.get("batch_size")
             steps[content_id(shape)] += trials * train["steps"]
     return steps.total() < MIN_COMPILED_STEPS * len(steps)

@@ -9,7 +9,7 @@ from shiftsweep.results.store.records import FAILURES, Contents, TrialPlan, Tria
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.plan.planning import Sweep
 from shiftsweep.sweeps.schedule.picks import store_picks
-from shiftsweep.sweeps.schedule.search import StudyDriver
+from shiftsweep.sweeps.schedule.search.driver import StudyDriver
 from shiftsweep.sweeps.schedule.trial_queue import TrialQueue
 
 
@@ -26,12 +26,12 @@ class PendingTrials:
         self._studies: deque[StudyDriver] = deque()
         fixed = []
         for planned in sweep.cells:
-            if planned.cell.study and sweep.spec.search:
+            for study in planned.cell.studies:
                 # Cells that share a study share this mapping, and so each other's proposals.
-                stored = contents.proposals[planned.cell.study.study_id]
-                self._studies.append(StudyDriver(sweep, planned, stored, self._records, store))
+                stored = contents.proposals[study.study_id]
+                self._studies.append(StudyDriver(sweep, planned, study, stored, self._records, store))
                 self._studies[-1].mark_provisional(self.failed_before)
-            else:
+            if not planned.cell.study:
                 fixed += planned.reported_trials(planned.cell.config)
         # Seed by seed, so that a partial report is a whole comparison; within one, the longest first.
         order = {seed: index for index, seed in enumerate(sweep.spec.seeds)}

@@ -24,7 +24,7 @@ class TrialQueue:
         self._under_way: dict[WarmUp, tuple[str, list[TrialPlan]]] = {}
 
     def warm_ups(self, plan: TrialPlan) -> list[WarmUp]:
-        return self._warm_ups.of(plan) if self._warm_ups else []
+        return self._warm_ups.of(plan) if self._warm_ups and not plan.continues else []
 
     def inherited_steps(self, plan: TrialPlan) -> int:
         """How many steps `plan` gets from the store or from the plans asked about before it."""
@@ -36,9 +36,9 @@ class TrialQueue:
     def add(self, plan: TrialPlan) -> float:
         """Returns the cost of the steps that it will take itself."""
         self._due.append(plan)
-        config, inherited = plan.config, self.inherited_steps(plan)
-        saved = self._cost(config | {"train": config["train"] | {"steps": inherited}}) if inherited else 0.0
-        return self._cost(config) - saved
+        inherited = plan.continues[1] if plan.continues else self.inherited_steps(plan)
+        whole = self._cost_until(plan, plan.pauses_at) if plan.pauses_at else self._cost(plan.config)
+        return whole - (self._cost_until(plan, inherited) if inherited else 0.0)
 
     def has_ready(self) -> bool:
         while self._due and (awaited := [item for item in self._missing(self._due[0]) if item in self._under_way]):
@@ -66,6 +66,9 @@ class TrialQueue:
             plans.clear()
             plans.extend(kept)
         return dropped
+
+    def _cost_until(self, plan: TrialPlan, step: int) -> float:
+        return self._cost(plan.config | {"train": plan.config["train"] | {"steps": step}})
 
     def _missing(self, plan: TrialPlan) -> list[WarmUp]:
         if not (shared := self.warm_ups(plan)):

@@ -57,7 +57,7 @@ class WarmUps:
             beginnings = [(step, _beginning(family.recipes[plan.config_id], step)) for step in family.steps]
             self._found[plan.config_id] = len(family.recipes), [b for b in beginnings if family.sharing[b[1]] > 1]
         # A fork must not jump over a step at which it could have been pruned.
-        limit = plan.pruning["bars"][0][0] if plan.pruning else plan.config["train"]["steps"]
+        limit = (plan.pauses_at or plan.pruning["bars"][0][0]) if plan.pruning else plan.config["train"]["steps"]
         return [
             WarmUp(step, content_id([family_id, beginning, plan.seed, plan.held_out]))
             for step, beginning in self._found[plan.config_id][1]

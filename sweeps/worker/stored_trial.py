@@ -22,7 +22,7 @@ from shiftsweep.sweeps.listeners.throttle import Throttle
 from shiftsweep.sweeps.plan.code_ids import check_unchanged
 from shiftsweep.sweeps.plan.measures import find_rule
 from shiftsweep.sweeps.schedule.diagnosis import describe_timeout
-from shiftsweep.sweeps.schedule.pruning import should_prune
+from shiftsweep.sweeps.schedule.search.median import should_prune
 from shiftsweep.sweeps.worker.assignment import Assignment
 from shiftsweep.sweeps.worker.building import build_trial
 from shiftsweep.sweeps.worker.selected_step import SelectedStep
@@ -74,7 +74,7 @@ class StoredTrial:
 
     @property
     def progress(self) -> float:
-        steps_to_take = int(self._plan.config["train"]["steps"]) - self._forked_at
+        steps_to_take = max(1, (self._plan.pauses_at or int(self._plan.config["train"]["steps"])) - self._forked_at)
         return (self._trial.steps_done - self._forked_at) / steps_to_take if self._trial else 0.0
 
     @property
@@ -177,12 +177,14 @@ class StoredTrial:
         if (is_as_on_gpu or is_fine_tuned) and self._assignment.retain_checkpoint and self._assignment.rule:
             path = self._store.selected_path(self._plan.trial_id)
             self._selected = SelectedStep(find_rule(self._assignment.rule)[1], path)
-        if pruning := self._plan.pruning:
+        if (pruning := self._plan.pruning) and not self._plan.pauses_at:
             _, self._rule, code = find_rule(pruning["rule"])
             if code:
                 check_unchanged(code, pruning["rule_code"], None)
         earlier = self._store.checkpoints(self._plan.trial_id)
         shared = [Checkpoint(step, path, 0.0) for step, path in self._warm_ups.items() if path.exists()]
+        if self._plan.continues:
+            shared += [saved._replace(seconds=0.0) for saved in self._store.checkpoints(self._plan.continues[0])]
         damaged = []
         for saved in sorted(earlier + shared, key=lambda saved: -saved.step):
             try:
@@ -258,6 +260,8 @@ class StoredTrial:
 
     def _is_hopeless(self, trial: Trial) -> bool:
         pruning = self._plan.pruning
+        if trial.steps_done == self._plan.pauses_at:
+            return True
         if pruning is None or self._rule is None or trial.steps_done not in trial.history:
             return False
         return should_prune(self._rule, pruning, Curves.from_history(trial.history))
@@ -289,7 +293,7 @@ class StoredTrial:
             self._store.forget_running(self._plan.trial_id)
         self.record = record
         self._trial = None
-        if trial and status in ("done", "pruned") and self._assignment.retain_checkpoint:
+        if trial and status in ("done", "pruned") and (self._assignment.retain_checkpoint or self._plan.pauses_at):
             self._save(trial, keep=1)
         elif status not in FAILURES:  # A failed trial is tried again from its checkpoint.
             self._store.trim_checkpoints(self._plan.trial_id, keep=0)

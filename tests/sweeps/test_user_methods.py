@@ -13,7 +13,7 @@ from shiftsweep.core import make_recipe
 from shiftsweep.errors import InputError
 from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.sweeps.plan.planning import plan_sweep
-from shiftsweep.sweeps.schedule.pruning import first_judged_step
+from shiftsweep.sweeps.schedule.search.median import first_judged_step
 
 
 def mine(name, **settings):

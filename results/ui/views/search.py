@@ -6,8 +6,8 @@ import numpy as np
 
 from shiftsweep.results.analysis.cells import CellResults, format_setting
 from shiftsweep.results.analysis.diagnoses import diagnose_search, position_in
-from shiftsweep.results.analysis.objective import Outcome, pareto_front
-from shiftsweep.results.analysis.studies import has_importances, importances
+from shiftsweep.results.analysis.search.objective import Outcome, pareto_front
+from shiftsweep.results.analysis.search.studies import has_importances, importances
 from shiftsweep.results.store.curves import SIGNS
 from shiftsweep.results.store.records import Study
 from shiftsweep.results.ui.views.figures import GREY, Figure, Trace, axis, color, label, make_figure, numbers, thinned
@@ -80,8 +80,9 @@ class _Drawing:
             params, score = ranked[rank].proposal.params, scores[rank] or 0
             trace = groups["best" if rank == 0 else "best quarter" if rank < len(ranked) / 4 else "the rest"]
             trace["x"] += [*range(len(space) + 1), None]
-            trace["y"] += [*(position_in(space[n], params[n]) for n in space), (score - low) / (high - low or 1), None]
-            trace["text"] += [*(label(f"{n} {format_setting(params[n])}") for n in space), f"score {score:.4g}", ""]
+            trace["y"] += [position_in(space[n], params[n]) if n in params else None for n in space]
+            trace["y"] += [(score - low) / (high - low or 1), None]
+            trace["text"] += [*(label(f"{n} {format_setting(params.get(n))}") for n in space), f"score {score:.4g}", ""]
             trace["customdata"] += [self._link(ranked[rank])] * (len(space) + 2)
         ticks = [(x, position_in(d, v), v) for x, d in enumerate(space.values()) for v in d["values"][:8]]
         ticks += [(len(space), y, float(f"{value:.3g}")) for y, value in enumerate((low, high))]
@@ -145,4 +146,4 @@ class _Drawing:
         return numbers((outcome.merit for outcome in outcomes), SIGNS[self._visit.score] * self._visit.scale)
 
     def _link(self, outcome: Outcome) -> str:
-        return self._visit.link(f"trials/{outcome.proposal.trial_ids[0]}")
+        return self._visit.link(f"trials/{outcome.trial_id}")

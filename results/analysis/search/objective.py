@@ -1,6 +1,6 @@
 """What a search learns from its proposals, and which of them wins."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -12,7 +12,8 @@ from shiftsweep.results.store.records import FAILURES, Proposal, Status, Study, 
 class Outcome:
     """A finished proposal. `merit` and `kept_weights` are means over the search seeds.
 
-    A pruned proposal has the merit that its first seed had reached at `step`.
+    A pruned proposal has the merit that its first seed had reached at `step`. Under halving, it has that of the
+    last `rung` that it reached.
     """
 
     proposal: Proposal
@@ -20,6 +21,15 @@ class Outcome:
     merit: float | None = None
     kept_weights: float | None = None
     step: int | None = None
+    rung: int = 0
+
+    def has_passed(self, early_rungs: Sized) -> bool:
+        return self.merit is not None and self.rung >= len(early_rungs)
+
+    @property
+    def trial_id(self) -> str:
+        """Its first seed's trial that went furthest."""
+        return [*self.proposal.rung_ids[self.rung :], *self.proposal.trial_ids][0]
 
     @property
     def has_failed(self) -> bool:

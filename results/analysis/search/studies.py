@@ -10,7 +10,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from shiftsweep.results.analysis.objective import Outcome
+from shiftsweep.results.analysis.search.objective import Outcome
 from shiftsweep.results.store.curves import SIGNS
 from shiftsweep.results.store.records import Proposal, Study
 
@@ -32,10 +32,12 @@ def distributions(space: Mapping[str, Mapping[str, Any]]) -> dict[str, BaseDistr
             result[name] = CategoricalDistribution(item["values"])
         elif item["whole"]:
             low, high = item["values"]
-            result[name] = IntDistribution(int(low), int(high), log=item["kind"] == "log")
+            result[name] = IntDistribution(
+                int(low), int(high), log=item["kind"] == "log", step=int(item.get("step", 1))
+            )
         else:
             low, high = item["values"]
-            result[name] = FloatDistribution(low, high, log=item["kind"] == "log")
+            result[name] = FloatDistribution(low, high, log=item["kind"] == "log", step=item.get("step"))
     return result
 
 
@@ -53,12 +55,21 @@ def build_study(
         result = optuna.create_study(study_name=name, directions=directions, sampler=sampler)
     result.set_user_attr("rule", study.rule)
     space = distributions(study.space)
-    result.add_trials(_as_trial(study, SIGNS[score], space, item) for item in history)
+    result.add_trials(as_trial(study, SIGNS[score], space, item) for item in history)
     return result
 
 
+def always_searched(study: Study) -> list[str]:
+    """The settings that every proposal has."""
+    return [name for name, item in study.space.items() if "when" not in item]
+
+
 def has_importances(study: Study, done: Sequence[Outcome]) -> bool:
-    return len(done) >= MIN_FOR_IMPORTANCE and len({outcome.merit for outcome in done}) > 1 and len(study.space) >= 2
+    return (
+        len(done) >= MIN_FOR_IMPORTANCE
+        and len({outcome.merit for outcome in done}) > 1
+        and len(always_searched(study)) >= 2
+    )
 
 
 def importances(study: Study, score: str, done: Sequence[Outcome]) -> dict[str, float]:
@@ -67,6 +78,7 @@ def importances(study: Study, score: str, done: Sequence[Outcome]) -> dict[str, 
         warnings.simplefilter("ignore")
         return optuna.importance.get_param_importances(
             build_study(study, score, done),
+            params=always_searched(study),
             evaluator=optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3),
             target=lambda trial: -SIGNS[score] * trial.values[0],
         )
@@ -82,19 +94,20 @@ def quiet_optuna() -> Iterator[None]:
         optuna.logging.set_verbosity(level)
 
 
-def _as_trial(study: Study, sign: float, space: dict[str, BaseDistribution], item: Outcome | Proposal) -> FrozenTrial:
+def as_trial(study: Study, sign: float, space: dict[str, BaseDistribution], item: Outcome | Proposal) -> FrozenTrial:
     proposal, status = (item.proposal, item.status) if isinstance(item, Outcome) else (item, "running")
     values, intermediate = None, {}
     if isinstance(item, Outcome) and item.merit is not None:
         if status == "done":
             values = [sign * item.merit] + [item.kept_weights or 0.0] * study.minimize_weights
         if not study.minimize_weights and item.step is not None:
-            intermediate = {item.step: sign * item.merit}
+            # TPE ranks pruned trials by how far they came, which under halving is their rung.
+            intermediate = {item.step if study.rungs is None else item.rung: sign * item.merit}
     return create_trial(
         state=_STATES[status],
         values=values,
         params=proposal.params,
-        distributions=space,
+        distributions={name: space[name] for name in proposal.params},
         intermediate_values=intermediate,
         user_attrs={"status": status, "trial_ids": proposal.trial_ids},
     )

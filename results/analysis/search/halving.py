@@ -1,0 +1,86 @@
+"""Successive halving, as a function of the stored trials. The driver and the reports both read it here.
+
+A proposal climbs from rung to rung: part of its first seed's steps, then all of them, then more and more seeds.
+The proposals of a cohort climb together. At each rung, one goes on if it is in the best third of all that have
+reached that rung, in this cohort or an earlier one.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from shiftsweep.results.analysis.search.objective import Outcome, judge
+from shiftsweep.results.analysis.selection import pick_step
+from shiftsweep.results.store.records import Proposal, Study, TrialRecord
+
+REDUCTION = 3
+
+
+@dataclass(frozen=True)
+class Climb:
+    """A cohort has `outcomes` once it has no `needed` trials left. `merits` are by rung."""
+
+    outcomes: list[Outcome] = field(default_factory=list)
+    needed: list[str] = field(default_factory=list)
+    merits: list[list[float]] = field(default_factory=list)
+
+
+class Ladder:
+    def __init__(self, study: Study, records: Mapping[str, TrialRecord]) -> None:
+        self._study, self._records = study, records
+        self._early_rungs = len(study.rungs or ())
+        self._seed_counts = [1]
+        while self._seed_counts[-1] < len(study.seeds):
+            self._seed_counts.append(min(REDUCTION * self._seed_counts[-1], len(study.seeds)))
+        self._merits: list[list[float]] = [[] for _ in range(self._early_rungs + len(self._seed_counts))]
+
+    def climb(self, cohort: Sequence[Proposal]) -> Climb:
+        """As far as the records go. One that breaks down gives its place at each rung to the next best."""
+        broken = {item.number: Outcome(item, "failed") for item in cohort if item.error}
+        while True:
+            found = self._climb([item for item in cohort if item.number not in broken])
+            if isinstance(found, Climb):
+                outcomes = sorted([*found.outcomes, *broken.values()], key=lambda outcome: outcome.proposal.number)
+                return found if found.needed else replace(found, outcomes=outcomes)
+            broken[found.proposal.number] = found
+
+    def close(self, climb: Climb) -> None:
+        """Later cohorts are ranked among this one's merits too."""
+        for known, merits in zip(self._merits, climb.merits, strict=True):
+            known += merits
+
+    def _climb(self, climbing: Sequence[Proposal]) -> Climb | Outcome:
+        """An outcome is that of a proposal that diverged or failed."""
+        outcomes: dict[int, Outcome] = {}
+        merits: list[list[float]] = []
+        for rung, earlier in enumerate(self._merits):
+            judged = [(item, self._judge(item, rung)) for item in climbing]
+            if waiting := [name for item, found in judged if found is None for name in self._trial_ids(item, rung)]:
+                return Climb(needed=waiting)
+            reached = [found for _, found in judged if found]
+            if broken := next((found for found in reached if found.merit is None), None):
+                return broken
+            outcomes |= {found.proposal.number: found for found in reached}
+            merits.append([found.merit or 0.0 for found in reached])
+            # A stable sort, so a tie goes to the earlier proposal.
+            ranked = sorted(enumerate(earlier + merits[-1]), key=lambda pair: -pair[1])
+            best = {index - len(earlier) for index, _ in ranked[: math.ceil(len(ranked) / REDUCTION)]}
+            climbing = [item for index, item in enumerate(climbing) if index in best]
+        return Climb(list(outcomes.values()), [], merits)
+
+    def _trial_ids(self, proposal: Proposal, rung: int) -> list[str]:
+        if rung < self._early_rungs:
+            return [proposal.rung_ids[rung]]
+        return proposal.trial_ids[: self._seed_counts[rung - self._early_rungs]]
+
+    def _judge(self, proposal: Proposal, rung: int) -> Outcome | None:
+        names = self._trial_ids(proposal, rung)
+        if (first := self._records.get(names[0])) and first.status == "pruned":
+            if (pick := pick_step(self._study.rule, first)) is None:
+                return None
+            return Outcome(proposal, "pruned", pick.merit, step=first.curves.steps[-1], rung=rung)
+        study = replace(self._study, seeds=self._study.seeds[: len(names)])
+        if (found := judge(study, replace(proposal, trial_ids=names), self._records)) is None:
+            return None
+        is_stopped = found.status == "done" and rung < len(self._merits) - 1
+        return replace(found, proposal=proposal, status="pruned" if is_stopped else found.status, rung=rung)

@@ -1,0 +1,111 @@
+"""Where one study stands: its proposals' outcomes, its finalists, and its winner."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
+
+from shiftsweep.results.analysis.search.halving import Ladder
+from shiftsweep.results.analysis.search.objective import Outcome, judge, winner
+from shiftsweep.results.analysis.selection import needs_folds
+from shiftsweep.results.store.records import Cell, Proposal, Study, TrialRecord, trial_id_of
+
+Judge = Callable[[Study, Proposal, Mapping[str, TrialRecord]], Outcome | None]
+
+
+@dataclass(frozen=True)
+class Finalist:
+    """`rerun` has its trials on the finalists' seeds, and `result` is their outcome once they have ended."""
+
+    searched: Outcome
+    rerun: Proposal
+    result: Outcome | None
+
+
+@dataclass(frozen=True)
+class StudyResults:
+    """`history` has the proposals in order, judged if finished."""
+
+    study: Study
+    history: list[Outcome | Proposal]
+    finalists: list[Finalist]
+
+    @cached_property
+    def outcomes(self) -> list[Outcome]:
+        return [item for item in self.history if isinstance(item, Outcome)]
+
+    @property
+    def proposals(self) -> list[Proposal]:
+        return [item.proposal if isinstance(item, Outcome) else item for item in self.history]
+
+    @property
+    def searching(self) -> bool:
+        return len(self.outcomes) < self.study.trials or any(item.result is None for item in self.finalists)
+
+    @cached_property
+    def winner(self) -> Outcome | None:
+        """So far, and with its merit in the search."""
+        if not self.finalists or self.searching:
+            return winner(self.outcomes)
+        best = winner(item.result for item in self.finalists if item.result)
+        return next((item.searched for item in self.finalists if item.result is best), None)
+
+    @property
+    def is_provisional(self) -> bool:
+        judged = [*self.outcomes, *(item.result for item in self.finalists if item.result)]
+        return any(outcome.has_failed or outcome.proposal.is_provisional for outcome in judged)
+
+    def trial_ids(self) -> list[str]:
+        proposals = [*self.proposals, *(item.rerun for item in self.finalists)]
+        return [name for proposal in proposals for name in proposal.all_trial_ids]
+
+
+def gather_study(
+    cell: Cell, study: Study, stored: Mapping[int, Proposal], records: Mapping[str, TrialRecord], judge: Judge = judge
+) -> StudyResults:
+    asked = [stored[number] for number in range(study.trials) if number in stored]
+    if study.rungs is None:
+        return with_finalists(cell, study, [judge(study, item, records) or item for item in asked], records)
+    return with_finalists(cell, study, list(_halved(study, asked, records)), records)
+
+
+def with_finalists(
+    cell: Cell, study: Study, history: list[Outcome | Proposal], records: Mapping[str, TrialRecord]
+) -> StudyResults:
+    outcomes, finalists = [item for item in history if isinstance(item, Outcome)], []
+    on_fresh_seeds = replace(study, seeds=study.finalist_seeds)
+    folds = cell.facts.train_envs if needs_folds(study.rule) else [None]
+    for outcome in _best_few(study, outcomes) if len(outcomes) == study.trials else ():
+        searched = outcome.proposal
+        names = [trial_id_of(searched.config_id, seed, env) for seed in study.finalist_seeds for env in folds]
+        rerun = Proposal(searched.number, searched.params, searched.config_id, names)
+        finalists.append(Finalist(outcome, rerun, judge(on_fresh_seeds, rerun, records)))
+    return StudyResults(study, history, finalists)
+
+
+def contenders(study: Study, outcomes: Iterable[Outcome]) -> list[Outcome]:
+    """Those that trained to the end on at least one seed, best first, and each configuration once."""
+    ended = [o for o in outcomes if o.status == "done" or (study.rungs is not None and o.has_passed(study.rungs))]
+    distinct: dict[str | None, Outcome] = {}
+    for outcome in sorted(ended, key=lambda outcome: (-outcome.rung, -(outcome.merit or 0))):
+        distinct.setdefault(outcome.proposal.config_id, outcome)
+    return list(distinct.values())
+
+
+def _best_few(study: Study, outcomes: list[Outcome]) -> list[Outcome]:
+    best = contenders(study, outcomes)[: study.finalists] if study.finalists else []
+    return best if len(best) > 1 else []
+
+
+def _halved(
+    study: Study, proposals: list[Proposal], records: Mapping[str, TrialRecord]
+) -> Iterator[Outcome | Proposal]:
+    ladder, is_waiting = Ladder(study, records), False
+    for _, members in groupby(proposals, key=lambda proposal: proposal.cohort):
+        cohort = list(members)
+        climb = ladder.climb(cohort)
+        if is_waiting := is_waiting or bool(climb.needed):
+            yield from cohort
+        else:
+            ladder.close(climb)
+            yield from climb.outcomes

@@ -1,0 +1,49 @@
+"""The winners of the runs that `start_from` names. A cluster's client reads them too, so this needs no torch."""
+
+from pathlib import Path
+from typing import Any
+
+from shiftsweep.errors import InputError, SettingError
+from shiftsweep.names import find_name
+from shiftsweep.results.analysis.selection import sees_test
+from shiftsweep.results.store.places import Place, locate
+from shiftsweep.search_spaces.source import SpecSource
+
+KEY = "search.start_from"
+FROM_RUN = "from_run"
+
+
+def write_out_runs(source: SpecSource, own_folder: Place | None = None) -> None:
+    """Put each run's winners in the place of its name. The spec then repeats itself, whatever becomes of that run."""
+    search = source.parse().search
+    if search and any(isinstance(entry, str) for entry in search.start_from):
+        with source.blaming():
+            groups = [_winners(e, source, own_folder) if isinstance(e, str) else [e] for e in search.start_from]
+        block = source.document[find_name("search", source.document) or ""]
+        block[find_name("start_from", block)] = [entry for group in groups for entry in group]
+
+
+def _winners(name: str, source: SpecSource, own_folder: Place | None) -> list[dict[str, Any]]:
+    from shiftsweep.results.run import load
+
+    beside = (folder / name for folder in source.folders)
+    folder = locate(name if "://" in name else next(filter(Path.is_dir, beside), name))
+    if own_folder and folder.resolve() == own_folder.resolve():
+        raise SettingError(KEY, f"{name} is this sweep's own folder, whose trials a wider search keeps anyway")
+    try:
+        cells = load(folder).cells
+    except InputError as error:
+        raise SettingError(KEY, str(error)) from error
+    entries = []
+    for results in cells:
+        cell = results.cell
+        if cell.study and sees_test(cell.study.rule):
+            raise SettingError(KEY, f"{name} chose its settings by their test scores, which would leak into this run")
+        data = cell.config.get("data", {})
+        held_out = {"data.test_env": data["test_env"]} if "test_env" in data else {}
+        point = {axis: value for axis, value in cell.point.items() if axis.rpartition(".")[2] != "test_env"}
+        where = {FROM_RUN: name, "method": cell.label} | point | held_out
+        entries += [where | search.winner.proposal.params for search in results.searches if search.winner]
+    if not entries:
+        raise SettingError(KEY, f"{name} has no search with a winner")
+    return entries

@@ -1,0 +1,151 @@
+"""A spec's search space, checked against the settings that it ranges over."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from shiftsweep.errors import SettingError
+from shiftsweep.names import find_name, require_name
+from shiftsweep.search_spaces.distributions import Distribution
+from shiftsweep.search_spaces.values import show, type_members
+from shiftsweep.sweeps.plan.routing import Given, Router, Setting, Settings
+from shiftsweep.sweeps.plan.search.points import Params, active, contains
+
+
+@dataclass(frozen=True)
+class Range:
+    kind: str
+    values: list[Any]
+    whole: bool
+    origin: str
+    step: float | None = None
+    when: dict[Setting, list[Any]] = field(default_factory=dict)
+    methods: list[str] = field(default_factory=list)
+
+    def as_record(self) -> dict[str, Any]:
+        options = {"step": self.step, "when": {parent.label: wanted for parent, wanted in self.when.items()}}
+        record = {"kind": self.kind, "values": self.values, "whole": self.whole}
+        return record | {key: value for key, value in options.items() if value}
+
+
+Space = dict[Setting, Range]
+
+
+class SpecSpace:
+    """`labels` are those of the spec's methods."""
+
+    def __init__(self, router: Router, space: dict[str, list[Distribution]], labels: Collection[str]) -> None:
+        self.ranges = {
+            setting: [_with_options(router, labels, setting, item, given.origin) for item in given.value]
+            for setting, given in router.route("search.space", space).items()
+        }
+        for label in labels:
+            _check_conditions(self.of(label))
+
+    def of(self, label: str) -> Space:
+        """A method's own range goes before the one for all."""
+        found = {}
+        for setting, ranges in self.ranges.items():
+            own = [item for item in ranges if find_name(label, item.methods)]
+            if chosen := own or [item for item in ranges if not item.methods]:
+                found[setting] = chosen[0]
+        return found
+
+
+def narrow(space: Space, applies: Callable[[Setting], bool], fixed_value: Callable[[Setting], Any]) -> Space:
+    """One cell's part of a method's space. Conditions on settings that it does not search are settled here."""
+    kept: Space = {}
+    for setting in _parents_first(space):
+        item = space[setting]
+        fixed = [(fixed_value(parent), wanted) for parent, wanted in item.when.items() if parent not in space]
+        searched = {parent: wanted for parent, wanted in item.when.items() if parent in space}
+        holds = all(value in wanted or (value is None and any(w is False for w in wanted)) for value, wanted in fixed)
+        if applies(setting) and holds and searched.keys() <= kept.keys():
+            kept[setting] = replace(item, when=searched)
+    return {setting: kept[setting] for setting in space if setting in kept}
+
+
+def as_records(space: Space) -> dict[str, dict[str, Any]]:
+    """Sorted, so that the order of a spec's keys does not change what is proposed."""
+    return dict(sorted((setting.label, item.as_record()) for setting, item in space.items()))
+
+
+def as_settings(space: Space, params: Params) -> Settings:
+    return {key: Given(params[key.label], item.origin) for key, item in space.items() if key.label in params}
+
+
+def corner_points(space: Space) -> list[Params]:
+    """The lowest corner, then each range in turn at its other values, with its conditions met."""
+
+    def enabling(setting: Setting) -> Params:
+        found: Params = {}
+        for parent, wanted in space[setting].when.items():
+            found |= enabling(parent) | {parent.label: wanted[0]}
+        return found
+
+    lowest = {setting.label: item.values[0] for setting, item in space.items()}
+    others = [
+        lowest | enabling(setting) | {setting.label: value}
+        for setting, item in sorted(space.items(), key=lambda pair: pair[0].label)
+        for value in item.values[0 if item.when else 1 :]
+    ]
+    records = as_records(space)
+    return [active(records, point) for point in (lowest, *others)]
+
+
+def _with_options(router: Router, labels: Collection[str], setting: Setting, given: Distribution, origin: str) -> Range:
+    found = _check(setting, given, origin)
+    if found.whole and given.step and given.step != int(given.step):
+        raise SettingError(f"{origin}.step", f"must be a whole number, as {setting.label} is one")
+    when = {
+        parent: [parent.check(wanted.origin, value).value for value in wanted.value]
+        for parent, wanted in router.route(f"{origin}.when", given.when).items()
+    }
+    methods = [require_name(f"{origin}.method", "method", name, labels) for name in given.methods]
+    return replace(found, step=given.step, when=when, methods=methods)
+
+
+def _check_conditions(space: Space) -> None:
+    try:
+        _parents_first(space)
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        chain = ", which depends on ".join(setting.label for setting in cycle[1:])
+        raise SettingError(
+            f"{space[cycle[0]].origin}.when", f"is a cycle: {cycle[0].label} depends on {chain}"
+        ) from None
+    for item in space.values():
+        for parent, wanted in item.when.items():
+            if parent in space:
+                _check_condition(f"{item.origin}.when.{parent.label}", space[parent], wanted)
+
+
+def _check_condition(key: str, parent: Range, wanted: list[Any]) -> None:
+    if not (parent.kind == "choice" or parent.whole or parent.step):
+        raise SettingError(key, "is searched over a range that hits no value exactly; give it a `choice` or a `step`")
+    for value in wanted:
+        if not contains(parent.as_record(), value):
+            raise SettingError(key, f"is never {show(value)}: it is searched over {parent.kind} {show(parent.values)}")
+
+
+def _parents_first(space: Space) -> list[Setting]:
+    graph = {setting: [parent for parent in item.when if parent in space] for setting, item in space.items()}
+    return list(TopologicalSorter(graph).static_order())
+
+
+def _check(setting: Setting, distribution: Distribution, origin: str) -> Range:
+    values = [setting.check(origin, value).value for value in distribution.values]
+    if distribution.kind == "choice":
+        if len(set(values)) < len(values):
+            raise SettingError(origin, "lists a choice twice")
+        return Range("choice", values, False, origin)
+    whole = distribution.kind == "integer" or float not in type_members(setting.hint)
+    is_keep = (setting.section, setting.name) == ("train", "keep")
+    if is_keep or setting.is_steps:  # A share up to 1, and a count above it.
+        low, high = values
+        if high > 1 or (high == 1 and not is_keep):
+            if (low <= 1) if is_keep else (0 < low < 1 or high == 1):
+                raise SettingError(origin, f"mixes a share ({low:g}) and a count ({high:g}); give two of a kind")
+            whole = True
+    return Range(distribution.kind, values, whole, origin)

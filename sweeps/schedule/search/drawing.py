@@ -1,0 +1,95 @@
+"""Drawing a proposal's settings with an Optuna sampler that is rebuilt from the earlier proposals."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import optuna
+from optuna.trial import TrialState
+
+from shiftsweep.core.seeding import derive_seed
+from shiftsweep.errors import SweepError
+from shiftsweep.results.analysis.search.objective import Outcome
+from shiftsweep.results.analysis.search.studies import as_trial, build_study, distributions, quiet_optuna
+from shiftsweep.results.store.curves import SIGNS
+from shiftsweep.results.store.records import Proposal, Study, content_id
+from shiftsweep.sweeps.plan.search.points import Params, active, few_points
+from shiftsweep.sweeps.plan.search.samplers import Sampler
+from shiftsweep.sweeps.plan.user_code import describe_with_place
+
+
+class Drawer:
+    """`horizon` says how many outcomes the proposal with that number was drawn from."""
+
+    def __init__(self, study: Study, sampler: Sampler, seed: int, score: str, horizon: Callable[[int], int]) -> None:
+        self._study, self._sampler, self._score, self._horizon = study, sampler, score, horizon
+        self._seed = derive_seed(seed, "repeat", study.repeat) if study.repeat else seed
+        self._space = distributions(study.space)
+        self._points = few_points(study.space, study.points + 1) if study.points else None
+        # Of a sampler with state. Its own record of that is a pickle, so it is asked again instead.
+        self._replayed: optuna.Study | None = None
+        self._asked: list[optuna.Trial] = []
+        self._told = 0
+
+    def draw(self, known: list[Outcome], earlier: Sequence[Proposal]) -> Params:
+        """The next proposal after `earlier`, of which the first ones are `known`."""
+        try:
+            with quiet_optuna(), warnings.catch_warnings(action="ignore"):
+                drawn = self._ask_in_order(known, earlier) if self._sampler.has_state else self._ask(known, earlier)
+        except Exception as error:
+            raise SweepError(f"the sampler {self._sampler.name} failed: {describe_with_place(error)}") from error
+        position = len(earlier) - len(self._study.inherited)
+        start = self._study.starts[position] if position < len(self._study.starts) else {}
+        return self._untried(active(self._study.space, drawn | start), earlier)
+
+    def _ask(self, known: list[Outcome], earlier: Sequence[Proposal]) -> Params:
+        # A seed for each proposal, or a rebuilt study would repeat its first one.
+        seed = derive_seed(self._seed, "proposal", len(earlier)) % 2**32
+        history: list[Outcome | Proposal] = []
+        sampler: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)
+        if self._sampler.learns and any(outcome.status == "done" for outcome in known):
+            sampler = self._sampler.make(seed=seed)
+            history = [*(self._as_told(outcome, known) for outcome in known), *earlier[len(known) :]]
+        return dict(build_study(self._study, self._score, history, sampler).ask(self._space).params)
+
+    def _ask_in_order(self, known: list[Outcome], earlier: Sequence[Proposal]) -> Params:
+        if self._replayed is None:
+            sampler = self._sampler.make(seed=derive_seed(self._seed, "sampler") % 2**32)
+            self._replayed = build_study(self._study, self._score, [], sampler)
+        for number in range(len(self._asked), len(earlier) + 1):
+            seen = known[: self._horizon(number) if number < len(earlier) else None]
+            for outcome in seen[self._told :]:
+                self._tell(self._replayed, self._as_told(outcome, seen))
+            self._told = max(self._told, len(seen))
+            self._asked.append(self._replayed.ask(self._space))
+        return dict(self._asked[-1].params)
+
+    def _tell(self, study: optuna.Study, outcome: Outcome) -> None:
+        asked = self._asked[outcome.proposal.number]
+        ended = as_trial(self._study, SIGNS[self._score], self._space, outcome)
+        if active(self._study.space, asked.params) == outcome.proposal.params:
+            study.tell(asked, ended.values, ended.state)
+        else:  # A start, or an inherited proposal, took the place of what was asked for.
+            study.tell(asked, state=TrialState.FAIL)
+            filled = replace(outcome, proposal=replace(outcome.proposal, params=asked.params | outcome.proposal.params))
+            study.add_trial(as_trial(self._study, SIGNS[self._score], self._space, filled))
+
+    def _as_told(self, outcome: Outcome, known: list[Outcome]) -> Outcome:
+        """Samplers ignore failed trials, and would keep returning to where they diverge."""
+        if self._sampler.ranks_pruned:
+            return Outcome(outcome.proposal, "pruned") if outcome.merit is None else outcome
+        if outcome.merit is not None:
+            return replace(outcome, status="done")
+        worst = min((item.merit for item in known if item.merit is not None), default=None)
+        heaviest = max(item.kept_weights or 0 for item in known)
+        return outcome if worst is None else Outcome(outcome.proposal, "done", worst, heaviest)
+
+    def _untried(self, params: Params, earlier: Sequence[Proposal]) -> Params:
+        """A search that is to cover its space does not repeat itself."""
+        if self._points is None:
+            return params
+        tried = {content_id(proposal.params) for proposal in earlier}
+        left = [point for point in self._points if content_id(point) not in tried]
+        if content_id(params) not in tried or not left:
+            return params
+        return left[derive_seed(self._seed, "untried", len(earlier)) % len(left)]

@@ -1,0 +1,105 @@
+"""Median pruning that waits for the last change in a method's timeline.
+
+A trial gets its thresholds before it starts, from proposals that have finished. So its fate does not
+depend on what runs beside it, and a resumed search prunes exactly as an unbroken one.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from statistics import median
+from typing import Any
+
+from shiftsweep.core.recipe import Recipe
+from shiftsweep.results.analysis.rules.rule import Rule
+from shiftsweep.results.analysis.search.objective import Outcome, judge
+from shiftsweep.results.store.curves import Curves
+from shiftsweep.results.store.records import Config, Proposal, TrialPlan
+from shiftsweep.sweeps.schedule.search.pruner import Pruner
+
+MIN_PEERS = 3
+
+
+class MedianPruner(Pruner):
+    """Proposal n is drawn from the outcomes of proposals 0 to n − `parallel`. Where it is off, nothing is pruned."""
+
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        self._unsent: dict[int, list[TrialPlan]] = {}
+        # Folds are judged together, and a small model with a low score can still be on the front.
+        is_ruled_out = self.search.minimize_weights or self.sweep.rule.needs_folds or self.planned.cell.facts.rides
+        self._prunes = bool(self.search.prune) and not is_ruled_out
+
+    def horizon(self, number: int) -> int:
+        inherited, sampler = len(self.study.inherited), self.sweep.sampler
+        learns = self._prunes or bool(sampler and sampler.learns)
+        is_informed = learns and number >= max(self.search.startup_trials, inherited)
+        return max(inherited, number - self.search.parallel + 1) if is_informed else 0
+
+    def with_trials(self, proposal: Proposal, config: Config | None, known: list[Outcome]) -> Proposal:
+        if config is None:
+            return proposal
+        judged_from, pruning = 0, None
+        if self._prunes:
+            judged_from = first_judged_step(self.sweep.resolver.recipe(config), self.search.prune_after)
+        earlier = (self.stored[number] for number in range(proposal.number))
+        if twin := next((item for item in earlier if item.config_id == proposal.config_id), None):
+            pruning = twin.pruning  # The same trials, not trained again.
+        elif self._prunes:
+            firsts = {o.proposal.trial_ids[0]: o.proposal.judged_from for o in known if o.status == "done"}
+            peers = [(start, self.records[name].curves) for name, start in firsts.items()]
+            if thresholds := pruning_thresholds(self.sweep.rule, config["train"], judged_from, peers):
+                code = self.sweep.plan.rule_code
+                pruning = {"rule": self.study.rule, "bars": thresholds} | ({"rule_code": code} if code else {})
+        trial_ids = [plan.trial_id for plan in self._trials(config, pruning)]
+        return replace(proposal, trial_ids=trial_ids, judged_from=judged_from, pruning=pruning)
+
+    def review(self, unjudged: Sequence[Proposal]) -> tuple[list[Outcome], list[TrialPlan]]:
+        outcomes, ready = [], []
+        for proposal in unjudged:
+            self.store_picks(proposal)
+            if outcome := judge(self.study, proposal, self.records):
+                outcomes.append(outcome)
+                self._unsent.pop(proposal.number, None)
+                continue
+            if proposal.number not in self._unsent:
+                self._unsent[proposal.number] = self._trials(self.planned.config(proposal.params), proposal.pruning)
+            first, unsent = proposal.trial_ids[0], self._unsent[proposal.number]
+            waits_for_first = proposal.pruning is not None and first not in self.records
+            sent = [plan for plan in unsent if not waits_for_first or plan.trial_id == first]
+            self._unsent[proposal.number] = [plan for plan in unsent if plan not in sent]
+            ready += [plan for plan in sent if plan.trial_id not in self.records]
+        return outcomes, ready
+
+    def trials_to_come(self, unproposed: int) -> int:
+        of_each = len(self.study.seeds) * len(self.planned.search_folds())
+        return unproposed * of_each + sum(map(len, self._unsent.values()))
+
+    def _trials(self, config: Config, pruning: dict[str, Any] | None) -> list[TrialPlan]:
+        plans = self.plans(config, self.study.seeds)
+        return [replace(plan, pruning=pruning) if plan.seed == self.study.seeds[0] else plan for plan in plans]
+
+
+def first_judged_step(recipe: Recipe, prune_after: float) -> int:
+    """Every IRM run scores about 10% until its penalty acts, and a mask must first reach its budget."""
+    settled = recipe.timeline.last_change
+    return settled + math.ceil(prune_after * (recipe.train.steps - settled))
+
+
+def pruning_thresholds(
+    rule: Rule, train: Mapping[str, Any], judged_from: int, peers: Iterable[tuple[int, Curves]]
+) -> list[list[float]]:
+    """Each step with its threshold. `peers` are completed trials, each with the first step at which it is judged."""
+    merits: dict[int, list[float]] = {}
+    for peer_judged_from, curves in peers:
+        for step in curves.steps:
+            is_judged = max(judged_from, peer_judged_from) <= step < train["steps"] and step % train["eval_every"] == 0
+            if is_judged and not math.isnan(merit := rule.pick(curves.until(step)).merit):
+                merits.setdefault(step, []).append(merit)
+    return [[step, median(found)] for step, found in sorted(merits.items()) if len(found) >= MIN_PEERS]
+
+
+def should_prune(rule: Rule, pruning: Mapping[str, Any], curves: Curves) -> bool:
+    """Whether the merit so far is under the threshold of the latest evaluation in `curves`."""
+    threshold = dict(pruning["bars"]).get(curves.steps[-1])
+    return threshold is not None and bool(rule.pick(curves).merit < threshold)
