@@ -13,6 +13,7 @@ import pyarrow as pa
 from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown, find_name
 from shiftsweep.results.analysis.cells import CellResults, gather_cells
+from shiftsweep.results.analysis.claims.budgets import warn_of_budgets
 from shiftsweep.results.analysis.diagnoses import diagnose_run
 from shiftsweep.results.analysis.finding import state_finding, state_site_lead
 from shiftsweep.results.analysis.merging import merge
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from numpy.typing import NDArray
 
+    from shiftsweep.results.analysis.claims.against import Against
     from shiftsweep.results.plots.canvas import Plot
 
 
@@ -130,6 +132,22 @@ class Run:
     def scores(self, rule: str | None = None) -> pd.DataFrame:
         """For a run on your own files: each method's scores in each test environment, their mean and their worst."""
         return site_frame(self.site_scores(rule))
+
+    def against(self, method: str, rule: str | None = None) -> pd.DataFrame:
+        """Each method's paired difference from `method` at each grid point, and whether it is more than noise."""
+        from shiftsweep.results.tables.against import against_frame
+
+        return against_frame(self._against(method, rule))
+
+    def against_table(self, method: str, rule: str | None) -> TextTable:
+        from shiftsweep.results.tables.against import against_table
+
+        return against_table(self._against(method, rule), self.contents.plan.axes, warn_of_budgets(self.cells))
+
+    def _against(self, method: str, rule: str | None) -> "Against":
+        from shiftsweep.results.analysis.claims.against import compare_against  # SciPy's statistics are slow to import.
+
+        return compare_against(method, self.summaries(self.require_rule(rule)), self.contents.records)
 
     def figures(self, rule: str | None = None) -> dict[str, "Figure"]:
         """The report's figures by title. With `rule`, the comparisons have that panel alone."""
@@ -260,7 +278,8 @@ class Run:
             of_cells = [ridges.plot_surface, solutions.plot_cross_play, predictors.plot_reliance, predictors.plot_cost]
             of_cells += [solutions.plot_budget, ridges.plot_tree, ridges.plot_spectrum, ridges.plot_losses]
             of_cells += [solutions.plot_disagreement]
-        of_cells += [search.plot_history, search.plot_map, search.plot_importance, search.plot_pareto]
+        of_cells += [search.plot_expected_best, search.plot_history, search.plot_map]
+        of_cells += [search.plot_importance, search.plot_pareto]
         drawings += [partial(draw, self.cells) for draw in of_cells]
         drawings += [partial(shortcut.plot_flips, by_rule[rules[0]])]
         drawings += [partial(shortcut.plot_samples, self.contents.plan.samples)]

@@ -42,12 +42,17 @@ def selection_metric(rule: str) -> str:
     return _RIDGE_SCORES[rule][0] if rule in _RIDGE_SCORES else "selection_score"
 
 
+def headline_metric(rule: str, score: str) -> tuple[str, str]:
+    """The estimate by which methods are compared, and its name in a sentence."""
+    if rule == "worst_group":
+        return _WORST_GROUP
+    return _RIDGE_SCORES.get(rule) or (f"worst_env_{score}", f"worst-environment test {_SCORES[score]}")
+
+
 def state_finding(summaries: list[CellSummary]) -> str:
     """The methods are compared at one grid point. Validation chooses it, so that the lead is not picked by the test."""
     rule, score = summaries[0].rule, summaries[0].results.cell.facts.score
-    metric, title = _RIDGE_SCORES.get(rule) or (f"worst_env_{score}", f"worst-environment test {_SCORES[score]}")
-    if rule == "worst_group":
-        metric, title = _WORST_GROUP
+    metric, title = headline_metric(rule, score)
     measure, scored = _Measure(title, score), [summary for summary in summaries if metric in summary.by_seed]
     rivals = [summary for summary in scored if summary.results.cell.config["method"] != "oracle"] or scored
     if not rivals:
@@ -61,6 +66,8 @@ def state_finding(summaries: list[CellSummary]) -> str:
     sentences = [_lead(f"Under the rule {rule}{aside}", _where(best), measure, scores)]
     if others:
         sentences.append(_noise(measure, scores[first], scores[others[0]]))
+    if others and any(len(s.results.searches) == 1 for s in rivals if _where(s) == _where(best)):
+        sentences.append("That leaves out the luck of the search, which `report --against` allows for.")
     if len(points) > 1:
         leads = sum(measure.ranking(found)[0] == first for found in points.values())
         elsewhere = f", and {first} leads at {leads:,} of them" * bool(others)

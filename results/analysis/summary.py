@@ -76,7 +76,7 @@ def summarize(results: CellResults, rule: str, cells: Sequence[CellResults] = ()
             problems[f"{pick} and left out"] += 1
             continue
         curves = results.trials[seed].curves
-        measured = _measure_search(curves) if facts.rides else _measure(curves, pick, results.cell.metric_signs)
+        measured = measure(results, curves, pick)
         for metric, value in measured.items():
             values[metric][seed] = value
         for limit, count in (("budget", "kept_weights"), ("column_budget", "kept_columns")):
@@ -117,6 +117,11 @@ def pick_for(results: CellResults, seed: int, rule: str) -> Pick | str:
         if record.status != "done":
             return record.status.replace("_", " ")
     return pick_by_folds(rule, folds) if folds else pick_step(rule, trial) or "not scored by this rule"
+
+
+def measure(results: CellResults, curves: Curves, pick: Pick) -> dict[str, float]:
+    """All that a summary says of one of the cell's trials."""
+    return _measure_search(curves) if results.cell.facts.rides else _measure(curves, pick, results.cell.metric_signs)
 
 
 def _measure(curves: Curves, pick: Pick, further: dict[str, int]) -> dict[str, float]:

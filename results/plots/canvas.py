@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import matplotlib
 import noto_cjk_sans_otc
@@ -25,13 +26,18 @@ _COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#4
 _MARKERS = "osD^vP<X>*"
 
 Item = TypeVar("Item")
+# The rows behind a panel whose marks do not sit at their values.
+PANEL_ROWS: WeakKeyDictionary[Axes, list[dict[str, Any]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
 class Plot:
+    """One that `is_picture` shows images side by side, and has no numbers."""
+
     title: str
     caption: str
     figure: Figure
+    is_picture: bool = False
 
 
 def plot_style() -> AbstractContextManager[None]:

@@ -12,6 +12,7 @@ from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.analysis.summary import CellSummary
 from shiftsweep.results.plots.canvas import (
     MAX_SERIES,
+    PANEL_ROWS,
     Plot,
     add_legend,
     count_seeds,
@@ -86,6 +87,11 @@ def _draw(panel: Axes, metric: str, axis: str | None, summaries: list[CellSummar
             markersize=4.5,
             **series_style(index),
         )
+    PANEL_ROWS[panel] = [
+        {"series": label, "x": values[tick], "y": scale * estimate.mean, "error": scale * estimate.stderr}
+        for label, estimates in shown
+        for tick, estimate in estimates.items()
+    ]
     every = math.ceil(len(ticks) / _MAX_TICKS)
     labels = [shorten(tick, 18) for tick in ticks]
     slanted: dict[str, Any] = {"rotation": 25, "ha": "right"} if sum(map(len, labels[::every])) > 40 else {}

@@ -50,4 +50,4 @@ def plot_mistakes(sheets: list[Mistakes]) -> Plot | None:
         panel.set_title(shorten(f"{sheet.environment}: {sheet.trial}", 110), loc="left")
         panel.tick_params(length=0)
         panel.grid(visible=False)
-    return Plot("The most confident mistakes", f"A wrong label often shows here too. {_WHICH}", figure)
+    return Plot("The most confident mistakes", f"A wrong label often shows here too. {_WHICH}", figure, is_picture=True)

@@ -1,5 +1,6 @@
 """What each search tried and found. Every value here is a selection score on the search's seeds."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -7,12 +8,15 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from shiftsweep.results.analysis.cells import CellResults, format_setting
+from shiftsweep.results.analysis.cells import CellResults, describe_point, format_setting
+from shiftsweep.results.analysis.claims.budgets import expected_best, warn_of_budgets
 from shiftsweep.results.analysis.search.objective import Outcome, pareto_front
 from shiftsweep.results.analysis.search.studies import always_searched, has_importances, importances
 from shiftsweep.results.plots.canvas import (
+    MAX_SERIES,
     Plot,
     count_seeds,
+    legend_label,
     plot_each,
     series_style,
 )
@@ -20,6 +24,31 @@ from shiftsweep.results.store.curves import SIGNS
 from shiftsweep.results.store.records import FAILURES, Study
 
 _BLUE, _ORANGE, _GREY = series_style(0)["color"], series_style(1)["color"], "#888888"
+
+
+def plot_expected_best(cells: list[CellResults]) -> Plot | None:
+    methods = list(dict.fromkeys(results.cell.label for results in cells))
+
+    def draw(panel: Axes, group: list[CellResults]) -> None:
+        for results in group[:MAX_SERIES]:
+            merits = [[o.merit for o in search.outcomes if o.merit is not None] for search in results.searches]
+            curves = [expected_best(found) for found in merits if found]
+            count, style = min(map(len, curves)), series_style(methods.index(results.cell.label))
+            scores = np.mean([curve[:count] for curve in curves], axis=0) * _unit(results)
+            panel.plot(range(1, count + 1), scores, label=legend_label(results.cell.label), markevery=[-1], **style)
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+        panel.set(xlabel="proposals", ylabel=_score_title(group[0]))
+
+    by_point: dict[str, list[CellResults]] = defaultdict(list)
+    for results in cells:
+        if _having(results, "done"):
+            by_point[", ".join(describe_point(results.cell.point))].append(results)
+    caption = (
+        "The best validation score to expect from that many of the search's proposals, drawn at random. A pruned one "
+        "counts with the score that it had reached. A sampler that learns finds less than this with a small budget."
+    )
+    caption = " ".join([caption, *warn_of_budgets(cells)])
+    return plot_each("Expected best score against search budget", caption, list(by_point.items()), draw)
 
 
 def plot_history(cells: list[CellResults]) -> Plot | None:
@@ -62,7 +91,7 @@ def plot_map(cells: list[CellResults]) -> Plot | None:
 
         done = _having(results, "done")
         across, up = spots(done)
-        dots = panel.scatter(across, up, c=_scores(results, done), norm=colors, s=55, edgecolors="#333333")
+        dots = panel.scatter(across, up, c=_scores(results, done), norm=colors, s=55, edgecolors="#333333", gid="done")
         panel.figure.colorbar(dots, ax=panel, label=_score_title(results))
         if stopped := _having(results, "pruned", "diverged", *FAILURES):
             panel.plot(*spots(stopped), "x", color=_GREY, label="pruned, diverged or failed")

@@ -34,7 +34,7 @@ def plot_samples(samples: Samples | None) -> Plot | None:
         panel.tick_params(length=0)
         panel.grid(visible=False)
     caption = "The first rows of each environment, as seed 0 draws them at the first grid point."
-    return Plot("Sample images", f"{caption} Under each is its label, after any noise.", figure)
+    return Plot("Sample images", f"{caption} Under each is its label, after any noise.", figure, is_picture=True)
 
 
 def plot_flips(summaries: list[CellSummary]) -> Plot | None:

@@ -43,7 +43,7 @@ def plot_training(cells: list[CellResults]) -> Plot | None:
             train = np.mean([c.columns(score, "train").mean(axis=1) for c in curves], axis=0)
             steps, label = curves[0].steps, legend_label(results.cell.label)
             panel.plot(steps, scale * worst, color=color, label=label, marker="." if len(steps) < 3 else "")
-            panel.plot(steps, scale * train, color=color, linestyle="--", linewidth=1)
+            panel.plot(steps, scale * train, color=color, linestyle="--", linewidth=1, gid=f"{label}, training")
             if 0 < (warmup := results.settings().get("warmup_steps") or 0) < steps[-1]:
                 panel.axvline(warmup, color="#888888", linestyle=":", linewidth=1, label="penalty starts")
         seeds = count_seeds(len(results.done) for results in group)

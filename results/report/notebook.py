@@ -23,7 +23,7 @@ if Path("trials.parquet").exists():  # This notebook sits in its run folder, whi
 """
 
 
-def render_notebook(run: Run, rule: str | None = None, in_run_folder: bool = False) -> str:
+def render_notebook(run: Run, rule: str | None = None, in_run_folder: bool = False, against: str | None = None) -> str:
     # A run that is still going has newer results in its store than in its tables.
     opening = (
         f"folders = {[str(folder.resolve()) for folder in run.folders]!r}\n"
@@ -40,6 +40,9 @@ def render_notebook(run: Run, rule: str | None = None, in_run_folder: bool = Fal
         cells.append(new_markdown_cell("## Verdict"))
         table = '.pivot_table("mean", ["metric", "env"], "method", sort=False)'
         cells.append(new_code_cell(f"print(run.verdict({chosen}))\nrun.scores({chosen}){table}"))
+    if against is not None:
+        cells.append(new_markdown_cell("## Paired differences"))
+        cells.append(new_code_cell(f"run.against({against!r}, {run.require_rule(rule)!r})"))
     for name in run.chosen_rules(rule):
         cells.append(new_markdown_cell(f"## Rule `{name}`\n\nIt takes {describe_rule(name)}."))
         cells.append(new_code_cell(f"run.table({name!r})"))

@@ -11,6 +11,7 @@ import jinja2
 
 from shiftsweep.results.analysis.best import best_specs, won_searches
 from shiftsweep.results.analysis.cells import format_setting
+from shiftsweep.results.analysis.claims.budgets import describe_protocol
 from shiftsweep.results.analysis.diagnoses import describe_diagnoses
 from shiftsweep.results.analysis.finding import state_site_lead
 from shiftsweep.results.plots.canvas import plot_style
@@ -25,7 +26,7 @@ _MAX_CAUSES = 20
 _DOTS_PER_INCH = 150
 
 
-def render_page(run: Run, rules: list[str]) -> str:
+def render_page(run: Run, rules: list[str], against: str | None = None) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
         autoescape=True,
@@ -46,6 +47,8 @@ def render_page(run: Run, rules: list[str]) -> str:
         progress=run.describe_progress(),
         warnings=[*filter(None, [run.stopped_by]), *run.contents.warnings],
         stopped=stopped.most_common(_MAX_CAUSES),
+        against=against and run.against_table(against, rules[0]),
+        protocol=describe_protocol(run.cells),
         plots=run.plots(rules),
         tables=[run.text_table(rule) for rule in rules],
         verdict_tables=run.verdict_tables(rules[0]),

@@ -9,7 +9,9 @@ from collections.abc import Iterable
 from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown, find_name, printable
 from shiftsweep.results.analysis.best import write_best_specs
+from shiftsweep.results.analysis.claims.budgets import describe_protocol
 from shiftsweep.results.analysis.diagnoses import describe_diagnoses
+from shiftsweep.results.paper.manifest import render_manifest
 from shiftsweep.results.run import Run, load
 from shiftsweep.results.store.files import write_atomically
 from shiftsweep.results.tables import parquet, text_formats
@@ -18,8 +20,17 @@ from shiftsweep.results.tables.layout import TextTable
 FORMATS = ("table", "html", "csv", "markdown", "latex", "ipynb")
 
 
-def report(*runs: str | os.PathLike[str] | Run, rule: str | None = None, format: str = "table") -> str:
-    """The report of one run, or of several merged, under `rule` or else under every rule."""
+def report(
+    *runs: str | os.PathLike[str] | Run,
+    rule: str | None = None,
+    format: str = "table",
+    against: str | None = None,
+    figures: str | os.PathLike[str] | None = None,
+) -> str:
+    """The report of one run, or of several merged, under `rule` or else under every rule.
+
+    With `against`, it compares every method with that one. `figures` is a folder to write the plots to.
+    """
     kind = find_name(format, FORMATS)
     if kind is None:
         raise InputError(describe_unknown("format", format, FORMATS))
@@ -27,21 +38,33 @@ def report(*runs: str | os.PathLike[str] | Run, rule: str | None = None, format:
         run = runs[0]
     else:
         run = load(*(path for item in runs for path in (item.folders if isinstance(item, Run) else [item])))
+    text = _render(run, kind, rule, against)
+    if figures is not None:
+        from shiftsweep.results.paper.figures import write_figures
+
+        write_figures(run, figures, rule)
+    return text
+
+
+def _render(run: Run, kind: str, rule: str | None, against: str | None) -> str:
     rules = run.chosen_rules(rule)
+    compared = [] if against is None else [run.against_table(against, rule)]
     if kind == "html":
         from shiftsweep.results.report.page import render_page
 
-        return render_page(run, rules)
+        return render_page(run, rules, against)
     if kind == "ipynb":
         from shiftsweep.results.report.notebook import render_notebook
 
-        return render_notebook(run, rule)
+        return render_notebook(run, rule, against=against)
     if kind == "csv":
-        return text_formats.to_csv(run.summary[run.summary["rule"].isin(rules)])
+        shown = run.summary[run.summary["rule"].isin(rules)] if against is None else run.against(against, rule)
+        return text_formats.to_csv(shown)
+    protocol = describe_protocol(run.cells)
     if kind == "table":
-        return terminal_report(run, rules)
-    laid_out = [*run.verdict_tables(rules[0]), *map(run.text_table, rules), *run.predictor_tables()]
-    return text_formats.to_markdown(laid_out) if kind == "markdown" else text_formats.to_latex(laid_out)
+        return _tables([compared]) + paragraphs([protocol])[:-1] if compared else terminal_report(run, rules)
+    laid_out = compared or [*run.verdict_tables(rules[0]), *map(run.text_table, rules), *run.predictor_tables()]
+    return (text_formats.to_markdown if kind == "markdown" else text_formats.to_latex)(laid_out, protocol)
 
 
 def terminal_report(run: Run, rules: list[str]) -> str:
@@ -96,5 +119,6 @@ def write_outputs(run: Run) -> None:
         parquet.write_table(folder / "ridges.parquet", [parquet.ridges_table(contents, run.cells)])
     parquet.write_table(folder / "trials.parquet", [parquet.trials_table(contents, run.cells)], contents)
     write_best_specs(folder / "best", run.cells)
+    write_atomically(folder / "manifest.yaml", render_manifest(run))
     write_atomically(folder / "report.ipynb", render_notebook(run, in_run_folder=True))
     write_atomically(folder / "report.html", render_page(run, run.rules))

@@ -16,7 +16,7 @@ from shiftsweep.results.store.places import Place
 from shiftsweep.results.store.store import Store
 
 # What a run writes beside its store.
-_OUTPUTS = ("spec.yaml", "provenance.json", "report.html", "report.ipynb", "best", "ridges", "store")
+_OUTPUTS = ("spec.yaml", "provenance.json", "manifest.yaml", "report.html", "report.ipynb", "best", "ridges", "store")
 _TABLES = ("trials.parquet", "metrics.parquet", "summary.parquet", "proposals.parquet", "ridges.parquet")
 # On Lustre and NFS mounted with one of these, a lock holds on one machine only.
 _LOCAL_LOCK_OPTIONS = {"localflock", "nolock", "local_lock=flock", "local_lock=all"}

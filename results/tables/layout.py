@@ -63,7 +63,7 @@ _ERROR_BARS = {
 
 @dataclass(frozen=True)
 class TextTable:
-    """`notes` maps the letters in the last column to their text."""
+    """`notes` maps the letters in the last column to their text. `bold` has rows and columns."""
 
     rule: str
     title: str
@@ -71,6 +71,7 @@ class TextTable:
     rows: list[list[str]]
     notes: dict[str, str]
     captions: list[str]
+    bold: frozenset[tuple[int, int]] = frozenset()
 
 
 def is_share(metric: str) -> bool:

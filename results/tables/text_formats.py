@@ -1,6 +1,7 @@
 """Tables for the terminal, Markdown, LaTeX and CSV. In each, a user's text stays text."""
 
 import re
+from collections.abc import Callable, Iterable
 
 import pandas as pd
 from rich import box
@@ -26,6 +27,9 @@ _LATEX = {
     "±": r"$\pm$",
     "\n": " ",
 }
+# A document without booktabs gets plain rules, and one without graphicx a table of its natural width.
+_WITHOUT_PACKAGES = "".join(rf"\providecommand\{name}{{\hline}}" for name in ("toprule", "midrule", "bottomrule"))
+_WITHOUT_PACKAGES += r"\providecommand\resizebox[3]{#3}"
 _MIN_TERMINAL_WIDTH = 80
 
 
@@ -38,7 +42,7 @@ def to_terminal(tables: list[TextTable], width: int = 100) -> str:
             for index, header in enumerate(table.headers):
                 is_text = index in (0, len(table.headers) - 1)
                 grid.add_column(Text(header.replace(" ", "\n", 1)), justify="left" if is_text else "right")
-            for row in table.rows:
+            for row in _cells(table, str, "* {}"):
                 grid.add_row(*map(Text, row))
             console.print(Text(table.title), width=width)
             console.print(grid)
@@ -68,40 +72,42 @@ def card_to_terminal(card: Card) -> str:
     return _trimmed(captured.get()).rstrip() + "\n"
 
 
-def to_markdown(tables: list[TextTable]) -> str:
-    def line(cells: list[str]) -> str:
-        return "| " + " | ".join(map(_escape_markdown, cells)) + " |"
+def to_markdown(tables: list[TextTable], protocol: str = "") -> str:
+    def line(cells: Iterable[str]) -> str:
+        return "| " + " | ".join(cells) + " |"
 
     blocks = []
     for table in tables:
         rule = "| --- |" + " ---: |" * (len(table.headers) - 2) + " --- |"
         blocks.append(f"**{_escape_markdown(table.title)}**")
-        blocks.append("\n".join([line(table.headers), rule, *map(line, table.rows)]))
+        rows = _cells(table, _escape_markdown, "**{}**")
+        blocks.append("\n".join([line(map(_escape_markdown, table.headers)), rule, *map(line, rows)]))
         blocks.append(_escape_markdown(_footer(table)))
+    blocks.append(_escape_markdown(protocol))
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def to_latex(tables: list[TextTable]) -> str:
-    def line(cells: list[str]) -> str:
-        return " & ".join(map(_escape_latex, cells)) + r" \\"
-
+def to_latex(tables: list[TextTable], protocol: str = "") -> str:
+    """`protocol` goes into every caption, since a paper takes one table at a time."""
     blocks = []
     for table in tables:
         lines = [
             r"\begin{table}[ht]",
             r"\centering\footnotesize",
-            rf"\caption{{{_escape_latex(f'{table.title}. {_footer(table)}')}}}",
-            rf"\begin{{tabular}}{{l{'r' * (len(table.headers) - 2)}l}}",
-            r"\hline",
+            _WITHOUT_PACKAGES,
+            rf"\caption{{{_escape_latex(f'{table.title}. {protocol} {_footer(table)}'.strip())}}}",
+            rf"\sbox0{{\begin{{tabular}}{{l{'r' * (len(table.headers) - 2)}l}}",
+            r"\toprule",
             " & ".join(_stack_header(header) for header in table.headers) + r" \\",
-            r"\hline",
-            *map(line, table.rows),
-            r"\hline",
-            r"\end{tabular}",
+            r"\midrule",
+            *(" & ".join(row) + r" \\" for row in _cells(table, _escape_latex, r"\textbf{{\boldmath {}}}")),
+            r"\bottomrule",
+            r"\end{tabular}}",
+            r"\ifdim\wd0>\linewidth\resizebox{\linewidth}{!}{\usebox0}\else\usebox0\fi",
             r"\end{table}",
         ]
         blocks.append("\n".join(lines))
-    return "\n\n".join(blocks) + "\n"
+    return "% Add \\usepackage{booktabs,graphicx} to the preamble.\n" + "\n\n".join(blocks) + "\n"
 
 
 def to_csv(frame: pd.DataFrame) -> str:
@@ -129,6 +135,13 @@ def _trimmed(text: str) -> str:
     return "".join(line.rstrip() + "\n" for line in text.splitlines())
 
 
+def _cells(table: TextTable, escape: Callable[[str], str], bold: str) -> list[list[str]]:
+    return [
+        [(bold if (row, column) in table.bold else "{}").format(escape(text)) for column, text in enumerate(cells)]
+        for row, cells in enumerate(table.rows)
+    ]
+
+
 def _footer(table: TextTable) -> str:
     return " ".join([*table.captions, *(f"({mark}) {note}." for mark, note in table.notes.items())])
 
@@ -143,4 +156,6 @@ def _escape_markdown(text: str) -> str:
 
 
 def _escape_latex(text: str) -> str:
+    if re.fullmatch(r"[-+][\d.,e+-]+( to [-+][\d.,e+-]+)?", text):
+        return re.sub(r"(?<![\de])[-+]", r"$\g<0>$", text)
     return "".join(_LATEX.get(character, character) for character in text)

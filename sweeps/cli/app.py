@@ -24,6 +24,7 @@ from shiftsweep.sweeps.cli.shared import (
 from shiftsweep.sweeps.cli.watch_commands import COMMANDS as WATCH_COMMANDS
 
 _FORMATS = ("table", "html", "csv", "markdown", "latex", "ipynb")
+_EXTENSIONS = {".html": "html", ".htm": "html", ".csv": "csv", ".md": "markdown", ".tex": "latex", ".ipynb": "ipynb"}
 
 
 class _Commands(click.Group):
@@ -83,13 +84,32 @@ def run(
 @main.command()
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 @click.option("--rule", metavar="RULE", help="Show this selection rule alone.")
-@click.option("--format", "kind", type=click.Choice(_FORMATS, case_sensitive=False), default="table", show_default=True)
+@click.option("--against", metavar="METHOD", help="Test each method's paired difference from this one.")
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(_FORMATS, case_sensitive=False),
+    help="[default: from the extension of --out, or else table]",
+)
 @click.option("--out", metavar="FILE", help="Write to this file instead of standard output.")
-def report(runs: tuple[str, ...], rule: str | None, kind: str, out: str | None) -> None:
+@click.option("--figures", metavar="DIR", help="Also write each plot there as PDF and SVG, with its data as CSV.")
+def report(
+    runs: tuple[str, ...], rule: str | None, against: str | None, kind: str | None, out: str | None, figures: str | None
+) -> None:
     """Report on a run, finished or not. Several runs are merged."""
     loaded = shiftsweep.load(*runs)
     warn(loaded.contents.warnings)
-    text = shiftsweep.report(loaded, rule=rule, format=kind)
+    suffix = Path(out or "").suffix.lower()
+    if kind is None and suffix in (".pdf", ".svg", ".png"):
+        raise InputError(f"--out {out}: a report is no {suffix} file; `--figures DIR` writes the plots as PDF and SVG")
+    kind = kind or _EXTENSIONS.get(suffix, "table")
+    text = shiftsweep.report(loaded, rule=rule, format=kind, against=against, figures=figures)
+    if against is not None and (out or kind != "table"):
+        from shiftsweep.results.analysis.claims.budgets import warn_of_budgets
+
+        warn(warn_of_budgets(loaded.cells))
+    if figures is not None:
+        click.echo(f"Figures: {figures}", err=True)
     if out is None and kind in ("html", "ipynb") and sys.stdout.isatty():
         out = str(loaded.folder / f"report.{kind}") if isinstance(loaded.folder, Path) else f"report.{kind}"
         out = out if len(loaded.folders) == 1 else f"merged-report.{kind}"

@@ -1,0 +1,39 @@
+"""How far the test score of a search's winner might move if the search were run again."""
+
+import math
+from collections.abc import Mapping
+from statistics import variance
+
+from shiftsweep.results.analysis.cells import CellResults
+from shiftsweep.results.analysis.claims.paired import Luck
+from shiftsweep.results.analysis.search.objective import Outcome
+from shiftsweep.results.analysis.search.standing import contenders
+from shiftsweep.results.analysis.selection import needs_folds, pick_by_folds, pick_step
+from shiftsweep.results.analysis.summary import measure
+from shiftsweep.results.store.records import TrialRecord
+
+_FEWEST, _SHARE = 4, 0.25
+
+
+def search_luck(results: CellResults, metric: str, records: Mapping[str, TrialRecord]) -> list[Luck]:
+    """Another search would end at something like one of this one's best proposals, so it is their spread.
+
+    Their test scores only widen an interval, and choose nothing. Repeats show the luck directly, and need none.
+    """
+    if len(results.searches) != 1:
+        return []
+    search = results.searches[0]
+    if search.study.points == 1:
+        return []
+    best = contenders(search.study, search.outcomes)[: max(_FEWEST, round(_SHARE * search.study.trials))]
+    scores = [_test_score(results, outcome, metric, records) for outcome in best]
+    return [Luck(variance(scores), len(scores) - 1) if len(scores) > 1 else Luck(math.nan, 1)]
+
+
+def _test_score(results: CellResults, outcome: Outcome, metric: str, records: Mapping[str, TrialRecord]) -> float:
+    rule = results.searches[0].study.rule
+    count = len(results.cell.facts.train_envs) if needs_folds(rule) else 1
+    trials = [records[name] for name in outcome.proposal.trial_ids[:count]]
+    pick = pick_by_folds(rule, trials) if needs_folds(rule) else pick_step(rule, trials[0])
+    assert pick is not None
+    return measure(results, trials[0].curves, pick)[metric]
