@@ -137,14 +137,14 @@ class Run:
         """Each method's paired difference from `method` at each grid point, and whether it is more than noise."""
         from shiftsweep.results.tables.against import against_frame
 
-        return against_frame(self._against(method, rule))
+        return against_frame(self.compare_against(method, rule))
 
     def against_table(self, method: str, rule: str | None) -> TextTable:
         from shiftsweep.results.tables.against import against_table
 
-        return against_table(self._against(method, rule), self.contents.plan.axes, warn_of_budgets(self.cells))
+        return against_table(self.compare_against(method, rule), self.contents.plan.axes, warn_of_budgets(self.cells))
 
-    def _against(self, method: str, rule: str | None) -> "Against":
+    def compare_against(self, method: str, rule: str | None) -> "Against":
         from shiftsweep.results.analysis.claims.against import compare_against  # SciPy's statistics are slow to import.
 
         return compare_against(method, self.summaries(self.require_rule(rule)), self.contents.records)

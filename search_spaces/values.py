@@ -57,7 +57,7 @@ def coerce(key: str, value: Any, hint: Any, plain: bool = True) -> Any:
             value = find_name(value, map(str, get_args(member))) or value
     if hasattr(value, "tolist"):  # NumPy values, from Python callers.
         value = value.tolist()
-    wrong = SettingError(key, f"must be {_describe(hint)}, not {show(value)}")
+    wrong = SettingError(key, f"must be {describe_type(hint)}, not {show(value)}")
     for item in value if isinstance(value, list | tuple) else [value]:
         if isinstance(item, bool) and not _admits_bool(hint):
             raise wrong
@@ -67,7 +67,7 @@ def coerce(key: str, value: Any, hint: Any, plain: bool = True) -> Any:
     except ValidationError:
         raise wrong from None
     except PydanticSchemaGenerationError:
-        raise SettingError(key, f"has the type {_describe(hint)}, which a spec cannot express") from None
+        raise SettingError(key, f"has the type {describe_type(hint)}, which a spec cannot express") from None
     return as_json if plain else result
 
 
@@ -98,12 +98,14 @@ def _adapter(hint: Any) -> TypeAdapter[Any]:
     return TypeAdapter(hint)
 
 
-def _describe(hint: Any) -> str:
+def describe_type(hint: Any) -> str:
     members = type_members(hint)
     if len(members) > 1:
-        return " or ".join(_describe(member) for member in members if member is not int or float not in members)
+        return " or ".join(
+            dict.fromkeys(describe_type(item) for item in members if item is not int or float not in members)
+        )
     if get_origin(hint) is Literal:
         return " or ".join(map(str, get_args(hint)))
     if get_origin(hint) in (list, tuple):
-        return f"a list with {_describe(get_args(hint)[0])} in each place"
-    return _TYPE_WORDS.get(hint, getattr(hint, "__name__", str(hint)))
+        return f"a list with {describe_type(get_args(hint)[0])} in each place"
+    return _TYPE_WORDS.get(get_origin(hint) or hint, getattr(hint, "__name__", str(hint)))

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from shiftsweep.sweeps.deploy.predicting import predict
     from shiftsweep.sweeps.on_ray.ray_session import local_ray
     from shiftsweep.sweeps.on_ray.trainable import Trainable
+    from shiftsweep.sweeps.project.json_schema import schema
+    from shiftsweep.sweeps.project.starting import init
 
 __version__ = "0.1.0"
 
@@ -34,6 +36,7 @@ __all__ = [
     "dry_run",
     "export",
     "fetch",
+    "init",
     "load",
     "local_ray",
     "logs",
@@ -41,6 +44,7 @@ __all__ = [
     "presets",
     "report",
     "run",
+    "schema",
     "slurm_script",
     "status",
     "stop",
@@ -60,6 +64,8 @@ _HOMES = {
     "compare": "sweeps.compare.comparing",
     "export": "sweeps.deploy.exporting",
     "predict": "sweeps.deploy.predicting",
+    "init": "sweeps.project.starting",
+    "schema": "sweeps.project.json_schema",
     "Job": "sweeps.cluster.job",
     "fetch": "sweeps.cluster.fetching",
     **dict.fromkeys(["logs", "status", "stop", "submit"], "sweeps.cluster.backends"),

@@ -11,6 +11,7 @@ import shiftsweep
 from shiftsweep.errors import InputError, SweepError
 from shiftsweep.sweeps.cli.cluster_commands import COMMANDS as CLUSTER_COMMANDS
 from shiftsweep.sweeps.cli.data_commands import COMMANDS as DATA_COMMANDS
+from shiftsweep.sweeps.cli.project_commands import COMMANDS as PROJECT_COMMANDS
 from shiftsweep.sweeps.cli.shared import (
     data_option,
     fail,
@@ -44,12 +45,12 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[*WATCH_COMMANDS, *DATA_COMMANDS, *CLUSTER_COMMANDS],
+    commands=[*PROJECT_COMMANDS, *WATCH_COMMANDS, *DATA_COMMANDS, *CLUSTER_COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(shiftsweep.__version__, prog_name="shiftsweep")
 def main() -> None:
-    """Compare methods against distribution shift. Start with `shiftsweep run demo`, or `compare` on your files.
+    """Compare methods against distribution shift. Start with `run demo`, `init`, or `compare` on your files.
 
     Exit status: 0 all done, 1 some trial failed, 2 bad input, 3 stopped by a limit.
     """

@@ -89,6 +89,10 @@ def find_component(section: str, name: str, objects: Mapping[str, Any] | None = 
         return Component(name, _settings_class(section, found), code)
 
 
+def built_in_names(section: str) -> list[str]:
+    return [*_BUILT_IN[section], *(FILE_DATASETS if section == "data" else ())]
+
+
 def _built_in(section: str, name: str) -> Component:
     key = f"{section}.name"
     if section == "penalty":

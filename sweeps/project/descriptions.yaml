@@ -1,0 +1,254 @@
+# What each key of a spec means. The JSON Schema and docs/spec-reference.md are made from this and from the dataclasses.
+spec:
+  data: The data set, by a built-in name or as `module:Class`, with its settings.
+  model: The network, by a built-in name, a torchvision name or as `module:object`, with its settings. The default is `mlp`.
+  penalty: Your own penalty as `module:object`, for the methods `custom` and `sparse_custom`.
+  train: Training settings for all methods. Each method takes those that apply to it.
+  problem: The problem of a Ridge Rider sweep, which then has no `train`. Only `supervised` takes `data` and `model`.
+  ridge: The settings of a Ridge Rider sweep.
+  methods: >-
+    A list of methods, or a mapping from a label to that method's own settings. There, `method` names a built-in method
+    or `module:Class`. The default is `[erm, irm, sparse_irm]`.
+  grid: A list of values for any setting. Every method runs at every combination of them.
+  seeds: >-
+    The seeds that are reported, as a list or as a count from 0. A seed gives all methods the same data and initial
+    weights. The default is 3, or one for each of a search's `repeats`.
+  rule: >-
+    The selection rule that picks a trial's step and that a search maximises, by name or as `module:function`. The
+    default is `worst_env` for data with a shifted validation split, and else `train_domain`.
+  metrics: Further metrics to measure, by name or as `module:function`.
+  search: A hyperparameter search for each method at each grid point.
+  resources: The CPUs and GPUs of each worker.
+  checkpoints: How often trials save their state, and what is kept.
+  limits: When to give up on a trial, a method or the sweep.
+  track: Trackers that are given each finished trial, by name or as `module:Class`, with their settings.
+search:
+  space: A range for each searched setting, or a list of ranges for different methods.
+  seeds: The seeds of the proposals, as a list or as a count from 10,000. The default is 1, or 3 under halving.
+  finalist_seeds: The seeds of the finalists, as a list or as a count from 20,000. The default is 3.
+  trials: The number of proposals in each study.
+  sampler: "`tpe`, `random`, `qmc`, `cmaes`, `gp`, or your own as `module:object`."
+  sampler_seed: The sampler's seed.
+  startup_trials: The number of proposals before the sampler learns and the median prunes. Under halving, the size of the first cohort.
+  parallel: How many proposals of a study may be in progress at once after those. Raise it on a large machine.
+  minimize_weights: Search for a high score and for few kept weights, and plot the Pareto front.
+  prune: How poor proposals are stopped early. `true` means `median`.
+  prune_after: Under `median`, the share of the steps after a method's last change that pass before a trial is judged.
+  rungs: Under `halving`, the shares of the steps after a method's last change at which proposals are ranked.
+  start_from: What to try first. A mapping of settings, a run folder whose winners are taken, or a list of those.
+  finalists: How many of the best proposals are rerun on further seeds, which then choose the winner. 0 means none.
+  repeats: How many times the whole search is run, each with its own proposals and seeds.
+range:
+  log: The two ends of a log-uniform range, above 0.
+  uniform: The two ends of a uniform range.
+  integer: The two ends of a range of whole numbers.
+  int: Short for `integer`.
+  choice: The values to choose from.
+  step: The distance between the values of a `uniform` or `integer` range. It must divide the range evenly.
+  when: Search this setting only when each named setting has that value, or one of a list of values.
+  method: The label of the only method that has this range, or a list of labels.
+resources:
+  cpus: The CPUs of one worker, a process that trains trials.
+  gpus: The fraction of a GPU for one worker. The default is 1 if there is a GPU, or if the cluster can start a node with one.
+  max_concurrent: The most trials that may run at once.
+  trials_per_worker: The trials that one worker runs at once, up to 16. By default 1, or as many as fill its GPU unless `gpus` is given.
+  cuda_graphs: Whether a GPU replays training steps as CUDA graphs.
+checkpoints:
+  every_seconds: How often a running trial saves.
+  retain: Which finished trials keep their last checkpoint.
+  share_warmups: Whether trials that begin alike take their first steps only once.
+limits:
+  trial_seconds: A trial that trains for longer ends as `timed_out`.
+  hours: The sweep stops after this many hours, over all its runs.
+  gpu_hours: The sweep stops after this many GPU hours, over all its runs.
+  failures: After this many identical failures of a method in a row, its other trials are not started.
+train:
+  schedule: The named set of defaults. One of `early_freeze`, which is the default, `balanced`, `averaged`, `paper` and `authors_code`.
+  steps: The number of training steps.
+  lr: The learning rate.
+  eval_every: The steps between evaluations. By default there are 25 evaluations.
+  lr_decay: How the learning rate changes.
+  optimizer: The optimiser.
+  momentum: SGD's momentum, or Adam's first beta.
+  l2: The strength of L2 regularisation.
+  batch_size: The rows from each environment in one step. null is the full batch.
+  precision: Faster arithmetic for the model on a GPU. null is float32.
+  compile: Compile the training step.
+  eval_from: The earliest step to evaluate, and so to select.
+  probe: Also measure how well the spurious feature can be read from the representation.
+  input_dropout: The chance that a step sets an input value to zero.
+  weight_averaging: Evaluate a moving average of the weights, with this decay at each step.
+  weight_decay: Decoupled weight decay, as in AdamW.
+  backbone_lr: The learning rate of every weight but the head's.
+  lr_warmup: The steps over which the learning rate rises at the start of each stage.
+  epochs: The length of training, in place of `steps`.
+  freeze_batch_norm: Keep BatchNorm's stored statistics.
+  head_steps: The first steps, in which only the last layer trains.
+  augment: Random changes to the training images.
+  balance: Draw each class or each group equally often.
+  eval_train_rows: Evaluate only this many rows of each training environment.
+  sparse: Train the method under a learned mask.
+  warmup_steps: The step at which the penalty starts.
+  keep: The mask's budget, as a fraction of the weights or, above 1, a number of them.
+  mask_lr: The learning rate of the mask's keep probabilities.
+  ramp_start: The step at which the budget starts to fall.
+  ramp_end: The step at which the budget reaches `keep`.
+  freeze_step: The step from which the mask is binary and fixed. null is never.
+  temperature: The temperature of the relaxed mask at the first step.
+  final_temperature: Its temperature at the last step.
+  final_mask: How a binary mask is made from the keep probabilities.
+  keep_columns: A budget of input columns, in place of `keep`.
+  initial_score: The initial keep probability. null is 1.
+  penalty_weight: The weight of the penalty after the warm-up.
+  reset_optimizer: Clear the optimiser's state when the penalty starts.
+  penalty_optimizer: A new optimiser for the steps after the warm-up.
+  penalty_lr: The learning rate after the warm-up.
+  risk_balance: The power that weights the environments' risks.
+  penalty_lr_decay: How the learning rate changes after the warm-up.
+  penalty_batch_size: The batch size after the warm-up.
+  unbiased: Compute IRM's penalty from two halves of the batch. null does so for minibatches.
+  rex_weight: The weight of REx's penalty beside IRM's.
+  scale_noise: Bayesian IRM's noise on the classifier's scale.
+  scale_draws: The number of draws of that noise.
+  variance_decay: The decay of Fishr's moving average.
+  dro_lr: The step size of GroupDRO's weights.
+  dro_groups: Let GroupDRO weight the groups instead of the environments.
+  prune_steps: The length of MRM's stage that learns the mask.
+  prune_lr: The learning rate of MRM's mask.
+  sparsity: The weight of MRM's penalty on its mask.
+  prune_keep: The number or the fraction of weights that MRM keeps. With null, `sparsity` decides.
+  ridge_steps: The number of steps of the head in the method `ridge_rider`.
+  ridge_step_size: The length of those steps.
+  first_updates: The updates of its featuriser before the first step.
+  updates: The updates of its featuriser before each later step.
+  features: The number of its featuriser's outputs.
+  featurizer_lr: Its featuriser's learning rate.
+  featurizer_l2: Its featuriser's L2 regularisation.
+  direction_lr: The learning rate of its ridge's direction.
+  eigenvalue_matching: The weight of its term that matches the environments' eigenvalues.
+  hessian_matching: The weight of its term that matches the environments' Hessians.
+  unmatched_steps: Its first steps, which leave out the matching terms.
+  matching_lr: Its featuriser's learning rate while the matching terms act.
+  feature_scaling: How its features are scaled.
+  coral_weight: The weight of CORAL's penalty.
+  dann_weight: The weight of the loss of DANN's discriminator.
+  dann_lr: The discriminator's learning rate.
+  dann_width: The discriminator's width.
+  mixup_alpha: The parameter of Mixup's beta distribution. A higher one mixes more evenly.
+  eqrm_quantile: The quantile of the risks that EQRM minimises.
+  eqrm_burn_in: EQRM's first steps, which are those of ERM.
+  eqrm_lr_factor: The learning rate after them, as a multiple of `lr`.
+  swad_every: The length of one of SWAD's segments.
+  swad_patience: The segments without a better validation loss that open SWAD's window.
+  swad_tolerance: The segments with a high validation loss that close it.
+  swad_ratio: How much higher that loss must be.
+  diwa_runs: The number of runs that DiWA averages.
+  diwa_spread: The spread of their learning rates.
+  jtt_steps: The length of JTT's first training.
+  jtt_upweight: The weight of the rows that it got wrong.
+  dfr_share: The share of each group's training rows that DFR holds out.
+  dfr_l1: The strength of DFR's L1 penalty.
+  dfr_fits: The number of heads that DFR averages.
+  xrm_dro_lr: The step size of the weights of XRM's GroupDRO.
+  xrm_twin_steps: The steps of XRM's twins.
+  xrm_twin_lr: The twins' learning rate.
+data:
+  train_size: The number of training rows.
+  val_size: The rows of each validation split.
+  test_size: The number of test rows.
+  train_agreement: How often the spurious feature agrees with the label, in each training environment.
+  shifted_agreement: That agreement in the shifted validation split.
+  test_agreement: That agreement in the test environment `reversed`.
+  label_noise: The share of labels that are changed.
+  pixel_noise: The standard deviation of the noise on each pixel.
+  digits: Keep only these digits.
+  folder: The folder of the images.
+  photos: An `.npz` file or a folder with the CIFAR-10 photos.
+  min_area: The fewest pixels of an object.
+  invariant_features: The number of features that cause the target.
+  spurious_features: The number of features that the target causes.
+  noise_features: The number of features that are noise.
+  target_noise: The standard deviation of the target's noise.
+  train_alpha: The scale of the spurious features' noise in each training environment.
+  test_alpha: That scale in the test set.
+  files: The files to read.
+  target: The column to predict.
+  env: The column that names each row's environment.
+  group: The column of an attribute that makes a group with each class.
+  test_env: The environment to hold out. In `grid`, `each` stands for all of them.
+  val_share: The share of the training rows that validate.
+  threshold: Predict whether the target is above this.
+  task: Whether the target is a class or a number. By default its values decide.
+  drop: Columns to leave out.
+  categorical: Columns whose numbers are categories.
+  columns: The columns of files that have no header.
+  missing: Further values that mean none.
+  delimiter: One character, `tab` or `space`. By default it is detected.
+  decimal: The decimal mark. By default it is detected.
+  date_order: The order of day, month and year in dates such as 01/02/2024.
+  encoding: The text's encoding.
+  sheet: The sheet of a workbook.
+  size: The side in pixels that images are scaled to.
+  backbone: A pretrained network whose frozen features take the place of the images.
+  backbone_digest: The hash of its weights, which is filled in.
+  metadata: A table of each image's path, label, environment, group and split.
+  skip_unreadable: Leave out the images that cannot be read.
+model:
+  width: The units of a hidden layer, or the channels of the first convolution.
+  depth: The number of hidden layers or convolutions.
+  kernel: The side of a filter.
+  backbone: The pretrained network, as a hub name or a safetensors file.
+  backbone_digest: The hash of its weights, which is filled in.
+  feature_dropout: The dropout before the last layer.
+problem:
+  depth: The depth of the tree.
+  branch_chance: The chance that a node branches.
+  payoffs: Each lever's payoff.
+  width: The units of a hidden layer.
+  init_variance: The variance of the initial weights.
+  val_size: The number of validation rows.
+  hessian_rows: The training rows of the Hessian.
+  batch_size: The rows of one step of the finish.
+  init_scale: The factor on the model's initial weights.
+  rank_by: The validation score by which solutions are ranked.
+ridge:
+  rides: The most rides.
+  max_depth: The greatest depth of the tree.
+  max_seconds: A time limit.
+  order: Which ridge to ride next.
+  parallel: How many rides may be in progress at once.
+  merge_tolerance: The relative distance within which two points are the same.
+  min_disagreement: The share of rows on which two solutions must differ to predict differently.
+  max_loss: The highest loss of a solution.
+  saddle_steps: The steps of L-BFGS that find the saddle.
+  entropy_weight: The weight of the entropy in finding it.
+  hessian: Whether the Hessian is formed, or used only through products.
+  ridges: The most ridges at one branching.
+  min_curvature: How negative a ridge's eigenvalue must be.
+  group_tolerance: The fraction within which eigenvalues share one ridge.
+  lanczos_steps: The Hessian-vector products at a branching.
+  ride_steps: The most steps of a ride.
+  step_size: The length of a step.
+  step_decay: Reduce that length linearly to 0.
+  resample: Use a new batch for each step.
+  follow: Which eigenvector to follow after a step.
+  tracking: How an approximate eigenvector is updated after a step.
+  tracking_products: The most Hessian-vector products of that update.
+  residual: The relative residual at which it ends.
+  stop_on_rise: End a ride if the loss would rise.
+  stop_on_flat: End a ride if its eigenvalue is no longer negative.
+  min_overlap: End a ride if its new eigenvector overlaps the last by less.
+  finish_steps: The steps of gradient descent after a ride.
+  finish_lr: Their learning rate.
+  finish_optimizer: Their optimiser.
+  finish_decay: Decay that rate along a cosine.
+  finish_at: Which rides are followed by gradient descent.
+  start_noise: The noise on the start of `gradient_descent`.
+  saddle_noise: The noise on the start of `gradient_descent_from_saddle`.
+track:
+  folder: Where TensorBoard's files go.
+  uri: MLflow's tracking address.
+  experiment: MLflow's experiment.
+  project: The W&B project.
+  entity: The W&B user or team.
+  offline: Write W&B's files for a later `wandb sync`.
