@@ -1,12 +1,13 @@
 """The search's logic, with real training and a real store. tests/end_to_end runs it on Ray."""
 
 import json
+import shutil
 from pathlib import Path
 
 import optuna
 import pandas as pd
 import pytest
-from harness import EASY, SEARCH, tiny, train_here
+from harness import EASY, SEARCH, TESTS, tiny, train_here
 from optuna.visualization import matplotlib as optuna_plots
 
 import shiftsweep
@@ -121,8 +122,22 @@ def test_samplers_are_seeded_and_tpe_learns():
 
 
 def test_a_repeated_proposal_is_not_trained_twice():
-    run, trained = train_here(searching(space={"keep": {"choice": [0.2, 0.6]}}), "run")
-    assert (len(run.proposals), len(trained)) == (10, 2 + 2)
+    run, trained = train_here(searching(trials=4, space={"keep": {"choice": [0.2, 0.4, 0.6, 0.8]}}), "run")
+    assert len(run.proposals) == 4
+    assert len(trained) == run.proposals.keep.nunique() + 2 < 4 + 2
+
+
+def test_a_search_of_release_c0e2f3d_resumes_to_the_same_proposals():
+    """Never regenerate the fixture."""
+    stored = TESTS / "fixtures/search-c0e2f3d"
+    shutil.copytree(stored, "run")
+    for number in range(3, 12):
+        next(Path("run/store/studies").glob(f"*/{number}.json")).unlink()
+    run, trained = train_here("run/spec.yaml", "run")
+    assert (trained, len(run.proposals)) == ([], 12)
+    assert "pruned" in set(run.proposals.status)
+    for path in stored.glob("store/studies/*/*.json"):
+        assert json.loads(("run" / path.relative_to(stored)).read_text()) == json.loads(path.read_text())
 
 
 def test_two_objectives_give_optunas_own_pareto_front():

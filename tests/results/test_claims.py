@@ -1,0 +1,167 @@
+"""`report --against`, and the output for a paper."""
+
+import itertools
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from claims import World, rates
+from harness import TESTS, command, compare_here
+from planted import planted_table
+from scipy import stats
+from scored import score_here, spec
+
+import shiftsweep
+from shiftsweep.results.analysis.claims.against import Entry, contrast
+from shiftsweep.results.analysis.claims.budgets import expected_best
+from shiftsweep.results.analysis.claims.paired import Difference
+from shiftsweep.results.paper.panel_data import panel_data
+
+LEADS = {"erm": 0.0, "irm": 0.1, "rex": 0.098, "$x_1 & 50%": 0.003}
+
+
+def planted(plan):
+    noise = np.random.default_rng([plan.seed, int(plan.config_id, 16)]).normal(0, 0.005, 2)
+    return list(0.6 + LEADS[plan.label] + 0.05 * np.sin(plan.seed) + noise)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    methods = {"erm": {}, "irm": {}, "rex": {}, "$x_1 & 50%": {"method": "fishr"}}
+    document = spec({"penalty_weight": {"log": [1, 100]}}, trials=4) | {"methods": methods, "seeds": 6}
+    return score_here(document | {"grid": {"width": [4, 8]}}, tmp_path_factory.mktemp("run"), score=planted)[0]
+
+
+def test_the_paired_test_is_that_of_scipy():
+    first, second = np.random.default_rng(0).normal(size=(2, 7))
+    found = Difference.of(dict(enumerate(first)), dict(enumerate([*second, 99])))
+    expected = stats.ttest_rel(first, second)
+    assert (found.p_value, *found.interval) == pytest.approx((expected.pvalue, *expected.confidence_interval()))
+
+
+def test_the_seeds_that_would_decide_do_so_four_times_in_five():
+    count = Difference(mean=0.5, seeds=3, seed_variance=1).seeds_to_decide(0.05)
+    samples = np.random.default_rng(0).normal(0.5, 1, size=(4000, count))
+    assert (stats.ttest_1samp(samples, 0, axis=1).pvalue < 0.05).mean() == pytest.approx(0.81, abs=0.02)
+
+
+@pytest.mark.parametrize("world", [World(4), World(4, methods=4), World(12, 6, 2, 4), World(3, 4, 2, 4, repeats=3)])
+def test_equal_methods_seldom_get_a_winner_and_intervals_cover(world):
+    named, covered = rates(world, 150)
+    assert named <= 0.05 + 2 * (0.05 * 0.95 / 150) ** 0.5
+    assert covered >= 0.95 - 2 * (0.05 * 0.95 / 150) ** 0.5
+
+
+def test_a_true_lead_is_found_also_after_a_search():
+    assert rates(World(5, 8, 1, lead=8), 20)[0] >= 0.9
+
+
+def test_the_expected_best_is_the_mean_over_all_subsets():
+    merits = np.random.default_rng(0).normal(size=6)
+    expected = [np.mean([max(drawn) for drawn in itertools.combinations(merits, size)]) for size in range(1, 7)]
+    assert expected_best(merits) == pytest.approx(expected)
+
+
+def test_verdicts_and_bold(run):
+    rows = run.against("ERM").query("width == 4")
+    assert [verdict.partition(":")[0] for verdict in rows.verdict] == ["baseline", "better", "better", "open"]
+    assert list(rows.among_best) == [False, True, True, False]
+    tested = run.against("erm").dropna(subset="p").sort_values("p")
+    assert list(tested.p_holm) == pytest.approx(
+        list(np.maximum.accumulate(tested.p * np.arange(6, 0, -1)).clip(upper=1))
+    )
+    bold = re.findall(r"^\| (\w+) \| 4 \| \*\*", shiftsweep.report(run, format="markdown", against="erm"), re.M)
+    assert bold == ["irm", "rex"]
+
+
+def test_a_lower_error_wins_and_no_noise_is_no_evidence():
+    scores = {"erm": [5, 6, 7], "low": [1, 2.1, 3], "fixed": [4, 5, 6], "one": [0]}
+    rows = contrast("erm", [Entry(label, {}, dict(enumerate(values))) for label, values in scores.items()], sign=-1)
+    verdicts = ["baseline", "better", "open: the same gap on every seed", "open: needs two seeds in common"]
+    assert [row.verdict for row in rows] == verdicts
+
+
+def test_held_out_environments_get_a_row_for_their_mean():
+    run = compare_here(planted_table(30, 0), "ill", env="site", methods=["majority", "erm"], steps=2, seeds=2)
+    found = run.against("erm")
+    means = found.query("test_env != '(mean)'").groupby("method")["mean"].mean()
+    assert found.query("test_env == '(mean)'").set_index("method")["mean"].to_dict() == pytest.approx(means.to_dict())
+
+
+def test_the_extension_gives_the_format_and_the_caption_gives_the_protocol(run):
+    result = command("report", run.folder, "--against", "erm", "--out", "table.tex")
+    assert "warning: The methods had unequal search budgets: no search for erm; 4 proposals" in result.stderr
+    caption = re.search(r"\\caption\{(.*)\}", Path("table.tex").read_text())[1]
+    for part in (r"worst\_env", "Seeds: 0, 1, 2, 3, 4, 5.", "4 proposals (tpe, 1 seed) for irm, rex"):
+        assert part in caption
+    command("report", run.folder, "--against", "erm", "--out", "table.csv")
+    assert len(pd.read_csv("table.csv")) == 8
+    assert "did you mean 'erm'" in command("report", run.folder, "--against", "emr").stderr
+    assert "--figures" in command("report", run.folder, "--out", "plot.pdf").stderr
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex, with booktabs")
+@pytest.mark.parametrize("packages", ["", r"\usepackage{booktabs,graphicx}"])
+def test_the_tables_compile_and_fit_a_column(run, packages):
+    tables = "".join(shiftsweep.report(run, format="latex", against=method) for method in ("erm", None))
+    Path("paper.tex").write_text(
+        rf"\documentclass[twocolumn]{{article}}{packages}\begin{{document}}{tables}\end{{document}}"
+    )
+    log = subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], capture_output=True, text=True, check=True).stdout
+    assert ("Overfull \\hbox" in log) != bool(packages)
+
+
+def test_figures_have_the_width_of_a_column_and_their_data(run, monkeypatch):
+    monkeypatch.setattr(run, "plots", lambda rules, plots=run.plots: plots(rules)[:1])
+    shiftsweep.report(run, rule="test_peek", figures="figures")
+    stem = "figures/worst-environment-accuracy-by-width-test-peek-optimistic"
+    assert b"/MediaBox [ 0 0 234 " in Path(f"{stem}.pdf").read_bytes()
+    assert "OPTIMISTIC" in Path(f"{stem}.svg").read_text()
+    data, summary = (
+        pd.read_csv(f"{stem}.csv"),
+        run.summary.query("rule == 'test_peek' and metric == 'worst_env_accuracy'"),
+    )
+    assert sorted(zip(data.x, data.y, strict=True)) == pytest.approx(
+        np.array(sorted(zip(summary.width, 100 * summary["mean"], strict=True)))
+    )
+    assert data.note.str.contains("OPTIMISTIC").all()
+
+
+def test_a_panels_data_is_read_back_from_its_marks(run):
+    figures = run.figures("worst_env")
+    history, proposals = (
+        panel_data(figures["Search history"].axes[0]),
+        run.proposals.query("method == 'irm' and width == 4"),
+    )
+    assert list(history.query("series == 'done'").y) == pytest.approx(list(100 * proposals.value))
+    budget = panel_data(figures["Expected best score against search budget"].axes[0]).query("series == 'irm'")
+    assert list(budget.y.iloc[[0, -1]]) == pytest.approx([100 * proposals.value.mean(), 100 * proposals.value.max()])
+    own = shiftsweep.load(TESTS / "fixtures/format-1/own-data")
+    sites = panel_data(own.figures()["Scores in each held-out environment"].axes[0])
+    scores = own.scores().query("metric == 'accuracy' and env not in ['(mean)', '(worst)']")
+    expected = {(row.method, row.env): 100 * row.mean for row in scores.itertuples()}
+    assert {(row.series, row.y): row.x for row in sites.itertuples()} == pytest.approx(expected)
+
+
+@pytest.mark.usefixtures("undrawn_figures")
+@pytest.mark.parametrize("kind", ["table", "html", "csv", "markdown", "latex"])
+def test_a_peek_at_the_test_is_marked_in_every_format(run, kind):
+    assert "OPTIMISTIC" in shiftsweep.report(run, rule="test_peek", format=kind, against="erm")
+    assert "OPTIMISTIC" not in shiftsweep.report(run, rule="worst_env", format=kind, against="erm")
+
+
+@pytest.mark.usefixtures("undrawn_figures")
+def test_the_manifest_says_what_ran_and_how_to_run_it_again():
+    run = shiftsweep.run(shutil.copytree(TESTS / "fixtures/format-1/training", "my run"), quiet=True)
+    manifest = yaml.safe_load(Path("my run/manifest.yaml").read_text())
+    assert manifest["compute"]["all_stored_trials"]["steps"] == (6 - run.trials.forked_at).sum()
+    assert manifest["data"][0]["fingerprint"] == run.cells[0].cell.config["data_digest"]
+    assert manifest["runs"][0]["versions"]["torch"]
+    listing = command(*shlex.split(manifest["reproduce"]["command"])[1:], "--dry-run").stdout
+    assert run.trials.query("method == 'erm'").trial_id.item() in listing
