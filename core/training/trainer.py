@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from shiftsweep.core.datasets import Splits
+from shiftsweep.core.datasets import Environment, Splits
 from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.engine.network import Masks, Network
 from shiftsweep.core.engine.row_subsets import take_rows
@@ -106,6 +106,11 @@ class Trainer:
         """The number of inputs of the model's last linear layer."""
         with self._evaluating():
             return with_features(self.model, self._run_on_two_rows)[1].shape[1]
+
+    @property
+    def own_val(self) -> list[Environment]:
+        """In the order of `train`. A fold's `val` also has the environment that it leaves out, and is scored on."""
+        return [self.val[name] for name in self.train]
 
     @cached_property
     def head(self) -> nn.Linear:

@@ -91,6 +91,4 @@ def _first_averaged_step(trainer: Trainer) -> int:
 
 
 def _validation_loss(trainer: Trainer) -> float:
-    # A held-out environment keeps its validation rows, which are not the method's to see.
-    val = [trainer.val[name] for name in trainer.train]
-    return fmean(float(trainer.task.risk(trainer.predict(env.inputs), env.targets)) for env in val)
+    return fmean(float(trainer.task.risk(trainer.predict(env.inputs), env.targets)) for env in trainer.own_val)

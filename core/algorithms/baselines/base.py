@@ -1,7 +1,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -42,8 +42,8 @@ class Baseline(Algorithm):
 
         with threadpool_limits(torch.get_num_threads()):
             trainer.state["fitted"].replace(self.fit(trainer))
-        held = [trainer.val[name] for name in trainer.train]
-        return torch.stack([trainer.task.risk(outputs_for(trainer.model, e.inputs), e.targets) for e in held]).mean()
+        risks = [trainer.task.risk(outputs_for(trainer.model, env.inputs), env.targets) for env in trainer.own_val]
+        return torch.stack(risks).mean()
 
 
 class _Fitted:
@@ -69,9 +69,8 @@ def pooled_targets(task: Task, environments: Iterable[Environment]) -> Tensor:
     return targets.double().reshape(len(targets), -1) if task.kind == "regression" else targets.long()
 
 
-def pooled_rows(trainer: Trainer, split: str) -> tuple[Tensor, Tensor]:
-    """Of the training environments alone: a fold's `val` also has the one that it leaves out."""
-    environments = [getattr(trainer, split)[name] for name in trainer.train]
+def pooled_rows(trainer: Trainer, split: Literal["train", "val"]) -> tuple[Tensor, Tensor]:
+    environments = trainer.own_val if split == "val" else list(trainer.train.values())
     inputs = torch.cat([env.inputs[:].reshape(len(env), -1) for env in environments])
     return inputs.cpu(), pooled_targets(trainer.task, environments)
 

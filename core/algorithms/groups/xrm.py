@@ -40,8 +40,7 @@ class XRM(Algorithm):
         return [Change(0, "environments are inferred")]
 
     def on_change(self, change: Change, trainer: Trainer) -> None:
-        # A held-out environment keeps its validation rows, which are not the method's to see.
-        environments = [*trainer.train.values(), *(trainer.val[name] for name in trainer.train)]
+        environments = [*trainer.train.values(), *trainer.own_val]
         seen, count = [_features(trainer, env) for env in environments], len(trainer.train)
         features, targets = torch.cat(seen[:count]), torch.cat([env.targets for env in environments[:count]])
         # With a mean squared length of 1, one rate suits any number of features.
@@ -62,8 +61,7 @@ class XRM(Algorithm):
     def evaluation_metrics(self, trainer: Trainer) -> Metrics:
         if "xrm.val_groups" not in trainer.state:
             return {}
-        val = [trainer.val[name] for name in trainer.train]
-        right = torch.cat([trainer.task.predict(trainer.predict(env.inputs)) == env.targets for env in val])
+        right = torch.cat([trainer.task.predict(trainer.predict(env.inputs)) == env.targets for env in trainer.own_val])
         (groups,), count = renumbered([trainer.state["xrm.val_groups"]])
         return {
             ("model", "all", "flipped_labels"): trainer.state["xrm.flipped"],
