@@ -9,8 +9,8 @@ from torch import Tensor
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.evaluation.metrics import Metric
-from shiftsweep.core.evaluation.mistakes import note_mistakes, worst_group_accuracy
-from shiftsweep.core.evaluation.scores import detailed_scores, measure
+from shiftsweep.core.evaluation.mistakes import note_mistakes, worst_group
+from shiftsweep.core.evaluation.scores import accuracy_stderr, detailed_scores, measure
 from shiftsweep.core.tasks import Task
 from shiftsweep.errors import InputError
 
@@ -69,7 +69,9 @@ def evaluate(forward: Forward, splits: Splits, further: Mapping[str, Metric] | N
         if splits.notes_mistakes and split == "test":
             scores |= note_mistakes(task, outputs, environment.targets)
         if environment.attributes is not None and task.kind != "regression":
-            found[split, name, "worst_group_accuracy"] = worst_group_accuracy(task, outputs, environment), 1
+            found[split, name, "worst_group_accuracy"] = counts = worst_group(task, outputs, environment)
+            if splits.detailed and split == "test":
+                found[split, name, "worst_group_stderr"] = accuracy_stderr(*counts), 1
         found |= {(split, name, metric): (value, 1) for metric, value in scores.items()}
         if environment.flipped is not None and task.kind != "regression":
             changed = task.predict(outputs) != task.predict(outputs_once(environment.flipped))

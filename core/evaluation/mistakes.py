@@ -10,11 +10,12 @@ from shiftsweep.core.tasks import Task
 _MOST_CLASSES, _MISTAKES = 20, 8
 
 
-def worst_group_accuracy(task: Task, outputs: Tensor, environment: Environment) -> Tensor:
-    """Over the groups that have rows."""
+def worst_group(task: Task, outputs: Tensor, environment: Environment) -> tuple[float, int]:
+    """How many of its rows are right, and how many it has. Of equally bad groups it is the smallest."""
     groups = environment.groups(task).cpu()
     sizes, right = groups.bincount(), groups.bincount((task.predict(outputs) == environment.targets).double().cpu())
-    return (right[sizes > 0] / sizes[sizes > 0]).min().to(outputs.device)
+    counts = zip(right[sizes > 0].tolist(), sizes[sizes > 0].tolist(), strict=True)
+    return min(counts, key=lambda pair: (pair[0] / pair[1], pair[1]))
 
 
 def note_mistakes(task: Task, outputs: Tensor, targets: Tensor) -> dict[str, float]:

@@ -35,6 +35,10 @@ def _stderr(outputs: Tensor, targets: Tensor, task: Task) -> float:
     if task.kind == "regression":
         squares = (task.unit * (outputs.double() - targets.reshape(outputs.shape))).square().mean(dim=1)
         return float(squares.std(correction=0)) / (2 * math.sqrt(squares.mean()) or 1) / math.sqrt(rows)
-    # Agresti and Coull's share, so that a perfect score on few rows still has an error.
-    share = (int((task.predict(outputs) == targets.long()).sum()) + 2) / (rows + 4)
+    return accuracy_stderr(int((task.predict(outputs) == targets.long()).sum()), rows)
+
+
+def accuracy_stderr(right: float, rows: int) -> float:
+    """From Agresti and Coull's share, so that a perfect score on few rows still has an error."""
+    share = (right + 2) / (rows + 4)
     return math.sqrt(share * (1 - share) / (rows + 4))

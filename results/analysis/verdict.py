@@ -9,6 +9,8 @@ from shiftsweep.results.analysis.site_scores import METRICS, Series, SiteScores
 # The chance of naming a winner where no method is better, over all comparisons together.
 _FALSE_ALARM = 0.05
 _MAX_WINNERS = 4
+_WORST_GROUP = "worst_group_accuracy"
+_ACCURACIES = {"accuracy": "accuracy", _WORST_GROUP: "worst-group accuracy"}
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ def state_verdict(scores: SiteScores, has_leak: bool) -> str:
 
 def find_leads(scores: SiteScores) -> list[Lead]:
     """Of each method over the ERM at its grid point, in the mean over the environments and in the worst."""
-    everywhere, pairs = scores.environments, []
+    everywhere, score, pairs = scores.environments, _judged_score(scores), []
     for series in scores.series:
         own_point = {axis: value for axis, value in series.point.items() if value is not None}.items()
         erm = next((o for o in scores.series if o.method == "erm" and own_point <= o.point.items()), None)
@@ -42,13 +44,28 @@ def find_leads(scores: SiteScores) -> list[Lead]:
             continue
         pairs.append(("mean " * (len(everywhere) > 1), (series, everywhere), (erm, everywhere)))
         if len(everywhere) > 1:
-            own, its = (side.worst(scores.score, everywhere) for side in (series, erm))
+            own, its = (side.worst(score, everywhere) for side in (series, erm))
             pairs.append(("worst-environment ", (series, own), (erm, its)))
     return [
-        _lead(scores.score, where, sides, len(pairs))
+        _lead(score, where, sides, len(pairs))
         for where, *sides in pairs
-        if all(series.estimate(scores.score, names).n_seeds > 1 for series, names in sides)
+        if all(series.estimate(score, names).n_seeds > 1 for series, names in sides)
     ]
+
+
+def _judged_score(scores: SiteScores) -> str:
+    """That of the rule. Earlier releases did not store a worst group's error, without which its noise is unknown."""
+    knows_groups = all(
+        math.isfinite(series.values.get(_stderr_of(_WORST_GROUP), {}).get(name, {}).get(seed, math.nan))
+        for series in scores.series
+        for name, by_seed in series.values.get(scores.score, {}).items()
+        for seed in by_seed
+    )
+    return _WORST_GROUP if scores.rule == "worst_group" and knows_groups else scores.score
+
+
+def _stderr_of(score: str) -> str:
+    return "worst_group_stderr" if score == _WORST_GROUP else "score_stderr"
 
 
 def _lead(score: str, where: str, sides: list[tuple[Series, list[str]]], comparisons: int) -> Lead:
@@ -60,7 +77,7 @@ def _lead(score: str, where: str, sides: list[tuple[Series, list[str]]], compari
 
     own, erm = estimates = [series.estimate(score, names) for series, names in sides]
     of_rows = sum(
-        (fmean(series.values["score_stderr"][name].values()) / len(names)) ** 2
+        (fmean(series.values[_stderr_of(score)][name].values()) / len(names)) ** 2
         for series, names in sides
         for name in names
     )
@@ -79,8 +96,8 @@ def _compare(scores: SiteScores) -> str:
         return "No verdict: the noise is unknown until two seeds have a score in every test environment."
 
     def describe(lead: Lead) -> str:
-        if scores.score == "accuracy":
-            return f"{100 * lead.size:.1f} points of {lead.where}accuracy (noise {100 * lead.noise:.1f})"
+        if title := _ACCURACIES.get(_judged_score(scores)):
+            return f"{100 * lead.size:.1f} points of {lead.where}{title} (noise {100 * lead.noise:.1f})"
         return f"{_rounded(lead.size)} of {lead.where}RMSE (noise {_rounded(lead.noise)})"
 
     leads.sort(key=lambda lead: lead.noise - lead.size)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -41,3 +43,21 @@ def test_equal_methods_rarely_give_a_winner():
 )
 def test_the_sentence(irm, options, start):
     assert state_verdict(scores_of({"erm": [[0.70, 0.71]], "irm": [irm]}, **options), False).startswith(start)
+
+
+@pytest.mark.parametrize(
+    ("rule", "group_noise", "words"),
+    [
+        ("worst_group", 0.01, "beaten by more than the noise: balanced by 30.0 points of worst-group accuracy"),
+        ("worst_group", 0.2, "the closest is balanced, ahead by 30.0 points of worst-group accuracy (noise 46.5)"),
+        ("worst_group", None, "none is ahead"),  # As an earlier release stored it.
+        ("train_domain", 0.01, "none is ahead"),
+    ],
+)
+def test_the_worst_group_is_judged_under_its_rule_and_by_its_own_rows(rule, group_noise, words):
+    scores = scores_of({"erm": [[0.90, 0.91]], "balanced": [[0.85, 0.86]]}, row_noise=0.005)
+    for series, worst in zip(scores.series, (0.5, 0.8), strict=True):
+        series.values["worst_group_accuracy"]["site0"] = {0: worst, 1: worst}
+        if group_noise:
+            series.values["worst_group_stderr"]["site0"] = {0: group_noise, 1: group_noise}
+    assert words in state_verdict(replace(scores, rule=rule), False)

@@ -119,11 +119,15 @@ def test_reading_ahead_changes_no_row():
 def test_the_worst_group_of_a_table_equals_a_count_by_hand():
     table = planted_table(80, 0).assign(sex=lambda rows: np.where(np.arange(len(rows)) % 3, "f", "m"))
     run = compare_here(table, "ill", env="site", test_env="west", group="sex", methods=["erm"])
-    shiftsweep.export(run, "model")
+    saved = shiftsweep.export(run, "model")
     west = table[table.site == "west"]
     is_right = shiftsweep.predict("model", west.drop(columns="sex")).prediction == west.ill
     stored = run.scores().query("metric == 'worst_group_accuracy'")["mean"].item()
     assert (run.rules[0], stored) == ("worst_group", pytest.approx(is_right.groupby([west.ill, west.sex]).mean().min()))
+    share, rows = min(is_right.groupby([west.ill, west.sex]).agg(["mean", "size"]).itertuples(index=False))
+    share = (share * rows + 2) / (rows + 4)
+    error = run.metrics.query(f"metric == 'worst_group_stderr' and step == {saved['step']}").value.item()
+    assert error == pytest.approx((share * (1 - share) / (rows + 4)) ** 0.5)
     with pytest.raises(InputError, match="worst_group needs data with groups"):
         shiftsweep.dry_run({"data": "colored_digits", "rule": "worst_group"})
 
