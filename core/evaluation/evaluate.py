@@ -64,7 +64,7 @@ def evaluate(forward: Forward, splits: Splits, further: Mapping[str, Metric] | N
         outputs = outputs_once(environment.inputs)
         found[split, name, task.score_name] = task.tally(outputs, environment.targets)
         found[split, name, "loss"] = task.risk(outputs, environment.targets), 1
-        scores = detailed_scores(task, outputs, environment.targets) if splits.detailed and split != "train" else {}
+        scores = detailed_scores(task, outputs, environment.targets, split == "train") if splits.detailed else {}
         scores |= measure(further or {}, task, outputs, environment.targets)
         if splits.notes_mistakes and split == "test":
             scores |= note_mistakes(task, outputs, environment.targets)

@@ -10,7 +10,9 @@ from shiftsweep.core.tasks import Task
 from shiftsweep.errors import InputError, is_out_of_memory, one_line
 
 
-def detailed_scores(task: Task, outputs: Tensor, targets: Tensor) -> dict[str, float]:
+def detailed_scores(task: Task, outputs: Tensor, targets: Tensor, is_training: bool = False) -> dict[str, float]:
+    if is_training:  # These rows are many, so they get only what tells a trained model from a guess.
+        return measure({"balanced_accuracy": METRICS["balanced_accuracy"]}, task, outputs, targets)
     first = "mae" if task.kind == "regression" else "balanced_accuracy"
     return measure({first: METRICS[first], "score_stderr": _stderr, "auroc": METRICS["auroc"]}, task, outputs, targets)
 

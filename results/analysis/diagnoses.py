@@ -11,7 +11,7 @@ import numpy as np
 from shiftsweep.results.analysis.cells import CellResults, format_setting
 from shiftsweep.results.analysis.selection import needs_folds, pick_step, sees_test
 from shiftsweep.results.analysis.summary import CHANCE_MARGIN
-from shiftsweep.results.store.curves import Floats
+from shiftsweep.results.store.curves import Curves, Floats
 from shiftsweep.results.store.records import PENALTY_STARTS, DataFacts, TrialRecord
 
 # Each is a multiple or a share: of the first risk, of the targets' spread, and of the risk at that step.
@@ -20,6 +20,8 @@ _BLOWN_UP, _FITTED, _CONSTANT, _NEGLIGIBLE = 100, 0.02, 0.01, 0.01
 _STILL_STEEP, _OVERFITTED = 0.5, 3
 # Over the last quarter of the steps: in accuracy, or as a share of the RMSE.
 _GAINS = {"accuracy": 0.02, "rmse": 0.05}
+# The AUROC above which a model has learned something, whichever class it predicts.
+_RANKS_ROWS = 0.6
 _MAX_LINES = 10
 _FEWEST_PROPOSALS, _OUTER_SHARE, _TREND_BY_CHANCE = 5, 0.2, 0.025
 
@@ -167,7 +169,7 @@ def _masked_out(record: TrialRecord) -> Diagnosis | None:
 def _collapsed(record: TrialRecord, facts: DataFacts) -> Diagnosis | None:
     curves, train = record.curves, record.plan.config["train"]
     spread, when = curves.column("model", "all", "prediction_spread"), f"at step {curves.steps[-1]:,}"
-    over_chance = curves.columns("accuracy", "train")[-1].max() - facts.chance if facts.chance else math.inf
+    over_chance = _training_accuracy(curves) - facts.chance if facts.chance else math.inf
     is_constant = spread is not None and spread[-1] < _CONSTANT
     if not is_constant and over_chance > CHANCE_MARGIN:
         return None
@@ -181,6 +183,18 @@ def _collapsed(record: TrialRecord, facts: DataFacts) -> Diagnosis | None:
     how = "predicts the same for nearly every training row" if is_constant else "does no better on its training rows"
     advice = _rate_advice(record) + ", or a lower l2" * bool(train.get("l2"))
     return Diagnosis("collapsed", f"The model collapsed to a constant: {when} it {how}.", f"Try {advice}.")
+
+
+def _training_accuracy(curves: Curves) -> float:
+    """In the best environment. With unequal classes a guess is often right, so balanced accuracy counts too.
+
+    It does not if the model ranks the rows well, as a sound one may never predict a rare class.
+    """
+    plain, balanced = (curves.columns(name, "train")[-1] for name in ("accuracy", "balanced_accuracy"))
+    areas = curves.columns("auroc", "val")[-1]
+    if balanced.size == plain.size and areas.size and areas.mean() < _RANKS_ROWS:
+        return float(np.minimum(plain, balanced).max())
+    return float(plain.max())
 
 
 def _is_as_at_the_start(record: TrialRecord) -> bool:
