@@ -46,6 +46,18 @@ def test_each_layout_is_split_as_its_folders_say(folders, settings, expected):
     assert Images(folder="photos").load(None).target.classes == ("dark", "light")
 
 
+@pytest.mark.parametrize("stray", ["b", "a/crossval"])
+def test_a_stray_folder_does_not_turn_the_splits_into_classes(stray):
+    save_pictures("photos", ["a/train", "a/test", stray], count=2)
+    with pytest.raises(InputError, match=f"photos/{stray}/dark/1.png: other images are laid out as"):
+        sizes()
+
+
+def test_a_train_may_be_a_class():
+    save_pictures("photos", ["a/train", "a/bus"], count=2)
+    assert Images(folder="photos").load(None).target.classes == ("bus", "train")
+
+
 def with_metadata(**columns):
     names = save_pictures("photos", ["a", "b"])
     table = pd.DataFrame({"img_filename": names, "y": [int("light" in name) for name in names]})

@@ -51,6 +51,7 @@ def label_by_folders(root: Path, names: list[str]) -> Labelled:
     environments = folder_names("folder", level(0))
     if min(depths) > 2 and (splits := _as_splits(level(1))) is not None:
         return Labelled(names, folder_names("class", level(2)), environments, splits)
+    _refuse_half_split(root, names)
     return Labelled(names, folder_names("class", level(1)), environments, _as_splits(level(0)))
 
 
@@ -61,6 +62,18 @@ def folder_names(title: str, folders: list[str]) -> Column:
 
 def one_environment(rows: int) -> Column:
     return Column("folder", "category", np.zeros(rows, np.intp), [WHOLE])
+
+
+def _refuse_half_split(root: Path, names: list[str]) -> None:
+    """One stray folder must not turn `train` and `test` into classes. `train` alone may well be one."""
+    places = {name.rpartition("/")[0]: name for name in names}
+    splits = {place: SPLIT_NAMES.get(key_of(place.split("/")[1])) for place in places if place.count("/") > 1}
+    found = set(splits.values()) - {None}
+    if TRAIN in found and len(found) > 1 and (strays := [place for place in places if splits.get(place) is None]):
+        raise InputError(
+            f"{root / places[strays[0]]}: other images are laid out as environment/train|val|test/class/image, "
+            "and this one is not; move it to such a place, or remove it"
+        )
 
 
 def _as_splits(folders: list[str]) -> Rows | None:
