@@ -111,6 +111,7 @@ def export(run: str, **options: Any) -> None:
 @click.argument("file", metavar="FILE|FOLDER")
 @click.option("--out", metavar="FILE", help="Write the CSV here instead of to standard output.")
 @click.option("--model", metavar="MODULE:OBJECT", help="Your own model's code, which is imported only if named here.")
+@click.option("--skip-unreadable", is_flag=True, help="Leave out the images that cannot be read.")
 @_reading_options
 def predict(exported: str, file: str, out: str | None, **options: Any) -> None:
     """Predict each row of a file with an exported model. If the file has the target, score it too."""

@@ -16,6 +16,7 @@ from shiftsweep.sweeps.deploy.model_file import ExportedModel
 from shiftsweep.sweeps.user_data.arrays import as_inputs, channels_first, split_arrays
 from shiftsweep.sweeps.user_data.columns import Column, read_column
 from shiftsweep.sweeps.user_data.labelling import NO_ENVIRONMENT
+from shiftsweep.sweeps.user_data.pictures.checking import find_faults, leave_out
 from shiftsweep.sweeps.user_data.pictures.decoding import ImageReader
 from shiftsweep.sweeps.user_data.pictures.layouts import folder_names
 from shiftsweep.sweeps.user_data.pictures.listing import list_images
@@ -41,14 +42,16 @@ class NewRows:
     warnings: list[str] = field(default_factory=list)
 
 
-def read_rows(model: ExportedModel, data: Any, options: ReadOptions) -> NewRows:
+def read_rows(model: ExportedModel, data: Any, options: ReadOptions, skip_unreadable: bool = False) -> NewRows:
     """`data` is a path, a DataFrame or an array."""
     kind = model.preprocessing.kind
+    if skip_unreadable and kind != "images":
+        raise InputError("--skip-unreadable is for image files, and this model does not take them")
     if isinstance(data, Path):
         if not data.exists() or (kind != "images" and not data.is_file()):
             raise InputError(f"{data}: {'not a plain file' if data.exists() else 'no such file'}")
         if kind == "images":
-            return _images(model, data)
+            return _images(model, data, skip_unreadable)
         if kind == "arrays":
             return _arrays(model, str(data), load_arrays(data))
         return _table(model, _read_file(model, data, options))
@@ -150,13 +153,18 @@ def _arrays(model: ExportedModel, source: str, arrays: dict[str, Any]) -> NewRow
     return _with_labels(NewRows(as_inputs(turned)), model, labels)
 
 
-def _images(model: ExportedModel, root: Path) -> NewRows:
+def _images(model: ExportedModel, root: Path, skip_unreadable: bool) -> NewRows:
     """They are scored if their first, second or third folders are named after the classes."""
     folder, names = (root, list_images(root)[0]) if root.is_dir() else (root.parent, [root.name])
+    warnings: list[str] = []
+    # First, so that a long prediction does not end at its last file.
+    if faults := find_faults([f"{folder}/{name}" for name in names], range(len(names))):
+        kept, note = leave_out(faults, names, skip_unreadable)
+        names, warnings = [names[row] for row in kept.tolist()], [note]
     first, places = model.layers[0], [name.split("/") for name in names]
     size = first.arguments["size"] if first.kind == "backbone" else model.preprocessing.shape[-1]
     inputs = ImageReader([f"{folder}/{name}" for name in names], size).rows(np.arange(len(names)))
-    rows, classes = NewRows(inputs, files=names), set(map(key_of, model.target.classes))
+    rows, classes = NewRows(inputs, files=names, warnings=warnings), set(map(key_of, model.target.classes))
     for depth in (1, 0, 2):
         if all(len(parts) > depth + 1 for parts in places) and any(key_of(parts[depth]) in classes for parts in places):
             rows.labels = folder_names("class", [parts[depth] for parts in places])

@@ -25,7 +25,14 @@ from shiftsweep.sweeps.user_data.reading import ReadOptions
 from shiftsweep.sweeps.user_data.reading.options import listed
 
 
-def predict(exported: str | os.PathLike[str], data: Any, *, model: str | None = None, **options: Any) -> pd.DataFrame:
+def predict(
+    exported: str | os.PathLike[str],
+    data: Any,
+    *,
+    model: str | None = None,
+    skip_unreadable: bool = False,
+    **options: Any,
+) -> pd.DataFrame:
     """A row of predictions for each of `data`, which is a path, a DataFrame or an array.
 
     `model` is the `module:object` of a model that needs its own code. `options` say how to read a table.
@@ -37,7 +44,7 @@ def predict(exported: str | os.PathLike[str], data: Any, *, model: str | None = 
             f"{exported}: it needs the code of {saved.model['name']!r}; if you trust that, give it as --model"
         )
     given = Path(data).expanduser() if isinstance(data, str | os.PathLike) else data
-    rows = read_rows(saved, given, _read_options(saved, options))
+    rows = read_rows(saved, given, _read_options(saved, options), skip_unreadable)
     try:
         network, dtype = network_of(saved, model), getattr(torch, saved.dtype)
         outputs = outputs_for(lambda x: checked_outputs(network(x.to(dtype)), len(x), saved.task.outputs), rows.inputs)

@@ -15,11 +15,11 @@ from shiftsweep.core.checks import check_range
 from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.datasets.paths import find_path
 from shiftsweep.core.models.backbone_weights import find_backbone, open_backbone
-from shiftsweep.errors import InputError, SettingError
+from shiftsweep.errors import SettingError
 from shiftsweep.sweeps.user_data.columns import Rows
 from shiftsweep.sweeps.user_data.dataset import Preprocessing, Sample, UserData, load_once
 from shiftsweep.sweeps.user_data.files import digest_file, signature
-from shiftsweep.sweeps.user_data.pictures.checking import find_unreadable, fingerprint_all
+from shiftsweep.sweeps.user_data.pictures.checking import find_unreadable, fingerprint_all, leave_out
 from shiftsweep.sweeps.user_data.pictures.decoding import ImageReader
 from shiftsweep.sweeps.user_data.pictures.features import Extractor, FeatureCache
 from shiftsweep.sweeps.user_data.pictures.layouts import Labelled, label_by_folders
@@ -29,7 +29,6 @@ from shiftsweep.sweeps.user_data.reading.options import Name
 from shiftsweep.sweeps.user_data.target import choose_target
 
 _SIZE_WITHOUT_A_BACKBONE = 64
-_MAX_NAMED = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -173,11 +172,6 @@ class Images(UserData):
         hashes = fingerprint_all(paths)
         if not (faults := find_unreadable(paths, hashes)):
             return found, hashes
-        more = [f"and {len(faults) - _MAX_NAMED:,} more"] * (len(faults) > _MAX_NAMED)
-        if not self.skip_unreadable or len(faults) == len(paths):
-            advice = "Replace or remove what is named above, or leave it out with --skip-unreadable."
-            raise InputError("\n".join([*list(faults.values())[:_MAX_NAMED], *more, advice]))
-        named = ", ".join([*(found.names[row] for row in list(faults)[:_MAX_NAMED]), *more])
-        notes.append(f"the images that cannot be read are left out: {named}")
-        rows = np.delete(np.arange(len(paths)), list(faults))
+        rows, note = leave_out(faults, found.names, self.skip_unreadable)
+        notes.append(note)
         return found.take(rows), hashes[rows]

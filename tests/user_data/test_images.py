@@ -104,6 +104,18 @@ def test_unreadable_images_are_all_named_before_training_or_skipped():
     assert "left out: a/dark/cut.jpg, b/light/empty.png" in result.stdout
 
 
+def test_predict_names_unreadable_images_or_skips_them():
+    names = save_pictures("photos", [""])
+    shiftsweep.export(compare_here("photos", size=8, methods=["majority"]), "model")
+    for name in ("dark/00.png", "light/empty.png"):
+        Path("photos", name).touch()
+    result = command("predict", "model", "photos")
+    assert (result.exit_code, result.stderr.count("not an image that can be read")) == (2, 2)
+    result = command("predict", "model", "photos", "--skip-unreadable", "--out", "found.csv")
+    assert "left out: dark/00.png, light/empty.png" in result.stderr
+    assert list(pd.read_csv("found.csv").file) == names
+
+
 def test_an_image_on_both_sides_of_a_split_is_named_whatever_its_label():
     save_pictures("photos", ["a/train", "a/test"])
     shutil.copy("photos/a/test/dark/0.png", "photos/a/train/light/copy.png")

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from shiftsweep.core.datasets.paths import cache_dir
 from shiftsweep.errors import InputError, SweepError
 from shiftsweep.results.store.files import write_atomically
+from shiftsweep.sweeps.user_data.columns import Rows
 from shiftsweep.sweeps.user_data.pictures.decoding import decode
 
 Result = TypeVar("Result")
@@ -21,6 +22,7 @@ Result = TypeVar("Result")
 # Earlier releases hashed only this much of each end of a file.
 _SAMPLED_BYTES = 4096
 _THREADS, _AT_ONCE = 4, 256
+_MAX_NAMED = 10
 
 
 def fingerprint_all(paths: Sequence[str]) -> NDArray[np.uint64]:
@@ -34,12 +36,26 @@ def find_unreadable(paths: Sequence[str], fingerprints: NDArray[np.uint64]) -> d
     suspects: Sequence[int] = range(len(paths))
     with suppress(OSError, ValueError):
         suspects = json.loads(note.read_bytes())
-    faults = _in_threads(lambda number: _fault(paths[number]), suspects)
-    found = {number: fault for number, fault in zip(suspects, faults, strict=True) if fault}
+    found = find_faults(paths, suspects)
     if isinstance(suspects, range):
         with suppress(SweepError):
             write_atomically(note, json.dumps(list(found)))
     return found
+
+
+def find_faults(paths: Sequence[str], suspects: Sequence[int]) -> dict[int, str]:
+    faults = _in_threads(lambda number: _fault(paths[number]), suspects)
+    return {number: fault for number, fault in zip(suspects, faults, strict=True) if fault}
+
+
+def leave_out(faults: dict[int, str], names: Sequence[str], may_skip: bool | None) -> tuple[Rows, str]:
+    """The places of the other images, and a note for the user."""
+    more = [f"and {len(faults) - _MAX_NAMED:,} more"] * (len(faults) > _MAX_NAMED)
+    if not may_skip or len(faults) == len(names):
+        advice = "Replace or remove what is named above, or leave it out with --skip-unreadable."
+        raise InputError("\n".join([*list(faults.values())[:_MAX_NAMED], *more, advice]))
+    named = ", ".join([*(names[row] for row in list(faults)[:_MAX_NAMED]), *more])
+    return np.delete(np.arange(len(names)), list(faults)), f"the images that cannot be read are left out: {named}"
 
 
 def _in_threads(work: Callable[[int], Result], numbers: Sequence[int]) -> Iterator[Result]:
