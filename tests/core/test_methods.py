@@ -107,15 +107,29 @@ def test_dann_steps_its_discriminator_and_then_opposes_it():
     assert_step_descends("dann", loss_of, dann_weight=2, dann_lr=0.1, dann_width=4)
 
 
+def test_danns_discriminator_learns_from_its_own_loss_alone():
+    trial = start("dann", dann_weight=2, dann_lr=0.1, dann_width=4)
+    rival = copy.deepcopy(state(trial)["dann.discriminator"])
+    optimizer = torch.optim.Adam(rival.parameters(), 0.1, betas=(0.5, 0.9))
+    for _ in range(3):
+        features = trial.model[:-1](torch.cat([env.inputs for env in ENVS])).detach()
+        optimizer.zero_grad()
+        cross_entropy(rival(features), torch.arange(3).repeat_interleave(20)).backward()
+        optimizer.step()
+        trial.step()
+    torch.testing.assert_close(state(trial)["dann.discriminator"].state_dict(), rival.state_dict(), atol=1e-3, rtol=0)
+
+
 def test_mixup_trains_on_mixed_inputs_and_mixed_labels():
     def loss_of(model, trial):
         with global_stream(0, "step", 0):
             shares, partners = torch.distributions.Beta(2.0, 2.0).sample((3,)), draw_partners([20] * 3, CPU)
         inputs, labels = torch.cat([env.inputs for env in ENVS]), torch.eye(3)[torch.cat([e.targets for e in ENVS])]
         t, others = shares.repeat_interleave(20)[:, None], torch.cat(partners)
-        return cross_entropy(model(t * inputs + (1 - t) * inputs[others]), t * labels + (1 - t) * labels[others])
+        risk = cross_entropy(model(t * inputs + (1 - t) * inputs[others]), t * labels + (1 - t) * labels[others])
+        return risk + 0.1 * sum(weight.square().sum() for weight in model.parameters())
 
-    assert_step_descends("mixup", loss_of, mixup_alpha=2)
+    assert_step_descends("mixup", loss_of, mixup_alpha=2, l2=0.1)
 
 
 def test_mixup_pairs_each_environment_with_any_other():
@@ -152,6 +166,7 @@ def test_eqrm_is_erm_and_then_starts_adam_again_at_a_lower_rate():
         ([5, 4, 4.5, 1, 1.1, 1.2, 9, 1.3, 9, 9, 1, 1], (3, 8)),
         ([1, 2, 3, 2, 2, 2, 2, 2, 2, 2, 2, 9], (0, 11)),
         (list(range(12, 0, -1)), (11, 12)),
+        ([1, 2, 3, 9, 2, 9, 2, 9, 2, 9, 9, 2], (0, 9)),
     ],
 )
 def test_swad_averages_every_step_of_the_valley(losses, window, monkeypatch):
@@ -237,6 +252,46 @@ def test_dfr_fits_its_head_to_the_held_out_rows_and_its_body_to_the_others():
     assert torch.equal(weights(trained(moved(0), 3)), weights(trained(DATA, 3)))
     assert torch.equal(evaluated(trained(moved(1), 0)), evaluated(trained(DATA, 0)))
     assert not torch.equal(evaluated(trained(moved(0), 0)), evaluated(trained(DATA, 0)))
+
+
+@pytest.mark.parametrize("settings", [{}, {"sparse": True, "keep": 0.5, "schedule": "paper"}], ids=["dense", "sparse"])
+def test_dfrs_head_is_the_l1_optimum_on_standardised_features(settings):
+    rows = Environment(3 + 5 * torch.randn(36, 4, generator=stream(0)), torch.arange(36) % 3)
+    data = Splits(task=DATA.task, train={"a": rows}, val={"a": rows}, test={"b": rows})
+    trial = start("dfr", data, MLP(depth=0), dfr_share=0.5, dfr_l1=0.5, dfr_fits=2, **settings)
+    trial.adopt_average()
+    head, is_held = trial._trainer.head, state(trial)["dfr.trained_on"][0] == 0
+    (mask,) = trial.masks().values() or [torch.ones(3, 4)]
+    inputs, weight = rows.inputs[is_held], head.weight.detach() * mask
+    errors = (inputs @ weight.T + head.bias.detach()).softmax(dim=1) - torch.eye(3)[rows.targets[is_held]]
+    slopes = errors.T @ (inputs - inputs.mean(dim=0)) / inputs.std(dim=0, correction=0) * mask
+    assert 0 < weight.count_nonzero() < 12
+    assert errors.sum(dim=0).abs().max() < 0.01
+    assert slopes.abs().max() < 0.51
+    torch.testing.assert_close(slopes[weight != 0], -0.5 * weight[weight != 0].sign(), atol=0.01, rtol=0)
+
+
+def test_xrm_groups_rows_by_their_class_and_by_whether_either_twin_errs():
+    data = replace(DATA, train={name: replace(env, targets=ENVS[0].targets) for name, env in DATA.train.items()})
+    inputs, targets = torch.cat([env.inputs for env in ENVS]), ENVS[0].targets.repeat(3)
+    inputs = (inputs - inputs.mean(dim=0)) / (inputs - inputs.mean(dim=0)).square().sum(dim=1).mean().sqrt()
+    twins = train_twins(inputs, targets, 3, 0.3, 3, stream(0, "xrm twins")).weights
+    first, second = ((inputs @ twin[:, :4].T + twin[:, 4]).argmax(dim=1) != targets for twin in twins)
+    assert not torch.equal(first, second)
+
+    def loss_of(model, trial):
+        losses = cross_entropy(model(torch.cat([env.inputs for env in ENVS])), targets, reduction="none")
+        groups = [(targets == label) & ((first | second) == is_wrong) for label in range(3) for is_wrong in (0, 1)]
+        return torch.stack([losses[rows].mean() for rows in groups if rows.any()]).mean()
+
+    assert_step_descends("xrm", loss_of, data=data, xrm_twin_steps=3, xrm_dro_lr=0)
+
+
+@pytest.mark.parametrize("method", ["coral", "dann", "mixup", "eqrm", "diwa", "jtt", "dfr", "xrm"])
+def test_validation_rows_shape_no_model_but_swads(method):
+    other = replace(DATA, val={name: replace(env, inputs=1 - 3 * env.inputs) for name, env in DATA.val.items()})
+    trials = (start(method, data, steps=6, dann_width=4, dfr_fits=1, xrm_twin_steps=5) for data in (DATA, other))
+    assert torch.equal(*(evaluated(after(trial, 6)) for trial in trials))
 
 
 def test_xrms_twins_learn_from_their_own_rows_and_relabel_the_others():
