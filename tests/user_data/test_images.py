@@ -130,7 +130,12 @@ def test_grey_cmyk_and_rotated_files_give_the_same_picture():
     picture.save("grey.png")
     picture.convert("CMYK").save("print.jpg", quality=100)
     picture.rotate(90).save("phone.jpg", exif=turned, quality=100)
-    for name in ("print.jpg", "phone.jpg"):
+    turned[0x010F] = "maker"
+    # That text under the tag of a resolution, which must be a number.
+    malformed = turned.tobytes().replace(b"\x01\x0f\x00\x02", b"\x01\x1a\x00\x02")
+    assert malformed != turned.tobytes()
+    picture.rotate(90).save("odd.jpg", exif=malformed, quality=100)
+    for name in ("print.jpg", "phone.jpg", "odd.jpg"):
         assert np.abs(decode(name, 32).astype(int) - decode("grey.png", 32)).max() <= 3
 
 

@@ -1,9 +1,10 @@
 """From an image file to a model's input, a batch at a time."""
 
+import struct
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from shiftsweep.sweeps.user_data.columns import Rows
 Pixels = NDArray[np.uint8]
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_MALFORMED = (TypeError, AttributeError, struct.error)
 # Each worker keeps this much of what it has decoded.
 _CACHE_BYTES = 256 * 2**20
 _DECODING_THREADS, _MOST_AHEAD = 2, 1024
@@ -63,7 +65,10 @@ def decode(path: str | Path, size: int) -> Pixels:
     """The image is turned upright, cropped to its middle square, and scaled to `size` in three colours."""
     with _opened(path) as image:
         image.draft("RGB", (2 * size, 2 * size))
-        return np.asarray(ImageOps.fit(_in_three_colours(ImageOps.exif_transpose(image)), (size, size)))
+        # Pillow turns the pixels and then rewrites the EXIF block, which fails on a camera's malformed tag.
+        with suppress(*_MALFORMED):
+            ImageOps.exif_transpose(image, in_place=True)
+        return np.asarray(ImageOps.fit(_in_three_colours(image), (size, size)))
 
 
 def pixels_as_inputs(images: Sequence[Pixels]) -> torch.Tensor:
@@ -84,7 +89,7 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path, formats=_FORMATS) as image:
             yield image
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError, *_MALFORMED) as error:
         raise InputError(f"{path}: not an image that can be read ({one_line(error)})") from error
 
 
