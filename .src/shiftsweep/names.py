@@ -1,6 +1,7 @@
 """Matching the names that people type against the ones that exist, and wording names and times for them."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 from shiftsweep.errors import SettingError
@@ -35,7 +36,13 @@ def require_name(key: str, kind: str, given: str, known: Iterable[str]) -> str:
     return found
 
 
+def encodable(text: str) -> str:
+    """A file's name may have bytes that are no UTF-8, which no page, table or figure can hold. They are spelled out."""
+    return re.sub("[\udc80-\udcff]", lambda byte: f"\\x{ord(byte[0]) & 0xFF:02x}", text)
+
+
 def shorten(text: str, limit: int) -> str:
+    text = encodable(text)
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 

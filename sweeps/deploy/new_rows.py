@@ -12,6 +12,7 @@ from torch import Tensor
 from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.datasets.npz import load_arrays
 from shiftsweep.errors import InputError
+from shiftsweep.names import encodable
 from shiftsweep.sweeps.deploy.model_file import ExportedModel
 from shiftsweep.sweeps.user_data.arrays import as_inputs, channels_first, split_arrays
 from shiftsweep.sweeps.user_data.columns import Column, read_column
@@ -161,10 +162,11 @@ def _images(model: ExportedModel, root: Path, skip_unreadable: bool) -> NewRows:
     if faults := find_faults([f"{folder}/{name}" for name in names], range(len(names))):
         kept, note = leave_out(faults, names, skip_unreadable)
         names, warnings = [names[row] for row in kept.tolist()], [note]
-    first, places = model.layers[0], [name.split("/") for name in names]
+    first, places = model.layers[0], [encodable(name).split("/") for name in names]
     size = first.arguments["size"] if first.kind == "backbone" else model.preprocessing.shape[-1]
     inputs = ImageReader([f"{folder}/{name}" for name in names], size).rows(np.arange(len(names)))
-    rows, classes = NewRows(inputs, files=names, warnings=warnings), set(map(key_of, model.target.classes))
+    rows = NewRows(inputs, files=list(map(encodable, names)), warnings=warnings)
+    classes = set(map(key_of, model.target.classes))
     for depth in (1, 0, 2):
         if all(len(parts) > depth + 1 for parts in places) and any(key_of(parts[depth]) in classes for parts in places):
             rows.labels = folder_names("class", [parts[depth] for parts in places])

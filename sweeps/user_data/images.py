@@ -16,6 +16,7 @@ from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.datasets.paths import find_path
 from shiftsweep.core.models.backbone_weights import find_backbone, open_backbone
 from shiftsweep.errors import SettingError
+from shiftsweep.names import encodable
 from shiftsweep.sweeps.user_data.columns import Rows
 from shiftsweep.sweeps.user_data.dataset import Preprocessing, Sample, UserData, load_once
 from shiftsweep.sweeps.user_data.files import digest_file, signature
@@ -66,7 +67,7 @@ class ImageSample(Sample):
             (sides == sides[firsts], "beside them", "validation may repeat training images"),
         ):
             if len(rows := np.flatnonzero(is_repeat & (firsts != np.arange(len(sides))))):
-                example = f"{self.names[rows[0]]} of {self.names[firsts[rows[0]]]}"
+                example = encodable(f"{self.names[rows[0]]} of {self.names[firsts[rows[0]]]}")
                 yield f"duplicates: {len(rows):,} of the images are copies of one {where}, such as {example}, so {harm}"
 
     @property
@@ -159,7 +160,7 @@ class Images(UserData):
             target=choose_target(found.labels, None, None),
             attributes=found.attributes,
             splits=found.splits,
-            notes=notes,
+            notes=list(map(encodable, notes)),
             root=root,
             names=found.names,
             size=size,

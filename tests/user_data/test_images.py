@@ -1,5 +1,6 @@
 """Folders of images as people have them, groups, and a real backbone."""
 
+import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -114,6 +115,21 @@ def test_predict_names_unreadable_images_or_skips_them():
     result = command("predict", "model", "photos", "--skip-unreadable", "--out", "found.csv")
     assert "left out: dark/00.png, light/empty.png" in result.stderr
     assert list(pd.read_csv("found.csv").file) == names
+
+
+def test_names_that_are_no_utf8_are_spelled_out():
+    save_pictures("photos", [""])
+    odd = Path("photos/dark").rename(os.fsdecode(b"photos/n\xe4chtlich"))
+    shutil.copy(odd / "0.png", odd / os.fsdecode(b"caf\xe9.png"))
+    (odd / "notes.txt").touch()
+    run = compare_here("photos", size=8, methods=["majority"])
+    card = run.contents.plan.card
+    assert r"n\xe4chtlich/caf\xe9.png" in card.warnings[0]
+    assert r"n\xe4chtlich/notes.txt" in card.notes[0]
+    shiftsweep.export(run, "model")
+    found = shiftsweep.predict("model", "photos")
+    assert list(found.iloc[-1, :2]) == [r"n\xe4chtlich/caf\xe9.png", r"n\xe4chtlich"]
+    assert found.attrs["scores"]["all rows"]["accuracy"] == pytest.approx(6 / 11)
 
 
 def test_an_image_on_both_sides_of_a_split_is_named_whatever_its_label():

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from shiftsweep.errors import InputError
+from shiftsweep.names import encodable
 from shiftsweep.sweeps.user_data.columns import Column, Rows, categories
 from shiftsweep.sweeps.user_data.files import WHOLE
 from shiftsweep.sweeps.user_data.reading.text import key_of, tidy
@@ -57,7 +58,7 @@ def label_by_folders(root: Path, names: list[str]) -> Labelled:
 
 def folder_names(title: str, folders: list[str]) -> Column:
     codes, distinct = pd.factorize(np.array(folders, object))
-    return categories(title, [Words(codes, [tidy(name) or "_" for name in distinct])])
+    return categories(title, [Words(codes, [tidy(encodable(name)) or "_" for name in distinct])])
 
 
 def one_environment(rows: int) -> Column:
