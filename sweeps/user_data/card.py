@@ -14,6 +14,7 @@ from shiftsweep.sweeps.user_data.columns import Column
 from shiftsweep.sweeps.user_data.dataset import Sample
 from shiftsweep.sweeps.user_data.preprocessing import MAX_CATEGORIES
 from shiftsweep.sweeps.user_data.reading.text import quoted
+from shiftsweep.sweeps.user_data.splitting import TRAIN
 from shiftsweep.sweeps.user_data.suspects import find_leaks, find_total, is_identifier
 
 _MAX_COLUMNS = 60
@@ -77,11 +78,15 @@ def _groups_and_splits(sample: Sample) -> Iterator[str]:
         train, val, test = np.bincount(sample.splits, minlength=3).tolist()
         yield f"the data's own split has {train:,} rows for training, {val:,} for validation and {test:,} for the test"
     if attributes := sample.attributes:
-        sizes = pd.DataFrame({"class": sample.target.code(sample.labels), "value": attributes.values}).value_counts()
+        members = pd.DataFrame({"class": sample.target.code(sample.labels), "value": attributes.values})
+        sizes, where = members.value_counts(), ""
+        if sample.splits is not None:  # A balanced test would hide how rare a group is.
+            in_training = members[sample.splits == TRAIN].value_counts().reindex(sizes.index, fill_value=0)
+            sizes, where = in_training.sort_values(ascending=False, kind="stable"), " in training"
         label, value = sizes.index[-1]
         smallest = f"{quoted(sample.target.classes[label])} with {quoted(attributes.levels[value])}"
         groups = f"the classes and {quoted(attributes.name)} make {len(sizes):,} groups"
-        yield f"{groups}; the smallest is {smallest}, with {_count(int(sizes.iloc[-1]), 'row')}"
+        yield f"{groups}; the smallest{where} is {smallest}, with {_count(int(sizes.iloc[-1]), 'row')}"
 
 
 def _merged_spellings(sample: Sample) -> list[str]:
@@ -160,6 +165,10 @@ def _odd_environments(sample: Sample, held_out: Sequence[str]) -> Iterator[str]:
         by_class = counts[names.index(name)]
         if unseen := [classes[c] for c in np.flatnonzero((by_class > 0) & (by_class == counts.sum(axis=0)))]:
             yield f"unseen class: only {quoted(name)} has {_names(unseen)}, so with it held out no model predicts that"
+    if sample.splits is not None and (is_trained_on := sample.splits == TRAIN).any():
+        trained = set(sample.target.code(sample.labels)[is_trained_on].tolist())
+        if unseen := [name for number, name in enumerate(classes) if number not in trained]:
+            yield f"unseen class: the data's own split has no training row of {_names(unseen)}; check the spelling"
 
 
 def _count(number: int, noun: str) -> str:

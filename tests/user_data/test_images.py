@@ -77,6 +77,13 @@ def test_a_metadata_table_gives_groups_and_splits_however_its_paths_are_written(
     assert Images(folder="photos", metadata="photos/meta.csv").load(None).digest == plain.digest
 
 
+def test_the_card_says_what_the_datas_own_split_keeps_from_training():
+    with_metadata(y=[0, 0, 1, 1, 2] * 4, place=["land"] * 20)
+    card = make_card(Images(folder="photos", metadata="meta.csv").load(None), [])
+    assert card.notes[-1].endswith("3 groups; the smallest in training is '2' with 'land', with 0 rows")
+    assert card.warnings[-1] == "unseen class: the data's own split has no training row of '2'; check the spelling"
+
+
 @pytest.mark.parametrize(
     ("columns", "cause"),
     [
