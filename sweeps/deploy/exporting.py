@@ -34,6 +34,7 @@ from shiftsweep.sweeps.worker.outside_ray import as_a_worker
 
 # Rounding may move a row or two across the boundary.
 _TOLERANCE = 2e-3
+_WORST_GROUP = "worst_group_accuracy"
 
 
 def export(
@@ -192,7 +193,10 @@ def _check(model: ExportedModel, splits: Splits, stored_scores: dict[str, float]
     """Notes the exported network's own test scores in its origin, and compares them with the stored ones."""
     network, score = network_of(model), splits.task.score_name
     found = evaluate(lambda rows: checked_outputs(network(rows), len(rows), splits.task.outputs), splits)
-    model.origin["test"] = {name: {score: found["test", name, score]} for name in splits.test}
+    model.origin["test"] = {
+        name: {key: found["test", name, key] for key in (score, _WORST_GROUP) if ("test", name, key) in found}
+        for name in splits.test
+    }
     warnings = []
     for name, stored in stored_scores.items():
         exported = found["test", name, score]
@@ -206,7 +210,11 @@ def _check(model: ExportedModel, splits: Splits, stored_scores: dict[str, float]
 
 def _summary(model: ExportedModel, splits: Splits) -> str:
     origin, score = model.origin, splits.task.score_name
-    tests = ", ".join(f"{scores[score]:.4g} in {name}" for name, scores in list(origin["test"].items())[:10])
+    tests = ", ".join(
+        f"{scores[score]:.4g} in {name}"
+        + (f" (worst group {scores[_WORST_GROUP]:.4g})" if _WORST_GROUP in scores else "")
+        for name, scores in list(origin["test"].items())[:10]
+    )
     size = sum(value.numel() for layer in model.layers for value in layer.tensors.values() if value.is_floating_point())
     title = ", ".join([origin["method"], *describe_point(origin["point"])])
     if names := origin.get("solutions"):
@@ -230,7 +238,7 @@ def _advice(run: Run, choice: Choice, rule: str) -> list[str]:
     card, facts, advice = run.contents.plan.card, choice.results.cell.facts, []
     if sees_test(rule):
         advice.append("OPTIMISTIC: it was selected by its test score")
-    elif choice.rivals > 1 and not (facts.has_shifted_val or facts.rides):
+    elif choice.rivals > 1 and not (facts.has_shifted_val or facts.rides or rule == "worst_group"):
         advice.append(
             "validation rows favour a method that uses a shortcut; if the verdict names another, give --method"
         )
