@@ -22,6 +22,8 @@ _STILL_STEEP, _OVERFITTED = 0.5, 3
 _GAINS = {"accuracy": 0.02, "rmse": 0.05}
 # The AUROC above which a model has learned something, whichever class it predicts.
 _RANKS_ROWS = 0.6
+# How far above chance a constant's accuracy must be to show that one class dominates.
+_UNEQUAL_CLASSES = 0.1
 _MAX_LINES = 10
 _FEWEST_PROPOSALS, _OUTER_SHARE, _TREND_BY_CHANCE = 5, 0.2, 0.025
 
@@ -182,6 +184,8 @@ def _collapsed(record: TrialRecord, facts: DataFacts) -> Diagnosis | None:
         return Diagnosis("overshot", text, f"Try {_rate_advice(record)}.")
     how = "predicts the same for nearly every training row" if is_constant else "does no better on its training rows"
     advice = _rate_advice(record) + ", or a lower l2" * bool(train.get("l2"))
+    if _ranks_rows(curves) and over_chance > _UNEQUAL_CLASSES:
+        advice = f"`balance: classes`, as its AUROC shows that it has learned something; or else {advice}"
     return Diagnosis("collapsed", f"The model collapsed to a constant: {when} it {how}.", f"Try {advice}.")
 
 
@@ -191,10 +195,14 @@ def _training_accuracy(curves: Curves) -> float:
     It does not if the model ranks the rows well, as a sound one may never predict a rare class.
     """
     plain, balanced = (curves.columns(name, "train")[-1] for name in ("accuracy", "balanced_accuracy"))
-    areas = curves.columns("auroc", "val")[-1]
-    if balanced.size == plain.size and areas.size and areas.mean() < _RANKS_ROWS:
+    if balanced.size == plain.size and not _ranks_rows(curves):
         return float(np.minimum(plain, balanced).max())
     return float(plain.max())
+
+
+def _ranks_rows(curves: Curves) -> bool:
+    areas = curves.columns("auroc", "val")[-1]
+    return bool(areas.size and areas.mean() >= _RANKS_ROWS)
 
 
 def _is_as_at_the_start(record: TrialRecord) -> bool:

@@ -58,17 +58,21 @@ def test_a_regression_with_little_noise_is_healthy_and_its_leader_is_no_single_s
     assert re.search(r"own score: irm: mean validation RMSE 0.[23]\d+ .*3 held-out", command("status", "./run").stdout)
 
 
-@pytest.mark.parametrize(("auroc", "kinds"), [(0.51, ["collapsed"]), (0.85, [])])
-def test_guessing_is_told_from_a_sound_model_of_a_rare_class(auroc, kinds):
+def test_guessing_is_told_from_a_sound_model_of_a_rare_class():
     table = pd.DataFrame({"a": np.random.default_rng(0).normal(size=300), "site": np.arange(300) % 3})
     run = compare_here(table.assign(y=table.a > 1.2), "y", env="site", test_env=0, methods=["erm"], steps=100)
     ((results,), (record,)) = run.cells, run.current_records()
-    assert list(run.diagnoses.text) == []
+
+    def advice(**metrics):
+        for column, (_, _, metric) in enumerate(record.curves.keys):
+            record.curves.values[:, column] = metrics.get(metric, record.curves.values[:, column])
+        return [(found.kind, found.advice[:22]) for found in diagnose_trial(record, results.cell.facts, "last")]
+
+    assert advice() == []
     # Right less often than the commonest class is, and yet far more often than a coin.
-    for column, (_, _, metric) in enumerate(record.curves.keys):
-        if value := {"accuracy": 0.8, "balanced_accuracy": 0.505, "auroc": auroc}.get(metric):
-            record.curves.values[:, column] = value
-    assert [found.kind for found in diagnose_trial(record, results.cell.facts, "last")] == kinds
+    assert advice(accuracy=0.8, balanced_accuracy=0.505, auroc=0.51) == [("collapsed", "Try a lower lr than 0.")]
+    assert advice(auroc=0.85) == []
+    assert advice(prediction_spread=0) == [("collapsed", "Try `balance: classes`")]
 
 
 @pytest.mark.parametrize(("rates", "edges"), [([2e-4, 4e-3], ["above 0.004"]), ([2e-4, 3], [])])
