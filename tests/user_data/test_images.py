@@ -1,5 +1,6 @@
 """Folders of images as people have them, groups, and a real backbone."""
 
+import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -46,6 +47,18 @@ def test_each_layout_is_split_as_its_folders_say(folders, settings, expected):
     assert Images(folder="photos").load(None).target.classes == ("dark", "light")
 
 
+@pytest.mark.parametrize("stray", ["b", "a/crossval"])
+def test_a_stray_folder_does_not_turn_the_splits_into_classes(stray):
+    save_pictures("photos", ["a/train", "a/test", stray], count=2)
+    with pytest.raises(InputError, match=f"photos/{stray}/dark/1.png: other images are laid out as"):
+        sizes()
+
+
+def test_a_train_may_be_a_class():
+    save_pictures("photos", ["a/train", "a/bus"], count=2)
+    assert Images(folder="photos").load(None).target.classes == ("bus", "train")
+
+
 def with_metadata(**columns):
     names = save_pictures("photos", ["a", "b"])
     table = pd.DataFrame({"img_filename": names, "y": [int("light" in name) for name in names]})
@@ -62,6 +75,13 @@ def test_a_metadata_table_gives_groups_and_splits_however_its_paths_are_written(
     assert plain.attributes.values.tolist() == [0, 1] * 10
     with_metadata(img_filename=[f".\\photos\\{name}".replace("/", "\\") for name in names])
     assert Images(folder="photos", metadata="photos/meta.csv").load(None).digest == plain.digest
+
+
+def test_the_card_says_what_the_datas_own_split_keeps_from_training():
+    with_metadata(y=[0, 0, 1, 1, 2] * 4, place=["land"] * 20)
+    card = make_card(Images(folder="photos", metadata="meta.csv").load(None), [])
+    assert card.notes[-1].endswith("3 groups; the smallest in training is '2' with 'land', with 0 rows")
+    assert card.warnings[-1] == "unseen class: the data's own split has no training row of '2'; check the spelling"
 
 
 @pytest.mark.parametrize(
@@ -92,6 +112,33 @@ def test_unreadable_images_are_all_named_before_training_or_skipped():
     assert "left out: a/dark/cut.jpg, b/light/empty.png" in result.stdout
 
 
+def test_predict_names_unreadable_images_or_skips_them():
+    names = save_pictures("photos", [""])
+    shiftsweep.export(compare_here("photos", size=8, methods=["majority"]), "model")
+    for name in ("dark/00.png", "light/empty.png"):
+        Path("photos", name).touch()
+    result = command("predict", "model", "photos")
+    assert (result.exit_code, result.stderr.count("not an image that can be read")) == (2, 2)
+    result = command("predict", "model", "photos", "--skip-unreadable", "--out", "found.csv")
+    assert "left out: dark/00.png, light/empty.png" in result.stderr
+    assert list(pd.read_csv("found.csv").file) == names
+
+
+def test_names_that_are_no_utf8_are_spelled_out():
+    save_pictures("photos", [""])
+    odd = Path("photos/dark").rename(os.fsdecode(b"photos/n\xe4chtlich"))
+    shutil.copy(odd / "0.png", odd / os.fsdecode(b"caf\xe9.png"))
+    (odd / "notes.txt").touch()
+    run = compare_here("photos", size=8, methods=["majority"])
+    card = run.contents.plan.card
+    assert r"n\xe4chtlich/caf\xe9.png" in card.warnings[0]
+    assert r"n\xe4chtlich/notes.txt" in card.notes[0]
+    shiftsweep.export(run, "model")
+    found = shiftsweep.predict("model", "photos")
+    assert list(found.iloc[-1, :2]) == [r"n\xe4chtlich/caf\xe9.png", r"n\xe4chtlich"]
+    assert found.attrs["scores"]["all rows"]["accuracy"] == pytest.approx(6 / 11)
+
+
 def test_an_image_on_both_sides_of_a_split_is_named_whatever_its_label():
     save_pictures("photos", ["a/train", "a/test"])
     shutil.copy("photos/a/test/dark/0.png", "photos/a/train/light/copy.png")
@@ -106,7 +153,12 @@ def test_grey_cmyk_and_rotated_files_give_the_same_picture():
     picture.save("grey.png")
     picture.convert("CMYK").save("print.jpg", quality=100)
     picture.rotate(90).save("phone.jpg", exif=turned, quality=100)
-    for name in ("print.jpg", "phone.jpg"):
+    turned[0x010F] = "maker"
+    # That text under the tag of a resolution, which must be a number.
+    malformed = turned.tobytes().replace(b"\x01\x0f\x00\x02", b"\x01\x1a\x00\x02")
+    assert malformed != turned.tobytes()
+    picture.rotate(90).save("odd.jpg", exif=malformed, quality=100)
+    for name in ("print.jpg", "phone.jpg", "odd.jpg"):
         assert np.abs(decode(name, 32).astype(int) - decode("grey.png", 32)).max() <= 3
 
 
@@ -119,11 +171,16 @@ def test_reading_ahead_changes_no_row():
 def test_the_worst_group_of_a_table_equals_a_count_by_hand():
     table = planted_table(80, 0).assign(sex=lambda rows: np.where(np.arange(len(rows)) % 3, "f", "m"))
     run = compare_here(table, "ill", env="site", test_env="west", group="sex", methods=["erm"])
-    shiftsweep.export(run, "model")
+    saved = shiftsweep.export(run, "model")
     west = table[table.site == "west"]
     is_right = shiftsweep.predict("model", west.drop(columns="sex")).prediction == west.ill
     stored = run.scores().query("metric == 'worst_group_accuracy'")["mean"].item()
     assert (run.rules[0], stored) == ("worst_group", pytest.approx(is_right.groupby([west.ill, west.sex]).mean().min()))
+    assert f"in west (worst group {stored:.4g})." in saved["summary"]
+    share, rows = min(is_right.groupby([west.ill, west.sex]).agg(["mean", "size"]).itertuples(index=False))
+    share = (share * rows + 2) / (rows + 4)
+    error = run.metrics.query(f"metric == 'worst_group_stderr' and step == {saved['step']}").value.item()
+    assert error == pytest.approx((share * (1 - share) / (rows + 4)) ** 0.5)
     with pytest.raises(InputError, match="worst_group needs data with groups"):
         shiftsweep.dry_run({"data": "colored_digits", "rule": "worst_group"})
 
