@@ -76,7 +76,7 @@ gpu-check:
 	export PYTHONPATH=$(CURDIR)/.src $(IN_GPU_KIT); \
 	workers=$$($(PYTHON) -c 'import ray, optuna, pydantic' 2>/dev/null && echo tests/sweeps/test_packing.py); \
 	$(PYTHON) -m pytest -k 'cuda or convolution or tf32' tests/core/test_devices.py tests/core/test_replaying.py \
-		tests/core/test_training_log.py tests/core/test_batch_augmentation.py $$workers; \
+		tests/core/test_training_log.py tests/core/test_batch_augmentation.py tests/core/test_table_net.py $$workers; \
 	tested=$$?; $(PYTHON) benchmarks/gpu.py --baseline $(GPU_KIT)/$(GPU_BASELINE) && exit $$tested
 
 gpu-sweep: SHELL := bash

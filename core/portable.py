@@ -13,6 +13,7 @@ from shiftsweep.core.checks import check_range
 from shiftsweep.core.engine.chain import Link, find_chain
 from shiftsweep.core.engine.shrinking import Shrinker
 from shiftsweep.core.models.backbone import Architecture, Backbone
+from shiftsweep.core.models.table_net import TableNet
 from shiftsweep.core.sparsity.column_mask import GATE
 from shiftsweep.core.tasks import Task
 
@@ -34,7 +35,7 @@ _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.AlphaDropout)
 
 @dataclass(frozen=True)
 class Layer:
-    """`kind` is a class of `torch.nn`, or `select`, `gate`, `forest`, `ensemble` or `backbone`.
+    """`kind` is a class of `torch.nn`, or `select`, `gate`, `forest`, `table_net`, `ensemble` or `backbone`.
 
     It is `model` if it needs its code.
     """
@@ -117,6 +118,8 @@ def to_layers(
         layers = [Layer("gate", {}, {"is_open": used})]
     if type(model) is nn.Sequential and len(model) == 1 and isinstance(model[0], Forest):
         return [Layer("forest", {}, dict(model[0].named_buffers()))], used.flatten()
+    if isinstance(model, TableNet):
+        return [*layers, Layer("table_net", {}, dict(model.state_dict()))], used.flatten()
     for parent in list(model.modules()):
         for name, child in parent.named_children():
             if type(child) in _DROPOUTS:
@@ -164,8 +167,13 @@ def _module(layer: Layer, build_model: Callable[[], nn.Module]) -> nn.Module:
     if layer.kind == "ensemble":
         members = [from_layers(layers, build_model) for layers in _members(layer)]
         return _Ensemble(members, Task(**layer.arguments["task"]))
-    if layer.kind in ("model", "backbone"):
-        built = build_model() if layer.kind == "model" else _empty_backbone(**layer.arguments)
+    empty: dict[str, Callable[[], nn.Module]] = {
+        "model": build_model,
+        "backbone": lambda: _empty_backbone(**layer.arguments),
+        "table_net": lambda: TableNet.shaped_like(layer.tensors),
+    }
+    if layer.kind in empty:
+        built = empty[layer.kind]()
         built.load_state_dict(layer.tensors)
         return built
     kind: Any = {known.__name__: known for known in _ARGUMENTS}[layer.kind]

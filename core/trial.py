@@ -189,7 +189,8 @@ def _isolated(seed: int, device: torch.device, precision: str | None, purpose: s
 
 def _build(model: Model, data: Splits, outputs: int, device: torch.device) -> nn.Module:
     """Runs it on a few rows, which also gives lazy layers their weights."""
-    module = model.build(data.input_shape, outputs).to(device)
+    built = model.build_from(data, outputs) if hasattr(model, "build_from") else model.build(data.input_shape, outputs)
+    module: nn.Module = built.to(device)
     rows = next(iter(data.train.values())).inputs[:2]
     given = rows.clone()
     try:

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
+from shiftsweep.results.analysis.auto import Candidate, choose_method
 from shiftsweep.results.analysis.cells import BySeed, CellResults, describe_point
 from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.analysis.selection import sees_test
-from shiftsweep.results.analysis.summary import pick_for
+from shiftsweep.results.analysis.summary import finished_picks, pick_for
 
 # Which way each is better.
 METRICS = {"accuracy": 1, "worst_group_accuracy": 1, "balanced_accuracy": 1, "auroc": 1, "rmse": -1, "mae": -1}
@@ -54,7 +55,10 @@ class Series:
 
 @dataclass(frozen=True)
 class SiteScores:
-    """`is_held_out` is false if a test environment also has rows in training."""
+    """`is_held_out` is false if a test environment also has rows in training.
+
+    `derived` are made from the `series`, as `auto` is. `chosen` has the title of auto's method in each environment.
+    """
 
     rule: str
     score: str
@@ -62,6 +66,12 @@ class SiteScores:
     series: list[Series]
     is_held_out: bool
     is_optimistic: bool
+    derived: list[Series] = field(default_factory=list)
+    chosen: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def shown(self) -> list[Series]:
+        return [*self.series, *self.derived]
 
     @property
     def metrics(self) -> list[str]:
@@ -82,12 +92,19 @@ def gather_site_scores(cells: list[CellResults], rule: str) -> SiteScores:
     held_out = [r for r in cells if not set(r.cell.facts.test_envs) & set(r.cell.facts.train_envs)]
     cells = held_out or cells
     found: dict[str, Series] = {}
+    titles: dict[int, str] = {}
     for results in cells:
         cell = results.cell
         point = {axis: value for axis, value in cell.point.items() if axis.rpartition(".")[2] != "test_env"}
         method = "sparse_" * bool(cell.config["train"].get("sparse")) + cell.config["method"]
         new = Series(cell.label, method, point, METRICS | cell.metric_signs)
         _add(found.setdefault(new.title, new), results, rule)
+        titles[id(results)] = new.title
+    auto = Series("(auto)" if "auto" in found else "auto", "auto", {}, METRICS | cells[0].cell.metric_signs)
+    chosen: dict[str, str] = {}
+    for results in _choose_in_each_fold(cells, rule) if len(found) > 1 else ():
+        _add(auto, results, rule)
+        chosen |= dict.fromkeys(results.cell.facts.test_envs, titles[id(results)])
     facts = [results.cell.facts for results in cells]
     studies = [results for results in cells if results.cell.study]
     return SiteScores(
@@ -97,7 +114,18 @@ def gather_site_scores(cells: list[CellResults], rule: str) -> SiteScores:
         series=list(found.values()),
         is_held_out=bool(held_out),
         is_optimistic=any(map(sees_test, (rule, *(r.cell.study.rule for r in studies if r.cell.study)))),
+        derived=[auto] * bool(chosen),
+        chosen=chosen,
     )
+
+
+def _choose_in_each_fold(cells: list[CellResults], rule: str) -> list[CellResults]:
+    folds: dict[tuple[str, ...], list[Candidate]] = defaultdict(list)
+    for results in cells:
+        picks = finished_picks(results, rule)
+        if picks and results.cell.config["method"] != "oracle":
+            folds[tuple(results.cell.facts.test_envs)].append(Candidate(results, picks))
+    return [choose_method(candidates, rule).results for candidates in folds.values()]
 
 
 def _add(series: Series, results: CellResults, rule: str) -> None:

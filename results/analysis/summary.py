@@ -119,6 +119,11 @@ def pick_for(results: CellResults, seed: int, rule: str) -> Pick | str:
     return pick_by_folds(rule, folds) if folds else pick_step(rule, trial) or "not scored by this rule"
 
 
+def finished_picks(results: CellResults, rule: str, only_seed: int | None = None) -> dict[int, Pick]:
+    found = {seed: pick_for(results, seed, rule) for seed in results.seeds if only_seed in (None, seed)}
+    return {seed: pick for seed, pick in found.items() if isinstance(pick, Pick)}
+
+
 def measure(results: CellResults, curves: Curves, pick: Pick) -> dict[str, float]:
     """All that a summary says of one of the cell's trials."""
     return _measure_search(curves) if results.cell.facts.rides else _measure(curves, pick, results.cell.metric_signs)

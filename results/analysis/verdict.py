@@ -39,7 +39,8 @@ def find_leads(scores: SiteScores) -> list[Lead]:
     everywhere, score, pairs = scores.environments, _judged_score(scores), []
     for series in scores.series:
         own_point = {axis: value for axis, value in series.point.items() if value is not None}.items()
-        erm = next((o for o in scores.series if o.method == "erm" and own_point <= o.point.items()), None)
+        erms = [other for other in scores.series if other.method == "erm" and own_point <= other.point.items()]
+        erm = min(erms, key=lambda other: other.label != "erm", default=None)
         if erm is None or erm is series:
             continue
         pairs.append(("mean " * (len(everywhere) > 1), (series, everywhere), (erm, everywhere)))

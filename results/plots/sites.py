@@ -28,7 +28,7 @@ def plot_sites(scores: SiteScores) -> Plot | None:
     if not any(series.values for series in scores.series):
         return None
     names, more_names = first_few(scores.environments, _MAX_ENVIRONMENTS, "environments")
-    shown, more_series = first_few(scores.series, MAX_SERIES, "methods")
+    shown, more_series = first_few(scores.shown, MAX_SERIES, "methods")
     height = 0.9 + len(names) * max(0.5, 0.1 * len(shown))
     figure, axes = panels(len(scores.metrics), height=max(1.8, height), sharey=True)
     for panel, metric in zip(axes, scores.metrics, strict=True):

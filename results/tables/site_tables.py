@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from shiftsweep.names import shorten
 from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.analysis.selection import describe_rule
 from shiftsweep.results.analysis.site_scores import SiteScores
@@ -30,6 +31,7 @@ def site_tables(scores: SiteScores, verdict: str) -> list[TextTable]:
     where = "in each held-out environment" if scores.is_held_out else "on test rows of each training environment"
     method = f"Mean ± standard error over seeds. Rule {scores.rule}: {describe_rule(scores.rule)}."
     tables: list[TextTable] = []
+    captions = [method + _describe_auto(scores), verdict]
     for metric in scores.metrics:
         rows = dict(_rows(scores, metric))
         remarks = {name: _remark(scores, metric, name) for name in rows}
@@ -39,10 +41,18 @@ def site_tables(scores: SiteScores, verdict: str) -> list[TextTable]:
             for name, estimates in rows.items()
         ]
         title = f"{metric_title(metric)} {where}, under {scores.rule}" + " (OPTIMISTIC)" * scores.is_optimistic
-        headers = ["environment", *(series.title for series in scores.series), "note" * bool(marks)]
+        headers = ["environment", *(series.title for series in scores.shown), "note" * bool(marks)]
         notes = {mark: text for text, mark in marks.items()}
-        tables.append(TextTable(scores.rule, title, headers, body, notes, [] if tables else [method, verdict]))
+        tables.append(TextTable(scores.rule, title, headers, body, notes, [] if tables else captions))
     return tables
+
+
+def _describe_auto(scores: SiteScores) -> str:
+    places: dict[str, list[str]] = {}
+    for name, title in scores.chosen.items():
+        places.setdefault(title, []).append(name)
+    listed = "; ".join(f"{title} for {shorten(', '.join(names), 200)}" for title, names in places.items())
+    return f" auto is the method that validation chose, as `export` does: {listed}." * bool(places)
 
 
 def site_frame(scores: SiteScores) -> pd.DataFrame:
@@ -50,18 +60,18 @@ def site_frame(scores: SiteScores) -> pd.DataFrame:
         {"method": series.title, "rule": scores.rule, "env": name, "metric": metric, **vars(estimate)}
         for metric in scores.metrics
         for name, estimates in _rows(scores, metric)
-        for series, estimate in zip(scores.series, estimates, strict=True)
+        for series, estimate in zip(scores.shown, estimates, strict=True)
     ]
     return pd.DataFrame(rows)
 
 
 def _rows(scores: SiteScores, metric: str) -> Iterator[tuple[str, list[Estimate]]]:
     for name in scores.environments:
-        yield name, [series.estimate(metric, [name]) for series in scores.series]
+        yield name, [series.estimate(metric, [name]) for series in scores.shown]
     if len(scores.environments) > 1:
         defined = scores.having(metric)
-        yield MEAN, [series.estimate(metric, defined) for series in scores.series]
-        yield WORST, [series.estimate(metric, series.worst(metric, defined)) for series in scores.series]
+        yield MEAN, [series.estimate(metric, defined) for series in scores.shown]
+        yield WORST, [series.estimate(metric, series.worst(metric, defined)) for series in scores.shown]
 
 
 def _remark(scores: SiteScores, metric: str, name: str) -> str:

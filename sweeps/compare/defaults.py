@@ -20,6 +20,8 @@ FOR_GROUPS: dict[str, dict[str, Any]] = {
     "balanced": {"method": "erm", "balance": "groups"},
     "group_dro": {"dro_groups": True, "balance": "groups"},
 }
+TABLE_NETWORK: dict[str, Any] = {"method": "erm", "width": 128, "embedding": 8}
+TABLE_NETWORK |= {"lr": 0.01, "lr_decay": "cosine", "l2": 0, "weight_decay": 0.1, "eval_train_rows": 1000}
 COLUMN_MASK = {"initial_score": 0.5, "ramp_start": 0.1, "ramp_end": 0.4, "eval_from": 0.5}
 
 
@@ -38,6 +40,8 @@ def default_sections(sample: Sample, environments: int, keep_columns: int | None
         mask = {"keep": 0.25, "ramp_end": 0.4, "eval_from": 0.5}
     methods: dict[str, dict[str, Any]] = {"majority": {}} | ({"linear": {}, "boosted_trees": {}} if is_table else {})
     methods["erm"] = {}
+    if is_table and model is None:
+        methods["tabm"] = _table_network(sample, environments)
     dense, sparse = (PENALISED | settings for settings in (FOR_CLASSES if sample.target.classes else FOR_REGRESSION))
     if environments > 1:
         methods |= {"irm": dense, "rex": dense, "sparse_irm": sparse | mask}
@@ -45,6 +49,18 @@ def default_sections(sample: Sample, environments: int, keep_columns: int | None
         methods["sparse_erm"] = mask
     chosen = {"name": model} if model else {"name": "conv_net"} if len(shape) == 3 else {"name": "mlp", "width": 64}
     return {"model": chosen, "train": train, "methods": methods}
+
+
+def _table_network(sample: Sample, environments: int) -> dict[str, Any]:
+    """ERM on the network for tables. It sees each row about 40 times, within limits."""
+    rows = 0.8 * len(sample.labels.values) * min(1, environments / len(sample.environments.levels))
+    is_small = rows < _ROWS_IN_A_STEP["table"]
+    return TABLE_NETWORK | {
+        "members": 16 if is_small else 4,
+        "steps": min(2000, max(100, 10 * round(rows / 120))),
+        "batch_size": max(_MIN_BATCH, 512 // environments),
+        "eval_every": 0.05 if is_small else 0.1,
+    }
 
 
 def completed(sections: dict[str, Any], sample: Sample, penalty: str | None) -> dict[str, Any]:

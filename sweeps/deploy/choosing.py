@@ -2,14 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
-from statistics import fmean
 
 from shiftsweep.core.method_class import BUILT_IN_METHODS
 from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown, find_name
+from shiftsweep.results.analysis.auto import Candidate, choose_method
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.rules.rule import Pick
-from shiftsweep.results.analysis.summary import pick_for
+from shiftsweep.results.analysis.summary import finished_picks
 from shiftsweep.results.report.status import match_trial
 from shiftsweep.results.run import Run
 from shiftsweep.results.store.records import Config, TrialRecord
@@ -42,7 +42,7 @@ def choose_trial(
     solution: str | None = None,
     trial: str | None = None,
 ) -> Choice:
-    """First the held-out environment, then the row with the best mean merit, then its best seed.
+    """First the held-out environment, then the row that `auto` stands for, then its best seed.
 
     With `solution`, only the ridge searches that have that fingerprint take part.
     """
@@ -53,7 +53,7 @@ def choose_trial(
     cells = _of_method(run.cells if trial is None else [_with_only(run, trial)], method)
     if seed is not None and not any(seed in results.seeds for results in cells):
         raise InputError(f"--seed {seed}: the run's seeds are {', '.join(map(str, cells[0].seeds[:20]))}")
-    cells = [results for results in cells if _picks(results, rule, seed)]
+    cells = [results for results in cells if finished_picks(results, rule, seed)]
     if not cells:
         causes = [f"{count} failed, {cause}" for cause, count in run.failures().most_common(1)]
         raise InputError(
@@ -65,18 +65,13 @@ def choose_trial(
     if len(targets) > 1:
         raise InputError(f"{run.folder}: its models predict different things; run it again with one target in the grid")
     cells = _of_one_fold(run, cells, test_env)
-    best = max(cells, key=lambda results: fmean(pick.merit for pick in _picks(results, rule, seed).values()))
-    number, pick = max(_picks(best, rule, seed).items(), key=lambda item: item[1].merit)
-    return Choice(best, best.trials[number], pick, len({results.cell.label for results in cells}))
+    best = choose_method([Candidate(results, finished_picks(results, rule, seed)) for results in cells], rule)
+    number, pick = max(best.picks.items(), key=lambda item: item[1].merit)
+    return Choice(best.results, best.results.trials[number], pick, len({results.cell.label for results in cells}))
 
 
 def describe_unexportable(label: str) -> str:
     return f"{label} cannot be exported, as it changes the data or the model; name another with --method"
-
-
-def _picks(results: CellResults, rule: str, only: int | None) -> dict[int, Pick]:
-    found = {seed: pick_for(results, seed, rule) for seed in results.seeds if only in (None, seed)}
-    return {seed: pick for seed, pick in found.items() if isinstance(pick, Pick)}
 
 
 def _data(results: CellResults) -> Config:

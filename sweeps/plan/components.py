@@ -12,6 +12,7 @@ from torch import nn
 from shiftsweep.core.datasets import DATASETS
 from shiftsweep.core.interfaces import check_function, check_method, describe_code, suggest_renaming
 from shiftsweep.core.models import MODELS
+from shiftsweep.core.models.mlp import MLP, TABLE_SETTINGS
 from shiftsweep.core.models.vision import torchvision_model, torchvision_names
 from shiftsweep.core.ridge import Problem
 from shiftsweep.core.ridge.problems import PROBLEMS
@@ -71,7 +72,10 @@ class Component:
         """The name and every setting, defaults included."""
         created = self.create(settings)
         types = self.setting_types().items()
-        return {"name": self.name} | {key: coerce(key, getattr(created, key), hint) for key, hint in types}
+        # Most perceptrons have none of these, and a column for each would hide a user's setting of that name.
+        unset = [key for key in TABLE_SETTINGS if isinstance(created, MLP) and getattr(created, key) is None]
+        resolved = {key: coerce(key, getattr(created, key), hint) for key, hint in types if key not in unset}
+        return {"name": self.name} | resolved
 
 
 def find_component(section: str, name: str, objects: Mapping[str, Any] | None = None) -> Component:
@@ -87,6 +91,12 @@ def find_component(section: str, name: str, objects: Mapping[str, Any] | None = 
     found, code = import_object(key, name)
     with blaming_key(key):
         return Component(name, _settings_class(section, found), code)
+
+
+def later_model_settings(model: Mapping[str, Any]) -> set[str]:
+    """Those of the built-in perceptron that leave their short names to a user's component that had them first."""
+    is_users = ":" in str(model.get(find_name("name", model) or "name"))
+    return set() if is_users else {f"model.{name}" for name in TABLE_SETTINGS}
 
 
 def built_in_names(section: str) -> list[str]:

@@ -14,7 +14,7 @@ from shiftsweep.errors import InputError, SettingError
 from shiftsweep.results.analysis.selection import RIDGE_RULES
 from shiftsweep.results.store.records import Config, DataFacts, Samples, content_id
 from shiftsweep.sweeps.plan.code_ids import CodeIds
-from shiftsweep.sweeps.plan.components import FILE_DATASETS
+from shiftsweep.sweeps.plan.components import FILE_DATASETS, later_model_settings
 from shiftsweep.sweeps.plan.resolver import LATER_DATA_SETTINGS, Options, Resolver, section_values
 from shiftsweep.sweeps.plan.routing import Setting, Settings
 from shiftsweep.sweeps.plan.shapes import DataShape, build_data, check_weights, describe_data
@@ -43,6 +43,7 @@ class RidgeResolver(Resolver):
             {"ridge": RIDGE_SETTING_TYPES},
             [*LATER_DATA_SETTINGS, *(f"ridge.{name}" for name in LATER_SETTINGS)],
         )
+        yielding += later_model_settings(sections.get("model", {}))
         super().__init__(sections, data_dir, code_ids, types, yielding=yielding, objects=objects)
         self._shapes: dict[str, DataShape] = {}
         self._facts: dict[str, _ProblemFacts] = {}

@@ -29,7 +29,7 @@ from shiftsweep.names import FIRST_TRAIN_SETTINGS
 from shiftsweep.results.analysis.selection import TRAINING_RULES
 from shiftsweep.results.store.records import Card, Config, DataFacts, Samples, content_id
 from shiftsweep.sweeps.plan.code_ids import CodeIds
-from shiftsweep.sweeps.plan.components import FILE_DATASETS
+from shiftsweep.sweeps.plan.components import FILE_DATASETS, later_model_settings
 from shiftsweep.sweeps.plan.measures import find_metric
 from shiftsweep.sweeps.plan.methods import Method
 from shiftsweep.sweeps.plan.resolver import LATER_DATA_SETTINGS, Options, Resolver, section_values
@@ -64,6 +64,7 @@ class TrainingResolver(Resolver):
         }
         yielding = {f"train.{name}" for name in SETTING_TYPES.keys() - FIRST_TRAIN_SETTINGS - users}
         yielding |= {"data.folder", "data.digits", *LATER_DATA_SETTINGS}
+        yielding |= later_model_settings(sections["model"])
         # In this spec these names mean the users' fields alone, as they did before there were such settings.
         self._taken = users & (YIELDING_SETTINGS | {"dro_groups"})
         steps = {f"train.{name}" for name in {*STEP_SETTINGS, *YIELDING_STEP_SETTINGS} - self._taken}

@@ -7,15 +7,31 @@ from torch import Tensor, nn
 from shiftsweep.core.algorithms.baselines.base import Baseline, place_logits, pooled_rows
 from shiftsweep.core.algorithms.baselines.forest import DEPTH, Forest
 from shiftsweep.core.algorithms.baselines.majority import Majority
+from shiftsweep.core.checks import check_range
 from shiftsweep.core.training.trainer import Trainer
 from shiftsweep.errors import InputError
 
-_MAX_ROUNDS = 300
+# At the usual rate. A lower one gets more.
+_MAX_ROUNDS, _USUAL_LR = 300, 0.1
+_LIMITS = {"tree_lr": (0.005, 1), "tree_depth": (1, DEPTH), "tree_leaf_rows": (1, 1e6), "tree_column_share": (0.01, 1)}
 
 
 @dataclass(frozen=True)
 class BoostedTrees(Baseline):
-    """scikit-learn's histogram boosting, cut at the round with the lowest validation loss."""
+    """scikit-learn's histogram boosting, cut at the round with the lowest validation loss.
+
+    A setting that is None has its usual value, and leaves no mark on a trial's id.
+    """
+
+    tree_lr: float | None = None
+    tree_depth: int | None = None
+    tree_leaf_rows: int | None = None
+    tree_column_share: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in _LIMITS.items():
+            if (value := getattr(self, name)) is not None:
+                check_range(name, value, low, high)
 
     def fit(self, trainer: Trainer) -> nn.Module:
         from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -30,7 +46,15 @@ class BoostedTrees(Baseline):
             if len(targets.unique()) == 1 or not len(answers):
                 return Majority().fit(trainer)
         kind = HistGradientBoostingRegressor if task.kind == "regression" else HistGradientBoostingClassifier
-        fitted = kind(max_iter=_MAX_ROUNDS, max_depth=DEPTH, early_stopping=True, random_state=trainer.seed)
+        fitted = kind(
+            learning_rate=(rate := self.tree_lr or _USUAL_LR),
+            max_iter=round(_MAX_ROUNDS * max(1, _USUAL_LR / rate)),
+            max_depth=self.tree_depth or DEPTH,
+            min_samples_leaf=self.tree_leaf_rows or 20,
+            max_features=float(self.tree_column_share or 1),
+            early_stopping=True,
+            random_state=trainer.seed,
+        )
         fitted.fit(inputs.numpy(), targets.flatten().numpy(), X_val=held.numpy(), y_val=answers.flatten().numpy())
         rounds = max(1, int(fitted.validation_score_.argmax()))
         return as_forest(fitted, rounds, task.outputs)

@@ -9,7 +9,8 @@ from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.store.curves import Floats
 from shiftsweep.results.store.records import Study, TrialRecord
 
-_NOTHING_TO_TUNE = ("majority", "oracle")
+# The linear model tunes its one setting itself.
+_NOTHING_TO_TUNE = ("majority", "linear", "oracle")
 _MAX_SEEDS = 10
 
 

@@ -20,7 +20,7 @@ from shiftsweep.results.ui.views.visit import Visit
 
 _MAX_LINES, _MAX_FIGURES = 24, 16
 _SPLITS = {"train": 1, "val": 0, "shifted_val": 0, "test": 2}
-_NOT_DRAWN = ("kept_weights", "budget", "column_budget", "score_stderr", "prediction_spread")
+_NOT_DRAWN = ("kept_weights", "budget", "column_budget", "score_stderr", "worst_group_stderr", "prediction_spread")
 _CAPTIONS = {
     "risk": "The mean loss on each step's batch.",
     "penalty": "Before it is weighted. It is computed only once it has begun.",

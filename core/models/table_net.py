@@ -1,0 +1,130 @@
+"""A perceptron for tables: embeddings of its columns, and many members that share its weights.
+
+The numbers' embedding is piecewise linear (Gorishniy et al. 2022), and the ensemble is TabM (Gorishniy et al. 2025).
+"""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from shiftsweep.core.datasets import Splits
+
+_MOST_ROWS_FOR_QUANTILES = 50_000
+
+
+class ColumnEmbedding(nn.Module):
+    """Gives each number and each category `size` values.
+
+    The inputs at `numbers` are cut at their `edges`. Each has a code with a 1 for every bin below it, and the share
+    that it covers of its own bin. The code's weights start at 0, beside a linear term, so a number acts as a line until
+    the data says otherwise. The inputs at `flags` are 0 or 1, and `owners` has a row for each category that they form.
+    """
+
+    numbers: Tensor
+    edges: Tensor
+    flags: Tensor
+    owners: Tensor
+
+    def __init__(self, numbers: Tensor, edges: Tensor, flags: Tensor, owners: Tensor, size: int) -> None:
+        super().__init__()
+        for name, tensor in (("numbers", numbers), ("edges", edges), ("flags", flags), ("owners", owners)):
+            self.register_buffer(name, tensor)
+        self.slopes = nn.Parameter(torch.empty(len(numbers), size).uniform_(-(size**-0.5), size**-0.5))
+        self.bins = nn.Parameter(torch.zeros(len(numbers), edges.shape[1] - 1, size))
+        self.levels = nn.Parameter(torch.empty(len(flags), size).uniform_(-(size**-0.5), size**-0.5))
+        self.width = size * (len(numbers) + len(owners))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        values, starts, lengths = inputs[:, self.numbers].T[:, :, None], self.edges[:, None, :-1], self.edges.diff()
+        # A column with few distinct values has empty bins.
+        code = ((values - starts) * lengths.reciprocal().where(lengths > 0, 0)[:, None]).clamp(0, 1)
+        of_numbers = torch.baddbmm(values * self.slopes[:, None], code - 0.5, self.bins).transpose(0, 1)
+        by_category = (self.owners.T[:, :, None] * self.levels[:, None]).flatten(1)
+        return torch.cat([of_numbers.flatten(1), inputs[:, self.flags] @ by_category], dim=1)
+
+
+class MemberScales(nn.Module):
+    """A factor for each member and unit. The learned part is one vector, so no mask or weight decay takes it."""
+
+    start: Tensor
+
+    def __init__(self, members: int, units: int, has_random_signs: bool = False) -> None:
+        super().__init__()
+        signs = 2 * torch.randint(2, (members, units)) - 1 if has_random_signs else torch.ones(members, units)
+        self.register_buffer("start", signs.to(torch.get_default_dtype()))
+        self.change = nn.Parameter(torch.zeros(members * units))
+
+    def forward(self, rows: Tensor, chosen: Tensor | None) -> Tensor:
+        """`chosen` is one-hot, with a member for each row. Without it, the result has every member's rows."""
+        factors = self.start + self.change.view_as(self.start)
+        return rows * (factors[:, None] if chosen is None else chosen @ factors)
+
+
+class TableNet(nn.Module):
+    """In training each row goes to one member at random, so its loss is that of the members on average.
+
+    That costs no more than one network. A prediction is the mean of all members' outputs.
+    """
+
+    def __init__(
+        self, embedding: ColumnEmbedding | None, inputs: int, outputs: int, width: int, depth: int, members: int
+    ) -> None:
+        super().__init__()
+        self.embedding, self.members = embedding, members
+        sizes = [embedding.width if embedding else inputs, *[width] * depth]
+        self.hidden = nn.ModuleList(nn.Linear(size, width) for size in sizes[:-1])
+        self.scales = nn.ModuleList(MemberScales(members, size, index == 0) for index, size in enumerate(sizes))
+        self.output = nn.Linear(sizes[-1], outputs)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        rows, chosen = self.embedding(inputs.flatten(1)) if self.embedding else inputs.flatten(1), None
+        if self.training:
+            members = torch.arange(self.members, device=rows.device)
+            chosen = (torch.randint(self.members, (len(rows), 1), device=rows.device) == members).to(rows.dtype)
+        for layer, scales in zip(self.hidden, self.scales, strict=False):
+            rows = layer(scales(rows, chosen)).relu()
+        rows = self.scales[-1](rows, chosen)
+        outputs: Tensor = self.output(rows if self.training else rows.mean(dim=0))
+        return outputs
+
+    @classmethod
+    def shaped_like(cls, tensors: Mapping[str, Tensor]) -> "TableNet":
+        """One that takes `tensors` as its state."""
+        embedding = None
+        if "embedding.edges" in tensors:
+            numbers, edges, flags, owners = (tensors[f"embedding.{n}"] for n in ("numbers", "edges", "flags", "owners"))
+            embedding = ColumnEmbedding(numbers, edges, flags, owners, tensors["embedding.slopes"].shape[1])
+        (members, inputs), (outputs, width) = tensors["scales.0.start"].shape, tensors["output.weight"].shape
+        depth = sum(name.startswith("hidden.") and name.endswith(".weight") for name in tensors)
+        return cls(embedding, inputs, outputs, width, depth, members).to(tensors["output.weight"].dtype)
+
+
+def embedding_for(data: Splits, bins: int, size: int) -> ColumnEmbedding:
+    """From the training rows alone."""
+    total = sum(len(env) for env in data.train.values())
+    every = slice(None, None, -(-total // _MOST_ROWS_FOR_QUANTILES))
+    rows = torch.cat([env.inputs[every].flatten(1).cpu() for env in data.train.values()])
+    is_flag = ((rows == 0) | (rows == 1)).all(dim=0)
+    widths: Sequence[int] = list(data.columns.values()) if data.columns else [1] * rows.shape[1]
+    columns = torch.repeat_interleave(torch.tensor(widths))[is_flag]
+    edges = torch.cat([rows.new_zeros(0, bins + 1), *(_edges(values, bins)[None] for values in rows.T[~is_flag])])
+    owners = (columns.unique()[:, None] == columns).to(rows.dtype)
+    return ColumnEmbedding((~is_flag).nonzero()[:, 0], edges, is_flag.nonzero()[:, 0], owners, size)
+
+
+def _edges(values: Tensor, bins: int) -> Tensor:
+    """Quantiles in which a common value counts less. A column of mostly zeros would otherwise get a bin or two."""
+    distinct, counts = values.unique(return_counts=True)
+    places = torch.arange(bins + 1)
+    if len(distinct) > bins + 1:
+        mass = counts.double().sqrt().cumsum(dim=0)
+        places = torch.searchsorted(mass, torch.linspace(0, 1, bins + 1, dtype=mass.dtype) * mass[-1])
+    edges: Tensor = distinct[places.clamp(max=len(distinct) - 1)]
+    return edges
+
+
+def standard_embedding(inputs: int, bins: int, size: int) -> ColumnEmbedding:
+    """For where there is no data: every input is taken as a standardised number."""
+    edges = torch.linspace(-3, 3, bins + 1).repeat(inputs, 1)
+    return ColumnEmbedding(torch.arange(inputs), edges, torch.arange(0), torch.zeros(0, 0), size)

@@ -1,0 +1,69 @@
+"""Choosing one method from its validation scores alone: what `export` ships, and what the `auto` scores are of."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from shiftsweep.results.analysis.cells import CellResults
+from shiftsweep.results.analysis.rules.rule import Pick
+from shiftsweep.results.store.curves import Floats
+
+# In standard errors: a lead below the first is none, and leads that differ by the second are not one lead.
+_NO_LEAD, _DIFFERENT = 1.0, 3.0
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`picks` has the selected step of each seed that counts."""
+
+    results: CellResults
+    picks: Mapping[int, Pick]
+
+    @property
+    def merit(self) -> float:
+        return fmean(pick.merit for pick in self.picks.values())
+
+    @property
+    def has_penalty(self) -> bool:
+        return bool(self.results.trials[next(iter(self.picks))].plan.config.get("train", {}).get("penalty_weight"))
+
+    def by_site(self) -> tuple[Floats, Floats] | None:
+        """The validation merit at each training site and its variance, if the trials stored the latter."""
+        merits, errors = [], []
+        for seed, pick in self.picks.items():
+            curves = self.results.trials[seed].curves
+            merits.append(curves.merits("val")[pick.row])
+            errors.append(curves.columns("score_stderr", "val")[pick.row])
+        if len(errors[0]) != len(merits[0]):
+            return None
+        return np.mean(merits, axis=0), np.mean(np.square(errors), axis=0) / len(errors)
+
+
+def choose_method(candidates: Sequence[Candidate], rule: str) -> Candidate:
+    """The one with the best mean merit, unless its lead looks like a shortcut's.
+
+    A shortcut helps more at some sites than at others, and may hurt at the next. So the leader gives way to a method
+    with an invariance penalty if its lead over that differs between the training sites, and is gone at one of them.
+    Other rules look beyond the mean over those sites themselves.
+    """
+    leader = max(candidates, key=lambda candidate: candidate.merit)
+    if rule != "train_domain":
+        return leader
+    rivals = [item for item in candidates if item.has_penalty and item is not leader]
+    weakest = [(_weakest_uneven_lead(leader, rival), index) for index, rival in enumerate(rivals)]
+    lead, index = min(weakest, default=(math.inf, 0))
+    return rivals[index] if lead < math.inf else leader
+
+
+def _weakest_uneven_lead(leader: Candidate, rival: Candidate) -> float:
+    """Infinite unless the lead is uneven and vanishes somewhere."""
+    first, second = leader.by_site(), rival.by_site()
+    if first is None or second is None or first[0].shape != second[0].shape:
+        return math.inf
+    leads, variances = first[0] - second[0], first[1] + second[1]
+    low, high = int(leads.argmin()), int(leads.argmax())
+    is_uneven = leads[high] - leads[low] > _DIFFERENT * math.sqrt(variances[low] + variances[high])
+    return float(leads[low]) if is_uneven and leads[low] < _NO_LEAD * math.sqrt(variances[low]) else math.inf
