@@ -7,7 +7,7 @@ LOWEST := build/lowest
 unexport PYTHONDONTWRITEBYTECODE
 
 # Ray's workers give way to every other process by default, so beside the other tests they would starve.
-test test-end-to-end test-cluster: export RAY_worker_niceness := 0
+test test-long test-end-to-end test-cluster: export RAY_worker_niceness := 0
 
 # The files without Ray that train whole sweeps or draw reports. `make check` runs every other one, new ones included.
 SLOW_TESTS := $(addprefix tests/, \
@@ -15,15 +15,17 @@ SLOW_TESTS := $(addprefix tests/, \
 	results/test_formats.py results/test_live_page.py sweeps/test_trackers.py results/test_reports.py \
 	sweeps/test_benchmark_runs.py sweeps/test_resuming.py sweeps/test_search.py sweeps/test_storage.py \
 	sweeps/test_user_methods.py sweeps/test_user_rules.py sweeps/test_warm_ups.py \
-	sweeps/test_limits.py sweeps/test_random_faults.py \
+	results/test_claims.py sweeps/test_search_spaces.py sweeps/test_limits.py sweeps/test_random_faults.py \
 	user_data/test_images.py user_data/test_comparing.py user_data/test_exporting.py)
+WHICH := not long
+PYTEST = $(BIN)/pytest -m '$(WHICH)'
 WITHOUT_RAY := --ignore tests/cluster --ignore tests/end_to_end
 QUICK_TESTS := --numprocesses 2 --dist worksteal $(WITHOUT_RAY) $(addprefix --ignore ,$(SLOW_TESTS))
 # Each job's output in one piece, where make is new enough.
 SIDE_BY_SIDE := --no-print-directory $(if $(filter output-sync,$(.FEATURES)),--output-sync=target)
 
 .PHONY: slurm-rehearsal test-lowest gpu-kit gpu-check gpu-sweep
-.PHONY: demo check test test-quick test-cluster test-end-to-end test-in-process lint rehearsal install install-dev
+.PHONY: demo check test test-long test-quick test-cluster test-end-to-end test-in-process lint rehearsal install install-dev
 
 demo: install
 	@echo "To watch it, run this in another terminal: $(BIN)/shiftsweep ui runs/demo"
@@ -33,25 +35,28 @@ demo: install
 check: install-dev
 	$(MAKE) $(SIDE_BY_SIDE) --jobs 2 lint test-quick
 
-# Four processes for two cores, since the tests on Ray spend much of their time waiting.
+# Five processes for two cores, since the tests on Ray spend much of their time waiting.
 test: install-dev
 	$(MAKE) $(SIDE_BY_SIDE) --jobs 3 lint test-end-to-end test-in-process test-cluster
 
+test-long: install-dev
+	$(MAKE) $(SIDE_BY_SIDE) --jobs 3 WHICH=long test-end-to-end test-in-process test-cluster
+
 test-quick: install-dev
-	$(BIN)/pytest $(QUICK_TESTS)
+	$(PYTEST) $(QUICK_TESTS)
 
 test-lowest: $(LOWEST)/.installed
 	$(LOWEST)/bin/pytest $(QUICK_TESTS)
 
 test-in-process: install-dev
-	$(BIN)/pytest $(WITHOUT_RAY)
+	$(PYTEST) --numprocesses 2 --dist loadfile $(WITHOUT_RAY)
 
 # One test at a time and in order, which keeps those on the shared Ray last in each process.
 test-end-to-end: install-dev
-	$(BIN)/pytest --numprocesses 2 --dist load --maxschedchunk 1 tests/end_to_end
+	$(PYTEST) --numprocesses 2 --dist load --maxschedchunk 1 tests/end_to_end
 
 test-cluster: install-dev
-	@if clusters/isolated true 2>/dev/null; then clusters/isolated $(BIN)/pytest tests/cluster; \
+	@if clusters/isolated true 2>/dev/null; then clusters/isolated $(PYTEST) tests/cluster; \
 	else echo "Skipped tests/cluster: it needs Linux namespaces and iproute2."; fi
 
 rehearsal: install-dev

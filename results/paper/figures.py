@@ -50,7 +50,9 @@ def _files(plots: list[Plot], note: str) -> Iterator[tuple[str, bytes | str]]:
         for plot in plots:
             own = []
             for panel in _in_turn(plot, note):
-                own.append(stem := _new_stem(plot.title, panel.get_title() if panel else "", stems))
+                own.append(
+                    stem := _new_stem(plot.title, (panel.get_title() or panel.get_xlabel()) if panel else "", stems)
+                )
                 yield from ((f"{stem}.{kind}", _rendered(plot.figure, kind)) for kind in _METADATA)
                 if panel:
                     yield f"{stem}.csv", to_csv(panel_data(panel).assign(note=note))
@@ -72,6 +74,7 @@ def _in_turn(plot: Plot, note: str) -> Iterator[Axes | None]:
     panels = {panel: spec for panel in figure.axes if (spec := panel.get_subplotspec())}
     rows = next(iter(panels.values())).get_gridspec().nrows
     figure.set_size_inches(COLUMN_WIDTH, max(2.5, 0.8 * height / rows) + 0.2 * bool(note))
+    figure.set_layout_engine("compressed")
     whole = GridSpec(1, 1, figure=figure)[0]
     for panel in panels:
         panel.set_subplotspec(whole)

@@ -8,18 +8,23 @@ import pandas as pd
 from shiftsweep.results.analysis.cells import format_setting
 from shiftsweep.results.analysis.claims.against import Against, Contrast
 from shiftsweep.results.analysis.selection import describe_rule
-from shiftsweep.results.tables.layout import METRIC_TITLES, TextTable, format_estimate, is_share, note_mark, plain_title
+from shiftsweep.results.tables.layout import (
+    BOLD,
+    METRIC_TITLES,
+    TextTable,
+    format_estimate,
+    is_share,
+    note_mark,
+    plain_title,
+)
 
 _METHOD = (
     "Scores are means ± standard errors. Each difference is paired over the {unit} shared with {baseline}, and its "
     "95% interval holds for its row alone. The p-values, and so the verdicts, have Holm's correction over the table."
 )
-_BOLD = "Bold, or * in a terminal: not distinguishable from the best at that grid point."
+_BOLD = f"{BOLD}: not distinguishable from the best."
 _OPEN = "An open verdict says what would find a true difference of that size four times in five."
-_LUCK = (
-    "A single search adds its luck to the noise, estimated from the spread of its best proposals. "
-    "search.repeats measures it."
-)
+_LUCK = "The noise includes the luck of each search, estimated from the spread of its best proposals."
 
 
 def against_table(found: Against, axes: list[str], warnings: list[str]) -> TextTable:

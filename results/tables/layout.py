@@ -50,6 +50,8 @@ _SEARCH_SCORE = (
     "The fresh one is from the reported seeds, which took no part in choosing the settings."
 )
 _MAX_CAPTIONS = 20
+# How a caption on the bold cells starts. A terminal marks them with a star.
+BOLD = "Bold"
 _ERROR_BARS = {
     "seeds": "Mean ± standard error over seeds.",
     "fresh seeds": "Searched rows: the winning configuration, chosen by {rule} on the search's seeds and rerun "

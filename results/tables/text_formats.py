@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from shiftsweep.results.store.records import Card
-from shiftsweep.results.tables.layout import TextTable
+from shiftsweep.results.tables.layout import BOLD, TextTable
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -50,7 +50,7 @@ def to_terminal(tables: list[TextTable], width: int = 100) -> str:
                 console.print(Text(f"{mark}: {note}"), width=width)
             console.print()
         for caption in dict.fromkeys(caption for table in tables for caption in table.captions):
-            console.print(Text(caption), width=width)
+            console.print(Text(re.sub(f"^{BOLD}:", "*:", caption)), width=width)
     return _trimmed(captured.get())
 
 

@@ -75,7 +75,9 @@ def forecast(sweep: Sweep, store: Store, plans: list[TrialPlan]) -> Forecast:
     seconds += sum({timing.compiling for timing in timings.values()})
     at_once = max(timing.trials_at_once for timing in timings.values())
     peak = max(timing.peak_bytes for timing in timings.values())
-    return Forecast(seconds, total, workers, peak, bool(sweep.spec.search or sweep.spec.problem), at_once)
+    search = sweep.spec.search
+    is_bound = bool(sweep.spec.problem or (search and not search.halves))
+    return Forecast(seconds, total, workers, peak, is_bound, at_once)
 
 
 def _time_all(sweep: Sweep, plans: list[TrialPlan], device: str) -> dict[str, Timing]:

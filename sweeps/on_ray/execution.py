@@ -43,7 +43,8 @@ def execute(
     if dispatcher.stopped_by:
         return dispatcher.stopped_by
     count, _ = pending.outstanding()
-    bound = "up to " if sweep.spec.search else ""
+    search = sweep.spec.search
+    bound = "" if search is None else "about " if search.halves else "up to "
     progress.say(f"{sweep.plan.name}: {bound}{count:,} trial{'s' * (count != 1)} to run in {store.run_folder}")
     progress.say(f"To watch it: shiftsweep ui {shlex.quote(str(store.run_folder))}")
     dispatcher.show_progress()

@@ -54,8 +54,9 @@ def test_a_restored_trial_continues_exactly(digits, method, settings):
         return Trial(TiedConvNet(), digits, recipe, seed=3)
 
     whole = finish(new())
+    unbroken = new()
     for cut in (0, 3, 7, 8, 13, 16):
-        saved = run_to(new(), cut).save()
+        saved = run_to(unbroken, cut).save()
         torch.manual_seed(cut)
         resumed = new()
         resumed.restore(saved)

@@ -44,6 +44,7 @@ PROGRAMS = [block for block in blocks("python") if not block.values[0].startswit
 
 
 @pytest.mark.parametrize("code", [block for block in PROGRAMS if "local_ray" in block.values[0]])
+@pytest.mark.long
 def test_example_programs_that_start_ray_run(code):
     save_example_modules()
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=400, check=False)

@@ -12,10 +12,11 @@ import shiftsweep
 import shiftsweep.core
 
 EXAMPLES = sorted(TESTS.parent.glob("examples/*.py"))
-pytestmark = pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
+ON_RAY = [pytest.param(path, id=path.stem, marks=[pytest.mark.long] * (path.stem != "dann")) for path in EXAMPLES]
 
 
 @pytest.mark.usefixtures("shared_ray", "undrawn_figures")
+@pytest.mark.parametrize("example", ON_RAY)
 def test_it_gives_the_same_numbers_on_ray(example):
     spec = Path(shutil.copytree(example.parent, "copy"), f"{example.stem}.yaml")
     run = shiftsweep.run(spec, "run", overrides=SHORT_EXAMPLE, quiet=True)
@@ -25,6 +26,7 @@ def test_it_gives_the_same_numbers_on_ray(example):
     pd.testing.assert_frame_equal(sorted_rows(run.metrics), sorted_rows(alone.metrics), check_exact=True)
 
 
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_it_uses_only_the_public_interface(example):
     nodes = list(ast.walk(ast.parse(example.read_text())))
     (ours,) = (node for node in nodes if isinstance(node, ast.ImportFrom) and "shiftsweep" in node.module)

@@ -105,7 +105,7 @@ def test_a_killed_search_ends_with_exactly_the_trials_asked_for():
     assert kept >= set(trials.query("role == 'reported'").trial_id)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.long)])
 def test_a_signal_saves_running_trials_and_a_second_driver_is_refused(number):
     under_way = Path("under-way").absolute()
     spec = tiny(model=FAULTY, methods={"erm": {}, "sparse_irm": {"steps": 5000, "once": str(under_way)}}, seeds=1)
@@ -153,6 +153,7 @@ def test_faults_in_trials_are_named_and_the_rest_goes_on():
 
 
 @pytest.mark.usefixtures("shared_ray", "undrawn_figures")
+@pytest.mark.long
 def test_a_trial_that_always_kills_its_worker_fails():
     result = command("run", write_spec(tiny(model=FAULTY | {"fault": "die"}, methods=["erm"], seeds=1)), "--out", "run")
     assert result.exit_code == 1

@@ -70,6 +70,7 @@ class TestOnARunningRay:
         assert not list(Path("run").rglob("*.ckpt"))
         assert ray.is_initialized()
 
+    @pytest.mark.long
     def test_trials_shorter_than_a_workers_start_do_not_keep_it_from_starting(self, monkeypatch):
         started, start = set(), RayActorManager._try_start_actors
 
@@ -90,6 +91,7 @@ class TestOnARunningRay:
         with pytest.raises(shiftsweep.InputError, match=override.partition("=")[0]):
             shiftsweep.run(tiny(), "run", overrides=[override])
 
+    @pytest.mark.long
     def test_another_process_can_join_by_address(self):
         address = ray.get_runtime_context().gcs_address
         assert address.startswith("127.0.0.1:")

@@ -20,7 +20,7 @@ from scored import score_here, spec
 import shiftsweep
 from shiftsweep.results.analysis.claims.against import Entry, contrast
 from shiftsweep.results.analysis.claims.budgets import expected_best
-from shiftsweep.results.analysis.claims.paired import Difference
+from shiftsweep.results.analysis.claims.paired import Difference, Luck
 from shiftsweep.results.paper.panel_data import panel_data
 
 LEADS = {"erm": 0.0, "irm": 0.1, "rex": 0.098, "$x_1 & 50%": 0.003}
@@ -43,6 +43,14 @@ def test_the_paired_test_is_that_of_scipy():
     found = Difference.of(dict(enumerate(first)), dict(enumerate([*second, 99])))
     expected = stats.ttest_rel(first, second)
     assert (found.p_value, *found.interval) == pytest.approx((expected.pvalue, *expected.confidence_interval()))
+
+
+def test_the_luck_of_a_search_never_makes_a_claim_easier():
+    plain = Difference(1, 3, 1)
+    for variance in (1e-3, 0.1, 10):
+        lucky = Difference(1, 3, 1, [Luck(variance, 20)])
+        assert (lucky.p_value >= plain.p_value, lucky.interval[0] <= plain.interval[0]) == (True, True)
+    assert lucky.interval[0] < plain.interval[0] - 3
 
 
 def test_the_seeds_that_would_decide_do_so_four_times_in_five():

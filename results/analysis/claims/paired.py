@@ -46,15 +46,13 @@ class Difference:
     def p_value(self) -> float:
         if not self.can_be_tested:
             return math.nan
-        error, freedom = self._error(self.seeds)
-        return float(2 * stats.t.sf(abs(self.mean) / error, freedom))
+        return max(float(2 * stats.t.sf(abs(self.mean) / error, freedom)) for error, freedom in self._errors())
 
     @property
     def interval(self) -> tuple[float, float]:
         if not self.can_be_tested:
             return math.nan, math.nan
-        error, freedom = self._error(self.seeds)
-        reach = float(stats.t.isf(ALPHA / 2, freedom) * error)
+        reach = max(float(stats.t.isf(ALPHA / 2, freedom) * error) for error, freedom in self._errors())
         return self.mean - reach, self.mean + reach
 
     def seeds_to_decide(self, alpha: float) -> int | None:
@@ -63,6 +61,11 @@ class Difference:
         error, freedom = self._error(counts)
         power = stats.nct.sf(stats.t.isf(alpha / 2, freedom), freedom, abs(self.mean) / error)
         return int(counts[power >= POWER][0]) if (power >= POWER).any() else None
+
+    def _errors(self) -> list[tuple[float, float]]:
+        """With the luck and without. It adds degrees of freedom too, and must never make a claim easier."""
+        of_seeds = [((self.seed_variance / self.seeds) ** 0.5, self.seeds - 1)] if self.seed_variance else []
+        return [self._error(self.seeds), *of_seeds]
 
     def _error(self, seeds: Any) -> tuple[Any, Any]:
         """The standard error, and its degrees of freedom by Welch and Satterthwaite."""

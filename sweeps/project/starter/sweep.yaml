@@ -17,9 +17,9 @@ search:                                   # Each method gets a search of its own
   prune: halving                          # A poor setting gets few steps and one seed.
   finalists: 2                            # The best two are run on further seeds, which choose the winner.
   space:
-    lr: {log: [1e-3, 1e-1]}
+    lr: {log: [1e-2, 0.5]}
     optimizer: {choice: [adam, sgd]}
     momentum: {uniform: [0.5, 0.9], step: 0.1, when: {optimizer: sgd}}
-    penalty_weight: {log: [1, 1e3], method: risk_gap}
+    penalty_weight: {log: [3, 300], method: risk_gap}
 
 # Afterwards:  shiftsweep report runs/sweep --against erm --out table.tex --figures figures
