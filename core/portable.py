@@ -6,12 +6,12 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import logsigmoid
 
 from shiftsweep.core.algorithms.baselines.forest import Forest
 from shiftsweep.core.checks import check_range
 from shiftsweep.core.engine.chain import Link, find_chain
 from shiftsweep.core.engine.shrinking import Shrinker
+from shiftsweep.core.evaluation.blending import blend
 from shiftsweep.core.models.backbone import Architecture, Backbone
 from shiftsweep.core.models.table_net import TableNet
 from shiftsweep.core.sparsity.column_mask import GATE
@@ -37,7 +37,7 @@ _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.AlphaDropout)
 class Layer:
     """`kind` is a class of `torch.nn`, or `select`, `gate`, `forest`, `table_net`, `ensemble` or `backbone`.
 
-    It is `model` if it needs its code.
+    It is `blend` for an ensemble with weights, and `model` if it needs its code.
     """
 
     kind: str
@@ -64,22 +64,17 @@ class _Gate(nn.Module):
 
 
 class _Ensemble(nn.Module):
-    """The mean of its members' values, or the logits of the mean of their probabilities."""
-
-    def __init__(self, members: list[nn.Module], task: Task) -> None:
+    def __init__(self, members: list[nn.Module], task: Task, weights: list[float] | None) -> None:
         super().__init__()
         self._members, self._task = nn.ModuleList(members), task
+        self._weights = torch.tensor(weights or [1 / len(members)] * len(members), dtype=torch.float64)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        outputs = torch.stack([member(inputs).reshape(len(inputs), self._task.outputs) for member in self._members])
-        if self._task.kind == "regression":
-            return outputs.mean(dim=0)
-        if self._task.kind == "multiclass":
-            return outputs.log_softmax(dim=2).logsumexp(dim=0)
-        return logsigmoid(outputs).logsumexp(dim=0) - logsigmoid(-outputs).logsumexp(dim=0)
+        outputs = torch.stack([member(inputs).reshape(-1, self._task.outputs) for member in self._members])
+        return blend(outputs, self._weights, self._task)
 
 
-def as_ensemble(members: list[list[Layer]], task: Task) -> Layer:
+def as_ensemble(members: list[list[Layer]], task: Task, weights: list[float] | None = None) -> Layer:
     described = [[{"kind": layer.kind, "arguments": layer.arguments} for layer in layers] for layers in members]
     tensors = {
         f"{member}.{index}.{name}": tensor
@@ -87,7 +82,10 @@ def as_ensemble(members: list[list[Layer]], task: Task) -> Layer:
         for index, layer in enumerate(layers)
         for name, tensor in layer.tensors.items()
     }
-    return Layer("ensemble", {"task": asdict(task), "members": described}, tensors)
+    arguments = {"task": asdict(task), "members": described}
+    return (
+        Layer("blend", arguments | {"weights": weights}, tensors) if weights else Layer("ensemble", arguments, tensors)
+    )
 
 
 def as_layer(backbone: Backbone) -> Layer:
@@ -164,9 +162,9 @@ def _module(layer: Layer, build_model: Callable[[], nn.Module]) -> nn.Module:
     ours: dict[str, Callable[..., nn.Module]] = {"select": _Select, "gate": _Gate, "forest": Forest}
     if layer.kind in ours:
         return ours[layer.kind](**layer.tensors)
-    if layer.kind == "ensemble":
+    if layer.kind in ("ensemble", "blend"):
         members = [from_layers(layers, build_model) for layers in _members(layer)]
-        return _Ensemble(members, Task(**layer.arguments["task"]))
+        return _Ensemble(members, Task(**layer.arguments["task"]), layer.arguments.get("weights"))
     empty: dict[str, Callable[[], nn.Module]] = {
         "model": build_model,
         "backbone": lambda: _empty_backbone(**layer.arguments),

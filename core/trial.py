@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftsweep.core.datasets import Splits
+from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.datasets.on_device import to_device
 from shiftsweep.core.engine.arithmetic import flushing_denormals, gpu_arithmetic
 from shiftsweep.core.engine.network import Masks
@@ -157,6 +158,9 @@ class Trial:
             "history": {step: list(metrics.items()) for step, metrics in self.history.items()},
             "log": {step: list(row.items()) for step, row in self.log.items()},
         }
+
+    def predict(self, inputs: Tensor | LazyRows) -> Tensor:
+        return self._trainer.predict(inputs)
 
     def save(self) -> bytes:
         return pack(self.state())

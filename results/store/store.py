@@ -198,7 +198,7 @@ class Store:
         write_atomically(self.root / "checkpoints" / trial_id / name, state)
 
     def selected_path(self, trial_id: str) -> Place:
-        """The checkpoint at the step that the sweep's rule picks. Only a GPU's trial or a fine-tuning has one."""
+        """The checkpoint at the step that the sweep's rule picks. Only some trials have one."""
         return self.root / "checkpoints" / trial_id / "selected.ckpt"
 
     def trim_checkpoints(self, trial_id: str, keep: int) -> None:

@@ -1,7 +1,7 @@
 """Keeping a trial as it was at the step that the sweep's rule picks, for `export`.
 
 A CPU can train a trial of its own again up to that step, but not one of a GPU, whose random draws differ.
-A fine-tuning would take too long.
+A fine-tuning would take too long, and an ensemble on a table needs many trials.
 """
 
 from contextlib import suppress

@@ -174,7 +174,12 @@ class StoredTrial:
                 compiles=compiles,
             )
         is_fine_tuned = has_backbone and "backbone" in self._plan.config.get("model", {})
-        if (is_as_on_gpu or is_fine_tuned) and self._assignment.retain_checkpoint and self._assignment.rule:
+        is_on_table = self._plan.config["data"]["name"] == "table"
+        if (
+            (is_as_on_gpu or is_fine_tuned or is_on_table)
+            and self._assignment.retain_checkpoint
+            and self._assignment.rule
+        ):
             path = self._store.selected_path(self._plan.trial_id)
             self._selected = SelectedStep(find_rule(self._assignment.rule)[1], path)
         if (pruning := self._plan.pruning) and not self._plan.pauses_at:
