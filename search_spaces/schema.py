@@ -92,7 +92,7 @@ class Search:
     minimize_weights: bool = False
     prune: bool | Literal["median", "halving"] = True
     prune_after: float = 0.4
-    rungs: list[float] = field(default_factory=lambda: [0.1, 0.3])
+    rungs: list[float] = field(default_factory=lambda: [0.25, 0.5])
     start_from: list[str | dict[str, Any]] = field(default_factory=list)
     finalists: int = 0
     repeats: int = 1
@@ -116,7 +116,7 @@ class Search:
         _require(self.finalists == 0 or self.finalists >= 2, "search.finalists", "must be at least 2, or 0 for none")
         _require(1 <= self.repeats <= _MAX_REPEATS, "search.repeats", f"must be from 1 to {_MAX_REPEATS}")
         is_rising = all(low < high for low, high in pairwise([0, *self.rungs, 1])) and len(self.rungs) <= _MAX_RUNGS
-        _require(is_rising, "search.rungs", f"must be up to {_MAX_RUNGS} rising shares between 0 and 1, as [0.1, 0.3]")
+        _require(is_rising, "search.rungs", f"must be up to {_MAX_RUNGS} rising shares between 0 and 1, as [0.25, 0.5]")
         cause = "halving ranks by one score, so it cannot stand beside `minimize_weights`"
         _require(not (self.halves and self.minimize_weights), "search.prune", cause)
         for key in ("trials", "startup_trials", "parallel"):
