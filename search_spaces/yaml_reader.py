@@ -1,6 +1,5 @@
 """YAML as people mean it: `1e-3` is a number, `no` is a word, and a repeated key is an error."""
 
-import codecs
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import yaml
 
 from shiftsweep.errors import InputError
+from shiftsweep.search_spaces.decoding import decode
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
@@ -19,16 +19,6 @@ KeyPath = tuple[str, ...]
 _INTEGER = re.compile(r"[-+]?\d[\d_]{0,100}", re.ASCII)
 _FLOAT = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
-
-def encoding_by_mark(start: bytes) -> str:
-    return next((name for bom, name in _BOMS if start.startswith(bom)), "utf-8-sig")
 
 
 def read_text(path: Path) -> str:
@@ -39,11 +29,7 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: cannot be read ({error.strerror})") from error
     if len(data) > MAX_BYTES:
         raise InputError(f"{path}: a spec may have at most {MAX_BYTES:,} bytes")
-    try:
-        return data.decode(encoding_by_mark(data))
-    except UnicodeDecodeError:
-        # Older Windows editors.
-        return data.decode("cp1252", errors="replace")
+    return decode(data)[0]
 
 
 def parse_yaml(text: str, place: Callable[[int], str]) -> tuple[Any, dict[KeyPath, int]]:
@@ -58,6 +44,8 @@ def parse_yaml(text: str, place: Callable[[int], str]) -> tuple[Any, dict[KeyPat
         cause = ", ".join(part for part in (error.context, error.problem) if part)
         if "'\\t'" in cause:
             cause = "YAML does not allow a tab here; use spaces"
+        if text.lstrip().startswith("```"):
+            cause = "it is inside a Markdown code fence; remove the lines with ```"
         raise InputError(f"{place(line)}: not valid YAML: {cause}") from error
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1

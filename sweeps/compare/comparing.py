@@ -19,6 +19,7 @@ from shiftsweep.sweeps.plan.components import find_component
 from shiftsweep.sweeps.user_data.arrays import has_blocks
 from shiftsweep.sweeps.user_data.dataset import Sample
 from shiftsweep.sweeps.user_data.reading.options import Name
+from shiftsweep.sweeps.user_data.table import TableSample
 
 if TYPE_CHECKING:
     from shiftsweep.results.run import Run
@@ -75,6 +76,10 @@ def plan_comparison(
             section["size"] = created.size
             created = find_component("data", "images").create(section)
         sample = created.load(data_dir)
+        # The spec names them, so that the specs of earlier runs keep the reading that their trials had.
+        if isinstance(sample, TableSample) and sample.hidden_dates and "dates" not in section:
+            section["dates"] = sample.hidden_dates
+            sample = find_component("data", "table").create(section).load(data_dir)
     held_out = _held_out(sample, test_env, train_on_all)
     environments = max(1, sample.count_trained_on(held_out))
     if backbone:
@@ -116,9 +121,7 @@ def _held_out(sample: Sample, given: Any, train_on_all: bool) -> list[str]:
         raise InputError("--test-env and --train-on-all exclude each other")
     if asked:
         return list(dict.fromkeys(map(sample.find_environment, asked)))
-    names, training = sample.environments.levels, sample.training_environments
-    # Where the data's own split has environments that never train, those are the test.
-    return [] if train_on_all or len(names) == 1 or training != names else names
+    return [] if train_on_all else sample.usual_tests
 
 
 @contextmanager

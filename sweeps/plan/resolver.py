@@ -18,7 +18,13 @@ from shiftsweep.sweeps.plan.components import FILE_DATASETS, Component, find_com
 from shiftsweep.sweeps.plan.routing import Router, Setting, Settings
 
 # They leave their short names to a user's component that had them first.
-LATER_DATA_SETTINGS = [f"data.{name}" for name in ("group", "backbone", "metadata", "skip_unreadable")]
+LATER_DATA_SETTINGS = [
+    f"data.{name}"
+    for name in (
+        *("group", "backbone", "metadata", "skip_unreadable"),
+        *("period", "merge_labels", "small_envs", "min_env_rows", "dates"),
+    )
+]
 # The values that each setting may take.
 Options = Mapping[Setting, Sequence[Any]]
 
@@ -96,7 +102,7 @@ class Resolver(ABC):
         if self.components["data"].name not in FILE_DATASETS:
             return []
         with section_values("data", self.base) as values:
-            names: list[str] = self.components["data"].create(values).load(self.data_dir).environments.levels
+            names: list[str] = self.components["data"].create(values).load(self.data_dir).testable_environments
         return [] if find_name("each", names) else names
 
     def card(self, configs: list[Config]) -> Card | None:

@@ -179,10 +179,15 @@ data:
   val_share: The share of the training rows that validate.
   threshold: Predict whether the target is above this.
   task: Whether the target is a class or a number. By default its values decide.
+  period: The environments are the months, quarters or years of the dates in `env`, and training sees only the past.
+  merge_labels: Join the classes, and the environments, whose names differ only in spacing or punctuation.
+  small_envs: Whether to leave out or to pool the environments with too few rows, and the rows with none.
+  min_env_rows: An environment with fewer rows is small. By default it is 3.
+  dates: Columns to read as dates or times of day, such as Excel's serial numbers.
   drop: Columns to leave out.
   categorical: Columns whose numbers are categories.
   columns: The columns of files that have no header.
-  missing: Further values that mean none.
+  missing: Further values that mean none. `COLUMN=VALUE` holds for one column.
   delimiter: One character, `tab` or `space`. By default it is detected.
   decimal: The decimal mark. By default it is detected.
   date_order: The order of day, month and year in dates such as 01/02/2024.

@@ -49,9 +49,13 @@ class Arrays(LabelledFiles):
         return load_once(self, tuple(map(signature, paths)), lambda: self._read(paths))
 
     def _read(self, paths: Sequence[Path]) -> Sample:
-        parts, files = [], []
+        parts, files, notes = [], [], []
         for path in paths:
-            blocks, labels = split_arrays(str(path), load_arrays(path), self.label_names())
+            arrays = load_arrays(path)
+            blocks, labels = split_arrays(str(path), arrays, self.label_names())
+            used = set(map(key_of, self.label_names()))
+            if unused := [name for name, values in arrays.items() if values is not blocks and key_of(name) not in used]:
+                notes.append(f"{path}: these arrays are left out: {', '.join(unused)}")
             parts.append(channels_first(blocks))
             if (parts[-1].shape[1:], blocks.dtype == np.uint8) != (parts[0].shape[1:], parts[0].dtype == np.uint8):
                 kinds = [f"{part.dtype} of shape {part.shape[1:]}" for part in (parts[-1], parts[0])]
@@ -60,6 +64,7 @@ class Arrays(LabelledFiles):
                 raise InputError(f"{path}: it has no array named {self.target!r}")
             files.append(labels)
         fields, kept = self.read_labels(files)
+        fields["notes"] += notes
         return ArraySample(blocks=np.concatenate(parts)[kept], **fields)
 
 

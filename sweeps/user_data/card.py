@@ -1,6 +1,5 @@
 """The data card: what was read, and what in it could make a result misleading."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,9 +11,10 @@ from shiftsweep.names import shorten
 from shiftsweep.results.store.records import Card
 from shiftsweep.sweeps.user_data.columns import Column
 from shiftsweep.sweeps.user_data.dataset import Sample
+from shiftsweep.sweeps.user_data.labelling.labels import find_lookalikes
 from shiftsweep.sweeps.user_data.preprocessing import MAX_CATEGORIES
-from shiftsweep.sweeps.user_data.reading.text import quoted
-from shiftsweep.sweeps.user_data.suspects import find_leaks, find_total, is_identifier
+from shiftsweep.sweeps.user_data.reading.text import as_argument, quoted
+from shiftsweep.sweeps.user_data.suspects import find_leaks, find_placeholders, find_total, is_identifier
 
 _MAX_COLUMNS = 60
 _MAX_NAMES = 8
@@ -33,9 +33,12 @@ def make_card(sample: Sample, held_out: Sequence[str]) -> Card:
         summary=f"{summary} Target: {sample.target.describe()}.",
         environments=[_describe_environment(sample, targets, place) for place in range(count)],
         columns=[_describe_column(column) for column in shown],
-        notes=[*sample.notes, *_groups_and_splits(sample), *_merged_spellings(sample)]
+        notes=[*sample.notes, *_periods(sample, held_out), *_groups_and_splits(sample), *_merged_spellings(sample)]
         + [f"{hidden:,} more columns are not listed"] * bool(hidden),
         warnings=[
+            *sample.warnings,
+            *_lookalikes(sample),
+            *_placeholders(sample),
             *_totals(sample),
             *leaks,
             *_odd_columns(sample),
@@ -65,11 +68,46 @@ def _describe_column(column: Column) -> list[str]:
         seen = "none"
     elif column.kind == "category":
         seen = ", ".join(map(_short, column.levels[:3])) + f", … ({len(column.levels):,})" * (len(column.levels) > 3)
-    elif column.kind == "date":
-        seen = " to ".join(str(np.datetime64(int(day // 1), "D")) for day in (values.min(), values.max()))
     else:
-        seen = f"{values.min():.6g} to {values.max():.6g}"
+        seen = f"{column.describe(values.min())} to {column.describe(values.max())}"
     return [column.name, column.kind, _percent(column.is_missing.mean()), seen]
+
+
+def _periods(sample: Sample, held_out: Sequence[str]) -> Iterator[str]:
+    if sample.dates is None:
+        return
+    start = f"the environments are periods of {quoted(sample.environments.name)}, which is not an input"
+    if not held_out:
+        yield f"{start}. The latest rows of {quoted(sample.environments.levels[-1])} are the test, and all others train"
+        return
+    which = " (by default the latest; see --test-env)" * (list(held_out) == sample.usual_tests)
+    yield f"{start}. Held out in turn: {_names(held_out)}{which}. Each is tested with models of the periods before it"
+
+
+def _lookalikes(sample: Sample) -> Iterator[str]:
+    labels, places = sample.labels, sample.environments
+    are_named = places.name != "file" and sample.dates is None
+    classes = sample.target.classes if labels.kind == "category" else ()
+    for name, levels, noun in (
+        (labels.name, classes, "classes"),
+        (places.name, places.levels * are_named, "environments"),
+    ):
+        if groups := find_lookalikes(levels):
+            named = "; ".join(map(_names, groups[:_MAX_NAMES])) + "; and more" * (len(groups) > _MAX_NAMES)
+            yield (
+                f"labels: {quoted(name)} has {noun} that differ only in spacing, punctuation or zeros: {named}. "
+                "If they mean the same, give --merge-labels"
+            )
+
+
+def _placeholders(sample: Sample) -> Iterator[str]:
+    found = [(column, find_placeholders(column)) for column in (sample.labels, *sample.columns.values())]
+    for kind, title in (("number", "missing-value code"), ("date", "placeholder date")):
+        cases = [(c.name, value, rows) for c, values in found if c.kind == kind for value, rows in values.items()]
+        if cases := cases[: 4 * _MAX_NAMES]:
+            named = ", ".join(f"{value} in {quoted(name)} ({_count(rows, 'row')})" for name, value, rows in cases)
+            argument = as_argument([f"{name}={value}" for name, value, _ in cases])
+            yield f"{title}: {named}, far from the other values. If that means no value, give --missing {argument}"
 
 
 def _groups_and_splits(sample: Sample) -> Iterator[str]:
@@ -101,12 +139,11 @@ def _totals(sample: Sample) -> Iterator[str]:
 
 
 def _leaks(sample: Sample) -> Iterator[str]:
-    for names in find_leaks(sample)[:_MAX_NAMES]:
-        how = f"a weighted sum of {_names(names)}" if len(names) > 1 else f"{_names(names)} alone"
-        yield (
-            f"leak: {how} gives the target {quoted(sample.target.name)} almost exactly. "
-            f"Unless that is known when you predict, give {_drop(names)}"
-        )
+    for leak in find_leaks(sample)[:_MAX_NAMES]:
+        how = f"a weighted sum of {_names(leak.names)}" if len(leak.names) > 1 else f"{_names(leak.names)} alone"
+        target = f"the target {quoted(sample.target.name)}"
+        what = f"gives {target} almost exactly" if leak.is_exact else f"nearly gives {target} away"
+        yield f"leak: {how} {what}. Unless that is known when you predict, give {_drop(leak.names)}"
 
 
 def _odd_columns(sample: Sample) -> Iterator[str]:
@@ -158,7 +195,11 @@ def _odd_environments(sample: Sample, held_out: Sequence[str]) -> Iterator[str]:
         yield f"one class: every row of {_names(single)} has the same class, so AUROC is undefined there"
     for name in held_out:
         by_class = counts[names.index(name)]
-        if unseen := [classes[c] for c in np.flatnonzero((by_class > 0) & (by_class == counts.sum(axis=0)))]:
+        if sample.dates is not None:
+            is_new = (by_class > 0) & (counts[: names.index(name)].sum(axis=0) == 0)
+            if new := [classes[c] for c in np.flatnonzero(is_new)]:
+                yield f"unseen class: no period before {quoted(name)} has {_names(new)}, so no model predicts that"
+        elif unseen := [classes[c] for c in np.flatnonzero((by_class > 0) & (by_class == counts.sum(axis=0)))]:
             yield f"unseen class: only {quoted(name)} has {_names(unseen)}, so with it held out no model predicts that"
 
 
@@ -180,5 +221,4 @@ def _names(names: Sequence[str]) -> str:
 
 
 def _drop(names: Sequence[str]) -> str:
-    cells = ['"' + name.replace('"', '""') + '"' if "," in name or '"' in name else name for name in names[:_MAX_NAMES]]
-    return f"--drop {shlex.quote(','.join(cells))}"
+    return f"--drop {as_argument(names[:_MAX_NAMES])}"

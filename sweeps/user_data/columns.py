@@ -1,7 +1,7 @@
 """A column over all files, with one kind."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shiftsweep.errors import InputError
+from shiftsweep.sweeps.user_data.reading.problems import Problems
 from shiftsweep.sweeps.user_data.reading.text import MISSING, key_of, natural_order, quoted
 from shiftsweep.sweeps.user_data.reading.values import Kind, TableValues, Words
 
@@ -17,7 +18,10 @@ Rows = NDArray[np.intp]
 
 @dataclass(frozen=True)
 class Column:
-    """`values` are numbers, days since 1970, or places in `levels`. A missing one is NaN, or the place -1."""
+    """`values` are numbers, days since 1970, fractions of a day, or places in `levels`.
+
+    A missing one is NaN, or the place -1.
+    """
 
     name: str
     kind: Kind
@@ -31,6 +35,14 @@ class Column:
         flags: NDArray[np.bool_] = self.values < 0 if self.kind == "category" else np.isnan(self.values)
         return flags
 
+    def describe(self, value: float) -> str:
+        """One number, date or time of this column."""
+        if self.kind == "date":
+            return str(np.datetime64(int(value // 1), "D"))
+        if self.kind == "time":
+            return "{:02d}:{:02d}".format(*divmod(round(value * 24 * 60), 60))
+        return f"{value:.6g}"
+
     def take(self, rows: Rows | NDArray[np.bool_]) -> "Column":
         return replace(self, values=self.values[rows])
 
@@ -41,10 +53,15 @@ def read_column(
     name, kind = files[0].table.names[key], kind or _common_kind(files, key)
     if kind == "category":
         return categories(name, [file.words(key, missing) for file in files])
-    values = np.concatenate([file.numbers(key) if kind == "number" else file.days(key) for file in files])
+    read = {"number": TableValues.numbers, "date": TableValues.days, "time": TableValues.times}[kind]
+    parts, problems = [], Problems()
+    for file in files:
+        with problems.noting():
+            parts.append(read(file, key))
+    problems.check()
     if kind == "number":
         _check_units(files, key)
-    return Column(name, kind, values)
+    return Column(name, kind, np.concatenate(parts))
 
 
 def _check_units(files: Sequence[TableValues], key: str) -> None:
@@ -55,7 +72,7 @@ def _check_units(files: Sequence[TableValues], key: str) -> None:
         raise InputError(f"the column {quoted(files[0].table.names[key])} has {found}; give it one unit")
 
 
-def categories(name: str, parts: Sequence[Words]) -> Column:
+def categories(name: str, parts: Sequence[Words], key_of: Callable[[str], str] = key_of) -> Column:
     """Spellings that differ in letter case or spacing are one level, which takes the commonest of them."""
     counts: Counter[str] = Counter()
     for part in parts:
@@ -72,6 +89,9 @@ def categories(name: str, parts: Sequence[Words]) -> Column:
 def _common_kind(files: Sequence[TableValues], key: str) -> Kind:
     sources = {kind: file.table.source for file in files if (kind := file.kind(key))}
     if len(sources) > 1:
+        # One site's export may have lost the format of its dates, or have a dot in its times.
+        if len(meant := {file.hidden_kind(key) or file.kind(key) for file in files} - {None}) == 1:
+            return meant.pop() or "number"
         found = " but ".join(f"a {kind} in {source}" for kind, source in sources.items())
         name = quoted(files[0].table.names[key])
         raise InputError(f"the column {name} is {found}; make them agree, or give it as --categorical or --drop")

@@ -23,12 +23,14 @@ from shiftsweep.names import describe_unknown
 from shiftsweep.sweeps.user_data.columns import Column, Rows
 from shiftsweep.sweeps.user_data.files import digest_file, match_environment
 from shiftsweep.sweeps.user_data.preprocessing import Coding
-from shiftsweep.sweeps.user_data.reading.options import Name
+from shiftsweep.sweeps.user_data.reading.options import Conventions, Name
 from shiftsweep.sweeps.user_data.reading.text import key_of, quoted
-from shiftsweep.sweeps.user_data.splitting import TRAIN, Parts, split_rows
+from shiftsweep.sweeps.user_data.splitting import TRAIN, Parts, split_in_time, split_rows
 from shiftsweep.sweeps.user_data.target import Target
 
 MAX_ENVIRONMENTS = 200
+MIN_ROWS = 3
+_PERIODS_HELD_OUT = 3
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Sample(ABC):
     """All rows, read and not yet split. `labels` is the target's column, and `columns` are a table's, by key.
 
     With `attributes`, a class and an attribute make a group. `splits` is there if the data gives each row its split.
+    With `dates`, the environments are periods in the order of time. `conventions` say how a table was written.
     """
 
     environments: Column
@@ -58,6 +61,9 @@ class Sample(ABC):
     columns: dict[str, Column] = field(default_factory=dict)
     attributes: Column | None = None
     splits: Rows | None = None
+    dates: NDArray[np.float64] | None = None
+    warnings: list[str] = field(default_factory=list)
+    conventions: Conventions = field(default_factory=Conventions)
 
     def __post_init__(self) -> None:
         if self.attributes and not (self.target.classes and len(self.attributes.levels) <= MAX_ENVIRONMENTS):
@@ -67,16 +73,19 @@ class Sample(ABC):
             )
         names, sizes = self.environments.levels, np.bincount(self.environments.values)
         if len(names) > MAX_ENVIRONMENTS:
+            advice = (
+                "group them, or give --period if they are dates" if self.dates is None else "give a longer --period"
+            )
             raise InputError(
                 f"{quoted(self.environments.name)} has {len(names):,} values, and there may be {MAX_ENVIRONMENTS} "
-                "environments; group them, or choose a column such as the site or the year"
+                f"environments; {advice}"
             )
-        for name, size in zip(names, [*sizes.tolist(), *[0] * len(names)], strict=False):
-            if size < 3:
-                raise InputError(
-                    f"the environment {quoted(name)} has {size} row{'s' * (size != 1)} with a target, and needs 3; "
-                    "remove it, or merge it with another"
-                )
+        sized = zip(names, [*sizes.tolist(), *[0] * len(names)], strict=False)
+        if small := [f"{quoted(name)} has {size}" for name, size in sized if size < MIN_ROWS]:
+            raise InputError(
+                f"an environment needs {MIN_ROWS} rows with a target, but {', '.join(small)}; "
+                "remove each, or merge it with another"
+            )
 
     @abstractmethod
     def fit(self, rows: Rows) -> Preprocessing: ...
@@ -94,8 +103,24 @@ class Sample(ABC):
         places = self.environments.values[slice(None) if self.splits is None else self.splits == TRAIN]
         return [self.environments.levels[place] for place in np.unique(places).tolist()]
 
+    @property
+    def testable_environments(self) -> list[str]:
+        """The first period has no past to train on."""
+        return self.environments.levels[self.dates is not None :]
+
+    @property
+    def usual_tests(self) -> list[str]:
+        """The environments that are held out in turn, unless others are asked for."""
+        names = self.environments.levels
+        if self.dates is not None:  # The latest, and with two periods before them if there are that many.
+            return (names[2:] or names[1:])[-_PERIODS_HELD_OUT:]
+        # Where the data's own split has environments that never train, those are the test.
+        return [] if len(names) == 1 or self.training_environments != names else names
+
     def count_trained_on(self, held_out: Sequence[str]) -> int:
-        """How many environments a trial trains on, when each of `held_out` is left out in turn."""
+        """The fewest environments that a trial trains on, when each of `held_out` is left out in turn."""
+        if self.dates is not None and held_out:
+            return min(map(self.environments.levels.index, held_out))
         return len(self.training_environments) - bool({*held_out} & {*self.training_environments})
 
     def repeats(self) -> Iterator[str] | None:
@@ -112,12 +137,14 @@ class Sample(ABC):
         return self.digest
 
     def _digest_with(self, fingerprints: NDArray[np.uint64]) -> str:
-        names = [list(self.columns), self.environments.levels, self.target.classes]
+        names = [list(self.columns), self.environments.levels, self.target.plain_classes or self.target.classes]
         digest = hashlib.sha256(json.dumps(names).encode())
         for values in (fingerprints, self.environments.values, self.target.code(self.labels)):
             digest.update(values.tobytes())
         if self.attributes:
             digest.update(self.attributes.values.tobytes())
+        if self.dates is not None:
+            digest.update(self.dates.tobytes())
         # Earlier releases split the folders `train` and `test` in the same way, and their run folders have this digest.
         if self.splits is not None and set(map(key_of, self.environments.levels)) != {"train", "test"}:
             digest.update(self.splits.tobytes())
@@ -127,15 +154,21 @@ class Sample(ABC):
         """By its name, or by that of its file."""
         names = self.environments.levels
         if name := match_environment(str(given), names, are_files=self.environments.name == "file"):
+            if name not in self.testable_environments:
+                raise InputError(f"--test-env: {quoted(name)} is the first period, so it has no past to train on")
             return name
         raise InputError(f"--test-env: {describe_unknown('environment', str(given), names)}")
 
 
 @dataclass(frozen=True)
 class Prepared:
+    """`training` are the rows of `sample` that train, if it is a user's own."""
+
     splits: Splits
     preprocessing: Preprocessing
     target: Target
+    sample: Sample | None = None
+    training: Rows | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -184,13 +217,15 @@ class UserData(ABC):
         environments["notes_mistakes"] = preprocessing.kind == "images"
         columns = {coding.name: coding.width for coding in preprocessing.codings} or None
         splits = Splits(task=target.task, source_digest=sample.digest, columns=columns, detailed=True, **environments)
-        return Prepared(splits, preprocessing, target)
+        return Prepared(splits, preprocessing, target, sample, training)
 
     def split(self, sample: Sample, seed: int) -> Parts:
         held_out = None if self.test_env is None else sample.find_environment(self.test_env)
         strata = sample.target.code(sample.labels) if sample.target.classes else np.zeros(len(sample.labels.values))
         if sample.attributes:  # So that a small group has validation rows too.
             strata = strata * len(sample.attributes.levels) + sample.attributes.values
+        if sample.dates is not None:
+            return split_in_time(sample.environments, strata, sample.dates, held_out, self.val_share, seed)
         return split_rows(sample.environments, strata, sample.splits, held_out, self.val_share, seed)
 
 

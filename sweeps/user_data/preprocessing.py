@@ -77,8 +77,9 @@ def encode_rows(codings: Sequence[Coding], columns: Mapping[str, Column], rows: 
 
 
 def _expanded(column: Column) -> NDArray[np.float64]:
-    """A date is a trend, and a place on the circles of the year, the week and the day."""
+    """A date is a trend, and a place on the circles of the year, the week and the day. A time has only the last."""
     if column.kind == "number":
         return column.values[:, None]
-    turns = [2 * np.pi * (column.values % cycle) / cycle for cycle in _CYCLES_IN_DAYS]
+    cycles = _CYCLES_IN_DAYS if column.kind == "date" else _CYCLES_IN_DAYS[-1:]
+    turns = [2 * np.pi * (column.values % cycle) / cycle for cycle in cycles]
     return np.column_stack([column.values, *(wave(turn).round(12) for turn in turns for wave in (np.sin, np.cos))])

@@ -1,5 +1,6 @@
 """Which rows of each environment train, validate and test."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,26 @@ def split_rows(
             parts[split][name], rows = _set_aside(rows, classes[rows], size)
         parts["train"][name] = rows
     return parts
+
+
+def split_in_time(
+    periods: Column,
+    classes: NDArray[Any],
+    dates: NDArray[np.float64],
+    held_out: str | None,
+    val_share: float,
+    seed: int,
+) -> Parts:
+    """No row that trains or validates is later than a test row. With none held out, the last period's end tests."""
+    if held_out is not None:
+        until_then = replace(periods, levels=periods.levels[: periods.levels.index(held_out) + 1])
+        return split_rows(until_then, classes, None, held_out, val_share, seed)
+    last = np.flatnonzero(periods.values == len(periods.levels) - 1)
+    # Rows of one date may be sorted by anything.
+    last = last[torch.randperm(len(last), generator=stream(seed, "split in time")).numpy()]
+    given = np.full(len(classes), TRAIN)
+    given[last[np.argsort(dates[last], kind="stable")][-max(1, round(val_share * len(last))) :]] = TEST
+    return split_rows(periods, classes, given, None, val_share, seed)
 
 
 def _set_aside(rows: Rows, classes: NDArray[Any], size: int) -> tuple[Rows, Rows]:

@@ -1,5 +1,6 @@
 """What is to be predicted, and how a column's values become the task's targets."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,18 +10,21 @@ from numpy.typing import NDArray
 from shiftsweep.core.tasks import Task
 from shiftsweep.errors import InputError
 from shiftsweep.sweeps.user_data.columns import Column
-from shiftsweep.sweeps.user_data.reading.text import key_of, quoted
+from shiftsweep.sweeps.user_data.reading.text import key_of, loose_key, quoted
 
 TaskChoice = Literal["classification", "regression"]
 
 MAX_CLASSES = 1000
 # Whole numbers with no more distinct values than this are taken as classes.
-_MAX_GUESSED_CLASSES = 20
+MAX_GUESSED_CLASSES = 20
 
 
 @dataclass(frozen=True)
 class Target:
-    """A regression has no `classes`, and its model predicts (value − `centre`) / `unit`."""
+    """A regression has no `classes`, and its model predicts (value − `centre`) / `unit`.
+
+    Where classes are written otherwise than their values are, as 01 for 1, `plain_classes` are the values.
+    """
 
     name: str
     classes: tuple[str, ...] = ()
@@ -28,6 +32,7 @@ class Target:
     is_numeric: bool = True
     centre: float = 0.0
     unit: float = 1.0
+    plain_classes: tuple[str, ...] = ()
 
     @property
     def task(self) -> Task:
@@ -46,18 +51,30 @@ class Target:
             return np.asarray((column.values - self.centre) / self.unit)
         if self.threshold is not None:
             return np.where(column.is_missing, -1, column.values > self.threshold)
-        places = {key_of(name): place for place, name in enumerate(self.classes)}
         distinct, inverse = np.unique(column.values, return_inverse=True)
         names = [_name(column, value) for value in distinct.tolist()]
-        codes: NDArray[Any] = np.array([places.get(key_of(name), -1) for name in names])[inverse]
+        found: list[int] = [-1] * len(names)
+        # From the loosest match to the strictest. New rows may write `high.` for `high`.
+        for key in (loose_key, key_of, str.casefold):
+            keys = [key(name) for name in self.plain_classes or self.classes]
+            counts = Counter(keys)
+            places = {text: place for place, text in enumerate(keys) if counts[text] == 1}
+            found = [places.get(key(name), place) for name, place in zip(names, found, strict=True)]
+        codes: NDArray[Any] = np.array(found)[inverse]
         return codes
+
+
+def has_classes(distinct: NDArray[np.float64], task: TaskChoice | None) -> bool:
+    """Whether a target of these numbers is taken as classes."""
+    is_few = len(distinct) == 2 or (len(distinct) <= MAX_GUESSED_CLASSES and not (distinct % 1).any())
+    return is_few if task is None else task == "classification"
 
 
 def choose_target(column: Column, threshold: float | None, task: TaskChoice | None) -> Target:
     """`column` has no missing value."""
     name, distinct = quoted(column.name), np.unique(column.values)
-    if column.kind == "date":
-        raise InputError(f"the target {name} holds dates; turn them into a number, such as days since a start")
+    if column.kind in ("date", "time"):
+        raise InputError(f"the target {name} holds {column.kind}s; turn them into a number, such as days since a start")
     if column.kind == "category" and (threshold is not None or task == "regression"):
         raise InputError(f"the target {name} holds text such as {quoted(column.levels[0])}, so it can only be classes")
     if len(distinct) == 1:
@@ -69,10 +86,9 @@ def choose_target(column: Column, threshold: float | None, task: TaskChoice | No
                 f"--threshold {threshold:g} leaves one class: {name} runs from {distinct[0]:g} to {distinct[-1]:g}"
             )
         return Target(column.name, ("0", "1"), threshold)
-    is_few = len(distinct) == 2 or (len(distinct) <= _MAX_GUESSED_CLASSES and not (distinct % 1).any())
-    if task == "regression" or (task is None and column.kind == "number" and not is_few):
+    if column.kind == "number" and not has_classes(distinct, task):
         return Target(column.name)
-    if len(distinct) > min(MAX_CLASSES, max(_MAX_GUESSED_CLASSES, len(column.values) // 2)):
+    if len(distinct) > min(MAX_CLASSES, max(MAX_GUESSED_CLASSES, len(column.values) // 2)):
         raise InputError(
             f"the target {name} has {len(distinct):,} distinct values in {len(column.values):,} rows, such as "
             f"{quoted(_name(column, distinct[0].item()))}; classes may number {MAX_CLASSES:,}, and half of the rows"

@@ -1,4 +1,6 @@
-"""Dates, as days since 1970. Times with a zone are taken in UTC."""
+"""Dates as days since 1970, and times of day as fractions of one. Times with a zone are taken in UTC."""
+
+import re
 
 import numpy as np
 import pandas as pd
@@ -8,8 +10,10 @@ from shiftsweep.sweeps.user_data.reading.raw_table import Texts
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _TIME = r"(?:(?:,? +|T)\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)? ?(?:z|utc|[-+]\d\d(?::?\d\d)?)?)?"
-_YEAR_FIRST = r"[12]\d{3}[-/.]\d{1,2}[-/.]\d{1,2}"
-_YEAR_LAST = r"(\d{1,2})([-/.]) ?(\d{1,2})[-/.] ?([12]\d{3}|\d\d)"
+# With the years that databases write for "no end".
+_YEAR = r"[12]\d{3}|3000|4712|9999"
+_YEAR_FIRST = rf"(?:{_YEAR})[-/.]\d{{1,2}}[-/.]\d{{1,2}}"
+_YEAR_LAST = rf"(\d{{1,2}})([-/.]) ?(\d{{1,2}})[-/.] ?({_YEAR}|\d\d)"
 _WEEKDAY = r"(?:[a-z]{3,9},? )?"
 _DAY_IN_WORDS = rf"{_WEEKDAY}(?:\d{{1,2}}\.?[- ]?{_MONTH},?[- ]?|{_MONTH} \d{{1,2}}(?:st|nd|rd|th)?(?:, ?|[- ]))"
 _IN_WORDS = rf"{_DAY_IN_WORDS}(?:\d{{4}}|\d\d)"
@@ -20,10 +24,80 @@ _ANY = rf"(?i)(?:{_YEAR_FIRST}|{_YEAR_LAST}|{_IN_WORDS}){_TIME}"
 _VERSION = r"(?:\d\.\d{1,2}|\d\d\.\d)\.\d\d"
 _THREE_PAIRS = r"^(\d\d)([-/.])(\d\d)[-/.](\d\d)\b"
 
+_TIME_OF_DAY = r"(?i)([01]?\d|2[0-3]|24)[:.]([0-5]\d)(?:[:.]([0-5]\d(?:\.\d+)?))? ?([ap]m)?"
+# Each form that is a date only where one is expected, and how to write it in full.
+_SHORT_FORMS = {
+    r"^([12]\d{3})$": r"\1-01-01",
+    r"^([12]\d{3})[-/](0[1-9]|1[0-2])$": r"\1-\2-01",
+    rf"^({_YEAR})(0[1-9]|1[0-2])([0-3]\d)$": r"\1-\2-\3",
+    r"^(.{6,}[ T]\d{1,2})\.(\d\d)\.(\d\d)$": r"\1:\2:\3",
+}
+_SERIAL_OF_1970 = 25_569
+# Excel counts a 29 February 1900, so its numbers are true only from March on.
+_SERIALS = (61, 2_958_466)
+# From 1927 to 2119.
+_RECENT_SERIALS = (10_000, 80_000)
+_DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|datetime|timestamp|dt|dob|datum|fecha)($|[\W_\d])|^day$|datum$)|[a-z]Date")
+
 
 def looks_like_date(texts: Texts) -> NDArray[np.bool_]:
     found: NDArray[np.bool_] = (texts.str.fullmatch(_ANY) & ~texts.str.fullmatch(_VERSION)).to_numpy(bool)
     return found
+
+
+def in_full(texts: Texts) -> Texts:
+    for form, full in _SHORT_FORMS.items():
+        texts = texts.str.replace(form, full, regex=True)
+    return texts
+
+
+def read_serials(texts: Texts) -> NDArray[np.float64]:
+    """NaN for a text that is no serial number of Excel's."""
+    plain = texts.where(texts.str.fullmatch(r"[0-9]{2,7}(?:[.,][0-9]+)?")).str.replace(",", ".")
+    numbers = plain.astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
+    return np.where((numbers >= _SERIALS[0]) & (numbers < _SERIALS[1]), numbers - _SERIAL_OF_1970, np.nan)
+
+
+def is_recent_serial(texts: Texts) -> NDArray[np.bool_]:
+    """The last that there is, 31 December 9999, counts too."""
+    serials = read_serials(texts) + _SERIAL_OF_1970
+    return ((serials >= _RECENT_SERIALS[0]) & (serials < _RECENT_SERIALS[1])) | (serials >= _SERIALS[1] - 1)
+
+
+def are_dates_in_disguise(texts: Texts, name: str) -> bool:
+    """Plain numbers, as in 45296 or 20240105, count only under a name such as `visit_date`."""
+    if texts.iloc[:1].str.fullmatch(r"[0-9]+(?:[.,][0-9]+)?").all():
+        if not _DATE_NAME.search(name) or texts.str.fullmatch(r"\d{4}").any():
+            return False
+        if is_recent_serial(texts).all():
+            return True
+    full = in_full(texts)
+    return bool(looks_like_date(full).all()) and any(not np.isnan(read_dates(full, way)).any() for way in orders(full))
+
+
+def is_time(texts: Texts) -> NDArray[np.bool_]:
+    found: NDArray[np.bool_] = texts.str.fullmatch(_TIME_OF_DAY).to_numpy(bool)
+    return found
+
+
+def look_like_times(texts: Texts) -> bool:
+    """Not 18.30, which is a number, nor 1.10.20, which may be a version."""
+    return bool(is_time(texts).all() and (texts.str.contains(":").all() or are_dotted_times(texts)))
+
+
+def are_dotted_times(texts: Texts) -> bool:
+    """10.11.12 is a date, unless it stands among the like of 18.00.00."""
+    is_dotted = is_time(texts) & texts.str.fullmatch(r"\d\d?\.\d\d\.\d\d").to_numpy(bool)
+    return bool(is_dotted.all() and np.isnan(read_dates(texts, "dmy")).any())
+
+
+def read_times(texts: Texts) -> NDArray[np.float64]:
+    parts = texts.astype(object).str.extract(_TIME_OF_DAY + "$")
+    hours, minutes, seconds = (parts[place].astype(float).fillna(0).to_numpy() for place in range(3))
+    half = parts[3].fillna("").astype(str).str.lower().to_numpy()
+    hours = np.where(half == "", hours, hours % 12 + 12 * (half == "pm"))
+    fractions: NDArray[np.float64] = (hours * 3600 + minutes * 60 + seconds) / 86_400
+    return fractions
 
 
 def orders(texts: Texts) -> list[str]:

@@ -1,8 +1,8 @@
 """CSV and other delimited text."""
 
+import codecs
 import csv
 import gzip
-import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from shiftsweep.errors import InputError
-from shiftsweep.search_spaces.yaml_reader import encoding_by_mark
+from shiftsweep.search_spaces.decoding import LAST_RESORT, USUAL_ENCODINGS, decode
 from shiftsweep.sweeps.user_data.reading.layout import HEAD_ROWS, Row, assemble, filled_rows, find_header
-from shiftsweep.sweeps.user_data.reading.options import ReadOptions, listed
+from shiftsweep.sweeps.user_data.reading.options import Conventions, ReadOptions, listed
 from shiftsweep.sweeps.user_data.reading.raw_table import MAX_BYTES, RawTable
 
 MAX_LINE = 10_000_000
@@ -24,44 +24,62 @@ MAX_LINE = 10_000_000
 # A comma is last, as a file of decimal commas also splits evenly by it.
 _DELIMITERS = "\t;|,"
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\r?\n?')
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_CODE_FENCE = re.compile(r"```\w*\s*")
+_CONTROL = re.compile("[\x00-\x08]")
 
 
-def read_delimited(path: Path, wanted: Collection[str], options: ReadOptions) -> RawTable:
-    with suppress(UnicodeError):
-        return _read(path, wanted, options, options.encoding)
-    if options.encoding is None:
-        with suppress(UnicodeError):
-            table = _read(path, wanted, options, "cp1252")
-            table.notes.append("it is not UTF-8, so it is read as Windows-1252; --encoding names another")
-            return table
-    raise InputError(f"{path}: it is not {options.encoding or 'UTF-8 or Windows-1252'} text; give its --encoding")
+def read_delimited(path: Path, wanted: Collection[str], options: ReadOptions, usual: Conventions) -> RawTable:
+    expected = [options.encoding] if options.encoding else ["utf-8", usual.encoding] if usual.encoding else []
+    expected = [codecs.lookup(name).name for name in expected or USUAL_ENCODINGS]
+    text, encoding = decode(_read_bytes(path), expected)
+    _check_text(path, text, options.encoding)
+    if encoding == LAST_RESORT and encoding not in expected:
+        raise InputError(f"{path}: it is not {options.encoding or 'UTF-8 or Windows-1252'} text; give its --encoding")
+    lines = _lines(path, text)
+    head = list(islice(lines, 2 * HEAD_ROWS))
+    delimiter, columns = options.separator, listed(options.columns)
+    if head and (hint := _EXCEL_HINT.fullmatch(head[0])):
+        delimiter, head[0] = delimiter or hint[1], "\n"
+    delimiter = delimiter or _find_delimiter(head, wanted, columns, usual.delimiter or "")
+    table = RawTable(str(path), np.zeros(0, np.int64), "line", "likely" if delimiter == "," else "doubtful")
+    if not (options.encoding or encoding.startswith("utf")):
+        name = "Windows-1252" if encoding == "cp1252" else encoding
+        table.notes.append(f"it is not UTF-8, so it is read as {name}; --encoding names another")
+    return assemble(table, _rows(path, chain(head, lines), delimiter), wanted, columns)
 
 
-def _read(path: Path, wanted: Collection[str], options: ReadOptions, encoding: str | None) -> RawTable:
+def _read_bytes(path: Path) -> bytes:
+    chunks, size = [], 0
     with path.open("rb") as raw:
         stream = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-        text = io.TextIOWrapper(stream, encoding or encoding_by_mark(stream.peek(4)), newline="")
-        lines = _bounded_lines(path, text)
-        head = list(islice(lines, 2 * HEAD_ROWS))
-        delimiter = options.separator
-        if head and (hint := _EXCEL_HINT.fullmatch(head[0])):
-            delimiter, head[0] = delimiter or hint[1], "\n"
-        delimiter = delimiter or _find_delimiter(head, wanted, listed(options.columns))
-        table = RawTable(str(path), np.zeros(0, np.int64), "line", "likely" if delimiter == "," else "doubtful")
-        return assemble(table, _rows(path, chain(head, lines), delimiter), wanted, listed(options.columns))
+        while chunk := stream.read(2**24):
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > MAX_BYTES:
+                raise InputError(f"{path}: a table may have at most {MAX_BYTES:,} bytes")
+    return b"".join(chunks)
 
 
-def _bounded_lines(path: Path, text: io.TextIOBase) -> Iterator[str]:
-    size = 0
-    while line := text.readline(MAX_LINE):
-        size += len(line)
-        if "\x00" in line:
-            raise InputError(
-                f"{path}: not a CSV, TSV, Parquet, Excel or .npz file; if it is UTF-16 text, give --encoding utf-16-le"
-            )
-        if len(line) == MAX_LINE or size > MAX_BYTES:
-            raise InputError(f"{path}: a table may have at most {MAX_BYTES:,} bytes, and {MAX_LINE:,} in a line")
-        yield line.removeprefix("\ufeff")
+def _check_text(path: Path, text: str, given_encoding: str | None) -> None:
+    if (place := text.find("\x00")) < 0:
+        return
+    start = text[:2000]
+    if len(_CONTROL.findall(start)) <= len(start) / 100:
+        line = len(_LINE.findall(text, 0, place + 1))
+        raise InputError(f"{path}, line {line}: it holds a NUL character, which is no text; remove it")
+    hint = ""
+    for order, halves in (("le", start[1::2]), ("be", start[::2])):
+        if not given_encoding and halves.count("\x00") > 0.4 * len(start) and "\x00" * 4 not in start:
+            hint = f"; it looks like UTF-16 text, so give --encoding utf-16-{order}"
+    raise InputError(f"{path}: not a text, Parquet, Feather, Excel, Stata, SPSS, SAS or .npz table{hint}")
+
+
+def _lines(path: Path, text: str) -> Iterator[str]:
+    is_fenced = text.startswith("```")  # As when it was copied from a chat or a README.
+    for found in _LINE.finditer(text):
+        if found.end() - found.start() > MAX_LINE:
+            raise InputError(f"{path}: a line of a table may have at most {MAX_LINE:,} characters")
+        yield "\n" if is_fenced and _CODE_FENCE.fullmatch(found[0]) else found[0].removeprefix("\ufeff")
 
 
 def _rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
@@ -82,7 +100,7 @@ def _reader(lines: Iterable[str], delimiter: str, strict: bool) -> Any:
     return csv.reader(trimmed, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
-def _find_delimiter(lines: list[str], wanted: Collection[str], columns: list[str]) -> str:
+def _find_delimiter(lines: list[str], wanted: Collection[str], columns: list[str], usual: str) -> str:
     def score(delimiter: str) -> tuple[bool, bool, float]:
         rows: list[Row] = []
         with suppress(csv.Error):
@@ -93,7 +111,7 @@ def _find_delimiter(lines: list[str], wanted: Collection[str], columns: list[str
         has_header = header is not None and len(rows[0][1]) > 1
         return has_header, width == len(columns) > 1, count / len(rows) if width > 1 else 0.0
 
-    scores = {delimiter: score(delimiter) for delimiter in _DELIMITERS}
+    scores = {delimiter: score(delimiter) for delimiter in _DELIMITERS + usual.strip()}
     best = max(scores, key=scores.__getitem__)
     if any(scores[best]):
         return best

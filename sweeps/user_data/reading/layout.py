@@ -1,6 +1,7 @@
 """Finding the table among the rows of a text file or a sheet: its title, its header and its body."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, islice
 
@@ -18,6 +19,7 @@ Row = tuple[int, list[str]]
 
 HEAD_ROWS = 200
 _CELLS_AT_ONCE = 200_000
+_MAX_MISFITS = 10
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d[\d.,]*\s*")
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|average|mean):?")
 
@@ -45,6 +47,10 @@ def assemble(table: RawTable, rows: Iterator[Row], wanted: Collection[str], colu
         start, names = _without_header(table, head, wanted, columns)
     else:
         start, names = header + 1, head[header][1]
+        if _has_row_names(names, head[start:]):
+            table.notes.append("its header names one cell fewer than a row has, so the first is left out as a row name")
+            head[start:] = [(line, cells[1:]) for line, cells in head[start:]]
+            rows = ((line, cells[1:]) for line, cells in rows)
         for line, cells in head[:header]:
             if _count_filled(cells) >= max(3, _count_filled(names)) and _has_number(cells):
                 raise InputError(
@@ -53,7 +59,36 @@ def assemble(table: RawTable, rows: Iterator[Row], wanted: Collection[str], colu
                 )
     if skipped := start - (header is not None):
         table.notes.append(f"{skipped} {table.unit}{'s' * (skipped > 1)} above the table skipped as a title")
-    return _read_body(table, chain(head[start:], rows), names, has_header=header is not None)
+    width = _usual_width(names, head[start:])
+    return _read_body(table, chain(head[start:], rows), names, width, has_header=header is not None)
+
+
+def _has_row_names(names: Sequence[str], body: Sequence[Row]) -> bool:
+    """As R's write.table gives them."""
+    firsts = {cells[0] for _, cells in body}
+    return (
+        {len(cells) for _, cells in body} == {len(names) + 1}
+        and all(name.strip() for name in names)
+        and any(cells[-1].strip() for _, cells in body)
+        and len(firsts) == len(body)
+        # Numbers that do not count upwards are data, in rows that an unquoted delimiter has split.
+        and (not all(map(_NUMBER.fullmatch, firsts)) or _rises([cells[0].strip() for _, cells in body]))
+    )
+
+
+def _rises(texts: Sequence[str]) -> bool:
+    return all(map(str.isdecimal, texts)) and list(texts) == sorted(texts, key=lambda text: (len(text), text))
+
+
+def _usual_width(names: Sequence[str], body: Sequence[Row]) -> int:
+    """The commonest number of cells among the rows that fit the header."""
+    widths = Counter(len(cells) for _, cells in body if _fits(cells, names))
+    return widths.most_common(1)[0][0] if widths else len(names)
+
+
+def _fits(cells: Sequence[str], names: Sequence[str]) -> bool:
+    """Every name has a cell, and no value lies beyond the header."""
+    return len(cells) == len(names) or not "".join([*names[len(cells) :], *cells[len(names) :]]).strip()
 
 
 def _without_header(
@@ -73,43 +108,56 @@ def _without_header(
     raise InputError(f"{place}: {describe_unknown('column', next(iter(wanted)), names)}")
 
 
-def _read_body(table: RawTable, rows: Iterator[Row], names: list[str], has_header: bool) -> RawTable:
-    named = max(index for index, name in enumerate(names, start=1) if name.strip())
+def _read_body(table: RawTable, rows: Iterator[Row], names: list[str], width: int, has_header: bool) -> RawTable:
     pieces: list[list[pa.Array]] = []
-    keys = _folded(names)
-    lines, width, first_line, last = [np.zeros(0, np.int64)], 0, 0, None
-    while batch := list(islice(rows, 1 + _CELLS_AT_ONCE // len(names))):
-        # Files that were joined end to end repeat their header.
-        batch = [row for row in batch if row[1][0].strip().casefold() != keys[0] or _folded(row[1]) != keys]
-        for line, cells in batch:
-            width, first_line = (width, first_line) if width else (len(cells), line)
-            if len(cells) != width or width < named or (width > len(names) and "".join(cells[len(names) :]).strip()):
-                origin = "the header names" if has_header else "--columns names"
-                expected = f"{origin} {named}" if line == first_line or width <= named else f"others have {width}"
-                raise InputError(
-                    f"{table.source}, {table.unit} {line}: it has {len(cells)} cell{'s' * (len(cells) > 1)}, but "
-                    f"{expected}; it begins {quoted(cells[0])}. Quote a cell that holds the delimiter, "
-                    "and remove notes and unfinished rows"
-                )
+    keys, lines, repeats, misfits = _folded(names), [np.zeros(0, np.int64)], 0, list[Row]()
+    while found := list(islice(rows, 1 + _CELLS_AT_ONCE // len(names))):
+        batch = []
+        for row in found:
+            cells = row[1]
+            # Files that were joined end to end repeat their header.
+            if cells and cells[0].strip().casefold() == keys[0] and _folded(cells) == keys:
+                repeats += 1
+            elif len(cells) == width and _fits(cells, names):
+                batch.append(row)
+            elif len(misfits) <= _MAX_MISFITS:
+                misfits.append(row)
         if batch:
             pieces.append([pa.array(cells, pa.large_string()) for cells in zip(*(c for _, c in batch), strict=True)])
             lines.append(np.array([line for line, _ in batch]))
-            last = batch[-1][1]
         check_size(table.source, sum(map(len, lines)), len(names))
     table.lines = np.concatenate(lines)
     columns = [pd.Series(pa.chunked_array(parts), dtype="string[pyarrow]") for parts in zip(*pieces, strict=True)]
-    if last:
-        _refuse_totals(table, last, columns)
+    if repeats:
+        table.notes.append(f"the header stands again in {repeats:,} of its {table.unit}s, which are left out")
+    if misfits:
+        table.faults.append(_describe_misfits(table, misfits, names, width, has_header))
+    if label := _label_of_totals(columns):
+        place = f"{table.source}, {table.unit} {table.lines[-1]}"
+        table.faults.append(f"{place}: {quoted(label)} looks like a row of totals; remove it")
+        table.lines, columns = table.lines[:-1], [cells[:-1] for cells in columns]
     return table.fill(names[: len(columns)], columns[: len(names)])
 
 
-def _refuse_totals(table: RawTable, last: list[str], columns: Sequence[pd.Series]) -> None:
-    index = next(index for index, cell in enumerate(last) if cell.strip())
-    if _TOTAL.fullmatch(key_of(last[index])) and (columns[index] == last[index]).sum() == 1:
-        raise InputError(
-            f"{table.source}, {table.unit} {table.lines[-1]}: {quoted(last[index])} looks like a row of totals; "
-            "remove it"
-        )
+def _describe_misfits(table: RawTable, misfits: list[Row], names: list[str], width: int, has_header: bool) -> str:
+    (line, cells), *others = misfits
+    named = max(index for index, name in enumerate(names, start=1) if name.strip())
+    origin = "the header names" if has_header else "--columns names"
+    expected = f"others have {width}" if _fits(cells, names) else f"{origin} {named}"
+    also = ", ".join(str(line) for line, _ in others) + ", and more" * (len(misfits) > _MAX_MISFITS)
+    return (
+        f"{table.source}, {table.unit} {line}: it has {len(cells)} cell{'s' * (len(cells) > 1)}, but {expected}; "
+        f"it begins {quoted(''.join(cells[:1]))}. "
+        + f"The number is also wrong at {table.unit} {also}. " * bool(others)
+        + "Quote a cell that holds the delimiter, and remove notes and unfinished rows"
+    )
+
+
+def _label_of_totals(columns: Sequence[pd.Series]) -> str | None:
+    for cells in columns:
+        if (label := str(cells.iloc[-1])).strip():
+            return label if _TOTAL.fullmatch(key_of(label)) and (cells == label).sum() == 1 else None
+    return None
 
 
 def _folded(cells: Sequence[str]) -> list[str]:

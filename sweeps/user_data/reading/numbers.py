@@ -18,6 +18,9 @@ def _pattern(decimal: str, thousands: str) -> str:
 
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 _SYMBOLS = f"[{_CURRENCIES}%(−]"
+_FULL_WIDTH = str.maketrans("０１２３４５６７８９．，＋－％", "0123456789.,+-%")
+# As accounting software writes it. With one digit it is more likely a grade.
+_TRAILING_MINUS = r"^([0-9][0-9.,]+)-$"
 
 
 class Numbers:
@@ -27,6 +30,8 @@ class Numbers:
         self._percent: NDArray[np.bool_] | bool = False
         # The symbols in use, which must be one: dollars and euros, or 5 and 5%, are not one scale.
         self.units: set[str] = set()
+        if texts.str.contains("[０-９]|-$").any():
+            texts = texts.str.translate(_FULL_WIDTH).str.replace(_TRAILING_MINUS, r"-\1", regex=True)
         if texts.str.contains(_SYMBOLS).any():
             self._percent = texts.str.endswith("%").to_numpy(bool)
             self.units = {sign for sign in _CURRENCIES if texts.str.contains(sign, regex=False).any()}
@@ -39,14 +44,19 @@ class Numbers:
 
     @property
     def possible_marks(self) -> list[str]:
-        return [mark for mark in MARKS if self.fits[mark].all()]
+        """Those under which every text is a number that is one under either."""
+        is_number = self.fits["."] | self.fits[","]
+        return [mark for mark in MARKS if self.fits[mark][is_number].all()]
 
     def marked(self, marks: str = ".,") -> NDArray[np.bool_]:
         found: NDArray[np.bool_] = self._texts.str.contains(f"[{marks}]").to_numpy(bool)
-        return found
+        return found & (self.fits["."] | self.fits[","])
 
     def values(self, mark: str) -> NDArray[np.float64]:
-        plain = self._texts.str.replace(f"[{',' if mark == '.' else '.'}{_GAPS}+]", "", regex=True)
+        """NaN for a text that is no number."""
+        plain = self._texts.where(self.fits[mark]).str.replace(
+            f"[{',' if mark == '.' else '.'}{_GAPS}+]", "", regex=True
+        )
         plain = plain.str.replace(",", ".") if mark == "," else plain
-        values = plain.astype("float64[pyarrow]").to_numpy(np.float64)
+        values = plain.astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
         return np.where(self._percent, values / 100, values) + 0.0

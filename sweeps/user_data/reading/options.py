@@ -1,5 +1,5 @@
 import codecs
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from shiftsweep.errors import SettingError
@@ -38,3 +38,22 @@ class ReadOptions:
     @property
     def separator(self) -> str | None:
         return self.delimiter and _DELIMITER_WORDS.get(self.delimiter, self.delimiter)
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """How a model's training files were written, which settles what new rows leave open.
+
+    `marks` are the decimal marks and `orders` the orders of the dates, by the columns' keys.
+    """
+
+    marks: dict[str, str] = field(default_factory=dict)
+    orders: dict[str, str] = field(default_factory=dict)
+    delimiter: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+    def mark_of(self, key: str) -> str | None:
+        """A column that had only whole numbers goes with the others, if those agree."""
+        every = set(self.marks.values())
+        return self.marks.get(key) or (every.pop() if len(every) == 1 else None)

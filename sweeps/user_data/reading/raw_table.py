@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import count
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,8 @@ class RawTable:
 
     `point` says how far to trust that a point is the decimal mark: a Parquet file's numbers have no
     other, and a file that is split by semicolons or tabs may well use it for thousands.
+    `typed_as_text` are the columns of a typed file that hold text, where that certainty is gone.
+    `faults` name the rows that could not be read. `copies` are the further columns under a name.
     """
 
     source: str
@@ -31,13 +34,18 @@ class RawTable:
     unit: str = "row"
     point: str = "certain"
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    typed_as_text: set[str] = field(default_factory=set)
+    copies: dict[str, list[str]] = field(default_factory=dict)
     cells: dict[str, Texts] = field(default_factory=dict)
     names: dict[str, str] = field(default_factory=dict)
 
     def fill(self, names: Sequence[str], columns: Sequence[Texts]) -> "RawTable":
         check_size(self.source, len(self.lines), len(names))
         if not len(self.lines):
-            raise InputError(f"{self.source}: it has no rows")
+            raise InputError("\n".join(self.faults) or f"{self.source}: it has no rows")
+        taken = set(map(key_of, names))
         for number, (given, cells) in enumerate(zip(names, columns, strict=True), start=1):
             cells = cells.str.strip()
             if not tidy(given) or given.startswith(("Unnamed: ", "__index_level_")):
@@ -47,10 +55,16 @@ class RawTable:
                     self.notes.append("its first column has no name and numbers the rows, so it is left out")
                     continue
             name = tidy(given) or f"column {number}"
-            if key_of(name) in self.cells:
-                raise InputError(f"{self.source}: two columns are named {quoted(name)}, letter case aside; rename one")
+            if (key := key_of(name)) in self.cells:
+                name = next(new for copy in count(2) if key_of(new := f"{name} ({copy})") not in taken)
+                taken.add(key_of(name))
+                self.copies.setdefault(key, []).append(key_of(name))
+                self.notes.append(f"it has a further column {quoted(self.names[key])}, which is named {quoted(name)}")
             self.cells[key_of(name)], self.names[key_of(name)] = cells, name
         return self
+
+    def trust_in_point(self, key: str) -> str:
+        return "likely" if key in self.typed_as_text else self.point
 
     def where(self, row: int, key: str) -> str:
         return f"{self.source}, {self.unit} {self.lines[row]}, column {quoted(self.names[key])}"
@@ -58,6 +72,8 @@ class RawTable:
     def require(self, name: str) -> str:
         if key_of(name) not in self.cells:
             raise InputError(f"{self.source}: {describe_unknown('column', name, list(self.names.values())[:500])}")
+        if not all(self.cells[copy].equals(self.cells[key_of(name)]) for copy in self.copies.get(key_of(name), ())):
+            raise InputError(f"{self.source}: two columns are named {quoted(name)} and they differ; rename one")
         return key_of(name)
 
 

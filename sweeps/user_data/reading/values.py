@@ -1,5 +1,7 @@
-"""From a file's text to numbers, dates and categories."""
+"""From a file's text to numbers, dates, times and categories."""
 
+import re
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -11,22 +13,26 @@ from numpy.typing import NDArray
 from shiftsweep.errors import InputError
 from shiftsweep.sweeps.user_data.reading import dates
 from shiftsweep.sweeps.user_data.reading.numbers import MARKS, Numbers
-from shiftsweep.sweeps.user_data.reading.options import ReadOptions, listed
+from shiftsweep.sweeps.user_data.reading.options import Conventions, ReadOptions, listed
 from shiftsweep.sweeps.user_data.reading.raw_table import RawTable
 from shiftsweep.sweeps.user_data.reading.text import MISSING, MISSING_NUMBER, key_of, quoted, tidy
 
-Kind = Literal["number", "date", "category"]
+Kind = Literal["number", "date", "time", "category"]
 
 _MAX_NUMBER = 1e30
+_INFINITE = frozenset(sign + word for sign in ("", "+", "-", "−") for word in ("inf", "infinity", "∞"))
 # With this share of numbers or dates, the other cells are more likely faults than categories.
 _TYPED_SHARE = 0.5
+_MAX_NAMED = 5
+_MARK_NAMES = {".": "point", ",": "comma"}
 
 
 class _Cells:
     """One column's distinct texts, of which `filled` are those that could be a number or a date."""
 
     def __init__(self, table: RawTable, key: str, missing: set[str]) -> None:
-        self.table, self.key = table, key
+        self.table, self.key, self.missing = table, key, missing
+        self.name = quoted(table.names[key])
         self.codes, found = pd.factorize(table.cells[key])
         self.texts = pd.Series(found)
         self.filled = self.texts[~self.texts.str.lower().isin(MISSING_NUMBER | missing)]
@@ -35,14 +41,23 @@ class _Cells:
     def numbers(self) -> Numbers:
         return Numbers(self.filled)
 
-    def share(self, flags: NDArray[np.bool_]) -> float:
-        counts = np.bincount(self.codes)[self.filled.index]
-        return float(counts[flags].sum() / counts.sum())
+    def count(self, flags: NDArray[np.bool_]) -> int:
+        return int(np.bincount(self.codes)[self.filled.index][flags].sum())
 
-    def refuse(self, flags: NDArray[np.bool_], cause: str) -> InputError:
-        code = self.filled.index[int(flags.argmax())]
-        row = int((self.codes == code).argmax())
-        return InputError(f"{self.table.where(row, self.key)}: {quoted(self.texts[code])} {cause}")
+    def share(self, flags: NDArray[np.bool_]) -> float:
+        return self.count(flags) / self.count(np.ones_like(flags))
+
+    def first_row(self, code: int) -> int:
+        return int((self.codes == code).argmax())
+
+    def refuse(self, flags: NDArray[np.bool_], cause: str, name_all: bool = True) -> InputError:
+        first, *others = self.filled.index[flags][: _MAX_NAMED + 1 if name_all else 1]
+        message = f"{self.table.where(self.first_row(first), self.key)}: {quoted(self.texts[first])} {cause}"
+        if others:
+            places = [(self.texts[code], self.table.lines[self.first_row(code)]) for code in others]
+            named = ", ".join(f"{quoted(text)} ({self.table.unit} {line})" for text, line in places)
+            message += f". The same holds for {named}" + ", and more" * (int(flags.sum()) > len(others) + 1)
+        return InputError(message)
 
     def spread(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         every = np.full(len(self.texts), np.nan)
@@ -59,12 +74,18 @@ class Words:
 
 
 class TableValues:
-    """One file's columns. What one column shows of the file's conventions settles the doubts of another."""
+    """One file's columns, each in the format that its own values show. `found` has those formats.
 
-    def __init__(self, table: RawTable, options: ReadOptions) -> None:
-        self.table = table
-        self._options = options
-        self._missing = {text.lower() for given in listed(options.missing) for text in (given.strip(), tidy(given))}
+    `usual` are the conventions of a model's training files, if these are rows for it to predict.
+    `dropped` are the keys of columns that are not read.
+    """
+
+    def __init__(
+        self, table: RawTable, options: ReadOptions, usual: Conventions | None = None, dropped: Collection[str] = ()
+    ) -> None:
+        self.table, self.found = table, Conventions()
+        self._options, self._dropped = options, dropped
+        self._usual, self._is_predicting = usual or Conventions(), usual is not None
         self._columns: dict[str, _Cells] = {}
 
     def kind(self, key: str) -> Kind | None:
@@ -72,27 +93,60 @@ class TableValues:
         cells = self._cells(key)
         if cells.filled.empty:
             return None
-        if cells.share(cells.numbers.fits["."] | cells.numbers.fits[","]) >= _TYPED_SHARE:
+        is_number = cells.numbers.fits["."] | cells.numbers.fits[","]
+        if is_number.all():
             return "number"
-        return "date" if cells.share(dates.looks_like_date(cells.filled)) >= _TYPED_SHARE else "category"
+        is_date = dates.looks_like_date(cells.filled)
+        # A spreadsheet leaves a serial number wherever a cell has lost its format.
+        if is_date.any() and not is_date.all() and (is_date | dates.is_recent_serial(cells.filled)).all():
+            return "date"
+        if cells.share(is_number) >= _TYPED_SHARE:
+            return "number"
+        if cells.share(is_date) < _TYPED_SHARE:
+            return "category"
+        return "time" if dates.are_dotted_times(cells.filled) else "date"
+
+    def hidden_kind(self, key: str) -> Kind | None:
+        """`date` or `time`, if numbers or categories here look like those."""
+        texts = self._cells(key).filled
+        if texts.empty or not texts.iloc[0][0].isdigit():
+            return None
+        if dates.look_like_times(texts):
+            return "time"
+        return "date" if dates.are_dates_in_disguise(texts, self.table.names[key]) else None
+
+    def has_times(self, key: str) -> bool:
+        return bool(dates.is_time(self._cells(key).filled).all())
+
+    def long_code(self, key: str) -> str | None:
+        """One that loses something as a number: its leading zeros, or its last digits."""
+        texts = self._cells(key).filled
+        return next(iter(texts[texts.str.fullmatch(r"0\d{2,}|\d{17,}")]), None)
 
     def numbers(self, key: str) -> NDArray[np.float64]:
         cells = self._cells(key)
-        numbers = cells.numbers
-        mark = self._decimal_mark(cells)
-        if not numbers.fits[mark].all():
-            is_other = numbers.fits["," if mark == "." else "."] & ~numbers.fits[mark]
-            if is_other.any():
+        numbers, mark = cells.numbers, self._decimal_mark(cells)
+        is_infinite = cells.filled.str.lower().isin(_INFINITE).to_numpy(bool)
+        if (is_wrong := ~numbers.fits[mark] & ~(is_infinite & self._is_predicting)).any():
+            if (is_other := numbers.fits["," if mark == "." else "."] & is_wrong).any():
                 raise cells.refuse(is_other, f"does not have the decimal mark {mark!r} of the other numbers")
-            raise cells.refuse(~numbers.fits[mark], _not_a("number"))
+            raise self._not_a("finite number" if is_infinite[is_wrong].all() else "number", cells, is_wrong)
         if len(numbers.units) > 1:
             units = " and ".join(sorted(numbers.units))
-            raise InputError(f"{self.table.source}, column {quoted(self.table.names[key])}: it mixes the units {units}")
+            raise InputError(f"{self.table.source}, column {cells.name}: it mixes the units {units}")
+        if numbers.marked().any() and self.table.trust_in_point(key) != "certain":
+            self.found.marks[key] = mark
         values = numbers.values(mark)
-        for text in self._missing:  # So that -999 also covers -999.000.
+        for text in cells.missing:  # So that -999 also covers -999.000.
             values[values == pd.to_numeric(text, errors="coerce")] = np.nan
-        if (is_huge := np.abs(values) > _MAX_NUMBER).any():
-            raise cells.refuse(is_huge, f"is beyond ±{_MAX_NUMBER:g}; if it means no value, give it as --missing")
+        if (is_huge := (np.abs(values) > _MAX_NUMBER) | is_infinite).any():
+            if not self._is_predicting:
+                raise cells.refuse(is_huge, f"is beyond ±{_MAX_NUMBER:g}; if it means no value, give it as --missing")
+            values[is_huge] = np.nan
+            self.table.notes.append(
+                f"{cells.name} is infinite or beyond ±{_MAX_NUMBER:g} in {cells.count(is_huge):,} of the rows, "
+                "and is taken as missing there"
+            )
         return cells.spread(values)
 
     def units(self, key: str) -> set[str]:
@@ -101,57 +155,110 @@ class TableValues:
 
     def days(self, key: str) -> NDArray[np.float64]:
         cells = self._cells(key)
-        if not (is_date := dates.looks_like_date(cells.filled)).all():
-            raise cells.refuse(~is_date, _not_a("date"))
-        given = self._options.date_order or ("dmy" if dates.has_dots(cells.filled) else None)
-        readings = [
-            dates.read_dates(cells.filled, order) for order in ([given] if given else dates.orders(cells.filled))
-        ]
-        sound = [days for days in readings if not np.isnan(days).any()]
-        if not sound:
-            raise cells.refuse(
-                min(map(np.isnan, readings), key=np.sum), "is not a day of the calendar, read like the rest"
-            )
-        if (differs := (sound[0] != np.array(sound)).any(axis=0)).any():
-            raise cells.refuse(differs, "could be in more than one order; give --date-order dmy, mdy or ymd")
-        if dates.has_short_years(cells.filled):
-            self.table.notes.append(f"the short years of {quoted(self.table.names[key])} are taken as 1969 to 2068")
-        return cells.spread(sound[0])
+        texts, serials = dates.in_full(cells.filled), dates.read_serials(cells.filled)
+        is_written = dates.looks_like_date(texts)
+        if (is_wrong := ~is_written & np.isnan(serials)).any():
+            raise self._not_a("date", cells, is_wrong)
+        if not is_written.all():
+            self.table.notes.append(f"the numbers of {cells.name} are taken as Excel's serial numbers of days")
+        written, readings = texts[is_written], {}
+        given = self._options.date_order or ("dmy" if dates.has_dots(written) else None)
+        for order in [given] if given else dates.orders(written):
+            readings[order] = serials.copy()
+            readings[order][is_written] = dates.read_dates(written, order) if len(written) else []
+        days = self._choose_reading(cells, readings)
+        if dates.has_short_years(written):
+            self.table.notes.append(f"the short years of {cells.name} are taken as 1969 to 2068")
+        for text in filter(re.compile(r"\d{4}-\d\d-\d\d").fullmatch, cells.missing):  # At any time of that day.
+            days[days // 1 == dates.read_dates(pd.Series([text]), "ymd")[0]] = np.nan
+        return cells.spread(days)
 
-    def words(self, key: str, missing: frozenset[str] = MISSING) -> Words:
+    def times(self, key: str) -> NDArray[np.float64]:
+        """As fractions of a day."""
         cells = self._cells(key)
-        absent = missing | self._missing
-        return Words(cells.codes, ["" if key_of(text) in absent else tidy(text) for text in cells.texts])
+        if not (is_time := dates.is_time(cells.filled)).all():
+            raise self._not_a("time of day", cells, ~is_time)
+        return cells.spread(dates.read_times(cells.filled))
+
+    def words(self, key: str, missing: frozenset[str] = MISSING, spell: Callable[[str], str] = tidy) -> Words:
+        cells = self._cells(key)
+        absent = missing | cells.missing
+        return Words(cells.codes, ["" if key_of(text) in absent else spell(text) for text in cells.texts])
 
     def _cells(self, key: str) -> _Cells:
         if key not in self._columns:
-            self._columns[key] = _Cells(self.table, key, self._missing)
+            self._columns[key] = _Cells(self.table, key, self._missing_in(key))
         return self._columns[key]
 
+    def _missing_in(self, key: str) -> set[str]:
+        """`COLUMN=VALUE` holds for that column alone."""
+        everywhere = listed(self._options.missing)
+        pairs = [given.rpartition("=") for given in everywhere]
+        here = [value for column, _, value in pairs if column and key_of(column) == key]
+        return {text.lower() for given in everywhere + here for text in (given.strip(), tidy(given))}
+
+    def _choose_reading(self, cells: _Cells, readings: dict[str, NDArray[np.float64]]) -> NDArray[np.float64]:
+        sound = {order: days for order, days in readings.items() if not np.isnan(days).any()}
+        if not sound:
+            fewest = min(map(np.isnan, readings.values()), key=np.sum)
+            raise cells.refuse(fewest, "is not a day of the calendar, read like the rest")
+        order, days = next(iter(sound.items()))
+        if (differs := (days != np.array(list(sound.values()))).any(axis=0)).any():
+            if (usual := self._usual.orders.get(cells.key)) in sound:
+                return sound[usual]
+            raise cells.refuse(differs, "could be in more than one order; give --date-order dmy, mdy or ymd", False)
+        if len(sound) == 1:
+            self.found.orders[cells.key] = order
+        return days
+
     def _decimal_mark(self, cells: _Cells) -> str:
-        numbers, point = cells.numbers, self.table.point
-        if point == "certain" and numbers.possible_marks and not numbers.marked(",").any():
-            return "."
-        if self._options.decimal:
-            return self._options.decimal
+        numbers, given, trust = cells.numbers, self._options.decimal, self.table.trust_in_point(cells.key)
         if len(numbers.possible_marks) < 2:
-            return max(MARKS, key=lambda mark: numbers.fits[mark].sum())
-        if not numbers.marked().any():
+            return max(MARKS, key=lambda mark: (numbers.fits[mark].sum(), mark == given))
+        has_only_points = not numbers.marked(",").any()
+        if not numbers.marked().any() or (trust == "certain" and has_only_points):
             return "."
-        if len(self._proven_marks) == 1:
-            return self._proven_marks[0]
-        if point == "likely" and not numbers.marked(",").any():
+        if given:
+            return given
+        beside, usual = self._mark_of_the_fractions, self._usual.mark_of(cells.key)
+        expected = beside or ("." if trust == "likely" and has_only_points else None)
+        if usual:
+            if expected not in (None, usual):
+                self._doubt(cells, usual, "as in training")
+            return usual
+        if trust == "likely" and has_only_points and beside != ",":
             return "."
-        raise cells.refuse(numbers.marked(), "could be a fraction or thousands; give --decimal . or --decimal ,")
+        # Earlier releases read such a file, and its run folders must stay usable.
+        if beside and (trust == "doubtful" or not has_only_points):
+            self._doubt(cells, beside, "like the file's other fractions")
+            return beside
+        raise cells.refuse(numbers.marked(), "could be a fraction or thousands; give --decimal . or --decimal ,", False)
+
+    def _doubt(self, cells: _Cells, mark: str, reason: str) -> None:
+        example = quoted(cells.filled[cells.numbers.marked()].iloc[0])
+        self.table.warnings.append(
+            f"decimal mark: in {self.table.source}, {example} in {cells.name} could be a fraction or thousands. It is "
+            f"read with a decimal {_MARK_NAMES[mark]}, {reason}; give --decimal . or --decimal , to settle it"
+        )
 
     @cached_property
-    def _proven_marks(self) -> list[str]:
-        options = (self._cells(key).numbers.possible_marks for key in self.table.cells)
-        return sorted({marks[0] for marks in options if len(marks) == 1})
+    def _mark_of_the_fractions(self) -> str | None:
+        """If all columns with unmistakable fractions agree. Marks between thousands are no proof: ids have them too."""
+        columns = [self._cells(key).numbers for key in self.table.cells if key not in self._dropped]
+        proven = [(numbers, numbers.possible_marks[0]) for numbers in columns if len(numbers.possible_marks) == 1]
+        marks = {mark for numbers, mark in proven if numbers.fits[mark].all() and numbers.marked(mark).any()}
+        return marks.pop() if len(marks) == 1 else None
 
+    def _not_a(self, kind: str, cells: _Cells, is_wrong: NDArray[np.bool_]) -> InputError:
+        if cells.first_row(cells.filled.index[is_wrong][-1]) == 0 and self._has_a_second_header:
+            place = f"{self.table.source}, {self.table.unit} {self.table.lines[0]}"
+            return InputError(f"{place}: this looks like a row of units or a second header; remove it")
+        if self._is_predicting:
+            return cells.refuse(is_wrong, f"is not a {kind}, as in training; correct it, or give it as --missing")
+        advice = "correct it, or give it as --missing, or the column as --categorical or --drop"
+        return cells.refuse(is_wrong, f"is not a {kind}, as the column's other cells are; {advice}")
 
-def _not_a(kind: str) -> str:
-    return (
-        f"is not a {kind}, as the column's other cells are; correct it, or give it as --missing, "
-        "or the column as --categorical or --drop"
-    )
+    @cached_property
+    def _has_a_second_header(self) -> bool:
+        has_numbers = any(re.match(r"\W*\d", column.iloc[0]) for column in self.table.cells.values())
+        return len(self.table.lines) > 1 and len(self.table.cells) > 1 and not has_numbers
