@@ -32,7 +32,7 @@ def _list_option(flag: str, text: str) -> Callable[..., Any]:
 
 _READING = (
     _list_option("--columns", "The columns of files that have no header."),
-    _list_option("--missing", "Further values that mean none, such as -999."),
+    _list_option("--missing", "Further values that mean none, such as -999, or COLUMN=-999 for one column."),
     click.option("--delimiter", metavar="CHAR", help="One character, tab or space.  [default: detected]"),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.  [default: detected]"),
     click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="For dates such as 01/02/2024."),
@@ -51,6 +51,12 @@ def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.argument("files", metavar="FILE...|FOLDER", nargs=-1, required=True)
 @click.option("--target", metavar="COLUMN", help="What to predict. A folder of images needs none.")
 @click.option("--env", metavar="COLUMN", help="The column of the site.  [default: each file is one]")
+@click.option(
+    "--period", type=click.Choice(["month", "quarter", "year"]), help="--env holds dates: train on the past alone."
+)
+@click.option("--small-envs", type=click.Choice(["drop", "pool"]), help="What to do with sites of too few rows.")
+@click.option("--min-env-rows", type=int, metavar="N", help="A site with fewer rows is small.  [default: 3]")
+@click.option("--merge-labels", is_flag=True, default=None, help="Join labels that differ in spacing or punctuation.")
 @click.option("--group", metavar="COLUMN", help="An attribute that makes a group with each class.")
 @click.option("--test-env", metavar="VALUE", multiple=True, help="Hold this one out.  [default: each in turn]")
 @click.option("--train-on-all", is_flag=True, help="Hold none out, to train a model to deploy.")
@@ -59,6 +65,7 @@ def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--task", type=click.Choice(["classification", "regression"]), help="[default: from the target]")
 @_list_option("--drop", "Columns to leave out.")
 @_list_option("--categorical", "Columns whose numbers are categories.")
+@_list_option("--dates", "Columns of dates or times, such as Excel's serial numbers.  [default: detected]")
 @click.option("--keep-columns", type=int, metavar="K", help="The sparse method's budget.  [default: half of them]")
 @click.option("--model", metavar="NAME", help="mlp, conv_net, a torchvision model, or module:object.")
 @click.option("--penalty", metavar="MODULE:OBJECT", help="Also run this penalty of your own.")
@@ -111,17 +118,22 @@ def export(run: str, **options: Any) -> None:
 @click.argument("file", metavar="FILE|FOLDER")
 @click.option("--out", metavar="FILE", help="Write the CSV here instead of to standard output.")
 @click.option("--model", metavar="MODULE:OBJECT", help="Your own model's code, which is imported only if named here.")
+@click.option("--adapt-prior", is_flag=True, help="Correct for each site's class rates, estimated without labels.")
+@_list_option("--copy", "Columns, such as an id, to copy to the output as they are written.")
 @_reading_options
 def predict(exported: str, file: str, out: str | None, **options: Any) -> None:
     """Predict each row of a file with an exported model. If the file has the target, score it too."""
     from shiftsweep.results.store.files import check_replaceable
-    from shiftsweep.results.tables.text_formats import to_csv
+    from shiftsweep.sweeps.deploy.predicting import predictions_as_csv
 
     if out:
         check_replaceable(out, lambda start: start.startswith((b"row,prediction", b"file,prediction")), "predictions")
     predictions = shiftsweep.predict(exported, file, **options)
-    write_or_print(to_csv(predictions), out, "Predictions")
+    write_or_print(predictions_as_csv(predictions), out, "Predictions")
     warn(predictions.attrs["warnings"])
+    for name, rates in predictions.attrs.get("class_rates", {}).items():
+        shares = ", ".join(f"{label} {rate:.1%}" for label, rate in rates.items())
+        click.echo(f"{name}: estimated class rates {shares}", err=True)
     for name, scores in predictions.attrs["scores"].items():
         figures = ", ".join(f"{metric} {value:.6g}" for metric, value in scores.items() if metric != "rows")
         click.echo(f"{name}, {scores['rows']:,} row{'s' * (scores['rows'] != 1)}: {figures}", err=True)

@@ -26,6 +26,7 @@ from shiftsweep.sweeps.deploy.choosing import Choice, choose_trial, describe_une
 from shiftsweep.sweeps.deploy.model_file import ExportedModel, model_as_bytes
 from shiftsweep.sweeps.deploy.predicting import network_of
 from shiftsweep.sweeps.deploy.ridge_solutions import Wanted, choose_networks, prepare_mnist
+from shiftsweep.sweeps.deploy.training_summary import summarise_training
 from shiftsweep.sweeps.plan.methods import find_method
 from shiftsweep.sweeps.user_data.dataset import Prepared, Preprocessing, UserData
 from shiftsweep.sweeps.user_data.target import Target
@@ -89,7 +90,7 @@ def _from_training(run: Run, choice: Choice, rule: str, data_dir: Path) -> tuple
     trial = _replay(run, choice, splits)
     model = _as_model([trial.model], dict(trial.masks()), prepared, choice, {"step": choice.step, "rule": rule})
     stored = {name: curves.values[choice.pick.row, curves.keys.index(("test", name, score))] for name in splits.test}
-    return model, splits, _check(model, splits, stored)
+    return _with_summary(model, prepared, plan), splits, _check(model, splits, stored)
 
 
 def _from_search(
@@ -116,7 +117,7 @@ def _from_search(
             f"it has {len(networks)} of the {wanted.ensemble} members asked for, as no other solution is both good "
             "and different; raise --within, or take more rides"
         )
-    return model, splits, warnings
+    return _with_summary(model, prepared, plan), splits, warnings
 
 
 def _prepare(plan: TrialPlan, data_dir: Path) -> Prepared:
@@ -188,6 +189,11 @@ def _as_model(
     )
 
 
+def _with_summary(model: ExportedModel, prepared: Prepared, plan: TrialPlan) -> ExportedModel:
+    period = plan.config["data"].get("period") if prepared.sample else None
+    return replace(model, training=summarise_training(prepared, network_of(model), model.needed, period))
+
+
 def _check(model: ExportedModel, splits: Splits, stored_scores: dict[str, float]) -> list[str]:
     """Notes the exported network's own test scores in its origin, and compares them with the stored ones."""
     network, score = network_of(model), splits.task.score_name
@@ -236,4 +242,5 @@ def _advice(run: Run, choice: Choice, rule: str) -> list[str]:
         )
     if card and card.has_leak:
         advice.append("a column seems to leak the target: see the run's data card")
+    advice += [warning for warning in (card.warnings if card else ()) if warning.startswith("labels:")]
     return advice

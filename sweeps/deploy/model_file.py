@@ -18,13 +18,13 @@ from shiftsweep.core.tasks import Task
 from shiftsweep.errors import InputError, one_line
 from shiftsweep.results.store.places import local_copy, locate
 from shiftsweep.results.store.remote_errors import StorageError
+from shiftsweep.sweeps.deploy.training_summary import TrainingSummary
 from shiftsweep.sweeps.user_data.dataset import Preprocessing
 from shiftsweep.sweeps.user_data.preprocessing import Coding
 from shiftsweep.sweeps.user_data.target import Target
 
-# A model is written in the oldest format that has all of its layers, which earlier releases may read too.
-_ADDED_IN = {"ensemble": 2, "backbone": 3}
-MODEL_FORMAT = 3
+# 2 added ensembles, 3 backbones, and 4 `training` and classes named as written.
+MODEL_FORMAT = 4
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class ExportedModel:
     """`needed` are the columns that it looks at, and `reading` the options that its training files were read with.
 
     `model` has the settings that a layer of the kind `model` is built from. `origin` says how it was selected.
+    A file of a format before 4 has no `training`.
     """
 
     task: Task
@@ -45,6 +46,7 @@ class ExportedModel:
     origin: dict[str, Any]
     layers: list[Layer]
     masks: dict[str, Tensor]
+    training: TrainingSummary | None = None
 
 
 def model_as_bytes(model: ExportedModel) -> bytes:
@@ -57,8 +59,7 @@ def model_as_bytes(model: ExportedModel) -> bytes:
     described = {key: value for key, value in vars(model).items() if key != "masks"}
     described["layers"] = [{"kind": layer.kind, "arguments": layer.arguments} for layer in model.layers]
     text = json.dumps(described, default=asdict)
-    version = max(_ADDED_IN.get(layer.kind, 1) for layer in model.layers)
-    metadata = {"shiftsweep.model_format": str(version), "shiftsweep.model": text}
+    metadata = {"shiftsweep.model_format": str(MODEL_FORMAT), "shiftsweep.model": text}
     return safetensors.torch.save(tensors, metadata | {"shiftsweep.checksum": _checksum(text, tensors)})
 
 
@@ -102,6 +103,7 @@ def _parse(described: dict[str, Any], tensors: dict[str, Tensor]) -> ExportedMod
         "preprocessing": Preprocessing(**preprocessing),
         "layers": [Layer(**layer, tensors=under(f"layer.{i}.")) for i, layer in enumerate(described["layers"])],
         "masks": under("mask."),
+        "training": TrainingSummary.parse(described["training"]) if described.get("training") else None,
     }
     return ExportedModel(**described | parsed)
 

@@ -13,31 +13,32 @@ from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.datasets.npz import load_arrays
 from shiftsweep.errors import InputError
 from shiftsweep.sweeps.deploy.model_file import ExportedModel
+from shiftsweep.sweeps.deploy.novelty import describe_novel_arrays, describe_novelty
 from shiftsweep.sweeps.user_data.arrays import as_inputs, channels_first, split_arrays
 from shiftsweep.sweeps.user_data.columns import Column, read_column
 from shiftsweep.sweeps.user_data.labelling import NO_ENVIRONMENT
+from shiftsweep.sweeps.user_data.labelling.labels import read_as_written
+from shiftsweep.sweeps.user_data.labelling.periods import group_by_period
 from shiftsweep.sweeps.user_data.pictures.decoding import ImageReader
 from shiftsweep.sweeps.user_data.pictures.layouts import folder_names
 from shiftsweep.sweeps.user_data.pictures.listing import list_images
-from shiftsweep.sweeps.user_data.preprocessing import Coding, encode_rows
-from shiftsweep.sweeps.user_data.reading import ReadOptions, read_table
+from shiftsweep.sweeps.user_data.preprocessing import encode_rows
+from shiftsweep.sweeps.user_data.reading import Conventions, Problems, RawTable, ReadOptions, read_table
 from shiftsweep.sweeps.user_data.reading.options import listed
-from shiftsweep.sweeps.user_data.reading.text import key_of, quoted
+from shiftsweep.sweeps.user_data.reading.text import MISSING, key_of, quoted
 from shiftsweep.sweeps.user_data.reading.typed_files import frame_as_arrow, from_arrow
 from shiftsweep.sweeps.user_data.reading.values import TableValues
-
-# In standard deviations of the training rows.
-_FAR_AWAY = 10
 
 
 @dataclass
 class NewRows:
-    """`files` names the rows if they are images."""
+    """`files` names the rows if they are images. `table` has their cells if they are a table's."""
 
     inputs: Tensor | LazyRows
     labels: Column | None = None
     environments: Column | None = None
     files: list[str] | None = None
+    table: RawTable | None = None
     warnings: list[str] = field(default_factory=list)
 
 
@@ -51,9 +52,9 @@ def read_rows(model: ExportedModel, data: Any, options: ReadOptions) -> NewRows:
             return _images(model, data)
         if kind == "arrays":
             return _arrays(model, str(data), load_arrays(data))
-        return _table(model, _read_file(model, data, options))
+        return _table(model, _read_file(model, data, options), options)
     if kind == "table" and isinstance(data, pd.DataFrame):
-        return _table(model, TableValues(from_arrow("the DataFrame", frame_as_arrow(data)), options))
+        return _table(model, from_arrow("the DataFrame", frame_as_arrow(data)), options)
     if kind == "images" or not isinstance(data, np.ndarray | Tensor):
         wanted = {"table": "a file or a DataFrame", "arrays": "an .npz file or an array", "images": "image files"}
         raise InputError(f"this model takes {wanted[kind]}, and not a {type(data).__name__}")
@@ -61,19 +62,24 @@ def read_rows(model: ExportedModel, data: Any, options: ReadOptions) -> NewRows:
     return _matrix(model, values, options) if kind == "table" else _arrays(model, "the array", {"x": values})
 
 
-def _read_file(model: ExportedModel, path: Path, options: ReadOptions) -> TableValues:
-    """A file with no header may lack the target, as new rows do."""
+def _conventions(model: ExportedModel) -> Conventions:
+    return model.training.conventions if model.training else Conventions()
+
+
+def _read_file(model: ExportedModel, path: Path, options: ReadOptions) -> RawTable:
+    """A file with no header may lack the target, as new rows do. The table's `faults` are left to the caller."""
     wanted = [*model.needed, *(coding.name for coding in model.preprocessing.codings), model.target.name]
+    usual = _conventions(model)
+    if not options.columns or listed(options.columns) != listed(model.reading.get("columns", ())):
+        return read_table(path, wanted, options, Problems(), usual)
     try:
-        return TableValues(read_table(path, wanted, options), options)
+        return read_table(path, wanted, options, usual=usual)
     except InputError as error:
-        if not options.columns or listed(options.columns) != listed(model.reading.get("columns", ())):
-            raise
         inputs = tuple(name for name in listed(options.columns) if key_of(name) != key_of(model.target.name))
         with suppress(InputError):
-            table = read_table(path, wanted, replace(options, columns=inputs))
+            table = read_table(path, wanted, replace(options, columns=inputs), usual=usual)
             table.notes.append(f"its columns are taken as those of training without {quoted(model.target.name)}")
-            return TableValues(table, options)
+            return table
         raise InputError(
             f"{error}. The model remembers --columns from training; give others if this file has them"
         ) from error
@@ -87,42 +93,32 @@ def _matrix(model: ExportedModel, values: Any, options: ReadOptions) -> NewRows:
         raise InputError("this model's columns have names, so it takes a file or a DataFrame, and not an array")
     if values.shape[1:] != (len(names),):
         raise InputError(f"the array has shape {values.shape}, and the model takes rows of {len(names)} numbers")
-    return _table(
-        model, TableValues(from_arrow("the array", frame_as_arrow(pd.DataFrame(values, columns=names))), options)
-    )
+    return _table(model, from_arrow("the array", frame_as_arrow(pd.DataFrame(values, columns=names))), options)
 
 
-def _table(model: ExportedModel, file: TableValues) -> NewRows:
-    table, count = file.table, len(file.table.lines)
+def _table(model: ExportedModel, table: RawTable, options: ReadOptions) -> NewRows:
+    file, count, problems = TableValues(table, options, _conventions(model)), len(table.lines), Problems()
+    for fault in table.faults:
+        problems.add(fault)
     if absent := [name for name in model.needed if key_of(name) not in table.cells]:
         names = ", ".join(map(quoted, absent[:30])) + f" and {len(absent) - 30} more" * (len(absent) > 30)
-        raise InputError(f"{table.source}: it lacks the column{'s' * (len(absent) > 1)} {names}, which the model needs")
-    columns, warnings, needed = {}, [], set(model.needed)
-    for coding in model.preprocessing.codings:
+        problems.add(f"{table.source}: it lacks the column{'s' * (len(absent) > 1)} {names}, which the model needs")
+    columns, present, codings = {}, set(model.needed) - set(absent), model.preprocessing.codings
+    for coding in codings:
         key = key_of(coding.name)
-        if coding.name in needed:
-            columns[key] = read_column([file], key, coding.kind)
-            warnings += _surprises(coding, columns[key])
+        if coding.name in present:
+            with problems.noting():
+                columns[key] = read_column([file], key, coding.kind)
         else:
             columns[key] = Column(
                 coding.name, coding.kind, np.broadcast_to(-1 if coding.kind == "category" else np.nan, count)
             )
-    warnings += [f"{table.source}: {note}" for note in table.notes]
-    inputs = encode_rows(model.preprocessing.codings, columns, np.arange(count))
-    return _with_labels(NewRows(inputs, warnings=warnings), model, file)
-
-
-def _surprises(coding: Coding, column: Column) -> list[str]:
-    name, values = quoted(coding.name), column.values[~column.is_missing]
-    if not len(values):
-        return [f"{name} has no value in any row"]
-    if coding.kind == "category":
-        new = [place for place, level in enumerate(column.levels) if key_of(level) not in coding.levels]
-        count = int(np.isin(values, new).sum())
-        example = quoted(column.levels[new[0]]) if count else ""
-        return [f"{name} is new or rare to the model in {count:,} of the rows, as in {example}"] * bool(count)
-    count = int((np.abs(values - coding.mean[0]) * coding.factor[0] > _FAR_AWAY).sum())
-    return [f"{name} is far from its training values in {count:,} of the rows; check its unit"] if count else []
+    problems.check()
+    warnings = describe_novelty([coding for coding in codings if coding.name in present], columns, model.training)
+    warnings += [*table.warnings, *(f"{table.source}: {note}" for note in table.notes)]
+    return _with_labels(
+        NewRows(encode_rows(codings, columns, np.arange(count)), table=table, warnings=warnings), model, file
+    )
 
 
 def _with_labels(rows: NewRows, model: ExportedModel, file: TableValues | None) -> NewRows:
@@ -130,11 +126,21 @@ def _with_labels(rows: NewRows, model: ExportedModel, file: TableValues | None) 
         return rows
     if (key := key_of(model.target.name)) in file.table.cells:
         try:
-            rows.labels = read_column([file], key, "number" if model.target.is_numeric else "category")
+            rows.labels = (
+                read_column([file], key, "number") if model.target.is_numeric else read_as_written([file], key, MISSING)
+            )
         except InputError as error:
             rows.warnings.append(f"no scores, as the target cannot be read: {error}")
     if model.env is not None and key_of(model.env) in file.table.cells:
-        rows.environments = read_column([file], key_of(model.env), "category", NO_ENVIRONMENT)
+        if model.training and model.training.period:
+            try:
+                rows.environments = group_by_period(
+                    read_column([file], key_of(model.env), "date"), model.training.period
+                )
+            except InputError as error:
+                rows.warnings.append(f"the rows are not told apart by period, as their dates cannot be read: {error}")
+        else:
+            rows.environments = read_column([file], key_of(model.env), "category", NO_ENVIRONMENT)
     return rows
 
 
@@ -147,7 +153,8 @@ def _arrays(model: ExportedModel, source: str, arrays: dict[str, Any]) -> NewRow
     if (blocks.dtype == np.uint8) != model.preprocessing.has_bytes:
         wanted = "uint8 pixels" if model.preprocessing.has_bytes else "other numbers than uint8 pixels"
         raise InputError(f"{source}: its rows are {blocks.dtype}, and the model was trained on {wanted}")
-    return _with_labels(NewRows(as_inputs(turned)), model, labels)
+    inputs = as_inputs(turned)
+    return _with_labels(NewRows(inputs, warnings=describe_novel_arrays(inputs, model.training)), model, labels)
 
 
 def _images(model: ExportedModel, root: Path) -> NewRows:

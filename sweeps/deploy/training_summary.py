@@ -1,0 +1,97 @@
+"""What a model file keeps of its training rows, so that `predict` can read new rows and judge them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from shiftsweep.core import Splits
+from shiftsweep.core.evaluation.evaluate import checked_outputs, outputs_for
+from shiftsweep.sweeps.deploy.class_rates import Calibration, as_logits, calibrate
+from shiftsweep.sweeps.user_data.columns import Column
+from shiftsweep.sweeps.user_data.dataset import Prepared
+from shiftsweep.sweeps.user_data.labelling.periods import Period
+from shiftsweep.sweeps.user_data.reading import Conventions
+from shiftsweep.sweeps.user_data.reading.text import key_of
+
+_MAX_JOINT_COLUMNS = 64
+_MIN_ROWS_PER_COLUMN = 20
+_INSIDE = 0.99
+
+
+@dataclass(frozen=True)
+class Ellipsoid:
+    """It holds 99% of the complete training rows: those whose squared Mahalanobis distance is at most `limit`."""
+
+    names: list[str]
+    centre: list[float]
+    whitening: list[list[float]]
+    limit: float
+
+    def distances(self, rows: NDArray[np.float64]) -> NDArray[np.float64]:
+        squares: NDArray[np.float64] = (((rows - self.centre) @ np.array(self.whitening)) ** 2).sum(axis=1)
+        return squares
+
+
+@dataclass(frozen=True)
+class TrainingSummary:
+    """`ranges` has the least and the greatest value of each column by its name, and `array_range` those of arrays."""
+
+    calibration: Calibration | None = None
+    conventions: Conventions = field(default_factory=Conventions)
+    period: Period | None = None
+    ranges: dict[str, list[float]] = field(default_factory=dict)
+    ellipsoid: Ellipsoid | None = None
+    array_range: list[float] | None = None
+
+    @classmethod
+    def parse(cls, described: dict[str, Any]) -> "TrainingSummary":
+        parts = {"calibration": Calibration, "conventions": Conventions, "ellipsoid": Ellipsoid}
+        return cls(**described | {key: part(**described[key]) for key, part in parts.items() if described[key]})
+
+
+def summarise_training(
+    prepared: Prepared, network: nn.Module, needed: Sequence[str], period: Period | None
+) -> TrainingSummary:
+    sample, splits = prepared.sample, prepared.splits
+    calibration = _calibration(splits, network) if prepared.target.classes else None
+    if sample is None or prepared.training is None:
+        return TrainingSummary(calibration)
+    columns = [sample.columns[key_of(name)].take(prepared.training) for name in needed]
+    columns = [column for column in columns if column.kind != "category" and not column.is_missing.all()]
+    ranges = {column.name: [float(np.nanmin(column.values)), float(np.nanmax(column.values))] for column in columns}
+    array_range = None
+    if prepared.preprocessing.kind == "arrays":
+        blocks = [env.inputs for env in splits.train.values() if isinstance(env.inputs, Tensor)]
+        array_range = [min(float(block.min()) for block in blocks), max(float(block.max()) for block in blocks)]
+    numbers = [column for column in columns if column.kind == "number" and np.ptp(ranges[column.name])]
+    return TrainingSummary(calibration, sample.conventions, period, ranges, _ellipsoid(numbers), array_range)
+
+
+def _calibration(splits: Splits, network: nn.Module) -> Calibration | None:
+    def forward(rows: Tensor) -> Tensor:
+        return checked_outputs(network(rows), len(rows), splits.task.outputs)
+
+    environments = list((splits.val or splits.train).values())
+    logits = as_logits(torch.cat([outputs_for(forward, env.inputs) for env in environments])).double()
+    classes = torch.cat([env.targets for env in environments]).long().reshape(-1)
+    return calibrate(logits.numpy(), classes.numpy()) if logits.isfinite().all() else None
+
+
+def _ellipsoid(columns: Sequence[Column]) -> Ellipsoid | None:
+    columns = [column for column in columns if column.is_missing.mean() < 0.1]
+    if not 2 <= len(columns) <= _MAX_JOINT_COLUMNS:
+        return None
+    rows = np.column_stack([column.values for column in columns])
+    rows = rows[~np.isnan(rows).any(axis=1)]
+    if len(rows) < _MIN_ROWS_PER_COLUMN * len(columns) or not rows.std(axis=0).all():
+        return None
+    variances, axes = np.linalg.eigh(np.corrcoef(rows, rowvar=False))
+    # The floor keeps rounding in columns that add up to another from counting as a distance.
+    whitening = axes / np.sqrt(np.maximum(variances, 1e-3)) / rows.std(axis=0)[:, None]
+    limit = np.quantile((((rows - rows.mean(axis=0)) @ whitening) ** 2).sum(axis=1), _INSIDE)
+    return Ellipsoid([column.name for column in columns], rows.mean(axis=0).tolist(), whitening.tolist(), float(limit))
