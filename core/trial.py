@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftsweep.core.datasets import Splits
+from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.datasets.on_device import to_device
 from shiftsweep.core.engine.arithmetic import flushing_denormals, gpu_arithmetic
 from shiftsweep.core.engine.network import Masks
@@ -158,6 +159,9 @@ class Trial:
             "log": {step: list(row.items()) for step, row in self.log.items()},
         }
 
+    def predict(self, inputs: Tensor | LazyRows) -> Tensor:
+        return self._trainer.predict(inputs)
+
     def save(self) -> bytes:
         return pack(self.state())
 
@@ -189,7 +193,8 @@ def _isolated(seed: int, device: torch.device, precision: str | None, purpose: s
 
 def _build(model: Model, data: Splits, outputs: int, device: torch.device) -> nn.Module:
     """Runs it on a few rows, which also gives lazy layers their weights."""
-    module = model.build(data.input_shape, outputs).to(device)
+    built = model.build_from(data, outputs) if hasattr(model, "build_from") else model.build(data.input_shape, outputs)
+    module: nn.Module = built.to(device)
     rows = next(iter(data.train.values())).inputs[:2]
     given = rows.clone()
     try:

@@ -10,7 +10,9 @@ from shiftsweep.core.tasks import Task
 from shiftsweep.errors import InputError, is_out_of_memory, one_line
 
 
-def detailed_scores(task: Task, outputs: Tensor, targets: Tensor) -> dict[str, float]:
+def detailed_scores(task: Task, outputs: Tensor, targets: Tensor, is_training: bool = False) -> dict[str, float]:
+    if is_training:  # These rows are many, so they get only what tells a trained model from a guess.
+        return measure({"balanced_accuracy": METRICS["balanced_accuracy"]}, task, outputs, targets)
     first = "mae" if task.kind == "regression" else "balanced_accuracy"
     return measure({first: METRICS[first], "score_stderr": _stderr, "auroc": METRICS["auroc"]}, task, outputs, targets)
 
@@ -35,6 +37,10 @@ def _stderr(outputs: Tensor, targets: Tensor, task: Task) -> float:
     if task.kind == "regression":
         squares = (task.unit * (outputs.double() - targets.reshape(outputs.shape))).square().mean(dim=1)
         return float(squares.std(correction=0)) / (2 * math.sqrt(squares.mean()) or 1) / math.sqrt(rows)
-    # Agresti and Coull's share, so that a perfect score on few rows still has an error.
-    share = (int((task.predict(outputs) == targets.long()).sum()) + 2) / (rows + 4)
+    return accuracy_stderr(int((task.predict(outputs) == targets.long()).sum()), rows)
+
+
+def accuracy_stderr(right: float, rows: int) -> float:
+    """From Agresti and Coull's share, so that a perfect score on few rows still has an error."""
+    share = (right + 2) / (rows + 4)
     return math.sqrt(share * (1 - share) / (rows + 4))

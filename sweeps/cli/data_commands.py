@@ -120,6 +120,7 @@ def export(run: str, **options: Any) -> None:
 @click.option("--model", metavar="MODULE:OBJECT", help="Your own model's code, which is imported only if named here.")
 @click.option("--adapt-prior", is_flag=True, help="Correct for each site's class rates, estimated without labels.")
 @_list_option("--copy", "Columns, such as an id, to copy to the output as they are written.")
+@click.option("--skip-unreadable", is_flag=True, help="Leave out the images that cannot be read.")
 @_reading_options
 def predict(exported: str, file: str, out: str | None, **options: Any) -> None:
     """Predict each row of a file with an exported model. If the file has the target, score it too."""

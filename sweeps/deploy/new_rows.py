@@ -12,6 +12,7 @@ from torch import Tensor
 from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.datasets.npz import load_arrays
 from shiftsweep.errors import InputError
+from shiftsweep.names import encodable
 from shiftsweep.sweeps.deploy.model_file import ExportedModel
 from shiftsweep.sweeps.deploy.novelty import describe_novel_arrays, describe_novelty
 from shiftsweep.sweeps.user_data.arrays import as_inputs, channels_first, split_arrays
@@ -19,6 +20,7 @@ from shiftsweep.sweeps.user_data.columns import Column, read_column
 from shiftsweep.sweeps.user_data.labelling import NO_ENVIRONMENT
 from shiftsweep.sweeps.user_data.labelling.labels import read_as_written
 from shiftsweep.sweeps.user_data.labelling.periods import group_by_period
+from shiftsweep.sweeps.user_data.pictures.checking import find_faults, leave_out
 from shiftsweep.sweeps.user_data.pictures.decoding import ImageReader
 from shiftsweep.sweeps.user_data.pictures.layouts import folder_names
 from shiftsweep.sweeps.user_data.pictures.listing import list_images
@@ -42,14 +44,16 @@ class NewRows:
     warnings: list[str] = field(default_factory=list)
 
 
-def read_rows(model: ExportedModel, data: Any, options: ReadOptions) -> NewRows:
+def read_rows(model: ExportedModel, data: Any, options: ReadOptions, skip_unreadable: bool = False) -> NewRows:
     """`data` is a path, a DataFrame or an array."""
     kind = model.preprocessing.kind
+    if skip_unreadable and kind != "images":
+        raise InputError("--skip-unreadable is for image files, and this model does not take them")
     if isinstance(data, Path):
         if not data.exists() or (kind != "images" and not data.is_file()):
             raise InputError(f"{data}: {'not a plain file' if data.exists() else 'no such file'}")
         if kind == "images":
-            return _images(model, data)
+            return _images(model, data, skip_unreadable)
         if kind == "arrays":
             return _arrays(model, str(data), load_arrays(data))
         return _table(model, _read_file(model, data, options), options)
@@ -157,13 +161,19 @@ def _arrays(model: ExportedModel, source: str, arrays: dict[str, Any]) -> NewRow
     return _with_labels(NewRows(inputs, warnings=describe_novel_arrays(inputs, model.training)), model, labels)
 
 
-def _images(model: ExportedModel, root: Path) -> NewRows:
+def _images(model: ExportedModel, root: Path, skip_unreadable: bool) -> NewRows:
     """They are scored if their first, second or third folders are named after the classes."""
     folder, names = (root, list_images(root)[0]) if root.is_dir() else (root.parent, [root.name])
-    first, places = model.layers[0], [name.split("/") for name in names]
+    warnings: list[str] = []
+    # First, so that a long prediction does not end at its last file.
+    if faults := find_faults([f"{folder}/{name}" for name in names], range(len(names))):
+        kept, note = leave_out(faults, names, skip_unreadable)
+        names, warnings = [names[row] for row in kept.tolist()], [note]
+    first, places = model.layers[0], [encodable(name).split("/") for name in names]
     size = first.arguments["size"] if first.kind == "backbone" else model.preprocessing.shape[-1]
     inputs = ImageReader([f"{folder}/{name}" for name in names], size).rows(np.arange(len(names)))
-    rows, classes = NewRows(inputs, files=names), set(map(key_of, model.target.classes))
+    rows = NewRows(inputs, files=list(map(encodable, names)), warnings=warnings)
+    classes = set(map(key_of, model.target.classes))
     for depth in (1, 0, 2):
         if all(len(parts) > depth + 1 for parts in places) and any(key_of(parts[depth]) in classes for parts in places):
             rows.labels = folder_names("class", [parts[depth] for parts in places])

@@ -42,6 +42,7 @@ def predict(
     model: str | None = None,
     adapt_prior: bool = False,
     copy: str | Sequence[str] | None = None,
+    skip_unreadable: bool = False,
     **options: Any,
 ) -> pd.DataFrame:
     """A row of predictions for each of `data`, which is a path, a DataFrame or an array.
@@ -61,7 +62,7 @@ def predict(
     if adapt_prior and not (saved.training and saved.training.calibration):
         raise InputError(f"{exported}: it lacks the class rates that --adapt-prior needs; export it from its run again")
     given = Path(data).expanduser() if isinstance(data, str | os.PathLike) else data
-    rows = read_rows(saved, given, _read_options(saved, options))
+    rows = read_rows(saved, given, _read_options(saved, options), skip_unreadable)
     try:
         network, dtype = network_of(saved, model), getattr(torch, saved.dtype)
         outputs = outputs_for(lambda x: checked_outputs(network(x.to(dtype)), len(x), saved.task.outputs), rows.inputs)
