@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shiftsweep.errors import InputError, SweepError
+from shiftsweep.errors import InputError, SweepError, one_line
 from shiftsweep.search_spaces.source import Overrides, SpecLike, SpecSource, open_spec
 
 if TYPE_CHECKING:
@@ -59,6 +59,7 @@ def run_source(
     from shiftsweep.sweeps.progress import Progress
     from shiftsweep.sweeps.schedule.changes import describe_changes, note_files
     from shiftsweep.sweeps.schedule.interrupts import ignoring_hangups
+    from shiftsweep.sweeps.shift.in_plan import still_valid
 
     with (
         ignoring_hangups(),
@@ -73,13 +74,16 @@ def run_source(
         if changes := describe_changes(sweep, store):
             progress.say(changes)
         note_files(sweep, store)
-        store.write_plan(sweep.plan)
+        shift = still_valid(store.read_plan(), sweep.plan) if sweep.plan.card else None
+        store.write_plan(replace(sweep.plan, shift=shift))
         resolved = store.run_folder / "spec.yaml"
         if source.path != resolved.absolute() or source.overridden:  # Else it is the user's own edit.
             write_atomically(resolved, dump_yaml(sweep.spec.as_document()))
         try:
             with source.blaming(), tracking(sweep, store, progress) as trackers:
                 stopped_by = _train_missing(sweep, store, progress, address, [*listeners, *trackers])
+            if not shift and not stopped_by:
+                _note_shift(sweep, store, progress)
         except (KeyboardInterrupt, SweepError):
             with suppress(SweepError, InputError, OSError):
                 if not store.lease_lost.is_set():
@@ -170,6 +174,20 @@ def _note_mistakes(sweep: "Sweep", store: "Store") -> None:
         with suppress(InputError):  # The images have changed since, which is no reason to lose the report.
             mistakes = gather_mistakes(sweep, gather_cells(store.read_under(sweep.plan)))
             store.write_plan(replace(sweep.plan, mistakes=mistakes))
+
+
+def _note_shift(sweep: "Sweep", store: "Store", progress: "Progress") -> None:
+    from shiftsweep.sweeps.shift.in_plan import explain_table, has_table
+
+    if not has_table(sweep.plan):
+        return
+    try:
+        shift = explain_table(sweep)
+    except Exception as error:  # Whatever it is, it is no reason to lose the report.
+        progress.warn(f"the report does not say what differs between the sites: {one_line(error)}")
+        return
+    if shift:
+        store.write_plan(replace(sweep.plan, shift=shift))
 
 
 def _write_outputs(store: "Store", stopped_by: str | None = None) -> "Run":

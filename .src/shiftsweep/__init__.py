@@ -7,6 +7,7 @@ from shiftsweep.errors import InputError, SweepError
 
 if TYPE_CHECKING:
     from shiftsweep.results.report.reporting import report
+    from shiftsweep.results.report.shift_report import Shift
     from shiftsweep.results.run import Run, load
     from shiftsweep.search_spaces.catalog import presets
     from shiftsweep.sweeps.api import dry_run, run
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from shiftsweep.sweeps.on_ray.trainable import Trainable
     from shiftsweep.sweeps.project.json_schema import schema
     from shiftsweep.sweeps.project.starting import init
+    from shiftsweep.sweeps.shift_api import shift
 
 __version__ = "0.1.0"
 
@@ -29,6 +31,7 @@ __all__ = [
     "InputError",
     "Job",
     "Run",
+    "Shift",
     "Slurm",
     "SweepError",
     "Trainable",
@@ -45,6 +48,7 @@ __all__ = [
     "report",
     "run",
     "schema",
+    "shift",
     "slurm_script",
     "status",
     "stop",
@@ -62,6 +66,8 @@ _HOMES = {
     "report": "results.report.reporting",
     "run": "sweeps.api",
     "compare": "sweeps.compare.comparing",
+    "shift": "sweeps.shift_api",
+    "Shift": "results.report.shift_report",
     "export": "sweeps.deploy.exporting",
     "predict": "sweeps.deploy.predicting",
     "init": "sweeps.project.starting",

@@ -4,10 +4,7 @@ import base64
 import io
 import warnings
 from collections import Counter
-from pathlib import Path
-from typing import TYPE_CHECKING
-
-import jinja2
+from typing import TYPE_CHECKING, Any
 
 from shiftsweep.results.analysis.best import best_specs, won_searches
 from shiftsweep.results.analysis.cells import format_setting
@@ -15,7 +12,10 @@ from shiftsweep.results.analysis.claims.budgets import describe_protocol
 from shiftsweep.results.analysis.diagnoses import describe_diagnoses
 from shiftsweep.results.analysis.finding import state_site_lead
 from shiftsweep.results.plots.canvas import plot_style
+from shiftsweep.results.report.templating import render
 from shiftsweep.results.run import Run
+from shiftsweep.results.shift.answers import answer, summarise
+from shiftsweep.results.shift.findings import VERSION, Findings
 from shiftsweep.results.store.curves import SIGNS
 from shiftsweep.results.store.records import FAILURES
 
@@ -27,23 +27,18 @@ _DOTS_PER_INCH = 150
 
 
 def render_page(run: Run, rules: list[str], against: str | None = None) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"png": _png, "setting": format_setting}
     stopped = Counter(
         (record.status.replace("_", " "), record.plan.label, record.error)
         for record in run.current_records()
         if record.status in (*FAILURES, "diverged")
     )
-    return environment.get_template("report.html.j2").render(
+    return render(
+        "report.html.j2",
+        {"png": _png, "setting": format_setting},
         plan=run.contents.plan,
         finding=state_site_lead(run.site_scores(rules[0])) if run.contents.plan.card else run.finding(rules[0]),
         diagnoses=describe_diagnoses(run.cells, rules[0]),
+        shift=_describe_shift(run.contents.plan.shift),
         progress=run.describe_progress(),
         warnings=[*filter(None, [run.stopped_by]), *run.contents.warnings],
         stopped=stopped.most_common(_MAX_CAUSES),
@@ -58,6 +53,16 @@ def render_page(run: Run, rules: list[str], against: str | None = None) -> str:
         settings=_settings_by_method(run),
         provenance=run.contents.provenance,
     )
+
+
+def _describe_shift(stored: dict[str, Any] | None) -> dict[str, Any] | None:
+    if not stored or stored.get("version") != VERSION:
+        return None
+    try:
+        findings = Findings.from_json(stored["findings"])
+        return {"summary": summarise(findings), "notes": findings.notes, "answers": answer(findings)}
+    except (LookupError, TypeError, ValueError):  # Damaged findings are no reason to lose the report.
+        return None
 
 
 def _settings_by_method(run: Run) -> dict[str, dict[str, list[str]]]:

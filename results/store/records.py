@@ -280,7 +280,8 @@ class Plan:
     """What the latest spec asks for. Trials of earlier specs stay stored, but belong to no cell.
 
     `rule_code` is the digest of a user's own rule. `earlier_code` is described in sweeps/plan/code_ids.py.
-    `mistakes` are added once the trials have run, since only the driver can read the images.
+    `mistakes` are added once the trials have run, since only the driver can read the images. So is a table's
+    `shift`: the findings of results/shift as plain data, with their version and an id of the data.
     """
 
     name: str
@@ -292,6 +293,7 @@ class Plan:
     rule_code: str | None = None
     earlier_code: dict[str, str | None] | None = None
     mistakes: list[Mistakes] | None = None
+    shift: dict[str, Any] | None = None
 
     @property
     def rule_id(self) -> str:
@@ -312,7 +314,7 @@ class Plan:
         samples = Samples(**data["samples"]) if data.get("samples") else None
         cells, code = [cell(item) for item in data["cells"]], (data.get("rule_code"), data.get("earlier_code"))
         mistakes = [Mistakes(**item) for item in data.get("mistakes") or ()] or None
-        return cls(data["name"], data["rule"], data["axes"], cells, card, samples, *code, mistakes)
+        return cls(data["name"], data["rule"], data["axes"], cells, card, samples, *code, mistakes, data.get("shift"))
 
 
 @dataclass(frozen=True)

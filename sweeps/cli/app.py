@@ -22,6 +22,7 @@ from shiftsweep.sweeps.cli.shared import (
     warn,
     write_or_print,
 )
+from shiftsweep.sweeps.cli.shift_command import shift
 from shiftsweep.sweeps.cli.watch_commands import COMMANDS as WATCH_COMMANDS
 
 _FORMATS = ("table", "html", "csv", "markdown", "latex", "ipynb")
@@ -45,7 +46,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[*PROJECT_COMMANDS, *WATCH_COMMANDS, *DATA_COMMANDS, *CLUSTER_COMMANDS],
+    commands=[*PROJECT_COMMANDS, *WATCH_COMMANDS, shift, *DATA_COMMANDS, *CLUSTER_COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(shiftsweep.__version__, prog_name="shiftsweep")

@@ -1,0 +1,121 @@
+"""The cost of `shiftsweep shift`, its false alarms and its power. docs/shift.md has the results.
+
+    python benchmarks/shift.py scale
+    python benchmarks/shift.py alarms [--seeds 10] [--rows 1000]
+    python benchmarks/shift.py power [--seeds 10] [--rows 1000]
+
+The thresholds were set on seeds from 100 on.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from planted import planted_table
+from planted_shifts import shifted_table
+
+import shiftsweep
+
+# Rows, sites, input columns and the task. The last two are at the limits of what is modelled.
+SIZES = [
+    (10_000, 4, 20, "binary"),
+    (100_000, 4, 20, "binary"),
+    (1_000_000, 4, 20, "binary"),
+    (100_000, 20, 60, "regression"),
+    (100_000, 20, 20, "many classes"),
+]
+# What may be reported without being wrong.
+TRUE_DIFFERENCES = {"none": set(), "inputs": {"inputs", "rate"}}
+RIGHT_ANSWERS = {
+    ("inputs", "binary"): ([], "boosted_trees"),
+    ("inputs", "regression"): ([], "boosted_trees"),
+    ("rate", "binary"): ([], "adapt_prior"),
+    ("level", "binary"): ([], "local_labels"),
+    ("level", "regression"): ([], "local_labels"),
+    ("strength", "binary"): (["b"], "local_labels"),
+    ("strength", "regression"): (["b"], "local_labels"),
+    ("reversal", "binary"): (["b"], "invariant"),
+    ("reversal", "regression"): (["b"], "invariant"),
+    ("shortcut", "binary"): (["shortcut_1", "shortcut_2"], "invariant"),
+}
+
+
+def show(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def write_table(path: str, rows: int, sites: int, columns: int, task: str) -> None:
+    table = shifted_table(
+        "reversal", "binary" if task == "binary" else "regression", rows // sites, 0, sites, columns - 4
+    )
+    if task == "many classes":
+        table["y"] = (table["y"].rank(method="first") - 1) * 10 // len(table)
+    # So that every site's inputs differ, which is the slowest case.
+    table["noise_0"] += table["site"].factorize()[0] % 2
+    table.to_csv(path, index=False)
+
+
+def scale() -> None:
+    show("Rows", "Sites", "Columns", "Target", "Wall (s)", "CPU (s)", "Peak memory (MB)")
+    for size in SIZES:
+        with TemporaryDirectory() as folder:
+            path = str(Path(folder, "table.csv"))
+            # In a process of its own, since a child's peak memory starts at that of its parent.
+            writing = f"import shift; shift.write_table(*{(path, *size)!r})"
+            subprocess.run([sys.executable, "-c", writing], cwd=Path(__file__).parent, check=True)
+            command = [sys.executable, "-m", "shiftsweep", "shift", path, "--target", "y", "--env", "site"]
+            start, process = time.monotonic(), subprocess.Popen(command, stdout=subprocess.DEVNULL)
+            _, status, usage = os.wait4(process.pid, 0)
+            assert status == 0
+            seconds = (time.monotonic() - start, usage.ru_utime + usage.ru_stime)
+            show(f"{size[0]:,}", *size[1:], *(f"{value:.0f}" for value in seconds), f"{usage.ru_maxrss / 1024:,.0f}")
+
+
+def explain(kind: str, task: str, rows: int, seed: int) -> "shiftsweep.Shift":
+    if kind == "shortcut":
+        return shiftsweep.shift(planted_table(rows, seed), "ill", env="site", seed=seed)
+    return shiftsweep.shift(shifted_table(kind, task, rows, seed), "y", env="site", seed=seed)
+
+
+def alarms(rows: int, seeds: range) -> None:
+    show("Shift", "Target", "Rows a site", "Any false finding", "Column named", "Wrong method")
+    for kind, allowed in TRUE_DIFFERENCES.items():
+        for task in ("binary", "multiclass", "regression"):
+            found = [explain(kind, task, rows, seed) for seed in seeds]
+            counts = (
+                sum(bool(set(item.differences) - allowed) for item in found),
+                sum(bool(item.unstable_columns) for item in found),
+                sum(item.method != "boosted_trees" for item in found),
+            )
+            show(kind, task, f"{rows:,}", *(f"{count} of {len(seeds)}" for count in counts))
+
+
+def power(rows: int, seeds: range) -> None:
+    show("Shift", "Target", "Rows a site", "Shift found", "Exactly the right columns", "Right method")
+    for (kind, task), (columns, method) in RIGHT_ANSWERS.items():
+        found = [explain(kind, task, rows, seed) for seed in seeds]
+        difference = kind if kind in ("inputs", "rate") else "relation"
+        counts = (
+            sum(difference in item.differences for item in found),
+            sum(sorted(item.unstable_columns) == columns for item in found),
+            sum(item.method == method for item in found),
+        )
+        show(kind, task, f"{rows:,}", *(f"{count} of {len(seeds)}" for count in counts))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("part", choices=["scale", "alarms", "power"])
+    parser.add_argument("--rows", type=int, default=1000, help="in each site")
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--first-seed", type=int, default=0)
+    given = parser.parse_args()
+    if given.part == "scale":
+        scale()
+    else:
+        chosen = range(given.first_seed, given.first_seed + given.seeds)
+        (alarms if given.part == "alarms" else power)(given.rows, chosen)

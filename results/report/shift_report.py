@@ -1,0 +1,73 @@
+"""What `shiftsweep.shift` returns."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from shiftsweep.results.report.templating import render
+from shiftsweep.results.shift.advice import advise
+from shiftsweep.results.shift.answers import answer, summarise
+from shiftsweep.results.shift.findings import Findings
+from shiftsweep.results.shift.terminal import shift_to_terminal
+
+PAGE_START = "<!doctype html><!-- shift -->"
+
+
+class Shift:
+    """What differs between the sites of a table. Printing it gives the five answers.
+
+    `notes` and `warnings` are those of the data card.
+    """
+
+    def __init__(self, findings: Findings, notes: Sequence[str] = (), warnings: Sequence[str] = ()) -> None:
+        self._findings = findings
+        self.notes, self.warnings = list(notes), list(warnings)
+
+    @property
+    def differences(self) -> list[str]:
+        """Those of `inputs`, `rate` and `relation` that were found."""
+        return self._findings.differences
+
+    @property
+    def unstable_columns(self) -> list[str]:
+        """The columns whose relation to the target changes or reverses."""
+        return [relation.column for relation in self._findings.unstable]
+
+    @property
+    def method(self) -> str:
+        """`boosted_trees`, `adapt_prior`, `invariant` or `local_labels`."""
+        return advise(self._findings).method
+
+    @property
+    def sites(self) -> pd.DataFrame:
+        """A row for each modelled site, with its AUROC and the split of its loss."""
+        rows = {
+            site.name: {
+                "auroc": site.inputs.auroc,
+                "loss_elsewhere": site.loss.elsewhere,
+                "loss_here": site.loss.here,
+                "from_inputs": site.loss.from_inputs,
+                "from_relation": site.loss.from_relation,
+                "effective_rows": site.loss.effective_rows,
+            }
+            for site in self._findings.sites
+        }
+        table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("site")
+        return table.astype({"from_inputs": float, "from_relation": float})
+
+    def to_html(self) -> str:
+        """A page with no script and no outside reference."""
+        return PAGE_START + render(
+            "shift.html.j2",
+            target=self._findings.target,
+            summary=summarise(self._findings),
+            answers=answer(self._findings),
+            notes=[*self._findings.notes, *self.notes],
+            warnings=self.warnings,
+        )
+
+    def __str__(self) -> str:
+        return shift_to_terminal(self._findings)
+
+    def __repr__(self) -> str:
+        return f"<Shift: {summarise(self._findings)}>"

@@ -1,0 +1,102 @@
+"""Which kind of method the findings call for."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from shiftsweep.results.shift.findings import GIVES_AWAY, Findings, Loss
+from shiftsweep.results.shift.phrases import drop_flag, list_names
+
+Method = Literal["boosted_trees", "adapt_prior", "invariant", "local_labels"]
+
+_TITLES: dict[Method, str] = {
+    "boosted_trees": "plain boosted trees",
+    "adapt_prior": "boosted trees, corrected for each site's class rates",
+    "invariant": "an invariant method, or trees without the unstable columns",
+    "local_labels": "boosted trees, and some labelled rows from each new site",
+}
+# The share of a site's loss that is worth a change of method.
+_WORTHWHILE = 0.1
+
+
+@dataclass(frozen=True)
+class Advice:
+    method: Method
+    reasons: list[str]
+
+    @property
+    def title(self) -> str:
+        return _TITLES[self.method]
+
+
+def advise(findings: Findings) -> Advice:
+    advice = _for_unstable_columns(findings) if findings.unstable else _for_stable_columns(findings)
+    return Advice(advice.method, advice.reasons + _on_overlap(findings))
+
+
+def _for_unstable_columns(findings: Findings) -> Advice:
+    names = sorted(relation.column for relation in findings.unstable)
+    worst = max(site.loss.here for site in findings.sites)
+    without = max(site.loss.without_unstable or 0.0 for site in findings.sites)
+    trial = f"Without {list_names(names)}, the trees' loss at their worst site is {without:.2f} instead of {worst:.2f}."
+    if without > (1 - _WORTHWHILE) * worst:
+        keep = (
+            "So leaving them out gains little or nothing at these sites. Labelled rows from a new site let a model "
+            "learn its own relation. If a new site could differ more than these do, also try irm, rex and sparse_irm."
+        )
+        return Advice("local_labels" if _has_costly_relation(findings) else "boosted_trees", [f"{trial} {keep}"])
+    if len(findings.rates) > 2:
+        methods = "The command shiftsweep compare runs the invariant methods irm, rex and sparse_irm."
+    else:
+        methods = "An invariant method needs two sites to train on, so testing one takes a third site."
+    return Advice("invariant", [trial, methods, f"To leave the unstable columns out, give {drop_flag(names)}"])
+
+
+def _for_stable_columns(findings: Findings) -> Advice:
+    if findings.is_label_shift:
+        reason = (
+            "The class rates differ, but within a class the sites cannot be told apart. The option --adapt-prior of "
+            "shiftsweep predict corrects for that without labels from the new site."
+        )
+        return Advice("adapt_prior", [reason])
+    if _has_costly_relation(findings):
+        reason = (
+            "For the same inputs, the target is different or noisier at some sites, and no single column is the cause. "
+            "Unlabelled rows cannot reveal that, so recalibrate or retrain with labelled ones. If the worst of these "
+            "sites is what matters, also try group_dro."
+        )
+        return Advice("local_labels", [reason])
+    return Advice("boosted_trees", [_why_trees_suffice(findings)])
+
+
+def _why_trees_suffice(findings: Findings) -> str:
+    if len(findings.isolated) == len(findings.sites):
+        return "Nothing here speaks for another method, but the evidence is thin."
+    if "relation" in findings.differences:
+        return "The relation differs, but that does not raise the loss at any site by much."
+    if "inputs" in findings.differences:
+        return (
+            "The inputs differ, but no change was found in how they relate to the target. That gives an invariance "
+            "penalty nothing to remove. Train on all sites together."
+        )
+    return "No difference was found that another method could use. A small one can hide in few rows."
+
+
+def _has_costly_relation(findings: Findings) -> bool:
+    def is_costly(loss: Loss) -> bool:
+        return (
+            loss.relation_differs and (loss.from_relation or 0) > 0 and loss.elsewhere < (1 - _WORTHWHILE) * loss.here
+        )
+
+    return any(site.level_differs or is_costly(site.loss) for site in findings.sites)
+
+
+def _on_overlap(findings: Findings) -> list[str]:
+    if not findings.isolated:
+        return []
+    lines = [
+        f"Too few rows of {list_names(findings.isolated)} resemble those of other sites, so a changed relation there "
+        "cannot be ruled out. Trees do not extrapolate: compare them with the linear model."
+    ]
+    if names := [column.name for column in findings.telling if column.alone >= GIVES_AWAY]:
+        lines.append(f"To look past the columns that give a site away, run this again with {drop_flag(names)}")
+    return lines

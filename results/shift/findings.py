@@ -1,0 +1,137 @@
+"""The figures of a shift's analysis. A run folder's plan keeps them as plain data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+# Raise it when a field or the analysis changes. A report leaves other versions out, and the next run replaces them.
+VERSION = 1
+# From this AUROC on, a column by itself says which site a row is from.
+GIVES_AWAY = 0.95
+
+
+@dataclass(frozen=True)
+class Rate:
+    """Over all of a site's rows. `means` has the share of each class, or else the target's mean."""
+
+    site: str
+    rows: int
+    means: list[float]
+    deviation: float
+    differs: bool
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """One site against the others. `differ_within_classes` is false if the class rates explain the difference."""
+
+    auroc: float
+    differ: bool
+    differ_within_classes: bool
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Of trees trained on the other sites, as a share of the target's variance.
+
+    `from_relation` is the part of `here` − `elsewhere` that a different relation causes. It is None if the site
+    shares too few inputs with the others. `without_unstable` is `here` for trees that lack the unstable columns.
+    """
+
+    elsewhere: float
+    here: float
+    effective_rows: int
+    from_relation: float | None
+    relation_error: float | None
+    relation_differs: bool
+    without_unstable: float | None
+
+    @property
+    def from_inputs(self) -> float | None:
+        return None if self.from_relation is None else self.here - self.elsewhere - self.from_relation
+
+
+@dataclass(frozen=True)
+class Site:
+    """`level_differs` says that the target is higher or lower here than at the other sites, for the same inputs."""
+
+    name: str
+    inputs: Inputs
+    loss: Loss
+    level_differs: bool
+
+
+@dataclass(frozen=True)
+class TellingColumn:
+    """A column that tells `site` from the others: its AUROC `alone`, and what shuffling it costs the classifier."""
+
+    name: str
+    site: str
+    alone: float
+    importance: float
+
+
+@dataclass(frozen=True)
+class Relation:
+    """A column whose relation to the target differs between sites when it is taken alone.
+
+    It `is_unstable` if different inputs do not explain that. `slopes` has one for each site, for the `aspect` of the
+    column and the `outcome` that differ most. Both are empty where there is no choice.
+    """
+
+    column: str
+    aspect: str
+    outcome: str
+    slopes: list[float | None]
+    reverses: bool
+    is_unstable: bool
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`rates` covers every site, and `sites` those that were modelled. A regression has no `classes`."""
+
+    target: str
+    classes: list[str]
+    rates: list[Rate]
+    sites: list[Site]
+    telling: list[TellingColumn]
+    relations: list[Relation]
+    notes: list[str]
+
+    @property
+    def unstable(self) -> list[Relation]:
+        return [relation for relation in self.relations if relation.is_unstable]
+
+    @property
+    def isolated(self) -> list[str]:
+        """The sites that share too few inputs with the others for their relation to be compared."""
+        return [site.name for site in self.sites if site.loss.from_relation is None]
+
+    @property
+    def differences(self) -> list[str]:
+        found = {
+            "inputs": any(site.inputs.differ for site in self.sites),
+            "rate": any(rate.differs for rate in self.rates),
+            "relation": bool(self.unstable) or any(s.level_differs or s.loss.relation_differs for s in self.sites),
+        }
+        return [name for name, is_found in found.items() if is_found]
+
+    @property
+    def is_label_shift(self) -> bool:
+        """Whether new class rates explain all that differs. They move the inputs, and the level too."""
+        if not self.classes or self.relations or not {"inputs", "rate"} <= set(self.differences):
+            return False
+        return not any(site.inputs.differ_within_classes for site in self.sites)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Findings":
+        parts = {
+            "rates": [Rate(**item) for item in data["rates"]],
+            "sites": [
+                Site(**item | {"inputs": Inputs(**item["inputs"]), "loss": Loss(**item["loss"])})
+                for item in data["sites"]
+            ],
+            "telling": [TellingColumn(**item) for item in data["telling"]],
+            "relations": [Relation(**item) for item in data["relations"]],
+        }
+        return cls(**data | parts)

@@ -1,0 +1,38 @@
+"""The findings on a sweep's table, which its plan keeps for the report."""
+
+from dataclasses import asdict
+from typing import Any
+
+from shiftsweep.results.shift.findings import VERSION
+from shiftsweep.results.store.records import Plan, content_id
+from shiftsweep.sweeps.plan.planning import Sweep
+
+_WITHOUT_EFFECT = ("files", "test_env", "val_share")
+
+
+def has_table(plan: Plan) -> bool:
+    """Without a card, the grid changes the rows or the columns, so there is no one table."""
+    return plan.card is not None and plan.cells[0].config["data"]["name"] == "table"
+
+
+def still_valid(earlier: Plan | None, plan: Plan) -> dict[str, Any] | None:
+    stored = earlier.shift if earlier else None
+    return stored if stored and stored.get("version") == VERSION and stored.get("data") == _data_id(plan) else None
+
+
+def explain_table(sweep: Sweep) -> dict[str, Any] | None:
+    """None if the table is too small."""
+    from shiftsweep.sweeps.shift.analysis import analyse
+    from shiftsweep.sweeps.shift.extract import TooLittleDataError
+
+    table = sweep.resolver.components["data"].create(sweep.plan.cells[0].config["data"])
+    try:
+        findings = analyse(table.load(sweep.workplace.data_dir))
+    except TooLittleDataError:
+        return None
+    return {"version": VERSION, "data": _data_id(sweep.plan), "findings": asdict(findings)}
+
+
+def _data_id(plan: Plan) -> str:
+    config = plan.cells[0].config
+    return content_id([config["data_digest"], config["data"] | dict.fromkeys(_WITHOUT_EFFECT)])

@@ -1,0 +1,55 @@
+"""`shiftsweep.shift`. It stands above compare, whose ways of giving data it shares."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from shiftsweep.core.datasets.paths import resolve_data_dir
+from shiftsweep.errors import InputError, SettingError
+from shiftsweep.results.report.shift_report import Shift
+from shiftsweep.sweeps.compare.in_memory import save_objects
+from shiftsweep.sweeps.plan.components import find_component
+from shiftsweep.sweeps.shift.analysis import analyse
+from shiftsweep.sweeps.user_data.card import make_card
+from shiftsweep.sweeps.user_data.dataset import Sample
+from shiftsweep.sweeps.user_data.reading.options import Name
+
+_ONLY_FOR_TRAINING = ("files", "test_env", "val_share")
+
+
+def shift(data: Any, target: Name, *, seed: int = 0, **options: Any) -> Shift:
+    """Say what differs between the sites of a table, and which kind of method that calls for. It starts no Ray.
+
+    `data` is one or more paths, a DataFrame, or a mapping from each site's name to its DataFrame.
+    `options` are the flags of `shiftsweep shift`, such as `env`.
+    """
+    if not isinstance(seed, int) or seed < 0:
+        raise InputError(f"--seed must be a whole number from 0 on, and is {seed!r}")
+    given = {key: value for key, value in {"target": target, **options}.items() if value is not None}
+    given = {key: list(v) if hasattr(v, "__len__") and not isinstance(v, str) else v for key, v in given.items()}
+    paths = [data] if isinstance(data, str | os.PathLike) else list(data) if isinstance(data, Iterator) else data
+    if isinstance(paths, list | tuple) and all(isinstance(path, str | os.PathLike) for path in paths):
+        sample = _read([os.fspath(path) for path in paths], given, resolve_data_dir(None))
+    else:
+        with TemporaryDirectory() as folder:
+            sample = _read(*save_objects(paths, given, Path(folder)), Path(folder))
+    findings, card = analyse(sample, seed), make_card(sample, [])
+    return Shift(findings, card.notes, card.warnings)
+
+
+def _read(paths: list[str], options: dict[str, Any], data_dir: Path) -> Sample:
+    table = find_component("data", "table")
+    if not paths:
+        raise InputError("name at least one file")
+    try:
+        for key in options:
+            if key not in table.setting_types() or key in _ONLY_FOR_TRAINING:
+                raise SettingError(key, "is not an option of shift")
+        if "target" not in options:
+            raise SettingError("target", "is missing; name the column to predict")
+        sample: Sample = table.create({"name": "table", "files": paths, **options}).load(data_dir)
+    except SettingError as error:
+        raise InputError(f"--{error.key.replace('_', '-')} {error.cause}") from error
+    return sample
