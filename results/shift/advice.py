@@ -83,9 +83,9 @@ def _why_trees_suffice(findings: Findings) -> str:
 
 def _has_costly_relation(findings: Findings) -> bool:
     def is_costly(loss: Loss) -> bool:
-        return (
-            loss.relation_differs and (loss.from_relation or 0) > 0 and loss.elsewhere < (1 - _WORTHWHILE) * loss.here
-        )
+        # An unstable column has already ruled chance out, and the loss is the noisier evidence.
+        is_real = loss.relation_differs or bool(findings.unstable)
+        return is_real and min(loss.from_relation or 0, loss.here - loss.elsewhere) > _WORTHWHILE * loss.here
 
     return any(site.level_differs or is_costly(site.loss) for site in findings.sites)
 

@@ -22,10 +22,14 @@ class Rate:
 
 @dataclass(frozen=True)
 class Inputs:
-    """One site against the others. `differ_within_classes` is false if the class rates explain the difference."""
+    """One site against the others. `differ` is for the `auroc` of its classifier.
+
+    The other two also try the target's predictions as a score. New class rates give the first without the second.
+    """
 
     auroc: float
     differ: bool
+    differ_overall: bool
     differ_within_classes: bool
 
 
@@ -119,13 +123,14 @@ class Findings:
     @property
     def is_label_shift(self) -> bool:
         """Whether new class rates explain all that differs. They move the inputs, and the level too."""
-        if not self.classes or self.relations or not {"inputs", "rate"} <= set(self.differences):
+        if not self.classes or self.relations or "rate" not in self.differences:
             return False
-        return not any(site.inputs.differ_within_classes for site in self.sites)
+        inputs = [site.inputs for site in self.sites]
+        return any(item.differ_overall for item in inputs) and not any(item.differ_within_classes for item in inputs)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Findings":
-        parts = {
+        parts: dict[str, Any] = {
             "rates": [Rate(**item) for item in data["rates"]],
             "sites": [
                 Site(**item | {"inputs": Inputs(**item["inputs"]), "loss": Loss(**item["loss"])})

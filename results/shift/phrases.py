@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 import shlex
 from collections.abc import Sequence
 
@@ -22,7 +21,9 @@ def list_names(names: Sequence[str]) -> str:
 
 def as_headers(names: Sequence[str]) -> list[str]:
     """Long names lose the start that they share, so that cutting them leaves them distinct."""
-    shared = len(os.path.commonprefix(list(names))) if max(map(len, names)) > _MAX_HEADER else 0
+    if max(map(len, names)) <= _MAX_HEADER:
+        return list(names)
+    shared = [*(len(set(letters)) == 1 for letters in zip(*names, strict=False)), False].index(False)
     return [shorten("…" * bool(shared) + name[shared:], _MAX_HEADER) for name in names]
 
 

@@ -12,6 +12,8 @@ Flags = NDArray[np.bool_]
 
 # Of each question, shared among its tests by Bonferroni's correction.
 FALSE_ALARM_RATE = 0.005
+# Without a shift, the estimates scattered by up to this multiple of the error that independent rows would give.
+_CROSS_FITTING = 1.35
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,10 @@ class Effect:
     def __sub__(self, other: "Effect") -> "Effect":
         """For independent estimates."""
         return Effect(self.value - other.value, float(np.hypot(self.error, other.error)))
+
+    def cross_fitted(self) -> "Effect":
+        """Each fold trains the other's model, so the folds err together, which up to doubles the variance."""
+        return Effect(self.value, self.error * _CROSS_FITTING)
 
     def is_clear(self, tests: int, smallest: float) -> bool:
         return bool(abs(self.value) >= max(smallest, critical_value(tests) * self.error))

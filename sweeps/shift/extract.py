@@ -76,6 +76,7 @@ def extract_rows(sample: Sample, random: np.random.Generator) -> Extract:
     columns, labels = [column.take(rows) for column in columns], labels[rows]
     folds = np.empty(len(rows), np.intp)
     folds[np.lexsort((labels, sites))] = np.arange(len(rows)) % FOLDS
+    outcomes: Values
     if classes:
         outcomes = np.eye(len(classes))[labels][:, 1 if len(classes) == 2 else 0 :]
     else:

@@ -11,8 +11,6 @@ from shiftsweep.sweeps.shift.trees import CrossFitted
 from shiftsweep.sweeps.user_data.columns import Rows
 
 _SMALLEST_AUROC_GAIN, _SMALLEST_IMPORTANCE = 0.03, 0.02
-# Each fold trains the other's model, so their AUROCs err together, which up to doubles the variance.
-_CROSS_FITTING = np.sqrt(2)
 _SHUFFLED_ROWS_A_SIDE = 500
 _MIN_EFFECTIVE_ROWS, _MIN_OVERLAP = 20, 0.05
 
@@ -37,7 +35,7 @@ class SiteClassifier:
     def effective_rows(self) -> int:
         """Kish's, on the side that has fewer. It ignores the weights' scale, so their sum bounds it too."""
         sides = (self.weights[self.is_here], self.weights[~self.is_here])
-        return round(min(min(side.sum() ** 2 / (side @ side), 2 * side.sum()) for side in sides))
+        return round(min(float(min(side.sum() ** 2 / (side @ side), 2 * side.sum())) for side in sides))
 
     @property
     def overlaps(self) -> bool:
@@ -45,15 +43,17 @@ class SiteClassifier:
         return self.effective_rows >= _MIN_EFFECTIVE_ROWS and overlap >= _MIN_OVERLAP
 
     def describe(self, predictions: Values) -> Inputs:
-        """`predictions` are of the target. Within a class they reveal a change that the inputs as a whole can hide."""
+        """`predictions` are of the target. They reveal a small change along the direction that matters for it."""
         gain, tests = auroc_over_chance(self._scores, self.is_here), len(self._extract.site_names)
+        directions = (self._scores, *predictions.T, *-predictions.T)
         classes = (self._extract.labels == label for label in np.unique(self._extract.labels))
         shared = [rows for rows in classes if 0 < self.is_here[rows].mean() < 1]
-        differ_within_classes = not shared or any(
+        overall = any(_beats_chance(auroc_over_chance(scores, self.is_here), tests) for scores in directions)
+        within_classes = not shared or any(
             _beats_chance(pooled([auroc_over_chance(scores[rows], self.is_here[rows]) for rows in shared]), tests)
-            for scores in (self._scores, *predictions.T, *-predictions.T)
+            for scores in directions
         )
-        return Inputs(0.5 + gain.value, _beats_chance(gain, tests), differ_within_classes)
+        return Inputs(0.5 + gain.value, _beats_chance(gain, tests), overall, within_classes)
 
     def telling_columns(self, random: np.random.Generator) -> list[TellingColumn]:
         """Shuffling misses a column that another one repeats, and a column alone misses interactions."""
@@ -92,7 +92,7 @@ class SiteClassifier:
 
 
 def _beats_chance(gain: Effect, tests: int) -> bool:
-    return gain.value > 0 and Effect(gain.value, gain.error * _CROSS_FITTING).is_clear(tests, _SMALLEST_AUROC_GAIN)
+    return gain.value > 0 and gain.cross_fitted().is_clear(tests, _SMALLEST_AUROC_GAIN)
 
 
 def _calibrated(scores: Values, is_here: Flags) -> Values:

@@ -108,7 +108,7 @@ class RelationTests:
         classifier = self._classifiers[site]
         direction = (classifier.is_here - classifier.chances) * values
         products, size = direction * self._residuals[:, outcome], direction @ direction
-        return Effect(float(products.sum() / size), float(np.linalg.norm(products) / size))
+        return Effect(float(products.sum() / size), float(np.linalg.norm(products) / size)).cross_fitted()
 
 
 def _priority(change: tuple[Relation, float]) -> tuple[bool, float]:

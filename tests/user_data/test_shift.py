@@ -1,0 +1,171 @@
+"""`shift` on planted shifts and on none, and its place in the report of `compare`."""
+
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from harness import command
+from planted import planted_table
+from planted_shifts import shifted_table
+
+import shiftsweep
+from shiftsweep.results.analysis.merging import merge
+from shiftsweep.results.report.page import render_page
+from shiftsweep.results.shift.findings import Findings
+from shiftsweep.sweeps import api
+from shiftsweep.sweeps.compare.comparing import plan_comparison
+from shiftsweep.sweeps.shift import analysis, extract
+
+
+def explain(table, **options):
+    return shiftsweep.shift(table, "y", env="site", **options)
+
+
+def two_sites(kind, task="binary", rows=500, **options):
+    return shifted_table(kind, task, rows, seed=0, sites=2, **{"noise": 0} | options)
+
+
+def test_the_planted_shortcut_is_named_and_its_causes_are_not():
+    found = shiftsweep.shift(planted_table(250, 0), "ill", env="site")
+    assert (sorted(found.unstable_columns), found.method) == (["shortcut_1", "shortcut_2"], "invariant")
+    assert "give --drop shortcut_1,shortcut_2\n" in f"{found}\n"
+    west = found.sites.loc["west"]
+    assert west.from_relation > 0.7 > 0.2 > abs(west.from_inputs)
+
+
+@pytest.mark.parametrize(
+    ("kind", "task", "differences", "columns", "method"),
+    [
+        ("none", "multiclass", [], [], "boosted_trees"),
+        ("none", "regression", [], [], "boosted_trees"),
+        ("inputs", "binary", ["inputs", "rate"], [], "boosted_trees"),
+        ("level", "binary", ["rate", "relation"], [], "local_labels"),
+        ("strength", "regression", ["relation"], ["b"], "local_labels"),
+        ("reversal", "multiclass", ["relation"], ["b"], "invariant"),
+    ],
+)
+def test_each_kind_of_shift_is_told_from_the_others(kind, task, differences, columns, method):
+    found = explain(two_sites(kind, task))
+    assert (found.differences, found.unstable_columns, found.method) == (differences, columns, method)
+    assert ("reverses" in str(found)) == (kind == "reversal")
+
+
+def test_new_class_rates_call_for_a_new_prior():
+    found = explain(two_sites("rate"))
+    assert (found.unstable_columns, found.method) == ([], "adapt_prior")
+
+
+def test_a_loss_from_noisier_inputs_is_put_down_to_the_inputs():
+    random = np.random.default_rng(0)
+    site = np.repeat([0, 1], 600)
+    is_hard, x = random.random(1200) < 0.2 + 0.6 * site, random.normal(size=1200)
+    found = explain(
+        pd.DataFrame({"site": site, "hard": is_hard, "x": x, "y": x + 2 * is_hard * random.normal(size=1200)})
+    )
+    row = found.sites.loc["1"]
+    assert row.from_inputs > 0.6 > 0.2 > abs(row.from_relation)
+    # Kish's formula for 120 rows of weight 0.8 and 480 of weight 0.2 gives 384.
+    assert 330 < row.effective_rows < 440
+    assert "differ most in 'hard'." in " ".join(str(found).split())
+
+
+def test_sites_that_share_no_inputs_get_no_split_and_no_unstable_column():
+    table = two_sites("reversal", rows=200)
+    found = explain(table.assign(ward=table.site + "w"))
+    assert found.sites.from_relation.isna().all()
+    assert (found.unstable_columns, "again with --drop ward" in str(found)) == ([], True)
+
+
+def test_limits_are_stated_and_keep_the_column_that_changes(monkeypatch):
+    for name, limit in {"MAX_ROWS": 700, "MAX_COLUMNS": 4, "MAX_SITES": 2}.items():
+        monkeypatch.setattr(extract, name, limit)
+    table = two_sites("reversal", "regression", rows=600, noise=20)
+    found = explain(pd.concat([table, table.head(30).assign(site="small")]))
+    text = " ".join(str(found).split())
+    assert (found.unstable_columns, list(found.sites.index)) == (["b"], ["s0", "s1"])
+    for phrase in ("Of the 3 sites, the 2 largest", "Of the 24 columns, the 4", "used 700 of 1,200 rows", "small 30"):
+        assert phrase in text
+
+
+def test_awkward_columns_and_classes_give_plain_data_that_follows_the_seed():
+    table = two_sites("none", rows=110).assign(empty=np.nan, constant=1, day=pd.Timestamp("2024-01-01"))
+    table.loc[table.site == "s0", ["c", "y"]] = np.nan, 0
+    table.loc[0, "constant"] = 2
+    first, again, other = (explain(table, seed=seed)._findings for seed in (1, 1, 2))
+    assert Findings.from_json(json.loads(json.dumps(asdict(first), allow_nan=False))) == again != other
+
+
+def test_the_command_prints_five_answers_and_writes_a_page_in_which_text_stays_text():
+    name = "<script>[b]x, y"
+    table = two_sites("reversal", "regression", rows=200).rename(columns={"b": name})
+    table.replace({"s1": "<img>\x1b[2J"}).to_csv("t.csv", index=False)
+    result = command("shift", "t.csv", "--target", "y", "--env", "site", "--out", "page.html")
+    assert result.exit_code == 0, result.stderr
+    assert (result.stdout.count("?\n"), "\x1b" in result.stdout) == (5, False)
+    assert f"""--drop '"{name}"'""" in result.stdout
+    page = Path("page.html").read_text()
+    assert ("<script" in page, "<img" in page, "&lt;script&gt;[b]x" in page) == (False, False, True)
+    # Its own page may be replaced, so this gets as far as the missing file.
+    assert "absent.csv" in command("shift", "absent.csv", "--target", "y", "--out", "page.html").stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "there is one site only"),
+        (["--env", "site"], "there are 100 rows in 2 such sites"),
+        (["--env", "y"], "--env is the target too"),
+        (["--out", "t.csv"], "name a page such as shift.html"),
+        (["--out", "mine.html"], "so it is not overwritten"),
+    ],
+)
+def test_bad_input_gets_one_message(arguments, message):
+    two_sites("none", rows=50).to_csv("t.csv", index=False)
+    Path("mine.html").write_text("<!doctype html><html>")
+    result = command("shift", "t.csv", "--target", "y", *arguments)
+    assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
+
+
+def test_an_option_for_training_is_refused():
+    with pytest.raises(shiftsweep.InputError, match="--test-env is not an option of shift"):
+        explain(two_sites("none", rows=5), test_env="s0")
+
+
+@pytest.fixture
+def run_driver(monkeypatch):
+    """`compare` through the real driver, with nothing trained and no output written."""
+    monkeypatch.setattr(api, "_train_missing", lambda *arguments: None)
+    monkeypatch.setattr("shiftsweep.results.report.reporting.write_outputs", lambda run: None)
+
+    def run(table, out="run", **options):
+        source, folder = plan_comparison(table, "y", env="site", out=out, **options)
+        source.document["methods"] = {"majority": {}}
+        return api.run_source(source, folder, None, None, quiet=False)
+
+    return run
+
+
+@pytest.mark.usefixtures("undrawn_figures")
+def test_the_report_has_the_answers_and_only_new_data_computes_them_again(run_driver, monkeypatch, capsys):
+    table = two_sites("reversal", "regression", rows=200)
+    first = run_driver(table)
+    assert "The relation reverses for &#39;b&#39;." in render_page(first, ["last"])
+
+    monkeypatch.setattr(analysis, "analyse", lambda sample: 1 / 0)
+    assert run_driver(table, test_env="s1").contents.plan.shift == first.contents.plan.shift
+    changed = run_driver(table.tail(-1))
+    assert "what differs between the sites: ZeroDivisionError" in " ".join(capsys.readouterr().err.split())
+    assert changed.contents.plan.shift is None
+
+    assert merge({"a": first.contents, "b": first.contents}).plan.shift == first.contents.plan.shift
+    assert merge({"a": first.contents, "b": changed.contents}).plan.shift is None
+    first.contents.plan = replace(first.contents.plan, shift=first.contents.plan.shift | {"findings": {}})
+    assert 'id="shift"' not in render_page(first, ["last"])
+
+
+def test_a_table_that_is_too_small_is_compared_without_a_warning(run_driver, capsys):
+    assert run_driver(two_sites("none", rows=40)).contents.plan.shift is None
+    assert "what differs" not in capsys.readouterr().err
