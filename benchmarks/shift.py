@@ -20,13 +20,13 @@ from planted_shifts import shifted_table
 
 import shiftsweep
 
-# Rows, sites, input columns and the task. The last two are at the limits of what is modelled.
+# Rows, sites, input columns (about a quarter are categories) and the task. The last two are at the limits.
 SIZES = [
     (10_000, 4, 20, "binary"),
     (100_000, 4, 20, "binary"),
     (1_000_000, 4, 20, "binary"),
     (100_000, 20, 60, "regression"),
-    (100_000, 20, 20, "many classes"),
+    (100_000, 10, 60, "10 classes"),
 ]
 # What may be reported without being wrong.
 TRUE_DIFFERENCES = {"none": set(), "inputs": {"inputs", "rate"}}
@@ -52,8 +52,10 @@ def write_table(path: str, rows: int, sites: int, columns: int, task: str) -> No
     table = shifted_table(
         "reversal", "binary" if task == "binary" else "regression", rows // sites, 0, sites, columns - 4
     )
-    if task == "many classes":
+    if task == "10 classes":
         table["y"] = (table["y"].rank(method="first") - 1) * 10 // len(table)
+    for name in table.filter(like="noise").columns[1::4]:
+        table[name] = "k" + (4 * table[name]).round().astype(int).astype(str)
     # So that every site's inputs differ, which is the slowest case.
     table["noise_0"] += table["site"].factorize()[0] % 2
     table.to_csv(path, index=False)

@@ -1,7 +1,7 @@
 """`shiftsweep.shift`. It stands above compare, whose ways of giving data it shares."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -33,10 +33,25 @@ def shift(data: Any, target: Name, *, seed: int = 0, **options: Any) -> Shift:
     if isinstance(paths, list | tuple) and all(isinstance(path, str | os.PathLike) for path in paths):
         sample = _read([os.fspath(path) for path in paths], given, resolve_data_dir(None))
     else:
-        with TemporaryDirectory() as folder:
-            sample = _read(*save_objects(paths, given, Path(folder)), Path(folder))
+        sample = _read_frames(paths, given)
     findings, card = analyse(sample, seed), make_card(sample, [])
     return Shift(findings, card.notes, card.warnings)
+
+
+def _read_frames(frames: Any, options: dict[str, Any]) -> Sample:
+    """Through files, so that they are read exactly as `compare` reads them."""
+    with TemporaryDirectory() as folder:
+        paths, options = save_objects(frames, options, Path(folder))
+        try:
+            return _read(paths, options, Path(folder))
+        except InputError as error:
+            message = str(error)
+            names = (
+                [f"the DataFrame of {key!r}" for key in frames] if isinstance(frames, Mapping) else ["the DataFrame"]
+            )
+            for path, name in zip(paths, names, strict=False):
+                message = message.replace(str(Path(folder, path)), name)
+            raise InputError(message) from error
 
 
 def _read(paths: list[str], options: dict[str, Any], data_dir: Path) -> Sample:

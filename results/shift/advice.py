@@ -40,7 +40,7 @@ def _for_unstable_columns(findings: Findings) -> Advice:
     trial = f"Without {list_names(names)}, the trees' loss at their worst site is {without:.2f} instead of {worst:.2f}."
     if without > (1 - _WORTHWHILE) * worst:
         keep = (
-            "So leaving them out gains little or nothing at these sites. Labelled rows from a new site let a model "
+            "So leaving them out does not pay at these sites. Labelled rows from a new site let a model "
             "learn its own relation. If a new site could differ more than these do, also try irm, rex and sparse_irm."
         )
         return Advice("local_labels" if _has_costly_relation(findings) else "boosted_trees", [f"{trial} {keep}"])

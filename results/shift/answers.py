@@ -69,8 +69,10 @@ def _inputs(findings: Findings) -> Answer:
             Grid(
                 ["column", "AUROC alone", "lost if shuffled", "at site"],
                 [[c.name, f"{c.alone:.2f}", f"{max(0.0, c.importance):.2f}", c.site] for c in telling],
-                "Shuffling a column costs the trees little AUROC if other columns say the same."
-                + f" {hidden} more of the columns differ." * bool(hidden),
+                "Shuffling a column costs the trees little AUROC if other columns say the same. A column with 0.5 "
+                "alone differs only in how it goes with others."
+                + f" {hidden} more of the columns differ."
+                * bool(hidden),
                 {(row, 1): max(0.0, 2 * column.alone - 1) for row, column in enumerate(telling)},
             )
         )
@@ -120,7 +122,9 @@ def _relations(findings: Findings) -> Answer:
     shown = findings.relations[:_MAX_COLUMNS]
     if not shown:
         return Answer(question, finding, remarks=remarks)
-    caption = "A slope is that of the column alone at one site. It reads like a correlation with the target."
+    caption = (
+        "Each figure is the slope of the column alone at one site, which reads like a correlation with the target."
+    )
     if not all(relation.is_unstable for relation in shown):
         caption += " Where it is inconclusive, the slopes differ, but different inputs may be the cause."
     if hidden := len(findings.relations) - len(shown):
@@ -152,8 +156,8 @@ def _losses(findings: Findings) -> Answer:
         finding = f"The loss rises most {figures}. Too few rows there resemble the others' to say why."
     else:
         finding = (
-            f"The loss rises most {figures}: by {_signed(loss.from_inputs)} from different inputs, and by "
-            f"{_signed(loss.from_relation)} from a different relation"
+            f"The loss rises most {figures}. Different inputs account for {_signed(loss.from_inputs)}, and a "
+            f"different relation for {_signed(loss.from_relation)}"
             + ("." if loss.relation_differs else ", which is small or within the noise.")
         )
     headers = ["site", "loss elsewhere", "loss here", "from inputs", "from relation", "effective rows", ""]

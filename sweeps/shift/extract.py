@@ -16,9 +16,11 @@ FOLDS = 2
 MIN_ROWS, MIN_SITE_ROWS = 200, 20
 MAX_ROWS, MAX_SITES, MAX_COLUMNS, MAX_CLASSES = 40_000, 20, 60, 6
 OTHER_CLASSES = "(other)"
-# Rows × columns × the models that each row trains.
-_MAX_WORK = 30_000_000
-_BINS, _CATEGORIES = 128, 32
+# With more than two classes, each of them needs models of its own.
+MAX_SITES_FOR_CLASSES = 10
+# The time goes into rows × columns × models, and into the leaves of all models' trees.
+_MAX_WORK, _LEAVES_OF_ALL_MODELS = 30_000_000, 600
+_BINS, _CATEGORIES = 64, 32
 _SCREENING_BINS = 8
 # A few wild targets would otherwise decide every squared error.
 _CLIPPED_SHARE = 0.005
@@ -44,16 +46,18 @@ class Extract:
     labels: Rows
     outcomes: Values
     folds: Rows
+    max_leaves: int
     notes: list[str]
 
 
 def extract_rows(sample: Sample, random: np.random.Generator) -> Extract:
-    places, notes = _choose_sites(sample.environments)
     classes, labels = common_classes(sample)
+    places, notes = _choose_sites(sample.environments, MAX_SITES_FOR_CLASSES if len(classes) > 2 else MAX_SITES)
     if len(sample.target.classes) > MAX_CLASSES:
         notes.append(f"The {len(sample.target.classes) - MAX_CLASSES + 1:,} rarest classes count as one.")
     columns = list(sample.columns.values())
-    models = len(places) * (2 + (len(classes) if len(classes) > 2 else 1))
+    # For each site: its classifier, its loss, and the target with and without the unstable columns.
+    models = len(places) * (2 + 2 * (len(classes) if len(classes) > 2 else 1))
     budget = min(MAX_ROWS, _MAX_WORK // (models * min(len(columns), MAX_COLUMNS)))
     members = [random.permutation(np.flatnonzero(sample.environments.values == place)) for place in places]
     available = sum(map(len, members))
@@ -85,7 +89,9 @@ def extract_rows(sample: Sample, random: np.random.Generator) -> Extract:
         raise TooLittleDataError(f"the target {quoted(sample.target.name)} hardly varies, so there is nothing to model")
     bins = np.column_stack([binned(column, _BINS) for column in columns])
     names = [sample.environments.levels[place] for place in places]
-    return Extract(names, sites, columns, bins, classes, labels, outcomes, folds, notes)
+    return Extract(
+        names, sites, columns, bins, classes, labels, outcomes, folds, _LEAVES_OF_ALL_MODELS // models, notes
+    )
 
 
 def common_classes(sample: Sample) -> tuple[list[str], Rows]:
@@ -114,14 +120,14 @@ def binned(column: Column, count: int) -> NDArray[np.uint8]:
     return bins
 
 
-def _choose_sites(environments: Column) -> tuple[list[int], list[str]]:
+def _choose_sites(environments: Column, most: int) -> tuple[list[int], list[str]]:
     sizes = np.bincount(environments.values)
     if len(sizes) == 1:
         raise TooLittleDataError(
             "there is one site only; name the column of the site with --env, or give a file for each"
         )
     large = [int(place) for place in np.argsort(-sizes, kind="stable") if sizes[place] >= MIN_SITE_ROWS]
-    places = sorted(large[:MAX_SITES])
+    places = sorted(large[:most])
     if len(places) < 2 or sizes[places].sum() < MIN_ROWS:
         raise TooLittleDataError(
             f"comparing sites needs {MIN_ROWS} rows in two or more sites of at least {MIN_SITE_ROWS} rows each, and "
@@ -130,9 +136,7 @@ def _choose_sites(environments: Column) -> tuple[list[int], list[str]]:
         )
     if len(places) == len(sizes):
         return places, []
-    which = (
-        f"the {MAX_SITES} largest" if len(large) > MAX_SITES else f"the {len(places)} with {MIN_SITE_ROWS} rows or more"
-    )
+    which = f"the {most} largest" if len(large) > most else f"the {len(places)} with {MIN_SITE_ROWS} rows or more"
     return places, [f"Of the {len(sizes)} sites, {which} were modelled. The others count only in the target's rates."]
 
 

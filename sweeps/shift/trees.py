@@ -41,7 +41,7 @@ class CrossFitted:
         model = (HistGradientBoostingClassifier if wanted.dtype == bool else HistGradientBoostingRegressor)(
             learning_rate=0.2,
             max_iter=int(np.clip(np.sqrt(len(bins)), 15, 60)),
-            max_leaf_nodes=int(np.clip(len(bins) // 150, 4, 16)),
+            max_leaf_nodes=int(np.clip(min(len(bins) // 150, self._extract.max_leaves), 4, 16)),
             min_samples_leaf=10,
             l2_regularization=1.0,
             categorical_features=is_category if is_category.any() else None,

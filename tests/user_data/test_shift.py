@@ -129,7 +129,9 @@ def test_bad_input_gets_one_message(arguments, message):
     assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
 
 
-def test_an_option_for_training_is_refused():
+def test_mistakes_in_python_are_named_as_they_were_made():
+    with pytest.raises(shiftsweep.InputError, match=r"^the DataFrame of 's0': unknown column 'z'"):
+        shiftsweep.shift({"s0": two_sites("none", rows=5)}, "z")
     with pytest.raises(shiftsweep.InputError, match="--test-env is not an option of shift"):
         explain(two_sites("none", rows=5), test_env="s0")
 
