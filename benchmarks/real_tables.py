@@ -23,17 +23,17 @@ TABLES: dict[str, tuple[str, dict[str, Any]]] = {
     "students": ("student_performance/student-por.csv", {"target": "G3", "env": "Mjob", "task": "regression"}),
     "bike": ("bike_sharing/hour.csv", {"target": "cnt", "env": "season", "drop": ["instant", "casual", "registered"]}),
     "beijing": ("beijing_air/*.csv.gz", {"target": "PM2.5", "env": "station", "drop": ["No"]}),
-    "adult": ("adult/adult.*", {"target": "target"}),
+    "adult": ("adult/adult.*", {"target": "target", "merge_labels": True}),
 }
 
 
 def compare(name: str, folder: Path, out: Path) -> pd.DataFrame:
     if name == "planted":
-        options = {"env": "site", "test_env": "west", "keep_columns": 3}
+        options = {"env": "site", "test_env": "west", "keep_columns": 3, "ensemble": True}
         run = shiftsweep.compare(planted_table(2000, seed=0), "ill", out=out / name, quiet=True, **options)
     else:
         pattern, options = TABLES[name]
-        run = shiftsweep.compare(sorted(folder.glob(pattern)), out=out / name, quiet=True, **options)
+        run = shiftsweep.compare(sorted(folder.glob(pattern)), out=out / name, quiet=True, ensemble=True, **options)
     scores, found = run.scores(), run.site_scores(None)
     where = "(mean)" if len(found.environments) > 1 else found.environments[0]
     chosen = ", ".join(dict.fromkeys(found.chosen.values()))
@@ -45,7 +45,7 @@ def show(scores: pd.DataFrame) -> None:
         scale, digits = (100, 1) if row.metric == "accuracy" else (1, 1 if row.mean >= 10 else 3)
         return f"{scale * row.mean:.{digits}f} ± {scale * row.stderr:.{digits}f}"
 
-    methods = sorted(dict.fromkeys(scores.method), key=lambda method: method == "auto")
+    methods = sorted(dict.fromkeys(scores.method), key=lambda method: method in ("auto", "ensemble"))
     print("| Table | " + " | ".join(methods) + " | auto chose |\n|" + " --- |" * (len(methods) + 2))
     for (name, metric, chosen), rows in scores.groupby(["table", "metric", "auto_chose"], sort=False):
         cells = {row.method: cell(row) for row in rows.itertuples()}

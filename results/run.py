@@ -213,7 +213,8 @@ class Run:
     def site_scores(self, rule: str | None) -> SiteScores:
         if self.contents.plan.card is None:
             raise InputError(f"{self.folder}: not a comparison on one `table`, `arrays` or `images` data set")
-        return gather_site_scores(self.cells, self.require_rule(rule))
+        plan, rule = self.contents.plan, self.require_rule(rule)
+        return gather_site_scores(self.cells, rule, (plan.ensembles or ()) if rule == plan.rule else ())
 
     def verdict_tables(self, rule: str) -> list[TextTable]:
         return site_tables(self.site_scores(rule), self.verdict(rule)) if self.contents.plan.card else []

@@ -22,7 +22,7 @@ _MAX_LIMIT = 1e9
 FIRST_SEARCH_SEED, FIRST_FINALIST_SEED = 10_000, 20_000
 # Each repeat of a search adds this to the seeds that it chooses with.
 REPEAT_SEED_STRIDE = 100_000
-_MAX_REPEATS, _MAX_RUNGS = 100, 10
+_MAX_REPEATS, _MAX_RUNGS, _MAX_MEMBERS = 100, 10, 20
 _TRAINING_METHODS = ("erm", "irm", "sparse_irm")
 _RIDING_METHODS = ("ridge_rider", "gradient_descent")
 
@@ -148,6 +148,11 @@ class Spec:
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     limits: Limits = field(default_factory=Limits)
     track: list[dict[str, Any]] = field(default_factory=list)
+    ensemble: int | None = None
+
+    def __post_init__(self) -> None:
+        is_size = self.ensemble is None or 2 <= self.ensemble <= _MAX_MEMBERS
+        _require(is_size, "ensemble", f"must be the most models to average, from 2 to {_MAX_MEMBERS}")
 
     def as_document(self) -> dict[str, Any]:
         """The mapping that `parse_spec` turns back into this spec."""
@@ -170,7 +175,7 @@ def parse_spec(document: Any) -> Spec:
     problem = expand_component("problem", top.get("problem", {}))
     has_data = not rides or fold(str(problem.get(find_name("name", problem) or "name"))) == "supervised"
     _require("data" in top or not has_data, "data", "is missing; for example `data: {name: colored_digits}`")
-    for key in ("penalty", "train", "metrics") if rides else ():
+    for key in ("penalty", "train", "metrics", "ensemble") if rides else ():
         _require(key not in top, key, "belongs to a spec without a `problem`")
     for key in () if has_data else ("data", "model"):
         _require(key not in top, key, "belongs to a spec without a `problem`, or with `problem: supervised`")
@@ -197,6 +202,7 @@ def parse_spec(document: Any) -> Spec:
         checkpoints=_parse_block(Checkpoints, "checkpoints", top.get("checkpoints") or {}),
         limits=_parse_block(Limits, "limits", top.get("limits") or {}),
         track=_parse_trackers(top.get("track") or []),
+        ensemble=coerce("ensemble", top.get("ensemble"), int | None),
     )
 
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shiftsweep.errors import InputError, SweepError, one_line
+from shiftsweep.errors import InputError, SweepError
 from shiftsweep.search_spaces.source import Overrides, SpecLike, SpecSource, open_spec
 
 if TYPE_CHECKING:
@@ -54,12 +53,12 @@ def run_source(
     from shiftsweep.results.store.run_folder import claim
     from shiftsweep.results.tables.text_formats import card_to_terminal
     from shiftsweep.search_spaces.yaml_reader import dump_yaml
+    from shiftsweep.sweeps.afterwards import complete_plan, plan_at_start
     from shiftsweep.sweeps.listeners.tracking import tracking
     from shiftsweep.sweeps.plan.locating import choose_folder
     from shiftsweep.sweeps.progress import Progress
     from shiftsweep.sweeps.schedule.changes import describe_changes, note_files
     from shiftsweep.sweeps.schedule.interrupts import ignoring_hangups
-    from shiftsweep.sweeps.shift.in_plan import still_valid
 
     with (
         ignoring_hangups(),
@@ -74,16 +73,15 @@ def run_source(
         if changes := describe_changes(sweep, store):
             progress.say(changes)
         note_files(sweep, store)
-        shift = still_valid(store.read_plan(), sweep.plan) if sweep.plan.card else None
-        store.write_plan(replace(sweep.plan, shift=shift))
+        earlier = store.read_plan() if sweep.plan.card else None
+        store.write_plan(plan_at_start(sweep, earlier))
         resolved = store.run_folder / "spec.yaml"
         if source.path != resolved.absolute() or source.overridden:  # Else it is the user's own edit.
             write_atomically(resolved, dump_yaml(sweep.spec.as_document()))
         try:
             with source.blaming(), tracking(sweep, store, progress) as trackers:
                 stopped_by = _train_missing(sweep, store, progress, address, [*listeners, *trackers])
-            if not shift and not stopped_by:
-                _note_shift(sweep, store, progress)
+            complete_plan(sweep, store, earlier, progress, is_whole=not stopped_by)
         except (KeyboardInterrupt, SweepError):
             with suppress(SweepError, InputError, OSError):
                 if not store.lease_lost.is_set():
@@ -91,7 +89,6 @@ def run_source(
             raise
         if sweep.spec.checkpoints.retain == "none" and not stopped_by:
             store.remove_warm_ups()
-        _note_mistakes(sweep, store)
         return _write_outputs(store, stopped_by)
 
 
@@ -164,30 +161,6 @@ def _train_missing(
     from shiftsweep.sweeps.on_ray.execution import execute
 
     return execute(sweep, store, pending, progress, address, listeners)
-
-
-def _note_mistakes(sweep: "Sweep", store: "Store") -> None:
-    from shiftsweep.results.analysis.cells import gather_cells
-    from shiftsweep.sweeps.plan.mistake_sheets import gather_mistakes
-
-    if sweep.spec.data.get("name") == "images":
-        with suppress(InputError):  # The images have changed since, which is no reason to lose the report.
-            mistakes = gather_mistakes(sweep, gather_cells(store.read_under(sweep.plan)))
-            store.write_plan(replace(sweep.plan, mistakes=mistakes))
-
-
-def _note_shift(sweep: "Sweep", store: "Store", progress: "Progress") -> None:
-    from shiftsweep.sweeps.shift.in_plan import explain_table, has_table
-
-    if not has_table(sweep.plan):
-        return
-    try:
-        shift = explain_table(sweep)
-    except Exception as error:  # Whatever it is, it is no reason to lose the report.
-        progress.warn(f"the report does not say what differs between the sites: {one_line(error)}")
-        return
-    if shift:
-        store.write_plan(replace(sweep.plan, shift=shift))
 
 
 def _write_outputs(store: "Store", stopped_by: str | None = None) -> "Run":

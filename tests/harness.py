@@ -22,9 +22,11 @@ from shiftsweep.results.report.reporting import write_outputs
 from shiftsweep.results.store.places import locate
 from shiftsweep.results.store.store import Store
 from shiftsweep.search_spaces.source import SpecSource, open_spec
+from shiftsweep.sweeps.afterwards import complete_plan
 from shiftsweep.sweeps.cli.app import main
 from shiftsweep.sweeps.compare.comparing import plan_comparison
 from shiftsweep.sweeps.plan.planning import plan_sweep
+from shiftsweep.sweeps.progress import Progress
 from shiftsweep.sweeps.schedule.changes import note_files
 from shiftsweep.sweeps.schedule.pending_trials import PendingTrials
 from shiftsweep.sweeps.worker.assignment import Assignment
@@ -74,6 +76,7 @@ def train_here(spec, folder, overrides=(), workers=1, order_seed=0, stop_after=N
     store = Store(locate(folder))
     sweep = plan_sweep(spec if isinstance(spec, SpecSource) else open_spec(spec, overrides), Path("unused"), store)
     note_files(sweep, store)
+    earlier = store.read_plan() if sweep.spec.ensemble else None
     store.write_plan(sweep.plan)
     pending, order, running, trained = PendingTrials(sweep, store), random.Random(order_seed), [], []
     while not pending.is_over() and len(trained) != stop_after:
@@ -85,6 +88,8 @@ def train_here(spec, folder, overrides=(), workers=1, order_seed=0, stop_after=N
         StoredTrial(assignment, "cpu").work(1e9)
         pending.finish(store.read_record(plan.trial_id))
         trained.append(plan)
+    if sweep.spec.ensemble:
+        complete_plan(sweep, store, earlier, Progress(quiet=True))
     run = shiftsweep.load(folder)
     if outputs:
         write_outputs(run)

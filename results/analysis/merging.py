@@ -43,7 +43,7 @@ def merge(runs: dict[str, Contents]) -> Contents:
     samples = first.samples if all(run.plan.samples == first.samples for run in runs.values()) else None
     plan = replace(first, name=" + ".join(runs), axes=axes, cells=list(cells.values()), card=card, samples=samples)
     shift = next((run.plan.shift for run in runs.values() if run.plan.shift), None) if is_one_sample else None
-    merged = Contents(replace(plan, mistakes=None, shift=shift), {}, {})
+    merged = Contents(replace(plan, mistakes=None, shift=shift, ensembles=None), {}, {})
     if differences:
         merged.warnings.append(
             f"these runs have different data ({', '.join(differences)}), so rows of different runs cannot be compared"

@@ -1,6 +1,7 @@
 """Each method's scores in each test environment, gathered over the cells that hold one out each."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
@@ -10,6 +11,7 @@ from shiftsweep.results.analysis.cells import BySeed, CellResults, describe_poin
 from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.analysis.selection import sees_test
 from shiftsweep.results.analysis.summary import finished_picks, pick_for
+from shiftsweep.results.store.records import Ensemble
 
 # Which way each is better.
 METRICS = {"accuracy": 1, "worst_group_accuracy": 1, "balanced_accuracy": 1, "auroc": 1, "rmse": -1, "mae": -1}
@@ -58,6 +60,7 @@ class SiteScores:
     """`is_held_out` is false if a test environment also has rows in training.
 
     `derived` are made from the `series`, as `auto` is. `chosen` has the title of auto's method in each environment.
+    `shares` has each title's mean weight in the ensembles.
     """
 
     rule: str
@@ -68,6 +71,7 @@ class SiteScores:
     is_optimistic: bool
     derived: list[Series] = field(default_factory=list)
     chosen: dict[str, str] = field(default_factory=dict)
+    shares: dict[str, float] = field(default_factory=dict)
 
     @property
     def shown(self) -> list[Series]:
@@ -87,7 +91,7 @@ class SiteScores:
         return [name for name in self.environments if is_measured(metric, name) or not is_measured(self.score, name)]
 
 
-def gather_site_scores(cells: list[CellResults], rule: str) -> SiteScores:
+def gather_site_scores(cells: list[CellResults], rule: str, ensembles: Sequence[Ensemble] = ()) -> SiteScores:
     """Where only some of the cells hold an environment out, the others are left out: the two kinds cannot be pooled."""
     held_out = [r for r in cells if not set(r.cell.facts.test_envs) & set(r.cell.facts.train_envs)]
     cells = held_out or cells
@@ -100,11 +104,20 @@ def gather_site_scores(cells: list[CellResults], rule: str) -> SiteScores:
         new = Series(cell.label, method, point, METRICS | cell.metric_signs)
         _add(found.setdefault(new.title, new), results, rule)
         titles[id(results)] = new.title
-    auto = Series("(auto)" if "auto" in found else "auto", "auto", {}, METRICS | cells[0].cell.metric_signs)
+    auto, averaged = (
+        Series(f"({name})" if name in found else name, name, {}, METRICS | cells[0].cell.metric_signs)
+        for name in ("auto", "ensemble")
+    )
     chosen: dict[str, str] = {}
     for results in _choose_in_each_fold(cells, rule) if len(found) > 1 else ():
         _add(auto, results, rule)
         chosen |= dict.fromkeys(results.cell.facts.test_envs, titles[id(results)])
+    owners = {record.plan.trial_id: titles[id(results)] for results in cells for record in results.done}
+    ensembles = [item for item in ensembles if item.steps.keys() <= owners.keys()]
+    _add_ensembles(averaged, ensembles, cells[0])
+    shares: dict[str, float] = defaultdict(float)
+    for name, weight in (member for item in ensembles for member in item.members.items()):
+        shares[owners[name]] += weight / len(ensembles)
     facts = [results.cell.facts for results in cells]
     studies = [results for results in cells if results.cell.study]
     return SiteScores(
@@ -114,8 +127,9 @@ def gather_site_scores(cells: list[CellResults], rule: str) -> SiteScores:
         series=list(found.values()),
         is_held_out=bool(held_out),
         is_optimistic=any(map(sees_test, (rule, *(r.cell.study.rule for r in studies if r.cell.study)))),
-        derived=[auto] * bool(chosen),
+        derived=[auto] * bool(chosen) + [averaged] * bool(ensembles),
         chosen=chosen,
+        shares=dict(sorted(shares.items(), key=lambda item: -item[1])),
     )
 
 
@@ -126,6 +140,16 @@ def _choose_in_each_fold(cells: list[CellResults], rule: str) -> list[CellResult
         if picks and results.cell.config["method"] != "oracle":
             folds[tuple(results.cell.facts.test_envs)].append(Candidate(results, picks))
     return [choose_method(candidates, rule).results for candidates in folds.values()]
+
+
+def _add_ensembles(series: Series, ensembles: Sequence[Ensemble], any_cell: CellResults) -> None:
+    found: dict[tuple[str, str], BySeed] = defaultdict(dict)
+    for item in ensembles:
+        for name, scores in item.scores.items():
+            for metric, value in scores.items():
+                found[metric, name][item.seed] = value
+    for (metric, name), by_seed in found.items():
+        series.values[metric][name] |= any_cell.by_repeat(by_seed)
 
 
 def _add(series: Series, results: CellResults, rule: str) -> None:

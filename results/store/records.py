@@ -276,12 +276,30 @@ class Mistakes:
 
 
 @dataclass(frozen=True)
+class Ensemble:
+    """A weighted average of trials that share a seed and their rows. `steps` has each one's selected step, by id.
+
+    `weights` are in the same order, and may be 0. `scores` are by test environment and metric.
+    """
+
+    seed: int
+    steps: dict[str, int]
+    weights: list[float]
+    val_loss: float
+    scores: dict[str, dict[str, float]]
+
+    @property
+    def members(self) -> dict[str, float]:
+        return {name: weight for name, weight in zip(self.steps, self.weights, strict=True) if weight}
+
+
+@dataclass(frozen=True)
 class Plan:
     """What the latest spec asks for. Trials of earlier specs stay stored, but belong to no cell.
 
     `rule_code` is the digest of a user's own rule. `earlier_code` is described in sweeps/plan/code_ids.py.
-    `mistakes` are added once the trials have run, since only the driver can read the images. So is a table's
-    `shift`: the findings of results/shift as plain data, with their version and an id of the data.
+    `mistakes` are added once the trials have run, since only the driver can read the images. So are the
+    `ensembles`, and a table's `shift`: the findings of results/shift as plain data, with a version and the data's id.
     """
 
     name: str
@@ -294,6 +312,7 @@ class Plan:
     earlier_code: dict[str, str | None] | None = None
     mistakes: list[Mistakes] | None = None
     shift: dict[str, Any] | None = None
+    ensembles: list[Ensemble] | None = None
 
     @property
     def rule_id(self) -> str:
@@ -312,9 +331,12 @@ class Plan:
 
         card = Card(**data["card"]) if data.get("card") else None
         samples = Samples(**data["samples"]) if data.get("samples") else None
-        cells, code = [cell(item) for item in data["cells"]], (data.get("rule_code"), data.get("earlier_code"))
+        cells = [cell(item) for item in data["cells"]]
         mistakes = [Mistakes(**item) for item in data.get("mistakes") or ()] or None
-        return cls(data["name"], data["rule"], data["axes"], cells, card, samples, *code, mistakes, data.get("shift"))
+        ensembles = [Ensemble(**item) for item in data.get("ensembles") or ()] or None
+        plain: dict[str, Any] = {key: data.get(key) for key in ("rule_code", "earlier_code", "shift")}
+        plain |= {key: data[key] for key in ("name", "rule", "axes")}
+        return cls(cells=cells, card=card, samples=samples, mistakes=mistakes, ensembles=ensembles, **plain)
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ def site_tables(scores: SiteScores, verdict: str) -> list[TextTable]:
     where = "in each held-out environment" if scores.is_held_out else "on test rows of each training environment"
     method = f"Mean ± standard error over seeds. Rule {scores.rule}: {describe_rule(scores.rule)}."
     tables: list[TextTable] = []
-    captions = [method + _describe_auto(scores), verdict]
+    captions = [method + _describe_auto(scores) + _describe_ensemble(scores), verdict]
     for metric in scores.metrics:
         rows = dict(_rows(scores, metric))
         remarks = {name: _remark(scores, metric, name) for name in rows}
@@ -53,6 +53,11 @@ def _describe_auto(scores: SiteScores) -> str:
         places.setdefault(title, []).append(name)
     listed = "; ".join(f"{title} for {shorten(', '.join(names), 200)}" for title, names in places.items())
     return f" auto is the method that validation chose, as `export` does: {listed}." * bool(places)
+
+
+def _describe_ensemble(scores: SiteScores) -> str:
+    listed = shorten(", ".join(f"{title} {share:.0%}" for title, share in scores.shares.items()), 300)
+    return f" ensemble averages the best models, with weights from validation: {listed}." * bool(listed)
 
 
 def site_frame(scores: SiteScores) -> pd.DataFrame:

@@ -67,6 +67,10 @@ def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
 @_list_option("--categorical", "Columns whose numbers are categories.")
 @_list_option("--dates", "Columns of dates or times, such as Excel's serial numbers.  [default: detected]")
 @click.option("--keep-columns", type=int, metavar="K", help="The sparse method's budget.  [default: half of them]")
+@click.option(
+    "--tune", type=float, metavar="MINUTES", help="First search every method's settings, for about this long."
+)
+@click.option("--ensemble", is_flag=True, help="Also score a weighted average of the best models.")
 @click.option("--model", metavar="NAME", help="mlp, conv_net, a torchvision model, or module:object.")
 @click.option("--penalty", metavar="MODULE:OBJECT", help="Also run this penalty of your own.")
 @click.option(
@@ -95,7 +99,8 @@ def compare(files: tuple[str, ...], dry_run: bool, address: str | None, **option
 @click.command()
 @click.argument("run")
 @click.option("--out", metavar="FILE", required=True, help="The file to write, such as model.safetensors.")
-@click.option("--method", metavar="NAME", help="[default: the one with the best validation score]")
+@click.option("--onnx", is_flag=True, help="Write ONNX, for onnxruntime, instead of a file for `predict`.")
+@click.option("--method", metavar="NAME", help="A method, or `ensemble`.  [default: auto, which validation chooses]")
 @click.option("--seed", type=int, help="[default: the one with the best validation score]")
 @click.option("--test-env", metavar="VALUE", help="Trained without this one.  [default: the most training rows]")
 @click.option("--trial", metavar="ID", help="This trial, by the start of its id.")

@@ -13,8 +13,9 @@ from shiftsweep.results.store.places import Place, locate
 from shiftsweep.search_spaces.source import Overrides, SpecSource, open_spec
 from shiftsweep.sweeps.api import run_source
 from shiftsweep.sweeps.compare.backbone_defaults import fine_tuning_sections, frozen_sections
-from shiftsweep.sweeps.compare.defaults import completed, default_sections
+from shiftsweep.sweeps.compare.defaults import MEMBERS, completed, default_sections, giving_way
 from shiftsweep.sweeps.compare.in_memory import save_objects
+from shiftsweep.sweeps.compare.tuning import note_proposals, search_block
 from shiftsweep.sweeps.plan.components import find_component
 from shiftsweep.sweeps.user_data.arrays import has_blocks
 from shiftsweep.sweeps.user_data.dataset import Sample
@@ -36,6 +37,8 @@ def compare(
     or its torch data set. `options` are the flags of `shiftsweep compare`, and `overrides` as in `run`.
     """
     source, folder = plan_comparison(data, target, **options)
+    if options.get("tune") is not None:
+        note_proposals(source, folder, options["tune"])
     return run_source(source, folder, address, None, quiet)
 
 
@@ -50,6 +53,8 @@ def plan_comparison(
     model: str | None = None,
     penalty: str | None = None,
     finetune: bool = False,
+    tune: float | None = None,
+    ensemble: bool = False,
     overrides: Overrides = (),
     **settings: Any,
 ) -> tuple[SpecSource, Place]:
@@ -88,10 +93,14 @@ def plan_comparison(
     else:
         sections = default_sections(sample, environments, keep_columns, model)
     document = {"data": section, **completed(sections, sample, penalty)}
-    source = open_spec(document | ({"grid": {"test_env": held_out}} if held_out else {}), overrides)
+    document |= ({"grid": {"test_env": held_out}} if held_out else {}) | ({"ensemble": MEMBERS} if ensemble else {})
+    source = open_spec(giving_way(document, open_spec(document, overrides)), overrides)
     source.name, source.title = name, "compare"
     if not are_paths:
         source.path = data_dir / "compare"  # So that the saved files are found beside the spec.
+    if tune is not None:
+        with _blaming_flags():
+            source.document["search"] = search_block(source, folder, tune)
     return source, folder
 
 

@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from shiftsweep.names import fold
+from shiftsweep.search_spaces.source import SpecSource
 from shiftsweep.sweeps.user_data.dataset import Sample
 
 # Above this many rows, a step takes a batch of about this many.
 _ROWS_IN_A_STEP = {"table": 4096, "other": 128}
 _MIN_BATCH = 16
 
+MEMBERS = 5
 TRAINING = {"steps": 600, "lr": 3e-3, "l2": 1e-3}
 PENALISED = {"warmup_steps": 0.1, "eval_from": 0.5}
 # For a dense and for a sparse method. A larger weight drowns the gradient by which a mask tells a cause from noise.
@@ -61,6 +64,19 @@ def _table_network(sample: Sample, environments: int) -> dict[str, Any]:
         "batch_size": max(_MIN_BATCH, 512 // environments),
         "eval_every": 0.05 if is_small else 0.1,
     }
+
+
+def giving_way(document: dict[str, Any], overridden: SpecSource) -> dict[str, Any]:
+    """What a user sets for all methods holds for the table network too, and another model leaves that out."""
+    methods = dict(document["methods"])
+    if "tabm" in methods:
+        model = overridden.document.get("model")
+        name = model.get("name", "mlp") if isinstance(model, dict) else model
+        given = {key.partition(".")[2] for key in overridden.overridden if key.startswith(("train.", "model."))}
+        methods["tabm"] = {key: value for key, value in methods["tabm"].items() if fold(key) not in given}
+        if fold(str(name or "mlp")) != "mlp":
+            del methods["tabm"]
+    return document | {"methods": methods}
 
 
 def completed(sections: dict[str, Any], sample: Sample, penalty: str | None) -> dict[str, Any]:

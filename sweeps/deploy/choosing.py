@@ -12,7 +12,7 @@ from shiftsweep.results.analysis.rules.rule import Pick
 from shiftsweep.results.analysis.summary import finished_picks
 from shiftsweep.results.report.status import match_trial
 from shiftsweep.results.run import Run
-from shiftsweep.results.store.records import Config, TrialRecord
+from shiftsweep.results.store.records import Config, Ensemble, TrialRecord
 from shiftsweep.sweeps.user_data.files import match_environment
 
 # The problem of each kind of run that has a model. A run that trains has none.
@@ -21,12 +21,13 @@ _EXPORTABLE = (None, "supervised", "mnist")
 
 @dataclass(frozen=True)
 class Choice:
-    """`rivals` is the number of methods that it was chosen from."""
+    """`rivals` is the number of methods that it was chosen from. With an `ensemble`, `record` is its first member."""
 
     results: CellResults
     record: TrialRecord
     pick: Pick
     rivals: int
+    ensemble: Ensemble | None = None
 
     @property
     def step(self) -> int:
@@ -50,6 +51,9 @@ def choose_trial(
         raise InputError(
             f"{run.folder}: only the problems supervised and mnist have a model to export; see `Run.load_solution`"
         )
+    is_label = find_name(method or "", [results.cell.label for results in run.cells]) is not None
+    derived = None if is_label else find_name((method or "").strip("()"), ["auto", "ensemble"])
+    method = None if derived else method
     cells = _of_method(run.cells if trial is None else [_with_only(run, trial)], method)
     if seed is not None and not any(seed in results.seeds for results in cells):
         raise InputError(f"--seed {seed}: the run's seeds are {', '.join(map(str, cells[0].seeds[:20]))}")
@@ -65,9 +69,22 @@ def choose_trial(
     if len(targets) > 1:
         raise InputError(f"{run.folder}: its models predict different things; run it again with one target in the grid")
     cells = _of_one_fold(run, cells, test_env)
+    if derived == "ensemble":
+        return _choose_ensemble(run, cells, rule, seed)
     best = choose_method([Candidate(results, finished_picks(results, rule, seed)) for results in cells], rule)
     number, pick = max(best.picks.items(), key=lambda item: item[1].merit)
     return Choice(best.results, best.results.trials[number], pick, len({results.cell.label for results in cells}))
+
+
+def _choose_ensemble(run: Run, cells: list[CellResults], rule: str, seed: int | None) -> Choice:
+    plan = run.contents.plan
+    owners = {record.plan.trial_id: results for results in cells for record in results.done}
+    found = [item for item in plan.ensembles or () if item.steps.keys() <= owners.keys() and seed in (None, item.seed)]
+    if not found or rule != plan.rule:
+        raise InputError(f"{run.folder}: it has no ensemble under the rule {rule}; run `compare` with --ensemble")
+    best = min(found, key=lambda item: item.val_loss)
+    results = owners[next(iter(best.members))]
+    return Choice(results, results.trials[best.seed], finished_picks(results, rule)[best.seed], len(best.steps), best)
 
 
 def describe_unexportable(label: str) -> str:
@@ -134,5 +151,7 @@ def _of_one_fold(run: Run, cells: list[CellResults], test_env: str | None) -> li
         folds = [name]
     card = run.contents.plan.card
     sizes = {name: int(rows.replace(",", "")) for name, rows, *_ in card.environments} if card else {}
+    if _data(cells[0]).get("period"):  # The latest has the longest past.
+        sizes = {name: len(sizes) - place for place, name in enumerate(sizes)}
     chosen = min(folds, key=lambda name: sizes.get(name, 0))
     return [results for results in cells if held_out(results) == chosen]

@@ -2,40 +2,44 @@
 
 import math
 import os
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 import shiftsweep
-from shiftsweep.core import Splits, Trial
+from shiftsweep.core import Splits
 from shiftsweep.core.evaluation.evaluate import checked_outputs, evaluate
 from shiftsweep.core.portable import as_ensemble, as_layer, to_layers
-from shiftsweep.core.serialization import unpack
 from shiftsweep.errors import InputError
-from shiftsweep.results.analysis.cells import describe_point
-from shiftsweep.results.analysis.selection import sees_test
 from shiftsweep.results.run import Run, load
 from shiftsweep.results.store.files import check_replaceable, write_output
-from shiftsweep.results.store.records import TrialPlan
+from shiftsweep.results.store.records import Config, TrialPlan
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.deploy.choosing import Choice, choose_trial, describe_unexportable
+from shiftsweep.sweeps.deploy.describing import WORST_GROUP, advise, describe_model
 from shiftsweep.sweeps.deploy.model_file import ExportedModel, model_as_bytes
+from shiftsweep.sweeps.deploy.onnx_file import is_our_onnx, model_as_onnx, require_onnx
 from shiftsweep.sweeps.deploy.predicting import network_of
 from shiftsweep.sweeps.deploy.ridge_solutions import Wanted, choose_networks, prepare_mnist
 from shiftsweep.sweeps.deploy.training_summary import summarise_training
 from shiftsweep.sweeps.plan.methods import find_method
 from shiftsweep.sweeps.user_data.dataset import Prepared, Preprocessing, UserData
 from shiftsweep.sweeps.user_data.target import Target
-from shiftsweep.sweeps.worker.building import adopt_code, build_splits, create, new_trial
+from shiftsweep.sweeps.worker.building import adopt_code, build_splits, create
 from shiftsweep.sweeps.worker.outside_ray import as_a_worker
+from shiftsweep.sweeps.worker.restoring import trial_at_step
 
 # Rounding may move a row or two across the boundary.
 _TOLERANCE = 2e-3
-_WORST_GROUP = "worst_group_accuracy"
+
+
+class _Network(NamedTuple):
+    module: nn.Module
+    masks: dict[str, Tensor]
+    config: Config
 
 
 def export(
@@ -51,19 +55,25 @@ def export(
     ensemble: int | None = None,
     within: float | None = None,
     trial: str | None = None,
+    onnx: bool = False,
 ) -> dict[str, Any]:
     """Save the model that validation selects, among those that the arguments leave. Returns what was saved.
 
     A step that has no checkpoint is trained again, which needs the data. From a ridge search, `solution` names a ride
     by its fingerprint. `ensemble` averages that many: the most different of those whose validation score is `within`
-    that share of the best. `trial` is the start of one reported trial's id.
+    that share of the best. `trial` is the start of one reported trial's id. `onnx` writes that format.
     """
-    check_replaceable(out, lambda start: start[7:9] == b"\0{", "model")
+    if onnx:
+        require_onnx()
+    check_replaceable(out, is_our_onnx if onnx else lambda start: start[7:9] == b"\0{", "ONNX " * onnx + "model")
     loaded = run if isinstance(run, Run) else load(run)
     rule = loaded.require_rule(rule)
     wanted, rides = Wanted(solution, ensemble, within), loaded.cells[0].cell.facts.rides
     if not rides and wanted != Wanted():
-        raise InputError(f"{loaded.folder}: --solution and --ensemble are for a ridge search, and this run trains")
+        hint = "; `--method ensemble` exports that of `compare --ensemble`" * bool(ensemble)
+        raise InputError(
+            f"{loaded.folder}: --solution and --ensemble are for a ridge search, and this run trains{hint}"
+        )
     if trial is not None and (method, seed, test_env) != (None, None, None):
         raise InputError("--trial names one trial, so it cannot go with --method, --seed or --test-env")
     choice = choose_trial(loaded, rule, method, seed, test_env, solution, trial)
@@ -71,32 +81,51 @@ def export(
     with as_a_worker(loaded.folder, plan, data_dir) as folder:
         adopt_code(plan.config, loaded.contents.plan.earlier_code)
         if rides:
-            model, splits, warnings = _from_search(loaded, choice, rule, folder, wanted)
+            model, prepared, warnings = _from_search(loaded, choice, rule, folder, wanted)
         else:
-            model, splits, warnings = _from_training(loaded, choice, rule, folder)
+            model, prepared, warnings = _from_training(loaded, choice, rule, folder)
         model = _behind_frozen_backbone(model, plan, folder)
-    write_output(out, model_as_bytes(model))
+        content, usage = model_as_onnx(model, prepared) if onnx else (model_as_bytes(model), "")
+    write_output(out, content)
+    if not onnx and os.fspath(out).lower().endswith(".onnx"):
+        warnings.append("it is a safetensors file, whatever its name; for ONNX, give --onnx")
     return model.origin | {
-        "summary": _summary(model, splits),
-        "warnings": warnings + _advice(loaded, choice, rule),
+        "summary": describe_model(model, prepared.splits, usage),
+        "warnings": warnings + advise(loaded, choice, rule),
     }
 
 
-def _from_training(run: Run, choice: Choice, rule: str, data_dir: Path) -> tuple[ExportedModel, Splits, list[str]]:
+def _from_training(run: Run, choice: Choice, rule: str, data_dir: Path) -> tuple[ExportedModel, Prepared, list[str]]:
     plan, curves = choice.record.plan, choice.record.curves
     if not find_method("method", plan.config["method"]).kind.exportable:
         raise InputError(describe_unexportable(choice.results.cell.label))
     prepared = _prepare(plan, data_dir)
     splits, score = prepared.splits, prepared.splits.task.score_name
-    trial = _replay(run, choice, splits)
-    model = _as_model([trial.model], dict(trial.masks()), prepared, choice, {"step": choice.step, "rule": rule})
-    stored = {name: curves.values[choice.pick.row, curves.keys.index(("test", name, score))] for name in splits.test}
-    return _with_summary(model, prepared, plan), splits, _check(model, splits, stored)
+    stores, records = [*map(Store, run.folders)], run.contents.records
+    if ensemble := choice.ensemble:
+        steps = {name: ensemble.steps[name] for name in ensemble.members}
+        stored = {name: scores[score] for name, scores in ensemble.scores.items()}
+        members = [
+            {"trial_id": name, "method": records[name].plan.label, "step": steps[name], "weight": weight}
+            for name, weight in ensemble.members.items()
+        ]
+        selection: dict[str, Any] = {"method": "ensemble", "point": {}, "members": members}
+    else:
+        steps, selection = {plan.trial_id: choice.step}, {"step": choice.step}
+        row = curves.values[choice.pick.row]
+        stored = {name: row[curves.keys.index(("test", name, score))] for name in splits.test}
+    networks = []
+    for name, step in steps.items():
+        adopt_code(records[name].plan.config, run.contents.plan.earlier_code)
+        trial = trial_at_step(stores, records[name].plan, step, splits)
+        networks.append(_Network(trial.model, dict(trial.masks()), records[name].plan.config))
+    model = _as_model(networks, prepared, choice, selection | {"rule": rule})
+    return _with_summary(model, prepared, plan), prepared, _check(model, splits, stored)
 
 
 def _from_search(
     run: Run, choice: Choice, rule: str, data_dir: Path, wanted: Wanted
-) -> tuple[ExportedModel, Splits, list[str]]:
+) -> tuple[ExportedModel, Prepared, list[str]]:
     plan = choice.record.plan
     if "data" in plan.config:
         prepared = _prepare(plan, data_dir)
@@ -106,7 +135,7 @@ def _from_search(
     splits = prepared.splits
     networks = choose_networks(run, choice.record, problem, splits, wanted)
     selection = {"solutions": list(networks), "rule": rule if wanted.solution is None else "its fingerprint"}
-    model = _as_model(list(networks.values()), {}, prepared, choice, selection)
+    model = _as_model([_Network(module, {}, plan.config) for module in networks.values()], prepared, choice, selection)
     stored = {
         next(iter(splits.test)): ride["metrics"][f"test_{splits.task.score_name}"]
         for ride in choice.record.rides
@@ -118,7 +147,7 @@ def _from_search(
             f"it has {len(networks)} of the {wanted.ensemble} members asked for, as no other solution is both good "
             "and different; raise --within, or take more rides"
         )
-    return _with_summary(model, prepared, plan), splits, warnings
+    return _with_summary(model, prepared, plan), prepared, warnings
 
 
 def _prepare(plan: TrialPlan, data_dir: Path) -> Prepared:
@@ -140,29 +169,17 @@ def _behind_frozen_backbone(model: ExportedModel, plan: TrialPlan, data_dir: Pat
     return replace(model, layers=[as_layer(backbone), *model.layers])
 
 
-def _replay(run: Run, choice: Choice, splits: Splits) -> Trial:
-    plan = choice.record.plan
-    trial = new_trial(plan.config, splits, plan.seed, "cpu")
-    for store in map(Store, run.folders):
-        earlier = [saved.path for saved in store.checkpoints(plan.trial_id) if saved.step <= choice.step]
-        for path in (*earlier, store.selected_path(plan.trial_id)):
-            with suppress(InputError, OSError):
-                if trial.steps_done < unpack(saved := path.read_bytes())["steps_done"] <= choice.step:
-                    trial.restore(saved)
-    while trial.steps_done < choice.step:
-        trial.step()
-    trial.adopt_average()
-    if plan.config.get("statistics"):
-        trial.evaluate()  # It fits BatchNorm to the mask.
-    return trial
-
-
-def _as_model(
-    networks: list[nn.Module], masks: dict[str, Tensor], prepared: Prepared, choice: Choice, selection: dict[str, Any]
-) -> ExportedModel:
+def _as_model(networks: list[_Network], prepared: Prepared, choice: Choice, selection: dict[str, Any]) -> ExportedModel:
     config, splits, codings = choice.record.plan.config, prepared.splits, prepared.preprocessing.codings
-    members, uses = zip(*(to_layers(network, masks, splits.input_shape) for network in networks), strict=True)
-    layers = members[0] if len(members) == 1 else [as_ensemble(list(members), splits.task)]
+    members, uses = zip(*(to_layers(item.module, item.masks, splits.input_shape) for item in networks), strict=True)
+    layers, masks = members[0], networks[0].masks
+    if len(members) > 1:
+        weights = [*choice.ensemble.members.values()] if choice.ensemble else None
+        layers = [as_ensemble(list(members), splits.task, weights)]
+        masks = {f"{place}.{name}": mask for place, item in enumerate(networks) for name, mask in item.masks.items()}
+    coded = [item.config["model"] for item, parts in zip(networks, members, strict=True) if parts[-1].kind == "model"]
+    if any(settings != coded[0] for settings in coded):
+        raise InputError("the ensemble's members need code with different settings; export one of them with --method")
     used = torch.stack(uses).any(dim=0)
     by_column = used.split([coding.width for coding in codings]) if codings else ()
     data = config["data"] if splits.source_digest and ":" not in config["data"]["name"] else {}
@@ -183,7 +200,7 @@ def _as_model(
         needed=[coding.name for coding, flags in zip(codings, by_column, strict=True) if flags.any()],
         reading={key: data[key] for key in ("columns", "missing", "decimal", "date_order") if data.get(key)},
         dtype=config.get("dtype") or "float32",
-        model=config["model"] if members[0][-1].kind == "model" else None,
+        model=coded[0] if coded else None,
         origin=origin,
         layers=layers,
         masks=masks,
@@ -200,7 +217,7 @@ def _check(model: ExportedModel, splits: Splits, stored_scores: dict[str, float]
     network, score = network_of(model), splits.task.score_name
     found = evaluate(lambda rows: checked_outputs(network(rows), len(rows), splits.task.outputs), splits)
     model.origin["test"] = {
-        name: {key: found["test", name, key] for key in (score, _WORST_GROUP) if ("test", name, key) in found}
+        name: {key: found["test", name, key] for key in (score, WORST_GROUP) if ("test", name, key) in found}
         for name in splits.test
     }
     warnings = []
@@ -212,43 +229,3 @@ def _check(model: ExportedModel, splits: Splits, stored_scores: dict[str, float]
                 "training is not the same on this processor, or the model has state outside its `state_dict`"
             )
     return warnings[:1]
-
-
-def _summary(model: ExportedModel, splits: Splits) -> str:
-    origin, score = model.origin, splits.task.score_name
-    tests = ", ".join(
-        f"{scores[score]:.4g} in {name}"
-        + (f" (worst group {scores[_WORST_GROUP]:.4g})" if _WORST_GROUP in scores else "")
-        for name, scores in list(origin["test"].items())[:10]
-    )
-    size = sum(value.numel() for layer in model.layers for value in layer.tensors.values() if value.is_floating_point())
-    title = ", ".join([origin["method"], *describe_point(origin["point"])])
-    if names := origin.get("solutions"):
-        which = f"solution {names[0]}" if len(names) == 1 else f"the mean of the solutions {', '.join(names)}"
-    else:
-        which = f"step {origin['step']}"
-    lines = [
-        f"{title}, seed {origin['seed']}, {which}, selected by {origin['rule']}.",
-        f"Trained on {', '.join(list(splits.train)[:20])}. Test {score}: {tests}.",
-        f"It has {size:,} numbers.",
-    ]
-    if codings := model.preprocessing.codings:
-        lines[-1] += f" It reads {len(model.needed):,} of the {len(codings):,} columns"
-        lines[-1] += f": {', '.join(model.needed)}." if 0 < len(model.needed) <= 20 else "."
-    if model.model and ":" in model.model["name"]:
-        lines.append(f"It needs your code: give `predict` --model {model.model['name']}.")
-    return "\n".join(lines)
-
-
-def _advice(run: Run, choice: Choice, rule: str) -> list[str]:
-    card, facts, advice = run.contents.plan.card, choice.results.cell.facts, []
-    if sees_test(rule):
-        advice.append("OPTIMISTIC: it was selected by its test score")
-    elif choice.rivals > 1 and not (facts.has_shifted_val or facts.rides or rule == "worst_group"):
-        advice.append(
-            "validation rows favour a method that uses a shortcut; if the verdict names another, give --method"
-        )
-    if card and card.has_leak:
-        advice.append("a column seems to leak the target: see the run's data card")
-    advice += [warning for warning in (card.warnings if card else ()) if warning.startswith("labels:")]
-    return advice

@@ -85,6 +85,10 @@ def read_model(path: str | os.PathLike[str]) -> ExportedModel:
     except (InputError, StorageError):
         raise
     except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        if os.fspath(path).lower().endswith(".onnx"):
+            raise InputError(
+                f"{path}: an ONNX file is for onnxruntime; `predict` needs an export without --onnx"
+            ) from error
         raise InputError(f"{path}: not a whole model from `shiftsweep export` ({one_line(error)})") from error
 
 

@@ -92,6 +92,9 @@ def plan_sweep(source: SpecSource, data_dir: Path, store: Store | None = None) -
         planner = _Planner(spec, _choose_resolver(spec, source, workplace.data_dir, code_ids), store)
         cells, trackers = planner.cells(), create_trackers(spec.track)
     card = planner.resolver.card([item.cell.config for item in cells])
+    if spec.ensemble and card is None:
+        with source.blaming():
+            raise SettingError("ensemble", "needs one `table`, `arrays` or `images` data set, which no grid changes")
     axes, samples = [axis.label for axis in planner.grid], planner.resolver.samples(cells[0].cell.config)
     code = planner.rule_code, code_ids.earlier
     plan = Plan(source.name, planner.rule, axes, [item.cell for item in cells], card, samples, *code)

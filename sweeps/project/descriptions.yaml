@@ -22,6 +22,7 @@ spec:
   checkpoints: How often trials save their state, and what is kept.
   limits: When to give up on a trial, a method or the sweep.
   track: Trackers that are given each finished trial, by name or as `module:Class`, with their settings.
+  ensemble: On your own files, also score a weighted average of up to this many of the best models.
 search:
   space: A range for each searched setting, or a list of ranges for different methods.
   seeds: The seeds of the proposals, as a list or as a count from 10,000. The default is 1, or 3 under halving.

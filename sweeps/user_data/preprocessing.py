@@ -15,7 +15,7 @@ from shiftsweep.sweeps.user_data.reading.values import Kind
 
 MAX_CATEGORIES = 64
 # In standard deviations. A wild value at a new site must not overflow.
-_CLIP = 100.0
+CLIP = 100.0
 _CYCLES_IN_DAYS = (365.2425, 7.0, 1.0)
 
 
@@ -44,7 +44,7 @@ class Coding:
             flags: NDArray[Any] = places[column.values][:, None] == np.arange(self.width)
             return flags
         values = _expanded(column)
-        scaled = ((np.where(np.isnan(values), self.fill, values) - self.mean) * self.factor).clip(-_CLIP, _CLIP)
+        scaled = ((np.where(np.isnan(values), self.fill, values) - self.mean) * self.factor).clip(-CLIP, CLIP)
         return np.column_stack([scaled, column.is_missing]) if self.flags_missing else scaled
 
 
@@ -76,10 +76,11 @@ def encode_rows(codings: Sequence[Coding], columns: Mapping[str, Column], rows: 
     return torch.from_numpy(inputs).to(torch.get_default_dtype())
 
 
-def _expanded(column: Column) -> NDArray[np.float64]:
+def cycles_of(kind: Kind) -> tuple[float, ...]:
     """A date is a trend, and a place on the circles of the year, the week and the day. A time has only the last."""
-    if column.kind == "number":
-        return column.values[:, None]
-    cycles = _CYCLES_IN_DAYS if column.kind == "date" else _CYCLES_IN_DAYS[-1:]
-    turns = [2 * np.pi * (column.values % cycle) / cycle for cycle in cycles]
+    return _CYCLES_IN_DAYS if kind == "date" else _CYCLES_IN_DAYS[-1:] if kind == "time" else ()
+
+
+def _expanded(column: Column) -> NDArray[np.float64]:
+    turns = [2 * np.pi * (column.values % cycle) / cycle for cycle in cycles_of(column.kind)]
     return np.column_stack([column.values, *(wave(turn).round(12) for turn in turns for wave in (np.sin, np.cos))])

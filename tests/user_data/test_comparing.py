@@ -31,6 +31,7 @@ def test_sparse_irm_keeps_the_causes_and_beats_erm_and_trees_at_the_new_site():
     run = compare_here(planted_table(2000, 1), "ill", env="site", steps=None, seeds=3, **options)
     accuracy = run.scores().query("metric == 'accuracy'").set_index("method")["mean"]
     assert accuracy["sparse_irm"] > 0.7 > 0.6 > max(accuracy["erm"], accuracy["boosted_trees"])
+    assert run.site_scores(None).chosen == {"west": "sparse_irm"}
     kept = run.metrics.query("split == 'column'").groupby("env").value.mean()
     assert list(kept.index[kept > 0.5]) == CAUSES
 
@@ -83,7 +84,11 @@ def test_each_site_is_held_out_in_turn_and_the_tables_agree_with_the_metrics():
 def test_a_single_training_environment_runs_what_can_be_run():
     table = planted_table(30, 0)
     two, one = (plan_comparison(frame, "ill", env="site")[0].document for frame in (table[:60], table[:30]))
-    assert list(two["methods"]) == list(one["methods"]) == ["majority", "linear", "boosted_trees", "erm", "sparse_erm"]
+    assert (
+        list(two["methods"])
+        == list(one["methods"])
+        == ["majority", "linear", "boosted_trees", "erm", "tabm", "sparse_erm"]
+    )
     assert (two["grid"], "grid" in one) == ({"test_env": ["east", "north"]}, False)
     assert (
         "says nothing about a new one"

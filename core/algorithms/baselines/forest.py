@@ -29,12 +29,14 @@ class Forest(nn.Module):
             self.register_buffer(name, tensors[name])
 
     def forward(self, inputs: Tensor) -> Tensor:
-        chunks = inputs.reshape(len(inputs), -1).split(max(1, _CHUNK_VALUES // len(self.roots)))
+        rows = inputs.reshape(inputs.shape[0], -1)
+        # A graph for ONNX takes any number of rows, so it cannot count them.
+        chunks = [rows] if torch.compiler.is_exporting() else rows.split(max(1, _CHUNK_VALUES // len(self.roots)))
         return torch.cat([self._walk(chunk.double()) for chunk in chunks]).to(torch.get_default_dtype())
 
     def _walk(self, rows: Tensor) -> Tensor:
-        nodes = self.roots.expand(len(rows), -1)
+        nodes = self.roots.expand(rows.shape[0], -1)
         for _ in range(DEPTH):
             goes_right = rows.gather(1, self.feature.take(nodes)) > self.threshold.take(nodes)
             nodes = self.children_of.take(2 * nodes + goes_right)
-        return self.bias.expand(len(rows), -1).index_add(1, self.serves, self.value.take(nodes))
+        return self.bias.expand(rows.shape[0], -1).index_add(1, self.serves, self.value.take(nodes))

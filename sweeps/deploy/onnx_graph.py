@@ -1,0 +1,58 @@
+"""An exported model with its preprocessing and its answers, as one module that ONNX can express."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from shiftsweep.sweeps.deploy.class_rates import as_logits
+from shiftsweep.sweeps.deploy.model_file import ExportedModel
+from shiftsweep.sweeps.user_data.preprocessing import CLIP, Coding, cycles_of
+
+
+def _doubles(values: float | Sequence[float]) -> Tensor:
+    """The exporter would round a plain number to float32."""
+    return torch.tensor(values, dtype=torch.float64)
+
+
+def encode(coding: Coding, values: Tensor) -> Tensor:
+    """`Coding.encode` in torch. A category comes as its place among the levels, or -1."""
+    values = values[:, None]
+    if coding.kind == "category":
+        return (values == torch.arange(coding.width)).double()
+    is_known, parts = values.abs() < _doubles(math.inf), [values]
+    for cycle in map(_doubles, cycles_of(coding.kind)):
+        turn = _doubles(2 * math.pi) * (values - (values / cycle).floor() * cycle) / cycle
+        parts += [turn.sin(), turn.cos()]
+    filled = torch.cat(parts, dim=1).where(is_known, _doubles(coding.fill))
+    scaled = ((filled - _doubles(coding.mean)) * _doubles(coding.factor)).clamp(-CLIP, CLIP)
+    return torch.cat([scaled, (~is_known).double()], dim=1) if coding.flags_missing else scaled
+
+
+class WholeModel(nn.Module):
+    """It takes the columns that the model needs, or one array. It gives values, or class numbers and probabilities."""
+
+    def __init__(self, saved: ExportedModel, network: nn.Module) -> None:
+        super().__init__()
+        self.network, self._saved = network, saved
+
+    def forward(self, given: list[Tensor]) -> tuple[Tensor, ...]:
+        saved, rows = self._saved, given[0].shape[0]
+        if codings := saved.preprocessing.codings:
+            columns = dict(zip(saved.needed, given, strict=False))
+            parts = [
+                encode(coding, columns[coding.name])
+                if coding.name in columns
+                else _doubles(0).expand(rows, coding.width)
+                for coding in codings
+            ]
+            inputs = torch.cat(parts, dim=1).float()
+        else:
+            inputs = given[0].float() / 127.5 - 1 if given[0].dtype == torch.uint8 else given[0]
+        outputs = self.network(inputs.to(getattr(torch, saved.dtype))).reshape(rows, saved.task.outputs)
+        if not saved.target.classes:
+            values = outputs.double() * _doubles(saved.target.unit) + _doubles(saved.target.centre)
+            return (values[:, 0] if saved.task.outputs == 1 else values,)
+        logits = as_logits(outputs).float()
+        return logits.argmax(dim=1), logits.softmax(dim=1)
