@@ -114,3 +114,14 @@ def test_the_error_bar_of_repeats_is_over_whole_searches():
         reported.query("seed in [1, 4]").trial_id
     )
     pd.testing.assert_frame_equal(shiftsweep.load("run", from_tables=True).summary, run.summary)
+
+
+def test_a_search_that_leaves_one_proposal_still_has_its_finalists_and_a_verdict():
+    def score(plan):
+        return [value + 0.5 * (plan.label == "irm") for value in peak_at_the_middle(plan)]
+
+    run, _ = score_here(halving(methods=["erm", "irm"], trials=9, finalists=3) | {"seeds": 3}, score=score)
+    own = run.proposals.query("method == 'irm'").sort_values("last_rung", ascending=False)
+    assert list(own.last_rung[:4]) == [3, 1, 1, 0]
+    assert list(own.finalist_value.notna()) == [True] * 3 + [False] * 6
+    assert list(run.against("erm").verdict) == ["baseline", "better"]

@@ -25,15 +25,18 @@ def search_luck(results: CellResults, metric: str, records: Mapping[str, TrialRe
     search = results.searches[0]
     if search.study.points == 1:
         return []
-    best = contenders(search.study, search.outcomes)[: max(_FEWEST, round(_SHARE * search.study.trials))]
+    ranked = contenders(search.study, search.outcomes)
+    # One that halving stopped early is only taken to make up the fewest: it may differ just by being half trained.
+    ended = sum(outcome.has_passed(search.study.rungs or ()) for outcome in ranked)
+    best = ranked[: max(_FEWEST, min(ended, round(_SHARE * search.study.trials)))]
     scores = [_test_score(results, outcome, metric, records) for outcome in best]
     return [Luck(variance(scores), len(scores) - 1) if len(scores) > 1 else Luck(math.nan, 1)]
 
 
 def _test_score(results: CellResults, outcome: Outcome, metric: str, records: Mapping[str, TrialRecord]) -> float:
     rule = results.searches[0].study.rule
-    count = len(results.cell.facts.train_envs) if needs_folds(rule) else 1
-    trials = [records[name] for name in outcome.proposal.trial_ids[:count]]
+    folds = outcome.proposal.trial_ids[: len(results.cell.facts.train_envs)]
+    trials = [records[name] for name in (folds if needs_folds(rule) else [outcome.trial_id])]
     pick = pick_by_folds(rule, trials) if needs_folds(rule) else pick_step(rule, trials[0])
     assert pick is not None
     return measure(results, trials[0].curves, pick)[metric]

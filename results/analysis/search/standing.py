@@ -84,10 +84,10 @@ def with_finalists(
 
 
 def contenders(study: Study, outcomes: Iterable[Outcome]) -> list[Outcome]:
-    """Those that trained to the end on at least one seed, best first, and each configuration once."""
-    ended = [o for o in outcomes if o.status == "done" or (study.rungs is not None and o.has_passed(study.rungs))]
+    """Best first, and each configuration once. Halving lets too few finish, so there it is all, by their rung."""
+    scored = [o for o in outcomes if o.status == "done" or (study.rungs is not None and o.merit is not None)]
     distinct: dict[str | None, Outcome] = {}
-    for outcome in sorted(ended, key=lambda outcome: (-outcome.rung, -(outcome.merit or 0))):
+    for outcome in sorted(scored, key=lambda outcome: (-outcome.rung, -(outcome.merit or 0))):
         distinct.setdefault(outcome.proposal.config_id, outcome)
     return list(distinct.values())
 

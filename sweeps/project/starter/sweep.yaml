@@ -20,6 +20,6 @@ search:                                   # Each method gets a search of its own
     lr: {log: [1e-2, 0.5]}
     optimizer: {choice: [adam, sgd]}
     momentum: {uniform: [0.5, 0.9], step: 0.1, when: {optimizer: sgd}}
-    penalty_weight: {log: [3, 300], method: risk_gap}
+    penalty_weight: {log: [30, 1000], method: risk_gap}
 
 # Afterwards:  shiftsweep report runs/sweep --against erm --out table.tex --figures figures
