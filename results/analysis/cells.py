@@ -1,6 +1,7 @@
 """Which stored trials stand behind each row of a report."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
@@ -56,9 +57,14 @@ class CellResults:
         best = self.searches[repeat].winner
         return best.proposal.config_id if best else None
 
+    @property
+    def unit(self) -> str:
+        """What its estimates count, and their standard errors are over."""
+        return "seed" if self.cell.repeats == 1 or self.error_bar == "search seeds" else "repeat"
+
     def by_repeat(self, values: BySeed) -> BySeed:
         """The mean of each repeat, under its first seed. Seeds that share a winner are not independent."""
-        if self.cell.repeats == 1 or self.error_bar == "search seeds":
+        if self.unit == "seed":
             return values
         groups = (self.cell.seeds_of(repeat) for repeat in range(self.cell.repeats))
         found = {seeds[0]: [values[seed] for seed in seeds if seed in values] for seeds in groups}
@@ -68,11 +74,13 @@ class CellResults:
     def title(self) -> str:
         return ", ".join([self.cell.label, *describe_point(self.cell.point)])
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self, repeat: int = 0) -> dict[str, Any]:
         """The settings behind this row, with None for those that its search has yet to choose."""
         searched = dict.fromkeys(self.cell.study.space if self.cell.study else ())
-        chosen = self.winner.proposal.params if self.winner else searched
-        config = self.done[0].plan.config if self.done else self.cell.config
+        best = self.searches[repeat].winner if self.searches else None
+        chosen = best.proposal.params if best else searched
+        own = (trial.plan.config for trial in self.done if trial.plan.config_id == self.config_id_of(repeat))
+        config = next(own, self.cell.config)
         return self.columns.flatten(config) | chosen | self.cell.point
 
     def trial_ids(self) -> list[str]:
@@ -92,6 +100,11 @@ class Owners:
     def of(self, record: TrialRecord) -> CellResults | None:
         found = self._by_trial.get(record.plan.trial_id)
         return found or (self._by_config.get(record.plan.config_id) if record.status == "running" else None)
+
+
+def unit_of(cells: Iterable[CellResults]) -> str:
+    """Of a table or a plot. Merged runs may have both."""
+    return "repeat" if {results.unit for results in cells} == {"repeat"} else "seed"
 
 
 def role_in(results: CellResults, plan: TrialPlan) -> str:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from statistics import fmean
 
-from shiftsweep.results.analysis.cells import describe_point
+from shiftsweep.results.analysis.cells import describe_point, unit_of
 from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.analysis.site_scores import SiteScores
 from shiftsweep.results.analysis.summary import AT_CHANCE, CellSummary
@@ -65,7 +65,7 @@ def state_finding(summaries: list[CellSummary]) -> str:
     first, *others = measure.ranking(scores)
     sentences = [_lead(f"Under the rule {rule}{aside}", _where(best), measure, scores)]
     if others:
-        sentences.append(_noise(measure, scores[first], scores[others[0]]))
+        sentences.append(_noise(measure, scores[first], scores[others[0]], unit_of(s.results for s in rivals)))
     if others and any(len(s.results.searches) == 1 for s in rivals if _where(s) == _where(best)):
         sentences.append("That leaves out the luck of the search, which `report --against` allows for.")
     if len(points) > 1:
@@ -107,18 +107,18 @@ def _lead(opening: str, where: str, measure: _Measure, scores: Scores) -> str:
     return f"{opening}, {first} has the best {measure.title}{where}: {value}, which is {lead}."
 
 
-def _noise(measure: _Measure, first: dict[int, float], second: dict[int, float]) -> str:
+def _noise(measure: _Measure, first: dict[int, float], second: dict[int, float], unit: str) -> str:
     """A paired t interval. Being two-sided, it allows for the pair having been picked as the best two."""
     from scipy.special import stdtrit
 
     gaps = [SIGNS[measure.score] * (value - second[seed]) for seed, value in first.items() if seed in second]
     if len(gaps) < 2:
-        return "With fewer than two seeds in common, that cannot be told from noise."
+        return f"With fewer than two {unit}s in common, that cannot be told from noise."
     gap = Estimate.of(gaps)
     reach = float(stdtrit(len(gaps) - 1, 0.975)) * gap.stderr
     if not reach or math.isnan(reach):
-        return f"The gap is the same on each of the {len(gaps):,} seeds."
+        return f"The gap is the same on each of the {len(gaps):,} {unit}s."
     low, high = (measure.number(gap.mean + side * reach, "+") for side in (-1, 1))
     verdict = "beyond" if gap.mean > reach else "within"
-    interval = f"over {len(gaps):,} paired seeds, the lead's 95% interval is {low} to {high}"
-    return f"That is {verdict} the seeds' noise: {interval}."
+    interval = f"over {len(gaps):,} paired {unit}s, the lead's 95% interval is {low} to {high}"
+    return f"That is {verdict} the {unit}s' noise: {interval}."

@@ -102,7 +102,7 @@ def _rendered(figure: Figure, kind: str) -> bytes:
 
 def _new_stem(title: str, panel_title: str, taken: set[str]) -> str:
     """Without the count of seeds, so that a paper's file keeps its name when seeds are added."""
-    panel_title = re.sub(r"(, )?\d+( to \d+)? seeds?", "", panel_title.replace("\n", " "))
+    panel_title = re.sub(r"(, )?(up to )?\d+( to \d+)? (seed|repeat)s?", "", panel_title.replace("\n", " "))
     stem = re.sub(r"[^a-z0-9]+", "-", f"{title} {panel_title}".lower()).strip("-")[:120]
     stem = f"{stem}-{len(taken)}" if stem in taken else stem
     taken.add(stem)

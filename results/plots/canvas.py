@@ -121,7 +121,7 @@ def first_few(items: Sequence[Item], limit: int, noun: str) -> tuple[Sequence[It
     return items[:limit], f" Only the first {limit} of {len(items)} {noun} are drawn." * (len(items) > limit)
 
 
-def count_seeds(counts: Iterable[int]) -> str:
+def count_seeds(counts: Iterable[int], unit: str = "seed") -> str:
     found = sorted({count for count in counts if count}) or [0]
     span = str(found[0]) if len(found) == 1 else f"{found[0]} to {found[-1]}"
-    return f"{span} seed" + "s" * (span != "1")
+    return f"{span} {unit}" + "s" * (span != "1")

@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from shiftsweep.names import shorten
-from shiftsweep.results.analysis.cells import describe_point, format_setting
+from shiftsweep.results.analysis.cells import describe_point, format_setting, unit_of
 from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.analysis.summary import CellSummary
 from shiftsweep.results.plots.canvas import (
@@ -38,11 +38,11 @@ def plot_comparison(metric: str, axes: list[str], by_rule: dict[str, list[CellSu
     axis = "width" if "width" in axes else next(iter(axes), None)
     figure, rule_panels = panels(len(by_rule), columns=2 if len(by_rule) <= 4 else 3, sharey=True)
     figure.set_figwidth(max(figure.get_figwidth(), 9.0 if len(by_rule) > 1 else 0))
-    left_out = ""
+    left_out, unit = "", unit_of(summary.results for summary in next(iter(by_rule.values())))
     for panel, (rule, summaries) in zip(rule_panels, by_rule.items(), strict=True):
         left_out = _draw(panel, metric, axis, summaries)
         peeks = rule == "test_peek" or any("OPTIMISTIC" in note for s in summaries for note in s.notes)
-        title = f"{rule}, {count_seeds(summary.n_seeds for summary in summaries)}"
+        title = f"{rule}, {count_seeds((summary.n_seeds for summary in summaries), unit)}"
         panel.set_title(title + " (optimistic)" * peeks, color="#B00020" if peeks else "black")
     add_legend(figure, rule_panels)
     tests = next(iter(by_rule.values()))[0].results.cell.facts.test_envs
@@ -51,7 +51,7 @@ def plot_comparison(metric: str, axes: list[str], by_rule: dict[str, list[CellSu
     return Plot(
         title=f"{name[0].upper()}{name[1:]} by {axis or 'method'}",
         caption=meaning.format(all=", ".join(tests), first=tests[0])
-        + " Each panel is a selection rule; error bars are standard errors over seeds."
+        + f" Each panel is a selection rule; error bars are standard errors over {unit}s."
         + left_out,
         figure=figure,
     )

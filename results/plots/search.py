@@ -150,9 +150,15 @@ def plot_pareto(cells: list[CellResults]) -> Plot | None:
 
 
 def _plot(title: str, caption: str, cells: list[CellResults], draw: Callable[[Axes, CellResults], None]) -> Plot | None:
-    named = [(f"{results.title}, {count_seeds([len(_study(results).seeds)])}", results) for results in cells]
+    named = [(_panel_name(results), results) for results in cells]
     caption += " This is the first repeat of each search." * any(results.cell.repeats > 1 for results in cells)
     return plot_each(title, caption, named, draw)
+
+
+def _panel_name(results: CellResults) -> str:
+    study = _study(results)
+    seeds = "up to " * (study.rungs is not None and len(study.seeds) > 1) + count_seeds([len(study.seeds)])
+    return f"{results.title}{', first repeat' * (results.cell.repeats > 1)}, {seeds}"
 
 
 def _log_scale(panel: Axes, letter: str) -> None:

@@ -30,7 +30,7 @@ def describe_leader(run: Run, shows_test: bool = True) -> str | None:
         shown = list(
             dict.fromkeys([f"{plain_title(metric)} {format_estimate(metric, summary.estimates[metric])}", *shown])
         )
-    seeds = f"{summary.n_seeds} seed{'s' * (summary.n_seeds != 1)}"
+    seeds = f"{summary.n_seeds} {summary.results.unit}{'s' * (summary.n_seeds != 1)}"
     return f"{summary.results.title}: {', '.join(shown[:2])} (rule {rule}, {seeds}{_warning([summary])})"
 
 

@@ -69,7 +69,7 @@ def _settings_by_method(run: Run) -> dict[str, dict[str, list[str]]]:
     """For each method, the values that each setting takes over its rows."""
     methods: dict[str, dict[str, dict[str, None]]] = {}
     for results in run.cells:
-        for key, value in results.settings().items():
+        for key, value in (item for repeat in range(results.cell.repeats) for item in results.settings(repeat).items()):
             if value is not None:
                 methods.setdefault(results.cell.label, {}).setdefault(key, {})[format_setting(value)] = None
     return {label: {key: list(seen) for key, seen in settings.items()} for label, settings in methods.items()}

@@ -58,7 +58,8 @@ _ERROR_BARS = {
     "on fresh seeds. The error bar is the standard error over those fresh seeds, and leaves out the "
     "search's own luck.",
     "repeats": "Searched rows: each repeat of the search chose a configuration by {rule}, and reran it on fresh seeds. "
-    "The error bar is the standard error over the repeats, which the column `seeds` counts, so it covers the search.",
+    "The error bar is the standard error over the repeats, which the column of seeds counts, so it covers the search.",
+    "grouped seeds": "Rows without a search: their seeds are averaged in the same groups as those of the repeats.",
     "search seeds": "Rows marked optimistic: the standard error is over the search's own seeds.",
 }
 
@@ -161,7 +162,8 @@ def _captions(summaries: list[CellSummary]) -> list[str]:
     variants: dict[str, list[str]] = {}
     for summary in summaries:
         cell = summary.results.cell
-        captions.append(_ERROR_BARS[summary.results.error_bar].format(rule=cell.study and cell.study.rule))
+        kind = "grouped seeds" if cell.repeats > 1 and not cell.study else summary.results.error_bar
+        captions.append(_ERROR_BARS[kind].format(rule=cell.study and cell.study.rule))
         if cell.study and cell.study.finalists:
             captions.append(_FINALISTS.format(count=cell.study.finalists, seeds=len(cell.study.finalist_seeds)))
         if "search_score" in summary.estimates:

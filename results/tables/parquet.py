@@ -169,7 +169,8 @@ def summary_table(summaries: Iterable[CellSummary]) -> pa.Table:
             "config_rule": results.cell.study.rule if results.cell.study else None,
             "note": "; ".join(summary.notes),
         }
-        point = {"width": results.settings().get("width")} | results.cell.point
+        widths = {results.settings(repeat).get("width") for repeat in range(results.cell.repeats)}
+        point = {"width": widths.pop() if len(widths) == 1 else None} | results.cell.point
         for metric, estimate in summary.estimates.items():
             rows.append((shared | {"metric": metric} | vars(estimate), point))
     return _table(SUMMARY, rows, settings_after="method")

@@ -11,6 +11,9 @@ from scored import peak_at_the_middle, score_here, spec
 
 import shiftsweep
 from shiftsweep.core import make_recipe
+from shiftsweep.results.plots.comparison import plot_comparison
+from shiftsweep.results.plots.search import plot_history
+from shiftsweep.results.plots.training import plot_layers, plot_training
 from shiftsweep.results.report.reporting import write_outputs
 from shiftsweep.sweeps.schedule.search.halving import rung_steps
 
@@ -125,3 +128,19 @@ def test_a_search_that_leaves_one_proposal_still_has_its_finalists_and_a_verdict
     assert list(own.last_rung[:4]) == [3, 1, 1, 0]
     assert list(own.finalist_value.notna()) == [True] * 3 + [False] * 6
     assert list(run.against("erm").verdict) == ["baseline", "better"]
+
+
+def test_repeats_whose_winners_differ_in_steps_and_layers_are_reported_as_repeats():
+    space = {"steps": {"choice": [9, 12]}, "depth": {"choice": [1, 2]}, "width": {"integer": [2, 9]}}
+    search = {"trials": 1, "repeats": 3, "space": space | {"warmup_steps": {"uniform": [0.3, 0.6]}}}
+    run, _ = train_here(tiny(methods=["sparse_irm"], seeds=3, search=search), "run")
+    assert (run.proposals[list(space)].nunique() > 1).all()
+    curves, layers = plot_training(run.cells), plot_layers(run.cells)
+    assert ("left out" in curves.caption, "left out" in layers.caption) == (True, True)
+    starts = {line.get_xdata()[0] for line in curves.figure.axes[0].lines if line.get_label() == "penalty starts"}
+    assert min(starts) >= 3
+    compared = plot_comparison("test_accuracy", [], {"last": run.summaries("last")})
+    assert (compared.figure.axes[0].get_title(), "over repeats" in compared.caption) == ("last, 3 repeats", True)
+    assert "first repeat" in plot_history(run.cells).figure.axes[0].get_title()
+    assert run.summary.width.isna().all()
+    assert [run.cells[0].settings(repeat)["width"] for repeat in range(3)] == list(run.proposals.width)

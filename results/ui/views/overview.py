@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from shiftsweep.results.analysis.cells import describe_point, format_setting
+from shiftsweep.results.analysis.cells import describe_point, format_setting, unit_of
 from shiftsweep.results.analysis.summary import CellSummary
 from shiftsweep.results.report.leader import describe_leader
 from shiftsweep.results.store.records import FAILURES, content_id
@@ -62,7 +62,7 @@ def _against_grid(visit: Visit, summaries: list[CellSummary]) -> Figure:
         series[", ".join([cell.label, *others])].append((cell.point[across] if across else cell.label, summary))
     places = [place for points in series.values() for place, _ in points]
     is_numeric = all(type(place) in (int, float) for place in places)
-    traces = []
+    traces, unit = [], unit_of(summary.results for summary in summaries)
     for index, (name, points) in enumerate(list(series.items())[:_MAX_SERIES]):
         found = [(place, summary.estimates[metric]) for place, summary in points if metric in summary.by_seed]
         found = sorted(found, key=lambda pair: pair[0]) if is_numeric else found
@@ -76,7 +76,7 @@ def _against_grid(visit: Visit, summaries: list[CellSummary]) -> Figure:
                     "array": numbers((estimate.stderr for _, estimate in found), visit.scale),
                     "thickness": 1.2,
                 },
-                "text": [f"{estimate.n_seeds} seed{'s' * (estimate.n_seeds != 1)}" for _, estimate in found],
+                "text": [f"{estimate.n_seeds} {unit}{'s' * (estimate.n_seeds != 1)}" for _, estimate in found],
                 "mode": "lines+markers" if is_numeric else "markers",
                 "marker": {"color": color(index), "size": 8, "symbol": index % 5},
                 "offsetgroup": str(index if across else 0),
@@ -86,7 +86,7 @@ def _against_grid(visit: Visit, summaries: list[CellSummary]) -> Figure:
     if is_numeric:
         x["type"] = "log" if 0 < 4 * min(places) <= max(places) else "linear"
         x |= {"tickvals": sorted(set(places))} if len(set(places)) <= 12 else {}
-    caption = f"Mean ± standard error over the seeds that have finished, at the step that {summaries[0].rule} selects."
+    caption = f"Mean ± standard error over the finished {unit}s, at the step that {summaries[0].rule} selects."
     caption += f" Only the first {_MAX_SERIES} of {len(series):,} series are drawn." * (len(series) > _MAX_SERIES)
     heading = f"{title[0].upper()}{title[1:]} against {across or 'method'}"
     layout = {"scattermode": "overlay" if is_numeric else "group", "scattergap": 0.5, "showlegend": bool(across)}
