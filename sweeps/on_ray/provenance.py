@@ -13,7 +13,7 @@ from typing import Any
 
 import shiftsweep
 
-_PACKAGES = ("torch", "torchvision", "ray", "optuna", "numpy", "pandas", "pyarrow", "scikit-learn")
+_PACKAGES = ("torch", "torchvision", "ray", "optuna", "cmaes", "numpy", "scipy", "pandas", "pyarrow", "scikit-learn")
 
 
 def describe_environment() -> dict[str, Any]:

@@ -128,6 +128,10 @@ def test_a_search_that_repeated_itself_still_covers_its_space_when_extended():
         ({"repeats": 3}, "seeds: must be a multiple of the 3 repeats"),
         ({"start_from": {"lr": 5}}, "start_from.lr: 5 is not among the values that erm searches"),
         ({"start_from": {"width": 5}}, "start_from.width: is neither in"),
+        (
+            {"space": CONDITIONAL, "start_from": {"optimizer": "adam", "momentum": 0.3}},
+            "start_from: gives momentum, whose `when` needs another optimizer",
+        ),
         ({"start_from": "runs/none"}, "start_from: runs/none: no such folder"),
     ],
 )
@@ -169,6 +173,13 @@ def test_given_settings_are_tried_first_by_the_methods_and_points_that_they_name
     run, _ = score_here(spec(methods=["erm", "irm"], trials=2, start_from=starts) | {"grid": {"width": [4, 8]}})
     assert set(map(tuple, run.proposals.query("number == 0")[["lr", "l2"]].values)) == {(0.5, 0.25)}
     assert run.proposals.query("lr == 0.25")[["method", "width", "number"]].values.tolist() == [["irm", 4, 1]]
+
+
+def test_a_start_meets_its_conditions_and_one_that_no_search_takes_is_named():
+    starts = [{"momentum": 0.1}, {"momentum": 0.3}, {"momentum": 0.5}, {"lr": 0.5, "width": 5}]
+    run, _ = score_here(spec(SPACE | CONDITIONAL, trials=3, start_from=starts) | {"grid": {"width": [4]}})
+    assert list(run.proposals.momentum) == [0.1, 0.3, 0.5]
+    assert (run.said.count("is never tried"), "entry 4 of search.start_from" in run.said) == (1, True)
 
 
 def test_an_earlier_runs_winner_is_tried_first_and_written_into_the_spec():

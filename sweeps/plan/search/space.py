@@ -56,7 +56,7 @@ class SpecSpace:
 def narrow(space: Space, applies: Callable[[Setting], bool], fixed_value: Callable[[Setting], Any]) -> Space:
     """One cell's part of a method's space. Conditions on settings that it does not search are settled here."""
     kept: Space = {}
-    for setting in _parents_first(space):
+    for setting in parents_first(space):
         item = space[setting]
         fixed = [(fixed_value(parent), wanted) for parent, wanted in item.when.items() if parent not in space]
         searched = {parent: wanted for parent, wanted in item.when.items() if parent in space}
@@ -108,7 +108,7 @@ def _with_options(router: Router, labels: Collection[str], setting: Setting, giv
 
 def _check_conditions(space: Space) -> None:
     try:
-        _parents_first(space)
+        parents_first(space)
     except CycleError as error:
         cycle = error.args[1][::-1]
         chain = ", which depends on ".join(setting.label for setting in cycle[1:])
@@ -129,7 +129,7 @@ def _check_condition(key: str, parent: Range, wanted: list[Any]) -> None:
             raise SettingError(key, f"is never {show(value)}: it is searched over {parent.kind} {show(parent.values)}")
 
 
-def _parents_first(space: Space) -> list[Setting]:
+def parents_first(space: Space) -> list[Setting]:
     graph = {setting: [parent for parent in item.when if parent in space] for setting, item in space.items()}
     return list(TopologicalSorter(graph).static_order())
 

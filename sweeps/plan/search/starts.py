@@ -13,7 +13,7 @@ from shiftsweep.sweeps.plan.resolver import take_key
 from shiftsweep.sweeps.plan.routing import Router, Setting, Settings
 from shiftsweep.sweeps.plan.search.earlier_runs import FROM_RUN, KEY
 from shiftsweep.sweeps.plan.search.points import Params, contains
-from shiftsweep.sweeps.plan.search.space import Space
+from shiftsweep.sweeps.plan.search.space import Space, parents_first
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,17 @@ class Starts:
         self, router: Router, entries: Collection[Any], labels: Collection[str], varied: Collection[Setting]
     ) -> None:
         self._starts = [_parse(router, entry, labels, varied) for entry in entries]
-        self.warnings: list[str] = []
+        self._warnings: list[str] = []
+        self._tried: list[_Start] = []
+
+    @property
+    def warnings(self) -> list[str]:
+        """Once every cell has asked for its starts."""
+        return self._warnings + [
+            f"entry {number} of {KEY} is never tried: no search has that method, grid point and settings"
+            for number, start in enumerate(self._starts, 1)
+            if not start.from_run and start not in self._tried
+        ]
 
     def of(self, label: str, point: Settings, space: Space, fixed_value: Callable[[Setting], Any]) -> list[Params]:
         def agrees(start: _Start, settings: Collection[Setting]) -> bool:
@@ -43,9 +53,10 @@ class Starts:
         own = [s for s in self._starts if (not s.method or find_name(s.method, [label])) and agrees(s, held_out)]
         runs_with_this_point = {start.from_run for start in own if agrees(start, point)} | {""}
         chosen = [start for start in own if agrees(start, point) or start.from_run not in runs_with_this_point]
-        found = [dict(self._within(label, start, space)) for start in chosen]
+        found = [_with_conditions(start, space, dict(self._within(label, start, space))) for start in chosen]
+        self._tried += [start for start, params in zip(chosen, found, strict=True) if params]
         if not chosen and any(start.from_run for start in self._starts):
-            self.warnings.append(f"{label}: {KEY} has no winner of this method with the same test environment")
+            self._warnings.append(f"{label}: {KEY} has no winner of this method with the same test environment")
         return list({content_id(params): params for params in found if params}.values())
 
     def _within(self, label: str, start: _Start, space: Space) -> Iterator[tuple[str, Any]]:
@@ -56,7 +67,21 @@ class Starts:
                 cause = f"{show(given.value)} is not among the values that {label} searches"
                 if not start.from_run:
                     raise SettingError(given.origin, cause)
-                self.warnings.append(f"{start.from_run}: the best {key.label} of {cause}, so it is drawn anew")
+                self._warnings.append(f"{start.from_run}: the best {key.label} of {cause}, so it is drawn anew")
+
+
+def _with_conditions(start: _Start, space: Space, params: Params) -> Params:
+    """A setting's `when` must hold for it to be tried, so what that names is not left to a draw."""
+    allowed: dict[Setting, list[Any]] = {}
+    for key in reversed(parents_first(space)):
+        if allowed.get(key):
+            params = {key.label: allowed[key][0]} | params
+        if key in allowed and params.get(key.label) not in allowed[key] and not start.from_run:
+            children = [child.label for child in space if key in space[child].when and child.label in params]
+            raise SettingError(KEY, f"gives {' and '.join(children)}, whose `when` needs another {key.label}")
+        for parent, wanted in space[key].when.items() if key.label in params else ():
+            allowed[parent] = [value for value in allowed.get(parent, wanted) if value in wanted]
+    return params
 
 
 def _parse(router: Router, entry: dict[str, Any], labels: Collection[str], varied: Collection[Setting]) -> _Start:
