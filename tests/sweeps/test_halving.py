@@ -15,6 +15,10 @@ from shiftsweep.results.plots.comparison import plot_comparison
 from shiftsweep.results.plots.search import plot_history
 from shiftsweep.results.plots.training import plot_layers, plot_training
 from shiftsweep.results.report.reporting import write_outputs
+from shiftsweep.results.store.store import Store
+from shiftsweep.search_spaces.source import open_spec
+from shiftsweep.sweeps.plan.planning import plan_sweep
+from shiftsweep.sweeps.schedule.pending_trials import PendingTrials
 from shiftsweep.sweeps.schedule.search.halving import rung_steps
 
 
@@ -144,3 +148,12 @@ def test_repeats_whose_winners_differ_in_steps_and_layers_are_reported_as_repeat
     assert "first repeat" in plot_history(run.cells).figure.axes[0].get_title()
     assert run.summary.width.isna().all()
     assert [run.cells[0].settings(repeat)["width"] for repeat in range(3)] == list(run.proposals.width)
+
+
+def test_a_resumed_sweep_does_not_count_the_proposals_that_have_ended():
+    document = halving(methods=["erm", "irm", "rex"], trials=9)
+    everything = len(score_here(document, "whole")[1])
+    score_here(document, stop_after=everything - 6)
+    store = Store(Path("run"))
+    pending = PendingTrials(plan_sweep(open_spec(document), Path("unused"), store), store)
+    assert pending.outstanding()[0] == 6

@@ -45,6 +45,8 @@ class StudyDriver:
         self._proposals: list[Proposal] = []
         self._outcomes: dict[int, Outcome] = {}
         self._open: dict[int, Proposal] = {}
+        # A resumed sweep counts its trials before every study has gone through what it has stored.
+        self._ended_before = sum(self._has_ended(item) for number, item in stored.items() if number < study.trials)
         self._has_sent_finalists = False
         self._finished = False
 
@@ -66,7 +68,8 @@ class StudyDriver:
         study, folds = self._study, len(self.planned.folds())
         finals = 0 if self._has_sent_finalists else study.finalists * len(study.finalist_seeds) * (folds or 1)
         reported = len(self.planned.cell.seeds_of(study.repeat)) * (1 + folds)
-        return self._pruner.trials_to_come(study.trials - len(self._proposals)) + finals + reported
+        unproposed = study.trials - max(len(self._proposals), self._ended_before)
+        return self._pruner.trials_to_come(unproposed) + finals + reported
 
     def next_trials(self) -> list[TrialPlan]:
         """Trials that may start now and have no result. Empty if the study is waiting or over."""
@@ -84,6 +87,10 @@ class StudyDriver:
             elif not outcomes:
                 break
         return []
+
+    def _has_ended(self, proposal: Proposal) -> bool:
+        found = [self._records.get(name) for name in proposal.all_trial_ids]
+        return not proposal.is_provisional and (all(found) or any(r and r.status == "pruned" for r in found))
 
     def _conclude(self) -> list[TrialPlan]:
         history: list[Outcome | Proposal] = [self._outcomes[number] for number in range(self._study.trials)]
