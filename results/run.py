@@ -18,7 +18,7 @@ from shiftsweep.results.analysis.diagnoses import diagnose_run
 from shiftsweep.results.analysis.finding import state_finding, state_site_lead
 from shiftsweep.results.analysis.merging import merge
 from shiftsweep.results.analysis.rules import RULES
-from shiftsweep.results.analysis.selection import needs_folds
+from shiftsweep.results.analysis.selection import needs_folds, sees_test
 from shiftsweep.results.analysis.site_scores import SiteScores, gather_site_scores
 from shiftsweep.results.analysis.summary import CellSummary, available_rules, summarize
 from shiftsweep.results.analysis.verdict import state_verdict
@@ -282,9 +282,10 @@ class Run:
         of_cells += [search.plot_importance, search.plot_pareto]
         drawings += [partial(draw, self.cells) for draw in of_cells]
         drawings += [partial(shortcut.plot_flips, by_rule[rules[0]])]
-        drawings += [partial(shortcut.plot_samples, self.contents.plan.samples)]
+        peeks = any(map(sees_test, [rules[0], *(study.rule for r in self.cells for study in r.cell.studies)]))
         with canvas.plot_style():
-            return [plot for draw in drawings if (plot := draw())]
+            found = [plot.marked_optimistic() if peeks else plot for draw in drawings if (plot := draw())]
+            return [*found, *filter(None, [shortcut.plot_samples(self.contents.plan.samples)])]
 
 
 def load(*runs: str | os.PathLike[str] | Place, from_tables: bool = False) -> Run:

@@ -14,7 +14,6 @@ from matplotlib.gridspec import GridSpec
 from matplotlib.text import Text
 
 from shiftsweep.errors import InputError, SweepError
-from shiftsweep.results.analysis.selection import sees_test
 from shiftsweep.results.paper.panel_data import panel_data
 from shiftsweep.results.plots.canvas import Plot, add_legend, plot_style
 from shiftsweep.results.run import Run
@@ -25,7 +24,6 @@ from shiftsweep.results.tables.text_formats import to_csv
 # In inches, as in the two-column templates of ICML and CVPR.
 COLUMN_WIDTH, PAGE_WIDTH = 3.25, 6.75
 _FONT_SIZE = 8
-_PEEKED = "OPTIMISTIC: selected by test scores"
 # Publishers refuse Type 3 fonts. The rest makes the same run give the same bytes.
 _VECTOR_STYLE: Any = {"pdf.fonttype": 42, "svg.hashsalt": "shiftsweep", "font.size": _FONT_SIZE}
 _METADATA = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
@@ -34,46 +32,43 @@ _METADATA = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 def write_figures(run: Run, folder: str | PathLike[str], rule: str | None) -> None:
     """Under `rule`, or else under the run's own."""
     chosen = run.require_rule(rule)
-    peeks = sees_test(chosen) or any(sees_test(study.rule) for r in run.cells for study in r.cell.studies)
     try:
-        for name, content in _files(run.plots([chosen]), _PEEKED * peeks):
+        for name, content in _files(run.plots([chosen])):
             write_atomically(locate(folder).absolute() / name, content)
     except (SweepError, ValueError) as error:
         raise InputError(f"--figures {folder}: {error}") from error
 
 
-def _files(plots: list[Plot], note: str) -> Iterator[tuple[str, bytes | str]]:
+def _files(plots: list[Plot]) -> Iterator[tuple[str, bytes | str]]:
     stems: set[str] = set()
     captions = []
     with plot_style(), matplotlib.rc_context(_VECTOR_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         for plot in plots:
             own = []
-            for panel in _in_turn(plot, note):
+            for panel in _in_turn(plot):
                 own.append(
                     stem := _new_stem(plot.title, (panel.get_title() or panel.get_xlabel()) if panel else "", stems)
                 )
                 yield from ((f"{stem}.{kind}", _rendered(plot.figure, kind)) for kind in _METADATA)
                 if panel:
-                    yield f"{stem}.csv", to_csv(panel_data(panel).assign(note=note))
-            captions.append("\n".join([*own, " ".join(filter(None, [f"{plot.title}.", plot.caption, note]))]))
+                    yield f"{stem}.csv", to_csv(panel_data(panel).assign(note=plot.note))
+            captions.append("\n".join([*own, " ".join(filter(None, [f"{plot.title}.", plot.caption, plot.note]))]))
     yield "captions.txt", "\n\n".join(captions) + "\n"
 
 
-def _in_turn(plot: Plot, note: str) -> Iterator[Axes | None]:
+def _in_turn(plot: Plot) -> Iterator[Axes | None]:
     """The figure is laid out anew for each panel that it yields. A picture stays whole."""
     figure, (width, height) = plot.figure, plot.figure.get_size_inches()
     for text in figure.findobj(Text):
         text.set_fontsize(min(float(text.get_fontsize()), _FONT_SIZE) * (PAGE_WIDTH / width if plot.is_picture else 1))
-    if note:
-        figure.suptitle(note, color="#B00020", fontsize=_FONT_SIZE)
     if plot.is_picture:
         figure.set_size_inches(PAGE_WIDTH, height * PAGE_WIDTH / width)
         yield None
         return
     panels = {panel: spec for panel in figure.axes if (spec := panel.get_subplotspec())}
     rows = next(iter(panels.values())).get_gridspec().nrows
-    figure.set_size_inches(COLUMN_WIDTH, max(2.5, 0.8 * height / rows) + 0.2 * bool(note))
+    figure.set_size_inches(COLUMN_WIDTH, max(2.5, 0.8 * height / rows) + 0.2 * bool(plot.note))
     figure.set_layout_engine("compressed")
     whole = GridSpec(1, 1, figure=figure)[0]
     for panel in panels:

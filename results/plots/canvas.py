@@ -4,7 +4,7 @@ import math
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -32,12 +32,19 @@ PANEL_ROWS: WeakKeyDictionary[Axes, list[dict[str, Any]]] = WeakKeyDictionary()
 
 @dataclass(frozen=True)
 class Plot:
-    """One that `is_picture` shows images side by side, and has no numbers."""
+    """One that `is_picture` shows images side by side, and has no numbers. Its `note` is drawn above it."""
 
     title: str
     caption: str
     figure: Figure
     is_picture: bool = False
+    note: str = ""
+
+    def marked_optimistic(self) -> "Plot":
+        """In the figure itself, which is often copied without its caption."""
+        note = "OPTIMISTIC: selected by test scores"
+        self.figure.suptitle(note, color="#B00020", fontsize=8)
+        return replace(self, note=note)
 
 
 def plot_style() -> AbstractContextManager[None]:

@@ -44,7 +44,7 @@ _EQUAL_COST = (
     "At equal cost: the count within the gradients that the tree or the random restarts spent, whichever is less. "
     "A Hessian-vector product counts as two gradients."
 )
-_FINALISTS = "Each winner is the best of up to {count} finalists, by validation on {seeds} further seeds."
+_FINALISTS = "Each winner is the best of up to {count} finalists, by validation on {seeds}."
 _SEARCH_SCORE = (
     "The validation score in the search is optimistic, since the search chose by it. "
     "The fresh one is from the reported seeds, which took no part in choosing the settings."
@@ -165,7 +165,9 @@ def _captions(summaries: list[CellSummary]) -> list[str]:
         kind = "grouped seeds" if cell.repeats > 1 and not cell.study else summary.results.error_bar
         captions.append(_ERROR_BARS[kind].format(rule=cell.study and cell.study.rule))
         if cell.study and cell.study.finalists:
-            captions.append(_FINALISTS.format(count=cell.study.finalists, seeds=len(cell.study.finalist_seeds)))
+            seeds = len(cell.study.finalist_seeds)
+            further = f"{seeds} further seed{'s' * (seeds > 1)}"
+            captions.append(_FINALISTS.format(count=cell.study.finalists, seeds=further))
         if "search_score" in summary.estimates:
             captions.append(_SEARCH_SCORE)
         if cell.facts.rides:

@@ -164,6 +164,14 @@ def test_a_peek_at_the_test_is_marked_in_every_format(run, kind):
     assert "OPTIMISTIC" not in shiftsweep.report(run, rule="worst_env", format=kind, against="erm")
 
 
+def test_a_search_that_peeked_marks_the_figures_of_the_report_under_any_rule():
+    def marks(rule):
+        figures = score_here(spec(trials=2), rule, [f"rule={rule}"])[0].figures("last")
+        return {"OPTIMISTIC" in figures[title].get_suptitle() for title in ("Training curves", "Search history")}
+
+    assert (marks("test_peek"), marks("worst_env")) == ({True}, {False})
+
+
 @pytest.mark.usefixtures("undrawn_figures")
 def test_the_manifest_says_what_ran_and_how_to_run_it_again():
     run = shiftsweep.run(shutil.copytree(TESTS / "fixtures/format-1/training", "my run"), quiet=True)

@@ -69,7 +69,7 @@ def _describe_budget(results: CellResults) -> str:
     if (study := results.cell.study) is None:
         return "no search"
     seeds = f"{len(study.seeds)} seed{'s' * (len(study.seeds) > 1)}"
-    how = [study.sampler, seeds if study.rungs is None else f"halving, up to {seeds}"]
+    how = [study.sampler, seeds if study.rungs is None else f"halving, {'up to ' * (len(study.seeds) > 1)}{seeds}"]
     how += [f"{study.finalists} finalists"] * bool(study.finalists)
     how += [f"repeated {results.cell.repeats} times"] * (results.cell.repeats > 1)
     return f"{study.trials:,} proposal{'s' * (study.trials > 1)} ({', '.join(how)})"
