@@ -44,7 +44,7 @@ _EQUAL_COST = (
     "At equal cost: the count within the gradients that the tree or the random restarts spent, whichever is less. "
     "A Hessian-vector product counts as two gradients."
 )
-_FINALISTS = "Each winner is the best of up to {count} finalists, by validation on {seeds} further seeds."
+_FINALISTS = "Each winner is the best of up to {count} finalists, by validation on {seeds}."
 _SEARCH_SCORE = (
     "The validation score in the search is optimistic, since the search chose by it. "
     "The fresh one is from the reported seeds, which took no part in choosing the settings."
@@ -58,7 +58,8 @@ _ERROR_BARS = {
     "on fresh seeds. The error bar is the standard error over those fresh seeds, and leaves out the "
     "search's own luck.",
     "repeats": "Searched rows: each repeat of the search chose a configuration by {rule}, and reran it on fresh seeds. "
-    "The error bar is the standard error over the repeats, which the column `seeds` counts, so it covers the search.",
+    "The error bar is the standard error over the repeats, which the column of seeds counts, so it covers the search.",
+    "grouped seeds": "Rows without a search: their seeds are averaged in the same groups as those of the repeats.",
     "search seeds": "Rows marked optimistic: the standard error is over the search's own seeds.",
 }
 
@@ -161,9 +162,12 @@ def _captions(summaries: list[CellSummary]) -> list[str]:
     variants: dict[str, list[str]] = {}
     for summary in summaries:
         cell = summary.results.cell
-        captions.append(_ERROR_BARS[summary.results.error_bar].format(rule=cell.study and cell.study.rule))
+        kind = "grouped seeds" if cell.repeats > 1 and not cell.study else summary.results.error_bar
+        captions.append(_ERROR_BARS[kind].format(rule=cell.study and cell.study.rule))
         if cell.study and cell.study.finalists:
-            captions.append(_FINALISTS.format(count=cell.study.finalists, seeds=len(cell.study.finalist_seeds)))
+            seeds = len(cell.study.finalist_seeds)
+            further = f"{seeds} further seed{'s' * (seeds > 1)}"
+            captions.append(_FINALISTS.format(count=cell.study.finalists, seeds=further))
         if "search_score" in summary.estimates:
             captions.append(_SEARCH_SCORE)
         if cell.facts.rides:
