@@ -72,6 +72,7 @@ class SiteScores:
     derived: list[Series] = field(default_factory=list)
     chosen: dict[str, str] = field(default_factory=dict)
     shares: dict[str, float] = field(default_factory=dict)
+    error_bar: str = "seeds"
 
     @property
     def shown(self) -> list[Series]:
@@ -129,6 +130,7 @@ def gather_site_scores(cells: list[CellResults], rule: str, ensembles: Sequence[
         is_optimistic=any(map(sees_test, (rule, *(r.cell.study.rule for r in studies if r.cell.study)))),
         derived=[auto] * bool(chosen) + [averaged] * bool(ensembles),
         chosen=chosen,
+        error_bar="repeats of the search" if any(results.cell.repeats > 1 for results in cells) else "seeds",
         shares=dict(sorted(shares.items(), key=lambda item: -item[1])),
     )
 

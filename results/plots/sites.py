@@ -53,7 +53,7 @@ def plot_sites(scores: SiteScores) -> Plot | None:
     title = "Scores in each held-out environment" if scores.is_held_out else "Scores in each environment"
     caption = (
         f"Under the rule {scores.rule}{' (OPTIMISTIC)' * scores.is_optimistic}. "
-        "Error bars are standard errors over seeds."
+        f"Error bars are standard errors over {scores.error_bar}."
     )
     return Plot(title, caption + " Lower is better." * (scores.score == "rmse") + more_names + more_series, figure)
 

@@ -29,7 +29,7 @@ def metric_title(metric: str) -> str:
 def site_tables(scores: SiteScores, verdict: str) -> list[TextTable]:
     """The first has the captions, of which the last is the verdict."""
     where = "in each held-out environment" if scores.is_held_out else "on test rows of each training environment"
-    method = f"Mean ± standard error over seeds. Rule {scores.rule}: {describe_rule(scores.rule)}."
+    method = f"Mean ± standard error over {scores.error_bar}. Rule {scores.rule}: {describe_rule(scores.rule)}."
     tables: list[TextTable] = []
     captions = [method + _describe_auto(scores) + _describe_ensemble(scores), verdict]
     for metric in scores.metrics:
