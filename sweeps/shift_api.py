@@ -1,7 +1,7 @@
 """`shiftsweep.shift`. It stands above compare, whose ways of giving data it shares."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from shiftsweep.core.datasets.paths import resolve_data_dir
 from shiftsweep.errors import InputError, SettingError
 from shiftsweep.results.report.shift_report import Shift
+from shiftsweep.sweeps.compare.given_data import as_paths, as_settings, blaming_flags, load_naming_dates
 from shiftsweep.sweeps.compare.in_memory import save_objects
 from shiftsweep.sweeps.plan.components import find_component
 from shiftsweep.sweeps.shift.analysis import analyse
@@ -16,7 +17,7 @@ from shiftsweep.sweeps.user_data.card import make_card
 from shiftsweep.sweeps.user_data.dataset import Sample
 from shiftsweep.sweeps.user_data.reading.options import Name
 
-_ONLY_FOR_TRAINING = ("files", "test_env", "val_share")
+_ONLY_FOR_TRAINING = ("files", "group", "test_env", "val_share")
 
 
 def shift(data: Any, target: Name, *, seed: int = 0, **options: Any) -> Shift:
@@ -27,14 +28,13 @@ def shift(data: Any, target: Name, *, seed: int = 0, **options: Any) -> Shift:
     """
     if not isinstance(seed, int) or seed < 0:
         raise InputError(f"--seed must be a whole number from 0 on, and is {seed!r}")
-    given = {key: value for key, value in {"target": target, **options}.items() if value is not None}
-    given = {key: list(v) if hasattr(v, "__len__") and not isinstance(v, str) else v for key, v in given.items()}
-    paths = [data] if isinstance(data, str | os.PathLike) else list(data) if isinstance(data, Iterator) else data
-    if isinstance(paths, list | tuple) and all(isinstance(path, str | os.PathLike) for path in paths):
+    given = as_settings({"target": target, **options})
+    paths, are_paths = as_paths(data)
+    if are_paths:
         sample = _read([os.fspath(path) for path in paths], given, resolve_data_dir(None))
     else:
         sample = _read_frames(paths, given)
-    findings, card = analyse(sample, seed), make_card(sample, [])
+    findings, card = analyse(sample, seed), make_card(sample, None)
     return Shift(findings, card.notes, card.warnings)
 
 
@@ -58,13 +58,10 @@ def _read(paths: list[str], options: dict[str, Any], data_dir: Path) -> Sample:
     table = find_component("data", "table")
     if not paths:
         raise InputError("name at least one file")
-    try:
+    with blaming_flags():
         for key in options:
             if key not in table.setting_types() or key in _ONLY_FOR_TRAINING:
                 raise SettingError(key, "is not an option of shift")
         if "target" not in options:
             raise SettingError("target", "is missing; name the column to predict")
-        sample: Sample = table.create({"name": "table", "files": paths, **options}).load(data_dir)
-    except SettingError as error:
-        raise InputError(f"--{error.key.replace('_', '-')} {error.cause}") from error
-    return sample
+        return load_naming_dates({"name": "table", "files": paths, **options}, data_dir)

@@ -1,13 +1,10 @@
 """The commands `compare`, `export` and `predict`. They import torch only when they run."""
 
-import csv
-from collections.abc import Callable
 from typing import Any
 
 import click
 
 import shiftsweep
-from shiftsweep.errors import InputError
 from shiftsweep.sweeps.cli.shared import (
     data_option,
     ray_option,
@@ -17,55 +14,17 @@ from shiftsweep.sweeps.cli.shared import (
     warn,
     write_or_print,
 )
-
-
-def _split(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[str] | None:
-    try:
-        return [name.strip() for row in csv.reader(given, skipinitialspace=True) for name in row] or None
-    except csv.Error as error:
-        raise InputError(f"{option.opts[0]}: write the names on one line, with commas between them") from error
-
-
-def _list_option(flag: str, text: str) -> Callable[..., Any]:
-    return click.option(flag, metavar="A,B", multiple=True, callback=_split, help=text)
-
-
-_READING = (
-    _list_option("--columns", "The columns of files that have no header."),
-    _list_option("--missing", "Further values that mean none, such as -999, or COLUMN=-999 for one column."),
-    click.option("--delimiter", metavar="CHAR", help="One character, tab or space.  [default: detected]"),
-    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.  [default: detected]"),
-    click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="For dates such as 01/02/2024."),
-    click.option("--encoding", metavar="NAME", help="[default: UTF-8, or else Windows-1252]"),
-    click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
-)
-
-
-def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_READING):
-        command = option(command)
-    return command
+from shiftsweep.sweeps.cli.table_options import list_option, reading_options, table_options
 
 
 @click.command()
 @click.argument("files", metavar="FILE...|FOLDER", nargs=-1, required=True)
 @click.option("--target", metavar="COLUMN", help="What to predict. A folder of images needs none.")
-@click.option("--env", metavar="COLUMN", help="The column of the site.  [default: each file is one]")
-@click.option(
-    "--period", type=click.Choice(["month", "quarter", "year"]), help="--env holds dates: train on the past alone."
-)
-@click.option("--small-envs", type=click.Choice(["drop", "pool"]), help="What to do with sites of too few rows.")
-@click.option("--min-env-rows", type=int, metavar="N", help="A site with fewer rows is small.  [default: 3]")
-@click.option("--merge-labels", is_flag=True, default=None, help="Join labels that differ in spacing or punctuation.")
+@table_options
 @click.option("--group", metavar="COLUMN", help="An attribute that makes a group with each class.")
 @click.option("--test-env", metavar="VALUE", multiple=True, help="Hold this one out.  [default: each in turn]")
 @click.option("--train-on-all", is_flag=True, help="Hold none out, to train a model to deploy.")
 @click.option("--out", metavar="DIR", help="The run folder.  [default: runs/compare-TARGET]")
-@click.option("--threshold", type=float, metavar="X", help="Predict whether the target is above X.")
-@click.option("--task", type=click.Choice(["classification", "regression"]), help="[default: from the target]")
-@_list_option("--drop", "Columns to leave out.")
-@_list_option("--categorical", "Columns whose numbers are categories.")
-@_list_option("--dates", "Columns of dates or times, such as Excel's serial numbers.  [default: detected]")
 @click.option("--keep-columns", type=int, metavar="K", help="The sparse method's budget.  [default: half of them]")
 @click.option("--model", metavar="NAME", help="mlp, conv_net, a torchvision model, or module:object.")
 @click.option("--penalty", metavar="MODULE:OBJECT", help="Also run this penalty of your own.")
@@ -76,7 +35,7 @@ def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--finetune", is_flag=True, help="Train the backbone too, instead of using its frozen features.")
 @click.option("--metadata", metavar="FILE", help="A table of each image's path, label, environment, group and split.")
 @click.option("--skip-unreadable", is_flag=True, default=None, help="Leave out the images that cannot be read.")
-@_reading_options
+@reading_options
 @set_option
 @ray_option
 @click.option("--dry-run", is_flag=True, help="Print the data card and estimate the cost.")
@@ -119,9 +78,9 @@ def export(run: str, **options: Any) -> None:
 @click.option("--out", metavar="FILE", help="Write the CSV here instead of to standard output.")
 @click.option("--model", metavar="MODULE:OBJECT", help="Your own model's code, which is imported only if named here.")
 @click.option("--adapt-prior", is_flag=True, help="Correct for each site's class rates, estimated without labels.")
-@_list_option("--copy", "Columns, such as an id, to copy to the output as they are written.")
+@list_option("--copy", "Columns, such as an id, to copy to the output as they are written.")
 @click.option("--skip-unreadable", is_flag=True, help="Leave out the images that cannot be read.")
-@_reading_options
+@reading_options
 def predict(exported: str, file: str, out: str | None, **options: Any) -> None:
     """Predict each row of a file with an exported model. If the file has the target, score it too."""
     from shiftsweep.results.store.files import check_replaceable

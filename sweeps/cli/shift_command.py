@@ -7,21 +7,17 @@ import click
 
 import shiftsweep
 from shiftsweep.errors import InputError
-from shiftsweep.sweeps.cli.data_commands import _list_option, _reading_options
 from shiftsweep.sweeps.cli.shared import warn, write_or_print
+from shiftsweep.sweeps.cli.table_options import reading_options, table_options
 
 
 @click.command()
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option("--target", metavar="COLUMN", required=True, help="What to predict.")
-@click.option("--env", metavar="COLUMN", help="The column of the site.  [default: each file is one]")
+@table_options
 @click.option("--out", metavar="PAGE.html", help="Also write the answers as a page.")
-@click.option("--threshold", type=float, metavar="X", help="Predict whether the target is above X.")
-@click.option("--task", type=click.Choice(["classification", "regression"]), help="[default: from the target]")
-@_list_option("--drop", "Columns to leave out.")
-@_list_option("--categorical", "Columns whose numbers are categories.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="For drawing rows.  [default: 0]")
-@_reading_options
+@reading_options
 def shift(files: tuple[str, ...], out: str | None, **options: Any) -> None:
     """Explain what differs between your sites, and which method that calls for."""
     if out is not None:

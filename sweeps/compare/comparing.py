@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +13,12 @@ from shiftsweep.search_spaces.source import Overrides, SpecSource, open_spec
 from shiftsweep.sweeps.api import run_source
 from shiftsweep.sweeps.compare.backbone_defaults import fine_tuning_sections, frozen_sections
 from shiftsweep.sweeps.compare.defaults import completed, default_sections
+from shiftsweep.sweeps.compare.given_data import as_paths, as_settings, blaming_flags, is_listing, load_naming_dates
 from shiftsweep.sweeps.compare.in_memory import save_objects
 from shiftsweep.sweeps.plan.components import find_component
 from shiftsweep.sweeps.user_data.arrays import has_blocks
 from shiftsweep.sweeps.user_data.dataset import Sample
 from shiftsweep.sweeps.user_data.reading.options import Name
-from shiftsweep.sweeps.user_data.table import TableSample
 
 if TYPE_CHECKING:
     from shiftsweep.results.run import Run
@@ -53,18 +52,16 @@ def plan_comparison(
     overrides: Overrides = (),
     **settings: Any,
 ) -> tuple[SpecSource, Place]:
-    paths = [data] if isinstance(data, str | os.PathLike) else list(data) if isinstance(data, Iterator) else data
-    are_paths = isinstance(paths, list | tuple) and all(isinstance(path, str | os.PathLike) for path in paths)
+    paths, are_paths = as_paths(data)
     subject = Path(paths[0]).resolve().name if are_paths and paths and settings.get("backbone") else target or ""
     name = "-".join(["compare", *re.findall(r"\w+", str(subject).lower())])[:60]
     name += "-finetune" * finetune + "-all" * train_on_all
     folder = Path("runs", name) if out is None else locate(out)
-    given = {key: value for key, value in {"target": target, **settings}.items() if value is not None}
-    given = {key: list(value) if _is_listing(value) else value for key, value in given.items()}
+    given = as_settings({"target": target, **settings})
     if not are_paths:
         paths, given = save_objects(paths, given, folder)
     data_dir = folder.absolute() if isinstance(folder, Path) and not are_paths else resolve_data_dir(None)
-    with _blaming_flags():
+    with blaming_flags():
         section = _data_section([os.fspath(path) for path in paths], given, data_dir)
         created, backbone = find_component("data", section["name"]).create(section), section.get("backbone")
         if finetune and (model or not backbone):
@@ -74,12 +71,7 @@ def plan_comparison(
         if finetune:
             del section["backbone"]
             section["size"] = created.size
-            created = find_component("data", "images").create(section)
-        sample = created.load(data_dir)
-        # The spec names them, so that the specs of earlier runs keep the reading that their trials had.
-        if isinstance(sample, TableSample) and sample.hidden_dates and "dates" not in section:
-            section["dates"] = sample.hidden_dates
-            sample = find_component("data", "table").create(section).load(data_dir)
+        sample = load_naming_dates(section, data_dir)
     held_out = _held_out(sample, test_env, train_on_all)
     environments = max(1, sample.count_trained_on(held_out))
     if backbone:
@@ -93,10 +85,6 @@ def plan_comparison(
     if not are_paths:
         source.path = data_dir / "compare"  # So that the saved files are found beside the spec.
     return source, folder
-
-
-def _is_listing(value: Any) -> bool:
-    return hasattr(value, "__len__") and not isinstance(value, str)
 
 
 def _data_section(paths: list[str], given: dict[str, Any], data_dir: Path) -> dict[str, Any]:
@@ -116,17 +104,9 @@ def _data_section(paths: list[str], given: dict[str, Any], data_dir: Path) -> di
 
 
 def _held_out(sample: Sample, given: Any, train_on_all: bool) -> list[str]:
-    asked = [] if given is None else list(given) if _is_listing(given) else [given]
+    asked = [] if given is None else list(given) if is_listing(given) else [given]
     if asked and train_on_all:
         raise InputError("--test-env and --train-on-all exclude each other")
     if asked:
         return list(dict.fromkeys(map(sample.find_environment, asked)))
     return [] if train_on_all else sample.usual_tests
-
-
-@contextmanager
-def _blaming_flags() -> Iterator[None]:
-    try:
-        yield
-    except SettingError as error:
-        raise InputError(f"--{error.key.replace('_', '-')} {error.cause}") from error

@@ -21,8 +21,8 @@ _MAX_COLUMNS = 60
 _MAX_NAMES = 8
 
 
-def make_card(sample: Sample, held_out: Sequence[str]) -> Card:
-    """`held_out` are the environments that take a turn as the test."""
+def make_card(sample: Sample, held_out: Sequence[str] | None) -> Card:
+    """`held_out` are the environments that take a turn as the test. It is None if no sweep is trained."""
     rows, count = len(sample.labels.values), len(sample.environments.levels)
     shape = "×".join(map(str, sample.fit(np.arange(rows)).shape)) if not sample.columns else ""
     inputs = f"inputs of shape {shape}" if shape else _count(len(sample.columns), "input column")
@@ -44,7 +44,7 @@ def make_card(sample: Sample, held_out: Sequence[str]) -> Card:
             *leaks,
             *_odd_columns(sample),
             *(sample.repeats() or _duplicates(sample)),
-            *_odd_environments(sample, held_out),
+            *_odd_environments(sample, held_out or ()),
         ],
         has_leak=bool(leaks),
     )
@@ -74,8 +74,8 @@ def _describe_column(column: Column) -> list[str]:
     return [column.name, column.kind, _percent(column.is_missing.mean()), seen]
 
 
-def _periods(sample: Sample, held_out: Sequence[str]) -> Iterator[str]:
-    if sample.dates is None:
+def _periods(sample: Sample, held_out: Sequence[str] | None) -> Iterator[str]:
+    if sample.dates is None or held_out is None:
         return
     start = f"the environments are periods of {quoted(sample.environments.name)}, which is not an input"
     if not held_out:

@@ -1,0 +1,58 @@
+"""The options that say how to read a table, so that every command reads it in the same way."""
+
+import csv
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from shiftsweep.errors import InputError
+
+
+def _split(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[str] | None:
+    try:
+        return [name.strip() for row in csv.reader(given, skipinitialspace=True) for name in row] or None
+    except csv.Error as error:
+        raise InputError(f"{option.opts[0]}: write the names on one line, with commas between them") from error
+
+
+def list_option(flag: str, text: str) -> Callable[..., Any]:
+    return click.option(flag, metavar="A,B", multiple=True, callback=_split, help=text)
+
+
+def _together(*options: Callable[..., Any]) -> Callable[..., Any]:
+    def add_to(command: Callable[..., None]) -> Callable[..., None]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add_to
+
+
+# What the columns mean. An exported model remembers that, so `predict` does not take these.
+table_options = _together(
+    click.option("--env", metavar="COLUMN", help="The column of the site.  [default: each file is one]"),
+    click.option(
+        "--period", type=click.Choice(["month", "quarter", "year"]), help="--env holds dates: train on the past alone."
+    ),
+    click.option("--small-envs", type=click.Choice(["drop", "pool"]), help="What to do with sites of too few rows."),
+    click.option("--min-env-rows", type=int, metavar="N", help="A site with fewer rows is small.  [default: 3]"),
+    click.option(
+        "--merge-labels", is_flag=True, default=None, help="Join labels that differ in spacing or punctuation."
+    ),
+    click.option("--threshold", type=float, metavar="X", help="Predict whether the target is above X."),
+    click.option("--task", type=click.Choice(["classification", "regression"]), help="[default: from the target]"),
+    list_option("--drop", "Columns to leave out."),
+    list_option("--categorical", "Columns whose numbers are categories."),
+    list_option("--dates", "Columns of dates or times, such as Excel's serial numbers.  [default: detected]"),
+)
+# How the file is written.
+reading_options = _together(
+    list_option("--columns", "The columns of files that have no header."),
+    list_option("--missing", "Further values that mean none, such as -999, or COLUMN=-999 for one column."),
+    click.option("--delimiter", metavar="CHAR", help="One character, tab or space.  [default: detected]"),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.  [default: detected]"),
+    click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="For dates such as 01/02/2024."),
+    click.option("--encoding", metavar="NAME", help="[default: UTF-8, or else Windows-1252]"),
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
+)
