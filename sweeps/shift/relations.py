@@ -34,6 +34,7 @@ class RelationTests:
         self._residuals = (extract.outcomes - predictions) / np.maximum(extract.outcomes.std(axis=0), 1e-9)
         # How far a prediction moves when the site adds a constant to its log-odds, or to its value.
         self._responses = predictions * (1 - predictions) + 1e-9 if extract.classes else np.ones_like(predictions)
+        self._class_sizes = np.bincount(extract.labels)
         self._site_tests = len(classifiers) * extract.outcomes.shape[1]
 
     def level_differs(self, site: int) -> bool:
@@ -84,13 +85,18 @@ class RelationTests:
         return relation, max(abs(gaps[site].value) / gaps[site].error for site in changed)
 
     def _slopes(self, values: Values, outcome: int) -> dict[int, Effect]:
-        """For classes it is the column's slope on the class, which the class rates do not affect."""
+        """For classes it is the column's slope on the class, which the class rates do not affect.
+
+        A class is held against all the others, so their rows are weighted to the same mixture at every site.
+        """
         target, slopes = self._extract.outcomes[:, outcome], {}
         across, along = (2 * target - 1, values) if self._extract.classes else (values, target)
         for site, classifier in enumerate(self._classifiers):
             rows = classifier.is_here & ~np.isnan(values)
             if _varies(values[rows]) and _varies(target[rows]):
-                slopes[site] = _slope(across[rows], along[rows])
+                labels = self._extract.labels[rows]
+                weights = self._class_sizes[labels] / np.bincount(labels)[labels]
+                slopes[site] = _slope(across[rows], along[rows], weights / weights.mean())
         return slopes
 
     def _centred(self, site: int, outcome: int, values: Values) -> Values:
@@ -139,11 +145,11 @@ def _varies(values: Values) -> bool:
     return len(values) >= 2 * _MIN_VARYING_ROWS and int((values != np.median(values)).sum()) >= _MIN_VARYING_ROWS
 
 
-def _slope(across: Values, along: Values) -> Effect:
+def _slope(across: Values, along: Values, weights: Values) -> Effect:
     """By least squares. Its error is the larger of the classical and the robust one, as each can be too small."""
-    across, along = across - across.mean(), along - along.mean()
-    size = across @ across
-    slope = across @ along / size
+    across, along = (values - np.average(values, weights=weights) for values in (across, along))
+    influence = weights * across / (weights @ across**2)
+    slope = influence @ along
     residuals = along - slope * across
-    classical, robust = residuals @ residuals / (len(across) - 2) / size, across**2 @ residuals**2 / size**2
-    return Effect(float(slope), float(np.sqrt(max(classical, robust, 1 / len(across) ** 2))))
+    classical = residuals @ residuals / (len(across) - 2) * (influence @ influence)
+    return Effect(float(slope), float(np.sqrt(max(classical, influence**2 @ residuals**2, 1 / len(across) ** 2))))

@@ -53,8 +53,9 @@ def test_each_kind_of_shift_is_told_from_the_others(kind, task, differences, col
     assert ("reverses" in str(found)) == (kind == "reversal")
 
 
-def test_new_class_rates_call_for_a_new_prior():
-    found = explain(two_sites("rate"))
+@pytest.mark.parametrize(("task", "rows"), [("binary", 500), ("multiclass", 2000)])
+def test_new_class_rates_call_for_a_new_prior(task, rows):
+    found = explain(two_sites("rate", task, rows))
     assert (found.unstable_columns, found.method) == ([], "adapt_prior")
 
 
