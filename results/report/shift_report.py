@@ -42,18 +42,18 @@ class Shift:
     def sites(self) -> pd.DataFrame:
         """A row for each modelled site, with its AUROC and the split of its loss."""
         rows = {
-            site.name: {
-                "auroc": site.inputs.auroc,
-                "loss_elsewhere": site.loss.elsewhere,
-                "loss_here": site.loss.here,
-                "from_inputs": site.loss.from_inputs,
-                "from_relation": site.loss.from_relation,
-                "effective_rows": site.loss.effective_rows,
+            name: {
+                "loss_elsewhere": loss.elsewhere,
+                "loss_here": loss.here,
+                "from_inputs": loss.from_inputs,
+                "from_relation": loss.from_relation,
+                "effective_rows": loss.effective_rows,
             }
-            for site in self._findings.sites
+            for name, loss in self._findings.losses.items()
         }
-        table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("site")
-        return table.astype({"from_inputs": float, "from_relation": float})
+        table = pd.DataFrame.from_dict(rows, orient="index").astype({"from_inputs": float, "from_relation": float})
+        aurocs = pd.Series({site.name: site.inputs.auroc for site in self._findings.sites}, name="auroc")
+        return aurocs.to_frame().join(table).rename_axis("site")
 
     def to_html(self) -> str:
         """A page with no script and no outside reference."""

@@ -16,6 +16,8 @@ _TITLES: dict[Method, str] = {
 }
 # The share of a site's loss that is worth a change of method.
 _WORTHWHILE = 0.1
+# The AUROC that a site's classifier loses without a column.
+_RELIED_ON = 0.03
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,14 @@ def advise(findings: Findings) -> Advice:
     return Advice(advice.method, advice.reasons + _on_overlap(findings))
 
 
+def name_isolated(findings: Findings) -> str:
+    return "any site" if len(findings.isolated) == len(findings.sites) else list_names(findings.isolated)
+
+
 def _for_unstable_columns(findings: Findings) -> Advice:
     names = sorted(relation.column for relation in findings.unstable)
-    worst = max(site.loss.here for site in findings.sites)
-    without = max(site.loss.without_unstable or 0.0 for site in findings.sites)
+    worst = max(loss.here for loss in findings.losses.values())
+    without = max(loss.without_unstable or 0.0 for loss in findings.losses.values())
     trial = f"Without {list_names(names)}, the trees' loss at their worst site is {without:.2f} instead of {worst:.2f}."
     if without > (1 - _WORTHWHILE) * worst:
         keep = (
@@ -45,7 +51,10 @@ def _for_unstable_columns(findings: Findings) -> Advice:
         )
         return Advice("local_labels" if _has_costly_relation(findings) else "boosted_trees", [f"{trial} {keep}"])
     if len(findings.rates) > 2:
-        methods = "The command shiftsweep compare runs the invariant methods irm, rex and sparse_irm."
+        methods = (
+            "The command shiftsweep compare runs the invariant methods irm, rex and sparse_irm. Its row auto shows "
+            "whether one of them would be chosen without the labels of a new site."
+        )
     else:
         methods = "An invariant method needs two sites to train on, so testing one takes a third site."
     return Advice("invariant", [trial, methods, f"To leave the unstable columns out, give {drop_flag(names)}"])
@@ -61,8 +70,7 @@ def _for_stable_columns(findings: Findings) -> Advice:
     if _has_costly_relation(findings):
         reason = (
             "For the same inputs, the target is different or noisier at some sites, and no single column is the cause. "
-            "Unlabelled rows cannot reveal that, so recalibrate or retrain with labelled ones. If the worst of these "
-            "sites is what matters, also try group_dro."
+            "Unlabelled rows cannot reveal that, so recalibrate or retrain with labelled ones."
         )
         return Advice("local_labels", [reason])
     return Advice("boosted_trees", [_why_trees_suffice(findings)])
@@ -87,16 +95,19 @@ def _has_costly_relation(findings: Findings) -> bool:
         is_real = loss.relation_differs or bool(findings.unstable)
         return is_real and min(loss.from_relation or 0, loss.here - loss.elsewhere) > _WORTHWHILE * loss.here
 
-    return any(site.level_differs or is_costly(site.loss) for site in findings.sites)
+    return any(site.level_differs for site in findings.sites) or any(map(is_costly, findings.losses.values()))
 
 
 def _on_overlap(findings: Findings) -> list[str]:
     if not findings.isolated:
         return []
     lines = [
-        f"Too few rows of {list_names(findings.isolated)} resemble those of other sites, so a changed relation there "
+        f"Too few rows of {name_isolated(findings)} resemble those of other sites, so a changed relation there "
         "cannot be ruled out. Trees do not extrapolate: compare them with the linear model."
     ]
-    if names := [column.name for column in findings.telling if column.alone >= GIVES_AWAY]:
+    telling = [column for column in findings.telling if column.site in findings.isolated]
+    alone = [column.name for column in telling if column.alone >= GIVES_AWAY]
+    # A month and a year give a quarter away only together.
+    if names := alone or [column.name for column in telling if column.importance >= _RELIED_ON]:
         lines.append(f"To look past the columns that give a site away, run this again with {drop_flag(names)}")
     return lines

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from shiftsweep.names import shorten
-from shiftsweep.results.shift.advice import advise
-from shiftsweep.results.shift.findings import Findings, Relation, Site
+from shiftsweep.results.shift.advice import advise, name_isolated
+from shiftsweep.results.shift.findings import Findings, Loss, Relation
 from shiftsweep.results.shift.phrases import as_headers, join, list_names
 
 _MAX_COLUMNS, _MAX_RATES = 8, 30
@@ -38,7 +38,7 @@ def summarise(findings: Findings) -> str:
     if findings.unstable:
         parts.append(_state_unstable(findings))
     if findings.isolated:
-        parts.append(f"The relation could not be compared at {list_names(findings.isolated)}.")
+        parts.append(f"The relation could not be compared at {name_isolated(findings)}.")
     return " ".join([*parts, f"That calls for {advise(findings).title}."])
 
 
@@ -119,12 +119,11 @@ def _relations(findings: Findings) -> Answer:
         finding = "No column's relation was found to change."
     if levels := [site.name for site in findings.sites if site.level_differs]:
         remarks.append(f"For the same inputs, the target is higher or lower at {list_names(levels)} than elsewhere.")
+        remarks[-1] += " The different class rates explain that." * findings.is_label_shift
     shown = findings.relations[:_MAX_COLUMNS]
     if not shown:
         return Answer(question, finding, remarks=remarks)
-    caption = (
-        "Each figure is the slope of the column alone at one site, which reads like a correlation with the target."
-    )
+    caption = "Each figure is the slope between the column alone and the target at one site, in standard deviations."
     if not all(relation.is_unstable for relation in shown):
         caption += " Where it is inconclusive, the slopes differ, but different inputs may be the cause."
     if hidden := len(findings.relations) - len(shown):
@@ -144,10 +143,9 @@ def _relations(findings: Findings) -> Answer:
 
 
 def _losses(findings: Findings) -> Answer:
-    sites = findings.sites
-    worst = max(sites, key=lambda site: site.loss.here - site.loss.elsewhere)
-    loss = worst.loss
-    figures = f"at {list_names([worst.name])}, from {loss.elsewhere:.2f} to {loss.here:.2f}"
+    losses = findings.losses
+    worst, loss = max(losses.items(), key=lambda item: item[1].here - item[1].elsewhere)
+    figures = f"at {list_names([worst])}, from {loss.elsewhere:.2f} to {loss.here:.2f}"
     if not findings.differences:
         finding = "No site loses clearly more through its inputs or its relation."
     elif loss.here <= loss.elsewhere:
@@ -160,21 +158,24 @@ def _losses(findings: Findings) -> Answer:
             f"different relation for {_signed(loss.from_relation)}"
             + ("." if loss.relation_differs else ", which is small or within the noise.")
         )
+    if not loss.relation_differs and (others := [name for name in losses if losses[name].relation_differs]):
+        finding += f" A different relation changes the loss at {list_names(others)}."
+    trained_on = "other sites" if len(losses) == len(findings.sites) else "earlier periods"
     headers = ["site", "loss elsewhere", "loss here", "from inputs", "from relation", "effective rows", ""]
     caption = (
-        "Boosted trees are trained on the other sites. Their loss is the squared error as a share of the target's "
+        f"Boosted trees are trained on the {trained_on}. Their loss is the squared error as a share of the target's "
         "variance: 0 is perfect, and 1 is as good as always predicting the mean. The split rests on the effective "
         "rows, whose inputs could be from either side. ± is a standard error."
     )
-    shades = {(row, 4): site.loss.from_relation or 0.0 for row, site in enumerate(sites) if site.loss.relation_differs}
-    grid = Grid(headers, [_loss_row(site) for site in sites], caption, shades)
+    shades = {(row, 4): item.from_relation or 0.0 for row, item in enumerate(losses.values()) if item.relation_differs}
+    grid = Grid(headers, [_loss_row(*item) for item in losses.items()], caption, shades)
     return Answer("Where does the loss at a new site come from?", finding, [grid])
 
 
-def _loss_row(site: Site) -> list[str]:
-    loss, is_split = site.loss, site.loss.from_relation is not None
+def _loss_row(site: str, loss: Loss) -> list[str]:
+    is_split = loss.from_relation is not None
     return [
-        site.name,
+        site,
         f"{loss.elsewhere:.2f}",
         f"{loss.here:.2f}",
         _signed(loss.from_inputs),

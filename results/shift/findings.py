@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 # Raise it when a field or the analysis changes. A report leaves other versions out, and the next run replaces them.
-VERSION = 1
+VERSION = 2
 # From this AUROC on, a column by itself says which site a row is from.
 GIVES_AWAY = 0.95
 
@@ -35,7 +35,7 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Loss:
-    """Of trees trained on the other sites, as a share of the target's variance.
+    """Of trees trained on the other sites, or on the earlier periods, as a share of the target's variance.
 
     `from_relation` is the part of `here` − `elsewhere` that a different relation causes. It is None if the site
     shares too few inputs with the others. `without_unstable` is `here` for trees that lack the unstable columns.
@@ -56,11 +56,15 @@ class Loss:
 
 @dataclass(frozen=True)
 class Site:
-    """`level_differs` says that the target is higher or lower here than at the other sites, for the same inputs."""
+    """`level_differs` says that the target is higher or lower here than at the other sites, for the same inputs.
+
+    It `overlaps` them if enough rows have inputs that could be from either side. The first period has no `loss`.
+    """
 
     name: str
     inputs: Inputs
-    loss: Loss
+    overlaps: bool
+    loss: Loss | None
     level_differs: bool
 
 
@@ -109,14 +113,20 @@ class Findings:
     @property
     def isolated(self) -> list[str]:
         """The sites that share too few inputs with the others for their relation to be compared."""
-        return [site.name for site in self.sites if site.loss.from_relation is None]
+        return [site.name for site in self.sites if not site.overlaps]
+
+    @property
+    def losses(self) -> dict[str, Loss]:
+        return {site.name: site.loss for site in self.sites if site.loss}
 
     @property
     def differences(self) -> list[str]:
         found = {
             "inputs": any(site.inputs.differ for site in self.sites),
             "rate": any(rate.differs for rate in self.rates),
-            "relation": bool(self.unstable) or any(s.level_differs or s.loss.relation_differs for s in self.sites),
+            "relation": bool(self.unstable)
+            or any(site.level_differs for site in self.sites)
+            or any(loss.relation_differs for loss in self.losses.values()),
         }
         return [name for name, is_found in found.items() if is_found]
 
@@ -133,7 +143,7 @@ class Findings:
         parts: dict[str, Any] = {
             "rates": [Rate(**item) for item in data["rates"]],
             "sites": [
-                Site(**item | {"inputs": Inputs(**item["inputs"]), "loss": Loss(**item["loss"])})
+                Site(**item | {"inputs": Inputs(**item["inputs"]), "loss": item["loss"] and Loss(**item["loss"])})
                 for item in data["sites"]
             ],
             "telling": [TellingColumn(**item) for item in data["telling"]],

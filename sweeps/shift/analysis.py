@@ -26,7 +26,8 @@ def analyse(sample: Sample, seed: int = 0) -> Findings:
         sites, telling = [], []
         for site, (name, classifier) in enumerate(zip(extract.site_names, classifiers, strict=True)):
             inputs = classifier.describe(predictions)
-            sites.append(Site(name, inputs, split_loss(extract, classifier, unstable), tests.level_differs(site)))
+            loss = split_loss(extract, classifier, unstable)
+            sites.append(Site(name, inputs, classifier.overlaps, loss, tests.level_differs(site)))
             telling += classifier.telling_columns(random) if inputs.differ else []
     target = sample.target
     name = target.name if target.threshold is None else f"{target.name} > {target.threshold:g}"

@@ -1,6 +1,6 @@
 """The sites, rows and columns that are modelled, within limits that keep the analysis under a minute."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +39,7 @@ class Extract:
     """
 
     site_names: list[str]
+    are_periods: bool
     sites: Rows
     columns: list[Column]
     bins: NDArray[np.uint8]
@@ -49,10 +50,24 @@ class Extract:
     max_leaves: int
     notes: list[str]
 
+    def up_to(self, site: int) -> "Extract":
+        """Without the sites after this one."""
+        rows = self.sites <= site
+        return replace(
+            self,
+            site_names=self.site_names[: site + 1],
+            sites=self.sites[rows],
+            columns=[column.take(rows) for column in self.columns],
+            bins=self.bins[rows],
+            labels=self.labels[rows],
+            outcomes=self.outcomes[rows],
+            folds=self.folds[rows],
+        )
+
 
 def extract_rows(sample: Sample, random: np.random.Generator) -> Extract:
     classes, labels = common_classes(sample)
-    places, notes = _choose_sites(sample.environments, MAX_SITES_FOR_CLASSES if len(classes) > 2 else MAX_SITES)
+    places, notes = _choose_sites(sample, MAX_SITES_FOR_CLASSES if len(classes) > 2 else MAX_SITES)
     if len(sample.target.classes) > MAX_CLASSES:
         notes.append(f"The {len(sample.target.classes) - MAX_CLASSES + 1:,} rarest classes count as one.")
     columns = list(sample.columns.values())
@@ -88,10 +103,9 @@ def extract_rows(sample: Sample, random: np.random.Generator) -> Extract:
     if not np.ptp(outcomes, axis=0).any():
         raise TooLittleDataError(f"the target {quoted(sample.target.name)} hardly varies, so there is nothing to model")
     bins = np.column_stack([binned(column, _BINS) for column in columns])
-    names = [sample.environments.levels[place] for place in places]
-    return Extract(
-        names, sites, columns, bins, classes, labels, outcomes, folds, _LEAVES_OF_ALL_MODELS // models, notes
-    )
+    are_periods = sample.dates is not None
+    names, leaves = [sample.environments.levels[place] for place in places], _LEAVES_OF_ALL_MODELS // models
+    return Extract(names, are_periods, sites, columns, bins, classes, labels, outcomes, folds, leaves, notes)
 
 
 def common_classes(sample: Sample) -> tuple[list[str], Rows]:
@@ -120,23 +134,27 @@ def binned(column: Column, count: int) -> NDArray[np.uint8]:
     return bins
 
 
-def _choose_sites(environments: Column, most: int) -> tuple[list[int], list[str]]:
-    sizes = np.bincount(environments.values)
+def _choose_sites(sample: Sample, most: int) -> tuple[list[int], list[str]]:
+    sizes, are_periods = np.bincount(sample.environments.values), sample.dates is not None
+    if len(sizes) == 1 and are_periods:
+        raise TooLittleDataError("all rows are in one period; give a shorter --period, or add rows of another")
     if len(sizes) == 1:
         raise TooLittleDataError(
             "there is one site only; name the column of the site with --env, or give a file for each"
         )
     large = [int(place) for place in np.argsort(-sizes, kind="stable") if sizes[place] >= MIN_SITE_ROWS]
-    places = sorted(large[:most])
+    places = sorted(large)[-most:] if are_periods else sorted(large[:most])
     if len(places) < 2 or sizes[places].sum() < MIN_ROWS:
         raise TooLittleDataError(
             f"comparing sites needs {MIN_ROWS} rows in two or more sites of at least {MIN_SITE_ROWS} rows each, and "
             f"there are {sizes[places].sum():,} rows in {len(places)} such site{'s' * (len(places) != 1)}; "
-            "add rows, or merge sites"
+            f"add rows, or {'give a longer --period' if are_periods else 'merge sites'}"
         )
     if len(places) == len(sizes):
         return places, []
-    which = f"the {most} largest" if len(large) > most else f"the {len(places)} with {MIN_SITE_ROWS} rows or more"
+    which = f"the {len(places)} with {MIN_SITE_ROWS} rows or more"
+    if len(large) > most:
+        which = f"the {most} {'latest' if are_periods else 'largest'}"
     return places, [f"Of the {len(sizes)} sites, {which} were modelled. The others count only in the target's rates."]
 
 

@@ -23,7 +23,7 @@ class SiteClassifier:
     """
 
     def __init__(self, extract: Extract, site: int) -> None:
-        self._extract, self._name = extract, extract.site_names[site]
+        self._extract, self.site, self._name = extract, site, extract.site_names[site]
         self.is_here: Flags = extract.sites == site
         self._trees = CrossFitted(extract, self.is_here)
         self._scores = self._trees.predict()

@@ -17,21 +17,28 @@ from shiftsweep.sweeps.shift.trees import CrossFitted, predict_outcomes
 _SMALLEST_CHANGE, _SMALLEST_SHARE = 0.02, 0.1
 
 
-def split_loss(extract: Extract, classifier: SiteClassifier, unstable: Sequence[str]) -> Loss:
-    is_here, losses = classifier.is_here, _losses(extract, classifier)
+def split_loss(extract: Extract, classifier: SiteClassifier, unstable: Sequence[str]) -> Loss | None:
+    """A period is held against the earlier ones alone, so the first has no loss."""
+    variance, tests = float(extract.outcomes.var(axis=0).sum()), len(extract.site_names)
+    if extract.are_periods:
+        if classifier.site == 0:
+            return None
+        extract = extract.up_to(classifier.site)
+        classifier = SiteClassifier(extract, classifier.site)
+    is_here, losses = classifier.is_here, _squared_errors(extract, classifier) / variance
     elsewhere, here = float(losses[~is_here].mean()), float(losses[is_here].mean())
-    without = float(_losses(extract, classifier, unstable)[is_here].mean()) if unstable else None
+    without = float(_squared_errors(extract, classifier, unstable)[is_here].mean()) / variance if unstable else None
     if not classifier.overlaps:
         return Loss(elsewhere, here, classifier.effective_rows, None, None, False, without)
     # Estimated weights leave some difference in the inputs. Taking out the loss that the inputs predict removes it.
     unexplained = losses - CrossFitted(extract, losses).predict()
     ours, theirs = (weighted_mean(unexplained[side], classifier.weights[side]) for side in (is_here, ~is_here))
     relation = (ours - theirs).cross_fitted()
-    differs = relation.is_clear(len(extract.site_names), max(_SMALLEST_CHANGE, _SMALLEST_SHARE * elsewhere))
+    differs = relation.is_clear(tests, max(_SMALLEST_CHANGE, _SMALLEST_SHARE * elsewhere))
     return Loss(elsewhere, here, classifier.effective_rows, relation.value, relation.error, differs, without)
 
 
-def _losses(extract: Extract, classifier: SiteClassifier, without: Sequence[str] = ()) -> Values:
-    """Squared errors, which for classes are Brier scores, over that of always predicting the mean."""
+def _squared_errors(extract: Extract, classifier: SiteClassifier, without: Sequence[str] = ()) -> Values:
+    """For classes they are Brier scores."""
     errors = predict_outcomes(extract, ~classifier.is_here, without) - extract.outcomes
-    return np.asarray((errors**2).sum(axis=1) / extract.outcomes.var(axis=0).sum())
+    return np.asarray((errors**2).sum(axis=1))

@@ -1,6 +1,7 @@
 """`shift` on planted shifts and on none, and its place in the report of `compare`."""
 
 import json
+import sys
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from shiftsweep.results.report.page import render_page
 from shiftsweep.results.shift.findings import Findings
 from shiftsweep.sweeps import api
 from shiftsweep.sweeps.compare.comparing import plan_comparison
+from shiftsweep.sweeps.plan.components import find_component
 from shiftsweep.sweeps.shift import analysis, extract
 
 
@@ -78,6 +80,41 @@ def test_sites_that_share_no_inputs_get_no_split_and_no_unstable_column():
     found = explain(table.assign(ward=table.site + "w"))
     assert found.sites.from_relation.isna().all()
     assert (found.unstable_columns, "again with --drop ward" in str(found)) == ([], True)
+
+
+def test_the_latest_periods_are_modelled_and_each_is_held_against_its_past(monkeypatch):
+    monkeypatch.setattr(extract, "MAX_SITES", 3)
+    table = shifted_table("reversal", "regression", 300, seed=0, sites=4, noise=0)
+    days = table.site.map({f"s{place}": f"{2020 + place}-06-15" for place in range(4)})
+    found = explain(table.assign(site=days).head(-50), period="year")
+    sites = found.sites
+    assert (list(sites.index), list(sites.loss_here.isna())) == (["2021", "2022", "2023"], [True, False, False])
+    # The reversal is in 2023, which trees for 2022 must not have seen.
+    assert abs(sites.loss_here["2022"] - sites.loss_elsewhere["2022"]) < 0.15 < 0.5 < sites.from_relation["2023"]
+    assert sites.loss_elsewhere["2022"] < 0.45
+    assert (found.notes, "trained on the earlier periods" in str(found)) == ([], True)
+    assert Findings.from_json(json.loads(json.dumps(asdict(found._findings)))) == found._findings
+
+
+def test_columns_that_give_a_site_away_only_together_are_named():
+    table = two_sites("none", rows=200).assign(u=np.arange(400) % 5 // 2 % 2)
+    found = explain(table.assign(v=table.u ^ (table.site == "s1")))
+    assert "could not be compared at any site" in " ".join(str(found).split())
+    assert str(found).endswith(("--drop u,v", "--drop v,u"))
+
+
+def test_a_table_is_read_as_compare_reads_it(monkeypatch):
+    table = two_sites("none", rows=20).assign(visit_date=45_000 + np.arange(40))
+    table["y"] = table.y.map({0: "no", 1: "yes"}) + np.where(table.site == "s1", ".", "")
+    table.loc[0, "site"] = "tiny"
+    table.to_csv("t.csv", index=False)
+    samples = []
+    monkeypatch.setattr(analysis, "extract_rows", lambda sample, random: samples.append(sample) or sys.exit())
+    flags = ("--merge-labels", "--small-envs", "drop", "--min-env-rows", "5")
+    command("shift", "t.csv", "--target", "y", "--env", "site", *flags)
+    source, _ = plan_comparison("t.csv", "y", env="site", merge_labels=True, small_envs="drop", min_env_rows=5)
+    assert samples[0].digest == find_component("data", "table").create(source.document["data"]).load(None).digest
+    assert (samples[0].columns["visit_date"].kind, len(samples[0].target.classes)) == ("date", 2)
 
 
 def test_limits_are_stated_and_keep_the_column_that_changes(monkeypatch):
