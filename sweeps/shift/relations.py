@@ -45,7 +45,7 @@ class RelationTests:
         )
 
     def changing_columns(self) -> list[Relation]:
-        """The unstable ones first, and then by the size of the change."""
+        """The unstable ones first, then slopes before curvatures, and then by the size of the change."""
         found = []
         for column in self._extract.columns:
             aspects = dict(_aspects(column))
@@ -76,12 +76,13 @@ class RelationTests:
             for site in changed
             if self._classifiers[site].overlaps
         )
+        # A column that has merely moved changes this slope, and can even turn its sign.
         if aspect == _CURVATURE and not is_unstable:
-            return None  # A column that has merely moved changes this slope.
+            return None
         signs = {slope.value > 0 for slope in slopes.values() if slope.is_clear(1, _SMALLEST_SLOPE)}
         shown = [slopes[site].value if site in slopes else None for site in range(len(self._classifiers))]
         label = self._extract.classes[outcome] if len(self._extract.classes) > 2 else ""
-        relation = Relation(name, aspect, label, shown, len(signs) == 2, is_unstable)
+        relation = Relation(name, aspect, label, shown, len(signs) == 2 and aspect != _CURVATURE, is_unstable)
         return relation, max(abs(gaps[site].value) / gaps[site].error for site in changed)
 
     def _slopes(self, values: Values, outcome: int) -> dict[int, Effect]:
@@ -117,8 +118,8 @@ class RelationTests:
         return Effect(float(products.sum() / size), float(np.linalg.norm(products) / size)).cross_fitted()
 
 
-def _priority(change: tuple[Relation, float]) -> tuple[bool, float]:
-    return not change[0].is_unstable, -change[1]
+def _priority(change: tuple[Relation, float]) -> tuple[bool, bool, float]:
+    return not change[0].is_unstable, change[0].aspect == _CURVATURE, -change[1]
 
 
 def _aspects(column: Column) -> Iterator[tuple[str, Values]]:

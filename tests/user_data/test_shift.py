@@ -61,6 +61,15 @@ def test_new_class_rates_call_for_a_new_prior(task, rows):
     assert (found.unstable_columns, found.method) == ([], "adapt_prior")
 
 
+def test_a_column_that_moves_and_grows_stronger_has_not_reversed():
+    random = np.random.default_rng(0)
+    site = np.repeat([0, 1], 2000)
+    x = random.normal(2 * site - 1)
+    y = x + site * np.maximum(x, 0) + 0.3 * random.normal(size=4000)
+    found = explain(pd.DataFrame({"site": site, "x": x, "y": y}))
+    assert (found.unstable_columns, "reverses" in str(found)) == (["x"], False)
+
+
 def test_a_loss_from_noisier_inputs_is_put_down_to_the_inputs():
     random = np.random.default_rng(0)
     site = np.repeat([0, 1], 600)
