@@ -1,17 +1,17 @@
 """The cost of `shiftsweep shift`, its false alarms and its power. docs/shift.md has the results.
 
-    python benchmarks/shift.py scale
-    python benchmarks/shift.py alarms [--seeds 10] [--rows 1000]
-    python benchmarks/shift.py power [--seeds 10] [--rows 1000]
-
-The thresholds were set on seeds from 100 on.
+python benchmarks/shift.py scale [--out FILE.csv]
+python benchmarks/shift.py alarms [--seeds 10] [--rows 1000] [--out FILE.csv]
+python benchmarks/shift.py power [--seeds 10] [--rows 1000] [--out FILE.csv]
 """
 
 import argparse
+import csv
 import os
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,6 +19,8 @@ from planted import planted_table
 from planted_shifts import shifted_table
 
 import shiftsweep
+
+Rows = Iterator[tuple[object, ...]]
 
 # Rows, sites, input columns (about a quarter are categories) and the task. The last two are at the limits.
 SIZES = [
@@ -34,6 +36,7 @@ RIGHT_ANSWERS = {
     ("inputs", "binary"): ([], "boosted_trees"),
     ("inputs", "regression"): ([], "boosted_trees"),
     ("rate", "binary"): ([], "adapt_prior"),
+    ("rate", "multiclass"): ([], "adapt_prior"),
     ("level", "binary"): ([], "local_labels"),
     ("level", "regression"): ([], "local_labels"),
     ("strength", "binary"): (["b"], "local_labels"),
@@ -42,10 +45,6 @@ RIGHT_ANSWERS = {
     ("reversal", "regression"): (["b"], "invariant"),
     ("shortcut", "binary"): (["shortcut_1", "shortcut_2"], "invariant"),
 }
-
-
-def show(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
 def write_table(path: str, rows: int, sites: int, columns: int, task: str) -> None:
@@ -61,8 +60,8 @@ def write_table(path: str, rows: int, sites: int, columns: int, task: str) -> No
     table.to_csv(path, index=False)
 
 
-def scale() -> None:
-    show("Rows", "Sites", "Columns", "Target", "Wall (s)", "CPU (s)", "Peak memory (MB)")
+def scale() -> Rows:
+    yield "rows", "sites", "columns", "target", "wall_seconds", "cpu_seconds", "peak_mb"
     for size in SIZES:
         with TemporaryDirectory() as folder:
             path = str(Path(folder, "table.csv"))
@@ -74,7 +73,7 @@ def scale() -> None:
             _, status, usage = os.wait4(process.pid, 0)
             assert status == 0
             seconds = (time.monotonic() - start, usage.ru_utime + usage.ru_stime)
-            show(f"{size[0]:,}", *size[1:], *(f"{value:.0f}" for value in seconds), f"{usage.ru_maxrss / 1024:,.0f}")
+            yield *size, *map(round, seconds), round(usage.ru_maxrss / 1024)
 
 
 def explain(kind: str, task: str, rows: int, seed: int) -> "shiftsweep.Shift":
@@ -83,8 +82,8 @@ def explain(kind: str, task: str, rows: int, seed: int) -> "shiftsweep.Shift":
     return shiftsweep.shift(shifted_table(kind, task, rows, seed), "y", env="site", seed=seed)
 
 
-def alarms(rows: int, seeds: range) -> None:
-    show("Shift", "Target", "Rows a site", "Any false finding", "Column named", "Wrong method")
+def alarms(rows: int, seeds: range) -> Rows:
+    yield "shift", "target", "rows_per_site", "seeds", "any_false_finding", "column_named", "wrong_method"
     for kind, allowed in TRUE_DIFFERENCES.items():
         for task in ("binary", "multiclass", "regression"):
             found = [explain(kind, task, rows, seed) for seed in seeds]
@@ -93,11 +92,11 @@ def alarms(rows: int, seeds: range) -> None:
                 sum(bool(item.unstable_columns) for item in found),
                 sum(item.method != "boosted_trees" for item in found),
             )
-            show(kind, task, f"{rows:,}", *(f"{count} of {len(seeds)}" for count in counts))
+            yield kind, task, rows, len(seeds), *counts
 
 
-def power(rows: int, seeds: range) -> None:
-    show("Shift", "Target", "Rows a site", "Shift found", "Exactly the right columns", "Right method")
+def power(rows: int, seeds: range) -> Rows:
+    yield "shift", "target", "rows_per_site", "seeds", "found", "right_columns", "right_method"
     for (kind, task), (columns, method) in RIGHT_ANSWERS.items():
         found = [explain(kind, task, rows, seed) for seed in seeds]
         difference = kind if kind in ("inputs", "rate") else "relation"
@@ -106,7 +105,7 @@ def power(rows: int, seeds: range) -> None:
             sum(sorted(item.unstable_columns) == columns for item in found),
             sum(item.method == method for item in found),
         )
-        show(kind, task, f"{rows:,}", *(f"{count} of {len(seeds)}" for count in counts))
+        yield kind, task, rows, len(seeds), *counts
 
 
 if __name__ == "__main__":
@@ -115,9 +114,11 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=int, default=1000, help="in each site")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--out", default=os.devnull, help="a CSV file for the table")
     given = parser.parse_args()
-    if given.part == "scale":
-        scale()
-    else:
-        chosen = range(given.first_seed, given.first_seed + given.seeds)
-        (alarms if given.part == "alarms" else power)(given.rows, chosen)
+    chosen = range(given.first_seed, given.first_seed + given.seeds)
+    lines = scale() if given.part == "scale" else (alarms if given.part == "alarms" else power)(given.rows, chosen)
+    with Path(given.out).open("w", newline="") as file:
+        for cells in lines:
+            print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+            csv.writer(file, lineterminator="\n").writerow(cells)
