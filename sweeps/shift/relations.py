@@ -153,4 +153,5 @@ def _slope(across: Values, along: Values, weights: Values) -> Effect:
     slope = influence @ along
     residuals = along - slope * across
     classical = residuals @ residuals / (len(across) - 2) * (influence @ influence)
-    return Effect(float(slope), float(np.sqrt(max(classical, influence**2 @ residuals**2, 1 / len(across) ** 2))))
+    robust = influence**2 @ residuals**2
+    return Effect(float(slope), float(np.sqrt(np.max([classical, robust, 1 / len(across) ** 2]))))
