@@ -34,6 +34,7 @@ class RelationTests:
         self._residuals = (extract.outcomes - predictions) / np.maximum(extract.outcomes.std(axis=0), 1e-9)
         # How far a prediction moves when the site adds a constant to its log-odds, or to its value.
         self._responses = predictions * (1 - predictions) + 1e-9 if extract.classes else np.ones_like(predictions)
+        self._class_sizes = np.bincount(extract.labels)
         self._site_tests = len(classifiers) * extract.outcomes.shape[1]
 
     def level_differs(self, site: int) -> bool:
@@ -44,7 +45,7 @@ class RelationTests:
         )
 
     def changing_columns(self) -> list[Relation]:
-        """The unstable ones first, and then by the size of the change."""
+        """The unstable ones first, then slopes before curvatures, and then by the size of the change."""
         found = []
         for column in self._extract.columns:
             aspects = dict(_aspects(column))
@@ -75,22 +76,28 @@ class RelationTests:
             for site in changed
             if self._classifiers[site].overlaps
         )
+        # A column that has merely moved changes this slope, and can even turn its sign.
         if aspect == _CURVATURE and not is_unstable:
-            return None  # A column that has merely moved changes this slope.
+            return None
         signs = {slope.value > 0 for slope in slopes.values() if slope.is_clear(1, _SMALLEST_SLOPE)}
         shown = [slopes[site].value if site in slopes else None for site in range(len(self._classifiers))]
         label = self._extract.classes[outcome] if len(self._extract.classes) > 2 else ""
-        relation = Relation(name, aspect, label, shown, len(signs) == 2, is_unstable)
+        relation = Relation(name, aspect, label, shown, len(signs) == 2 and aspect != _CURVATURE, is_unstable)
         return relation, max(abs(gaps[site].value) / gaps[site].error for site in changed)
 
     def _slopes(self, values: Values, outcome: int) -> dict[int, Effect]:
-        """For classes it is the column's slope on the class, which the class rates do not affect."""
+        """For classes it is the column's slope on the class, which the class rates do not affect.
+
+        A class is held against all the others, so their rows are weighted to the same mixture at every site.
+        """
         target, slopes = self._extract.outcomes[:, outcome], {}
         across, along = (2 * target - 1, values) if self._extract.classes else (values, target)
         for site, classifier in enumerate(self._classifiers):
             rows = classifier.is_here & ~np.isnan(values)
             if _varies(values[rows]) and _varies(target[rows]):
-                slopes[site] = _slope(across[rows], along[rows])
+                labels = self._extract.labels[rows]
+                weights = self._class_sizes[labels] / np.bincount(labels)[labels]
+                slopes[site] = _slope(across[rows], along[rows], weights / weights.mean())
         return slopes
 
     def _centred(self, site: int, outcome: int, values: Values) -> Values:
@@ -111,8 +118,8 @@ class RelationTests:
         return Effect(float(products.sum() / size), float(np.linalg.norm(products) / size)).cross_fitted()
 
 
-def _priority(change: tuple[Relation, float]) -> tuple[bool, float]:
-    return not change[0].is_unstable, -change[1]
+def _priority(change: tuple[Relation, float]) -> tuple[bool, bool, float]:
+    return not change[0].is_unstable, change[0].aspect == _CURVATURE, -change[1]
 
 
 def _aspects(column: Column) -> Iterator[tuple[str, Values]]:
@@ -139,11 +146,12 @@ def _varies(values: Values) -> bool:
     return len(values) >= 2 * _MIN_VARYING_ROWS and int((values != np.median(values)).sum()) >= _MIN_VARYING_ROWS
 
 
-def _slope(across: Values, along: Values) -> Effect:
+def _slope(across: Values, along: Values, weights: Values) -> Effect:
     """By least squares. Its error is the larger of the classical and the robust one, as each can be too small."""
-    across, along = across - across.mean(), along - along.mean()
-    size = across @ across
-    slope = across @ along / size
+    across, along = (values - np.average(values, weights=weights) for values in (across, along))
+    influence = weights * across / (weights @ across**2)
+    slope = influence @ along
     residuals = along - slope * across
-    classical, robust = residuals @ residuals / (len(across) - 2) / size, across**2 @ residuals**2 / size**2
-    return Effect(float(slope), float(np.sqrt(max(classical, robust, 1 / len(across) ** 2))))
+    classical = residuals @ residuals / (len(across) - 2) * (influence @ influence)
+    robust = influence**2 @ residuals**2
+    return Effect(float(slope), float(np.sqrt(np.max([classical, robust, 1 / len(across) ** 2]))))
