@@ -93,3 +93,10 @@ def test_a_comparison_by_period_goes_through_to_predict():
     scores = shiftsweep.predict("model.safetensors", "rows.csv").attrs["scores"]
     assert saved["train_envs"] == ["2023-Q3", "2023-Q4"]
     assert scores["2024-Q1"]["rmse"] == pytest.approx(saved["test"]["2024-Q1"]["rmse"], rel=1e-3)
+
+
+def test_too_many_days_are_sent_to_period_even_if_one_is_small():
+    days = pd.date_range("2024-01-01", periods=202).repeat(3)[:-2]
+    frame = pd.DataFrame({"day": days, "x": range(len(days)), "y": np.arange(len(days)) % 2})
+    with pytest.raises(InputError, match=r"202 values.*give --period"):
+        plan_comparison(frame, "y", env="day")

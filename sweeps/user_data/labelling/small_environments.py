@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from shiftsweep.errors import InputError
 from shiftsweep.sweeps.user_data.columns import Column
+from shiftsweep.sweeps.user_data.dataset import MAX_ENVIRONMENTS
 from shiftsweep.sweeps.user_data.reading.text import quoted
 
 SmallEnvs = Literal["drop", "pool"]
@@ -32,6 +33,8 @@ def settle_small(
             "choose a longer --period" if are_periods else "choose a column such as the site, or a date with --period"
         )
         raise InputError(f"no environment of {quoted(environments.name)} has {least} rows with a target; {advice}")
+    if len(names) - len(small) > MAX_ENVIRONMENTS:
+        return environments, []  # No choice would help, and the sample says what does.
     total = int(sizes[small].sum()) + lost
     if choice is None:
         pooling = ", or pool them with --small-envs pool"
