@@ -36,7 +36,7 @@ def test_a_sweep_listens_on_loopback_and_contacts_nothing():
         line for line in result.stderr.splitlines() if not re.match(r"\[\d/2\] |sweep: 2 trials|To watch it", line)
     ] == []
     assert "Rule worst_env" in result.stdout
-    outputs = {"spec.yaml", "provenance.json", "report.html", "report.ipynb", "store"}
+    outputs = {"spec.yaml", "manifest.yaml", "provenance.json", "report.html", "report.ipynb", "store"}
     tables = {f"{name}.parquet" for name in ("trials", "metrics", "summary")}
     assert {path.name for path in Path("runs/sweep").iterdir()} == outputs | tables
     assert {"torch", "ray", "commit", "cpu"} <= set(
