@@ -52,8 +52,8 @@ def _for_unstable_columns(findings: Findings) -> Advice:
         return Advice("local_labels" if _has_costly_relation(findings) else "boosted_trees", [f"{trial} {keep}"])
     if len(findings.rates) > 2:
         methods = (
-            "The command shiftsweep compare runs the invariant methods irm, rex and sparse_irm. Its row auto shows "
-            "whether one of them would be chosen without the labels of a new site."
+            "The command shiftsweep compare runs the invariant methods irm, rex and sparse_irm. Its auto column "
+            "shows whether one of them would be chosen without the labels of a new site."
         )
     else:
         methods = "An invariant method needs two sites to train on, so testing one takes a third site."

@@ -47,8 +47,8 @@ def advise(run: Run, choice: Choice, rule: str) -> list[str]:
         advice.append("OPTIMISTIC: it was selected by its test score")
     elif choice.rivals > 1 and not (facts.has_shifted_val or facts.rides or rule == "worst_group"):
         advice.append(
-            "validation rows favour a method that uses a shortcut which holds at every training site; if the verdict "
-            "names another, give --method"
+            "validation rows cannot reveal a shortcut that holds at every training site; if the verdict names "
+            "another method, give --method"
         )
     if card and card.has_leak:
         advice.append("a column seems to leak the target: see the run's data card")

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from harness import command, compare_here, train_here
+from harness import command, compare_here, open_page, train_here
 from planted import planted_table
 
 import shiftsweep
@@ -39,6 +39,16 @@ def test_without_a_shortcut_auto_is_the_leader_on_validation_and_what_export_shi
     assert "boosted_trees for west" in " ".join(shiftsweep.report(run).split())
     with pytest.raises(InputError, match="run `compare` with --ensemble"):
         shiftsweep.export(run, "model.safetensors", method="ensemble")
+
+
+@pytest.mark.usefixtures("undrawn_figures")
+def test_auto_and_the_ensemble_are_in_view_on_a_laptops_screen():
+    run = compare_here(curved_table(150), "ill", ensemble=True, seeds=2, steps=10, outputs=True, **WEST)
+    with open_page(run.folder / "report.html") as (page, _):
+        page.set_viewport_size({"width": 1280, "height": 800})
+        assert page.locator("#scores-3 th").all_inner_texts()[8:11] == ["sparse_irm", "auto", "ensemble"]
+        hidden = page.locator("#verdict .scroll").evaluate_all("all => all.map(e => e.scrollWidth - e.clientWidth)")
+        assert hidden == [0, 0, 0]
 
 
 def test_the_ensemble_ignores_the_held_out_labels_and_is_exported_as_it_was_scored(monkeypatch):
