@@ -57,9 +57,8 @@ def model_as_onnx(saved: ExportedModel, prepared: Prepared) -> tuple[bytes, str]
     given, feed = _some_rows(codings, prepared) if codings else _some_arrays(saved)
     try:
         with _quietly():
-            rows = torch.export.Dim("rows", min=1)
             program = torch.onnx.export(
-                whole, (given,), dynamic_shapes=([{0: rows}] * len(given),), opset_version=_OPSET, verbose=False
+                whole, (given,), dynamic_shapes=([{0: "rows"}] * len(given),), opset_version=_OPSET, verbose=False
             )
         assert program
         # A prefix keeps the graph's own names apart from those of the columns.

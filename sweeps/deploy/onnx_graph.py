@@ -24,7 +24,8 @@ def encode(coding: Coding, values: Tensor) -> Tensor:
     is_known, parts = values.abs() < _doubles(math.inf), [values]
     for cycle in map(_doubles, cycles_of(coding.kind)):
         turn = _doubles(2 * math.pi) * (values - (values / cycle).floor() * cycle) / cycle
-        parts += [turn.sin(), turn.cos()]
+        # Before version 1.29, onnxruntime has a sine of doubles but no cosine.
+        parts += [turn.sin(), (turn + _doubles(math.pi / 2)).sin()]
     filled = torch.cat(parts, dim=1).where(is_known, _doubles(coding.fill))
     scaled = ((filled - _doubles(coding.mean)) * _doubles(coding.factor)).clamp(-CLIP, CLIP)
     return torch.cat([scaled, (~is_known).double()], dim=1) if coding.flags_missing else scaled
