@@ -25,12 +25,15 @@ TABLES: dict[str, tuple[str, dict[str, Any]]] = {
     "beijing": ("beijing_air/*.csv.gz", {"target": "PM2.5", "env": "station", "drop": ["No"]}),
     "adult": ("adult/adult.*", {"target": "target", "merge_labels": True}),
 }
+PLANTED_ROWS = {"planted": 2000, "planted-small": 400}
 
 
 def compare(name: str, folder: Path, out: Path) -> pd.DataFrame:
-    if name == "planted":
+    if name in PLANTED_ROWS:
         options = {"env": "site", "test_env": "west", "keep_columns": 3, "ensemble": True}
-        run = shiftsweep.compare(planted_table(2000, seed=0), "ill", out=out / name, quiet=True, **options)
+        run = shiftsweep.compare(
+            planted_table(PLANTED_ROWS[name], seed=0), "ill", out=out / name, quiet=True, **options
+        )
     else:
         pattern, options = TABLES[name]
         run = shiftsweep.compare(sorted(folder.glob(pattern)), out=out / name, quiet=True, ensemble=True, **options)
@@ -55,7 +58,7 @@ def show(scores: pd.DataFrame) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", default=[*TABLES, "planted"])
+    parser.add_argument("names", nargs="*", default=[*TABLES, *PLANTED_ROWS])
     parser.add_argument("--out", type=Path, default=Path("runs/tables"))
     options = parser.parse_args()
     scores = pd.concat(compare(name, options.folder, options.out) for name in options.names)

@@ -15,7 +15,7 @@ from shiftsweep.results.plots.canvas import plot_style
 from shiftsweep.results.report.templating import render
 from shiftsweep.results.run import Run
 from shiftsweep.results.shift.answers import answer, summarise
-from shiftsweep.results.shift.findings import VERSION, Findings
+from shiftsweep.results.shift.findings import stored_findings
 from shiftsweep.results.store.curves import SIGNS
 from shiftsweep.results.store.records import FAILURES
 
@@ -56,10 +56,9 @@ def render_page(run: Run, rules: list[str], against: str | None = None) -> str:
 
 
 def _describe_shift(stored: dict[str, Any] | None) -> dict[str, Any] | None:
-    if not stored or stored.get("version") != VERSION:
+    if (findings := stored_findings(stored)) is None:
         return None
     try:
-        findings = Findings.from_json(stored["findings"])
         return {"summary": summarise(findings), "notes": findings.notes, "answers": answer(findings)}
     except (LookupError, TypeError, ValueError):  # Damaged findings are no reason to lose the report.
         return None

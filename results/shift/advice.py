@@ -16,6 +16,8 @@ _TITLES: dict[Method, str] = {
 }
 # The share of a site's loss that is worth a change of method.
 _WORTHWHILE = 0.1
+# Losses are shares of the target's variance.
+_LOSS_OF_THE_MEAN = 1.0
 # The AUROC that a site's classifier loses without a column.
 _RELIED_ON = 0.03
 
@@ -50,6 +52,12 @@ def _for_unstable_columns(findings: Findings) -> Advice:
             "learn its own relation. If a new site could differ more than these do, also try irm, rex and sparse_irm."
         )
         return Advice("local_labels" if _has_costly_relation(findings) else "boosted_trees", [f"{trial} {keep}"])
+    if without >= _LOSS_OF_THE_MEAN:
+        lost = (
+            "That is no better than predicting the mean, so the other columns are not enough. Labelled rows from a new "
+            "site let a model learn its own relation."
+        )
+        return Advice("local_labels", [f"{trial} {lost}"])
     if len(findings.rates) > 2:
         methods = (
             "The command shiftsweep compare runs the invariant methods irm, rex and sparse_irm. Its auto column "

@@ -150,3 +150,13 @@ class Findings:
             "relations": [Relation(**item) for item in data["relations"]],
         }
         return cls(**data | parts)
+
+
+def stored_findings(stored: dict[str, Any] | None) -> Findings | None:
+    """Those in a run's plan, unless they are of another version or damaged."""
+    if not stored or stored.get("version") != VERSION:
+        return None
+    try:
+        return Findings.from_json(stored["findings"])
+    except (LookupError, TypeError, ValueError):
+        return None

@@ -60,10 +60,12 @@ def note_proposals(source: SpecSource, folder: Place, minutes: float) -> None:
 
 
 def _count_proposals(source: SpecSource, folder: Place, minutes: float) -> int:
-    store = Store(folder)
+    store, fewest = Store(folder), _FEWEST_PROPOSALS
     with suppress(OSError, ValueError, KeyError, TypeError):
         if (noted := json.loads((store.root / _NOTE).read_bytes()))["minutes"] == minutes:
             return int(noted["trials"])
+        if noted["minutes"] < minutes:
+            fewest = int(noted["trials"])
     sweep = plan_sweep(source, resolve_data_dir(None))
     searched = [item for item in sweep.cells if item.cell.config["method"] not in ("majority", "linear")]
     one_round = [item.reported_trials(item.cell.config)[0] for item in searched]
@@ -74,4 +76,4 @@ def _count_proposals(source: SpecSource, folder: Place, minutes: float) -> int:
     except TimingError as error:
         raise InputError(f"--tune cannot time the methods, as {error}; run it without --tune first") from error
     rounds = 60 * minutes * estimate.workers / estimate.worker_seconds
-    return min(_MOST_PROPOSALS, max(_FEWEST_PROPOSALS, int(rounds)))
+    return max(fewest, min(_MOST_PROPOSALS, int(rounds)))

@@ -80,8 +80,10 @@ def _choose_ensemble(run: Run, cells: list[CellResults], rule: str, seed: int | 
     plan = run.contents.plan
     owners = {record.plan.trial_id: results for results in cells for record in results.done}
     found = [item for item in plan.ensembles or () if item.steps.keys() <= owners.keys() and seed in (None, item.seed)]
-    if not found or rule != plan.rule:
-        raise InputError(f"{run.folder}: it has no ensemble under the rule {rule}; run `compare` with --ensemble")
+    if not found:
+        raise InputError(f"{run.folder}: it has no ensemble; run `compare` with --ensemble")
+    if rule != plan.rule:
+        raise InputError(f"--rule {rule}: the ensemble exists only under the run's own rule, {plan.rule}")
     best = min(found, key=lambda item: item.val_loss)
     results = owners[next(iter(best.members))]
     return Choice(results, results.trials[best.seed], finished_picks(results, rule)[best.seed], len(best.steps), best)
@@ -146,6 +148,8 @@ def _of_one_fold(run: Run, cells: list[CellResults], test_env: str | None) -> li
     folds = list(dict.fromkeys(map(held_out, cells)))
     if test_env is not None:
         names, are_files = [*filter(None, folds)], _data(cells[0]).get("env") is None
+        if not names:
+            raise InputError("--test-env: this run holds out no environment; leave the option out")
         if (name := match_environment(str(test_env), names, are_files)) is None:
             raise InputError(f"--test-env: {describe_unknown('held-out environment', str(test_env), names)}")
         folds = [name]

@@ -4,6 +4,9 @@ from shiftsweep.core import Splits
 from shiftsweep.results.analysis.cells import describe_point
 from shiftsweep.results.analysis.selection import sees_test
 from shiftsweep.results.run import Run
+from shiftsweep.results.shift.advice import advise as advise_on_shift
+from shiftsweep.results.shift.findings import stored_findings
+from shiftsweep.results.shift.phrases import list_names
 from shiftsweep.sweeps.deploy.choosing import Choice
 from shiftsweep.sweeps.deploy.model_file import ExportedModel
 
@@ -45,6 +48,11 @@ def advise(run: Run, choice: Choice, rule: str) -> list[str]:
     card, facts, advice = run.contents.plan.card, choice.results.cell.facts, []
     if sees_test(rule):
         advice.append("OPTIMISTIC: it was selected by its test score")
+    elif names := _unheeded_shortcuts(run, choice):
+        advice.append(
+            f"the report finds the unstable columns {list_names(names)}, and this model has no invariance penalty; if "
+            "the verdict names another method, give --method"
+        )
     elif choice.rivals > 1 and not (facts.has_shifted_val or facts.rides or rule == "worst_group"):
         advice.append(
             "validation rows cannot reveal a shortcut that holds at every training site; if the verdict names "
@@ -54,3 +62,12 @@ def advise(run: Run, choice: Choice, rule: str) -> list[str]:
         advice.append("a column seems to leak the target: see the run's data card")
     advice += [warning for warning in (card.warnings if card else ()) if warning.startswith("labels:")]
     return advice
+
+
+def _unheeded_shortcuts(run: Run, choice: Choice) -> list[str]:
+    """With few validation rows, `auto` can miss what the analysis of all rows finds."""
+    findings = stored_findings(run.contents.plan.shift)
+    has_penalty = not choice.ensemble and choice.record.plan.config.get("train", {}).get("penalty_weight")
+    if findings is None or has_penalty or advise_on_shift(findings).method != "invariant":
+        return []
+    return sorted(relation.column for relation in findings.unstable)

@@ -88,7 +88,7 @@ def export(
         content, usage = model_as_onnx(model, prepared) if onnx else (model_as_bytes(model), "")
     write_output(out, content)
     if not onnx and os.fspath(out).lower().endswith(".onnx"):
-        warnings.append("it is a safetensors file, whatever its name; for ONNX, give --onnx")
+        warnings.append("it is a safetensors file, whatever its name; for ONNX, delete it and give --onnx")
     return model.origin | {
         "summary": describe_model(model, prepared.splits, usage),
         "warnings": warnings + advise(loaded, choice, rule),

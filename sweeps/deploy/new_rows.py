@@ -19,7 +19,7 @@ from shiftsweep.sweeps.user_data.arrays import as_inputs, channels_first, split_
 from shiftsweep.sweeps.user_data.columns import Column, read_column
 from shiftsweep.sweeps.user_data.labelling import NO_ENVIRONMENT
 from shiftsweep.sweeps.user_data.labelling.labels import read_as_written
-from shiftsweep.sweeps.user_data.labelling.periods import group_by_period
+from shiftsweep.sweeps.user_data.labelling.periods import group_by_period, read_calendar_dates
 from shiftsweep.sweeps.user_data.pictures.checking import find_faults, leave_out
 from shiftsweep.sweeps.user_data.pictures.decoding import ImageReader
 from shiftsweep.sweeps.user_data.pictures.layouts import folder_names
@@ -139,7 +139,7 @@ def _with_labels(rows: NewRows, model: ExportedModel, file: TableValues | None) 
         if model.training and model.training.period:
             try:
                 rows.environments = group_by_period(
-                    read_column([file], key_of(model.env), "date"), model.training.period
+                    read_calendar_dates([file], key_of(model.env)), model.training.period
                 )
             except InputError as error:
                 rows.warnings.append(f"the rows are not told apart by period, as their dates cannot be read: {error}")

@@ -20,6 +20,7 @@ from shiftsweep.errors import InputError, one_line
 from shiftsweep.sweeps.deploy.model_file import ExportedModel
 from shiftsweep.sweeps.deploy.onnx_graph import WholeModel
 from shiftsweep.sweeps.deploy.predicting import network_of
+from shiftsweep.sweeps.user_data.columns import Column
 from shiftsweep.sweeps.user_data.dataset import Prepared
 from shiftsweep.sweeps.user_data.preprocessing import Coding
 from shiftsweep.sweeps.user_data.reading.text import key_of, quoted
@@ -29,6 +30,7 @@ _CHECKED_ROWS, _CHECKED_ARRAYS, _TOLERANCE = 500, 4, 1e-3
 _OUTPUTS = ("prediction", "probabilities", "unknown_categories")
 _FORMS = {
     "number": "float64, with NaN for a missing value",
+    "percent": "float64, a fraction such as 0.29 for 29%, with NaN for a missing value",
     "date": "float64, days since 1970-01-01, with NaN for a missing value",
     "time": "float64, the fraction of a day, with NaN for a missing value",
     "category": "text as in training, with an empty one for a missing value",
@@ -65,7 +67,7 @@ def model_as_onnx(saved: ExportedModel, prepared: Prepared) -> tuple[bytes, str]
         prefix = "/" * (1 + max(map(len, names))) if any(name.startswith("/") for name in names) else "/"
         model = onnx.compose.add_prefix(program.model_proto, prefix)
         _name_ends(model, saved, names, codings, prepared, prefix)
-        forms = _describe_inputs(saved, names, codings)
+        forms = _describe_inputs(saved, names, codings, prepared)
         stated = {"inputs": forms, "classes": saved.target.classes, "origin": saved.origin}
         onnx.helper.set_model_props(model, {f"shiftsweep.{key}": json.dumps(item) for key, item in stated.items()})
         content: bytes = model.SerializeToString()
@@ -97,15 +99,15 @@ def _quietly() -> Iterator[None]:
 
 
 def _spellings(coding: Coding, prepared: Prepared) -> dict[str, int]:
-    """ONNX cannot fold the case of text, so each level is listed as it is usually written."""
+    """ONNX cannot fold the case of text, so each level is listed as the files wrote it, and in the usual ways."""
+    column, places = _column(coding, prepared), {key: place for place, key in enumerate(coding.levels)}
+    usual = [text for key in places for text in (key, key.upper(), key.title(), key.capitalize(), f"{key}.0")]
+    return {text: places[key] for text in (*column.written, *column.levels, *usual) if (key := key_of(text)) in places}
+
+
+def _column(coding: Coding, prepared: Prepared) -> Column:
     assert prepared.sample
-    written = {key_of(level): level for level in prepared.sample.columns[key_of(coding.name)].levels}
-    return {
-        spelling: place
-        for place, key in enumerate(coding.levels)
-        for spelling in (written.get(key, key), key, key.upper(), key.title(), key.capitalize())
-        if key_of(spelling) == key
-    }
+    return prepared.sample.columns[key_of(coding.name)]
 
 
 def _some_rows(codings: list[Coding], prepared: Prepared) -> tuple[list[torch.Tensor], list[NDArray[Any]]]:
@@ -114,7 +116,7 @@ def _some_rows(codings: list[Coding], prepared: Prepared) -> tuple[list[torch.Te
     rows = np.linspace(0, len(prepared.sample.labels.values) - 1, _CHECKED_ROWS).astype(np.intp)
     given, feed = [], []
     for coding in codings:
-        column = prepared.sample.columns[key_of(coding.name)].take(rows)
+        column = _column(coding, prepared).take(rows)
         if coding.kind == "category":
             flags = coding.encode(column)
             given.append(torch.from_numpy(np.where(flags.any(axis=1), flags.argmax(axis=1), -1)))
@@ -185,9 +187,12 @@ def _name_ends(
     model.producer_name, model.producer_version = _PRODUCER, shiftsweep.__version__
 
 
-def _describe_inputs(saved: ExportedModel, names: list[str], codings: list[Coding]) -> dict[str, str]:
+def _describe_inputs(
+    saved: ExportedModel, names: list[str], codings: list[Coding], prepared: Prepared
+) -> dict[str, str]:
     if codings:
-        return {name: _FORMS[coding.kind] for name, coding in zip(names, codings, strict=True)}
+        kinds = ["percent" if _column(coding, prepared).is_percent else coding.kind for coding in codings]
+        return {name: _FORMS[kind] for name, kind in zip(names, kinds, strict=True)}
     form = f"{'uint8' if _takes_bytes(saved) else 'float32'} of shape (rows, {', '.join(map(str, _shape(saved)))})"
     pictures = ", RGB images turned upright, cropped to their middle square and scaled bicubically"
     return {"x": form + pictures * (saved.preprocessing.kind == "images")}

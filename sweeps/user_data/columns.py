@@ -29,6 +29,9 @@ class Column:
     levels: list[str] = field(default_factory=list)
     # An example of two spellings that were taken as one level.
     merged: tuple[str, ...] = ()
+    # How the files wrote it, for a program that must take the same cells.
+    written: tuple[str, ...] = ()
+    is_percent: bool = False
 
     @property
     def is_missing(self) -> NDArray[np.bool_]:
@@ -52,7 +55,8 @@ def read_column(
 ) -> Column:
     name, kind = files[0].table.names[key], kind or _common_kind(files, key)
     if kind == "category":
-        return categories(name, [file.words(key, missing) for file in files])
+        written = tuple(text for file in files for text in file.texts(key))
+        return replace(categories(name, [file.words(key, missing) for file in files]), written=written)
     read = {"number": TableValues.numbers, "date": TableValues.days, "time": TableValues.times}[kind]
     parts, problems = [], Problems()
     for file in files:
@@ -61,7 +65,8 @@ def read_column(
     problems.check()
     if kind == "number":
         _check_units(files, key)
-    return Column(name, kind, np.concatenate(parts))
+    is_percent = kind == "number" and any("%" in file.units(key) for file in files)
+    return Column(name, kind, np.concatenate(parts), is_percent=is_percent)
 
 
 def _check_units(files: Sequence[TableValues], key: str) -> None:

@@ -11,6 +11,7 @@ import shiftsweep
 from shiftsweep import InputError
 from shiftsweep.core.evaluation.blending import blend, fit_weights
 from shiftsweep.core.tasks import Task
+from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.compare.comparing import plan_comparison
 from shiftsweep.sweeps.compare.tuning import note_proposals
 from shiftsweep.sweeps.worker import ensembling
@@ -62,6 +63,8 @@ def test_the_ensemble_ignores_the_held_out_labels_and_is_exported_as_it_was_scor
     assert accuracy(run)["ensemble"] + accuracy(other)["ensemble"] == pytest.approx(1)
     assert "ensemble averages the best models" in " ".join(shiftsweep.report(run).split())
     assert "ensemble" not in set(run.scores("last").method)
+    with pytest.raises(InputError, match="only under the run's own rule"):
+        shiftsweep.export(run, "model.safetensors", method="ensemble", rule="last")
 
     west, slow = table[table.site == "west"], 0
     for name, weight in ensemble.members.items():
@@ -106,6 +109,8 @@ def test_tune_gives_trees_and_networks_the_same_proposals_and_repeats_its_count(
     source, folder = plan(0.1, **{"search.trials": 3, "train.weight_decay": 0})
     note_proposals(source, folder, 0.1)
     assert plan(0.1)[0].parse().search.trials == 3
+    (Store(folder).root / "tuning.json").write_text('{"minutes": 0.1, "trials": 300}')
+    assert plan(0.11)[0].parse().search.trials == 300
     searches = {results.cell.label: results.outcomes for results in train_here(source, folder)[0].cells}
     assert {label: len(outcomes) for label, outcomes in searches.items()} == {"linear": 0, "boosted_trees": 3, "erm": 3}
     assert set(searches["erm"][0].proposal.params) == {"lr"}
@@ -129,3 +134,10 @@ def test_with_periods_the_export_has_the_longest_past():
     )
     run = compare_here(table, "ill", env="site", period="year", methods=["linear"])
     assert shiftsweep.export(run, "model.safetensors")["train_envs"] == ["2020", "2021", "2022"]
+
+
+def test_export_names_the_shortcuts_that_a_model_without_a_penalty_may_use():
+    run = compare_here(planted_table(250, 0), "ill", methods=["linear", "irm"], ensemble=True, **WEST)
+    plain, invariant = (shiftsweep.export(run, "model.safetensors", method=name) for name in ("linear", "irm"))
+    assert "unstable columns 'shortcut_1' and 'shortcut_2'" in plain["warnings"][0]
+    assert invariant["warnings"] == []

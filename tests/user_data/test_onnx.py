@@ -74,3 +74,17 @@ def test_pixels_go_in_as_bytes_and_only_an_onnx_file_of_ours_is_overwritten():
     with pytest.raises(InputError, match="an ONNX file"):
         shiftsweep.predict("model.onnx", pixels)
     assert "give --onnx" in shiftsweep.export(run, "other.onnx")["warnings"][0]
+
+
+def test_every_spelling_of_training_is_known_and_a_percentage_is_stated():
+    shops, random = ["1.0", "2.0", "McAllen", "Mcallen", "Mcallen", "new  york"], np.random.default_rng(0)
+    kind, share = random.integers(0, 6, 90), random.integers(0, 100, 90)
+    frame = pd.DataFrame({"shop": np.array(shops)[kind], "share": [f"{item}%" for item in share]})
+    frame.assign(site=np.arange(90) % 3, y=kind + share / 50).to_csv("shops.csv", index=False)
+    run = compare_here("shops.csv", "y", env="site", test_env=0, categorical=["shop"], methods=["linear"])
+    shiftsweep.export(run, "model.safetensors")
+    assert "'share': float64, a fraction" in shiftsweep.export(run, "model.onnx", onnx=True)["summary"]
+    feed = {"shop": frame.shop.to_numpy(object), "share": share / 100}
+    found, unknown = onnxruntime.InferenceSession("model.onnx").run(["prediction", "unknown_categories"], feed)
+    assert not unknown.any()
+    assert found == pytest.approx(shiftsweep.predict("model.safetensors", "shops.csv").prediction.to_numpy(), abs=1e-4)

@@ -100,3 +100,32 @@ def test_too_many_days_are_sent_to_period_even_if_one_is_small():
     frame = pd.DataFrame({"day": days, "x": range(len(days)), "y": np.arange(len(days)) % 2})
     with pytest.raises(InputError, match=r"202 values.*give --period"):
         plan_comparison(frame, "y", env="day")
+
+
+def with_days(*days):
+    return dated(pd.DataFrame({"day": days * 3, "x": range(6), "y": [0, 0, 1] * 2}))
+
+
+@pytest.mark.parametrize(
+    "days",
+    [
+        ("202401", "202402"),
+        ("2024-01-01T00:00:00+01:00", "2024-02-29T23:30:00-08:00"),
+        ("2024-01-01 00:00 +0100", "2024-02-01 00:00:00.5Z"),
+    ],
+)
+def test_a_row_belongs_to_the_month_that_is_written(days):
+    assert with_days(*days).load(None).environments.levels == ["2024-01", "2024-02"]
+
+
+@pytest.mark.parametrize(
+    ("days", "cause"),
+    [
+        (("240115", "240215"), "could be a month or a day"),
+        (("200101", "200201"), "could be a month or a day"),
+        (("north", "south"), "is not a date, nor is any other cell"),
+    ],
+)
+def test_what_is_no_certain_date_is_refused(days, cause):
+    with pytest.raises(InputError, match=cause):
+        with_days(*days).load(None)

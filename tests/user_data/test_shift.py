@@ -218,3 +218,10 @@ def test_the_report_has_the_answers_and_only_new_data_computes_them_again(run_dr
 def test_a_table_that_is_too_small_is_compared_without_a_warning(run_driver, capsys):
     assert run_driver(two_sites("none", rows=40)).contents.plan.shift is None
     assert "what differs" not in capsys.readouterr().err
+
+
+def test_an_invariant_method_is_not_advised_when_nothing_stable_is_left():
+    random = np.random.default_rng(0)
+    (x, noise), site = random.normal(size=(2, 900)), np.arange(900) % 3
+    found = explain(pd.DataFrame({"x": x, "noise": noise, "site": site, "y": np.where(site == 2, x < 0, x > 0)}))
+    assert (found.unstable_columns, found.method) == (["x"], "local_labels")

@@ -13,7 +13,12 @@ from shiftsweep.sweeps.user_data.columns import Column, Rows, read_column
 from shiftsweep.sweeps.user_data.dataset import MIN_ROWS, UserData
 from shiftsweep.sweeps.user_data.files import environment_names
 from shiftsweep.sweeps.user_data.labelling.labels import merge_lookalikes, read_target
-from shiftsweep.sweeps.user_data.labelling.periods import Period, group_by_period, refuse_placeholders
+from shiftsweep.sweeps.user_data.labelling.periods import (
+    Period,
+    group_by_period,
+    read_calendar_dates,
+    refuse_placeholders,
+)
 from shiftsweep.sweeps.user_data.labelling.small_environments import SmallEnvs, settle_small
 from shiftsweep.sweeps.user_data.reading import Problems
 from shiftsweep.sweeps.user_data.reading.options import Name, Names, listed
@@ -116,7 +121,7 @@ class LabelledFiles(UserData):
         if self.env is None:
             column = Column("file", "category", _owners(files), environment_names(self.paths()))
         elif self.period:
-            dates = read_column(files, key_of(str(self.env)), "date")
+            dates = read_calendar_dates(files, key_of(str(self.env)))
             refuse_placeholders(dates.take(kept))
             dates = replace(dates, values=np.where(kept, dates.values, np.nan))
             column, fields["dates"] = group_by_period(dates, self.period), dates.values

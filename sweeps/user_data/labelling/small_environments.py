@@ -43,6 +43,8 @@ def settle_small(
         raise InputError(
             f"an environment needs {least} rows with a target, and these have fewer: {', '.join(named)}; "
             f"leave them out with --small-envs drop{pooling}"
+            + ". If they are dates, group them with --period"
+            * (not are_periods and len(small) > _MAX_NAMED)
         )
     listing = ", ".join(named + [f"{_rows(lost)} with no {quoted(environments.name)}"] * bool(lost))
     levels = [name for name, size in zip(names, sizes, strict=True) if size >= least]

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from shiftsweep.sweeps.user_data.reading.raw_table import Texts
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
-_TIME = r"(?:(?:,? +|T)\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)? ?(?:z|utc|[-+]\d\d(?::?\d\d)?)?)?"
+_CLOCK = r"(?:,? +|T)\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)?"
+_ZONE = r"(?:z|utc|[-+]\d\d(?::?\d\d)?)"
+_TIME = rf"(?:{_CLOCK} ?{_ZONE}?)?"
 # With the years that databases write for "no end".
 _YEAR = r"[12]\d{3}|3000|4712|9999"
 _YEAR_FIRST = rf"(?:{_YEAR})[-/.]\d{{1,2}}[-/.]\d{{1,2}}"
@@ -32,6 +34,7 @@ _SHORT_FORMS = {
     rf"^({_YEAR})(0[1-9]|1[0-2])([0-3]\d)$": r"\1-\2-\3",
     r"^(.{6,}[ T]\d{1,2})\.(\d\d)\.(\d\d)$": r"\1:\2:\3",
 }
+_YEAR_AND_MONTH = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])$"
 _SERIAL_OF_1970 = 25_569
 # Excel counts a 29 February 1900, so its numbers are true only from March on.
 _SERIALS = (61, 2_958_466)
@@ -49,6 +52,16 @@ def in_full(texts: Texts) -> Texts:
     for form, full in _SHORT_FORMS.items():
         texts = texts.str.replace(form, full, regex=True)
     return texts
+
+
+def without_zones(texts: Texts) -> Texts:
+    return texts.str.replace(rf"(?i)({_CLOCK}) ?{_ZONE}$", r"\1", regex=True)
+
+
+def months_in_full(texts: Texts) -> Texts | None:
+    """If all are the like of 202401."""
+    is_month = texts.str.match(_YEAR_AND_MONTH)
+    return texts.str.replace(_YEAR_AND_MONTH, r"\1-\2-01", regex=True) if is_month.all() else None
 
 
 def read_serials(texts: Texts) -> NDArray[np.float64]:

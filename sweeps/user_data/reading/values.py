@@ -14,7 +14,7 @@ from shiftsweep.errors import InputError
 from shiftsweep.sweeps.user_data.reading import dates
 from shiftsweep.sweeps.user_data.reading.numbers import MARKS, Numbers
 from shiftsweep.sweeps.user_data.reading.options import Conventions, ReadOptions, listed
-from shiftsweep.sweeps.user_data.reading.raw_table import RawTable
+from shiftsweep.sweeps.user_data.reading.raw_table import RawTable, Texts
 from shiftsweep.sweeps.user_data.reading.text import MISSING, MISSING_NUMBER, key_of, quoted, tidy
 
 Kind = Literal["number", "date", "time", "category"]
@@ -153,9 +153,10 @@ class TableValues:
         """The signs of money or percent that a column of numbers has."""
         return self._cells(key).numbers.units
 
-    def days(self, key: str) -> NDArray[np.float64]:
+    def days(self, key: str, in_utc: bool = True) -> NDArray[np.float64]:
         cells = self._cells(key)
-        texts, serials = dates.in_full(cells.filled), dates.read_serials(cells.filled)
+        texts, serials = self._dates_in_full(cells), dates.read_serials(cells.filled)
+        texts = texts if in_utc else dates.without_zones(texts)
         is_written = dates.looks_like_date(texts)
         if (is_wrong := ~is_written & np.isnan(serials)).any():
             raise self._not_a("date", cells, is_wrong)
@@ -180,6 +181,10 @@ class TableValues:
             raise self._not_a("time of day", cells, ~is_time)
         return cells.spread(dates.read_times(cells.filled))
 
+    def texts(self, key: str) -> list[str]:
+        """The distinct cells, as they are written."""
+        return list(self._cells(key).texts)
+
     def words(self, key: str, missing: frozenset[str] = MISSING, spell: Callable[[str], str] = tidy) -> Words:
         cells = self._cells(key)
         absent = missing | cells.missing
@@ -196,6 +201,18 @@ class TableValues:
         pairs = [given.rpartition("=") for given in everywhere]
         here = [value for column, _, value in pairs if column and key_of(column) == key]
         return {text.lower() for given in everywhere + here for text in (given.strip(), tidy(given))}
+
+    def _dates_in_full(self, cells: _Cells) -> Texts:
+        """As Excel's serial numbers, six digits would be days from the year 2173 on."""
+        texts = cells.filled
+        if texts.empty or not texts.str.fullmatch(r"\d{6}").all():
+            return dates.in_full(texts)
+        months = dates.months_in_full(texts)
+        # 200101 and 200201 may be the first days of two months of 2020.
+        if months is None or (texts.str.endswith("01").all() and not self._is_predicting):
+            cause = "could be a month or a day; write months as 2024-01, and days as 2024-01-05"
+            raise cells.refuse(np.ones(len(texts), bool), cause, False)
+        return months
 
     def _choose_reading(self, cells: _Cells, readings: dict[str, NDArray[np.float64]]) -> NDArray[np.float64]:
         sound = {order: days for order, days in readings.items() if not np.isnan(days).any()}
@@ -255,6 +272,9 @@ class TableValues:
             return InputError(f"{place}: this looks like a row of units or a second header; remove it")
         if self._is_predicting:
             return cells.refuse(is_wrong, f"is not a {kind}, as in training; correct it, or give it as --missing")
+        if kind == "date" and is_wrong.all():
+            cause = "is not a date, nor is any other cell there; a day is written as 2024-01-05, and a month as 2024-01"
+            return cells.refuse(is_wrong, cause, False)
         advice = "correct it, or give it as --missing, or the column as --categorical or --drop"
         return cells.refuse(is_wrong, f"is not a {kind}, as the column's other cells are; {advice}")
 
