@@ -10,6 +10,7 @@ import numpy as np
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.rules.rule import Pick
 from shiftsweep.results.store.curves import Floats
+from shiftsweep.results.store.records import TrialPlan
 
 # In standard errors: a lead below the first is none, and leads that differ by the second are not one lead.
 _NO_LEAD, _DIFFERENT = 1.0, 3.0
@@ -28,7 +29,7 @@ class Candidate:
 
     @property
     def has_penalty(self) -> bool:
-        return bool(self.results.trials[next(iter(self.picks))].plan.config.get("train", {}).get("penalty_weight"))
+        return is_penalised(self.results.trials[next(iter(self.picks))].plan)
 
     def by_site(self) -> tuple[Floats, Floats] | None:
         """The validation merit at each training site and its variance, if the trials stored the latter."""
@@ -40,6 +41,10 @@ class Candidate:
         if len(errors[0]) != len(merits[0]):
             return None
         return np.mean(merits, axis=0), np.mean(np.square(errors), axis=0) / len(errors)
+
+
+def is_penalised(plan: TrialPlan) -> bool:
+    return bool(plan.config.get("train", {}).get("penalty_weight"))
 
 
 def choose_method(candidates: Sequence[Candidate], rule: str) -> Candidate:

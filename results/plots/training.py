@@ -87,8 +87,8 @@ def plot_layers(cells: list[CellResults]) -> Plot | None:
 
 def _alike(results: CellResults, shape: Callable[[Curves], object]) -> list[TrialRecord]:
     """The trials that can be averaged with the first. Each repeat of a search has a winner of its own."""
-    done = results.done
-    return [trial for trial in done if shape(trial.curves) == shape(done[0].curves)]
+    shapes = [(trial, shape(trial.curves)) for trial in results.done]
+    return [trial for trial, its in shapes if its == shapes[0][1]]
 
 
 def _steps(curves: Curves) -> list[int]:

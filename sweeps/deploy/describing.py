@@ -1,6 +1,7 @@
 """What `export` says of the model that it saved."""
 
 from shiftsweep.core import Splits
+from shiftsweep.results.analysis.auto import is_penalised
 from shiftsweep.results.analysis.cells import describe_point
 from shiftsweep.results.analysis.selection import sees_test
 from shiftsweep.results.run import Run
@@ -67,7 +68,7 @@ def advise(run: Run, choice: Choice, rule: str) -> list[str]:
 def _unheeded_shortcuts(run: Run, choice: Choice) -> list[str]:
     """With few validation rows, `auto` can miss what the analysis of all rows finds."""
     findings = stored_findings(run.contents.plan.shift)
-    has_penalty = not choice.ensemble and choice.record.plan.config.get("train", {}).get("penalty_weight")
+    has_penalty = not choice.ensemble and is_penalised(choice.record.plan)
     if findings is None or has_penalty or advise_on_shift(findings).method != "invariant":
         return []
     return sorted(relation.column for relation in findings.unstable)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -51,17 +52,25 @@ class Column:
 
 
 def read_column(
-    files: Sequence[TableValues], key: str, kind: Kind | None = None, missing: frozenset[str] = MISSING
+    files: Sequence[TableValues],
+    key: str,
+    kind: Kind | None = None,
+    missing: frozenset[str] = MISSING,
+    in_utc: bool = True,
 ) -> Column:
     name, kind = files[0].table.names[key], kind or _common_kind(files, key)
     if kind == "category":
         written = tuple(text for file in files for text in file.texts(key))
         return replace(categories(name, [file.words(key, missing) for file in files]), written=written)
-    read = {"number": TableValues.numbers, "date": TableValues.days, "time": TableValues.times}[kind]
+    readers: dict[Kind, Callable[[TableValues, str], NDArray[np.float64]]] = {
+        "number": TableValues.numbers,
+        "date": partial(TableValues.days, in_utc=in_utc),
+        "time": TableValues.times,
+    }
     parts, problems = [], Problems()
     for file in files:
         with problems.noting():
-            parts.append(read(file, key))
+            parts.append(readers[kind](file, key))
     problems.check()
     if kind == "number":
         _check_units(files, key)

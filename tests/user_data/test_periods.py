@@ -129,3 +129,11 @@ def test_a_row_belongs_to_the_month_that_is_written(days):
 def test_what_is_no_certain_date_is_refused(days, cause):
     with pytest.raises(InputError, match=cause):
         with_days(*days).load(None)
+
+
+def test_the_faulty_dates_of_every_file_are_named_at_once():
+    for name in ("a", "b"):
+        days = ["2024-01-05", "2024-02-05", f"soon in {name}"]
+        pd.DataFrame({"day": days, "x": range(3), "y": [0, 1, 0]}).to_csv(f"{name}.csv", index=False)
+    with pytest.raises(InputError, match=r"(?s)soon in a.*soon in b"):
+        plan_comparison(["a.csv", "b.csv"], "y", env="day", period="month")

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from shiftsweep.errors import InputError
-from shiftsweep.sweeps.user_data.columns import Column
+from shiftsweep.sweeps.user_data.columns import Column, read_column
 from shiftsweep.sweeps.user_data.reading.text import as_argument, quoted
 from shiftsweep.sweeps.user_data.reading.values import TableValues
 from shiftsweep.sweeps.user_data.suspects.placeholders import find_placeholders
@@ -18,7 +18,7 @@ _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 
 def read_calendar_dates(files: Sequence[TableValues], key: str) -> Column:
     """Each in its own time zone. In UTC, midnight on the first could fall in the month before."""
-    return Column(files[0].table.names[key], "date", np.concatenate([file.days(key, in_utc=False) for file in files]))
+    return read_column(files, key, "date", in_utc=False)
 
 
 def group_by_period(dates: Column, period: Period) -> Column:
