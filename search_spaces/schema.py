@@ -5,7 +5,7 @@ settings stay plain mappings here and are checked when a sweep is planned.
 """
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import pairwise
 from os import PathLike, fspath
 from typing import Any, Literal, TypeVar, get_type_hints
@@ -153,6 +153,9 @@ class Spec:
     def __post_init__(self) -> None:
         is_size = self.ensemble is None or 2 <= self.ensemble <= _MAX_MEMBERS
         _require(is_size, "ensemble", f"must be the most models to average, from 2 to {_MAX_MEMBERS}")
+
+    def model_copy(self, *, update: dict[str, Any]) -> "Spec":
+        return replace(self, **update)
 
     def as_document(self) -> dict[str, Any]:
         """The mapping that `parse_spec` turns back into this spec."""

@@ -160,16 +160,12 @@ class _Planner:
             sections[name]["name"] = component.name
         for setting, given in self.resolver.base.items():
             sections[setting.section][setting.name] = given.value
-        return replace(
-            self.spec,
-            **sections,
-            methods={
-                label: ({} if label == method else {"method": method}) | _values(settings)
-                for label, (method, settings) in self.methods.items()
-            },
-            grid={axis.label: [given.value for given in values] for axis, values in self.grid.items()},
-            rule=self.rule,
-        )
+        methods = {
+            label: ({} if label == method else {"method": method}) | _values(settings)
+            for label, (method, settings) in self.methods.items()
+        }
+        grid = {axis.label: [given.value for given in values] for axis, values in self.grid.items()}
+        return self.spec.model_copy(update=sections | {"methods": methods, "grid": grid, "rule": self.rule})
 
     def warnings(self, cells: list[PlannedCell], overridden: list[str]) -> list[str]:
         found = []
