@@ -11,7 +11,8 @@ from typing import Any
 from shiftsweep.errors import InputError, SettingError
 from shiftsweep.names import describe_unknown, find_name, fold
 from shiftsweep.search_spaces.catalog import preset_texts
-from shiftsweep.search_spaces.schema import Spec, expand_component, expand_methods, parse_spec
+from shiftsweep.search_spaces.schema import Spec
+from shiftsweep.search_spaces.shorthand import expand_component, expand_methods
 from shiftsweep.search_spaces.yaml_reader import MAX_DEPTH, parse_yaml, read_text
 
 PYTHON_OBJECT = "<python>:"
@@ -38,7 +39,7 @@ class SpecSource:
 
     def parse(self) -> Spec:
         with self.blaming():
-            return parse_spec(self.document)
+            return Spec.parse(self.document)
 
     @contextmanager
     def blaming(self) -> Iterator[None]:
@@ -80,7 +81,7 @@ class SpecSource:
     def _expanded(self, name: str, value: Any) -> Any:
         with self.blaming():
             if value is not None and fold(name) == "methods":
-                return expand_methods(value)
+                return expand_methods(name, value)
             if value is not None and fold(name) in ("data", "model", "penalty", "problem"):
                 return expand_component(name, value)
         return value

@@ -11,6 +11,7 @@ from shiftsweep.core.ridge.settings import RIDGE_METHODS
 from shiftsweep.core.training.schedules import SCHEDULES
 from shiftsweep.results.analysis.rules import RULES
 from shiftsweep.search_spaces.distributions import KINDS
+from shiftsweep.search_spaces.schema import Spec
 from shiftsweep.sweeps.plan.search.samplers import SAMPLERS
 from shiftsweep.sweeps.project.keys import COMPONENTS, Key, Keys, component_keys, spec_keys
 
@@ -28,35 +29,38 @@ def schema() -> Schema:
     }
     method = _names([*BUILT_IN_METHODS, *RIDGE_METHODS])
     labelled = {"type": "object", "additionalProperties": {"anyOf": [_NOTHING, _reference("method")]}}
-    ranges = {"anyOf": [_reference("range"), {"type": "array", "items": _reference("range")}]}
+    ranges = {"anyOf": [_reference("Distribution"), {"type": "array", "items": _reference("Distribution")}]}
     space = {name: ranges | {"description": key.description} for name, key in settings.items()}
     parts = {
         **{section: _component(section) for section in COMPONENTS},
-        **{block: _block(keys[block]) for block in ("resources", "checkpoints", "limits", "ridge")},
+        "ridge": _block(keys["ridge"]),
         "penalty": {"anyOf": [_USERS_CODE, {"type": "object", "properties": {"name": _USERS_CODE}}]},
         "train": _block(keys["train"], {"schedule": {"enum": list(SCHEDULES)}}, is_open=True),
         "methods": {"anyOf": [method, {"type": "array", "items": {"anyOf": [method, labelled]}}, labelled]},
         "grid": {"type": "object", "properties": {name: _axis(key) for name, key in settings.items()}},
         "rule": _names(list(RULES)),
-        "search": _block(
-            keys["search"], {"space": {"type": "object", "properties": space}, "sampler": _names(list(SAMPLERS))}
-        )
-        | {"required": ["space"]},
     }
     parts["track"] = {"anyOf": [parts["track"], {"type": "array", "items": parts["track"]}]}
     entry = _block(settings, is_open=True)
     entry["properties"]["method"] = method | {"description": "The method, where the entry's key is only a label."}
+    spec = Spec.model_json_schema()
+    definitions = spec["$defs"]
+    _narrow(spec, parts)
+    searched = {"space": {"type": "object", "properties": space}, "sampler": _names(list(SAMPLERS))}
+    _narrow(definitions["Search"], searched)
+    definitions["Search"]["required"] = ["space"]
+    definitions["Distribution"]["oneOf"] = [{"required": [kind]} for kind in KINDS]
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **spec,
         "title": "shiftsweep spec",
-        **_block(keys["spec"], parts),
         "anyOf": [{"required": ["data"]}, {"required": ["problem"]}],
         # A method of the user's own brings further settings to `train`.
         "if": {"properties": {"methods": _reference("no_code")}},
         "then": {"properties": {"train": {"propertyNames": {"enum": list(keys["train"])}}}},
         "$defs": {
+            **definitions,
             "method": entry,
-            "range": _block(keys["range"]) | {"oneOf": [{"required": [kind]} for kind in (*KINDS, "int")]},
             "no_code": {
                 "not": {"type": "string", "pattern": ":"},
                 **dict.fromkeys(("items", "propertyNames", "additionalProperties"), _reference("no_code")),
@@ -67,6 +71,12 @@ def schema() -> Schema:
 
 def type_schema(hint: Any) -> Schema:
     return TypeAdapter(hint).json_schema()
+
+
+def _narrow(model: Schema, parts: dict[str, Schema]) -> None:
+    """Put in what only the registries know, where a model takes any name or mapping."""
+    for name, part in parts.items():
+        model["properties"][name] = part | {"description": model["properties"][name]["description"]}
 
 
 def _block(keys: Keys, given: dict[str, Schema] | None = None, is_open: bool = False) -> Schema:
@@ -88,9 +98,9 @@ def _component(section: str) -> Schema:
         own["properties"]["name"] = {}
         is_default = (section, known) == ("model", "mlp")
         cases.append(
-            {"if": {"properties": {"name": {"const": known}}, "required": ["name"] * (not is_default)}, "then": own}
+            {"if": {"properties": {"name": {"const": known}}, "required": [] if is_default else ["name"]}, "then": own}
         )
-    mapping = {"type": "object", "properties": {"name": name}, "required": ["name"] * (section != "model")}
+    mapping = {"type": "object", "properties": {"name": name}, "required": [] if section == "model" else ["name"]}
     return {"anyOf": [name, mapping | {"allOf": cases}]}
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
 import yaml
 
@@ -13,25 +13,20 @@ from shiftsweep.core.ridge.settings import RIDGE_SETTING_TYPES
 from shiftsweep.core.settings import TrainSettings
 from shiftsweep.core.sparsity.mask_settings import MaskSettings
 from shiftsweep.core.training.schedules import SCHEDULES
-from shiftsweep.search_spaces.schema import Checkpoints, Limits, Resources, Search, Spec
+from shiftsweep.search_spaces.distributions import Distribution
+from shiftsweep.search_spaces.schema import Checkpoints, Limits, Resources, Spec
+from shiftsweep.search_spaces.search import Search
+from shiftsweep.search_spaces.values import Block, written_type
 from shiftsweep.sweeps.plan.components import built_in_names, find_component
 
 COMPONENTS = ("data", "model", "problem", "track")
-_Seeds = int | list[int]
-_Value = str | float | bool | None
-_Start = str | dict[str, Any]
-# Where a spec may write more than the parsed form holds.
-_AS_WRITTEN: dict[str, dict[str, Any]] = {
-    "spec": {"seeds": _Seeds, "metrics": str | list[str]},
-    "search": {"seeds": _Seeds, "finalist_seeds": _Seeds, "start_from": _Start | list[_Start] | None},
-}
-_RANGE = {
-    **dict.fromkeys(("log", "uniform"), tuple[float, float]),
-    **dict.fromkeys(("integer", "int"), tuple[int, int]),
-    "choice": list[_Value],
-    "step": float,
-    "when": dict[str, _Value | list[_Value]],
-    "method": str | list[str],
+_BLOCKS: dict[str, type[Block]] = {
+    "spec": Spec,
+    "search": Search,
+    "range": Distribution,
+    "resources": Resources,
+    "checkpoints": Checkpoints,
+    "limits": Limits,
 }
 
 
@@ -51,15 +46,10 @@ Keys = dict[str, Key]
 @cache
 def spec_keys() -> dict[str, Keys]:
     """By block. A key without a description raises KeyError."""
-    blocks = {"spec": Spec, "search": Search, "resources": Resources, "checkpoints": Checkpoints, "limits": Limits}
-    found = {
-        block: _keys(block, get_type_hints(kind) | _AS_WRITTEN.get(block, {}), _defaults([kind]))
-        for block, kind in blocks.items()
-    }
+    found = {name: _model_keys(block) for name, block in _BLOCKS.items()}
     layers = (layer for method in BUILT_IN_METHODS.values() for layer in method.layers)
     scheduled = {name for schedule in SCHEDULES.values() for name in schedule}
     unscheduled = {k: v for k, v in _defaults([*layers, MaskSettings, TrainSettings]).items() if k not in scheduled}
-    found["range"] = _keys("range", _RANGE, {})
     found["train"] = _keys("train", SETTING_TYPES, unscheduled)
     found["ridge"] = _keys("ridge", RIDGE_SETTING_TYPES, {})
     return found | {section: _merged(component_keys(section)) for section in COMPONENTS}
@@ -84,6 +74,15 @@ def _merged(by_component: dict[str, Keys]) -> Keys:
     return merged
 
 
+def _model_keys(block: type[Block]) -> Keys:
+    keys = {}
+    for name, item in block.model_fields.items():
+        assert item.description, f"{block.__name__}.{name} needs a docstring"
+        default = item.default if _is_worth_showing(item.default) else MISSING
+        keys[name] = Key(written_type(item), " ".join(item.description.split()), default)
+    return keys
+
+
 def _keys(block: str, hints: Mapping[str, Any], defaults: Mapping[str, Any]) -> Keys:
     return {name: Key(hint, _descriptions()[block][name], defaults.get(name, MISSING)) for name, hint in hints.items()}
 
@@ -92,9 +91,13 @@ def _defaults(kinds: Iterable[Any]) -> dict[str, Any]:
     found = {}
     for item in (item for kind in kinds for item in fields(kind)):
         value = item.default if item.default_factory is MISSING else item.default_factory()
-        if isinstance(value, int | float | str) or (isinstance(value, list | tuple) and value):
+        if _is_worth_showing(value):
             found[item.name] = list(value) if isinstance(value, tuple) else value
     return found
+
+
+def _is_worth_showing(default: Any) -> bool:
+    return isinstance(default, int | float | str) or (isinstance(default, list | tuple) and bool(default))
 
 
 @cache

@@ -102,7 +102,7 @@ def _with_options(router: Router, labels: Collection[str], setting: Setting, giv
         parent: [parent.check(wanted.origin, value).value for value in wanted.value]
         for parent, wanted in router.route(f"{origin}.when", given.when).items()
     }
-    methods = [require_name(f"{origin}.method", "method", name, labels) for name in given.methods]
+    methods = [require_name(f"{origin}.method", "method", name, labels) for name in given.method]
     return replace(found, step=given.step, when=when, methods=methods)
 
 
