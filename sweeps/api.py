@@ -48,11 +48,10 @@ def run_source(
 ) -> "Run":
     sweep = _plan(source, out, data_dir)
 
-    from shiftsweep.results.store.files import write_atomically
+    from shiftsweep.results.store.files import dump_yaml, write_atomically
     from shiftsweep.results.store.outages import riding_out_outages
     from shiftsweep.results.store.run_folder import claim
     from shiftsweep.results.tables.text_formats import card_to_terminal
-    from shiftsweep.search_spaces.yaml_reader import dump_yaml
     from shiftsweep.sweeps.afterwards import complete_plan, plan_at_start
     from shiftsweep.sweeps.listeners.tracking import tracking
     from shiftsweep.sweeps.plan.locating import choose_folder

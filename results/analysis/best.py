@@ -4,11 +4,9 @@ import copy
 import re
 from typing import Any
 
-import yaml
-
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.search.standing import StudyResults
-from shiftsweep.results.store.files import write_atomically
+from shiftsweep.results.store.files import dump_yaml, write_atomically
 from shiftsweep.results.store.places import Place
 
 _HEADING = "# The best proposal"
@@ -38,7 +36,7 @@ def best_specs(cells: list[CellResults]) -> dict[str, str]:
         comment = f"{_HEADING} {state}under {spec['rule']}: number {search.winner.proposal.number}.\n"
         stem = re.sub(r"[^a-z0-9_.]+", "-", title.lower()).strip("-.")[:120] or "method"
         name = f"{stem}.yaml" if f"{stem}.yaml" not in specs else f"{stem}-{len(specs)}.yaml"
-        specs[name] = comment + yaml.dump(spec, Dumper=_Dumper, sort_keys=False, default_flow_style=None)
+        specs[name] = comment + dump_yaml(spec)
     return specs
 
 
@@ -50,15 +48,3 @@ def won_searches(cells: list[CellResults]) -> list[tuple[str, CellResults, Study
         for search in results.searches
         if search.winner
     ]
-
-
-class _Dumper(yaml.SafeDumper):
-    """Quotes any text that does not start with a letter, since a spec reads `1e3` as a number."""
-
-
-_Dumper.add_representer(
-    str,
-    lambda dumper, text: dumper.represent_scalar(
-        "tag:yaml.org,2002:str", text, style=None if text[:1].isalpha() else "'"
-    ),
-)

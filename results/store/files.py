@@ -1,13 +1,14 @@
 """Writing a file so that a crash or a full disk leaves either the old one or the new one."""
 
 import errno
+import io
 import os
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from shiftsweep.errors import InputError, SweepError
 from shiftsweep.results.store.filesystems import PARTIAL_SUFFIX as PARTIAL_SUFFIX
@@ -50,6 +51,18 @@ def _uploading(path: RemotePath) -> Iterator[BinaryIO]:
 def write_atomically(path: Place, content: bytes | str) -> None:
     with atomic_writer(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)
+
+
+def dump_yaml(value: Any, flow_style: bool | None = None) -> str:
+    """In the order given. By default the innermost lists and mappings are written in brackets, as in a spec."""
+    from ruamel.yaml import YAML
+
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style = flow_style
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.representer.ignore_aliases = lambda _: True
+    yaml.dump(value, text)
+    return text.getvalue()
 
 
 def write_output(out: str | os.PathLike[str], content: bytes | str) -> None:

@@ -12,8 +12,8 @@ from typing import Any
 
 from shiftsweep.errors import InputError
 from shiftsweep.names import find_name
+from shiftsweep.results.store.files import dump_yaml
 from shiftsweep.search_spaces.source import SpecSource
-from shiftsweep.search_spaces.yaml_reader import dump_yaml
 from shiftsweep.sweeps.on_ray.node_check import package_files
 from shiftsweep.sweeps.plan.imports import imported_names
 from shiftsweep.sweeps.plan.locating import data_paths, data_setting, find_workplace, folders_in_grid

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML
 
 from shiftsweep.core.method_class import BUILT_IN_METHODS, SETTING_TYPES
 from shiftsweep.core.ridge.settings import RIDGE_SETTING_TYPES
@@ -102,4 +102,4 @@ def _is_worth_showing(default: Any) -> bool:
 
 @cache
 def _descriptions() -> dict[str, dict[str, str]]:
-    return dict(yaml.safe_load(Path(__file__).with_name("descriptions.yaml").read_text("utf-8")))
+    return dict(YAML(typ="safe").load(Path(__file__).with_name("descriptions.yaml")))

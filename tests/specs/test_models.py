@@ -9,10 +9,10 @@ import pytest
 from harness import TESTS
 
 from shiftsweep import InputError
+from shiftsweep.results.store.files import dump_yaml
 from shiftsweep.search_spaces.schema import Spec
 from shiftsweep.search_spaces.search import Search
 from shiftsweep.search_spaces.source import open_spec
-from shiftsweep.search_spaces.yaml_reader import dump_yaml
 from shiftsweep.sweeps.plan.planning import plan_sweep
 
 SPACE = "space: {lr: {log: [1e-3, 1]}}"

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 import shiftsweep
 from shiftsweep import InputError
+from shiftsweep.results.store.files import dump_yaml
 from shiftsweep.search_spaces.source import open_spec
-from shiftsweep.search_spaces.yaml_reader import dump_yaml, parse_yaml
+from shiftsweep.search_spaces.yaml_reader import parse_yaml
 
 CLEAN = """\
 data: {name: colored_digits, train_size: 200}  # café
@@ -68,6 +69,11 @@ def test_a_spec_as_people_save_it_gives_the_same_trials(content):
         ("worst_env", "worst", r"spec.yaml:10: rule: .*'worst_env'"),
         ("  lr: 0.001", "  lr: 0.001\n  lr: 0.002", r"spec.yaml:6: train.lr: duplicate key; first on line 5"),
         ("  lr: 0.001", "  lr: 0.001\n  LR: 0.002", r"train.LR: duplicate key"),
+        ("  lr: 0.001", "  <<: {l2: 0}\n  lr: 1\n  lr: 2", r"spec.yaml:7: train.lr: duplicate key; first on line 6"),
+        ("  lr: 0.001", "  <<: 3", "spec.yaml:5: not valid YAML: .*expected a mapping"),
+        ("data:", "%YAML 1.3\n---\ndata:", "spec.yaml:1: not valid YAML"),
+        ("0.001", ".inf", "train.lr: must be a number"),
+        ("0.001", "9" * 5000, "train.lr: must be a number"),
         ("seeds: 2", "seeds: 2\nSeeds: 3", "duplicate key"),
         ("[erm,", "[erm, ERM,", "duplicate method"),
         ("600", "many", r"spec.yaml:4: train.steps: must be a whole number, not 'many'"),
@@ -127,6 +133,23 @@ def test_aliases_cannot_multiply_a_spec():
     bomb = "a0: &a0 [1, 1]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 12))
     with pytest.raises(InputError, match="expands past"):
         trials(bomb)
+
+
+def test_merged_aliases_cannot_multiply_a_spec():
+    bomb = "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [{f'*a{n - 1}, ' * 99}]}}\n" for n in range(1, 8))
+    with pytest.raises(InputError, match="expands past"):
+        trials(bomb)
+
+
+def test_an_override_changes_one_use_of_an_alias():
+    Path("spec.yaml").write_text("data: linear\nmethods: {irm: &shared {lr: 1}, rex: *shared}")
+    assert open_spec("spec.yaml", ["methods.irm.lr=2"]).parse().methods == {"irm": {"lr": 2}, "rex": {"lr": 1}}
+
+
+def test_keys_dates_and_words_stay_text():
+    text = "{010: 2024-01-31, true: no, a: [=, <<, -_, 1:30, m:C], b: [010, 1e-3, 20_000, TRUE, ~]}"
+    wanted = {"010": "2024-01-31", "true": "no", "a": ["=", "<<", "-_", "1:30", "m:C"]}
+    assert parse_yaml(text, str)[0] == wanted | {"b": [10, 0.001, 20_000, True, None]}
 
 
 def test_set_takes_dotted_keys_and_yaml_values():

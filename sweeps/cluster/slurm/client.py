@@ -10,8 +10,8 @@ from pathlib import Path
 
 from shiftsweep.errors import InputError, SweepError, scrub
 from shiftsweep.names import describe_unknown
+from shiftsweep.results.store.files import dump_yaml
 from shiftsweep.search_spaces.source import Overrides, SpecLike, SpecSource, open_spec
-from shiftsweep.search_spaces.yaml_reader import dump_yaml
 from shiftsweep.sweeps.api import list_source
 from shiftsweep.sweeps.cluster.bulletins import split_log
 from shiftsweep.sweeps.cluster.job import Job, job_from_facts
