@@ -147,9 +147,8 @@ def _with_copies(frame: pd.DataFrame, rows: NewRows, names: Sequence[str]) -> pd
         if rows.table is None:
             raise InputError("--copy names columns of a table, and these rows are none")
         title = rows.table.names[key := rows.table.require(name)]
-        frame[f"{title} (input)" if title in ("row", *frame.columns) else title] = rows.table.cells[key].to_numpy(
-            object
-        )
+        title = f"{title} (input)" if title in ("row", *frame.columns) else title
+        frame[title] = rows.table.texts(key).to_numpy(object)
     return frame
 
 

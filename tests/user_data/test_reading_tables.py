@@ -71,6 +71,8 @@ def assert_is_the_table(sample, copies=1):
         CLEAN.replace("day,dose,ward,y", " Day ,DOSE,Ward,Y"),
         CLEAN.replace(",,", ",NA,").replace(",1\n", ",1.0\n"),
         CLEAN.replace("2024-01-13", "13 Jan 2024"),
+        CLEAN.replace(",", ", ").replace("a,  b", "a, b"),
+        f"```csv\n{CLEAN}```\n",
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.encode("cp1252"),
@@ -85,6 +87,59 @@ def assert_is_the_table(sample, copies=1):
 )
 def test_every_form_gives_the_same_values(content):
     assert_is_the_table(load(content))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("word", ["é", "Größe", "5 €", "œuf’s", "São"])
+def test_a_short_file_is_decoded_right(word, encoding):
+    mark = "\ufeff" if "16" in encoding else ""
+    Path("rows.csv").write_bytes(f"{mark}x,y\n{word},1".encode(encoding))
+    table = read_table(Path("rows.csv"), ["y"], ReadOptions())
+    assert (list(table.names.values()), list(table.texts("x"))) == (["x", "y"], [word])
+    assert any("Windows-1252" in note for note in table.notes) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(("note", "line"), [("plain", 407), ('"a, ""b"""', 407), (' "a, b"', 407), ('"a\nb"', 408)])
+def test_a_fault_far_down_is_named_by_its_line(note, line, ending):
+    rows = ["Title", "", "x,note,y", *["1,p,0", "2,q,1"] * 200, f"3,{note},0", "", ",,", "oops,p,1"]
+    with pytest.raises(InputError, match=f"line {line}, column 'x': 'oops' is not a number"):
+        load("\n".join(rows).replace("\n", ending))
+
+
+def test_stray_quotation_marks_swallow_no_rows():
+    sample = load('x\ty\tnote\n1\t0\tfine\n2\t1\t"stopped early\n3\t0\tfine\n4\t1\tcut was 2"\n5\t0\tfine\n')
+    assert list(sample.columns["x"].values) == [1, 2, 3, 4, 5]
+    assert sample.columns["note"].levels == ['"stopped early', 'cut was 2"', "fine"]
+    assert "the quotation marks in lines 3 and 5 enclose whole rows" in sample.notes[0]
+
+
+def test_a_cell_of_several_lines_stays_whole_and_is_noted():
+    sample = load("y,address\n" + '0,"1 Elm St\nSalem, OR"\n1,Rome\n' * 2)
+    assert sample.columns["address"].levels == ["1 Elm St Salem, OR", "Rome"]
+    assert "lines 2 to 3 are one row" in sample.notes[0]
+
+
+def test_typed_cells_give_the_values_and_the_digest_of_their_text():
+    frame = pd.DataFrame(
+        {
+            "single": np.array([0.1, -0.0, np.nan, 1e-7], "float32"),
+            "whole": pd.array([7, None, 2**53 + 1, 0], "Int64"),
+            "count": [3, -999, 5, 8],
+            "seen": pd.to_datetime(["1969-12-31 23:59:59.9995", None, "2024-01-05", "2024-01-06"], format="ISO8601"),
+            "y": [0, 1, 0, 1],
+        }
+    )
+    for options in ({}, {"missing": "count=-999"}, {"categorical": "count"}):
+        assert load(frame.to_parquet(), **options).digest == load(frame.to_csv(index=False), **options).digest
+    assert load(frame.to_parquet()).columns["single"].values[0] == 0.1
+
+
+def test_a_column_of_lists_is_refused_unless_it_is_dropped():
+    content = FRAME.assign(tags=[["a"], [], ["b"], []]).to_parquet()
+    with pytest.raises(InputError, match="column 'tags': it holds list"):
+        load(content)
+    assert_is_the_table(load(content, drop="tags"))
 
 
 def test_files_may_differ_in_their_form():

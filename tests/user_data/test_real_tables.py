@@ -211,6 +211,8 @@ def test_all_of_a_files_problems_are_in_one_message():
         (written(x=["a"] * 40 + ["b\0"]), "line 42: it holds a NUL character"),
         (written(x=range(4)).encode("utf-16-be"), "give --encoding utf-16-be"),
         (b"x,y\n\x81,0\n", "it is not UTF-8 or Windows-1252 text; give its --encoding"),
+        (b"x,y\n" + bytes(range(128, 256)) + b"\x81\x98\xff,0\n", "it is not UTF-8 or Windows-1252 text"),
+        (written(x=["東京、大阪"] * 4).encode("shift_jis"), "it is not UTF-8 or Windows-1252 text"),
         ("x,y\n5,1,0\n2,5,1\n3,5,0\n", "it has 3 cells, but the header names 2"),
         (b"<stata_dta><header>", "a Stata file that cannot be read"),
         (b"ARROW1\0\0 cut short", "a damaged Feather file"),
@@ -278,4 +280,4 @@ def test_a_stray_cell_in_the_farthest_corner_costs_nothing():
     """Its rectangle would take 500 GB."""
     Path("book.xlsx").write_bytes(as_workbook([["x", "y"], [5, 0], [6.5, 1]], XFD1048576="oops"))
     table = read_table(Path("book.xlsx"), ["y"], ReadOptions())
-    assert (list(table.lines), list(table.cells["x"])) == ([2, 3, 1048576], ["5", "6.5", ""])
+    assert (list(table.lines), list(table.texts("x"))) == ([2, 3, 1048576], ["5", "6.5", ""])

@@ -54,7 +54,7 @@ def label_by_table(path: Path, root: Path, images: list[str], given: Mapping[str
     known = {_plain(name): name for name in images}
     starts = [f"{_plain(str(folder))}/" for folder in (root, root.name)]
     names: dict[str, None] = {}
-    for row, written in enumerate(map(_plain, map(str, table.cells[keys["path"]]))):
+    for row, written in enumerate(map(_plain, table.texts(keys["path"]))):
         name = next((known[n] for n in (written, *map(written.removeprefix, starts)) if n in known), None)
         if name is None or name in names:
             fault = "is listed twice" if name else f"is not an image in {root}"

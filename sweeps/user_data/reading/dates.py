@@ -77,10 +77,14 @@ def is_recent_serial(texts: Texts) -> NDArray[np.bool_]:
     return ((serials >= _RECENT_SERIALS[0]) & (serials < _RECENT_SERIALS[1])) | (serials >= _SERIALS[1] - 1)
 
 
+def names_a_date(name: str) -> bool:
+    return bool(_DATE_NAME.search(name))
+
+
 def are_dates_in_disguise(texts: Texts, name: str) -> bool:
     """Plain numbers, as in 45296 or 20240105, count only under a name such as `visit_date`."""
     if texts.iloc[:1].str.fullmatch(r"[0-9]+(?:[.,][0-9]+)?").all():
-        if not _DATE_NAME.search(name) or texts.str.fullmatch(r"\d{4}").any():
+        if not names_a_date(name) or texts.str.fullmatch(r"\d{4}").any():
             return False
         if is_recent_serial(texts).all():
             return True
@@ -146,7 +150,10 @@ def has_dots(texts: Texts) -> bool:
     return bool(texts.str.match(r"\d{1,2}\. ?\d{1,2}\.").any())
 
 
-def _days(dates: "pd.Series[pd.Timestamp]") -> NDArray[np.float64]:
-    timestamps = dates.dt.tz_localize(None).to_numpy("datetime64[ms]")
-    days: NDArray[np.float64] = (timestamps - np.datetime64(0, "ms")) / np.timedelta64(1, "D")
+def as_days(timestamps: NDArray[np.datetime64]) -> NDArray[np.float64]:
+    days: NDArray[np.float64] = (timestamps.astype("datetime64[ms]") - np.datetime64(0, "ms")) / np.timedelta64(1, "D")
     return days
+
+
+def _days(dates: "pd.Series[pd.Timestamp]") -> NDArray[np.float64]:
+    return as_days(dates.dt.tz_localize(None).to_numpy())

@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown
@@ -18,14 +20,27 @@ from shiftsweep.sweeps.user_data.reading.text import key_of, quoted
 Row = tuple[int, list[str]]
 
 HEAD_ROWS = 200
+_BLANK = " \t\xa0\x1a\ufeff"
 _CELLS_AT_ONCE = 200_000
 _MAX_MISFITS = 10
-_NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d[\d.,]*\s*")
+NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d[\d.,]*\s*")
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|average|mean):?")
 
 
+class Body(NamedTuple):
+    """The rows of the usual width, as their lines' numbers and their columns of text.
+
+    Of the other rows, `repeats` counts those that repeat the header, and `misfits` has the first of the rest.
+    """
+
+    lines: NDArray[np.int64]
+    columns: list[pa.ChunkedArray]
+    misfits: list[Row]
+    repeats: int = 0
+
+
 def filled_rows(rows: Iterator[Row]) -> Iterator[Row]:
-    return (row for row in rows if "".join(row[1]).strip(" \t\xa0\x1a\ufeff"))
+    return (row for row in rows if "".join(row[1]).strip(_BLANK))
 
 
 def find_header(head: Sequence[Row], wanted: Collection[str], columns: Sequence[str]) -> int | None:
@@ -37,7 +52,14 @@ def find_header(head: Sequence[Row], wanted: Collection[str], columns: Sequence[
     return named.index(max(named)) if named and max(named) >= needed else None
 
 
-def assemble(table: RawTable, rows: Iterator[Row], wanted: Collection[str], columns: Sequence[str]) -> RawTable:
+def assemble(
+    table: RawTable,
+    rows: Iterator[Row],
+    wanted: Collection[str],
+    columns: Sequence[str],
+    read_at_once: Callable[[int, int], Body | None] | None = None,
+) -> RawTable:
+    """Once the body's first line and its width are known, `read_at_once` may give it in place of `rows`."""
     rows = filled_rows(rows)
     head = list(islice(rows, HEAD_ROWS))
     if not head:
@@ -51,6 +73,7 @@ def assemble(table: RawTable, rows: Iterator[Row], wanted: Collection[str], colu
             table.notes.append("its header names one cell fewer than a row has, so the first is left out as a row name")
             head[start:] = [(line, cells[1:]) for line, cells in head[start:]]
             rows = ((line, cells[1:]) for line, cells in rows)
+            read_at_once = None
         for line, cells in head[:header]:
             if _count_filled(cells) >= max(3, _count_filled(names)) and _has_number(cells):
                 raise InputError(
@@ -60,7 +83,9 @@ def assemble(table: RawTable, rows: Iterator[Row], wanted: Collection[str], colu
     if skipped := start - (header is not None):
         table.notes.append(f"{skipped} {table.unit}{'s' * (skipped > 1)} above the table skipped as a title")
     width = _usual_width(names, head[start:])
-    return _read_body(table, chain(head[start:], rows), names, width, has_header=header is not None)
+    body = read_at_once(head[start][0], width) if read_at_once and head[start:] else None
+    body = body or _as_columns(table, chain(head[start:], rows), names, width)
+    return _fill(table, body, names, has_header=header is not None)
 
 
 def _has_row_names(names: Sequence[str], body: Sequence[Row]) -> bool:
@@ -72,7 +97,7 @@ def _has_row_names(names: Sequence[str], body: Sequence[Row]) -> bool:
         and any(cells[-1].strip() for _, cells in body)
         and len(firsts) == len(body)
         # Numbers that do not count upwards are data, in rows that an unquoted delimiter has split.
-        and (not all(map(_NUMBER.fullmatch, firsts)) or _rises([cells[0].strip() for _, cells in body]))
+        and (not all(map(NUMBER.fullmatch, firsts)) or _rises([cells[0].strip() for _, cells in body]))
     )
 
 
@@ -100,7 +125,7 @@ def _without_header(
         return is_title.index(False), list(columns)
     line, cells = next(row for row in head if 2 * _count_filled(row[1]) > widest)
     place = f"{table.source}, {table.unit} {line}"
-    if 3 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) >= _count_filled(cells):
+    if 3 * sum(bool(NUMBER.fullmatch(cell)) for cell in cells) >= _count_filled(cells):
         raise InputError(
             f"{place}: this is data and not a header; name the file's {len(cells)} columns with --columns A,B,..."
         )
@@ -108,35 +133,57 @@ def _without_header(
     raise InputError(f"{place}: {describe_unknown('column', next(iter(wanted)), names)}")
 
 
-def _read_body(table: RawTable, rows: Iterator[Row], names: list[str], width: int, has_header: bool) -> RawTable:
+def _as_columns(table: RawTable, rows: Iterator[Row], names: list[str], width: int) -> Body:
     pieces: list[list[pa.Array]] = []
-    keys, lines, repeats, misfits = _folded(names), [np.zeros(0, np.int64)], 0, list[Row]()
-    while found := list(islice(rows, 1 + _CELLS_AT_ONCE // len(names))):
-        batch = []
-        for row in found:
-            cells = row[1]
-            # Files that were joined end to end repeat their header.
-            if cells and cells[0].strip().casefold() == keys[0] and _folded(cells) == keys:
-                repeats += 1
-            elif len(cells) == width and _fits(cells, names):
-                batch.append(row)
-            elif len(misfits) <= _MAX_MISFITS:
-                misfits.append(row)
-        if batch:
+    lines, misfits, repeats = [np.zeros(0, np.int64)], list[Row](), 0
+    while found := list(islice(rows, 1 + _CELLS_AT_ONCE // width)):
+        if batch := [row for row in found if len(row[1]) == width]:
             pieces.append([pa.array(cells, pa.large_string()) for cells in zip(*(c for _, c in batch), strict=True)])
             lines.append(np.array([line for line, _ in batch]))
+        others = [row for row in found if len(row[1]) != width and _folded(row[1]) != _folded(names)]
+        misfits, repeats = (misfits + others)[: _MAX_MISFITS + 1], repeats + len(found) - len(batch) - len(others)
         check_size(table.source, sum(map(len, lines)), len(names))
-    table.lines = np.concatenate(lines)
-    columns = [pd.Series(pa.chunked_array(parts), dtype="string[pyarrow]") for parts in zip(*pieces, strict=True)]
-    if repeats:
+    columns = [pa.chunked_array(parts) for parts in zip(*pieces, strict=True)]
+    return Body(np.concatenate(lines), columns, misfits, repeats)
+
+
+def _fill(table: RawTable, body: Body, names: list[str], has_header: bool) -> RawTable:
+    """Leaves out the rows that hold no data, and names those that are faulty."""
+    lines, columns, misfits, repeats = body
+    is_blank = _rows_that_read([""] * len(columns), columns, len(lines))
+    # Files that were joined end to end repeat their header.
+    is_header = _rows_that_read(names, columns, len(lines))
+    if repeats := repeats + is_header.sum():
         table.notes.append(f"the header stands again in {repeats:,} of its {table.unit}s, which are left out")
+    is_too_wide = ~_rows_that_read([""] * len(columns), columns[len(names) :], len(lines))
+    for row in np.flatnonzero(is_too_wide)[: _MAX_MISFITS + 1]:
+        misfits.append((lines[row], [cells[row].as_py() for cells in columns]))
     if misfits:
-        table.faults.append(_describe_misfits(table, misfits, names, width, has_header))
-    if label := _label_of_totals(columns):
-        place = f"{table.source}, {table.unit} {table.lines[-1]}"
-        table.faults.append(f"{place}: {quoted(label)} looks like a row of totals; remove it")
-        table.lines, columns = table.lines[:-1], [cells[:-1] for cells in columns]
+        width = len(columns) or len(names)
+        table.faults.append(_describe_misfits(table, sorted(misfits)[: _MAX_MISFITS + 1], names, width, has_header))
+    if not (is_data := ~(is_blank | is_header | is_too_wide)).all():
+        lines, columns = lines[is_data], [cells.filter(is_data) for cells in columns]
+    if len(lines) and (label := _label_of_totals(columns)):
+        table.faults.append(
+            f"{table.source}, {table.unit} {lines[-1]}: {quoted(label)} looks like a row of totals; remove it"
+        )
+        lines, columns = lines[:-1], [cells[:-1] for cells in columns]
+    table.lines = lines
     return table.fill(names[: len(columns)], columns[: len(names)])
+
+
+def _rows_that_read(texts: Sequence[str], columns: Sequence[pa.ChunkedArray], count: int) -> NDArray[np.bool_]:
+    """Those whose cells are `texts`, but for spaces and letter case."""
+    flags = np.ones(count, bool)
+    for text, cells in zip(texts, columns, strict=False):
+        if not flags.any():
+            break
+        flags &= pc.equal(_plain(cells), _plain(text)).to_numpy()
+    return flags
+
+
+def _plain(texts: pa.ChunkedArray | str) -> pa.ChunkedArray:
+    return pc.utf8_lower(pc.utf8_trim_whitespace(pc.utf8_trim(texts, _BLANK)))
 
 
 def _describe_misfits(table: RawTable, misfits: list[Row], names: list[str], width: int, has_header: bool) -> str:
@@ -153,10 +200,11 @@ def _describe_misfits(table: RawTable, misfits: list[Row], names: list[str], wid
     )
 
 
-def _label_of_totals(columns: Sequence[pd.Series]) -> str | None:
+def _label_of_totals(columns: Sequence[pa.ChunkedArray]) -> str | None:
     for cells in columns:
-        if (label := str(cells.iloc[-1])).strip():
-            return label if _TOTAL.fullmatch(key_of(label)) and (cells == label).sum() == 1 else None
+        if (label := str(cells[-1].as_py())).strip():
+            is_total = _TOTAL.fullmatch(key_of(label)) and pc.equal(cells, label).to_numpy().sum() == 1
+            return label.strip() if is_total else None
     return None
 
 
@@ -169,4 +217,4 @@ def _count_filled(cells: Sequence[str]) -> int:
 
 
 def _has_number(cells: Sequence[str]) -> bool:
-    return any(_NUMBER.fullmatch(cell) for cell in cells)
+    return any(NUMBER.fullmatch(cell) for cell in cells)

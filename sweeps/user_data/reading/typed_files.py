@@ -1,4 +1,4 @@
-"""Files and objects whose cells have types. They become text too, so that all tables are understood by one code."""
+"""Files and objects whose cells have types."""
 
 import json
 from contextlib import suppress
@@ -14,7 +14,7 @@ from pyarrow import feather
 
 from shiftsweep.core.datasets.npz import load_arrays
 from shiftsweep.errors import InputError, one_line
-from shiftsweep.sweeps.user_data.reading.raw_table import RawTable, Texts, check_size
+from shiftsweep.sweeps.user_data.reading.raw_table import RawTable, check_size
 from shiftsweep.sweeps.user_data.reading.text import key_of
 
 _MAX_CELLS = 1_000_000_000
@@ -46,20 +46,17 @@ def check_cells(source: str, rows: int, columns: int) -> None:
 
 
 def from_arrow(source: str, table: pa.Table) -> RawTable:
-    def as_text(name: str, cells: pa.ChunkedArray) -> Texts:
-        try:
-            if pa.types.is_duration(cells.type):  # In seconds, whatever unit it is counted in.
-                cells = pa.chunked_array([pa.array(cells.to_numpy() / np.timedelta64(1, "s"), from_pandas=True)])
-            return pd.Series(cells.cast(pa.large_string()).fill_null(""), dtype="string[pyarrow]")
-        except pa.ArrowException as error:
-            raise InputError(f"{source}, column {name!r}: it holds {cells.type}, and not plain values") from error
-
-    columns = [as_text(name, cells) for name, cells in zip(table.column_names, table.columns, strict=True)]
+    columns = [_in_seconds(cells) if pa.types.is_duration(cells.type) else cells for cells in table.columns]
     pairs = [pair for pair in zip(table.column_names, columns, strict=True) if not pair[0].startswith("__index_level_")]
     raw = RawTable(source, np.arange(1, len(table) + 1)).fill([name for name, _ in pairs], [c for _, c in pairs])
-    raw.notes += ["the unnamed index that pandas saved with it is left out"] * (len(pairs) < len(columns))
+    if len(pairs) < len(columns):
+        raw.notes.append("the unnamed index that pandas saved with it is left out")
     raw.typed_as_text = {key_of(item.name) for item in table.schema if item.type in (pa.string(), pa.large_string())}
     return raw
+
+
+def _in_seconds(durations: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pa.chunked_array([pa.array(durations.to_numpy() / np.timedelta64(1, "s"), from_pandas=True)])
 
 
 def frame_as_arrow(frame: pd.DataFrame) -> pa.Table:

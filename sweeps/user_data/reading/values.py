@@ -1,4 +1,4 @@
-"""From a file's text to numbers, dates, times and categories."""
+"""From a file's cells to numbers, dates, times and categories."""
 
 import re
 from collections.abc import Callable, Collection
@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from shiftsweep.errors import InputError
@@ -20,6 +21,8 @@ from shiftsweep.sweeps.user_data.reading.text import MISSING, MISSING_NUMBER, ke
 Kind = Literal["number", "date", "time", "category"]
 
 _MAX_NUMBER = 1e30
+# Typed values beyond these may be codes or placeholders, which the rules for text know.
+_PLAIN_NUMBERS, _PLAIN_DAYS = (-1e15, 1e15), (-350_000, 370_000)
 _INFINITE = frozenset(sign + word for sign in ("", "+", "-", "−") for word in ("inf", "infinity", "∞"))
 # With this share of numbers or dates, the other cells are more likely faults than categories.
 _TYPED_SHARE = 0.5
@@ -33,7 +36,7 @@ class _Cells:
     def __init__(self, table: RawTable, key: str, missing: set[str]) -> None:
         self.table, self.key, self.missing = table, key, missing
         self.name = quoted(table.names[key])
-        self.codes, found = pd.factorize(table.cells[key])
+        self.codes, found = pd.factorize(table.texts(key))
         self.texts = pd.Series(found)
         self.filled = self.texts[~self.texts.str.lower().isin(MISSING_NUMBER | missing)]
 
@@ -65,6 +68,21 @@ class _Cells:
         return every[self.codes]
 
 
+def _read_typed(cells: pa.ChunkedArray) -> dict[Kind, NDArray[np.float64]]:
+    """The values under their kind, if the column's type leaves nothing to parse or to decide."""
+    kind: Kind
+    if pa.types.is_integer(cells.type) or cells.type in (pa.float32(), pa.float64()):
+        # A float32 means the decimal that it prints as, so 0.1 is the same number in every file.
+        exact = cells.cast(pa.string()) if cells.type == pa.float32() else cells
+        kind, values, (low, high) = "number", exact.cast(pa.float64(), safe=False).to_numpy() + 0.0, _PLAIN_NUMBERS
+    elif pa.types.is_date(cells.type) or (pa.types.is_timestamp(cells.type) and not cells.type.tz):
+        kind, values, (low, high) = "date", dates.as_days(cells.to_numpy()), _PLAIN_DAYS
+    else:
+        return {}
+    filled = values[~np.isnan(values)]
+    return {kind: values} if len(filled) and low < filled.min() and filled.max() < high else {}
+
+
 @dataclass(frozen=True)
 class Words:
     """Each row's value as a number in `spellings`. That of a missing value is the empty text."""
@@ -87,9 +105,12 @@ class TableValues:
         self._options, self._dropped = options, dropped
         self._usual, self._is_predicting = usual or Conventions(), usual is not None
         self._columns: dict[str, _Cells] = {}
+        self._typed_columns: dict[str, dict[Kind, NDArray[np.float64]]] = {}
 
     def kind(self, key: str) -> Kind | None:
         """None for an empty column."""
+        if typed := self._typed(key):
+            return next(iter(typed))
         cells = self._cells(key)
         if cells.filled.empty:
             return None
@@ -108,6 +129,8 @@ class TableValues:
 
     def hidden_kind(self, key: str) -> Kind | None:
         """`date` or `time`, if numbers or categories here look like those."""
+        if "number" in self._typed(key) and not dates.names_a_date(self.table.names[key]):
+            return None
         texts = self._cells(key).filled
         if texts.empty or not texts.iloc[0][0].isdigit():
             return None
@@ -120,10 +143,14 @@ class TableValues:
 
     def long_code(self, key: str) -> str | None:
         """One that loses something as a number: its leading zeros, or its last digits."""
+        if self._typed(key):
+            return None
         texts = self._cells(key).filled
         return next(iter(texts[texts.str.fullmatch(r"0\d{2,}|\d{17,}")]), None)
 
     def numbers(self, key: str) -> NDArray[np.float64]:
+        if "number" in self._typed(key):
+            return self._typed(key)["number"]
         cells = self._cells(key)
         numbers, mark = cells.numbers, self._decimal_mark(cells)
         is_infinite = cells.filled.str.lower().isin(_INFINITE).to_numpy(bool)
@@ -151,9 +178,11 @@ class TableValues:
 
     def units(self, key: str) -> set[str]:
         """The signs of money or percent that a column of numbers has."""
-        return self._cells(key).numbers.units
+        return set() if self._typed(key) else self._cells(key).numbers.units
 
     def days(self, key: str, in_utc: bool = True) -> NDArray[np.float64]:
+        if "date" in self._typed(key):
+            return self._typed(key)["date"]
         cells = self._cells(key)
         texts, serials = self._dates_in_full(cells), dates.read_serials(cells.filled)
         texts = texts if in_utc else dates.without_zones(texts)
@@ -194,6 +223,12 @@ class TableValues:
         if key not in self._columns:
             self._columns[key] = _Cells(self.table, key, self._missing_in(key))
         return self._columns[key]
+
+    def _typed(self, key: str) -> dict[Kind, NDArray[np.float64]]:
+        """`--missing` names values as text, so a column that it covers is read as text."""
+        if key not in self._typed_columns:
+            self._typed_columns[key] = {} if self._missing_in(key) else _read_typed(self.table.cells[key])
+        return self._typed_columns[key]
 
     def _missing_in(self, key: str) -> set[str]:
         """`COLUMN=VALUE` holds for that column alone."""
@@ -245,7 +280,6 @@ class TableValues:
             return usual
         if trust == "likely" and has_only_points and beside != ",":
             return "."
-        # Earlier releases read such a file, and its run folders must stay usable.
         if beside and (trust == "doubtful" or not has_only_points):
             self._doubt(cells, beside, "like the file's other fractions")
             return beside
@@ -280,5 +314,5 @@ class TableValues:
 
     @cached_property
     def _has_a_second_header(self) -> bool:
-        has_numbers = any(re.match(r"\W*\d", column.iloc[0]) for column in self.table.cells.values())
+        has_numbers = any(re.match(r"\W*\d", str(column[0].as_py())) for column in self.table.cells.values())
         return len(self.table.lines) > 1 and len(self.table.cells) > 1 and not has_numbers

@@ -39,7 +39,7 @@ def read_workbook(path: Path, wanted: Collection[str], options: ReadOptions, usu
         raise InputError(f"{path}: not a workbook that can be read ({error}); unpack it if it is a zip") from error
     if others and options.sheet is None:
         table.notes.append(f"its other sheets are not read: {', '.join(map(quoted, others[:10]))}")
-    table.typed_as_text = {key for key, cells in table.cells.items() if cells.isin(typed_as_text).any()}
+    table.typed_as_text = {key for key in table.cells if table.texts(key).isin(typed_as_text).any()}
     return table
 
 
