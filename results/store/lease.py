@@ -55,7 +55,7 @@ def lease(folder: Place, lost: threading.Event) -> Iterator[None]:
                 write_atomically(marker, _RELEASED)
 
 
-def wait_out(marker: Place) -> None:
+def _wait_out(marker: Place) -> None:
     """A marker that stays unchanged for a while is a dead driver's. No two clocks are compared."""
     first, was_missing = None, False
     for _ in range(4 * _BEATS_UNTIL_DEAD + 1):
@@ -75,7 +75,7 @@ def _acquire(folder: Place) -> Place:
         highest = max(map(_number, earlier), default=0)
         for other in earlier:
             if _number(other) == highest:
-                wait_out(other)
+                _wait_out(other)
         marker = folder / f"{highest + 1}-{uuid.uuid4().hex}"
         _renew(marker)
         others = [other for other in _markers(folder) if other != marker]

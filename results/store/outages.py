@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from shiftsweep.results.store.remote_errors import StorageError
 
@@ -30,8 +30,8 @@ class _Outage:
         self.last_failure = 0.0
         self.waiting_threads: set[int] = set()
 
-    def note_failure(self, error: StorageError) -> float:
-        """Returns the seconds of patience that are left."""
+    def note_failure(self, error: StorageError) -> None:
+        """Raises once the outage has outlasted the patience."""
         with self.lock:
             now = time.monotonic()
             # After a long silence, nothing says that this is still the outage that was given up on.
@@ -40,10 +40,12 @@ class _Outage:
                 self.began, is_new = now, True
             self.last_failure = now
             self.waiting_threads.add(threading.get_ident())
-            left = self.began + PATIENCE_SECONDS - now
+            lasted = now - self.began
         if is_new:
             self._tell(f"the storage is unavailable, so waiting for up to {_duration(PATIENCE_SECONDS)} ({error})")
-        return left
+        if lasted >= PATIENCE_SECONDS:
+            cause = f"still unavailable after {_duration(lasted)}: {error.strerror}"
+            raise StorageError(error.action, cause, is_passing=True) from None
 
     def note_answer(self) -> None:
         """Reads may work while writes fail, so an outage lasts as long as any thread is waiting."""
@@ -97,28 +99,32 @@ def trying_once() -> Iterator[None]:
 
 def with_patience(operation: Callable[[], Result]) -> Result:
     """`operation` must be safe to repeat, even after a try that worked but whose answer was lost."""
-    pause = FIRST_PAUSE_SECONDS
+    from tenacity import Retrying, retry_if_exception, wait_exponential
+
+    def note_failure(tries: Any) -> None:
+        _outage.note_failure(tries.outcome.exception())
+
+    pause = wait_exponential(multiplier=FIRST_PAUSE_SECONDS, max=LONGEST_PAUSE_SECONDS)
+    retrying = Retrying(
+        retry=retry_if_exception(_is_waited_for),
+        # So that workers do not return all at once. tenacity's own jitter would draw from a trial's random numbers.
+        wait=lambda tries: pause(tries) * random.SystemRandom().uniform(0.5, 1),
+        before_sleep=note_failure,
+    )
     try:
-        while True:
-            try:
-                result = operation()
-            except FileNotFoundError:
-                _outage.note_answer()
-                raise
-            except StorageError as error:
-                if not error.is_passing or not _outage.listeners or _outage.is_abandoned or _tries_once.get():
-                    raise
-                if (left := _outage.note_failure(error)) <= 0:
-                    cause = f"still unavailable after {_duration(PATIENCE_SECONDS - left)}: {error.strerror}"
-                    raise StorageError(error.action, cause, is_passing=True) from None
-            else:
-                _outage.note_answer()
-                return result
-            # Spread out, so that workers do not return all at once. The global generator is a trial's.
-            time.sleep(min(left, pause * random.SystemRandom().uniform(0.5, 1)))
-            pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+        result = retrying(operation)
+    except FileNotFoundError:
+        _outage.note_answer()
+        raise
     finally:
         _outage.waiting_threads.discard(threading.get_ident())
+    _outage.note_answer()
+    return result
+
+
+def _is_waited_for(error: BaseException) -> bool:
+    is_patient = bool(_outage.listeners) and not _outage.is_abandoned and not _tries_once.get()
+    return is_patient and isinstance(error, StorageError) and error.is_passing
 
 
 def _duration(seconds: float) -> str:

@@ -11,7 +11,7 @@ import filelock
 import psutil
 
 from shiftsweep.errors import InputError, SweepError
-from shiftsweep.results.store.lease import TakenError, lease, wait_out
+from shiftsweep.results.store.lease import TakenError, lease
 from shiftsweep.results.store.places import Place
 from shiftsweep.results.store.store import Store
 
@@ -53,9 +53,6 @@ def _lock(store: Store) -> AbstractContextManager[object]:
         if _has_shared_locks(root):
             # The operating system holds a file's lock, so it goes with the process however that ends.
             return filelock.FileLock(root / "driver.lock", blocking=False)
-    elif (older := root / "driver.lock").is_file():  # The marker of earlier releases.
-        wait_out(older)
-        older.unlink()
     return lease(root / "leases", store.lease_lost)
 
 

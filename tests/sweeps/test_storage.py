@@ -5,6 +5,7 @@ import fcntl
 import io
 import logging
 import pickle
+import random
 import signal
 import threading
 import time
@@ -254,6 +255,19 @@ def test_patience_runs_out_once_for_an_outage_and_returns_with_the_storage(uri, 
     assert tries() > 2
 
 
+def test_waiting_draws_none_of_a_trials_random_numbers():
+    faults, before = [StorageError("read", "away", is_passing=True)] * 2, random.getstate()
+
+    def operation():
+        if faults:
+            raise faults.pop()
+        return "answer"
+
+    with riding_out_outages():
+        assert outages.with_patience(operation) == "answer"
+    assert random.getstate() == before
+
+
 def test_only_a_passing_fault_is_waited_for_and_only_when_asked(uri, relay):
     def assert_one_try():
         before = relay.requests
@@ -359,17 +373,6 @@ def test_a_live_driver_is_refused_and_a_dead_one_is_not_in_the_way(leased, monke
     started = time.monotonic()
     with claim(leased):
         assert time.monotonic() - started < 15
-
-
-def test_a_live_driver_of_an_earlier_release_is_refused(far, monkeypatch):
-    marker = locate(far) / "store/driver.lock"
-    write_atomically(marker, "first")
-    with monkeypatch.context() as patch:
-        patch.setattr(lease.time, "sleep", lambda seconds: write_atomically(marker, "renewed"))
-        with pytest.raises(shiftsweep.InputError, match="another sweep is running"), claim(locate(far)):
-            pass
-    with claim(locate(far)):
-        assert not marker.exists()
 
 
 def test_of_drivers_that_start_together_one_goes_on(uri, monkeypatch):
