@@ -286,7 +286,8 @@ class Run:
         peeks = any(map(sees_test, [rules[0], *(study.rule for r in self.cells for study in r.cell.studies)]))
         with canvas.plot_style():
             found = [plot.marked_optimistic() if peeks else plot for draw in drawings if (plot := draw())]
-            return [*found, *filter(None, [shortcut.plot_samples(self.contents.plan.samples)])]
+            found += filter(None, [shortcut.plot_samples(self.contents.plan.samples)])
+            return [canvas.with_font_advice(plot) for plot in found]
 
 
 def load(*runs: str | os.PathLike[str] | Place, from_tables: bool = False) -> Run:

@@ -1,6 +1,7 @@
 """Reading YAML 1.2 as plain data, within limits, and with the line of each key."""
 
 import json
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,6 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
 from shiftsweep.errors import InputError
-from shiftsweep.search_spaces.decoding import decode
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
@@ -28,7 +28,13 @@ _PLAIN_KINDS = ("map", "seq", "str", "int", "float", "bool", "null")
 _TEXT_KINDS = ("timestamp", "value", "merge")
 
 
+# It would report a file with no text as undecodable.
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
+
+
 def read_text(path: Path) -> str:
+    from bs4.dammit import UnicodeDammit
+
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -36,7 +42,7 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: cannot be read ({error.strerror})") from error
     if len(data) > MAX_BYTES:
         raise InputError(f"{path}: a spec may have at most {MAX_BYTES:,} bytes")
-    return decode(data)[0]
+    return UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
 
 
 def parse_yaml(text: str, place: Callable[[int], str]) -> tuple[Any, dict[KeyPath, int]]:

@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from shiftsweep.errors import InputError, one_line
+from shiftsweep.extras import require_extra
 
 ANNOTATIONS = "annotations/instances_train2017.json"
 IMAGES = "train2017"
@@ -26,10 +27,7 @@ def read_objects(folder: Path, limits: Mapping[str, int], min_area: int) -> tupl
 
     An object is bytes of shape (4, 32, 32): red, green, blue, and 1 where the object is.
     """
-    try:
-        import pycocotools.mask  # noqa: F401
-    except ImportError as error:
-        raise InputError("reading COCO needs pycocotools: install shiftsweep with its extra `coco`") from error
+    require_extra("coco", "reading COCO")
     path = folder / ANNOTATIONS
     document = _read_json(path)
     try:

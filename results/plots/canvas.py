@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -10,11 +11,12 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import matplotlib
-import noto_cjk_sans_otc
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
+from shiftsweep.extras import describe_missing, has_extra
 from shiftsweep.names import shorten
 
 # More would be unreadable, and would make a large run's report slow. The tables have everything.
@@ -50,7 +52,7 @@ class Plot:
 def plot_style() -> AbstractContextManager[None]:
     return matplotlib.rc_context(
         {
-            "font.family": ["DejaVu Sans", _east_asian_font()],
+            "font.family": ["DejaVu Sans", _east_asian_font()] if has_extra("cjk") else ["DejaVu Sans"],
             "font.size": 9,
             "axes.titlesize": 9.5,
             "axes.spines.top": False,
@@ -68,9 +70,21 @@ def plot_style() -> AbstractContextManager[None]:
 
 @cache
 def _east_asian_font() -> str:
+    import noto_cjk_sans_otc
+
     path = str(noto_cjk_sans_otc.FONT_PATH)
     font_manager.fontManager.addfont(path)
     return font_manager.FontProperties(fname=path).get_name()
+
+
+def with_font_advice(plot: Plot) -> Plot:
+    """Without their font, Chinese, Japanese and Korean letters are drawn as boxes."""
+    if has_extra("cjk"):
+        return plot
+    letters = {letter for text in plot.figure.findobj(Text) for letter in text.get_text()}
+    if not any(unicodedata.east_asian_width(letter) == "W" and letter.isalpha() for letter in letters):
+        return plot
+    return replace(plot, caption=f"{plot.caption} {describe_missing('cjk', 'East Asian text')}.")
 
 
 def panels(count: int, columns: int = 3, height: float = 2.9, **shared: Any) -> tuple[Figure, list[Axes]]:

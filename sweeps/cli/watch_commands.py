@@ -9,6 +9,7 @@ import click
 
 import shiftsweep
 from shiftsweep.errors import InputError, scrub
+from shiftsweep.extras import require_extra
 from shiftsweep.names import printable
 from shiftsweep.sweeps.cli.shared import data_option, warn
 
@@ -25,6 +26,7 @@ def ui(folder: str, port: int | None) -> None:
     """Watch a sweep in your browser, while it runs or afterwards."""
     from shiftsweep.results.ui.server import serve
 
+    require_extra("ui", "the live page")
     with suppress(KeyboardInterrupt):
         serve(folder, port, lambda address: click.echo(f"Open {address}\nCtrl-C stops this page, and not the sweep."))
 

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from functools import reduce
-from importlib.util import find_spec
 from io import StringIO
 from itertools import zip_longest
 from typing import Any
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 
 import shiftsweep
 from shiftsweep.errors import InputError, one_line
+from shiftsweep.extras import require_extra
 from shiftsweep.sweeps.deploy.model_file import ExportedModel
 from shiftsweep.sweeps.deploy.onnx_graph import WholeModel
 from shiftsweep.sweeps.deploy.predicting import network_of
@@ -38,8 +38,7 @@ _FORMS = {
 
 
 def require_onnx() -> None:
-    if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
-        raise InputError("--onnx needs `pip install 'shiftsweep[onnx]'`")
+    require_extra("onnx", "--onnx")
 
 
 def is_our_onnx(start: bytes) -> bool:

@@ -9,6 +9,7 @@ from optuna import samplers
 
 from shiftsweep.core.interfaces import describe_code
 from shiftsweep.errors import SettingError, one_line
+from shiftsweep.extras import describe_missing, has_extra
 from shiftsweep.names import require_name
 from shiftsweep.sweeps.plan.user_code import import_object
 
@@ -48,6 +49,8 @@ SAMPLERS = {
 
 def find_sampler(name: str, has_two_objectives: bool) -> Sampler:
     sampler = _users(name) if ":" in name else SAMPLERS[require_name(_KEY, "sampler", name, SAMPLERS)]
+    if sampler.name == "cmaes" and not has_extra("cmaes"):
+        raise SettingError(_KEY, describe_missing("cmaes", "this sampler"))
     if has_two_objectives and not sampler.takes_two_objectives:
         raise SettingError(_KEY, f"{sampler.name} takes one objective, so it cannot stand beside `minimize_weights`")
     return sampler

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from shiftsweep.errors import InputError, one_line
+from shiftsweep.extras import require_extra
 from shiftsweep.sweeps.user_data.reading.raw_table import RawTable
 from shiftsweep.sweeps.user_data.reading.text import quoted
 from shiftsweep.sweeps.user_data.reading.typed_files import check_cells, frame_as_arrow, from_arrow
@@ -32,6 +33,7 @@ def find_package(start: bytes) -> str | None:
 
 
 def read_statistics_file(path: Path, package: str, encoding: str | None) -> RawTable:
+    require_extra("stata", f"{path}: reading a file of {package}")
     import pyreadstat
 
     read = getattr(pyreadstat, _PACKAGES[package][1])

@@ -1,0 +1,43 @@
+"""Without an extra, what needs it gives one line with the command that installs it, and all else works."""
+
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from harness import SEARCH, command, tiny, write_spec
+
+from shiftsweep.extras import EXTRAS
+from shiftsweep.results.plots.canvas import plot_each, plot_style, with_font_advice
+
+
+def uninstall(monkeypatch, extra):
+    monkeypatch.setitem(sys.modules, EXTRAS[extra][0], None)
+
+
+@pytest.mark.parametrize(
+    ("extra", "arguments"),
+    [
+        ("ui", ["ui", "."]),
+        ("cmaes", ["run", "sweep.yaml", "--dry-run"]),
+        ("stata", ["compare", "rows.dta", "--target", "y"]),
+        ("onnx", ["export", "run", "--onnx", "--out", "model.onnx"]),
+    ],
+)
+def test_a_command_that_needs_an_extra_names_it_in_one_line(extra, arguments, monkeypatch):
+    write_spec(tiny(search=SEARCH | {"sampler": "cmaes"}))
+    pd.DataFrame({"x": [1, 2], "y": [0, 1]}).to_stata(Path("rows.dta"))
+    uninstall(monkeypatch, extra)
+    result = command(*arguments)
+    (line,) = result.stderr.splitlines()
+    assert (result.exit_code, f"`pip install '.[{extra}]'`" in line) == (2, True), line
+
+
+@pytest.mark.parametrize(("title", "is_installed"), [("東京", True), ("東京", False), ("Tokyo", False)])
+def test_a_figure_says_when_it_lacks_the_east_asian_font(title, is_installed, monkeypatch):
+    if not is_installed:
+        uninstall(monkeypatch, "cjk")
+    with plot_style():
+        plot = with_font_advice(plot_each("Sites", "By site.", [(title, None)], lambda panel, item: None))
+    assert len(plot.figure.axes[0].title.get_fontfamily()) == (2 if is_installed else 1)
+    assert ("pip install '.[cjk]'" in plot.caption) == (title == "東京" and not is_installed)
