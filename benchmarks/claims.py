@@ -12,12 +12,17 @@ from itertools import product
 import numpy as np
 
 from shiftsweep.results.run import Run
+from shiftsweep.results.store.config import ComponentConfig, TrainingConfig
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.records import Cell, Contents, DataFacts, Plan, Proposal, Study, TrialPlan, TrialRecord
 
 _KEYS = (("train", "a", "accuracy"), ("val", "a", "accuracy"), ("test", "b", "accuracy"))
 _FACTS = DataFacts("accuracy", ["a"], ["b"], has_shifted_val=False)
 _NOISE = 0.01
+
+
+def _config(label: str, number: int) -> TrainingConfig:
+    return TrainingConfig(method=ComponentConfig(label, {"number": number}), data=ComponentConfig("none"), train={})
 
 
 @dataclass(frozen=True)
@@ -43,14 +48,14 @@ class World:
 
     def _cell(self, label: str, lead: float, contents: Contents, random: np.random.Generator) -> Cell:
         def train(number: int, truth: np.ndarray, seed: int) -> TrialPlan:
-            plan = TrialPlan({"method": label, "train": {"number": number}}, seed, label)
+            plan = TrialPlan(_config(label, number), seed, label)
             # All methods meet the same data under one seed, which the pairing takes out.
             scores = 0.7 + _NOISE * (lead + truth + np.sin(seed) + random.normal(size=2))
             curves = Curves([1], _KEYS, np.array([[scores[0], *scores]]))
             contents.records[plan.trial_id] = TrialRecord(plan, "done", curves)
             return plan
 
-        seeds, studies, config = list(range(self.seeds)), [], {"method": label, "train": {"number": 0}}
+        seeds, studies, config = list(range(self.seeds)), [], _config(label, 0)
         for repeat in range(self.repeats):
             number, truth = 0, np.zeros(2)
             if self.proposals:
@@ -58,7 +63,7 @@ class World:
                 truths = self.spread * random.normal(size=(self.proposals, 1)) + np.zeros(2)
                 truths[:, 1] += self.shift * random.normal(size=self.proposals)
                 plans = [train(index, truths[index], -1 - repeat) for index in range(self.proposals)]
-                made = {index: Proposal(index, {}, plan.config_id, [plan.trial_id]) for index, plan in enumerate(plans)}
+                made = {index: Proposal(index, {}, [plan.trial_id]) for index, plan in enumerate(plans)}
                 contents.proposals[studies[-1].study_id] = made
                 number = int(np.argmax([contents.records[plan.trial_id].curves.values[0, 1] for plan in plans]))
                 truth = truths[number]

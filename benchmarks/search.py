@@ -24,6 +24,7 @@ from shiftsweep.core.datasets.paths import resolve_data_dir
 from shiftsweep.results.analysis.cells import gather_cells
 from shiftsweep.results.analysis.claims.budgets import steps_taken
 from shiftsweep.results.analysis.claims.paired import Difference
+from shiftsweep.results.store.columns import flat_settings
 from shiftsweep.results.store.records import TrialRecord
 from shiftsweep.results.store.store import Store
 from shiftsweep.search_spaces.source import open_spec
@@ -59,7 +60,7 @@ def replay(recorded: Recorded, spec: dict[str, Any], overrides: list[str]) -> tu
         sweep = plan_sweep(open_spec(spec, overrides), resolve_data_dir(None))
         pending, steps = PendingTrials(sweep, store), 0
         while plan := pending.take():
-            curves = recorded.curves(plan.config["train"], plan.seed).until(plan.pauses_at or STEPS[-1])
+            curves = recorded.curves(flat_settings(plan.config), plan.seed).until(plan.pauses_at or STEPS[-1])
             forked_at = plan.continues[1] if plan.continues else 0
             record = TrialRecord(plan, "pruned" if plan.pauses_at else "done", curves, forked_at=forked_at)
             steps += steps_taken([record]) * (plan.seed not in spec["seeds"])

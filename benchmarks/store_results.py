@@ -24,7 +24,7 @@ def seed_rows(run: shiftsweep.Run) -> Iterator[dict[str, object]]:
             last = dict(zip(curves.keys, curves.values[-1], strict=True))
             yield {
                 "method": summary.results.cell.label,
-                "width": trial.plan.config["model"]["width"],
+                "width": trial.plan.config.model.settings["width"],
                 "seed": seed,
                 "accuracy": curves.merits("test")[pick_for(summary.results, seed, "worst_env").row].min(),
                 "mask_entropy": last.get(("model", "all", "mask_entropy")),

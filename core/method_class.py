@@ -1,6 +1,6 @@
 """What a method's class says before it has any settings: which it takes, and what it needs."""
 
-from dataclasses import MISSING, Field, dataclass, fields, is_dataclass
+from dataclasses import Field, dataclass, fields, is_dataclass
 from functools import cached_property
 from typing import Any, Literal, get_args, get_type_hints
 
@@ -8,8 +8,9 @@ from shiftsweep.core.algorithms.custom import Custom
 from shiftsweep.core.algorithms.penalized import Penalized
 from shiftsweep.core.algorithms.registry import METHODS
 from shiftsweep.core.algorithms.sparse import Sparse
+from shiftsweep.core.defaults import Defaults, field_defaults, is_built_in, off_values
 from shiftsweep.core.interfaces import check_method, describe_code, suggest_renaming
-from shiftsweep.core.settings import YIELDING_SETTINGS, YIELDING_STEP_SETTINGS, TrainSettings
+from shiftsweep.core.settings import TrainSettings
 from shiftsweep.core.sparsity.mask_settings import MaskSettings
 from shiftsweep.core.training.algorithm import Algorithm, Steps, Wrapper, overrides
 from shiftsweep.core.training.schedules import STEP_SETTINGS
@@ -52,7 +53,8 @@ class MethodClass:
         # The method's own settings, the type that a user may give for each, and those with a general one's name.
         self.fields = {field.name: field for layer in self._unmasked for field in setting_fields(layer)}
         self.field_types = {name: hint for layer in self._unmasked for name, hint in _given_types(layer).items()}
-        self.shadowing = {name for name in self.fields if name in GENERAL_TYPES} - YIELDING_SETTINGS
+        self.replaced = {name for layer in self.layers for name in layer.replaces_settings}
+        self.shadowing = {name for name in self.fields if name in GENERAL_TYPES} - self.replaced
 
     @cached_property
     def with_mask(self) -> "MethodClass":
@@ -87,18 +89,20 @@ class MethodClass:
             types = {"warmup_steps": float | int} | types | _MASK_TYPES
         return types | ({"sparse": bool} if self.can_be_sparse else {})
 
-    def defaults(self) -> dict[str, Any]:
-        """Those that the method declares itself, which a schedule does not override."""
-        found = {}
-        for name, field in self.fields.items():
-            default = field.default if field.default_factory is MISSING else field.default_factory()
-            if default is not MISSING and not is_scheduled(field):
-                found[name] = default
-        return found
+    def defaults(self, name: str, defaults: Defaults) -> dict[str, Any]:
+        """Of its fields. Those that a user's method inherits from built-in ones are one group."""
+        items = [item for layer in self._unmasked for item in setting_fields(layer) if is_built_in(layer, item.name)]
+        group = f"method.{without_mask(name)}" if name in METHODS else "method"
+        return field_defaults(self.fields.values()) | defaults.of(group, field_defaults(items))
 
     @property
     def _unmasked(self) -> list[type[Algorithm]]:
         return [layer for layer in self.layers if not issubclass(layer, Sparse)]
+
+
+def without_mask(name: str) -> str:
+    """`sparse_irm` is `irm` under a mask, and their trials are the same."""
+    return name.removeprefix("sparse_") if name in METHODS else name
 
 
 def setting_fields(kind: Any) -> list[Field[Any]]:
@@ -166,9 +170,9 @@ def _check_hooks(found: type[Any]) -> None:
 
 _TRAIN_TYPES = {"schedule": str} | _given_types(TrainSettings)
 _TRAIN_TYPES["eval_from"] |= Literal["last_change"]
-_TRAIN_TYPES |= {name: float | _TRAIN_TYPES[name] for name in YIELDING_STEP_SETTINGS}
 _MASK_TYPES = _given_types(MaskSettings)
 # These mean the same for every method.
 GENERAL_TYPES = _TRAIN_TYPES | _MASK_TYPES | {"sparse": bool}
 BUILT_IN_METHODS = {name: MethodClass(kind) for name, kind in METHODS.items()}
 SETTING_TYPES = {key: hint for method in BUILT_IN_METHODS.values() for key, hint in method.setting_types.items()}
+GENERAL_OFF_VALUES = off_values([*fields(TrainSettings), *fields(MaskSettings)])

@@ -1,23 +1,26 @@
 """A method with all of its settings resolved."""
 
 from collections.abc import Mapping
-from dataclasses import MISSING, asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from shiftsweep.core.algorithms.custom import Custom, Penalty
 from shiftsweep.core.algorithms.erm import ERM
 from shiftsweep.core.algorithms.registry import METHODS
 from shiftsweep.core.algorithms.sparse import Sparse
+from shiftsweep.core.defaults import Defaults, off_values
 from shiftsweep.core.interfaces import describe_code
 from shiftsweep.core.method_class import (
     BUILT_IN_METHODS,
+    GENERAL_OFF_VALUES,
     LAST_CHANGE,
     SETTING_TYPES,
     MethodClass,
     is_scheduled,
     setting_fields,
 )
-from shiftsweep.core.settings import YIELDING_SETTINGS, YIELDING_STEP_SETTINGS, TrainSettings
+from shiftsweep.core.settings import TrainSettings
+from shiftsweep.core.sparsity.mask_settings import MaskSettings
 from shiftsweep.core.training.algorithm import Algorithm, Wrapper, checked_changes, layers
 from shiftsweep.core.training.schedules import apply_schedule, as_steps
 from shiftsweep.core.training.timeline import Timeline, head_changes
@@ -34,7 +37,6 @@ class Recipe:
     """
 
     method: str
-    schedule: str
     train: TrainSettings
     algorithm: Algorithm
     timeline: Timeline = field(compare=False)
@@ -44,34 +46,41 @@ class Recipe:
     def mask(self) -> Sparse | None:
         return next((layer for layer in layers(self.algorithm) if isinstance(layer, Sparse)), None)
 
-    def settings(self) -> dict[str, Any]:
-        """The `train` section. With `shadowing_settings`, it gives this recipe again."""
-        flat: dict[str, Any] = {"schedule": self.schedule} if self.mask else {}
+    def general_settings(self) -> dict[str, Any]:
         general = asdict(self.train)
-        flat |= general if self.method_class.uses_train_settings else {k: general[k] for k in ("steps", "eval_every")}
-        for layer in layers(self.algorithm):
-            hidden = () if isinstance(layer, Sparse) else self.method_class.shadowing
-            flat |= {name: value for name, value in _values(layer).items() if name not in hidden}
-        return flat | ({"sparse": True} if self.mask and not self.method_class.is_sparse else {})
+        if self.method_class.uses_train_settings:
+            return general
+        return {name: general[name] for name in ("steps", "eval_every")}
 
-    def shadowing_settings(self) -> dict[str, Any]:
-        """The method's own settings that have the name of a general one."""
-        values = [_values(layer) for layer in layers(self.algorithm) if not isinstance(layer, Sparse)]
-        return {name: value for found in values for name, value in found.items() if name in self.method_class.shadowing}
+    def mask_settings(self) -> dict[str, Any] | None:
+        return _values(self.mask) if self.mask else None
+
+    def method_settings(self) -> dict[str, Any]:
+        unmasked = (layer for layer in layers(self.algorithm) if not isinstance(layer, Sparse))
+        return {name: value for layer in unmasked for name, value in _values(layer).items()}
+
+    def settings(self) -> dict[str, Any]:
+        """All under their short names, but for the method's own that have the name of a general one."""
+        own = {name: value for name, value in self.method_settings().items() if name not in self.method_class.shadowing}
+        return self.general_settings() | (self.mask_settings() or {}) | own
 
     def classes_until(self, step: int) -> list[type[Algorithm]]:
         """The classes whose code has acted on the first `step` steps."""
         innermost, *wrappers = map(type, layers(self.algorithm))
-        is_erm_so_far = any(change.after_erm and change.step >= step for change in self.timeline.changes)
-        return [ERM if is_erm_so_far else innermost, *wrappers]
+        return [ERM if self._is_erm_until(step) else innermost, *wrappers]
 
     def settings_until(self, step: int) -> dict[str, Any]:
         """With `classes_until`, all that decides a trial's state and its evaluations after `step` steps."""
         later = {name for change in self.timeline.changes if change.step >= step for name in change.settings}
-        later = later - self.method_class.shadowing | {"schedule", "sparse"}
+        if self._is_erm_until(step):  # `erm` itself lacks such a setting, and is the same as long as it is off.
+            later |= {name for name, value in _values(layers(self.algorithm)[0]).items() if not value}
+        later -= self.method_class.shadowing
         acted = {name: value for name, value in self.settings().items() if name not in later}
         # The fast paths round differently.
         return acted | {"runs_plain_model": runs_plain_model(self.algorithm)}
+
+    def _is_erm_until(self, step: int) -> bool:
+        return any(change.after_erm and change.step >= step for change in self.timeline.changes)
 
 
 def make_recipe(method: Any, *, penalty: Penalty | None = None, **settings: Any) -> Recipe:
@@ -94,59 +103,83 @@ def make_recipe(method: Any, *, penalty: Penalty | None = None, **settings: Any)
             chosen |= {key: getattr(layer, key) for key in changed}
     known = SETTING_TYPES | found.setting_types
     given = {require_name(key, "setting", key, known): value for key, value in settings.items()}
-    if given.get("epochs") is not None and "epochs" not in found.fields:
+    if given.get("epochs") is not None:
         raise SettingError("epochs", "needs the data, so only a spec can give it; give `steps` here")
     shadowing = {key: chosen.pop(key) for key in found.shadowing & chosen.keys()}
-    return resolve_recipe(name, found, chosen | given, shadowing, penalty)
+    off = off_values(found.fields.values()) | GENERAL_OFF_VALUES
+    given |= {key: off[key] for key, value in given.items() if value is None and key in off}
+    return resolve_recipe(name, found, chosen | given, shadowing, Defaults(), penalty)
 
 
 def resolve_recipe(
-    name: str, method: MethodClass, given: Mapping[str, Any], shadowing: Mapping[str, Any], penalty: Penalty | None
+    name: str,
+    method: MethodClass,
+    given: Mapping[str, Any],
+    shadowing: Mapping[str, Any],
+    defaults: Defaults,
+    penalty: Penalty | None = None,
 ) -> Recipe:
-    """`given` is a `train` section. `shadowing` has the method's own settings that have the name of a general one."""
-    defaults = method.defaults()
-    shared = {key: value for key, value in defaults.items() if key not in method.shadowing} | dict(given)
-    from_last_change = shared.get("eval_from") == LAST_CHANGE
-    general = apply_schedule(shared | ({"eval_from": None} if from_last_change else {}))
-    specific = {}
+    """Fill in what `given` leaves out. `shadowing` has the method's own settings that have a general one's name."""
+    own_defaults = method.defaults(name, defaults)
+    # A schedule overrides no default that the method declares itself.
+    declared = {
+        key: value
+        for key, value in own_defaults.items()
+        if key not in method.shadowing and not is_scheduled(method.fields[key])
+    }
+    given = declared | dict(given)
+    from_last_change = given.get("eval_from") == LAST_CHANGE
+    scheduled = apply_schedule(given | ({"eval_from": 0} if from_last_change else {}), defaults)
+    own = {}
     for key, item in method.fields.items():
-        values = defaults | dict(shadowing) if key in method.shadowing else general if is_scheduled(item) else shared
-        specific[key] = values.get(key, item.default)
-        if specific[key] is MISSING:
+        values = own_defaults | dict(
+            shadowing if key in method.shadowing else scheduled if is_scheduled(item) else given
+        )
+        if key not in values:
             raise SettingError(key, f"is missing; {name} has no default for it")
-        if key in method.step_fields and specific[key] is not None:
-            specific[key] = as_steps(key, specific[key], general["steps"])
-    masked = method.with_mask if general.get("sparse") and method.can_be_sparse else method
-    if masked.is_sparse and general["ramp_end"] > general["steps"]:
-        cause = f"the budget would be reached at step {general['ramp_end']}, but training ends at {general['steps']}"
-        raise SettingError("ramp_end", cause)
-    algorithm = _build(masked, general, specific, penalty)
-    if method.uses_train_settings:
-        train = _train_settings(general, method)
-    else:
-        train = TrainSettings(steps=algorithm.count_steps(), lr=1.0, eval_every=1)
-    timeline = _read_timeline(algorithm, masked, train)
+        is_steps = key in method.step_fields and values[key] is not None
+        own[key] = as_steps(key, values[key], scheduled["steps"]) if is_steps else values[key]
+    general = {key: value for key, value in scheduled.items() if key not in method.replaced}
+    train = _fill(TrainSettings, general, defaults.of_class("train", TrainSettings))
+    mask = None
+    if method.is_sparse or (general.get("sparse") and method.can_be_sparse):
+        mask = _fill(MaskSettings, general, defaults.of_class("mask", MaskSettings))
+        if mask["ramp_end"] > train["steps"]:
+            cause = f"the budget would be reached at step {mask['ramp_end']}, but training ends at {train['steps']}"
+            raise SettingError("ramp_end", cause)
+    recipe = build_recipe(name, method, train, mask, own, penalty)
     # No rule may pick a step whose weights a restart throws away.
-    if firsts := [step + 1 for step in timeline.restarts + [timeline.last_change] * from_last_change]:
-        train = replace(train, eval_from=max(train.eval_from or 0, *firsts))
-    return Recipe(name, general["schedule"], train, algorithm, timeline, method)
+    settled = [*recipe.timeline.restarts, recipe.timeline.last_change] if from_last_change else recipe.timeline.restarts
+    eval_from = max([recipe.train.eval_from, *(step + 1 for step in settled)])
+    return replace(recipe, train=replace(recipe.train, eval_from=eval_from))
 
 
-def _train_settings(general: Mapping[str, Any], method: MethodClass) -> TrainSettings:
-    names = {item.name for item in fields(TrainSettings)} - (YIELDING_SETTINGS & method.fields.keys())
-    values = {name: value for name, value in general.items() if name in names}
-    for key in ("weight_decay", "freeze_batch_norm", *YIELDING_STEP_SETTINGS):
-        values[key] = values.get(key) or None  # Off is one trial, however it is written.
-    values |= {key: as_steps(key, values[key], general["steps"]) for key in YIELDING_STEP_SETTINGS if values[key]}
-    return TrainSettings(**values)
+def build_recipe(
+    name: str,
+    method: MethodClass,
+    train: Mapping[str, Any],
+    mask: Mapping[str, Any] | None,
+    own: Mapping[str, Any],
+    penalty: Penalty | None = None,
+) -> Recipe:
+    """From the general settings, the mask's and the method's own, all resolved."""
+    masked = method.with_mask if mask and method.can_be_sparse else method
+    algorithm = _build(masked, mask or {}, own, penalty)
+    if method.uses_train_settings:
+        general = TrainSettings(**train)
+    else:
+        general = TrainSettings(steps=algorithm.count_steps(), lr=1.0, eval_every=1)
+    return Recipe(name, general, algorithm, _read_timeline(algorithm, masked, general), method)
 
 
-def _build(
-    method: MethodClass, general: dict[str, Any], specific: dict[str, Any], penalty: Penalty | None
-) -> Algorithm:
+def _fill(kind: type[Any], values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    return {**defaults, **{item.name: values[item.name] for item in fields(kind) if item.name in values}}
+
+
+def _build(method: MethodClass, mask: Mapping[str, Any], own: Mapping[str, Any], penalty: Penalty | None) -> Algorithm:
     built: list[Algorithm] = []
     for kind in method.layers:
-        values = general if issubclass(kind, Sparse) else specific
+        values = mask if issubclass(kind, Sparse) else own
         arguments = {item.name: values[item.name] for item in setting_fields(kind) if item.name in values}
         if issubclass(kind, Wrapper):
             arguments["inner"] = built[-1]

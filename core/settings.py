@@ -10,16 +10,6 @@ from shiftsweep.errors import SettingError
 
 MAX_STEPS = 100_000_000
 MAX_EVALUATIONS = 10_000
-# Users' methods could have fields of these names before the settings existed. Such a field keeps its name and its
-# place in a trial's id, and the general setting does not apply to that method. Every new setting goes here.
-YIELDING_SETTINGS = frozenset(
-    {
-        *("weight_decay", "backbone_lr", "lr_warmup", "epochs", "freeze_batch_norm", "head_steps"),
-        *("augment", "balance", "eval_train_rows"),
-    }
-)
-# Those of them that are a number of steps, or below 1 a share of `steps`.
-YIELDING_STEP_SETTINGS = ("lr_warmup", "head_steps")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,16 +29,16 @@ class TrainSettings:
     batch_size: int | None = None
     precision: Literal["tf32", "bf16"] | None = None
     compile: bool = False
-    eval_from: int | None = None
-    probe: bool | None = None
-    input_dropout: float | None = None
-    weight_averaging: float | None = None
-    weight_decay: float | None = None
+    eval_from: int = 0
+    probe: bool = False
+    input_dropout: float = 0.0
+    weight_averaging: float = 0.0
+    weight_decay: float = 0.0
     backbone_lr: float | None = None
-    lr_warmup: int | None = None
+    lr_warmup: int = 0
     epochs: float | None = None
-    freeze_batch_norm: bool | None = None
-    head_steps: int | None = None
+    freeze_batch_norm: bool = False
+    head_steps: int = 0
     augment: Literal["flip", "domainbed"] | None = None
     balance: Literal["classes", "groups"] | None = None
     eval_train_rows: int | None = None
@@ -61,15 +51,15 @@ class TrainSettings:
         check_range("l2", self.l2, 0)
         if self.batch_size is not None:
             check_range("batch_size", self.batch_size, 2)
-        check_range("input_dropout", self.input_dropout or 0, 0, 0.99)
-        check_range("weight_averaging", self.weight_averaging or 0, 0, 0.99999)
-        check_range("weight_decay", self.weight_decay or 0, 0)
-        if (self.weight_decay or 0) * max(self.lr, self.backbone_lr or 0) >= 1:
+        check_range("input_dropout", self.input_dropout, 0, 0.99)
+        check_range("weight_averaging", self.weight_averaging, 0, 0.99999)
+        check_range("weight_decay", self.weight_decay, 0)
+        if self.weight_decay * max(self.lr, self.backbone_lr or 0) >= 1:
             raise SettingError("weight_decay", "times the learning rate must be below 1, or a step erases the weights")
         if self.backbone_lr is not None:
             check_positive("backbone_lr", self.backbone_lr)
-        check_range("lr_warmup", self.lr_warmup or 0, 0, self.steps)
-        check_range("head_steps", self.head_steps or 0, 0, self.steps)
+        check_range("lr_warmup", self.lr_warmup, 0, self.steps)
+        check_range("head_steps", self.head_steps, 0, self.steps)
         if self.eval_train_rows is not None:
             check_range("eval_train_rows", self.eval_train_rows, 2)
         if self.augment not in (None, "flip", "domainbed"):

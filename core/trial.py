@@ -100,7 +100,7 @@ class Trial:
     @property
     def evaluation_due(self) -> bool:
         train, step = self._recipe.train, self.steps_done
-        scheduled = self.finished or (step % train.eval_every == 0 and step >= (train.eval_from or 0))
+        scheduled = self.finished or (step % train.eval_every == 0 and step >= train.eval_from)
         return scheduled and self.steps_done > 0 and self.steps_done not in self.history
 
     def step(self) -> Tensor:

@@ -46,6 +46,31 @@ def undrawn_figures(monkeypatch):
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *arguments, **options: None)
 
 
+@pytest.fixture
+def changed_defaults(monkeypatch):
+    """As a later release might have them: some of every kind."""
+    from shiftsweep.core import MLP, ColoredDigits, Penalized
+    from shiftsweep.core.ridge.settings import RidgeSettings
+    from shiftsweep.core.settings import TrainSettings
+    from shiftsweep.core.sparsity.mask_settings import MaskSettings
+    from shiftsweep.core.training import schedules
+
+    changes = {
+        TrainSettings: {"l2": 0.02, "input_dropout": 0.1},
+        MaskSettings: {"temperature": 0.7},
+        Penalized: {"penalty_weight": 50.0},
+        MLP: {"depth": 1},
+        ColoredDigits: {"label_noise": 0.1},
+        RidgeSettings: {"step_size": 0.3},
+    }
+    for kind, values in changes.items():
+        for name, value in values.items():
+            monkeypatch.setattr(kind.__dataclass_fields__[name], "default", value)
+    usual = schedules.SCHEDULES["early_freeze"] | {"mask_lr": 0.1, "batch_size": 8}
+    monkeypatch.setitem(schedules.SCHEDULES, "early_freeze", usual)
+    monkeypatch.setitem(schedules._RAMPS, "early_freeze", [0.1, 0.5])
+
+
 @pytest.fixture(scope="session")
 def mnist_dir():
     folder = os.environ.get("SHIFTSWEEP_DATA")

@@ -19,6 +19,7 @@ from click.testing import CliRunner
 import shiftsweep
 from shiftsweep.core.ridge.rides import take_ride
 from shiftsweep.results.report.reporting import write_outputs
+from shiftsweep.results.store.files import dump_yaml, write_atomically
 from shiftsweep.results.store.places import locate
 from shiftsweep.results.store.store import Store
 from shiftsweep.search_spaces.source import SpecSource, open_spec
@@ -78,6 +79,7 @@ def train_here(spec, folder, overrides=(), workers=1, order_seed=0, stop_after=N
     note_files(sweep, store)
     earlier = store.read_plan() if sweep.spec.ensemble else None
     store.write_plan(sweep.plan)
+    write_atomically(store.run_folder / "spec.yaml", dump_yaml(sweep.spec.as_document()))
     pending, order, running, trained = PendingTrials(sweep, store), random.Random(order_seed), [], []
     while not pending.is_over() and len(trained) != stop_after:
         while len(running) < workers and (plan := pending.take()):
@@ -101,8 +103,9 @@ def ride_here(spec, folder="run", overrides=(), data_dir="unused"):
     store = Store(locate(folder))
     sweep = plan_sweep(open_spec(spec, overrides), Path(data_dir), store)
     store.write_plan(sweep.plan)
-    for plan in (plan for cell in sweep.cells for plan in cell.reported_trials(cell.cell.config)):
-        search = StoredSearch(plan, sweep.resolver.build(plan.config, plan.seed), store)
+    pending = PendingTrials(sweep, store)
+    while plan := pending.take():
+        search = StoredSearch(plan, sweep.resolver.build(plan.config.sections, plan.seed), store)
         while order := search.next_order(1):
             search.add(
                 [take_ride(search.problem, order.method, order.settings, order.seed, *job) for job in order.jobs]

@@ -9,8 +9,6 @@ from pathlib import Path
 import torch
 
 from shiftsweep.core import MLP, Environment, Splits, Task, Trial, make_recipe
-from shiftsweep.search_spaces.source import open_spec
-from shiftsweep.sweeps.plan.planning import plan_sweep
 
 FOLDER = Path(__file__).parent / "fixtures" / "pinned"
 SHORT = {"steps": 18, "eval_every": 3, "warmup_steps": 4, "keep": 0.5, "lr": 0.01, "penalty_weight": 10}
@@ -70,14 +68,3 @@ def curves(trial):
     history = trial.history
     keys = [key for key in trial.evaluate() if key[2] not in NEWER_METRICS]
     return {"steps": list(history)} | {"/".join(key): [row[key] for row in history.values()] for key in keys}
-
-
-def preset_ids(name, folder):
-    """The trials of a grid, and the configuration and the study of each cell, which fix those of a search."""
-    # COCO is too large to have at hand.
-    source = open_spec(name, {"data": "colored_digits"} if "colored-object" in name else {})
-    ids = []
-    for planned in plan_sweep(source, folder).cells:
-        ids += [plan.trial_id for plan in planned.reported_trials(planned.cell.config)]
-        ids += [planned.cell.study.study_id] if planned.cell.study else []
-    return " ".join(ids)

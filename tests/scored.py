@@ -28,8 +28,8 @@ def spec(space=SPACE, methods=("erm",), **search):
 
 def peak_at_the_middle(plan):
     """The validation and the test score."""
-    train = plan.config["train"]
-    noise = random.Random(plan.config_id + str(plan.seed)).gauss(0, 0.002)
+    train = plan.config.train
+    noise = random.Random(plan.config.key + str(plan.seed)).gauss(0, 0.002)
     return [0.9 - 0.05 * (math.log10(train["lr"]) + 2) ** 2 - 0.2 * (train["l2"] - 0.5) ** 2 + noise] * 2
 
 
@@ -44,7 +44,7 @@ def score_here(spec, folder="run", overrides=(), score=peak_at_the_middle, worke
         while len(running) < workers and (plan := pending.take()):
             running.append(plan)
         trained.append(plan := running.pop(order.randrange(len(running))))
-        scores, step = score(plan), plan.pauses_at or plan.config["train"]["steps"]
+        scores, step = score(plan), plan.pauses_at or plan.config.steps
         status = "diverged" if scores is None else "pruned" if plan.pauses_at else "done"
         curves = Curves([step], KEYS, np.array([[1, *(scores or [0, 0]), 1]], dtype=float))
         store.write_record(record := TrialRecord(plan, status, curves))

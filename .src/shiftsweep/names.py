@@ -46,19 +46,6 @@ def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-# The settings of training that were there before users' components could have settings. Every other one leaves its
-# short name to a component that has it too, so that a new method or setting breaks no spec. Never add to these.
-FIRST_TRAIN_SETTINGS = frozenset(
-    {
-        *("schedule", "steps", "lr", "lr_decay", "optimizer", "momentum", "l2", "batch_size", "eval_every"),
-        *("precision", "compile", "warmup_steps", "penalty_weight", "reset_optimizer", "unbiased"),
-        *("keep", "mask_lr", "ramp_start", "ramp_end", "freeze_step", "temperature", "final_temperature", "final_mask"),
-        *("ridge_steps", "ridge_step_size", "first_updates", "updates", "features", "featurizer_lr", "featurizer_l2"),
-        *("direction_lr", "eigenvalue_matching", "hessian_matching"),
-    }
-)
-
-
 def describe_duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:

@@ -10,11 +10,11 @@ import torch
 
 from shiftsweep.core import MLP, ColoredDigits, Environment, Penalized, Splits, StepOutputs, Trial, make_recipe
 from shiftsweep.core.algorithms.custom import Penalty
+from shiftsweep.core.defaults import Defaults
 from shiftsweep.core.method_class import GENERAL_TYPES
 from shiftsweep.core.models import Model
 from shiftsweep.core.recipe import Recipe, resolve_recipe
 from shiftsweep.core.serialization import pack, unpack
-from shiftsweep.core.settings import YIELDING_SETTINGS
 from shiftsweep.core.training.trainer import runs_plain_model
 from shiftsweep.errors import InputError
 
@@ -68,8 +68,9 @@ class _Case:
 
     def varied(self, settings: dict[str, Any]) -> Recipe:
         recipe = self.recipe
-        given = {"schedule": recipe.schedule} | recipe.settings() | settings
-        return resolve_recipe(recipe.method, recipe.method_class, given, recipe.shadowing_settings(), self._penalty)
+        shadowing = {name: recipe.method_settings()[name] for name in recipe.method_class.shadowing}
+        given = recipe.settings() | {"sparse": bool(recipe.mask)} | settings
+        return resolve_recipe(recipe.method, recipe.method_class, given, shadowing, Defaults(), self._penalty)
 
     def restored(self, saved: bytes) -> Trial:
         trial = self.start()
@@ -182,7 +183,7 @@ class _NeverPenalized(Penalized):
 
 def _erm_like(recipe: Recipe) -> Recipe:
     general = {name: value for name, value in recipe.settings().items() if name in (*GENERAL_TYPES, "risk_balance")}
-    general |= dict.fromkeys(YIELDING_SETTINGS & recipe.method_class.fields.keys())
+    general |= recipe.general_settings()
     general |= {"penalty_weight": 0, "warmup_steps": recipe.train.steps, "sparse": bool(recipe.mask)}
     return make_recipe(_NeverPenalized(runs_plain_model(recipe.algorithm)), **general)
 

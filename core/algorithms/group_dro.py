@@ -21,11 +21,10 @@ class GroupDRO(Algorithm):
     """
 
     dro_lr: float = 0.01
-    dro_groups: bool | None = None
+    dro_groups: bool = False
 
     def __post_init__(self) -> None:
         check_range("dro_lr", self.dro_lr, 0)
-        object.__setattr__(self, "dro_groups", self.dro_groups or None)  # Off is one trial, however it is written.
 
     @property
     def compares_environments(self) -> bool:  # type: ignore[override]

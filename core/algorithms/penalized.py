@@ -33,14 +33,14 @@ class Penalized(Algorithm):
     reset_optimizer: bool = False
     penalty_optimizer: Literal["adam", "sgd"] | None = None
     penalty_lr: float | None = None
-    risk_balance: float | None = None
+    risk_balance: float = 0.0
     penalty_lr_decay: Literal["constant", "cosine"] | None = None
     penalty_batch_size: int | None = None
 
     def __post_init__(self) -> None:
         check_range("warmup_steps", self.warmup_steps, 0)
         check_range("penalty_weight", self.penalty_weight, 0)
-        check_range("risk_balance", self.risk_balance or 0, -10, 10)
+        check_range("risk_balance", self.risk_balance, -10, 10)
         if self.penalty_lr is not None:
             check_positive("penalty_lr", self.penalty_lr)
         if self.penalty_batch_size is not None:

@@ -47,10 +47,6 @@ METHODS: dict[str, type[Algorithm]] = {
     "majority": Majority,
     "linear": LinearModel,
     "boosted_trees": BoostedTrees,
-}
-# No spec may use one of these as the label of another built-in method. Older specs may use any later name so.
-RESERVED_LABELS = frozenset(METHODS)
-METHODS |= {
     "coral": CORAL,
     "dann": DANN,
     "mixup": Mixup,

@@ -96,9 +96,9 @@ class RidgeRider(Algorithm):
     direction_lr: float = 0.03
     eigenvalue_matching: float = 10.0
     hessian_matching: float = 100.0
-    unmatched_steps: int | None = None
+    unmatched_steps: int = 0
     matching_lr: float | None = None
-    feature_scaling: Literal["tanh", "standardize"] | None = None
+    feature_scaling: Literal["tanh", "standardize"] = "tanh"
 
     compares_environments = True
     uses_train_settings = False
@@ -115,8 +115,8 @@ class RidgeRider(Algorithm):
             check_range(key, getattr(self, key), 0)
         if self.matching_lr is not None:
             check_positive("matching_lr", self.matching_lr)
-        check_range("unmatched_steps", self.unmatched_steps or 0, 0)
-        if (self.unmatched_steps or 0) >= self.ridge_steps:
+        check_range("unmatched_steps", self.unmatched_steps, 0)
+        if self.unmatched_steps >= self.ridge_steps:
             raise SettingError(
                 "unmatched_steps", f"must be below ridge_steps ({self.ridge_steps}), or nothing is matched"
             )
@@ -162,7 +162,7 @@ class RidgeRider(Algorithm):
         return risk
 
     def _is_matching(self, trainer: Trainer) -> bool:
-        return trainer.steps_done >= (self.unmatched_steps or 0)
+        return trainer.steps_done >= self.unmatched_steps
 
     def _fit_loss(self, trainer: Trainer, inputs: Tensor) -> Tensor:
         direction, head = trainer.state["direction"], _network(trainer).head.clone().requires_grad_()

@@ -77,10 +77,6 @@ class RidgeSettings:
 
 RIDGE_SETTING_TYPES = get_type_hints(RidgeSettings)
 _COUNTING = ("merge_tolerance", "min_disagreement", "max_loss")
-# These choose which rides are taken and which count, and change no ride.
-ARCHIVE_SETTINGS = ("rides", "max_seconds", "order", "parallel", *_COUNTING)
-# These came after users' problems could have settings, so they leave their names to a problem that has them too.
-LATER_SETTINGS = ("min_disagreement", "max_loss")
 
 _SHARED = ("rides", "max_seconds", *_COUNTING, "finish_steps", "finish_lr", "finish_optimizer", "finish_decay")
 _SADDLE = ("saddle_steps", "entropy_weight")
@@ -106,7 +102,6 @@ def resolve_settings(method: str, given: Mapping[str, Any], parameters: int) -> 
             raise SettingError(key, f"must be of type {getattr(hint, '__name__', hint)}, not {value!r}")
     settings = RidgeSettings(**named)
     resolved = {key: getattr(settings, key) for key in RIDGE_METHODS[method]}
-    resolved = {key: value for key, value in resolved.items() if value is not None or key not in LATER_SETTINGS}
     if resolved.get("hessian") == "auto":
         resolved["hessian"] = "exact" if parameters <= AUTO_EXACT_PARAMETERS else "approximate"
     if resolved.get("hessian") == "exact" and parameters > MAX_EXACT_PARAMETERS:

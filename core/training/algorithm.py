@@ -51,6 +51,8 @@ class Algorithm:
     needs_classes: ClassVar[bool] = False
     # By default a method can be exported unless it changes the data or the model.
     exportable: ClassVar[bool | None] = None
+    # General settings that it carries out itself, through fields of the same names.
+    replaces_settings: ClassVar[tuple[str, ...]] = ()
 
     def loss(self, step: StepOutputs) -> Tensor:
         """The number to minimise."""

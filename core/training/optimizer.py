@@ -109,7 +109,7 @@ def decaying_weights(model: nn.Module) -> list[Tensor]:
 
 def _rate(train: TrainSettings, peak: float, stage: range, decay_start: int, step: int) -> float:
     """It rises over each stage's first `lr_warmup` steps, and decays over the rest."""
-    warmup = train.lr_warmup or 0
+    warmup = train.lr_warmup
     if step < stage.start + warmup:
         return peak * (step - stage.start + 1) / warmup
     start = max(stage.start + warmup, decay_start)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from shiftsweep.core.checks import check_range
+from shiftsweep.core.defaults import Defaults
 from shiftsweep.core.settings import MAX_STEPS
 from shiftsweep.errors import SettingError
 from shiftsweep.names import require_name
@@ -13,7 +14,8 @@ DEFAULT_SCHEDULE = "early_freeze"
 DEFAULT_EVALUATIONS = 25
 
 # Below 1, these are a share of `steps`, so a shorter run keeps its shape.
-STEP_SETTINGS = ("warmup_steps", "ramp_start", "ramp_end", "freeze_step", "eval_every", "eval_from")
+STEP_SETTINGS: tuple[str, ...] = ("warmup_steps", "ramp_start", "ramp_end", "freeze_step", "eval_every", "eval_from")
+STEP_SETTINGS += ("lr_warmup", "head_steps")
 
 _PAPER = {
     "steps": 1500,
@@ -85,27 +87,33 @@ SCHEDULES: dict[str, dict[str, Any]] = {
 }
 
 # The schedules that freeze the mask before the penalty, and where their ramp starts and ends as shares of the warm-up.
-_RAMPS = {"early_freeze": (0.0, 0.8), "balanced": (0.2, 0.48), "averaged": (0.1, 0.3)}
+_RAMPS = {"early_freeze": [0.0, 0.8], "balanced": [0.2, 0.48], "averaged": [0.1, 0.3]}
 
 
-def apply_schedule(given: Mapping[str, Any]) -> dict[str, Any]:
+def find_schedule(given: Mapping[str, Any], defaults: Defaults) -> tuple[str, dict[str, Any]]:
+    """The name and the values of the one that `given` asks for."""
+    usual = defaults.of("train", {"schedule": DEFAULT_SCHEDULE})["schedule"]
+    name = require_name("schedule", "schedule", given.get("schedule", usual), SCHEDULES)
+    return name, defaults.of("schedules", {name: SCHEDULES[name]})[name]
+
+
+def apply_schedule(given: Mapping[str, Any], defaults: Defaults) -> dict[str, Any]:
     """Complete `given` from its schedule, with every step setting as a whole number of steps."""
-    name = require_name("schedule", "schedule", given.get("schedule", DEFAULT_SCHEDULE), SCHEDULES)
-    settings = {**SCHEDULES[name], **given, "schedule": name}
-    if settings.get("penalty_optimizer") != SCHEDULES[name].get("penalty_optimizer"):
+    name, schedule = find_schedule(given, defaults)
+    settings = {**schedule, **given, "schedule": name}
+    if settings.get("penalty_optimizer") != schedule.get("penalty_optimizer"):
         settings["penalty_lr"] = given.get("penalty_lr")  # One optimiser's rate would wreck the other.
-    for key in ("probe", "risk_balance", "input_dropout", "weight_averaging"):
-        settings[key] = settings.get(key) or None  # Off is one trial, however it is written.
     steps = settings["steps"]
     check_range("steps", steps, 1, MAX_STEPS)
-    settings.setdefault("eval_every", math.ceil(steps / DEFAULT_EVALUATIONS))
+    evaluations = defaults.of("train", {"evaluations": DEFAULT_EVALUATIONS})["evaluations"]
+    settings.setdefault("eval_every", math.ceil(steps / evaluations))
     for key in STEP_SETTINGS:
         if settings.get(key) is not None:
             settings[key] = as_steps(key, settings[key], steps)
     if settings.get("keep_columns") is not None:
         settings["keep"] = 1.0  # The mask is over the columns instead.
-    if name in _RAMPS:
-        _freeze_before_penalty(settings, *_RAMPS[name])
+    if ramp := defaults.of("ramps", {name: _RAMPS.get(name)})[name]:
+        _freeze_before_penalty(settings, *ramp)
     return settings
 
 

@@ -64,7 +64,7 @@ class Stage(Change):
     restart: bool = False
 
 
-def head_changes(changes: Sequence[Change], head_steps: int | None, steps: int) -> list[Change]:
+def head_changes(changes: Sequence[Change], head_steps: int, steps: int) -> list[Change]:
     """Those that the setting `head_steps` adds to a method's own. After a restart the head trains again."""
     restarts = sorted({0, *(change.step for change in changes if isinstance(change, Stage) and change.restart)})
     added: list[Change] = []

@@ -44,7 +44,7 @@ class Candidate:
 
 
 def is_penalised(plan: TrialPlan) -> bool:
-    return bool(plan.config.get("train", {}).get("penalty_weight"))
+    return bool(plan.config.method.settings.get("penalty_weight"))
 
 
 def choose_method(candidates: Sequence[Candidate], rule: str) -> Candidate:

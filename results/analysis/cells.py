@@ -11,6 +11,7 @@ from shiftsweep.results.analysis.search.standing import Judge, StudyResults, gat
 from shiftsweep.results.analysis.selection import needs_folds
 from shiftsweep.results.store.columns import SettingColumns
 from shiftsweep.results.store.records import Cell, Contents, Plan, Proposal, TrialPlan, TrialRecord
+from shiftsweep.results.store.trial_names import TrialNames
 
 BySeed = dict[int, float]
 
@@ -50,12 +51,12 @@ class CellResults:
     def searching(self) -> bool:
         return any(search.searching for search in self.searches)
 
-    def config_id_of(self, repeat: int) -> str | None:
+    def config_key_of(self, repeat: int) -> str | None:
         """Of the reported trials."""
         if not self.searches:
-            return self.cell.config_id
+            return self.cell.config.key
         best = self.searches[repeat].winner
-        return best.proposal.config_id if best else None
+        return best.config_key if best else None
 
     @property
     def unit(self) -> str:
@@ -79,7 +80,7 @@ class CellResults:
         searched = dict.fromkeys(self.cell.study.space if self.cell.study else ())
         best = self.searches[repeat].winner if self.searches else None
         chosen = best.proposal.params if best else searched
-        own = (trial.plan.config for trial in self.done if trial.plan.config_id == self.config_id_of(repeat))
+        own = (trial.plan.config for trial in self.done if trial.plan.config.key == self.config_key_of(repeat))
         config = next(own, self.cell.config)
         return self.columns.flatten(config) | chosen | self.cell.point
 
@@ -95,11 +96,11 @@ class Owners:
 
     def __init__(self, cells: list[CellResults]) -> None:
         self._by_trial = {name: results for results in reversed(cells) for name in results.trial_ids()}
-        self._by_config = {r.config_id_of(repeat): r for r in reversed(cells) for repeat in range(r.cell.repeats)}
+        self._by_config = {r.config_key_of(repeat): r for r in reversed(cells) for repeat in range(r.cell.repeats)}
 
     def of(self, record: TrialRecord) -> CellResults | None:
         found = self._by_trial.get(record.plan.trial_id)
-        return found or (self._by_config.get(record.plan.config_id) if record.status == "running" else None)
+        return found or (self._by_config.get(record.plan.config.key) if record.status == "running" else None)
 
 
 def unit_of(cells: Iterable[CellResults]) -> str:
@@ -134,9 +135,10 @@ def format_setting(value: Any) -> str:
 def gather_cells(contents: Contents, judge: Judge = judge) -> list[CellResults]:
     # A trial that ran under pruning has its own id, and counts only through its proposal.
     by_config: dict[tuple[str | None, int], list[TrialRecord]] = defaultdict(list)
-    for record in contents.records.values():
-        if record.plan.pruning is None:
-            by_config[record.plan.config_id, record.plan.seed].append(record)
+    names = TrialNames(contents.records.values())
+    for name, record in contents.records.items():
+        if record.plan.pruning is None and names.trial_id(record.plan.key) == name:
+            by_config[record.plan.config.key, record.plan.seed].append(record)
 
     def fill(results: CellResults, records: list[TrialRecord]) -> None:
         for record in records:
@@ -153,10 +155,9 @@ def gather_cells(contents: Contents, judge: Judge = judge) -> list[CellResults]:
             results.searches.append(gather_study(cell, study, proposals, contents.records, judge))
             results.error_bar = "fresh seeds" if cell.repeats == 1 else "repeats"
         for index, seed in enumerate(cell.seeds):
-            fill(results, by_config.get((results.config_id_of(index % cell.repeats), seed), []))
+            fill(results, by_config.get((results.config_key_of(index % cell.repeats), seed), []))
         if cell.study and (best := results.winner) and not results.trials and not needs_folds(cell.study.rule):
-            names = [name for name in best.proposal.trial_ids if name in contents.records]
             results.seeds, results.error_bar = cell.study.seeds, "search seeds"
-            fill(results, [contents.records[name] for name in names])
+            fill(results, [contents.records[name] for name in best.proposal.trial_ids if name in contents.records])
         gathered.append(results)
     return gathered

@@ -11,6 +11,7 @@ import numpy as np
 from shiftsweep.results.analysis.cells import CellResults, format_setting
 from shiftsweep.results.analysis.selection import needs_folds, pick_step, sees_test
 from shiftsweep.results.analysis.summary import CHANCE_MARGIN
+from shiftsweep.results.store.config import RidgeConfig, TrainingConfig
 from shiftsweep.results.store.curves import Curves, Floats
 from shiftsweep.results.store.records import PENALTY_STARTS, DataFacts, TrialRecord
 
@@ -45,10 +46,9 @@ DiagnoseTrial = Callable[[TrialRecord, DataFacts, str], list[Diagnosis]]
 
 def diagnose_trial(record: TrialRecord, facts: DataFacts, rule: str) -> list[Diagnosis]:
     """A cause hides what follows from it."""
-    train = record.plan.config.get("train", {})
     if record.status == "diverged":
         return [_diverged(record, f"It diverged: {record.error}.")]
-    if record.status not in ("done", "pruned") or "lr" not in train or not record.curves.steps:
+    if record.status not in ("done", "pruned") or not _has_rate(record) or not record.curves.steps:
         return []
     steps, risks = _training_risks(record)
     if risks[-1] > _BLOWN_UP * risks[0] > 0 and record.log.steps[:1] == [0]:
@@ -133,6 +133,15 @@ def _trend_by_chance(values: list[float], merits: list[Any], is_rising: bool) ->
     return float(kendalltau(values, merits, alternative="greater" if is_rising else "less").pvalue)
 
 
+def _has_rate(record: TrialRecord) -> bool:
+    return isinstance(record.plan.config, TrainingConfig) and "lr" in record.plan.config.train
+
+
+def _settings(record: TrialRecord) -> dict[str, Any]:
+    config = record.plan.training
+    return config.method.settings | config.train | (config.mask or {})
+
+
 def _penalty_start(record: TrialRecord) -> int | None:
     return max((step for step, name in record.changes if name == PENALTY_STARTS), default=None)
 
@@ -145,7 +154,7 @@ def _training_risks(record: TrialRecord) -> tuple[list[int], Floats]:
 
 
 def _rate_advice(record: TrialRecord) -> str:
-    train, start = record.plan.config["train"], _penalty_start(record)
+    train, start = _settings(record), _penalty_start(record)
     has_begun = start is not None and max(record.log.steps + record.curves.steps, default=0) >= start
     name = "penalty_lr" if has_begun and train.get("penalty_lr") else "lr"
     weight = has_begun and train.get("penalty_weight")
@@ -153,10 +162,10 @@ def _rate_advice(record: TrialRecord) -> str:
 
 
 def _diverged(record: TrialRecord, text: str) -> Diagnosis:
-    if "ridge" in record.plan.config:
+    if isinstance(record.plan.config, RidgeConfig):
         return Diagnosis("diverged", text, "Try a smaller ridge.step_size.")
-    has_rate = "lr" in record.plan.config["train"]
-    return Diagnosis("diverged", text, f"Try {_rate_advice(record) if has_rate else 'smaller steps in the method'}.")
+    advice = _rate_advice(record) if _has_rate(record) else "smaller steps in the method"
+    return Diagnosis("diverged", text, f"Try {advice}.")
 
 
 def _masked_out(record: TrialRecord) -> Diagnosis | None:
@@ -164,14 +173,14 @@ def _masked_out(record: TrialRecord) -> Diagnosis | None:
     empty = [layer for (split, layer, name), value in last if (split, name, value) == ("model", "kept_fraction", 0)]
     if not empty:
         return None
-    train = record.plan.config["train"]
+    train = _settings(record)
     advice = "a higher keep" if "keep" in train else "a higher prune_keep" if "prune_keep" in train else "a larger mask"
     more = f" and {len(empty) - 1} more" * (len(empty) > 1)
     return Diagnosis("layer_masked_out", f"The mask keeps no weight of the layer {empty[0]}{more}.", f"Try {advice}.")
 
 
 def _collapsed(record: TrialRecord, facts: DataFacts) -> Diagnosis | None:
-    curves, train = record.curves, record.plan.config["train"]
+    curves, train = record.curves, _settings(record)
     spread, when = curves.column("model", "all", "prediction_spread"), f"at step {curves.steps[-1]:,}"
     over_chance = _training_accuracy(curves) - facts.chance if facts.chance else math.inf
     is_constant = spread is not None and spread[-1] < _CONSTANT
@@ -213,7 +222,7 @@ def _is_as_at_the_start(record: TrialRecord) -> bool:
 
 
 def _fitted_too_early(record: TrialRecord, steps: list[int], risks: Floats) -> Diagnosis | None:
-    start, train = _penalty_start(record), record.plan.config["train"]
+    start, train = _penalty_start(record), _settings(record)
     if not start or start >= train["steps"] or train.get("penalty_weight") == 0:
         return None
     # Three rows, since one batch may be lucky.
@@ -237,7 +246,7 @@ def _idle_penalty(record: TrialRecord, rule: str) -> Diagnosis | None:
     def because(cause: str, advice: str) -> Diagnosis:
         return Diagnosis("penalty_never_acted", f"The penalty never acted{cause}.", f"Try {advice}.")
 
-    start, train = _penalty_start(record), record.plan.config["train"]
+    start, train = _penalty_start(record), _settings(record)
     if start is None:
         return None
     if start >= train["steps"]:
@@ -283,5 +292,5 @@ def _noise_of_rows(record: TrialRecord) -> float:
     """The standard error of a validation score, where it is known."""
     if (errors := record.curves.columns("score_stderr", "val")[-1]).size:
         return float(errors.max())
-    rows = record.plan.config["data"].get("val_size")
+    rows = record.plan.config.source.settings.get("val_size")
     return 0.5 / math.sqrt(rows) if isinstance(rows, int) and rows and record.curves.score_name == "accuracy" else 0.0

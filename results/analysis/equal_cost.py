@@ -15,9 +15,11 @@ def counts_at_equal_cost(results: CellResults, cells: Sequence[CellResults]) -> 
     Empty unless the run has both.
     """
     peers = [
-        other for other in cells if other.cell.point == results.cell.point and other.cell.config["method"] in _COMPARED
+        other
+        for other in cells
+        if other.cell.point == results.cell.point and other.cell.config.method.name in _COMPARED
     ]
-    if len({other.cell.config["method"] for other in peers}) < len(_COMPARED):
+    if len({other.cell.config.method.name for other in peers}) < len(_COMPARED):
         return []
     found = []
     for trial in results.done:

@@ -54,7 +54,7 @@ def state_finding(summaries: list[CellSummary]) -> str:
     rule, score = summaries[0].rule, summaries[0].results.cell.facts.score
     metric, title = headline_metric(rule, score)
     measure, scored = _Measure(title, score), [summary for summary in summaries if metric in summary.by_seed]
-    rivals = [summary for summary in scored if summary.results.cell.config["method"] != "oracle"] or scored
+    rivals = [summary for summary in scored if summary.results.cell.config.method.name != "oracle"] or scored
     if not rivals:
         return NO_FINDING
     points: dict[str, Scores] = defaultdict(dict)

@@ -7,10 +7,11 @@ from typing import Any
 
 from shiftsweep.errors import InputError
 from shiftsweep.results.store.columns import SettingColumns, flat_settings
-from shiftsweep.results.store.records import FAILURES, Cell, Contents, content_id
+from shiftsweep.results.store.config import PATH_SETTINGS, content_id
+from shiftsweep.results.store.records import FAILURES, Cell, Contents
+from shiftsweep.results.store.versions import fixes_since
 
 _CONTENTS = "contents"
-_PLACES = ("files", "folder")
 
 
 def merge(runs: dict[str, Contents]) -> Contents:
@@ -22,7 +23,7 @@ def merge(runs: dict[str, Contents]) -> Contents:
     axes = list(dict.fromkeys(axis for run in runs.values() for axis in run.plan.axes))
     configs = [cell.config for run in runs.values() for cell in run.plan.cells]
     columns = SettingColumns(configs)
-    widths = {columns.flatten(config).get("width") for config in configs if "model" in config or "problem" in config}
+    widths = {columns.flatten(config).get("width") for config in configs if config.sections.keys() - {"data"}}
     if len(widths) > 1 and "width" not in axes:
         axes.insert(0, "width")
     placed = {name: [_place(cell, axes, columns) for cell in run.plan.cells] for name, run in runs.items()}
@@ -38,7 +39,7 @@ def merge(runs: dict[str, Contents]) -> Contents:
             cells[key] = _pool(cells.get(key), replace(cell, label=label))
     first = next(iter(runs.values())).plan
     # A verdict compares methods on the same rows.
-    is_one_sample = len({cell.config.get("data_digest") for cell in cells.values()}) == 1
+    is_one_sample = len({cell.config.source.digest for cell in cells.values()}) == 1
     card = first.card if is_one_sample else None
     samples = first.samples if all(run.plan.samples == first.samples for run in runs.values()) else None
     plan = replace(first, name=" + ".join(runs), axes=axes, cells=list(cells.values()), card=card, samples=samples)
@@ -68,12 +69,11 @@ def _data_differences(runs: dict[str, Contents], axes: list[str]) -> list[str]:
     values: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for name, run in runs.items():
         for config in (cell.config for cell in run.plan.cells):
-            section = "data" if "data" in config else "problem"
-            for key, value in (config[section] | {_CONTENTS: config[f"{section}_digest"]}).items():
+            for key, value in (config.source.as_section() | {_CONTENTS: config.source.digest}).items():
                 values[key][name].add(content_id(value))
     found = [key for key, by_run in values.items() if any(a.isdisjoint(b) for a, b in combinations(by_run.values(), 2))]
     if _CONTENTS not in found:  # The same files may be in two places.
-        found = [key for key in found if key not in _PLACES]
+        found = [key for key in found if key not in PATH_SETTINGS]
     on_axes = [key for key in found if key in [axis.rpartition(".")[2] for axis in axes]]
     return [key for key in found if key not in on_axes and not (on_axes and key == _CONTENTS)]
 
@@ -85,7 +85,7 @@ def _place(cell: Cell, axes: list[str], columns: SettingColumns) -> Cell:
 
 def _identity(cell: Cell) -> str:
     studies = [(study.study_id, study.finalists, study.finalist_seeds) for study in cell.studies]
-    return content_id([studies or cell.config, cell.repeats])
+    return content_id([studies or cell.config.key, cell.repeats])
 
 
 def _disputed_labels(placed: dict[str, list[Cell]], axes: list[str]) -> set[str]:
@@ -106,8 +106,15 @@ def _disputed_labels(placed: dict[str, list[Cell]], axes: list[str]) -> set[str]
 
 def _description(cell: Cell) -> dict[str, Any]:
     search = [cell.study.space, cell.study.rule, cell.study.sampler] if cell.study else None
-    identity = {f" {key}": value for key, value in cell.config.items() if isinstance(value, str)}
-    return flat_settings(cell.config) | identity | {" search": search}
+    config = cell.config
+    identity: dict[str, Any] = {
+        " method": config.method.name,
+        " code": config.user_code,
+        " contents": config.source.digest,
+    }
+    identity |= {" dtype": config.dtype, " fixes": fixes_since(config.versions)}
+    settings = {name: value for name, value in flat_settings(config).items() if name not in config.source.paths}
+    return settings | identity | {" search": search}
 
 
 def _pool(known: Cell | None, cell: Cell) -> Cell:

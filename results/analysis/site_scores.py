@@ -101,8 +101,7 @@ def gather_site_scores(cells: list[CellResults], rule: str, ensembles: Sequence[
     for results in cells:
         cell = results.cell
         point = {axis: value for axis, value in cell.point.items() if axis.rpartition(".")[2] != "test_env"}
-        method = "sparse_" * bool(cell.config["train"].get("sparse")) + cell.config["method"]
-        new = Series(cell.label, method, point, METRICS | cell.metric_signs)
+        new = Series(cell.label, cell.config.full_method_name, point, METRICS | cell.metric_signs)
         _add(found.setdefault(new.title, new), results, rule)
         titles[id(results)] = new.title
     auto, averaged = (
@@ -139,7 +138,7 @@ def _choose_in_each_fold(cells: list[CellResults], rule: str) -> list[CellResult
     folds: dict[tuple[str, ...], list[Candidate]] = defaultdict(list)
     for results in cells:
         picks = finished_picks(results, rule)
-        if picks and results.cell.config["method"] != "oracle":
+        if picks and results.cell.config.method.name != "oracle":
             folds[tuple(results.cell.facts.test_envs)].append(Candidate(results, picks))
     return [choose_method(candidates, rule).results for candidates in folds.values()]
 

@@ -21,6 +21,7 @@ from shiftsweep.results.analysis.selection import (
 )
 from shiftsweep.results.store.curves import SIGNS, Curves
 from shiftsweep.results.store.records import Plan
+from shiftsweep.results.store.versions import fixes_since
 
 # A classifier within this much of guessing is flagged.
 CHANCE_MARGIN = 0.02
@@ -104,6 +105,9 @@ def summarize(results: CellResults, rule: str, cells: Sequence[CellResults] = ()
         notes.append(AT_CHANCE)
     if sees_test(rule):
         notes.append("OPTIMISTIC: the step was chosen by its test score")
+    notes += [
+        f"OUTDATED: trained before a fix ({fix}); run it again" for fix in fixes_since(results.cell.config.versions)
+    ]
     return CellSummary(results, rule, estimates, notes + _search_notes(results), dict(values))
 
 

@@ -45,11 +45,10 @@ def render_manifest(run: Run) -> str:
 def _data(run: Run, store: Store) -> list[dict[str, Any]]:
     found: dict[str | None, dict[str, Any]] = {}
     for cell in run.contents.plan.cells:
-        section = "data" if "data" in cell.config else "problem"
-        digest = cell.config.get(f"{section}_digest")
-        entry = found.setdefault(digest, {"name": cell.config[section]["name"], "fingerprint": digest})
-        for part in ("data", "model"):
-            if backbone := cell.config.get(part, {}).get("backbone_digest"):
+        source = cell.config.source
+        entry = found.setdefault(source.digest, {"name": source.name, "fingerprint": source.digest})
+        for part in cell.config.sections.values():
+            if backbone := part.settings.get("backbone_digest"):
                 entry["backbone"] = backbone
     for digest, entry in found.items():
         if (files := store.read_file_digests(digest) if digest else None) and len(files) <= _MAX_FILES:
@@ -60,10 +59,8 @@ def _data(run: Run, store: Store) -> list[dict[str, Any]]:
 def _code(run: Run) -> dict[str, str]:
     plan = run.contents.plan
     found = {plan.rule: plan.rule_code}
-    for config in (cell.config for cell in plan.cells):
-        found[config["method"]] = config.get("method_code")
-        parts = (part for part in ("data", "model", "penalty", "problem") if part in config)
-        found |= {config[part]["name"]: config.get(f"{part}_code") for part in parts}
+    for cell in plan.cells:
+        found |= cell.config.user_code
     return {name: digest for name, digest in found.items() if digest}
 
 

@@ -23,7 +23,7 @@ def plot_reliance(cells: list[CellResults]) -> Plot | None:
                 chosen = [ride for ride in rides if describe_reliance(ride) == kind]
                 if rates := [100 * ride["metrics"]["flip_rate"] for ride in chosen]:
                     panel.plot(rates, [row] * len(rates), ls="none", alpha=0.7, label=kind, **series_style(index))
-                if chosen and index < 2 and results.cell.config["method"] == "ridge_rider":
+                if chosen and index < 2 and results.cell.config.method.name == "ridge_rider":
                     extreme, place, side = (min, -4, "right") if index == 0 else (max, 104, "left")
                     name = chosen[rates.index(extreme(rates))]["fingerprint"]
                     panel.text(place, row, name, ha=side, va="center", fontsize=8, clip_on=True)

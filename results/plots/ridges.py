@@ -60,7 +60,7 @@ def plot_tree(cells: list[CellResults]) -> Plot | None:
 
 def plot_spectrum(cells: list[CellResults]) -> Plot | None:
     def draw(panel: Axes, record: TrialRecord) -> None:
-        values, settings = np.array(details(record)["spectrum"]), record.plan.config["ridge"]
+        values, settings = np.array(details(record)["spectrum"]), record.plan.config.method.settings
         negative = values < -settings["min_curvature"]
         for label, chosen, color in (("negative: a ridge", negative, _ORANGE), ("not negative", ~negative, _GREY)):
             panel.plot(np.flatnonzero(chosen), values[chosen], "o", ms=4, color=color, label=label)
@@ -101,10 +101,10 @@ def plot_surface(cells: list[CellResults]) -> Plot | None:
     # One view for all the methods on a problem: the widest.
     widest: dict[str, dict[str, Any]] = {}
     for _, record in sorted(named, key=lambda item: np.ptp(details(item[1])["surface"]["x"])):
-        widest[repr((record.plan.config["problem"], record.plan.seed))] = details(record)["surface"]
+        widest[repr((record.plan.config.sections["problem"], record.plan.seed))] = details(record)["surface"]
 
     def draw(panel: Axes, record: TrialRecord) -> None:
-        surface = widest[repr((record.plan.config["problem"], record.plan.seed))]
+        surface = widest[repr((record.plan.config.sections["problem"], record.plan.seed))]
         losses = np.ma.masked_invalid(surface["loss"])
         # Levels at quantiles of the lower part, where the minima are.
         levels = np.unique(np.quantile(losses.compressed(), np.linspace(0, 1, 16) ** 2 * 0.6))
@@ -131,4 +131,4 @@ def _shades(count: int) -> list[tuple[float, float, float]]:
 
 
 def _rode_ridges(record: TrialRecord) -> bool:
-    return bool(record.plan.config["method"] == "ridge_rider")
+    return record.plan.config.method.name == "ridge_rider"

@@ -48,7 +48,7 @@ def plot_training(cells: list[CellResults]) -> Plot | None:
             steps, label = curves[0].steps, legend_label(results.cell.label)
             panel.plot(steps, scale * worst, color=color, label=label, marker="." if len(steps) < 3 else "")
             panel.plot(steps, scale * train, color=color, linestyle="--", linewidth=1, gid=f"{label}, training")
-            for warmup in sorted({trial.plan.config["train"].get("warmup_steps") or 0 for trial in trials}):
+            for warmup in sorted({trial.plan.config.method.settings.get("warmup_steps") or 0 for trial in trials}):
                 if 0 < warmup < steps[-1]:
                     panel.axvline(warmup, color="#888888", linestyle=":", linewidth=1, label="penalty starts")
         seeds = count_seeds(len(_alike(results, _steps)) for results in group)

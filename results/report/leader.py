@@ -18,7 +18,7 @@ def describe_leader(run: Run, shows_test: bool = True) -> str | None:
     rule, facts = run.rules[0], run.cells[0].cell.facts
     metric = selection_metric(rule)
     scored = [summary for summary in run.summaries(rule) if metric in summary.estimates]
-    scored = [summary for summary in scored if summary.results.cell.config["method"] != "oracle"] or scored
+    scored = [summary for summary in scored if summary.results.cell.config.method.name != "oracle"] or scored
     if not scored:
         return None
     if len({summary.results.cell.point.get("test_env") for summary in run.summaries(rule)}) > 1:

@@ -69,7 +69,7 @@ def trial_commands(run: Run, trial: TrialFacts, shows_test: bool) -> dict[str, s
     folder = shlex.quote(f"./{run.folder}" if str(run.folder).startswith("-") else str(run.folder))
     commands = {"Rerun it here, without Ray": f"shiftsweep debug {folder} {trial.trial_id}"}
     config = trial.record.plan.config
-    if shows_test and trial.record.status == "done" and trial.role == "reported" and "data" in config:
+    if shows_test and trial.record.status == "done" and trial.role == "reported" and config.data:
         commands["Export its model"] = f"shiftsweep export {folder} --trial {trial.trial_id} --out model.safetensors"
     return commands
 

@@ -1,15 +1,13 @@
 """The column of each setting in a run's tables."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from shiftsweep.names import FIRST_TRAIN_SETTINGS
+from shiftsweep.results.store.config import TrainingConfig, TrialConfig
 
-_COMPONENTS = ("data", "model", "penalty", "problem")
-# Each section's key in a configuration, in the order of its claim to a short name.
-_SECTIONS = {name: name for name in ("train", "ridge", "model", "penalty", "data", "problem")}
-_SECTIONS["method"] = "method_settings"
+# In the order of their claims to a short name. A component's own name is under no section.
+_SECTIONS = ("", "model", "penalty", "data", "problem", "method", "train", "ridge")
 
 
 class SettingColumns:
@@ -18,14 +16,14 @@ class SettingColumns:
     The short name then stands for the same one of those in every row.
     """
 
-    def __init__(self, configs: Iterable[Mapping[str, Any]]) -> None:
+    def __init__(self, configs: Iterable[TrialConfig]) -> None:
         claims: dict[str, set[str]] = defaultdict(set)
         for config in configs:
             for section, name, _ in _entries(config):
                 claims[name].add(section)
-        self._owners = {name: _owner(name, sections) for name, sections in claims.items() if len(sections) > 1}
+        self._owners = {name: min(found, key=_SECTIONS.index) for name, found in claims.items() if len(found) > 1}
 
-    def flatten(self, config: Mapping[str, Any]) -> dict[str, Any]:
+    def flatten(self, config: TrialConfig) -> dict[str, Any]:
         flat = {}
         for section, name, value in _entries(config):
             if self._owners.get(name, section) == section:
@@ -34,26 +32,26 @@ class SettingColumns:
                 flat[f"{section}.{name}"] = value
         return flat
 
-    def axis_values(self, config: Mapping[str, Any], axes: Iterable[str]) -> dict[str, Any]:
+    def axis_values(self, config: TrialConfig, axes: Iterable[str]) -> dict[str, Any]:
         """The value of each of `axes`, short or dotted, that the configuration has."""
-        values = self.flatten(config) | {f"{section}.{name}": value for section, name, value in _entries(config)}
+        # A spec may give a method's setting as one of `train`.
+        values = {f"train.{name}": value for name, value in config.method.settings.items()} | self.flatten(config)
+        values |= {f"{section}.{name}": value for section, name, value in _entries(config)}
         return {axis: values[axis] for axis in axes if axis in values}
 
 
-def flat_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+def flat_settings(config: TrialConfig) -> dict[str, Any]:
     """The settings of one configuration by itself."""
     return SettingColumns([config]).flatten(config)
 
 
-def _entries(config: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
-    """A component's own name comes first, under no section."""
-    yield from (("", section, config[section]["name"]) for section in _COMPONENTS if section in config)
-    for section, key in _SECTIONS.items():
-        for name, value in config.get(key, {}).items():
-            if name != "name" or section not in _COMPONENTS:
-                yield section, name, value
-
-
-def _owner(name: str, sections: set[str]) -> str:
-    ranked = [section for section in ("", *_SECTIONS) if section in sections]
-    return ranked[1] if ranked[0] == "train" and name not in FIRST_TRAIN_SETTINGS else ranked[0]
+def _entries(config: TrialConfig) -> Iterator[tuple[str, str, Any]]:
+    parts = config.sections
+    yield from (("", section, part.name) for section, part in parts.items())
+    if isinstance(config, TrainingConfig):
+        mask = {**config.mask, "sparse": True} if config.mask else {}
+        sections = {"train": config.train | mask, "method": config.method.settings}
+    else:
+        sections = {"ridge": config.method.settings}
+    sections |= {name: parts[name].settings for name in _SECTIONS if name in parts}
+    yield from ((section, name, value) for section, settings in sections.items() for name, value in settings.items())

@@ -1,14 +1,14 @@
 """What a run folder records. Together with `store` this defines the format."""
 
-import hashlib
-import json
 import time
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
 from shiftsweep.errors import InputError
+from shiftsweep.results.migrations.conversions import Conversions
 from shiftsweep.results.store.columns import SettingColumns
+from shiftsweep.results.store.config import RidgeConfig, TrainingConfig, TrialConfig, content_id
 from shiftsweep.results.store.curves import NO_CURVES, Curves
 
 FORMAT_VERSION = 1
@@ -20,8 +20,6 @@ FAILURES = ("failed", "timed_out")
 OUTPUT_TITLE = "Last output:\n"
 _SILENT_SECONDS = 30
 PENALTY_STARTS = "penalty starts"
-# The method, each section of settings fully resolved, and digests of the data and of the user's code.
-Config = dict[str, Any]
 
 
 def check_format(version: Any, place: object) -> None:
@@ -31,55 +29,65 @@ def check_format(version: Any, place: object) -> None:
         )
 
 
-def content_id(value: Any) -> str:
-    """A hash in which 1e4 equals 10000, and a setting that is None equals one that does not exist.
-
-    So a later release can add a setting whose default is None without renaming any stored trial.
-    """
-
-    def canonical(item: Any) -> Any:
-        if isinstance(item, dict):
-            return {key: canonical(entry) for key, entry in item.items() if entry is not None}
-        if isinstance(item, list | tuple):
-            return [canonical(entry) for entry in item]
-        return int(item) if isinstance(item, float) and item.is_integer() else item
-
-    return hashlib.sha256(json.dumps(canonical(value), sort_keys=True).encode()).hexdigest()[:16]
-
-
-def trial_id_of(config_id: str | None, seed: int, held_out: str | None, pruning: dict[str, Any] | None = None) -> str:
-    return content_id({"config": config_id, "seed": seed, "held_out": held_out, "pruning": pruning})
+def trial_key(config_key: str | None, seed: int, held_out: str | None, pruning: dict[str, Any] | None = None) -> str:
+    return content_id({"config": config_key, "seed": seed, "held_out": held_out, "pruning": pruning})
 
 
 @dataclass(frozen=True)
 class TrialPlan:
     """Everything that decides a trial's result, and its `label` for display.
 
-    `held_out` is a training environment to leave out. `pruning` is {"rule", "bars"}: the trial
-    stops at the first [step, threshold] of "bars" where its merit under the rule is below the threshold.
+    `held_out` is a training environment to leave out. `pruning` is {"rule", "thresholds"}: the trial stops at the first
+    [step, threshold] where its objective value under the rule is below the threshold.
     Or it is {"until"}, the step of a rung at which the trial pauses.
 
     `continues` is the id and the step of a paused trial whose checkpoint saves work. It changes no result.
+    `stored_id` and `stored_rides_id` are the names that its run folder already has for this work.
     """
 
-    config: Config
+    config: TrialConfig
     seed: int
     label: str
     held_out: str | None = None
     pruning: dict[str, Any] | None = None
     continues: tuple[str, int] | None = field(default=None, compare=False)
+    stored_id: str | None = field(default=None, compare=False)
+    stored_rides_id: str | None = field(default=None, compare=False)
+
+    @property
+    def training(self) -> TrainingConfig:
+        """The configuration of a trial that is known to train."""
+        assert isinstance(self.config, TrainingConfig)
+        return self.config
 
     @property
     def pauses_at(self) -> int | None:
         return self.pruning.get("until") if self.pruning else None
 
     @cached_property
-    def config_id(self) -> str:
-        return content_id(self.config)
+    def key(self) -> str:
+        """The same for equal work."""
+        return trial_key(self.config.key, self.seed, self.held_out, self.pruning)
 
-    @cached_property
+    @property
     def trial_id(self) -> str:
-        return trial_id_of(self.config_id, self.seed, self.held_out, self.pruning)
+        return self.stored_id or self.key
+
+    @property
+    def rides_key(self) -> str | None:
+        return content_id([self.config.rides_key, self.seed]) if isinstance(self.config, RidgeConfig) else None
+
+    @property
+    def rides_id(self) -> str | None:
+        """The name of the folder with a ridge search's rides."""
+        return self.stored_rides_id or self.rides_key
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self) | {"stored_id": self.trial_id, "stored_rides_id": self.rides_id}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "TrialPlan":
+        return replace(cls(**data), config=TrialConfig.from_json(data["config"]))
 
 
 @dataclass(frozen=True)
@@ -116,11 +124,15 @@ class TrialRecord:
     @property
     def changes(self) -> list[tuple[int, str]]:
         """The timeline. Without one, what the settings of a method with one stage say of it."""
-        train = self.plan.config.get("train", {})
-        if self.timeline is not None or "prune_steps" in train:
+        config = self.plan.config
+        if (
+            self.timeline is not None
+            or not isinstance(config, TrainingConfig)
+            or "prune_steps" in config.method.settings
+        ):
             return self.timeline or []
-        known = {"freeze_step": "mask freezes", "warmup_steps": PENALTY_STARTS}
-        return [(train[key], name) for key, name in known.items() if isinstance(train.get(key), int)]
+        known = {"mask freezes": config.freeze_step, PENALTY_STARTS: config.method.settings.get("warmup_steps")}
+        return [(step, name) for name, step in known.items() if isinstance(step, int)]
 
 
 @dataclass(frozen=True)
@@ -136,7 +148,6 @@ class Proposal:
 
     number: int
     params: dict[str, Any]
-    config_id: str | None
     trial_ids: list[str]
     judged_from: int = 0
     pruning: dict[str, Any] | None = None
@@ -161,7 +172,8 @@ class Study:
 
     Each range in `space` is {"kind", "values", "whole"}, and perhaps "step" and "when". `trials` counts the proposals
     `inherited` from an earlier space, which come first. Then come the `starts`. `rungs` is None without halving.
-    `points` is the size of the space if the search covers all of it.
+    `points` is the size of the space if the search covers all of it. `settings` are the others that its proposals
+    depend on. Like a trial's id, `study_id` is a stored name.
     """
 
     study_id: str
@@ -178,6 +190,7 @@ class Study:
     finalists: int = 0
     finalist_seeds: list[int] = field(default_factory=list)
     repeat: int = 0
+    settings: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -206,7 +219,7 @@ class Cell:
 
     label: str
     point: dict[str, Any]
-    config: Config
+    config: TrialConfig
     seeds: list[int]
     facts: DataFacts
     spec: dict[str, Any]
@@ -221,14 +234,11 @@ class Cell:
     def seeds_of(self, repeat: int) -> list[int]:
         return self.seeds[repeat :: self.repeats]
 
-    @cached_property
-    def config_id(self) -> str:
-        return content_id(self.config)
-
     @property
     def metric_signs(self) -> dict[str, int]:
         """For each of the spec's further `metrics`, the sign that makes it better when higher."""
-        return {name: 1 if item["higher_is_better"] else -1 for name, item in self.config.get("metrics", {}).items()}
+        metrics = self.config.metrics if isinstance(self.config, TrainingConfig) else {}
+        return {name: 1 if metric.settings["higher_is_better"] else -1 for name, metric in metrics.items()}
 
 
 @dataclass(frozen=True)
@@ -297,7 +307,8 @@ class Ensemble:
 class Plan:
     """What the latest spec asks for. Trials of earlier specs stay stored, but belong to no cell.
 
-    `rule_code` is the digest of a user's own rule. `earlier_code` is described in sweeps/plan/code_ids.py.
+    `rule_code` is the digest of a user's own rule. `defaults` are those that its settings were resolved with, by
+    group and name. `conversions` are described in results/migrations/conversions.py.
     `mistakes` are added once the trials have run, since only the driver can read the images. So are the
     `ensembles`, and a table's `shift`: the findings of results/shift as plain data, with a version and the data's id.
     """
@@ -309,7 +320,8 @@ class Plan:
     card: Card | None = None
     samples: Samples | None = None
     rule_code: str | None = None
-    earlier_code: dict[str, str | None] | None = None
+    defaults: dict[str, dict[str, Any]] = field(default_factory=dict)
+    conversions: Conversions = field(default_factory=dict)
     mistakes: list[Mistakes] | None = None
     shift: dict[str, Any] | None = None
     ensembles: list[Ensemble] | None = None
@@ -327,15 +339,16 @@ class Plan:
         def cell(item: dict[str, Any]) -> Cell:
             study = Study(**item["study"]) if item["study"] else None
             later = [Study(**entry) for entry in item.get("later_studies", ())]
-            return replace(Cell(**item), facts=DataFacts(**item["facts"]), study=study, later_studies=later)
+            config, facts = TrialConfig.from_json(item["config"]), DataFacts(**item["facts"])
+            return replace(Cell(**item), config=config, facts=facts, study=study, later_studies=later)
 
         card = Card(**data["card"]) if data.get("card") else None
         samples = Samples(**data["samples"]) if data.get("samples") else None
         cells = [cell(item) for item in data["cells"]]
         mistakes = [Mistakes(**item) for item in data.get("mistakes") or ()] or None
         ensembles = [Ensemble(**item) for item in data.get("ensembles") or ()] or None
-        plain: dict[str, Any] = {key: data.get(key) for key in ("rule_code", "earlier_code", "shift")}
-        plain |= {key: data[key] for key in ("name", "rule", "axes")}
+        plain: dict[str, Any] = {key: data.get(key) for key in ("rule_code", "shift")}
+        plain |= {key: data[key] for key in ("name", "rule", "axes", "defaults", "conversions")}
         return cls(cells=cells, card=card, samples=samples, mistakes=mistakes, ensembles=ensembles, **plain)
 
 

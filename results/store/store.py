@@ -14,6 +14,9 @@ from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 from shiftsweep.errors import InputError, SweepError, scrub
+from shiftsweep.results.migrations.configurations import plan_to_2, proposal_to_2, trial_plan_to_2
+from shiftsweep.results.migrations.conversions import Conversions, convert
+from shiftsweep.results.store.config import RidgeConfig
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.files import PARTIAL_SUFFIX, write_atomically
 from shiftsweep.results.store.outages import trying_once
@@ -28,6 +31,7 @@ from shiftsweep.results.store.records import (
     TrialRecord,
     check_format,
 )
+from shiftsweep.results.store.trial_names import TrialNames
 
 Parsed = TypeVar("Parsed")
 
@@ -58,6 +62,8 @@ class Store:
         self.run_folder = run_folder
         self.root = run_folder / "store"
         self.warnings: list[str] = []
+        # Those of the plans that it has read or been given. They apply to every configuration that it reads.
+        self.conversions: Conversions = {}
         # Set when another driver has taken over the folder that `claim` gave this one.
         self.lease_lost = threading.Event()
 
@@ -75,7 +81,8 @@ class Store:
 
     def read_under(self, plan: Plan) -> Contents:
         """Everything stored, seen through `plan`."""
-        records = self.read_records()
+        self.conversions |= plan.conversions
+        records = _at_the_plans_paths(self.read_records(), plan)
         if plan.rule_code:
             for name, row, merit in self._read_all(f"picks/{plan.rule_id}", _PICK):
                 if name in records:
@@ -88,7 +95,7 @@ class Store:
     def read_plan(self) -> Plan | None:
         def parse(data: Any) -> Plan:
             check_format(data["format_version"], self.run_folder)
-            return Plan.from_json(data)
+            return parse_plan(data, self.conversions)
 
         return self._read(self.root / "plan.json", parse)
 
@@ -103,23 +110,33 @@ class Store:
         write_atomically(self.run_folder / "provenance.json", json.dumps(document, indent=2) + "\n")
 
     def write_trial_plan(self, plan: TrialPlan) -> None:
-        self._write(f"planned/{plan.trial_id}.json", asdict(plan))
+        self._write(f"planned/{plan.trial_id}.json", plan.as_json())
 
     def read_trial_plans(self, prefix: str) -> list[TrialPlan]:
         """Of the started trials whose ids begin so."""
         paths = [path for path in self._list("planned", _DOCUMENTS) if path.name.startswith(prefix)]
-        return [plan for plan in self._read_each(paths, lambda data: TrialPlan(**data)) if plan]
+        return [plan for plan in self._read_each(paths, self._parse_trial_plan) if plan]
+
+    def read_names(self, contents: Contents) -> TrialNames:
+        """Of the trials in `contents`, and of those that have started and left no record."""
+        unended = [
+            path
+            for path in self._list("planned", _DOCUMENTS)
+            if path.name.removesuffix(".json") not in contents.records
+        ]
+        started = [plan for plan in self._read_each(unended, self._parse_trial_plan) if plan]
+        return TrialNames(contents.records.values(), [*started, *(r.plan for r in contents.unfinished.values())])
 
     def read_records(self) -> dict[str, TrialRecord]:
-        return {record.plan.trial_id: record for record in self._read_all("results", parse_record)}
+        return {record.plan.trial_id: record for record in self._read_all("results", self._parse_record)}
 
     def read_record(self, trial_id: str) -> TrialRecord | None:
-        return self._read(self.root / "results" / f"{trial_id}.json", parse_record)
+        return self._read(self.root / "results" / f"{trial_id}.json", self._parse_record)
 
     def write_record(self, record: TrialRecord, is_final: bool = True) -> None:
         name = f"{record.plan.trial_id}.json"
         write_atomically(self.root / ("results" if is_final else "unfinished") / name, record_as_json(record))
-        if is_final and "ridge" in record.plan.config:
+        if is_final and isinstance(record.plan.config, RidgeConfig):
             _discard(self.root / "unfinished" / name)
 
     def write_running(self, record: TrialRecord) -> None:
@@ -128,7 +145,7 @@ class Store:
             write_atomically(self.root / "running" / f"{record.plan.trial_id}.json", record_as_json(record))
 
     def read_running(self, trial_id: str) -> TrialRecord | None:
-        return self._read(self.root / "running" / f"{trial_id}.json", parse_record)
+        return self._read(self.root / "running" / f"{trial_id}.json", self._parse_record)
 
     def forget_running(self, trial_id: str | None = None) -> None:
         """Of one trial, or of all."""
@@ -163,7 +180,7 @@ class Store:
         _discard(self.root / "results" / f"{trial_id}.json")
 
     def read_proposals(self, study_id: str) -> dict[int, Proposal]:
-        return {item.number: item for item in self._read_all(f"studies/{study_id}", lambda data: Proposal(**data))}
+        return {item.number: item for item in self._read_all(f"studies/{study_id}", parse_proposal)}
 
     def write_proposal(self, study_id: str, proposal: Proposal) -> None:
         self._write(f"studies/{study_id}/{proposal.number}.json", proposal.as_json())
@@ -228,11 +245,17 @@ class Store:
         ]:
             path.unlink(missing_ok=True)
 
+    def _parse_trial_plan(self, data: Any) -> TrialPlan:
+        return parse_trial_plan(data, self.conversions)
+
+    def _parse_record(self, data: Any) -> TrialRecord:
+        return parse_record(data, self.conversions)
+
     def _write(self, name: str, data: Any) -> None:
         write_atomically(self.root / name, json.dumps(data))
 
     def _read_beside(self, folder: str, records: dict[str, TrialRecord]) -> dict[str, TrialRecord]:
-        found = ((record.plan.trial_id, record) for record in self._read_all(folder, parse_record))
+        found = ((record.plan.trial_id, record) for record in self._read_all(folder, self._parse_record))
         return {name: replace(record, status="running") for name, record in found if name not in records}
 
     def _read_all(self, folder: str, parse: Callable[[Any], Parsed]) -> Iterator[Parsed]:
@@ -275,10 +298,37 @@ def record_as_json(record: TrialRecord) -> str:
     data = {item.name: getattr(record, item.name) for item in fields(record) if item.name != "picks"}
     data |= {key: data[key] and scrub(data[key]) for key in ("error", "traceback", "last_output")}
     return json.dumps(
-        data | {"plan": asdict(record.plan), "curves": record.curves.as_json(), "log": record.log.as_json()}
+        data | {"plan": record.plan.as_json(), "curves": record.curves.as_json(), "log": record.log.as_json()}
     )
 
 
-def parse_record(data: Any) -> TrialRecord:
+def parse_plan(data: Any, conversions: Conversions) -> Plan:
+    """`conversions` gains the plan's own."""
+    data = data if "defaults" in data else plan_to_2(data)
+    conversions |= data["conversions"] | conversions
+    cells = [cell | {"config": convert(cell["config"], conversions)} for cell in data["cells"]]
+    return Plan.from_json(data | {"cells": cells})
+
+
+def parse_trial_plan(data: Any, conversions: Conversions) -> TrialPlan:
+    data = data if "stored_id" in data else trial_plan_to_2(data)
+    return TrialPlan.from_json(data | {"config": convert(data["config"], conversions)})
+
+
+def parse_record(data: Any, conversions: Conversions | None = None) -> TrialRecord:
     curves = {key: Curves.from_json(data[key]) for key in ("curves", "log") if key in data}
-    return TrialRecord(**data | {"plan": TrialPlan(**data["plan"])} | curves)
+    return TrialRecord(**data | {"plan": parse_trial_plan(data["plan"], conversions or {})} | curves)
+
+
+def parse_proposal(data: Any) -> Proposal:
+    return Proposal(**(proposal_to_2(data) if "config_id" in data else data))
+
+
+def _at_the_plans_paths(records: dict[str, TrialRecord], plan: Plan) -> dict[str, TrialRecord]:
+    """The same data may have been somewhere else when a trial ran."""
+    latest = {cell.config.source.digest: cell.config for cell in plan.cells if cell.config.source.paths}
+    for name, record in records.items():
+        stored = record.plan.config
+        if (config := stored.with_paths_of(latest.get(stored.source.digest, stored))) is not stored:
+            records[name] = replace(record, plan=replace(record.plan, config=config))
+    return records

@@ -8,6 +8,7 @@ from shiftsweep.results.analysis.cells import format_setting
 from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.analysis.selection import describe_rule
 from shiftsweep.results.analysis.summary import CellSummary
+from shiftsweep.results.store.config import TrainingConfig
 
 METRIC_TITLES = {
     "test_accuracy": "test accuracy (%)",
@@ -176,11 +177,11 @@ def _captions(summaries: list[CellSummary]) -> list[str]:
             captions.append(f"{cell.label}: {how}.")
         if "distinct_at_equal_cost" in summary.estimates:
             captions.append(_EQUAL_COST)
-        settings = cell.config.get("train", {})
-        warmup = settings.get("warmup_steps")
-        is_fixed_early = not isinstance(warmup, int) or (settings.get("freeze_step") or 0) <= warmup
-        if settings.get("schedule") in ("early_freeze", "balanced", "averaged") and is_fixed_early:
-            variants.setdefault(settings["schedule"], []).append(cell.label)
+        if isinstance(config := cell.config, TrainingConfig) and config.mask:
+            warmup = config.method.settings.get("warmup_steps")
+            is_fixed_early = not isinstance(warmup, int) or (config.freeze_step or 0) <= warmup
+            if config.mask["schedule"] in ("early_freeze", "balanced", "averaged") and is_fixed_early:
+                variants.setdefault(config.mask["schedule"], []).append(cell.label)
     for schedule, labels in variants.items():
         captions.append(
             f"The {schedule} schedule ({', '.join(dict.fromkeys(labels))}) is a variant of the paper's "

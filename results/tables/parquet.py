@@ -24,13 +24,11 @@ from shiftsweep.results.store.records import (
     FORMAT_VERSION,
     Cell,
     Contents,
-    Plan,
-    Proposal,
-    TrialPlan,
     TrialRecord,
     check_format,
 )
 from shiftsweep.results.store.remote_errors import StorageError
+from shiftsweep.results.store.store import parse_plan, parse_proposal, parse_trial_plan
 
 _VERSION_KEY = b"shiftsweep.format_version"
 _RUN_KEY = b"shiftsweep.run"
@@ -126,9 +124,9 @@ def trials_table(contents: Contents, cells: list[CellResults]) -> pa.Table:
         owner = owners.of(record)
         label, role = (owner.cell.label, role_in(owner, plan)) if owner else (plan.label, "unused")
         fixed = {"trial_id": name, "method": label, "seed": plan.seed, "role": role}
-        fixed |= {"config_id": plan.config_id, "held_out": plan.held_out}
+        fixed |= {"config_id": plan.config.key, "held_out": plan.held_out}
         fixed |= {column: getattr(record, column) for column in _RECORD_COLUMNS}
-        stored = {key: getattr(plan, key) for key in ("config", "seed", "label", "held_out", "pruning")}
+        stored = plan.as_json() | {"continues": None}
         fixed["search"] = json.dumps(record.search) if record.search else None
         fixed["timeline"] = None if record.timeline is None else json.dumps(record.timeline)
         return fixed | {"plan": json.dumps(stored)}, columns.flatten(plan.config)
@@ -230,7 +228,7 @@ def read_tables(folder: Place) -> Contents:
     try:
         trials = _read(path)
         run = json.loads(trials.schema.metadata[_RUN_KEY])
-        contents = Contents(Plan.from_json(run["plan"]), {}, {}, run["provenance"])
+        contents = Contents(parse_plan(run["plan"], {}), {}, {}, run["provenance"])
         path = folder / "metrics.parquet"
         metrics = _read(path, read_dictionary=["trial_id", "split", "env", "metric"]).to_pandas()
         curves, logs = (_split_curves(metrics[(metrics["split"] == "log") == is_log]) for is_log in (False, True))
@@ -240,7 +238,7 @@ def read_tables(folder: Place) -> Contents:
         for row in trials.select(["trial_id", "plan", "search", *wanted]).to_pylist():
             row |= {key: json.loads(row.get(key) or "null") for key in ("search", "timeline")}
             row["picks"] = run.get("picks", {}).get(row["trial_id"], {})
-            name, plan = row.pop("trial_id"), TrialPlan(**json.loads(row.pop("plan")))
+            name, plan = row.pop("trial_id"), parse_trial_plan(json.loads(row.pop("plan")), {})
             contents.records[name] = TrialRecord(
                 plan, curves=curves.get(name, NO_CURVES), log=logs.get(name, NO_CURVES), **row
             )
@@ -250,7 +248,7 @@ def read_tables(folder: Place) -> Contents:
         if any(cell.study for cell in contents.plan.cells):
             path = folder / "proposals.parquet"
             for row in _read(path).select(["study_id", "proposal"]).to_pylist():
-                proposal = Proposal(**json.loads(row["proposal"]))
+                proposal = parse_proposal(json.loads(row["proposal"]))
                 contents.proposals.setdefault(row["study_id"], {})[proposal.number] = proposal
     except (InputError, StorageError):
         raise

@@ -105,7 +105,7 @@ class WatchedRun:
         # Before the results, so that an ended sweep is never shown without its last ones.
         heartbeat, contents = self._store.read_heartbeat(), self._read()
         proposals = [
-            (item.number, item.config_id, item.is_provisional)
+            (item.number, item.trial_ids, item.is_provisional)
             for s in contents.proposals.values()
             for item in s.values()
         ]

@@ -2,8 +2,8 @@
 
 import re
 
+from shiftsweep.results.store.config import content_id
 from shiftsweep.results.store.places import Place
-from shiftsweep.results.store.records import content_id
 from shiftsweep.search_spaces.source import SpecSource
 from shiftsweep.sweeps.plan.locating import run_folder_of
 

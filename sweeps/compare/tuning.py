@@ -67,7 +67,7 @@ def _count_proposals(source: SpecSource, folder: Place, minutes: float) -> int:
         if noted["minutes"] < minutes:
             fewest = int(noted["trials"])
     sweep = plan_sweep(source, resolve_data_dir(None))
-    searched = [item for item in sweep.cells if item.cell.config["method"] not in ("majority", "linear")]
+    searched = [item for item in sweep.cells if item.cell.config.method.name not in ("majority", "linear")]
     one_round = [item.reported_trials(item.cell.config)[0] for item in searched]
     if not one_round:
         raise InputError("--tune: none of the methods has a setting to search")

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 from shiftsweep.core.method_class import BUILT_IN_METHODS
 from shiftsweep.errors import InputError
@@ -12,11 +13,11 @@ from shiftsweep.results.analysis.rules.rule import Pick
 from shiftsweep.results.analysis.summary import finished_picks
 from shiftsweep.results.report.status import match_trial
 from shiftsweep.results.run import Run
-from shiftsweep.results.store.records import Config, Ensemble, TrialRecord
+from shiftsweep.results.store.records import Ensemble, TrialRecord
 from shiftsweep.sweeps.user_data.files import match_environment
 
 # The problem of each kind of run that has a model. A run that trains has none.
-_EXPORTABLE = (None, "supervised", "mnist")
+_EXPORTABLE = ("supervised", "mnist")
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ def choose_trial(
 
     With `solution`, only the ridge searches that have that fingerprint take part.
     """
-    if any(results.cell.config.get("problem", {}).get("name") not in _EXPORTABLE for results in run.cells):
+    problem = run.cells[0].cell.config.sections.get("problem")
+    if problem and problem.name not in _EXPORTABLE:
         raise InputError(
             f"{run.folder}: only the problems supervised and mnist have a model to export; see `Run.load_solution`"
         )
@@ -93,9 +95,9 @@ def describe_unexportable(label: str) -> str:
     return f"{label} cannot be exported, as it changes the data or the model; name another with --method"
 
 
-def _data(results: CellResults) -> Config:
-    data: Config = results.cell.config.get("data", {})
-    return data
+def _data(results: CellResults) -> dict[str, Any]:
+    data = results.cell.config.data
+    return data.as_section() if data else {}
 
 
 def _having(cells: list[CellResults], fingerprint: str, only: int | None) -> list[CellResults]:
@@ -131,7 +133,7 @@ def _of_method(cells: list[CellResults], method: str | None) -> list[CellResults
     if cells[0].cell.facts.rides:
         return cells
     # A user's method is asked once its code has been imported.
-    kinds = [BUILT_IN_METHODS.get(results.cell.config["method"]) for results in cells]
+    kinds = [BUILT_IN_METHODS.get(results.cell.config.method.name) for results in cells]
     usable = [results for results, kind in zip(cells, kinds, strict=True) if kind is None or kind.exportable]
     if not usable:
         raise InputError(describe_unexportable(cells[0].cell.label))

@@ -15,8 +15,9 @@ from shiftsweep.core.evaluation.evaluate import checked_outputs, evaluate
 from shiftsweep.core.portable import as_ensemble, as_layer, to_layers
 from shiftsweep.errors import InputError
 from shiftsweep.results.run import Run, load
+from shiftsweep.results.store.config import TrialConfig
 from shiftsweep.results.store.files import check_replaceable, write_output
-from shiftsweep.results.store.records import Config, TrialPlan
+from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.deploy.choosing import Choice, choose_trial, describe_unexportable
 from shiftsweep.sweeps.deploy.describing import WORST_GROUP, advise, describe_model
@@ -25,6 +26,7 @@ from shiftsweep.sweeps.deploy.onnx_file import is_our_onnx, model_as_onnx, requi
 from shiftsweep.sweeps.deploy.predicting import network_of
 from shiftsweep.sweeps.deploy.ridge_solutions import Wanted, choose_networks, prepare_mnist
 from shiftsweep.sweeps.deploy.training_summary import summarise_training
+from shiftsweep.sweeps.plan.format_1 import with_todays_hashes
 from shiftsweep.sweeps.plan.methods import find_method
 from shiftsweep.sweeps.user_data.dataset import Prepared, Preprocessing, UserData
 from shiftsweep.sweeps.user_data.target import Target
@@ -39,7 +41,7 @@ _TOLERANCE = 2e-3
 class _Network(NamedTuple):
     module: nn.Module
     masks: dict[str, Tensor]
-    config: Config
+    config: TrialConfig
 
 
 def export(
@@ -79,7 +81,9 @@ def export(
     choice = choose_trial(loaded, rule, method, seed, test_env, solution, trial)
     plan = choice.record.plan
     with as_a_worker(loaded.folder, plan, data_dir) as folder:
-        adopt_code(plan.config, loaded.contents.plan.earlier_code)
+        plan = replace(plan, config=with_todays_hashes(plan.config, folder))
+        choice = replace(choice, record=replace(choice.record, plan=plan))
+        adopt_code(plan.config)
         if rides:
             model, prepared, warnings = _from_search(loaded, choice, rule, folder, wanted)
         else:
@@ -97,7 +101,7 @@ def export(
 
 def _from_training(run: Run, choice: Choice, rule: str, data_dir: Path) -> tuple[ExportedModel, Prepared, list[str]]:
     plan, curves = choice.record.plan, choice.record.curves
-    if not find_method("method", plan.config["method"]).kind.exportable:
+    if not find_method("method", plan.config.method.name).kind.exportable:
         raise InputError(describe_unexportable(choice.results.cell.label))
     prepared = _prepare(plan, data_dir)
     splits, score = prepared.splits, prepared.splits.task.score_name
@@ -116,9 +120,10 @@ def _from_training(run: Run, choice: Choice, rule: str, data_dir: Path) -> tuple
         stored = {name: row[curves.keys.index(("test", name, score))] for name in splits.test}
     networks = []
     for name, step in steps.items():
-        adopt_code(records[name].plan.config, run.contents.plan.earlier_code)
-        trial = trial_at_step(stores, records[name].plan, step, splits)
-        networks.append(_Network(trial.model, dict(trial.masks()), records[name].plan.config))
+        member = replace(records[name].plan, config=with_todays_hashes(records[name].plan.config, data_dir))
+        adopt_code(member.config)
+        trial = trial_at_step(stores, member, step, splits)
+        networks.append(_Network(trial.model, dict(trial.masks()), member.config))
     model = _as_model(networks, prepared, choice, selection | {"rule": rule})
     return _with_summary(model, prepared, plan), prepared, _check(model, splits, stored)
 
@@ -127,7 +132,7 @@ def _from_search(
     run: Run, choice: Choice, rule: str, data_dir: Path, wanted: Wanted
 ) -> tuple[ExportedModel, Prepared, list[str]]:
     plan = choice.record.plan
-    if "data" in plan.config:
+    if plan.config.data:
         prepared = _prepare(plan, data_dir)
         problem = create(plan.config, "problem").on(create(plan.config, "model"), prepared.splits, plan.seed)
     else:
@@ -153,7 +158,7 @@ def _from_search(
 def _prepare(plan: TrialPlan, data_dir: Path) -> Prepared:
     data = create(plan.config, "data")
     if isinstance(data, UserData):
-        if not data.has_digest(plan.config["data_digest"], data_dir):
+        if data.load(data_dir).digest != plan.config.source.digest:
             raise InputError(f"{data.paths()[0]}: the data has changed since the run; run the comparison again")
         return data.prepare(plan.seed, data_dir)
     splits = build_splits(plan, data_dir)
@@ -163,7 +168,7 @@ def _prepare(plan: TrialPlan, data_dir: Path) -> Prepared:
 
 def _behind_frozen_backbone(model: ExportedModel, plan: TrialPlan, data_dir: Path) -> ExportedModel:
     """So that it takes images, and not their features."""
-    if plan.config.get("data", {}).get("name") != "images" or not plan.config["data"].get("backbone"):
+    if plan.config.source.name != "images" or not plan.config.source.settings["backbone"]:
         return model
     backbone = create(plan.config, "data").load(data_dir).extractor.build()
     return replace(model, layers=[as_layer(backbone), *model.layers])
@@ -177,12 +182,13 @@ def _as_model(networks: list[_Network], prepared: Prepared, choice: Choice, sele
         weights = [*choice.ensemble.members.values()] if choice.ensemble else None
         layers = [as_ensemble(list(members), splits.task, weights)]
         masks = {f"{place}.{name}": mask for place, item in enumerate(networks) for name, mask in item.masks.items()}
-    coded = [item.config["model"] for item, parts in zip(networks, members, strict=True) if parts[-1].kind == "model"]
+    configs = [item.config for item, parts in zip(networks, members, strict=True) if parts[-1].kind == "model"]
+    coded = [config.sections["model"].as_section() for config in configs]
     if any(settings != coded[0] for settings in coded):
         raise InputError("the ensemble's members need code with different settings; export one of them with --method")
     used = torch.stack(uses).any(dim=0)
     by_column = used.split([coding.width for coding in codings]) if codings else ()
-    data = config["data"] if splits.source_digest and ":" not in config["data"]["name"] else {}
+    data = config.data.as_section() if config.data and splits.source_digest and not config.data.code else {}
     origin = {
         "shiftsweep": shiftsweep.__version__,
         "trial_id": choice.record.plan.trial_id,
@@ -199,7 +205,7 @@ def _as_model(networks: list[_Network], prepared: Prepared, choice: Choice, sele
         preprocessing=prepared.preprocessing,
         needed=[coding.name for coding, flags in zip(codings, by_column, strict=True) if flags.any()],
         reading={key: data[key] for key in ("columns", "missing", "decimal", "date_order") if data.get(key)},
-        dtype=config.get("dtype") or "float32",
+        dtype=config.dtype,
         model=coded[0] if coded else None,
         origin=origin,
         layers=layers,
@@ -208,7 +214,7 @@ def _as_model(networks: list[_Network], prepared: Prepared, choice: Choice, sele
 
 
 def _with_summary(model: ExportedModel, prepared: Prepared, plan: TrialPlan) -> ExportedModel:
-    period = plan.config["data"].get("period") if prepared.sample else None
+    period = plan.config.source.settings.get("period") if prepared.sample else None
     return replace(model, training=summarise_training(prepared, network_of(model), model.needed, period))
 
 

@@ -9,7 +9,8 @@ import torch
 
 from shiftsweep.core.replay.lanes import MAX_LANES
 from shiftsweep.names import describe_duration
-from shiftsweep.results.store.records import TrialPlan, content_id
+from shiftsweep.results.store.config import TrainingConfig, content_id
+from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.dry_run.gpu_timing import MIN_STEPS, time_on_gpu
 from shiftsweep.sweeps.dry_run.timing import Timing, time_search, time_training
@@ -64,8 +65,8 @@ def forecast(sweep: Sweep, store: Store, plans: list[TrialPlan]) -> Forecast:
         torch.set_num_threads(threads)
     queue, total, longest = TrialQueue(sweep, store), 0.0, 0.0
     for plan in plans:
-        timing, steps = timings[plan.config_id], queue.inherited_steps(plan)
-        freeze = plan.config.get("train", {}).get("freeze_step") or steps
+        timing, steps = timings[plan.config.key], queue.inherited_steps(plan)
+        freeze = (plan.training.freeze_step or steps) if steps else 0
         inherited = min(timing.seconds, min(steps, freeze) * timing.early_step)
         total, longest = total + timing.seconds - inherited, max(longest, timing.seconds)
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -83,14 +84,15 @@ def forecast(sweep: Sweep, store: Store, plans: list[TrialPlan]) -> Forecast:
 def _time_all(sweep: Sweep, plans: list[TrialPlan], device: str) -> dict[str, Timing]:
     """The costliest come first, as they decide both figures."""
     resolver, deadline = sweep.resolver, time.monotonic() + _TIMING_SECONDS
-    distinct = sorted({plan.config_id: plan for plan in plans}.values(), key=lambda plan: -resolver.cost(plan.config))
+    distinct = sorted({plan.config.key: plan for plan in plans}.values(), key=lambda plan: -resolver.cost(plan.config))
     measured: dict[str, tuple[float, Timing]] = {}
     timings, tried = {}, set()
     for plan in distinct:
         config, cost = plan.config, resolver.cost(plan.config)
         # Each of the user's own methods is tried, since its cost is unknown and it may not run at all.
-        own = config["method"] if ":" in config["method"] else None
-        kind = content_id([cost, config.get("model"), "keep" in config.get("train", {}), config.get("problem"), own])
+        own = config.method.name if config.method.code else None
+        parts = [part.identity for section, part in config.sections.items() if section in ("model", "problem")]
+        kind = content_id([cost, parts, isinstance(config, TrainingConfig) and bool(config.mask), own])
         if kind not in measured and (own not in tried or time.monotonic() < deadline):
             try:
                 measured[kind] = cost, _time_one(sweep, plan, len(plans), device)
@@ -99,18 +101,19 @@ def _time_all(sweep: Sweep, plans: list[TrialPlan], device: str) -> dict[str, Ti
             tried.add(own)
         known, timing = measured.get(kind) or min(measured.values(), key=lambda pair: abs(math.log(pair[0] / cost)))
         scale = cost / known
-        timings[plan.config_id] = replace(timing, seconds=scale * timing.seconds, early_step=scale * timing.early_step)
+        timings[plan.config.key] = replace(timing, seconds=scale * timing.seconds, early_step=scale * timing.early_step)
     return timings
 
 
 def _time_one(sweep: Sweep, plan: TrialPlan, trials: int, device: str) -> Timing:
-    config, resolver, resources = plan.config, sweep.resolver, sweep.spec.resources
+    resolver, resources = sweep.resolver, sweep.spec.resources
     if isinstance(resolver, RidgeResolver):
-        return time_search(plan, resolver.build(config, plan.seed).to(torch.device(device)))
-    if device == "cuda" and config["train"]["steps"] >= MIN_STEPS and "batch_size" in config["train"]:
+        return time_search(plan, resolver.build(plan.config.sections, plan.seed).to(torch.device(device)))
+    config = plan.training
+    if device == "cuda" and config.steps >= MIN_STEPS and "batch_size" in config.train:
         most_trials = resources.trials_per_worker or (MAX_LANES if resources.gpus is None else 1)
         most_trials = min(most_trials, trials, resources.max_concurrent or most_trials)
         compiles = not is_too_short_to_compile(sweep)
         return time_on_gpu(plan, sweep.workplace.data_dir, device, compiles, most_trials, resources.cuda_graphs)
-    work = resolver.cost(config | {"train": config["train"] | {"steps": 1, "first_updates": 0}})
+    work = resolver.cost(config.with_settings(steps=1, first_updates=0))
     return time_training(plan, sweep.workplace.data_dir, work, device)

@@ -24,11 +24,10 @@ def time_on_gpu(
     plan: TrialPlan, data_dir: Path, device: str, compiles: bool, most_trials: int, replay: bool = True
 ) -> Timing:
     """Its seconds are the trial's share of the full device."""
-    train, splits = plan.config["train"], build_splits(plan, data_dir, device=device)
-    steps, freeze = train["steps"], train.get("freeze_step")
+    planned, splits = plan.training, build_splits(plan, data_dir, device=device)
+    steps, freeze = planned.steps, planned.freeze_step
     hurried = {"ramp_start": 0, "ramp_end": 0, "freeze_step": _FREEZE_STEP} if freeze else {}
-    hurried |= {"warmup_steps": 0} if "warmup_steps" in train else {}
-    config = plan.config | {"train": train | hurried}
+    config = planned.with_settings(**hurried, warmup_steps=0)
     running: list[tuple[Lane, Trial]] = []
 
     def start() -> float:
@@ -41,7 +40,7 @@ def time_on_gpu(
 
     first_start = preparing = start()
     alone = _step_seconds(running, _TIMED_STEPS)
-    peak = training_bytes(running[0][1].model, splits, train)
+    peak = training_bytes(running[0][1].model, splits, planned)
     for _ in range(min(most_trials, trials_that_fill(alone, peak, torch.device(device))) - 1):
         preparing = start()
     early = late = _step_seconds(running, _TIMED_STEPS)
@@ -52,14 +51,14 @@ def time_on_gpu(
             _step_seconds([pair], _FREEZE_STEP + _PREPARING_STEPS - pair[1].steps_done)
         late = _step_seconds(running, _TIMED_STEPS)
     first = steps if freeze is None else min(freeze, steps)
-    stretches = 1 + len(
-        {train.get(key) for key in ("warmup_steps", "ramp_start", "ramp_end", "freeze_step")} - {None, 0}
-    )
+    settings = planned.method.settings | (planned.mask or {})
+    changes = {settings.get(key) for key in ("warmup_steps", "ramp_start", "ramp_end", "freeze_step")} - {None, 0}
+    stretches = 1 + len(changes)
     on_device = first * early + (steps - first) * late
-    on_host = stretches * preparing + math.ceil(steps / train["eval_every"]) * evaluation
+    on_host = stretches * preparing + math.ceil(steps / planned.train["eval_every"]) * evaluation
     # While the host records or evaluates one trial, the device works on the others.
     seconds = max(on_device, on_host) if len(running) > 1 else on_device + on_host
-    compiling = stretches * (first_start - preparing) if compiles and train.get("compile") else 0.0
+    compiling = stretches * (first_start - preparing) if compiles and planned.train.get("compile") else 0.0
     return Timing(seconds, early, peak, len(running), compiling)
 
 

@@ -10,6 +10,7 @@ from shiftsweep.results.analysis.search.objective import Outcome
 from shiftsweep.results.analysis.search.standing import StudyResults
 from shiftsweep.results.store.records import FAILURES, Proposal, TrialPlan
 from shiftsweep.results.store.store import Store
+from shiftsweep.results.store.trial_names import TrialNames
 from shiftsweep.sweeps.plan.planning import PlannedCell, Sweep
 
 # Trial id, seed, held-out environment, role.
@@ -23,12 +24,13 @@ def list_trials(sweep: Sweep, store: Store) -> tuple[pd.DataFrame, list[TrialPla
     """
     store.read_plan()  # Refuses a newer format.
     contents = store.read_under(sweep.plan)
+    names = store.read_names(contents)
     rows: list[dict[str, Any]] = []
     missing: dict[str | int, TrialPlan] = {}
     for planned, results in zip(sweep.cells, gather_cells(contents), strict=True):
         entries = [entry for search in results.searches for entry in _search_trials(planned, search, contents.records)]
         for search in results.searches or (None,):
-            entries += _reported_trials(planned, search)
+            entries += _reported_trials(planned, search, names)
         config = max(planned.corners, key=sweep.resolver.cost)
         for name, seed, held_out, role in entries:
             status = contents.records[name].status if name in contents.records else "to run"
@@ -65,9 +67,10 @@ def _search_trials(planned: PlannedCell, search: StudyResults, stored: Container
         yield from ((None, seed, env, "finalist") for seed, env in finals * study.finalists)
 
 
-def _reported_trials(planned: PlannedCell, search: StudyResults | None) -> Iterator[Entry]:
+def _reported_trials(planned: PlannedCell, search: StudyResults | None, names: TrialNames) -> Iterator[Entry]:
     best = search and search.winner
     is_known = search is None or (best is not None and not search.searching)
     config = planned.config(best.proposal.params) if best else planned.cell.config
     for plan in planned.reported_trials(config, search.study.repeat if search else None):
-        yield plan.trial_id if is_known else None, plan.seed, plan.held_out, "fold" if plan.held_out else "reported"
+        trial_id = names.trial_id(plan.key) if is_known else None
+        yield trial_id, plan.seed, plan.held_out, "fold" if plan.held_out else "reported"

@@ -3,10 +3,9 @@
 import copy
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -20,6 +19,7 @@ from shiftsweep.core.ridge.replayed_curvature import Curvatures
 from shiftsweep.core.ridge.settings import RidgeSettings
 from shiftsweep.core.ridge.tracking import track
 from shiftsweep.core.seeding import stream
+from shiftsweep.results.store.config import TrainingConfig
 from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.sweeps.worker.building import build_splits, new_trial
 
@@ -45,28 +45,26 @@ class Timing:
 
 
 def time_training(plan: TrialPlan, data_dir: Path, work_per_step: float, device: str) -> Timing:
-    train, splits = plan.config["train"], build_splits(plan, data_dir)
-    first = _time_steps(plan, train, splits, work_per_step, device)
-    if not (size := train.get("penalty_batch_size")):
+    config, splits = plan.training, build_splits(plan, data_dir)
+    first = _time_steps(config, plan.seed, splits, work_per_step, device)
+    if not (size := config.method.settings.get("penalty_batch_size")):
         return first
-    later = _time_steps(plan, train | {"batch_size": size}, splits, work_per_step, device)
-    share = min(1.0, train["warmup_steps"] / train["steps"])
+    later = _time_steps(config.with_settings(batch_size=size), plan.seed, splits, work_per_step, device)
+    share = min(1.0, config.method.settings["warmup_steps"] / config.steps)
     seconds = share * first.seconds + (1 - share) * later.seconds
     return Timing(seconds, first.early_step, max(first.peak_bytes, later.peak_bytes))
 
 
-def _time_steps(plan: TrialPlan, train: dict[str, Any], splits: Splits, work_per_step: float, device: str) -> Timing:
-    config = plan.config
+def _time_steps(config: TrainingConfig, seed: int, splits: Splits, work_per_step: float, device: str) -> Timing:
     rows = sum(len(environment) for environment in splits.train.values())
     is_lazy = isinstance(next(iter(splits.train.values())).inputs, LazyRows)
-    most_rows = _MAX_LAZY_ROWS if is_lazy else rows if "model" in config else _MAX_BASELINE_ROWS
-    kept = min(1.0, most_rows / rows, 1.0 if train.get("batch_size") else _MAX_STEP_WORK / work_per_step)
-    share = 1.0 if train.get("batch_size") else kept
-    steps, freeze = train["steps"], train.get("freeze_step")
+    most_rows = _MAX_LAZY_ROWS if is_lazy else rows if config.model else _MAX_BASELINE_ROWS
+    kept = min(1.0, most_rows / rows, 1.0 if config.batch_size else _MAX_STEP_WORK / work_per_step)
+    share = 1.0 if config.batch_size else kept
+    steps, freeze = config.steps, config.freeze_step
     # The mask is frozen at once. A young mask has fewer dead units than a trained one, but as many weights.
     hurried = {"ramp_start": 0, "ramp_end": 1, "freeze_step": 3} if freeze else {}
-    hurried |= {"first_updates": 1} if "ridge_steps" in train else {}
-    trial = new_trial(config | {"train": train | hurried}, _thinned(splits, kept), plan.seed, device)
+    trial = new_trial(config.with_settings(**hurried, first_updates=1), _thinned(splits, kept), seed, device)
 
     def step_seconds() -> float:
         trial.step()  # The first step of each phase sets up its buffers.
@@ -76,19 +74,21 @@ def _time_steps(plan: TrialPlan, train: dict[str, Any], splits: Splits, work_per
     evaluation = timed(trial.evaluate) / kept
     late = step_seconds() if freeze else early
     first = steps if freeze is None else min(freeze, steps)
-    first += train["first_updates"] / train["updates"] if "ridge_steps" in train else 0
-    seconds = first * early + max(0, steps - first) * late + math.ceil(steps / train["eval_every"]) * evaluation
-    return Timing(seconds, early, training_bytes(trial.model, splits, train))
+    if config.method.name == "ridge_rider":
+        first += config.method.settings["first_updates"] / config.method.settings["updates"]
+    seconds = first * early + max(0, steps - first) * late + math.ceil(steps / config.train["eval_every"]) * evaluation
+    return Timing(seconds, early, training_bytes(trial.model, splits, config))
 
 
 def time_search(plan: TrialPlan, problem: Problem) -> Timing:
     """An upper bound: every ride takes all of its steps, and every step all of its products."""
-    settings, given = RidgeSettings(**plan.config["ridge"]), plan.config["ridge"]
+    given = plan.config.method.settings
+    settings = RidgeSettings(**given)
     theta, random = problem.initial().detach(), stream(0, "timing")
     descend(problem, theta, replace(settings, finish_steps=1), random)
     descent = timed(lambda: descend(problem, theta, replace(settings, finish_steps=5), random)) / 5
     ride, vectors = given.get("ride_steps", 0) * descent, 8
-    if plan.config["method"] == "ridge_rider":
+    if plan.config.method.name == "ridge_rider":
         direction = torch.nn.functional.normalize(random_like(theta, random), dim=0)
         loss = (lambda at: problem.batch_loss(at, random)) if settings.resample else problem.loss
         curvature_at = Curvatures(loss, may_replay=settings.hessian != "exact" and not settings.resample)
@@ -116,8 +116,8 @@ def _thinned(splits: Splits, share: float) -> Splits:
     return splits.map(thin)
 
 
-def training_bytes(model: torch.nn.Module, splits: Splits, train: Mapping[str, Any]) -> float:
-    batch_size, is_sparse = train.get("batch_size"), "keep" in train
+def training_bytes(model: torch.nn.Module, splits: Splits, config: TrainingConfig) -> float:
+    batch_size, is_sparse = config.batch_size, bool(config.mask)
     held = [item for _, _, env in splits.environments() for item in (env.inputs, env.targets)]
     data = sum(item.nbytes for item in held if isinstance(item, torch.Tensor))
     sample = torch.cat([env.inputs[:_MAX_LAZY_ROWS] for env in _thinned(splits, 0).train.values()])

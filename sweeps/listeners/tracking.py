@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from shiftsweep.errors import one_line
-from shiftsweep.results.store.records import FAILURES, Plan, TrialRecord, content_id
+from shiftsweep.results.store.config import content_id
+from shiftsweep.results.store.records import FAILURES, Plan, TrialRecord
 from shiftsweep.results.store.store import Store
 from shiftsweep.results.trackers import TRACKERS
 from shiftsweep.results.trackers.tracked_trial import as_tracked

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import shiftsweep
 from shiftsweep.errors import SweepError, one_line
+from shiftsweep.results.store.config import TrainingConfig, TrialConfig
 from shiftsweep.results.store.files import write_atomically
 from shiftsweep.results.store.places import Place
-from shiftsweep.results.store.records import Config, TrialPlan
+from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.sweeps.plan.workplace import Workplace
 
 # Ray itself refuses a node with another Ray or Python.
@@ -25,7 +26,7 @@ class NodeCheck:
     versions: dict[str, str]
     workplace: Workplace
     plans: list[TrialPlan]
-    configs: list[Config]
+    configs: list[TrialConfig]
 
 
 def describe_versions() -> dict[str, str]:
@@ -85,8 +86,8 @@ def _load_inputs(check: NodeCheck) -> None:
     fetch_shared(check.run_folder)
     data_dir = check.workplace.enter()
     for config in check.configs:
-        adopt_code(config, check.workplace.earlier_code)
+        adopt_code(config)
     for plan in check.plans:
-        adopt_code(plan.config, check.workplace.earlier_code)
-        if "train" in plan.config:  # A ridge search gets its data from the driver.
+        adopt_code(plan.config)
+        if isinstance(plan.config, TrainingConfig):  # A ridge search gets its data from the driver.
             build_splits(plan, data_dir, node_folder())

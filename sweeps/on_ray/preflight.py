@@ -8,9 +8,10 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from shiftsweep.errors import InputError, scrub
+from shiftsweep.results.store.config import content_id
 from shiftsweep.results.store.files import write_atomically
 from shiftsweep.results.store.places import remove_folder
-from shiftsweep.results.store.records import TrialPlan, content_id
+from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.on_ray.node_check import NodeCheck, check_node, describe_versions
 from shiftsweep.sweeps.on_ray.placement import Placement
@@ -28,10 +29,12 @@ def preflight(sweep: Sweep, store: Store, placement: Placement) -> list[str]:
     marker = scratch / uuid.uuid4().hex
     write_atomically(marker, b"")
     plans = {
-        content_id(planned.cell.config.get("data")): TrialPlan(planned.cell.config, sweep.spec.seeds[0], "preflight")
+        content_id(planned.cell.config.source.as_section()): TrialPlan(
+            planned.cell.config, sweep.spec.seeds[0], "preflight"
+        )
         for planned in sweep.cells
     }
-    by_method = {planned.cell.config["method"]: planned.cell.config for planned in sweep.cells}
+    by_method = {planned.cell.config.method.name: planned.cell.config for planned in sweep.cells}
     inputs = list(plans.values())[:_MAX_DATA_SETS], list(by_method.values())
     check = NodeCheck(marker, folder, describe_versions(), sweep.workplace, *inputs)
     task = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(check_node)

@@ -11,13 +11,14 @@ from ray.exceptions import RayError
 from shiftsweep.core.ridge import Problem
 from shiftsweep.errors import SweepError, one_line
 from shiftsweep.results.analysis.cells import describe_trial
+from shiftsweep.results.store.config import content_id
 from shiftsweep.results.store.curves import Curves
-from shiftsweep.results.store.records import TrialPlan, TrialRecord, content_id
+from shiftsweep.results.store.records import TrialPlan, TrialRecord
 from shiftsweep.sweeps.listeners.throttle import Throttle
 from shiftsweep.sweeps.on_ray.assigning import describe_error, order_watch
 from shiftsweep.sweeps.on_ray.placement import Placement
 from shiftsweep.sweeps.on_ray.ride_worker import RideReport, take_rides
-from shiftsweep.sweeps.plan.ridge_resolver import RidgeResolver, problem_settings
+from shiftsweep.sweeps.plan.ridge_resolver import RidgeResolver, problem_key
 from shiftsweep.sweeps.schedule.diagnosis import describe_timeout
 from shiftsweep.sweeps.schedule.dispatch import WORKER_RETRIES, Dispatcher, failure_record
 from shiftsweep.sweeps.worker.ride_order import RideOrder
@@ -120,9 +121,9 @@ class _Driver:
     def _problem(self, plan: TrialPlan) -> tuple[Problem, Any]:
         resolver = self._dispatcher.sweep.resolver
         assert isinstance(resolver, RidgeResolver)
-        key = content_id([problem_settings(plan.config), plan.seed])
+        key = content_id([problem_key(plan.config.sections), plan.seed])
         if key not in self._problems:
-            problem = resolver.build(plan.config, plan.seed)
+            problem = resolver.build(plan.config.sections, plan.seed)
             shared = [entry for entry in self._problems.values() if entry[0] is problem]
             entry = shared[0] if shared else (problem, ray.put(problem))
             self._problems = dict([*self._problems.items(), (key, entry)][-_CACHED_PROBLEMS:])

@@ -9,6 +9,7 @@ from typing import Any
 from ray import tune
 
 from shiftsweep.core.datasets.paths import resolve_data_dir
+from shiftsweep.core.defaults import Defaults
 from shiftsweep.errors import SweepError
 from shiftsweep.results.analysis.rules import RULES
 from shiftsweep.results.store.curves import Curves
@@ -17,7 +18,6 @@ from shiftsweep.search_spaces.schema import expand_component, parse_metrics
 from shiftsweep.search_spaces.values import coerce
 from shiftsweep.sweeps.on_ray.devices import assigned_device, gpu_utilisation
 from shiftsweep.sweeps.on_ray.ray_session import log_folder, node_folder
-from shiftsweep.sweeps.plan.code_ids import CodeIds
 from shiftsweep.sweeps.plan.methods import find_method
 from shiftsweep.sweeps.plan.training_resolver import TrainingResolver
 from shiftsweep.sweeps.plan.workplace import add_import_paths
@@ -48,7 +48,7 @@ class Trainable(tune.Trainable):
         sections = {"data": data, "model": model, "train": given.pop("train", {})}
         if "penalty" in given:
             sections["penalty"] = expand_component("penalty", given.pop("penalty"))
-        resolver = TrainingResolver(sections, data_dir, CodeIds(), [method], parse_metrics(given.pop("metrics", None)))
+        resolver = TrainingResolver(sections, data_dir, Defaults(), [method], parse_metrics(given.pop("metrics", None)))
         settings = resolver.router.check("", given, rank=partial(resolver.rank, method=method.name))
         plan = TrialPlan(resolver.resolve(method.name, settings), seed, method.name)
         self._trial = build_trial(plan, data_dir, assigned_device())

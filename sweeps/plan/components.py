@@ -12,12 +12,12 @@ from torch import nn
 from shiftsweep.core.datasets import DATASETS
 from shiftsweep.core.interfaces import check_function, check_method, describe_code, suggest_renaming
 from shiftsweep.core.models import MODELS
-from shiftsweep.core.models.mlp import MLP, TABLE_SETTINGS
 from shiftsweep.core.models.vision import torchvision_model, torchvision_names
 from shiftsweep.core.ridge import Problem
 from shiftsweep.core.ridge.problems import PROBLEMS
 from shiftsweep.errors import InputError, SettingError
 from shiftsweep.names import find_name, require_name
+from shiftsweep.results.store.config import ComponentConfig
 from shiftsweep.results.trackers import TRACKERS
 from shiftsweep.search_spaces.source import PYTHON_OBJECT
 from shiftsweep.search_spaces.values import coerce
@@ -68,14 +68,11 @@ class Component:
             **{key: coerce(key, settings[key], types[key], plain=False) for key in types if key in settings}
         )
 
-    def resolve(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """The name and every setting, defaults included."""
-        created = self.create(settings)
-        types = self.setting_types().items()
-        # Most perceptrons have none of these, and a column for each would hide a user's setting of that name.
-        unset = [key for key in TABLE_SETTINGS if isinstance(created, MLP) and getattr(created, key) is None]
-        resolved = {key: coerce(key, getattr(created, key), hint) for key, hint in types if key not in unset}
-        return {"name": self.name} | resolved
+    def resolve(self, given: Mapping[str, Any]) -> ComponentConfig:
+        """With the settings that it fills in or changes itself."""
+        created = self.create(given)
+        settings = {key: coerce(key, getattr(created, key), hint) for key, hint in self.setting_types().items()}
+        return ComponentConfig(self.name, settings, self.code.digest if self.code else None)
 
 
 def find_component(section: str, name: str, objects: Mapping[str, Any] | None = None) -> Component:
@@ -91,12 +88,6 @@ def find_component(section: str, name: str, objects: Mapping[str, Any] | None = 
     found, code = import_object(key, name)
     with blaming_key(key):
         return Component(name, _settings_class(section, found), code)
-
-
-def later_model_settings(model: Mapping[str, Any]) -> set[str]:
-    """Those of the built-in perceptron that leave their short names to a user's component that had them first."""
-    is_users = ":" in str(model.get(find_name("name", model) or "name"))
-    return set() if is_users else {f"model.{name}" for name in TABLE_SETTINGS}
 
 
 def built_in_names(section: str) -> list[str]:

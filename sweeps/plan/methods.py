@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from shiftsweep.core.algorithms.custom import Penalty
-from shiftsweep.core.method_class import BUILT_IN_METHODS, MethodClass
-from shiftsweep.core.recipe import Recipe, resolve_recipe
+from shiftsweep.core.defaults import Defaults
+from shiftsweep.core.method_class import BUILT_IN_METHODS, MethodClass, without_mask
+from shiftsweep.core.recipe import Recipe, build_recipe, resolve_recipe
+from shiftsweep.core.training.algorithm import Algorithm, Wrapper
 from shiftsweep.names import require_name
-from shiftsweep.results.store.records import Config
+from shiftsweep.results.store.config import ComponentConfig, TrainingConfig
 from shiftsweep.search_spaces.values import coerce
 from shiftsweep.sweeps.plan.user_code import Code, blaming_key, import_object
 
@@ -21,26 +23,43 @@ class Method:
     kind: MethodClass
     code: Code | None = None
 
-    def recipe(self, train: Mapping[str, Any], shadowing: Mapping[str, Any], penalty: Penalty | None = None) -> Recipe:
-        typed = (
-            self._convert(train, shadowing=False, plain=False),
-            self._convert(shadowing, shadowing=True, plain=False),
-        )
-        return resolve_recipe(self.name, self.kind, *typed, penalty)
+    def resolve(self, given: Mapping[str, Any], shadowing: Mapping[str, Any], defaults: Defaults) -> Recipe:
+        typed = {
+            **given,
+            **self._convert({k: v for k, v in given.items() if k not in self.kind.shadowing}, plain=False),
+        }
+        return resolve_recipe(self.name, self.kind, typed, self._convert(shadowing, plain=False), defaults)
 
-    def recipe_in(self, config: Config, penalty: Penalty | None = None) -> Recipe:
-        return self.recipe(config["train"], config.get("method_settings", {}), penalty)
+    def recipe_in(self, config: TrainingConfig, penalty: Penalty | None = None) -> Recipe:
+        own = self._convert(config.method.settings, plain=False)
+        return build_recipe(self.name, self.kind, config.train, config.mask, own, penalty)
 
-    def as_config(self, recipe: Recipe) -> Config:
-        shadowing = self._convert(recipe.shadowing_settings(), shadowing=True, plain=True)
-        train = self._convert(recipe.settings(), shadowing=False, plain=True)
-        return {"train": train} | ({"method_settings": shadowing} if shadowing else {})
+    def as_config(self, recipe: Recipe) -> ComponentConfig:
+        settings = self._convert(recipe.method_settings(), plain=True)
+        return ComponentConfig(without_mask(self.name), settings, self.code.digest if self.code else None)
 
-    def _convert(self, values: Mapping[str, Any], *, shadowing: bool, plain: bool) -> dict[str, Any]:
+    @property
+    def built_in_parts(self) -> set[str]:
+        """The names of the built-in methods whose code it runs."""
+        if not self.code:
+            return {without_mask(self.name)}
+        own = self.kind.layers
+        return {
+            name
+            for name, other in BUILT_IN_METHODS.items()
+            if not other.is_sparse
+            and all(any(issubclass(layer, _unwrapped(part)) for layer in own) for part in other.layers)
+        }
+
+    def _convert(self, values: Mapping[str, Any], *, plain: bool) -> dict[str, Any]:
         """Between JSON and the types of a user's fields, which may be tuples, paths or enums."""
         types = self.kind.field_types if self.code else {}
-        names = [name for name in types if name in values and (name in self.kind.shadowing) == shadowing]
-        return {**values, **{name: coerce(name, values[name], types[name], plain) for name in names}}
+        return {**values, **{name: coerce(name, values[name], types[name], plain) for name in types if name in values}}
+
+
+def _unwrapped(layer: type[Algorithm]) -> type[Algorithm]:
+    """`MRM` for the class that `MRM.around` made."""
+    return layer.__bases__[0] if issubclass(layer, Wrapper) else layer
 
 
 def find_method(key: str, name: str) -> Method:

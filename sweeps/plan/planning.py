@@ -2,11 +2,13 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from shiftsweep.core.defaults import Defaults
 from shiftsweep.errors import SettingError
 from shiftsweep.names import find_name, fold, require_name
 from shiftsweep.results.analysis.cells import describe_point
@@ -14,11 +16,11 @@ from shiftsweep.results.analysis.rules import RULES
 from shiftsweep.results.analysis.rules.rule import Rule
 from shiftsweep.results.analysis.selection import default_rule, needs_folds
 from shiftsweep.results.store.columns import SettingColumns
-from shiftsweep.results.store.records import Cell, Config, Plan, TrialPlan, content_id
+from shiftsweep.results.store.config import TrialConfig, content_id
+from shiftsweep.results.store.records import Cell, Plan, TrialPlan
 from shiftsweep.results.store.store import Store
 from shiftsweep.search_spaces.schema import SECTIONS, Spec, flatten_sections
 from shiftsweep.search_spaces.source import SpecSource
-from shiftsweep.sweeps.plan.code_ids import CodeIds
 from shiftsweep.sweeps.plan.components import FILE_DATASETS
 from shiftsweep.sweeps.plan.locating import find_workplace
 from shiftsweep.sweeps.plan.measures import find_rule
@@ -32,6 +34,7 @@ from shiftsweep.sweeps.plan.search.samplers import Sampler, find_sampler
 from shiftsweep.sweeps.plan.search.space import Space, SpecSpace, as_settings, corner_points, narrow
 from shiftsweep.sweeps.plan.search.starts import Starts
 from shiftsweep.sweeps.plan.search.studies import describe_study, plan_studies
+from shiftsweep.sweeps.plan.stored_sweep import StoredSweep, frozen_defaults
 from shiftsweep.sweeps.plan.trackers import create_trackers
 from shiftsweep.sweeps.plan.training_resolver import TrainingResolver
 from shiftsweep.sweeps.plan.workplace import Workplace, add_import_paths
@@ -45,14 +48,15 @@ class PlannedCell:
     """A cell, with what it takes to make its trials. `corners` are configurations at the ends of its space."""
 
     cell: Cell
+    method: str
     rule: str
     settings: Settings
     space: Space
     resolver: Resolver
-    corners: list[Config]
+    corners: list[TrialConfig]
 
-    def config(self, params: dict[str, Any]) -> Config:
-        return self.resolver.resolve(self.cell.config["method"], self.settings | as_settings(self.space, params))
+    def config(self, params: dict[str, Any]) -> TrialConfig:
+        return self.resolver.resolve(self.method, self.settings | as_settings(self.space, params))
 
     def folds(self) -> list[str]:
         return self.cell.facts.train_envs if needs_folds(self.rule) else []
@@ -61,7 +65,7 @@ class PlannedCell:
         """Under leave_one_out the folds alone give the objective. Only the winner trains on everything."""
         return [*self.folds()] or [None]
 
-    def reported_trials(self, config: Config, repeat: int | None = None) -> list[TrialPlan]:
+    def reported_trials(self, config: TrialConfig, repeat: int | None = None) -> list[TrialPlan]:
         held_out, seeds = [None, *self.folds()], self.cell.seeds if repeat is None else self.cell.seeds_of(repeat)
         return [TrialPlan(config, seed, self.cell.label, env) for seed in seeds for env in held_out]
 
@@ -82,32 +86,40 @@ class Sweep:
 
 
 def plan_sweep(source: SpecSource, data_dir: Path, store: Store | None = None) -> Sweep:
-    """`store` is that of the run folder, whose trials may know the user's code by other ids."""
+    """`store` is that of the run folder. Its own spec is resolved with the defaults that it has frozen."""
     write_out_runs(source, store.run_folder if store else None)
-    spec = source.parse()
+    frozen = frozen_defaults(source)
+    spec, defaults = source.parse(), Defaults(frozen)
     workplace = find_workplace(source, data_dir)
     add_import_paths(workplace.import_paths)
-    code_ids = CodeIds(store)
     with source.blaming():
-        planner = _Planner(spec, _choose_resolver(spec, source, workplace.data_dir, code_ids), store)
+        resolver = _choose_resolver(spec, source, workplace.data_dir, defaults)
+        stored = StoredSweep.read(store, resolver.component_names, workplace.data_dir)
+        planner = _Planner(spec, resolver, stored)
         cells, trackers = planner.cells(), create_trackers(spec.track)
-    card = planner.resolver.card([item.cell.config for item in cells])
+    card, first = resolver.card([item.cell.config for item in cells]), cells[0].cell.config
     if spec.ensemble and card is None:
         with source.blaming():
             raise SettingError("ensemble", "needs one `table`, `arrays` or `images` data set, which no grid changes")
-    axes, samples = [axis.label for axis in planner.grid], planner.resolver.samples(cells[0].cell.config)
-    code = planner.rule_code, code_ids.earlier
-    plan = Plan(source.name, planner.rule, axes, [item.cell for item in cells], card, samples, *code)
-    warnings = planner.warnings(cells, source.overridden) + list(dict.fromkeys(code_ids.warnings))
-    if card is None and not spec.problem and cells[0].cell.config.get("data", {}).get("name") in FILE_DATASETS:
-        warnings.append("the grid changes the data's rows, columns or target, so there is no data card and no verdict")
-    workplace, rule = replace(workplace, earlier_code=code_ids.earlier), planner.given_rule or RULES[planner.rule]
-    return Sweep(
-        planner.canonical(), plan, cells, planner.resolver, workplace, warnings, rule, trackers, planner.sampler
+    plan = Plan(
+        source.name,
+        planner.rule,
+        [axis.label for axis in planner.grid],
+        [item.cell for item in cells],
+        card,
+        resolver.samples(first),
+        planner.rule_code,
+        defaults={group: frozen.get(group, {}) | defaults.used.get(group, {}) for group in frozen | defaults.used},
+        conversions=stored.conversions,
     )
+    warnings = planner.warnings(cells, source.overridden) + stored.warnings
+    if card is None and not spec.problem and first.source.name in FILE_DATASETS:
+        warnings.append("the grid changes the data's rows, columns or target, so there is no data card and no verdict")
+    rule = planner.given_rule or RULES[planner.rule]
+    return Sweep(planner.canonical(), plan, cells, resolver, workplace, warnings, rule, trackers, planner.sampler)
 
 
-def _choose_resolver(spec: Spec, source: SpecSource, data_dir: Path, code_ids: CodeIds) -> Resolver:
+def _choose_resolver(spec: Spec, source: SpecSource, data_dir: Path, defaults: Defaults) -> Resolver:
     if not spec.problem:
         penalty = {"penalty": spec.penalty} if spec.penalty else {}
         sections = {"data": spec.data, "model": spec.model, **penalty, "train": spec.train}
@@ -115,7 +127,7 @@ def _choose_resolver(spec: Spec, source: SpecSource, data_dir: Path, code_ids: C
             label: take_key(f"methods.{label}", given, "method", label)[0] for label, given in spec.methods.items()
         }
         methods = [find_method(f"methods.{label}", name) for label, name in names.items()]
-        return TrainingResolver(sections, data_dir, code_ids, methods, spec.metrics)
+        return TrainingResolver(sections, data_dir, defaults, methods, spec.metrics)
     if spec.search and spec.search.minimize_weights:
         raise SettingError("search.minimize_weights", "does not apply to a `problem`, which has no mask")
     if spec.search and spec.search.halves:
@@ -123,11 +135,11 @@ def _choose_resolver(spec: Spec, source: SpecSource, data_dir: Path, code_ids: C
     if ":" in (spec.rule or ""):
         raise SettingError("rule", f"a ridge search has no steps to pick from; use {' or '.join(RidgeResolver.rules)}")
     sections = {"data": spec.data, "model": spec.model} if spec.data else {}
-    return RidgeResolver(sections | {"problem": spec.problem, "ridge": spec.ridge}, data_dir, code_ids, source.objects)
+    return RidgeResolver(sections | {"problem": spec.problem, "ridge": spec.ridge}, data_dir, defaults, source.objects)
 
 
 class _Planner:
-    def __init__(self, spec: Spec, resolver: Resolver, store: Store | None) -> None:
+    def __init__(self, spec: Spec, resolver: Resolver, stored: StoredSweep) -> None:
         self.spec = spec
         self.resolver = resolver
         self.grid = {axis: self._axis(axis, given) for axis, given in resolver.router.route("grid", spec.grid).items()}
@@ -148,7 +160,7 @@ class _Planner:
             self.rule_code = code.digest if code else None
         if search and search.halves and needs_folds(self.rule):
             raise SettingError("search.prune", f"halving ranks by one trial, and the rule {self.rule} needs several")
-        self.inheritance = Inheritance(store if search else None, self.rule_code)
+        self.inheritance = Inheritance(stored, self.rule_code)
 
     def cells(self) -> list[PlannedCell]:
         points = [dict(zip(self.grid, values, strict=True)) for values in itertools.product(*self.grid.values())]
@@ -159,7 +171,7 @@ class _Planner:
         for name, component in self.resolver.components.items():
             sections[name]["name"] = component.name
         for setting, given in self.resolver.base.items():
-            sections[setting.section][setting.name] = given.value
+            sections[setting.spec_section][setting.name] = given.value
         methods = {
             label: ({} if label == method else {"method": method}) | _values(settings)
             for label, (method, settings) in self.methods.items()
@@ -187,8 +199,9 @@ class _Planner:
             is_shadowed = setting in varied or all(entry.get(setting, given) is not given for entry in users)
             if is_shadowed and fold(given.origin) in overridden:
                 found.append(f"{given.origin} has no effect: it is unused, or the grid, search or method sets it")
-        if self.spec.penalty and not any("penalty" in item.cell.config for item in cells):
+        if self.spec.penalty and not any("penalty" in item.cell.config.sections for item in cells):
             found.append("`penalty` has no effect: only the methods custom and sparse_custom use it")
+        found += self._shadowed_settings()
         for item in cells:
             warnings = self.resolver.warnings(item.cell.config, needs_folds(self.rule))
             found += [f"{item.cell.label}: {warning}" for warning in warnings]
@@ -198,11 +211,19 @@ class _Planner:
                 found += [f"{item.cell.label}: {line}" for line in describe_study(item.cell.study, self.spec.search)]
         return list(dict.fromkeys(found + self.starts.warnings))
 
+    def _shadowed_settings(self) -> Iterator[str]:
+        """A general setting under `train` does not reach a method's own field of the same name."""
+        general = [setting.name for setting in self.resolver.base if setting.section == "train"]
+        for label, (method, entry) in self.methods.items():
+            given = {setting.name for setting in (*entry, *self.varied) if setting.section == "method"}
+            for name in (name for name in general if name in self.resolver.shadowing(method) - given):
+                yield f"{label}: train.{name} is the general setting; give its own {name} in its entry under `methods`"
+
     def _method(self, label: str, given: dict[str, Any]) -> tuple[str, tuple[str, Settings]]:
         origin = f"methods.{label}"
         name, values = take_key(origin, given, "method", default=label)
         method = require_name(origin, "method", name, self.resolver.methods)
-        # A user's method may have any label, or a new built-in one would break specs.
+        # A user's method may be their own version of a built-in one.
         namesake = None if ":" in method else find_name(label, self.resolver.methods)
         if namesake not in (None, method):
             raise SettingError(origin, f"the label {namesake!r} would misname a run of {method!r}")
@@ -267,7 +288,7 @@ class _Planner:
         search = self.spec.search
         repeats = search.repeats if search else 1
         cell = Cell(label, _values(point), corners[0], self.spec.seeds, facts, alone, repeats=repeats)
-        planned = PlannedCell(cell, self.rule, settings, space, self.resolver, corners)
+        planned = PlannedCell(cell, method, self.rule, settings, space, self.resolver, corners)
         if not (search and self.sampler and space):
             return planned
         starts = self.starts.of(label, point, space, fixed_value)

@@ -1,30 +1,25 @@
 """From a method and its settings to a trial's complete configuration, refusing what cannot run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from shiftsweep.core.defaults import Defaults, off_values
 from shiftsweep.core.recipe import Recipe
 from shiftsweep.errors import InputError, SettingError, one_line
 from shiftsweep.names import find_name
-from shiftsweep.results.store.records import Card, Config, DataFacts, Samples
+from shiftsweep.results.store.config import ComponentConfig, TrialConfig
+from shiftsweep.results.store.records import Card, DataFacts, Samples
+from shiftsweep.results.store.versions import version_of
 from shiftsweep.search_spaces.values import coerce
-from shiftsweep.sweeps.plan.code_ids import CodeIds
 from shiftsweep.sweeps.plan.components import FILE_DATASETS, Component, find_component
 from shiftsweep.sweeps.plan.routing import Router, Setting, Settings
 
-# They leave their short names to a user's component that had them first.
-LATER_DATA_SETTINGS = [
-    f"data.{name}"
-    for name in (
-        *("group", "backbone", "metadata", "skip_unreadable"),
-        *("period", "merge_labels", "small_envs", "min_env_rows", "dates"),
-    )
-]
 # The values that each setting may take.
 Options = Mapping[Setting, Sequence[Any]]
 
@@ -39,17 +34,18 @@ class Resolver(ABC):
         self,
         sections: Mapping[str, Mapping[str, Any]],
         data_dir: Path,
-        code_ids: CodeIds,
+        defaults: Defaults,
         method_types: Mapping[str, Mapping[str, Any]],
         *,
-        yielding: Collection[str] = (),
+        method_off: Mapping[str, Mapping[str, Any]],
+        unused: Collection[str] = (),
         steps: Collection[str] = (),
         objects: Mapping[str, Any] | None = None,
         users_methods: Collection[type[Any]] = (),
     ) -> None:
         """`method_types` has the sections of the methods' settings. Every other section names a component."""
         self.data_dir = data_dir
-        self.code_ids = code_ids
+        self.defaults = defaults
         self.components: dict[str, Component] = {}
         values, types = dict(sections), {}
         for section, given in sections.items():
@@ -58,13 +54,10 @@ class Resolver(ABC):
                 self.components[section] = find_component(section, name, objects)
                 types[section] = self.components[section].setting_types()
         # A user's module may have changed it. Workers must then do the same for every trial.
-        self.dtype = (
-            None
-            if torch.get_default_dtype() == torch.float32
-            else str(torch.get_default_dtype()).removeprefix("torch.")
-        )
+        self.dtype = str(torch.get_default_dtype()).removeprefix("torch.")
         users = [*users_methods, *(item.settings_class for item in self.components.values() if item.code)]
-        self.router = Router({**types, **method_types}, yielding, steps, users)
+        off = {section: off_values(fields(item.settings_class)) for section, item in self.components.items()}
+        self.router = Router({**types, **method_types}, {**off, **method_off}, steps, unused, users)
         self.base: Settings = {}
         for section, given in values.items():
             self.base |= self.router.check(section, given, section)
@@ -73,6 +66,15 @@ class Resolver(ABC):
     def applies(self, setting: Setting, method: str, options: Options) -> bool:
         """`options` are what the method's entry, the grid and the search give."""
 
+    @property
+    def component_names(self) -> set[str]:
+        """Of all that the spec uses, as it spells them."""
+        return {component.name for component in self.components.values()}
+
+    def shadowing(self, method: str) -> set[str]:
+        """The method's own settings that have the name of a general one."""
+        return set()
+
     def rank(self, setting: Setting, method: str) -> int:
         """Which setting a short name means in the method's own entry: the one with the highest rank."""
         return int(self.applies(setting, method, {}))
@@ -80,40 +82,59 @@ class Resolver(ABC):
     def why_not(self, setting: Setting, method: str) -> str:
         return f"does not apply to {method}"
 
-    def recipe(self, config: Config) -> Recipe:
+    def recipe(self, config: TrialConfig) -> Recipe:
         """Only a trial that trains has one."""
         raise NotImplementedError
 
-    def warnings(self, config: Config, has_folds: bool) -> list[str]:
+    def warnings(self, config: TrialConfig, has_folds: bool) -> list[str]:
         return []
 
     @abstractmethod
-    def resolve(self, method: str, overrides: Settings) -> Config: ...
+    def resolve(self, method: str, overrides: Settings) -> TrialConfig: ...
 
     @abstractmethod
-    def facts(self, config: Config) -> DataFacts: ...
+    def facts(self, config: TrialConfig) -> DataFacts: ...
 
     @abstractmethod
-    def cost(self, config: Config) -> float:
+    def cost(self, config: TrialConfig) -> float:
         """A trial's work in arbitrary units, for ordering trials and estimating the time left."""
+
+    @contextmanager
+    def component(self, section: str, settings: Settings) -> Iterator[ComponentConfig]:
+        """That section, resolved. An error within is blamed on its keys."""
+        found = self.components[section]
+        with section_values(section, settings) as values:
+            yield found.resolve(self.defaults.of_class(f"{section}.{found.name}", found.settings_class) | values)
+
+    def create(self, section: str, config: ComponentConfig) -> Any:
+        return self.components[section].create(config.settings)
+
+    def versions(self, sections: Iterable[str], others: Iterable[str]) -> dict[str, int]:
+        """Of the built-in components among those sections, and of `others`."""
+        parts = {section: self.components[section] for section in sections}
+        names = [f"{section}.{part.name}" for section, part in parts.items() if ":" not in part.name]
+        return {name: version_of(name) for name in (*names, *others)}
 
     def environments(self) -> list[str]:
         """For `test_env: each`: those of the user's files, unless one of them is itself named so."""
         if self.components["data"].name not in FILE_DATASETS:
             return []
-        with section_values("data", self.base) as values:
-            names: list[str] = self.components["data"].create(values).load(self.data_dir).testable_environments
+        with self.component("data", self.base) as data:
+            names: list[str] = self.create("data", data).load(self.data_dir).testable_environments
         return [] if find_name("each", names) else names
 
-    def card(self, configs: list[Config]) -> Card | None:
+    def card(self, configs: list[TrialConfig]) -> Card | None:
         """The data card, if these trials share the rows of a user's own files."""
         return None
 
-    def file_digests(self, config: Config) -> dict[str, str] | None:
+    def file_digests(self, config: TrialConfig) -> dict[str, str] | None:
         """Of each file by its name, if the data is a user's own files."""
-        return None
+        if config.data is None or config.data.name not in FILE_DATASETS:
+            return None
+        digests: dict[str, str] = self.create("data", config.data).file_digests(self.data_dir)
+        return digests
 
-    def samples(self, config: Config) -> Samples | None:
+    def samples(self, config: TrialConfig) -> Samples | None:
         """Some of the data's images, if it can show them."""
         return None
 
@@ -132,7 +153,7 @@ def take_key(origin: str, values: Mapping[str, Any], key: str, default: str | No
 @contextmanager
 def section_values(section: str, settings: Settings) -> Iterator[dict[str, Any]]:
     """Give a section's values, and blame any error on the key of the spec that the value came from."""
-    given = {setting.name: item for setting, item in settings.items() if setting.section == section}
+    given = {setting.name: item for setting, item in settings.items() if setting.spec_section == section}
     try:
         yield {name: item.value for name, item in given.items()}
     except SettingError as error:

@@ -14,20 +14,29 @@ from shiftsweep.search_spaces.values import coerce, join_key
 
 @dataclass(frozen=True)
 class Setting:
-    """`label` is the shortest name that identifies it. With `is_steps`, a value below 1 is a share of the steps."""
+    """`label` is the shortest name that identifies it. With `is_steps`, a value below 1 is a share of the steps.
+
+    `off` is its default if that is 0 or False, which null then stands for.
+    """
 
     section: str
     name: str
     label: str
     hint: Any = field(compare=False)
     is_steps: bool = field(default=False, compare=False)
+    off: Any = field(default=None, compare=False)
+
+    @property
+    def spec_section(self) -> str:
+        """Where a spec gives it for all methods."""
+        return "train" if self.section == "method" else self.section
 
     def check(self, origin: str, value: Any) -> "Given":
-        value = coerce(origin, value, self.hint)
+        value = coerce(origin, self.off if value is None else value, self.hint)
         if (self.section, self.name) == ("train", "schedule"):
             value = require_name(origin, "schedule", value, SCHEDULES)
         # 3e3 weights and 1e2 steps are whole numbers, and should read as such.
-        if self.section == "train" and isinstance(value, float) and value > 1 and value.is_integer():
+        if self.section in ("train", "method") and isinstance(value, float) and value > 1 and value.is_integer():
             value = int(value) if value < 2**53 else value
         return Given(value, origin)
 
@@ -49,18 +58,26 @@ class Router:
     def __init__(
         self,
         types: Mapping[str, Mapping[str, Any]],
-        yielding: Container[str],
-        steps: Container[str],
+        off: Mapping[str, Mapping[str, Any]],
+        steps: Container[str] = (),
+        unused: Container[str] = (),
         users_classes: Sequence[type[Any]] = (),
     ) -> None:
-        """`types` gives the type of each setting, by section. `yielding` and `steps` hold dotted names.
+        """`types` and `off` are by section and name. `steps` and `unused` hold dotted names.
 
-        A `yielding` setting leaves its short name to any other that has it.
+        An `unused` setting is of a method that the spec lacks. It may be given, but makes no short name ambiguous.
         """
         self._users_classes = users_classes
         self._sections = list(types)
         self._settings = [
-            Setting(section, name, _label(section, name, types, yielding), hint, f"{section}.{name}" in steps)
+            Setting(
+                section,
+                name,
+                _label(section, name, types, unused),
+                hint,
+                f"{section}.{name}" in steps,
+                off.get(section, {}).get(name),
+            )
             for section, hints in types.items()
             for name, hint in hints.items()
         ]
@@ -71,6 +88,8 @@ class Router:
             section, key = require_name(origin, "section", prefix, self._sections), rest
         named = [setting for setting in self._settings if find_name(key, [setting.name])]
         found = [setting for setting in named if section in (None, setting.section)]
+        if section == "train" and not found:  # There a method's setting is given for every method that has it.
+            found = [setting for setting in named if setting.section == "method"]
         if rank and found:
             found = [setting for setting in found if rank(setting) == max(map(rank, found))]
         owners = [setting for setting in found if setting.label == setting.name] if len(found) > 1 else found
@@ -79,12 +98,12 @@ class Router:
         if found:
             raise SettingError(origin, f"is ambiguous; write {' or '.join(item.label for item in found)}")
         if named:
-            raise SettingError(origin, f"belongs under `{named[0].section}`, not `{section}`")
+            raise SettingError(origin, f"belongs under `{named[0].spec_section}`, not `{section}`")
         for kind in self._users_classes:
             if isinstance(value := vars(kind).get(key), int | float | str) and not hasattr(Algorithm, key):
                 cause = f"{describe_code(kind)} gives it no type, so it is not a setting"
                 raise SettingError(origin, f"{cause}; write `{key}: {type(value).__name__} = {value!r}`")
-        known = [setting.name for setting in self._settings if section in (None, setting.section)]
+        known = [setting.name for setting in self._settings if section in (None, setting.section, setting.spec_section)]
         raise SettingError(origin, describe_unknown("key", key, known))
 
     def route(
@@ -107,7 +126,7 @@ class Router:
         return {setting: setting.check(given.origin, given.value) for setting, given in routed.items()}
 
 
-def _label(section: str, name: str, types: Mapping[str, Mapping[str, Any]], yielding: Container[str]) -> str:
+def _label(section: str, name: str, types: Mapping[str, Mapping[str, Any]], unused: Container[str]) -> str:
     having = [other for other in types if name in types[other]]
-    owners = [other for other in having if f"{other}.{name}" not in yielding] or having
+    owners = [other for other in having if f"{other}.{name}" not in unused] or having
     return name if owners == [section] else f"{section}.{name}"

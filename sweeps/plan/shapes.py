@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from shiftsweep.core.datasets import Splits
+from shiftsweep.core.engine.balancing import has_attributes
 from shiftsweep.core.seeding import global_stream
 from shiftsweep.errors import SettingError
+from shiftsweep.results.store.config import ComponentConfig
 from shiftsweep.results.store.records import DataFacts, Samples
 from shiftsweep.sweeps.plan.components import Component
 from shiftsweep.sweeps.plan.samples import take_samples
@@ -23,8 +24,12 @@ class DataShape:
     train_rows: list[int]
     columns: int
     has_probe: bool
+    has_attributes: bool
     samples: Samples | None
-    earlier_digest: str | None = None
+
+    @property
+    def has_classes(self) -> bool:
+        return self.facts.score != "rmse"
 
 
 @dataclass(frozen=True)
@@ -33,11 +38,11 @@ class ModelShape:
     has_statistics: bool
 
 
-def build_data(component: Component, settings: dict[str, Any], seed: int, data_dir: Path) -> Splits:
+def build_data(component: Component, config: ComponentConfig, seed: int, data_dir: Path) -> Splits:
     with global_stream(seed, "data"):
-        splits = component.create(settings).build(seed, data_dir)
+        splits = component.create(config.settings).build(seed, data_dir)
     if not isinstance(splits, Splits):
-        raise SettingError("name", f"`build` of {settings['name']} must return shiftsweep.core.Splits")
+        raise SettingError("name", f"`build` of {config.name} must return shiftsweep.core.Splits")
     return splits
 
 
@@ -66,5 +71,6 @@ def describe_data(splits: Splits) -> DataShape:
         rows,
         splits.column_count,
         splits.probe is not None,
+        has_attributes(splits.train.values()),
         take_samples(splits),
     )

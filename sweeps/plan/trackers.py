@@ -3,7 +3,7 @@
 from typing import Any
 
 from shiftsweep.errors import SettingError
-from shiftsweep.results.store.records import content_id
+from shiftsweep.results.store.config import content_id
 from shiftsweep.search_spaces.values import known_keys
 from shiftsweep.sweeps.plan.components import find_component
 from shiftsweep.sweeps.plan.resolver import take_key
@@ -17,7 +17,7 @@ def create_trackers(entries: list[dict[str, Any]]) -> list[tuple[dict[str, Any],
         component = find_component("track", name)
         settings = known_keys("track", given, component.setting_types())
         try:
-            resolved = component.resolve(settings)
+            resolved = component.resolve(settings).as_section()
         except SettingError as error:
             raise SettingError(f"track.{error.key}", error.cause) from error
         found[content_id(resolved)] = resolved, component.create(settings)

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from traceback import walk_tb
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from shiftsweep.errors import STATE_ADVICE, InputError, SettingError, one_line
@@ -33,14 +33,10 @@ _INSTALLED = [
 
 @dataclass(frozen=True)
 class Code:
-    """`digest` covers the `modules`, but for comments, docstrings and layout.
-
-    `file_digest` is that of the bytes of the object's own file, by which earlier releases knew it.
-    """
+    """`digest` covers the `modules`, but for comments, docstrings and layout."""
 
     name: str
     digest: str
-    file_digest: str
     modules: tuple[str, ...]
 
 
@@ -71,10 +67,12 @@ def import_object(key: str, name: str) -> tuple[Any, Code]:
     if not hasattr(module, attribute):
         defined = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module_name]
         raise SettingError(key, f"{_file(module) or module_name}: {describe_unknown('object', attribute, defined)}")
-    found = getattr(module, attribute)
-    home = _file(sys.modules.get(found.__module__, module) if isinstance(found, type | FunctionType) else module)
-    content = Path(home).read_bytes().replace(b"\r\n", b"\n") if home else b""
-    return found, Code(name, sources.digest, hashlib.sha256(content).hexdigest()[:16], tuple(sources.files))
+    return getattr(module, attribute), Code(name, sources.digest, tuple(sources.files))
+
+
+def check_unchanged(name: str, digest: str) -> None:
+    if import_object("code", name)[1].digest != digest:
+        raise InputError(f"the code of {name} has changed since the sweep was planned")
 
 
 def describe_with_place(error: BaseException) -> str:

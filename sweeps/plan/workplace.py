@@ -4,7 +4,7 @@ import importlib
 import os
 import pkgutil
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,12 +13,11 @@ _added_paths: list[str] = []
 
 @dataclass(frozen=True)
 class Workplace:
-    """Where the driver finds the user's files. `home` is its working folder, and `earlier_code` is the plan's."""
+    """Where the driver finds the user's files. `home` is its working folder."""
 
     data_dir: Path
     import_paths: Sequence[str] = ()
     home: Path = field(default_factory=Path.cwd)
-    earlier_code: Mapping[str, str | None] | None = None
 
     def enter(self) -> Path:
         """Make relative paths and imports mean here what they mean to the driver. Returns the data folder."""

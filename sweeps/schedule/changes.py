@@ -6,9 +6,10 @@ from typing import Any
 
 from shiftsweep.results.analysis.cells import format_setting, gather_cells
 from shiftsweep.results.store.columns import flat_settings
-from shiftsweep.results.store.records import FAILURES, Cell, Config, Plan, Proposal, Study, content_id
+from shiftsweep.results.store.config import TrainingConfig, TrialConfig, content_id
+from shiftsweep.results.store.records import FAILURES, Cell, Plan, Proposal, Study
 from shiftsweep.results.store.store import Store
-from shiftsweep.sweeps.plan.code_ids import named_code
+from shiftsweep.results.store.versions import fixes_since
 from shiftsweep.sweeps.plan.planning import Sweep
 
 _MAX_SHOWN = 6
@@ -17,14 +18,17 @@ _MAX_LINES = 20
 
 def describe_changes(sweep: Sweep, store: Store) -> str | None:
     """Call it before the new plan is written."""
+    store.conversions |= sweep.plan.conversions
     before, now = store.read_plan(), sweep.plan
     if before is None:
         return None
     lines = [*_data_changes(before, sweep, store), *_code_changes(before, now), *_setting_changes(before, now)]
+    lines += _fixes(before, now)
     if not lines and _study_ids(before) != _study_ids(now):
         lines = ["the search's own settings have changed, so it starts anew"]
     if not lines:
         return None
+    lines[:0] = _default_changes(before, sweep)
     contents = store.read_under(now)
     inherited = [Proposal(**item) for study in _new_studies(before, now) for item in study.inherited]
     stored = {name for name, record in contents.records.items() if record.status not in FAILURES}
@@ -41,19 +45,18 @@ def describe_changes(sweep: Sweep, store: Store) -> str | None:
 
 def note_files(sweep: Sweep, store: Store) -> None:
     """So that a later run can say which of them has changed."""
-    for digest, config in {cell.config.get("data_digest"): cell.config for cell in sweep.plan.cells}.items():
+    for digest, config in {cell.config.source.digest: cell.config for cell in sweep.plan.cells}.items():
         if digest and (files := sweep.resolver.file_digests(config)) and files != store.read_file_digests(digest):
             store.write_file_digests(digest, files)
 
 
 def _data_changes(before: Plan, sweep: Sweep, store: Store) -> Iterator[str]:
-    def by_source(plan: Plan) -> dict[str, Config]:
-        return {content_id(cell.config[_section(cell.config)]): cell.config for cell in plan.cells}
+    def by_source(plan: Plan) -> dict[str, TrialConfig]:
+        return {content_id(cell.config.source.as_section()): cell.config for cell in plan.cells}
 
     earlier, seen = by_source(before), set()
     for source, config in by_source(sweep.plan).items():
-        section = _section(config)
-        digests = earlier.get(source, config)[f"{section}_digest"], config[f"{section}_digest"]
+        digests = str(earlier.get(source, config).source.digest), str(config.source.digest)
         if digests[0] == digests[1] or digests in seen:
             continue
         seen.add(digests)
@@ -66,9 +69,32 @@ def _data_changes(before: Plan, sweep: Sweep, store: Store) -> Iterator[str]:
             }
             yield from (f"data that {kind}: {_listed(names)}" for kind, names in kinds.items() if names)
         else:
-            yield f"the data of {config[section]['name']} has changed" + (
-                f", somewhere in {_listed(new)}" if new else ""
-            )
+            yield f"the data of {config.source.name} has changed" + (f", somewhere in {_listed(new)}" if new else "")
+
+
+def _default_changes(before: Plan, sweep: Sweep) -> Iterator[str]:
+    """Of the settings that the spec's sections leave to their defaults."""
+    given = {setting.name for setting in sweep.resolver.base}
+    earlier = _default_tables(before)
+    for owner, new in _default_tables(sweep.plan).items():
+        old = earlier.get(owner, new)
+        for name in (name for name in new if name not in given and content_id(old.get(name)) != content_id(new[name])):
+            yield f"the default of {name} in {owner}: {format_setting(old.get(name))} → {format_setting(new[name])}"
+
+
+def _default_tables(plan: Plan) -> dict[str, dict[str, Any]]:
+    """A group of defaults may hold a table for each schedule or problem."""
+    found: dict[str, dict[str, Any]] = {}
+    for group, values in plan.defaults.items():
+        tables = {f"{group}.{name}": value for name, value in values.items() if isinstance(value, dict)}
+        found |= tables or {group: values}
+    return found
+
+
+def _fixes(before: Plan, now: Plan) -> list[str]:
+    used = {component for cell in now.cells for component in cell.config.versions}
+    stored = {name: version for cell in before.cells for name, version in cell.config.versions.items() if name in used}
+    return [f"a fix changes results: {fix}" for fix in fixes_since(stored)]
 
 
 def _study_ids(plan: Plan) -> set[str]:
@@ -80,13 +106,9 @@ def _new_studies(before: Plan, now: Plan) -> list[Study]:
     return [study for cell in now.cells for study in cell.studies if study.study_id not in known]
 
 
-def _section(config: Config) -> str:
-    return "data" if "data" in config else "problem"
-
-
 def _code_changes(before: Plan, now: Plan) -> Iterator[str]:
     def code(plan: Plan) -> dict[str, str | None]:
-        return {plan.rule: plan.rule_code} | dict(item for cell in plan.cells for item in named_code(cell.config))
+        return {plan.rule: plan.rule_code} | dict(item for cell in plan.cells for item in cell.config.user_code.items())
 
     earlier = code(before)
     yield from (f"the code of {name} has changed" for name, new in code(now).items() if earlier.get(name, new) != new)
@@ -120,8 +142,10 @@ def _values_by_method(plan: Plan) -> dict[str, dict[str, dict[str, None]]]:
 
 
 def _describe(cell: Cell) -> dict[str, Any]:
-    metrics = ", ".join(cell.config.get("metrics", ())) or None
-    settings = {"method": cell.config["method"], "metrics": metrics} | flat_settings(cell.config)
+    config = cell.config
+    metrics = ", ".join(config.metrics) if isinstance(config, TrainingConfig) else None
+    settings = {"method": config.method.name, "metrics": metrics or None} | flat_settings(config)
+    settings = {name: value for name, value in settings.items() if name not in config.source.paths}
     if study := cell.study:
         settings |= {name: _describe_range(item) for name, item in study.space.items()}
         keys = ("seeds", "sampler", "minimize_weights", "rungs", "finalists", "finalist_seeds")

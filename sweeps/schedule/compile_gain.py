@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from shiftsweep.results.store.records import content_id
+from shiftsweep.results.store.config import TrainingConfig, content_id
 from shiftsweep.sweeps.plan.planning import Sweep
 
 # On an H100, compiling one kind of step took 14 s, and saved 0.2 to 0.3 ms of each step on a full card.
@@ -13,8 +13,8 @@ def is_too_short_to_compile(sweep: Sweep) -> bool:
     """One answer for the whole sweep, since trials that share a warm-up must round alike."""
     steps: Counter[str] = Counter()
     for cell in (planned.cell for planned in sweep.cells):
-        if (train := cell.config.get("train", {})).get("compile"):
+        if isinstance(config := cell.config, TrainingConfig) and config.train.get("compile"):
             trials = len(cell.seeds) + sum(study.trials * len(study.seeds) for study in cell.studies)
-            shape = [cell.config.get(key) for key in ("method", "data", "model")], train.get("batch_size")
-            steps[content_id(shape)] += trials * train["steps"]
+            shape = config.full_method_name, [part.identity for part in config.sections.values()], config.batch_size
+            steps[content_id(shape)] += trials * config.steps
     return steps.total() < MIN_COMPILED_STEPS * len(steps)

@@ -16,6 +16,7 @@ from shiftsweep.sweeps.schedule.trial_queue import TrialQueue
 class PendingTrials:
     def __init__(self, sweep: Sweep, store: Store) -> None:
         contents = self._contents = store.read_under(sweep.plan)
+        self._names = store.read_names(contents)
         self._cost = sweep.resolver.cost
         self._records = {name: record for name, record in contents.records.items() if record.status not in FAILURES}
         self.failed_before = contents.records.keys() - self._records.keys()
@@ -24,15 +25,15 @@ class PendingTrials:
         self.warm_ups, self.release = self._queue.warm_ups, self._queue.release
         self._unfinished: dict[str, float] = {}
         self._studies: deque[StudyDriver] = deque()
-        fixed = []
+        fixed: list[TrialPlan] = []
         for planned in sweep.cells:
             for study in planned.cell.studies:
                 # Cells that share a study share this mapping, and so each other's proposals.
                 stored = contents.proposals[study.study_id]
-                self._studies.append(StudyDriver(sweep, planned, study, stored, self._records, store))
+                self._studies.append(StudyDriver(sweep, planned, study, stored, self._records, store, self._names))
                 self._studies[-1].mark_provisional(self.failed_before)
             if not planned.cell.study:
-                fixed += planned.reported_trials(planned.cell.config)
+                fixed += map(self._names.name, planned.reported_trials(planned.cell.config))
         # Seed by seed, so that a partial report is a whole comparison; within one, the longest first.
         order = {seed: index for index, seed in enumerate(sweep.spec.seeds)}
         fixed.sort(key=lambda plan: (order[plan.seed], -self._cost(plan.config)))
@@ -51,7 +52,7 @@ class PendingTrials:
             study = self._studies[0]
             self._studies.rotate(-1)
             while not self._queue.has_ready() and (plans := study.next_trials()):
-                self._enqueue(plans)
+                self._enqueue(self._names.name(plan, plan.stored_id) for plan in plans)
         return self._queue.has_ready()
 
     def take(self) -> TrialPlan | None:

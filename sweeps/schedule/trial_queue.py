@@ -68,7 +68,7 @@ class TrialQueue:
         return dropped
 
     def _cost_until(self, plan: TrialPlan, step: int) -> float:
-        return self._cost(plan.config | {"train": plan.config["train"] | {"steps": step}})
+        return self._cost(plan.training.with_settings(steps=step))
 
     def _missing(self, plan: TrialPlan) -> list[WarmUp]:
         if not (shared := self.warm_ups(plan)):

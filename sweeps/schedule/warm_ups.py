@@ -2,12 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pydantic_core import to_jsonable_python
 
 from shiftsweep.core.recipe import Recipe
-from shiftsweep.results.store.records import Config, TrialPlan, content_id
+from shiftsweep.results.store.config import ComponentConfig, TrainingConfig, TrialConfig, content_id
+from shiftsweep.results.store.records import TrialPlan
+from shiftsweep.results.store.versions import FIXES
 
 # Each costs a checkpoint for each seed, and a search over the warm-up's length would add one for each proposal.
 _MAX_FORK_STEPS = 8
@@ -31,8 +33,8 @@ class _Family:
     steps: list[int] = field(default_factory=list)
     sharing: Counter[str] = field(default_factory=Counter)
 
-    def add(self, config_id: str, member: _Member) -> None:
-        self.recipes[config_id] = member
+    def add(self, config_key: str, member: _Member) -> None:
+        self.recipes[config_key] = member
         self.sharing.update(_beginning(member, step) for step in self.steps)
         for step in member[0].timeline.fork_steps:
             if step not in self.steps and len(self.steps) < _MAX_FORK_STEPS:
@@ -41,36 +43,39 @@ class _Family:
 
 
 class WarmUps:
-    def __init__(self, configs: Iterable[Config], recipe_of: Callable[[Config], Recipe]) -> None:
+    def __init__(self, configs: Iterable[TrialConfig], recipe_of: Callable[[TrialConfig], Recipe]) -> None:
         self._recipe_of = recipe_of
         self._families: dict[str, _Family] = defaultdict(_Family)
         self._family_of: dict[str, str] = {}
         self._found: dict[str, tuple[int, list[tuple[int, str]]]] = {}
         for config in configs:
-            self._note(content_id(config), config)
+            self._note(config)
 
     def of(self, plan: TrialPlan) -> list[WarmUp]:
         """The warm-ups that `plan` shares with another configuration, shortest first."""
-        family_id = self._note(plan.config_id, plan.config)
+        family_id = self._note(plan.config)
         family = self._families[family_id]
-        if self._found.get(plan.config_id, (0,))[0] != len(family.recipes):
-            beginnings = [(step, _beginning(family.recipes[plan.config_id], step)) for step in family.steps]
-            self._found[plan.config_id] = len(family.recipes), [b for b in beginnings if family.sharing[b[1]] > 1]
+        if self._found.get(plan.config.key, (0,))[0] != len(family.recipes):
+            beginnings = [(step, _beginning(family.recipes[plan.config.key], step)) for step in family.steps]
+            self._found[plan.config.key] = len(family.recipes), [b for b in beginnings if family.sharing[b[1]] > 1]
         # A fork must not jump over a step at which it could have been pruned.
-        limit = (plan.pauses_at or plan.pruning["bars"][0][0]) if plan.pruning else plan.config["train"]["steps"]
+        limit = (plan.pauses_at or plan.pruning["thresholds"][0][0]) if plan.pruning else plan.training.steps
         return [
             WarmUp(step, content_id([family_id, beginning, plan.seed, plan.held_out]))
-            for step, beginning in self._found[plan.config_id][1]
+            for step, beginning in self._found[plan.config.key][1]
             if step <= limit
         ]
 
-    def _note(self, config_id: str, config: Config) -> str:
-        if config_id not in self._family_of:
-            member = self._recipe_of(config), config.get("method_code")
-            family_id = content_id(config | {"method": None, "method_code": None, "train": _beginning(member, 0)})
-            self._family_of[config_id] = family_id
-            self._families[family_id].add(config_id, member)
-        return self._family_of[config_id]
+    def _note(self, config: TrialConfig) -> str:
+        if config.key not in self._family_of:
+            assert isinstance(config, TrainingConfig)
+            member = self._recipe_of(config), config.method.code
+            rest = replace(config, method=ComponentConfig(""), train={}, mask=None, versions={})
+            # Methods of any versions may begin alike, so every fix leaves the stored warm-ups behind.
+            family_id = content_id([rest.key, _beginning(member, 0), {name: len(FIXES[name]) for name in FIXES}])
+            self._family_of[config.key] = family_id
+            self._families[family_id].add(config.key, member)
+        return self._family_of[config.key]
 
 
 def _beginning(member: _Member, step: int) -> str:

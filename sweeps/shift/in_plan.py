@@ -4,7 +4,8 @@ from dataclasses import asdict
 from typing import Any
 
 from shiftsweep.results.shift.findings import VERSION
-from shiftsweep.results.store.records import Plan, content_id
+from shiftsweep.results.store.config import content_id
+from shiftsweep.results.store.records import Plan
 from shiftsweep.sweeps.plan.planning import Sweep
 
 _WITHOUT_EFFECT = ("files", "test_env", "val_share")
@@ -12,7 +13,7 @@ _WITHOUT_EFFECT = ("files", "test_env", "val_share")
 
 def has_table(plan: Plan) -> bool:
     """Without a card, the grid changes the rows or the columns, so there is no one table."""
-    return plan.card is not None and plan.cells[0].config["data"]["name"] == "table"
+    return plan.card is not None and plan.cells[0].config.source.name == "table"
 
 
 def still_valid(earlier: Plan | None, plan: Plan) -> dict[str, Any] | None:
@@ -25,7 +26,7 @@ def explain_table(sweep: Sweep) -> dict[str, Any] | None:
     from shiftsweep.sweeps.shift.analysis import analyse
     from shiftsweep.sweeps.shift.extract import TooLittleDataError
 
-    table = sweep.resolver.components["data"].create(sweep.plan.cells[0].config["data"])
+    table = sweep.resolver.create("data", sweep.plan.cells[0].config.source)
     try:
         findings = analyse(table.load(sweep.workplace.data_dir))
     except TooLittleDataError:
@@ -34,5 +35,5 @@ def explain_table(sweep: Sweep) -> dict[str, Any] | None:
 
 
 def _data_id(plan: Plan) -> str:
-    config = plan.cells[0].config
-    return content_id([config["data_digest"], config["data"] | dict.fromkeys(_WITHOUT_EFFECT)])
+    data = plan.cells[0].config.source
+    return content_id([data.digest, data.settings | dict.fromkeys(_WITHOUT_EFFECT)])

@@ -129,14 +129,9 @@ class Sample(ABC):
 
     @cached_property
     def digest(self) -> str:
-        return self._digest_with(self.fingerprints())
+        return self.digest_with(self.fingerprints())
 
-    @property
-    def earlier_digest(self) -> str:
-        """The one that earlier releases gave these rows, and that their run folders still use."""
-        return self.digest
-
-    def _digest_with(self, fingerprints: NDArray[np.uint64]) -> str:
+    def digest_with(self, fingerprints: NDArray[np.uint64]) -> str:
         names = [list(self.columns), self.environments.levels, self.target.plain_classes or self.target.classes]
         digest = hashlib.sha256(json.dumps(names).encode())
         for values in (fingerprints, self.environments.values, self.target.code(self.labels)):
@@ -145,7 +140,7 @@ class Sample(ABC):
             digest.update(self.attributes.values.tobytes())
         if self.dates is not None:
             digest.update(self.dates.tobytes())
-        # Earlier releases split the folders `train` and `test` in the same way, and their run folders have this digest.
+        # With just the folders `train` and `test`, the environments already say what the splits are.
         if self.splits is not None and set(map(key_of, self.environments.levels)) != {"train", "test"}:
             digest.update(self.splits.tobytes())
         return digest.hexdigest()[:16]
@@ -189,10 +184,6 @@ class UserData(ABC):
 
     def file_digests(self, data_dir: Path | None) -> dict[str, str]:
         return {name: digest_file(find_path(name, data_dir)) for name in self.paths()}
-
-    def has_digest(self, digest: str, data_dir: Path | None) -> bool:
-        sample = self.load(data_dir)
-        return digest in (sample.digest, sample.earlier_digest)
 
     def build(self, seed: int, data_dir: Path | None = None) -> Splits:
         return self.prepare(seed, data_dir).splits

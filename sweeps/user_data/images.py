@@ -57,7 +57,7 @@ class ImageSample(Sample):
         return self._features[rows]
 
     def fingerprints(self) -> NDArray[np.uint64]:
-        return self.hashes[:, 1]
+        return self.hashes
 
     def repeats(self) -> Iterator[str]:
         sides = self.environments.values * 3 + (0 if self.splits is None else self.splits)
@@ -69,10 +69,6 @@ class ImageSample(Sample):
             if len(rows := np.flatnonzero(is_repeat & (firsts != np.arange(len(sides))))):
                 example = encodable(f"{self.names[rows[0]]} of {self.names[firsts[rows[0]]]}")
                 yield f"duplicates: {len(rows):,} of the images are copies of one {where}, such as {example}, so {harm}"
-
-    @property
-    def earlier_digest(self) -> str:
-        return self._digest_with(self.hashes[:, 0])
 
     @cached_property
     def feature_cache(self) -> FeatureCache | None:
@@ -103,7 +99,7 @@ class Images(UserData):
     target: Name | None = None
     env: Name | None = None
     group: Name | None = None
-    skip_unreadable: bool | None = None
+    skip_unreadable: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -112,8 +108,8 @@ class Images(UserData):
         if size is None:
             size = open_backbone(str(self.backbone), digest)[0].default_size if digest else _SIZE_WITHOUT_A_BACKBONE
         check_range("size", size, 4, 2048)
-        for key, value in {"backbone_digest": digest, "size": size, "skip_unreadable": self.skip_unreadable}.items():
-            object.__setattr__(self, key, value or None)
+        object.__setattr__(self, "backbone_digest", digest or None)
+        object.__setattr__(self, "size", size)
         for key in () if self.metadata else ("target", "env", "group"):
             if getattr(self, key) is not None:
                 hint = "to read tables, name the files and not their folder"

@@ -14,64 +14,60 @@ from shiftsweep.core.models import MLP
 from shiftsweep.core.seeding import global_stream
 from shiftsweep.core.trial import Trial
 from shiftsweep.errors import InputError
-from shiftsweep.results.store.records import Config, TrialPlan, content_id
-from shiftsweep.sweeps.plan.code_ids import EarlierCode, check_unchanged, named_code
+from shiftsweep.results.store.config import TrainingConfig, TrialConfig, content_id
+from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.sweeps.plan.components import FILE_DATASETS, find_component
 from shiftsweep.sweeps.plan.measures import find_metric
 from shiftsweep.sweeps.plan.methods import find_method
-from shiftsweep.sweeps.plan.user_code import import_object
+from shiftsweep.sweeps.plan.user_code import check_unchanged
 from shiftsweep.sweeps.worker.node_cache import cached_splits
 
 # One copy for all trials of this worker, for as long as any of them uses it.
 _on_device: WeakValueDictionary[Any, torch.Tensor] = WeakValueDictionary()
 
 
-def build_trial(
-    plan: TrialPlan,
-    data_dir: Path,
-    device: str,
-    cache: Path | None = None,
-    earlier_code: EarlierCode | None = None,
-    **options: Any,
-) -> Trial:
+def build_trial(plan: TrialPlan, data_dir: Path, device: str, cache: Path | None = None, **options: Any) -> Trial:
     """`options` are those of `Trial`."""
-    adopt_code(plan.config, earlier_code)
+    adopt_code(plan.config)
     torch.set_grad_enabled(True)
-    return new_trial(plan.config, build_splits(plan, data_dir, cache, device), plan.seed, device, **options)
+    return new_trial(plan.training, build_splits(plan, data_dir, cache, device), plan.seed, device, **options)
 
 
-def new_trial(config: Config, splits: Splits, seed: int, device: str, **options: Any) -> Trial:
-    penalty = create(config, "penalty") if "penalty" in config else None
-    recipe = find_method("method", config["method"]).recipe_in(config, penalty)
-    metrics = {label: find_metric(item["name"])[1] for label, item in config.get("metrics", {}).items()}
+def new_trial(config: TrainingConfig, splits: Splits, seed: int, device: str, **options: Any) -> Trial:
+    penalty = create(config, "penalty") if config.penalty else None
+    recipe = find_method("method", config.method.name).recipe_in(config, penalty)
     # A baseline has no model, and does not look at the one that it is given.
-    model = create(config, "model") if "model" in config else MLP()
-    return Trial(model, splits, recipe, seed=seed, device=device, metrics=metrics, **options)
+    model = create(config, "model") if config.model else MLP()
+    return Trial(model, splits, recipe, seed=seed, device=device, metrics=metrics_of(config), **options)
 
 
-def create(config: Config, section: str) -> Any:
-    return find_component(section, config[section]["name"]).create(config[section])
+def metrics_of(config: TrainingConfig) -> dict[str, Any]:
+    return {label: find_metric(metric.name)[1] for label, metric in config.metrics.items()}
 
 
-def adopt_code(config: Config, earlier_code: EarlierCode | None) -> None:
+def create(config: TrialConfig, section: str) -> Any:
+    part = config.sections[section]
+    return find_component(section, part.name).create(part.settings)
+
+
+def adopt_code(config: TrialConfig) -> None:
     """Import the user's modules as they were planned with, then set the default dtype, which they may change."""
-    for name, stored in named_code(config):
-        check_unchanged(import_object("code", name)[1], stored, earlier_code)
-    torch.set_default_dtype(getattr(torch, config.get("dtype") or "float32"))
+    for name, digest in config.user_code.items():
+        check_unchanged(name, digest)
+    torch.set_default_dtype(getattr(torch, config.dtype))
 
 
 def build_splits(plan: TrialPlan, data_dir: Path, cache: Path | None = None, device: str = "cpu") -> Splits:
     """`cache` is a folder that the workers of this machine share."""
-    config = plan.config
-    source = json.dumps([config["data"], config["data_code"], config["data_digest"], config.get("dtype")])
+    config, data = plan.config, plan.config.source
+    source = json.dumps([data.as_section(), data.code, data.digest, config.dtype])
     # The cache cannot hold the data's functions, which such a method may call.
-    prepares_data = "train" in config and find_method("method", config["method"]).kind.overrides("prepare_data")
+    is_trained = isinstance(config, TrainingConfig)
+    prepares_data = is_trained and find_method("method", config.method.name).kind.overrides("prepare_data")
     splits = _build_once(source, plan.seed, data_dir, None if prepares_data else cache)
-    if splits.source_digest not in (None, config["data_digest"]):
-        data = create(config, "data") if config["data"]["name"] in FILE_DATASETS else None
-        if not (data and data.has_digest(config["data_digest"], data_dir)):
-            files = f" ({', '.join(data.paths()[:5])})" if data else ""
-            raise InputError(f"the data of {config['data']['name']}{files} is not what the sweep was planned with")
+    if splits.source_digest not in (None, data.digest):
+        files = f" ({', '.join(create(config, 'data').paths()[:5])})" if data.name in FILE_DATASETS else ""
+        raise InputError(f"the data of {data.name}{files} is not what the sweep was planned with")
     if device != "cpu" and not prepares_data:
         splits = to_device(splits, torch.device(device), _on_device, (source, plan.seed, data_dir))
     return splits if plan.held_out is None else splits.without(plan.held_out)

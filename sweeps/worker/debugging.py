@@ -1,23 +1,26 @@
 """Running one trial of a run again in this process, from its first step. Nothing is written."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
+from shiftsweep.core.defaults import Defaults
 from shiftsweep.core.evaluation.evaluate import Metrics
 from shiftsweep.core.ridge.search import ridge_search
 from shiftsweep.errors import InputError
 from shiftsweep.results.analysis.cells import describe_trial
 from shiftsweep.results.report.status import match_trial
 from shiftsweep.results.run import Run
+from shiftsweep.results.store.config import RidgeConfig, TrialConfig
 from shiftsweep.results.store.curves import SIGNS, Curves
-from shiftsweep.results.store.records import Config, TrialPlan, TrialRecord
+from shiftsweep.results.store.records import TrialPlan, TrialRecord
 from shiftsweep.results.store.store import Store
 from shiftsweep.search_spaces.source import PYTHON_OBJECT
-from shiftsweep.sweeps.plan.code_ids import CodeIds, EarlierCode, check_unchanged, named_code
+from shiftsweep.sweeps.plan.format_1 import with_todays_hashes
 from shiftsweep.sweeps.plan.ridge_resolver import RidgeResolver
-from shiftsweep.sweeps.plan.user_code import import_object
+from shiftsweep.sweeps.plan.user_code import check_unchanged, import_object
 from shiftsweep.sweeps.worker.building import build_splits, new_trial
 
 Say = Callable[[str], None]
@@ -25,10 +28,12 @@ Say = Callable[[str], None]
 
 def find_plan(run: Run, prefix: str) -> TrialPlan:
     """One that hung or killed its worker may have left nothing but its plan."""
-    plans = {plan.trial_id: plan for plan in Store(run.folder).read_trial_plans(prefix.strip().lower())}
+    store = Store(run.folder)
+    store.conversions |= run.contents.plan.conversions
+    plans = {plan.trial_id: plan for plan in store.read_trial_plans(prefix.strip().lower())}
     plans |= {name: record.plan for name, record in run.all_records().items()}
     plan = plans[match_trial(prefix, plans, run.folder)]
-    if plan.config.get("problem", {}).get("name", "").startswith(PYTHON_OBJECT):
+    if plan.config.source.name.startswith(PYTHON_OBJECT):
         raise InputError(f"{run.folder}: its problem was passed from Python; call `ridge_search` on it there")
     return plan
 
@@ -38,13 +43,14 @@ def rerun(run: Run, plan: TrialPlan, data_dir: Path, say: Say) -> TrialRecord | 
     stored = run.contents.records.get(plan.trial_id)
     device = "cuda" if torch.cuda.is_available() and not (stored and stored.device == "cpu") else "cpu"
     say(f"Running {describe_trial(plan, run.contents.plan)} in this process. The run folder is not changed.")
-    _import_code(plan.config, run.contents.plan.earlier_code, say)
-    if "ridge" in plan.config:
+    plan = replace(plan, config=with_todays_hashes(plan.config, data_dir))
+    _import_code(plan.config, say)
+    if isinstance(plan.config, RidgeConfig):
         _ride(plan, data_dir, say)
         return None
     splits = build_splits(plan, data_dir, device=device)
     # Without replay, each step runs the method's own lines, so a breakpoint in them is reached.
-    trial = new_trial(plan.config, splits, plan.seed, device, replay=False if device == "cuda" else None)
+    trial = new_trial(plan.training, splits, plan.seed, device, replay=False if device == "cuda" else None)
     while not trial.finished:
         step = trial.steps_done
         trial.step()
@@ -59,21 +65,21 @@ def rerun(run: Run, plan: TrialPlan, data_dir: Path, say: Say) -> TrialRecord | 
     )
 
 
-def _import_code(config: Config, earlier: EarlierCode | None, say: Say) -> None:
-    for name, stored in named_code(config):
-        code = import_object("code", name)[1]
+def _import_code(config: TrialConfig, say: Say) -> None:
+    for name, stored in config.user_code.items():
+        import_object("code", name)
         try:
-            check_unchanged(code, stored, earlier)
+            check_unchanged(name, stored)
         except InputError as error:
             say(f"Note: {error}. This runs it as it is now.")
-    torch.set_default_dtype(getattr(torch, config.get("dtype") or "float32"))
+    torch.set_default_dtype(getattr(torch, config.dtype))
 
 
 def _ride(plan: TrialPlan, data_dir: Path, say: Say) -> None:
     config = plan.config
-    sections: Config = {name: config[name] for name in ("data", "model", "problem", "ridge") if name in config}
-    problem = RidgeResolver(sections, data_dir, CodeIds(), {}).build(config, plan.seed)
-    for ride in ridge_search(problem, config["method"], seed=plan.seed, **config["ridge"]).rides:
+    sections = {name: part.as_section() for name, part in config.sections.items()}
+    problem = RidgeResolver(sections, data_dir, Defaults(), {}).build(config.sections, plan.seed)
+    for ride in ridge_search(problem, config.method.name, seed=plan.seed, **config.method.settings).rides:
         say(f"ride {ride.fingerprint}: loss {ride.loss:.4g}, validation {ride.validation:.4g}, {ride.stop_reason}")
 
 

@@ -14,10 +14,9 @@ from shiftsweep.results.analysis.cells import CellResults, gather_cells
 from shiftsweep.results.analysis.summary import finished_picks
 from shiftsweep.results.store.records import Ensemble, TrialPlan
 from shiftsweep.results.store.store import Store
-from shiftsweep.sweeps.plan.measures import find_metric
 from shiftsweep.sweeps.plan.methods import find_method
 from shiftsweep.sweeps.plan.planning import Sweep
-from shiftsweep.sweeps.worker.building import adopt_code, build_splits
+from shiftsweep.sweeps.worker.building import adopt_code, build_splits, metrics_of
 from shiftsweep.sweeps.worker.outside_ray import as_a_worker
 from shiftsweep.sweeps.worker.restoring import trial_at_step
 
@@ -33,7 +32,7 @@ def gather_ensembles(sweep: Sweep, store: Store, most: int, earlier: Sequence[En
         if (ensemble := known.get(tuple((plan.trial_id, step) for plan, step in members))) is None:
             with as_a_worker(store.run_folder, members[0][0], sweep.workplace.data_dir) as data_dir:
                 for plan, _ in members:
-                    adopt_code(plan.config, sweep.plan.earlier_code)
+                    adopt_code(plan.config)
                 ensemble = _average(members, store, data_dir)
         found.append(ensemble)
     return found
@@ -43,7 +42,7 @@ def _rank(cells: list[CellResults], rule: str) -> list[list[Member]]:
     """For each fold and seed, the trials that have the same rows as the best one."""
     groups: dict[tuple[int, tuple[str, ...]], list[tuple[float, Member]]] = defaultdict(list)
     for results in cells:
-        if find_method("method", results.cell.config["method"]).kind.exportable:
+        if find_method("method", results.cell.config.method.name).kind.exportable:
             for seed, pick in finished_picks(results, rule).items():
                 record = results.trials[seed]
                 member = record.plan, record.curves.steps[pick.row]
@@ -53,7 +52,7 @@ def _rank(cells: list[CellResults], rule: str) -> list[list[Member]]:
 
 
 def _inputs_of(member: Member) -> list[object]:
-    return [member[0].config.get(key) for key in ("data", "dtype")]
+    return [member[0].config.source.identity, member[0].config.dtype]
 
 
 def _average(members: list[Member], store: Store, data_dir: Path) -> Ensemble:
@@ -67,7 +66,7 @@ def _average(members: list[Member], store: Store, data_dir: Path) -> Ensemble:
     held = torch.cat([outputs(rows.inputs) for rows in splits.val.values()], dim=1)
     targets = torch.cat([rows.targets for rows in splits.val.values()])
     weights = fit_weights(held, targets, splits.task)
-    metrics = {label: find_metric(item["name"])[1] for label, item in first.config.get("metrics", {}).items()}
+    metrics = metrics_of(first.training)
     found = evaluate(lambda rows: blend(outputs(rows), weights, splits.task), splits, metrics)
     scores = {
         name: {key[2]: value for key, value in found.items() if key[:2] == ("test", name) and "/" not in key[2]}

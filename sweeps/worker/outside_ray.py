@@ -18,8 +18,8 @@ def as_a_worker(run_folder: Place, plan: TrialPlan, data_dir: str | Path | None)
     """Gives the data's folder. The user's modules can be imported, and may change torch's default dtype."""
     threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
     spec_path = (run_folder / "spec.yaml").absolute() if isinstance(run_folder, Path) else None
-    section = "data" if "data" in plan.config else "problem"
-    source = SpecSource("spec", str(run_folder), {section: plan.config[section]}, spec_path)
+    section = "data" if plan.config.data else "problem"
+    source = SpecSource("spec", str(run_folder), {section: plan.config.source.as_section()}, spec_path)
     folder = find_workplace(source, resolve_data_dir(data_dir)).enter()
     try:
         torch.set_num_threads(1)  # So that the same steps give the same weights.

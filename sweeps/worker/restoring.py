@@ -13,7 +13,7 @@ from shiftsweep.sweeps.worker.building import new_trial
 
 def trial_at_step(stores: Iterable[Store], plan: TrialPlan, step: int, splits: Splits) -> Trial:
     """On the CPU, with the weights that were evaluated. What no checkpoint covers is trained again."""
-    trial = new_trial(plan.config, splits, plan.seed, "cpu")
+    trial = new_trial(plan.training, splits, plan.seed, "cpu")
     for store in stores:
         earlier = [saved.path for saved in store.checkpoints(plan.trial_id) if saved.step <= step]
         for path in (*earlier, store.selected_path(plan.trial_id)):
@@ -23,6 +23,6 @@ def trial_at_step(stores: Iterable[Store], plan: TrialPlan, step: int, splits: S
     while trial.steps_done < step:
         trial.step()
     trial.adopt_average()
-    if plan.config.get("statistics"):
+    if "batch_norm" in plan.config.versions:
         trial.evaluate()  # It fits BatchNorm to the mask.
     return trial

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from shiftsweep.core.datasets.paths import cache_dir
 from shiftsweep.errors import SweepError
+from shiftsweep.results.store.config import TrialConfig
 from shiftsweep.results.store.files import write_atomically
 from shiftsweep.results.store.places import Place, files_under
-from shiftsweep.results.store.records import Config
 
 
-def backbone_digests(config: Config) -> list[str]:
-    return [digest for section in ("data", "model") if (digest := config.get(section, {}).get("backbone_digest"))]
+def backbone_digests(config: TrialConfig) -> list[str]:
+    return [digest for part in config.sections.values() if (digest := part.settings.get("backbone_digest"))]
 
 
 def share(run_folder: Place, files: Iterable[Path]) -> None:

@@ -9,9 +9,9 @@ from shiftsweep.core.ridge import Problem
 from shiftsweep.core.ridge.archive import Archive
 from shiftsweep.core.ridge.problem import names_solutions
 from shiftsweep.core.ridge.rides import START, Job, Ride, departure
-from shiftsweep.core.ridge.settings import ARCHIVE_SETTINGS, RidgeSettings
+from shiftsweep.core.ridge.settings import RidgeSettings
 from shiftsweep.results.store.columns import flat_settings
-from shiftsweep.results.store.records import TrialPlan, TrialRecord, content_id
+from shiftsweep.results.store.records import TrialPlan, TrialRecord
 from shiftsweep.results.store.store import Store
 from shiftsweep.results.tables.solutions import RideFiles
 from shiftsweep.sweeps.worker.ride_order import RideOrder
@@ -28,11 +28,9 @@ class StoredSearch:
         self.plan = plan
         self.problem = problem
         config = plan.config
-        self._settings = RidgeSettings(**config["ridge"])
-        self._archive = Archive(config["method"], self._settings, plan.seed, names_solutions(problem))
-        # Searches that differ only in which rides they take share the rides that both take.
-        riding = {key: value for key, value in config["ridge"].items() if key not in ARCHIVE_SETTINGS}
-        self._files = RideFiles(store.run_folder, content_id([config | {"ridge": riding}, plan.seed]))
+        self._settings = RidgeSettings(**config.method.settings)
+        self._archive = Archive(config.method.name, self._settings, plan.seed, names_solutions(problem))
+        self._files = RideFiles(store.run_folder, str(plan.rides_id))
         self._stored = self._files.read_facts()
         self._reused = 0
         self._untaken: list[Job] = []
@@ -67,11 +65,11 @@ class StoredSearch:
         parents = {name: self._tensors(name, ("end", "ridges")) for name in {job.parent for job in jobs if job.depth}}
         given = [(job, departure(job, parents.get(job.parent, {}))) for job in jobs]
         return RideOrder(
-            self.plan.config["method"],
+            self.plan.config.method.name,
             self._settings,
             self.plan.seed,
             given,
-            self.plan.config.get("dtype") or "float32",
+            self.plan.config.dtype,
         )
 
     def add(self, rides: list[Ride]) -> None:

@@ -19,8 +19,8 @@ from shiftsweep.results.store.outages import riding_out_outages
 from shiftsweep.results.store.records import FAILURES, Status, TrialRecord
 from shiftsweep.results.store.store import Checkpoint, Store, record_as_json
 from shiftsweep.sweeps.listeners.throttle import Throttle
-from shiftsweep.sweeps.plan.code_ids import check_unchanged
 from shiftsweep.sweeps.plan.measures import find_rule
+from shiftsweep.sweeps.plan.user_code import check_unchanged
 from shiftsweep.sweeps.schedule.diagnosis import describe_timeout
 from shiftsweep.sweeps.schedule.search.median import should_prune
 from shiftsweep.sweeps.worker.assignment import Assignment
@@ -74,7 +74,7 @@ class StoredTrial:
 
     @property
     def progress(self) -> float:
-        steps_to_take = max(1, (self._plan.pauses_at or int(self._plan.config["train"]["steps"])) - self._forked_at)
+        steps_to_take = max(1, (self._plan.pauses_at or self._plan.training.steps) - self._forked_at)
         return (self._trial.steps_done - self._forked_at) / steps_to_take if self._trial else 0.0
 
     @property
@@ -160,7 +160,7 @@ class StoredTrial:
         torch.set_num_threads(self._assignment.threads)
         is_as_on_gpu = self._device == "cuda" or self._replay is not None
         compiles = None
-        if is_as_on_gpu and self._plan.config["train"].get("compile") and not self._assignment.compiles_on_gpu:
+        if is_as_on_gpu and self._plan.training.train.get("compile") and not self._assignment.compiles_on_gpu:
             compiles = False
             self.warnings.append("`compile` is skipped: the sweep has too few steps to win back the time it takes")
         with self._watch.over(0, is_setting_up=True):
@@ -169,12 +169,12 @@ class StoredTrial:
                 data_dir,
                 self._device,
                 self._data_cache,
-                workplace.earlier_code,
                 replay=False if is_as_on_gpu and not self._assignment.replays_on_gpu else self._replay,
                 compiles=compiles,
             )
-        is_fine_tuned = has_backbone and "backbone" in self._plan.config.get("model", {})
-        is_on_table = self._plan.config["data"]["name"] == "table"
+        config = self._plan.training
+        is_fine_tuned = has_backbone and config.model is not None and "backbone" in config.model.settings
+        is_on_table = config.data.name == "table"
         if (
             (is_as_on_gpu or is_fine_tuned or is_on_table)
             and self._assignment.retain_checkpoint
@@ -185,7 +185,7 @@ class StoredTrial:
         if (pruning := self._plan.pruning) and not self._plan.pauses_at:
             _, self._rule, code = find_rule(pruning["rule"])
             if code:
-                check_unchanged(code, pruning["rule_code"], None)
+                check_unchanged(code.name, pruning["rule_code"])
         earlier = self._store.checkpoints(self._plan.trial_id)
         shared = [Checkpoint(step, path, 0.0) for step, path in self._warm_ups.items() if path.exists()]
         if self._plan.continues:

@@ -12,21 +12,22 @@ from jtt import JTT
 from plugins import Blobs, TiedConvNet
 
 from shiftsweep.core import Algorithm, Change
-from shiftsweep.core.algorithms.registry import METHODS, RESERVED_LABELS
+from shiftsweep.core.algorithms.registry import METHODS
 from shiftsweep.testing import ContractError, check_algorithm
 
+UNDER_A_MASK = {"coral", "dann", "mixup", "eqrm", "swad", "diwa", "jtt", "dfr", "xrm"}
 SHORT = {"ridge_rider": {"ridge_steps": 3, "first_updates": 2, "updates": 1}, "bayesian_irm": {"scale_draws": 2}}
 USERS = [user_methods.Spread, user_methods.RiskGap, user_methods.Hoarder, user_methods.HeadFirst, user_methods.Late]
 
 
-@pytest.mark.parametrize("name", sorted(RESERVED_LABELS))
+@pytest.mark.parametrize("name", sorted(METHODS.keys() - UNDER_A_MASK))
 def test_a_built_in_method_keeps_it(name):
     penalty = user_methods.feature_gap if "custom" in name else None
     check_algorithm(name, penalty=penalty, steps=12, **SHORT.get(name, {}))
 
 
-@pytest.mark.parametrize("name", sorted(METHODS.keys() - RESERVED_LABELS))
-def test_a_newer_built_in_method_keeps_it_under_a_mask(name):
+@pytest.mark.parametrize("name", sorted(UNDER_A_MASK))
+def test_a_slower_built_in_method_keeps_it_under_a_mask(name):
     short = {"steps": 8, "batch_size": 8, "sparse": True, "swad_every": 4, "diwa_runs": 2, "xrm_twin_steps": 3}
     check_algorithm(name, data=Blobs("multiclass", rows=16).build(0), dann_width=4, dfr_fits=2, **short)
 

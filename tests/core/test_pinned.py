@@ -1,25 +1,15 @@
-"""Trial ids, curves and checkpoints as commit c0e2f3d made them. Never regenerate the fixtures."""
+"""Curves and checkpoints as commit c0e2f3d made them. Never regenerate the fixtures."""
 
 import json
 
 import pinned
 import pytest
 
-IDS = json.loads((pinned.FOLDER / "trial-ids.json").read_text())
 CURVES = json.loads((pinned.FOLDER / "curves.json").read_text())
-WITHOUT_FILES = ("demo", "linear", "colored-object", "ridge-lever", "ridge-surface", "ridge-trees")
 
 
 def assert_pinned(trial, case):
     assert pinned.curves(trial) == {key: pytest.approx(values, rel=1e-5) for key, values in CURVES[case].items()}
-
-
-@pytest.mark.parametrize("preset", IDS)
-def test_a_preset_keeps_its_trial_ids(preset, request, tmp_path):
-    folder = tmp_path if any(part in preset for part in WITHOUT_FILES) else request.getfixturevalue("mnist_dir")
-    if "cifar" in preset and not list(folder.glob("cifar*.npz")):
-        pytest.skip("needs the CIFAR photos in the folder that SHIFTSWEEP_DATA names")
-    assert pinned.preset_ids(preset, folder) == IDS[preset]
 
 
 @pytest.mark.parametrize("case", CURVES)

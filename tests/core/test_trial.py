@@ -7,11 +7,13 @@ from plugins import Blobs, Faulty, TiedConvNet
 from shiftsweep import InputError
 from shiftsweep.core import MLP, ColoredDigits, DivergedError, Trial, make_recipe
 from shiftsweep.core.algorithms.penalized import balanced_risk
-from shiftsweep.core.algorithms.registry import RESERVED_LABELS
 from shiftsweep.core.engine.batches import Batches
 from shiftsweep.core.method_class import BUILT_IN_METHODS as METHODS
 from shiftsweep.core.replay.step_inputs import StepInputs
 from shiftsweep.core.training.schedules import SCHEDULES
+
+# These need settings of their own to be short, which the contract tests give them.
+ELSEWHERE = {"ridge_rider", "coral", "dann", "mixup", "eqrm", "swad", "diwa", "jtt", "dfr", "xrm"}
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +36,7 @@ def run_to(trial, step):
 
 
 VARIANTS = [
-    *((method, {"penalty": lambda step: step.risks.max()}) for method in sorted(RESERVED_LABELS - {"ridge_rider"})),
+    *((method, {"penalty": lambda step: step.risks.max()}) for method in sorted(METHODS.keys() - ELSEWHERE)),
     ("sparse_irm", {"keep_columns": 20, "initial_score": 0.5, "eval_from": 9}),
     *(("sparse_irm", {"schedule": name}) for name in SCHEDULES),
     ("sparse_irm", {"batch_size": 16, "reset_optimizer": True}),

@@ -27,7 +27,7 @@ LEADS = {"erm": 0.0, "irm": 0.1, "rex": 0.098, "$x_1 & 50%": 0.003}
 
 
 def planted(plan):
-    noise = np.random.default_rng([plan.seed, int(plan.config_id, 16)]).normal(0, 0.005, 2)
+    noise = np.random.default_rng([plan.seed, int(plan.config.key, 16)]).normal(0, 0.005, 2)
     return list(0.6 + LEADS[plan.label] + 0.05 * np.sin(plan.seed) + noise)
 
 
@@ -177,7 +177,7 @@ def test_the_manifest_says_what_ran_and_how_to_run_it_again():
     run = shiftsweep.run(shutil.copytree(TESTS / "fixtures/format-1/training", "my run"), quiet=True)
     manifest = yaml.safe_load(Path("my run/manifest.yaml").read_text())
     assert manifest["compute"]["all_stored_trials"]["steps"] == (6 - run.trials.forked_at).sum()
-    assert manifest["data"][0]["fingerprint"] == run.cells[0].cell.config["data_digest"]
+    assert manifest["data"][0]["fingerprint"] == run.cells[0].cell.config.data.digest
     assert manifest["runs"][0]["versions"]["torch"]
     listing = command(*shlex.split(manifest["reproduce"]["command"])[1:], "--dry-run").stdout
     assert run.trials.query("method == 'erm'").trial_id.item() in listing

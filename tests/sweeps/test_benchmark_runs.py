@@ -29,7 +29,7 @@ def test_colored_object_runs_from_a_coco_folder_to_a_report_and_a_model(tmp_path
     oracle = run.summary.query("method == 'oracle' and rule == 'last'").set_index("metric")["mean"]
     assert (oracle["test_accuracy"], oracle["flip_rate"]) == (1, 0)
     assert "probe (%)" in run.table()
-    marked = run.trials[["statistics" in json.loads(plan)["config"] for plan in run.trials.plan]]
+    marked = run.trials[["batch_norm" in json.loads(plan)["config"]["versions"] for plan in run.trials.plan]]
     assert list(marked.method) == ["sparse_irm"]
     figures = run.figures("last")
     assert [len(panel.images) for panel in figures["Sample images"].axes] == [1] * 5
@@ -68,7 +68,7 @@ def test_a_users_own_setting_keeps_its_short_name_when_a_newer_one_shares_it():
     spec = tiny(model="plugins:WithSparsity", methods=["erm"], grid={"sparsity": [0.1, 0.2]}, seeds=1)
     run, _ = train_here(spec, "run")
     assert list(run.table()["sparsity"]) == ["0.1", "0.2"]
-    assert sorted(json.loads(plan)["config"]["model"]["sparsity"] for plan in run.trials.plan) == [0.1, 0.2]
+    assert sorted(json.loads(plan)["config"]["model"]["settings"]["sparsity"] for plan in run.trials.plan) == [0.1, 0.2]
 
 
 @pytest.mark.parametrize(("folders", "files"), [(["a", "b"], 8), ([None, "a"], 8), ([None, "a", "b"], 12)])

@@ -11,6 +11,7 @@ from PIL import Image
 
 import shiftsweep
 from shiftsweep.sweeps.user_data.images import ImageSample
+from shiftsweep.sweeps.user_data.pictures.checking import hash_ends
 
 SHORT = {"train": {"steps": 2}, "model": {"width": 4}, "methods": ["erm"], "seeds": 1}
 IMAGES = SHORT | {"data": {"name": "images", "folder": "img", "size": 8, "test_env": "b"}}
@@ -67,12 +68,18 @@ def test_a_changed_image_is_named_and_its_old_trials_are_not_reported(change, sa
     assert sorted(train_here(IMAGES, "run")[0].trials.role) == ["reported", "unused"]
 
 
+def digest_of_the_ends(sample):
+    ends = (hash_ends((sample.root / name).read_bytes()).digest() for name in sample.names)
+    return sample.digest_with(np.frombuffer(b"".join(ends), np.uint64))
+
+
 @pytest.mark.usefixtures("images")
 def test_a_folder_of_an_earlier_release_keeps_its_trials_until_an_image_changes(monkeypatch):
     with monkeypatch.context() as earlier:
-        earlier.setattr(ImageSample, "digest", ImageSample.earlier_digest)
+        earlier.setattr(ImageSample, "digest", property(digest_of_the_ends))
         (first,) = train_here(IMAGES, "run")[1]
-    assert first.config["data_digest"] == "040c084a9fc30933"  # As in the release c0e2f3d.
+    assert first.config.data.digest == "040c084a9fc30933"  # As in the release c0e2f3d.
+    shiftsweep.export("run", "before.safetensors")
     run, trained = train_here(IMAGES | {"seeds": 2}, "run")
     assert ([plan.seed for plan in trained], run.ok) == ([1], True)
     shiftsweep.export("run", "model.safetensors")

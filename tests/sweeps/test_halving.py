@@ -65,7 +65,7 @@ def test_a_leader_that_diverges_late_gives_its_place_to_the_next():
     leader, second = ranked.lr[:2]
 
     def score(plan):
-        return None if plan.config["train"]["lr"] == leader and not plan.pauses_at else peak_at_the_middle(plan)
+        return None if plan.config.train["lr"] == leader and not plan.pauses_at else peak_at_the_middle(plan)
 
     proposals = score_here(halving(trials=9), score=score)[0].proposals
     assert (proposals.query("winner").lr.item(), proposals.query("lr == @leader").status.item()) == (second, "diverged")
@@ -89,7 +89,7 @@ def test_a_promoted_trial_goes_on_from_its_checkpoint_to_the_numbers_of_an_unbro
 def test_finalists_are_judged_by_validation_on_seeds_of_their_own():
     def score(plan):
         """The search prefers a low l2, the finalists' validation a high one, and every test a low one."""
-        l2 = plan.config["train"]["l2"]
+        l2 = plan.config.train["l2"]
         return [l2 if plan.seed >= 20_000 else 1 - l2, 1 - l2]
 
     run, _ = score_here(spec(finalists=3, finalist_seeds=2), score=score)

@@ -52,7 +52,7 @@ def test_failures_that_last_cost_a_rerun_nothing_but_their_own_trials():
     spec = tiny(model=FAULTY, methods=["erm"], seeds=1, search=SEARCH | {"space": space, "trials": 7})
     first = train_here(spec, "run")[0]
     second, trained = train_here(spec, "run")
-    assert {plan.config["model"]["fault"] for plan in trained} == {"raise"}
+    assert {plan.config.model.settings["fault"] for plan in trained} == {"raise"}
     pd.testing.assert_frame_equal(second.proposals, first.proposals)
 
 

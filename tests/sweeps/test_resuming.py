@@ -34,7 +34,7 @@ from shiftsweep.sweeps.worker.stored_trial import StoredTrial
 def test_a_changed_spec_trains_only_what_is_new(override, expected):
     train_here(tiny(), "run")
     run, trained = train_here(tiny(), "run", [override])
-    assert sorted((p.label, p.config["model"]["width"], p.seed) for p in trained) == sorted(expected)
+    assert sorted((p.label, p.config.model.settings["width"], p.seed) for p in trained) == sorted(expected)
     pd.testing.assert_frame_equal(run.summary, train_here(tiny(), "fresh", [override])[0].summary)
 
 

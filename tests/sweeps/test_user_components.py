@@ -53,7 +53,7 @@ def test_a_default_dtype_holds_for_every_trial():
     finally:
         torch.set_default_dtype(torch.float32)
     assert list(run.trials.status) == ["done"] * 4
-    assert {plan.config["dtype"] for plan in plans} == {"float64"}
+    assert {plan.config.dtype for plan in plans} == {"float64"}
 
 
 def test_data_that_is_not_finite_is_refused_with_its_row():

@@ -75,7 +75,7 @@ def test_settings_of_one_name_keep_their_own_columns():
     spec = tiny(methods=methods, penalty={"name": "user_methods:FeatureGap"}, grid=grid, seeds=1)
     run, _ = train_here(spec, "run")
     ours, custom = (run.trials.query("method == @label") for label in methods)
-    assert (sorted(ours["model.width"]), set(ours["train.width"])) == ([4, 6], {2})
+    assert (sorted(ours["model.width"]), set(ours["method.width"])) == ([4, 6], {2})
     assert (sorted(custom["model.width"]), set(custom["penalty.width"])) == ([4, 6], {3})
     assert (set(ours["method.temperature"]), set(ours["train.temperature"])) == ({5}, {1})
     assert any("width" in title for title in run.figures())
@@ -191,26 +191,29 @@ def configs(spec):
     return [item.cell.config for item in plan_sweep(open_spec(spec), Path("unused")).cells]
 
 
-def test_a_field_keeps_the_name_of_a_newer_general_setting():
-    train = {"steps": 24, "head_steps": 0.25}
-    erm, staged = configs(tiny(train=train, methods={"erm": {}, "staged": mine("HeadFirst")}))
-    assert erm == configs(tiny(train={"steps": 24}, methods=["erm"]))[0]
-    assert staged["train"]["head_steps"] == 6
-    assert "method_settings" not in staged
-    assert make_recipe(HeadFirst, head_steps=6).train.head_steps is None
-    assert configs(tiny(train=train, methods=["erm"]))[0]["train"]["head_steps"] == 6
-    with pytest.raises(InputError, match="field of one of the spec's own methods"):
-        configs(tiny(methods={"erm": {"head_steps": 2}, "staged": mine("HeadFirst")}))
+def test_a_field_with_a_general_settings_name_is_a_setting_of_its_own():
+    methods = {"erm": {}, "staged": mine("HeadFirst") | {"head_steps": 0.5}}
+    erm, staged = configs(tiny(train={"steps": 24, "head_steps": 0.25}, methods=methods))
+    assert (erm.train["head_steps"], staged.train["head_steps"], staged.method.settings["head_steps"]) == (6, 6, 12)
+    assert make_recipe(HeadFirst(head_steps=6)).train.head_steps == 0
+    unsaid = plan_sweep(open_spec(tiny(train={"head_steps": 2}, methods={"staged": mine("HeadFirst")})), Path("unused"))
+    assert any("train.head_steps is the general setting" in warning for warning in unsaid.warnings)
+    with pytest.raises(InputError, match=r"ambiguous; write train.head_steps or method.head_steps"):
+        configs(tiny(methods=methods, grid={"head_steps": [2]}))
 
 
-def test_a_models_field_keeps_the_short_name_of_a_newer_general_setting():
+def test_a_short_name_is_ambiguous_only_among_what_the_spec_uses():
     Path("decayed_net.py").write_text(
         "from dataclasses import dataclass\nfrom shiftsweep.core import MLP\n"
-        "@dataclass(frozen=True)\nclass Net(MLP):\n    weight_decay: float = 0.0\n"
+        "@dataclass(frozen=True)\nclass Net(MLP):\n    weight_decay: float = 0.0\n    dro_lr: float = 0.0\n"
     )
-    for changes in ({"methods": {"erm": {"weight_decay": 2}}}, {"methods": ["erm"], "grid": {"weight_decay": [2]}}):
-        (config,) = configs(tiny(model="decayed_net:Net", **changes))
-        assert (config["model"]["weight_decay"], config["train"]["weight_decay"]) == (2, None)
+    spec = tiny(model="decayed_net:Net", methods=["erm"])
+    (config,) = configs(spec | {"grid": {"model.weight_decay": [2], "dro_lr": [3]}})
+    assert [config.model.settings[name] for name in ("weight_decay", "dro_lr")] == [2, 3]
+    assert config.train["weight_decay"] == 0
+    for changes in ({"grid": {"weight_decay": [2]}}, {"grid": {"dro_lr": [3]}, "methods": ["group_dro"]}):
+        with pytest.raises(InputError, match=r"is ambiguous; write model\."):
+            configs(spec | changes)
 
 
 def test_epochs_become_steps_when_planning():
@@ -227,9 +230,10 @@ def test_a_setting_that_the_data_cannot_meet_is_refused_when_planning(key, value
         configs(tiny(data="plugins:Blobs", train={key: value}))
 
 
-def test_the_name_of_a_newer_method_stays_free_as_a_label():
-    found = configs(tiny(methods={"coral": {"method": "coral:CORAL"}, "jtt": {"method": "irm"}, "dann": {}}))
-    assert [config["method"] for config in found] == ["coral:CORAL", "irm", "dann"]
+def test_only_a_users_method_may_take_a_built_in_name_as_its_label():
+    assert configs(tiny(methods={"coral": {"method": "coral:CORAL"}}))[0].method.name == "coral:CORAL"
+    with pytest.raises(InputError, match="would misname"):
+        configs(tiny(methods={"jtt": {"method": "irm"}}))
 
 
 def test_a_method_that_the_data_cannot_serve_is_refused_when_planning():

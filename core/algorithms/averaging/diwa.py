@@ -22,9 +22,11 @@ class DiWA(Algorithm):
     rates go from lr·`diwa_spread` down to lr/`diwa_spread`. `head_steps` stands in for the general setting.
     """
 
+    replaces_settings = ("head_steps",)
+
     diwa_runs: int = 4
     diwa_spread: float = 2.0
-    head_steps: Steps | None = 0.2
+    head_steps: Steps = 0.2
 
     def __post_init__(self) -> None:
         check_range("diwa_runs", self.diwa_runs, 2, 100)
@@ -34,7 +36,7 @@ class DiWA(Algorithm):
         return {"diwa.finished": empty_mean(trainer.model)}
 
     def timeline(self, steps: int) -> Sequence[Change]:
-        probe, runs = int(self.head_steps or 0), self.diwa_runs
+        probe, runs = int(self.head_steps), self.diwa_runs
         if steps - probe < runs:
             raise SettingError(
                 "diwa_runs", f"{runs} runs need a step each, but head_steps leaves {max(0, steps - probe)}"

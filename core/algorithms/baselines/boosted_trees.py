@@ -18,20 +18,16 @@ _LIMITS = {"tree_lr": (0.005, 1), "tree_depth": (1, DEPTH), "tree_leaf_rows": (1
 
 @dataclass(frozen=True)
 class BoostedTrees(Baseline):
-    """scikit-learn's histogram boosting, cut at the round with the lowest validation loss.
+    """scikit-learn's histogram boosting, cut at the round with the lowest validation loss."""
 
-    A setting that is None has its usual value, and leaves no mark on a trial's id.
-    """
-
-    tree_lr: float | None = None
-    tree_depth: int | None = None
-    tree_leaf_rows: int | None = None
-    tree_column_share: float | None = None
+    tree_lr: float = 0.1
+    tree_depth: int = DEPTH
+    tree_leaf_rows: int = 20
+    tree_column_share: float = 1.0
 
     def __post_init__(self) -> None:
         for name, (low, high) in _LIMITS.items():
-            if (value := getattr(self, name)) is not None:
-                check_range(name, value, low, high)
+            check_range(name, getattr(self, name), low, high)
 
     def fit(self, trainer: Trainer) -> nn.Module:
         from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -47,11 +43,11 @@ class BoostedTrees(Baseline):
                 return Majority().fit(trainer)
         kind = HistGradientBoostingRegressor if task.kind == "regression" else HistGradientBoostingClassifier
         fitted = kind(
-            learning_rate=(rate := self.tree_lr or _USUAL_LR),
-            max_iter=round(_MAX_ROUNDS * max(1, _USUAL_LR / rate)),
-            max_depth=self.tree_depth or DEPTH,
-            min_samples_leaf=self.tree_leaf_rows or 20,
-            max_features=float(self.tree_column_share or 1),
+            learning_rate=self.tree_lr,
+            max_iter=round(_MAX_ROUNDS * max(1, _USUAL_LR / self.tree_lr)),
+            max_depth=self.tree_depth,
+            min_samples_leaf=self.tree_leaf_rows,
+            max_features=float(self.tree_column_share),
             early_stopping=True,
             random_state=trainer.seed,
         )

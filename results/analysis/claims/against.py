@@ -16,8 +16,9 @@ from shiftsweep.results.analysis.claims.paired import ALPHA, MOST_SEEDS, Differe
 from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.analysis.finding import headline_metric
 from shiftsweep.results.analysis.summary import CellSummary
+from shiftsweep.results.store.config import content_id
 from shiftsweep.results.store.curves import SIGNS
-from shiftsweep.results.store.records import TrialRecord, content_id
+from shiftsweep.results.store.records import TrialRecord
 
 MEAN = "(mean)"
 
@@ -134,7 +135,7 @@ def _entry(summary: CellSummary, metric: str, records: Mapping[str, TrialRecord]
     # Until the fresh seeds have run, there is nothing to pair.
     scores = {} if results.error_bar == "search seeds" or results.searching else summary.by_seed.get(metric, {})
     lucks = search_luck(results, metric, records) if scores else []
-    is_oracle = cell.config["method"] == "oracle"
+    is_oracle = cell.config.method.name == "oracle"
     return Entry(cell.label, cell.point, scores, lucks, summary.notes, is_oracle, has_repeats=cell.repeats > 1)
 
 

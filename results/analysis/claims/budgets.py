@@ -47,7 +47,7 @@ def describe_protocol(cells: list[CellResults]) -> str:
 
 def warn_of_budgets(cells: list[CellResults]) -> list[str]:
     """A search that has covered its whole space could have used no more."""
-    tunable = [results for results in cells if results.cell.config["method"] not in _NOTHING_TO_TUNE]
+    tunable = [results for results in cells if results.cell.config.method.name not in _NOTHING_TO_TUNE]
     studies = [results.cell.study for results in tunable]
     budgets = {study and (study.trials, len(study.seeds), study.finalists) for study in studies if not _is_whole(study)}
     is_unequal = len(budgets) > 1 or (None in budgets and any(studies))

@@ -9,8 +9,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from shiftsweep.results.analysis.search.objective import Outcome, judge
-from shiftsweep.results.analysis.selection import pick_step
+from shiftsweep.results.analysis.search.objective import Outcome, judge, pruned_outcome
 from shiftsweep.results.store.records import Proposal, Study, TrialRecord
 
 REDUCTION = 3
@@ -76,9 +75,7 @@ class Ladder:
     def _judge(self, proposal: Proposal, rung: int) -> Outcome | None:
         names = self._trial_ids(proposal, rung)
         if (first := self._records.get(names[0])) and first.status == "pruned":
-            if (pick := pick_step(self._study.rule, first)) is None:
-                return None
-            return Outcome(proposal, "pruned", pick.merit, step=first.curves.steps[-1], rung=rung)
+            return pruned_outcome(self._study, proposal, first, rung)
         study = replace(self._study, seeds=self._study.seeds[: len(names)])
         if (found := judge(study, replace(proposal, trial_ids=names), self._records)) is None:
             return None

@@ -13,7 +13,7 @@ class Outcome:
     """A finished proposal. `merit` and `kept_weights` are means over the search seeds.
 
     A pruned proposal has the merit that its first seed had reached at `step`. Under halving, it has that of the
-    last `rung` that it reached.
+    last `rung` that it reached. One with a merit has the `config_key` of its trials.
     """
 
     proposal: Proposal
@@ -22,6 +22,7 @@ class Outcome:
     kept_weights: float | None = None
     step: int | None = None
     rung: int = 0
+    config_key: str | None = None
 
     def has_passed(self, early_rungs: Sized) -> bool:
         return self.merit is not None and self.rung >= len(early_rungs)
@@ -46,8 +47,7 @@ def judge(study: Study, proposal: Proposal, records: Mapping[str, TrialRecord]) 
         # The other seeds wait for the first, and never start unless it gets through.
         first = trials[0]
         if first.status == "pruned":
-            pick = pick_step(study.rule, first)
-            return Outcome(proposal, "pruned", pick.merit, step=first.curves.steps[-1]) if pick else None
+            return pruned_outcome(study, proposal, first)
         if first.status != "done":
             return Outcome(proposal, first.status)
     if len(trials) < len(proposal.trial_ids):
@@ -64,7 +64,16 @@ def judge(study: Study, proposal: Proposal, records: Mapping[str, TrialRecord]) 
         for run in runs:
             weights = run.curves.column("model", "all", "kept_weights")
             kept.append(0.0 if weights is None else float(weights[pick.row]))
-    return Outcome(proposal, "done", fmean(merits), fmean(kept), trials[0].curves.steps[-1])
+    return Outcome(
+        proposal, "done", fmean(merits), fmean(kept), trials[0].curves.steps[-1], config_key=trials[0].plan.config.key
+    )
+
+
+def pruned_outcome(study: Study, proposal: Proposal, stopped: TrialRecord, rung: int = 0) -> Outcome | None:
+    if (pick := pick_step(study.rule, stopped)) is None:
+        return None
+    step, config = stopped.curves.steps[-1], stopped.plan.config
+    return Outcome(proposal, "pruned", pick.merit, step=step, rung=rung, config_key=config.key)
 
 
 def winner(outcomes: Iterable[Outcome]) -> Outcome | None:

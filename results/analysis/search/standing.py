@@ -8,7 +8,8 @@ from itertools import groupby
 from shiftsweep.results.analysis.search.halving import Ladder
 from shiftsweep.results.analysis.search.objective import Outcome, judge, winner
 from shiftsweep.results.analysis.selection import needs_folds
-from shiftsweep.results.store.records import Cell, Proposal, Study, TrialRecord, trial_id_of
+from shiftsweep.results.store.records import Cell, Proposal, Study, TrialRecord, trial_key
+from shiftsweep.results.store.trial_names import TrialNames
 
 Judge = Callable[[Study, Proposal, Mapping[str, TrialRecord]], Outcome | None]
 
@@ -75,10 +76,11 @@ def with_finalists(
     outcomes, finalists = [item for item in history if isinstance(item, Outcome)], []
     on_fresh_seeds = replace(study, seeds=study.finalist_seeds)
     folds = cell.facts.train_envs if needs_folds(study.rule) else [None]
-    for outcome in _best_few(study, outcomes) if len(outcomes) == study.trials else ():
-        searched = outcome.proposal
-        names = [trial_id_of(searched.config_id, seed, env) for seed in study.finalist_seeds for env in folds]
-        rerun = Proposal(searched.number, searched.params, searched.config_id, names)
+    best = _best_few(study, outcomes) if len(outcomes) == study.trials else []
+    stored = TrialNames(record for record in records.values() if best and record.plan.seed in study.finalist_seeds)
+    for outcome in best:
+        keys = [trial_key(outcome.config_key, seed, env) for seed in study.finalist_seeds for env in folds]
+        rerun = Proposal(outcome.proposal.number, outcome.proposal.params, [stored.trial_id(key) for key in keys])
         finalists.append(Finalist(outcome, rerun, judge(on_fresh_seeds, rerun, records)))
     return StudyResults(study, history, finalists)
 
@@ -88,7 +90,7 @@ def contenders(study: Study, outcomes: Iterable[Outcome]) -> list[Outcome]:
     scored = [o for o in outcomes if o.status == "done" or (study.rungs is not None and o.merit is not None)]
     distinct: dict[str | None, Outcome] = {}
     for outcome in sorted(scored, key=lambda outcome: (-outcome.rung, -(outcome.merit or 0))):
-        distinct.setdefault(outcome.proposal.config_id, outcome)
+        distinct.setdefault(outcome.config_key, outcome)
     return list(distinct.values())
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from shiftsweep.names import shorten
-from shiftsweep.results.store.records import content_id
+from shiftsweep.results.store.config import content_id
 
 Trace = dict[str, Any]
 

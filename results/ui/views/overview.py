@@ -7,7 +7,8 @@ from typing import Any
 from shiftsweep.results.analysis.cells import describe_point, format_setting, unit_of
 from shiftsweep.results.analysis.summary import CellSummary
 from shiftsweep.results.report.leader import describe_leader
-from shiftsweep.results.store.records import FAILURES, content_id
+from shiftsweep.results.store.config import content_id
+from shiftsweep.results.store.records import FAILURES
 from shiftsweep.results.tables.layout import lay_out
 from shiftsweep.results.ui.views.figures import Figure, axis, color, label, make_figure, numbers
 from shiftsweep.results.ui.views.visit import Visit

@@ -13,7 +13,7 @@ Ride = dict[str, Any]
 
 def gather(visit: Visit) -> dict[str, Any]:
     found = [trial for trial in visit.trials.values() if trial.record.rides and trial.role != "unused"]
-    found.sort(key=lambda t: (t.record.plan.config["method"] != "ridge_rider", t.owner or "", t.record.plan.seed))
+    found.sort(key=lambda t: (t.record.plan.config.method.name != "ridge_rider", t.owner or "", t.record.plan.seed))
     searches = {trial.trial_id: trial for trial in found}
     if not searches:
         return {"searches": {}}

@@ -5,6 +5,7 @@ from typing import Any
 
 from shiftsweep.results.analysis.trial_facts import TrialFacts
 from shiftsweep.results.report.status import match_trial, trial_commands
+from shiftsweep.results.store.config import TrainingConfig
 from shiftsweep.results.store.curves import Curves, Key
 from shiftsweep.results.ui.views.figures import (
     GREY,
@@ -59,7 +60,8 @@ def _figure(visit: Visit, trial: TrialFacts, curves: Curves, keys: list[Key]) ->
         caption += f" Its weight is {weights[-1]:g}."
     caption += f" Only {_MAX_LINES} of {len(keys):,} curves are drawn." * (len(keys) > _MAX_LINES)
     title = visit.score_title if is_score else metric.replace("_", " ")
-    steps = trial.record.plan.config.get("train", {}).get("steps")
+    config = trial.record.plan.config
+    steps = config.steps if isinstance(config, TrainingConfig) else None
     x = axis("step", range=[0, 1.02 * steps]) if steps else axis("ride")
     y = axis(title, **({} if is_score else scale_for(traces)))
     layout = _marks(trial, is_named=is_score or not trial.record.curves.steps) if steps else {}

@@ -39,7 +39,7 @@ def _winners(name: str, source: SpecSource, own_folder: Place | None) -> list[di
         cell = results.cell
         if cell.study and sees_test(cell.study.rule):
             raise SettingError(KEY, f"{name} chose its settings by their test scores, which would leak into this run")
-        data = cell.config.get("data", {})
+        data = cell.config.source.settings
         held_out = {"data.test_env": data["test_env"]} if "test_env" in data else {}
         point = {axis: value for axis, value in cell.point.items() if axis.rpartition(".")[2] != "test_env"}
         where = {FROM_RUN: name, "method": cell.label} | point | held_out

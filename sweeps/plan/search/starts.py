@@ -6,7 +6,7 @@ from typing import Any
 
 from shiftsweep.errors import SettingError
 from shiftsweep.names import find_name, require_name
-from shiftsweep.results.store.records import content_id
+from shiftsweep.results.store.config import content_id
 from shiftsweep.search_spaces.shorthand import flatten_sections
 from shiftsweep.search_spaces.values import show
 from shiftsweep.sweeps.plan.resolver import take_key

@@ -1,9 +1,11 @@
 """The studies of one cell, one for each repeat, and what their ids depend on."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from shiftsweep.results.store.records import Config, Study, content_id
+from shiftsweep.results.store.config import TrialConfig, content_id
+from shiftsweep.results.store.records import Study
 from shiftsweep.search_spaces.schema import Search
 from shiftsweep.sweeps.plan.search.points import Params
 from shiftsweep.sweeps.plan.search.samplers import Sampler
@@ -14,21 +16,17 @@ def plan_studies(
     search: Search,
     sampler: Sampler,
     space: Space,
-    corners: list[Config],
+    corners: list[TrialConfig],
     starts: list[Params],
     rule: str,
     rule_code: str | None,
 ) -> Iterator[Study]:
     ranges, rungs = as_records(space), search.rungs if search.halves else None
-    pruning = {"rungs": rungs} if search.halves else bool(search.prune) and search.prune_after
+    settings = study_settings(search) | {"sampler_code": sampler.code}
     for repeat in range(search.repeats):
         seeds, finalist_seeds = search.seeds_of(repeat)
-        # `trials`, `parallel` and the finalists are left out: changing them continues a study.
-        identity: list[Any] = [corners, ranges, rule, seeds, sampler.name, search.sampler_seed]
-        identity += [search.startup_trials, search.minimize_weights, pruning]
-        identity += filter(None, [rule_code, sampler.code, starts, repeat])
-        yield Study(
-            content_id(identity),
+        study = Study(
+            "",
             ranges,
             search.trials,
             seeds,
@@ -40,7 +38,20 @@ def plan_studies(
             finalists=search.finalists,
             finalist_seeds=finalist_seeds,
             repeat=repeat,
+            settings=settings,
         )
+        yield replace(study, study_id=content_id([study_key(study), [corner.key for corner in corners], rule_code]))
+
+
+def study_settings(search: Search) -> dict[str, Any]:
+    prune_after = search.prune_after if search.prune and not search.halves else None
+    return {"sampler_seed": search.sampler_seed, "startup_trials": search.startup_trials, "prune_after": prune_after}
+
+
+def study_key(study: Study) -> str:
+    """`trials`, `parallel` and the finalists are left out: changing them continues a study."""
+    names = ("space", "rule", "seeds", "sampler", "minimize_weights", "rungs", "starts", "repeat", "settings")
+    return content_id([getattr(study, name) for name in names])
 
 
 def describe_study(study: Study, search: Search) -> Iterator[str]:

@@ -11,8 +11,9 @@ from shiftsweep.core.seeding import derive_seed
 from shiftsweep.errors import SweepError
 from shiftsweep.results.analysis.search.objective import Outcome
 from shiftsweep.results.analysis.search.studies import as_trial, build_study, distributions, quiet_optuna
+from shiftsweep.results.store.config import content_id
 from shiftsweep.results.store.curves import SIGNS
-from shiftsweep.results.store.records import Proposal, Study, content_id
+from shiftsweep.results.store.records import Proposal, Study
 from shiftsweep.sweeps.plan.search.points import Params, active, few_points
 from shiftsweep.sweeps.plan.search.samplers import Sampler
 from shiftsweep.sweeps.plan.user_code import describe_with_place

@@ -13,8 +13,9 @@ from dataclasses import replace
 from shiftsweep.errors import SettingError
 from shiftsweep.results.analysis.search.objective import Outcome
 from shiftsweep.results.analysis.search.standing import with_finalists
-from shiftsweep.results.store.records import Proposal, Study, TrialPlan, TrialRecord, content_id
+from shiftsweep.results.store.records import Proposal, Study, TrialPlan, TrialRecord
 from shiftsweep.results.store.store import Store
+from shiftsweep.results.store.trial_names import TrialNames
 from shiftsweep.sweeps.plan.planning import PlannedCell, Sweep
 from shiftsweep.sweeps.schedule.search.drawing import Drawer
 from shiftsweep.sweeps.schedule.search.halving import HalvingPruner
@@ -30,6 +31,7 @@ class StudyDriver:
         stored: dict[int, Proposal],
         records: Mapping[str, TrialRecord],
         store: Store,
+        names: TrialNames,
     ) -> None:
         search = sweep.spec.search
         assert search is not None
@@ -40,7 +42,7 @@ class StudyDriver:
         self._records = records
         self._store = store
         kind = HalvingPruner if search.halves else MedianPruner
-        self._pruner = kind(sweep, search, planned, study, stored, records, store)
+        self._pruner = kind(sweep, search, planned, study, stored, records, store, names)
         self._drawer = Drawer(study, sweep.sampler, search.sampler_seed, planned.cell.facts.score, self._pruner.horizon)
         self._proposals: list[Proposal] = []
         self._outcomes: dict[int, Outcome] = {}
@@ -145,5 +147,5 @@ class StudyDriver:
         try:
             config = self.planned.config(params)
         except SettingError as error:  # Each range was checked, but not every combination of them.
-            return self._pruner.with_trials(Proposal(number, params, None, [], error=str(error)), None, known)
-        return self._pruner.with_trials(Proposal(number, params, content_id(config), []), config, known)
+            return self._pruner.with_trials(Proposal(number, params, [], error=str(error)), None, known)
+        return self._pruner.with_trials(Proposal(number, params, []), config, known)

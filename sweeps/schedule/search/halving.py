@@ -8,14 +8,15 @@ from typing import Any
 from shiftsweep.core.recipe import Recipe
 from shiftsweep.results.analysis.search.halving import REDUCTION, Ladder
 from shiftsweep.results.analysis.search.objective import Outcome
-from shiftsweep.results.store.records import Config, Proposal, TrialPlan
+from shiftsweep.results.store.config import TrialConfig
+from shiftsweep.results.store.records import Proposal, TrialPlan
 from shiftsweep.sweeps.schedule.search.pruner import Pruner
 
 
 def rung_steps(recipe: Recipe, shares: Sequence[float]) -> list[int]:
     """The first evaluations after those shares of the steps that follow the timeline's last change."""
     train, settled = recipe.train, recipe.timeline.last_change
-    wanted = [max(settled + max(1, round(share * (train.steps - settled))), train.eval_from or 0) for share in shares]
+    wanted = [max(settled + max(1, round(share * (train.steps - settled))), train.eval_from) for share in shares]
     return [min(train.steps, math.ceil(step / train.eval_every) * train.eval_every) for step in wanted]
 
 
@@ -37,10 +38,10 @@ class HalvingPruner(Pruner):
         cohort: int = self.stored[number - 1].cohort
         return cohort if cohort and number - cohort < self.search.parallel else number
 
-    def with_trials(self, proposal: Proposal, config: Config | None, known: list[Outcome]) -> Proposal:
+    def with_trials(self, proposal: Proposal, config: TrialConfig | None, known: list[Outcome]) -> Proposal:
         if config is None:
             return replace(proposal, cohort=len(known))
-        rungs, whole = ([plan.trial_id for plan in plans] for plans in self._trials(config))
+        rungs, whole = ([plan.trial_id for plan in plans] for plans in self._trials(config, proposal))
         return replace(proposal, trial_ids=whole, rung_ids=rungs, cohort=len(known))
 
     def review(self, unjudged: Sequence[Proposal]) -> tuple[list[Outcome], list[TrialPlan]]:
@@ -79,17 +80,22 @@ class HalvingPruner(Pruner):
 
     def _plan(self, proposal: Proposal, name: str) -> TrialPlan:
         if proposal.number not in self._plans:
-            rungs, whole = self._trials(self.planned.config(proposal.params))
+            rungs, whole = self._trials(self.planned.config(proposal.params), proposal)
             # Of two rungs at the same step, the first says what the trial continues.
             self._plans[proposal.number] = {plan.trial_id: plan for plan in reversed(rungs + whole)}
         return self._plans[proposal.number][name]
 
-    def _trials(self, config: Config) -> tuple[list[TrialPlan], list[TrialPlan]]:
+    def _trials(self, config: TrialConfig, proposal: Proposal) -> tuple[list[TrialPlan], list[TrialPlan]]:
         """Those of the early rungs, and the whole trial on each seed."""
-        first, *others = self.plans(config, self.study.seeds)
-        rungs: list[TrialPlan] = []
-        for step in rung_steps(self.sweep.resolver.recipe(config), self.study.rungs or ()):
-            rungs.append(replace(first, pruning={"until": step}) if step < config["train"]["steps"] else first)
-            if rungs[-1].pauses_at:
-                first = replace(first, continues=(rungs[-1].trial_id, step))
-        return rungs, [first, *others]
+        recipe, whole = self.sweep.resolver.recipe(config), self.plans(config, self.study.seeds)
+        steps = rung_steps(recipe, self.study.rungs or ())
+        paused = [
+            replace(whole[0], pruning={"until": step}) if step < recipe.train.steps else whole[0] for step in steps
+        ]
+        rungs, continues = [], None
+        for plan in self.named(paused, proposal.rung_ids):
+            rungs.append(replace(plan, continues=continues))
+            if plan.pauses_at:
+                continues = plan.trial_id, plan.pauses_at
+        first, *others = self.named(whole, proposal.trial_ids)
+        return rungs, [replace(first, continues=continues), *others]

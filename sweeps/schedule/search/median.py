@@ -11,10 +11,12 @@ from statistics import median
 from typing import Any
 
 from shiftsweep.core.recipe import Recipe
+from shiftsweep.core.settings import TrainSettings
 from shiftsweep.results.analysis.rules.rule import Rule
 from shiftsweep.results.analysis.search.objective import Outcome, judge
+from shiftsweep.results.store.config import TrialConfig
 from shiftsweep.results.store.curves import Curves
-from shiftsweep.results.store.records import Config, Proposal, TrialPlan
+from shiftsweep.results.store.records import Proposal, TrialPlan
 from shiftsweep.sweeps.schedule.search.pruner import Pruner
 
 MIN_PEERS = 3
@@ -26,6 +28,7 @@ class MedianPruner(Pruner):
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
         self._unsent: dict[int, list[TrialPlan]] = {}
+        self._config_keys: dict[str, str] = {}
         # Folds are judged together, and a small model with a low score can still be on the front.
         is_ruled_out = self.search.minimize_weights or self.sweep.rule.needs_folds or self.planned.cell.facts.rides
         self._prunes = bool(self.search.prune) and not is_ruled_out
@@ -36,22 +39,25 @@ class MedianPruner(Pruner):
         is_informed = learns and number >= max(self.search.startup_trials, inherited)
         return max(inherited, number - self.search.parallel + 1) if is_informed else 0
 
-    def with_trials(self, proposal: Proposal, config: Config | None, known: list[Outcome]) -> Proposal:
+    def with_trials(self, proposal: Proposal, config: TrialConfig | None, known: list[Outcome]) -> Proposal:
         if config is None:
             return proposal
         judged_from, pruning = 0, None
         if self._prunes:
             judged_from = first_judged_step(self.sweep.resolver.recipe(config), self.search.prune_after)
         earlier = (self.stored[number] for number in range(proposal.number))
-        if twin := next((item for item in earlier if item.config_id == proposal.config_id), None):
-            pruning = twin.pruning  # The same trials, not trained again.
-        elif self._prunes:
+        if twin := next((item for item in earlier if self._config_key(item) == config.key), None):
+            # The same trials, not trained again.
+            return replace(proposal, trial_ids=twin.trial_ids, judged_from=judged_from, pruning=twin.pruning)
+        if self._prunes:
             firsts = {o.proposal.trial_ids[0]: o.proposal.judged_from for o in known if o.status == "done"}
             peers = [(start, self.records[name].curves) for name, start in firsts.items()]
-            if thresholds := pruning_thresholds(self.sweep.rule, config["train"], judged_from, peers):
+            if thresholds := pruning_thresholds(
+                self.sweep.rule, self.sweep.resolver.recipe(config).train, judged_from, peers
+            ):
                 code = self.sweep.plan.rule_code
-                pruning = {"rule": self.study.rule, "bars": thresholds} | ({"rule_code": code} if code else {})
-        trial_ids = [plan.trial_id for plan in self._trials(config, pruning)]
+                pruning = {"rule": self.study.rule, "thresholds": thresholds} | ({"rule_code": code} if code else {})
+        trial_ids = [plan.trial_id for plan in self.named(self._trials(config, pruning))]
         return replace(proposal, trial_ids=trial_ids, judged_from=judged_from, pruning=pruning)
 
     def review(self, unjudged: Sequence[Proposal]) -> tuple[list[Outcome], list[TrialPlan]]:
@@ -63,7 +69,8 @@ class MedianPruner(Pruner):
                 self._unsent.pop(proposal.number, None)
                 continue
             if proposal.number not in self._unsent:
-                self._unsent[proposal.number] = self._trials(self.planned.config(proposal.params), proposal.pruning)
+                plans = self._trials(self.planned.config(proposal.params), proposal.pruning)
+                self._unsent[proposal.number] = self.named(plans, proposal.trial_ids)
             first, unsent = proposal.trial_ids[0], self._unsent[proposal.number]
             waits_for_first = proposal.pruning is not None and first not in self.records
             sent = [plan for plan in unsent if not waits_for_first or plan.trial_id == first]
@@ -75,7 +82,15 @@ class MedianPruner(Pruner):
         of_each = len(self.study.seeds) * len(self.planned.search_folds())
         return unproposed * of_each + sum(map(len, self._unsent.values()))
 
-    def _trials(self, config: Config, pruning: dict[str, Any] | None) -> list[TrialPlan]:
+    def _config_key(self, proposal: Proposal) -> str | None:
+        if proposal.error:
+            return None
+        if (first := proposal.trial_ids[0]) not in self._config_keys:
+            record = self.records.get(first)
+            self._config_keys[first] = (record.plan.config if record else self.planned.config(proposal.params)).key
+        return self._config_keys[first]
+
+    def _trials(self, config: TrialConfig, pruning: dict[str, Any] | None) -> list[TrialPlan]:
         plans = self.plans(config, self.study.seeds)
         return [replace(plan, pruning=pruning) if plan.seed == self.study.seeds[0] else plan for plan in plans]
 
@@ -87,13 +102,13 @@ def first_judged_step(recipe: Recipe, prune_after: float) -> int:
 
 
 def pruning_thresholds(
-    rule: Rule, train: Mapping[str, Any], judged_from: int, peers: Iterable[tuple[int, Curves]]
+    rule: Rule, train: TrainSettings, judged_from: int, peers: Iterable[tuple[int, Curves]]
 ) -> list[list[float]]:
     """Each step with its threshold. `peers` are completed trials, each with the first step at which it is judged."""
     merits: dict[int, list[float]] = {}
     for peer_judged_from, curves in peers:
         for step in curves.steps:
-            is_judged = max(judged_from, peer_judged_from) <= step < train["steps"] and step % train["eval_every"] == 0
+            is_judged = max(judged_from, peer_judged_from) <= step < train.steps and step % train.eval_every == 0
             if is_judged and not math.isnan(merit := rule.pick(curves.until(step)).merit):
                 merits.setdefault(step, []).append(merit)
     return [[step, median(found)] for step, found in sorted(merits.items()) if len(found) >= MIN_PEERS]
@@ -101,5 +116,5 @@ def pruning_thresholds(
 
 def should_prune(rule: Rule, pruning: Mapping[str, Any], curves: Curves) -> bool:
     """Whether the merit so far is under the threshold of the latest evaluation in `curves`."""
-    threshold = dict(pruning["bars"]).get(curves.steps[-1])
+    threshold = dict(pruning["thresholds"]).get(curves.steps[-1])
     return threshold is not None and bool(rule.pick(curves).merit < threshold)

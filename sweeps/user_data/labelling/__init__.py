@@ -43,9 +43,9 @@ class LabelledFiles(UserData):
     threshold: float | None = None
     task: TaskChoice | None = None
     period: Period | None = None
-    merge_labels: bool | None = None
+    merge_labels: bool = False
     small_envs: SmallEnvs | None = None
-    min_env_rows: int | None = None
+    min_env_rows: int = MIN_ROWS
 
     def __post_init__(self) -> None:
         UserData.__post_init__(self)
@@ -57,9 +57,7 @@ class LabelledFiles(UserData):
             raise SettingError("threshold", "makes two classes, so the task cannot be regression")
         if self.period is not None and self.env is None:
             raise SettingError("period", "needs --env, the column of the dates")
-        if self.min_env_rows is not None:
-            check_range("min_env_rows", self.min_env_rows, MIN_ROWS, MAX_ROWS)
-        object.__setattr__(self, "merge_labels", self.merge_labels or None)
+        check_range("min_env_rows", self.min_env_rows, MIN_ROWS, MAX_ROWS)
 
     def paths(self) -> list[str]:
         return listed(self.files)
@@ -111,7 +109,7 @@ class LabelledFiles(UserData):
         self, files: Sequence[TableValues], as_text: bool, kept: NDArray[np.bool_] | None
     ) -> tuple[Column, Target]:
         key = key_of(str(self.target))
-        return read_target(files, key, self.threshold, self.task, as_text, bool(self.merge_labels), kept)
+        return read_target(files, key, self.threshold, self.task, as_text, self.merge_labels, kept)
 
     def _environments(
         self, files: Sequence[TableValues], kept: NDArray[np.bool_], notes: list[str], problems: Problems
@@ -137,7 +135,7 @@ class LabelledFiles(UserData):
         if self.small_envs is None or (self.period and self.small_envs == "pool"):
             with problems.noting():
                 _refuse_gaps(files, column, kept, "environment; fill it in, or give --small-envs drop")
-        least = self.min_env_rows or MIN_ROWS
+        least = self.min_env_rows
         fields["environments"], done = settle_small(column.take(kept), least, self.small_envs, bool(self.period))
         notes += done
         return fields

@@ -19,15 +19,13 @@ from shiftsweep.sweeps.user_data.pictures.decoding import decode
 
 Result = TypeVar("Result")
 
-# Earlier releases hashed only this much of each end of a file.
-_SAMPLED_BYTES = 4096
+END_BYTES = 4096
 _THREADS, _AT_ONCE = 4, 256
 _MAX_NAMED = 10
 
 
 def fingerprint_all(paths: Sequence[str]) -> NDArray[np.uint64]:
-    """For each file, a hash of its ends, then one of all of it."""
-    return np.frombuffer(b"".join(map(_fingerprint, paths)), np.uint64).reshape(-1, 2)
+    return np.frombuffer(b"".join(map(_fingerprint, paths)), np.uint64)
 
 
 def find_unreadable(paths: Sequence[str], fingerprints: NDArray[np.uint64]) -> dict[int, str]:
@@ -48,7 +46,7 @@ def find_faults(paths: Sequence[str], suspects: Sequence[int]) -> dict[int, str]
     return {number: fault for number, fault in zip(suspects, faults, strict=True) if fault}
 
 
-def leave_out(faults: dict[int, str], names: Sequence[str], may_skip: bool | None) -> tuple[Rows, str]:
+def leave_out(faults: dict[int, str], names: Sequence[str], may_skip: bool) -> tuple[Rows, str]:
     """The places of the other images, and a note for the user."""
     more = [f"and {len(faults) - _MAX_NAMED:,} more"] * (len(faults) > _MAX_NAMED)
     if not may_skip or len(faults) == len(names):
@@ -72,12 +70,15 @@ def _fault(path: str) -> str | None:
     return None
 
 
+def hash_ends(content: bytes) -> hashlib.blake2b:
+    return hashlib.blake2b(b"%d %b%b" % (len(content), content[:END_BYTES], content[-END_BYTES:]), digest_size=8)
+
+
 def _fingerprint(path: str) -> bytes:
+    """The length, the two ends, then the middle. Stored digests and cached features depend on this order."""
     content = b""
     with suppress(OSError):  # Decoding it then names the cause.
         content = Path(path).read_bytes()
-    ends = b"%d %b%b" % (len(content), content[:_SAMPLED_BYTES], content[-_SAMPLED_BYTES:])
-    digest = hashlib.blake2b(ends, digest_size=8)
-    of_ends = digest.digest()
-    digest.update(content[_SAMPLED_BYTES:-_SAMPLED_BYTES])
-    return of_ends + digest.digest()
+    digest = hash_ends(content)
+    digest.update(content[END_BYTES:-END_BYTES])
+    return digest.digest()

@@ -1,0 +1,22 @@
+"""The version of each built-in component. It is part of a trial's key, so a fix is never mixed with older trials.
+
+It stands here and not beside each component, so that a report can mark an outdated trial without importing torch.
+"""
+
+from collections.abc import Mapping
+
+# Each fix that changed a component's results, oldest first. Adding one raises that component's version.
+# A component is `training`, `mask`, `batch_norm`, `ridge`, or `method.NAME`, `data.NAME`, `model.NAME`, `problem.NAME`
+# or `metric.NAME` for a built-in name.
+FIXES: dict[str, list[str]] = {
+    "batch_norm": ["BatchNorm's statistics are fitted to the mask or the averaged weights before an evaluation"],
+}
+
+
+def version_of(component: str) -> int:
+    return 1 + len(FIXES.get(component, ()))
+
+
+def fixes_since(versions: Mapping[str, int]) -> list[str]:
+    """Those that a trial with these versions lacks."""
+    return [fix for component, version in versions.items() for fix in FIXES.get(component, [])[version - 1 :]]

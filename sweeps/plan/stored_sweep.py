@@ -1,0 +1,47 @@
+"""What planning takes from a run folder that already holds a sweep."""
+
+from collections.abc import Container
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from shiftsweep.core.defaults import Table
+from shiftsweep.errors import InputError
+from shiftsweep.names import find_name
+from shiftsweep.results.migrations.conversions import Conversions
+from shiftsweep.results.store.records import Plan
+from shiftsweep.results.store.store import Store
+from shiftsweep.search_spaces.source import SpecSource
+from shiftsweep.sweeps.plan.format_1 import find_conversions, with_study_settings
+from shiftsweep.sweeps.plan.locating import run_folder_of
+
+
+@dataclass(frozen=True)
+class StoredSweep:
+    store: Store | None = None
+    plan: Plan | None = None
+    conversions: Conversions = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, store: Store | None, component_names: Container[str], data_dir: Path) -> "StoredSweep":
+        plan = None
+        with suppress(InputError):  # Claiming the folder will say what is wrong with it.
+            plan = store.read_plan() if store else None
+        if store is None or plan is None:
+            return cls(store)
+        found, warnings = find_conversions((cell.config for cell in plan.cells), component_names, data_dir)
+        store.conversions |= found
+        plan = (found and store.read_plan()) or plan
+        return cls(store, with_study_settings(plan, store.run_folder), store.conversions, warnings)
+
+
+def frozen_defaults(source: SpecSource) -> Table:
+    """Those of the run folder whose own spec this is. Those of `search` are written into the spec."""
+    folder = run_folder_of(source)
+    plan = Store(folder).read_plan() if folder else None
+    if plan is None:
+        return {}
+    if isinstance(search := source.document.get(find_name("search", source.document) or "search"), dict):
+        search |= {key: value for key, value in plan.defaults.get("search", {}).items() if not find_name(key, search)}
+    return plan.defaults
