@@ -32,12 +32,7 @@ _TYPE_WORDS: dict[Any, str] = {
     type(None): "null",
     dict: "a mapping",
 }
-_BOUND_WORDS = {
-    "greater_than": "above",
-    "greater_than_equal": "at least",
-    "less_than": "below",
-    "less_than_equal": "at most",
-}
+_BOUND_WORDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
 
 
 def join_key(*parts: str) -> str:
@@ -100,7 +95,8 @@ class Block(BaseModel):
     @field_validator("*", mode="wrap")
     @classmethod
     def _word_faults(cls, value: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
-        hint = written_type(cls.model_fields[info.field_name or ""])
+        field = cls.model_fields[info.field_name or ""]
+        hint = written_type(field)
         value = _prepared("", value, hint)
         try:
             return validate(value)
@@ -108,10 +104,16 @@ class Block(BaseModel):
             first = error.errors()[0]
             if first["type"] == "value_error":  # Already in our words.
                 raise
-            if first["type"] in _BOUND_WORDS:
-                (bound,) = first["ctx"].values()
-                raise ValueError(f"must be {_BOUND_WORDS[first['type']]} {bound:,.10g}, not {show(value)}") from None
+            if first.get("ctx", {}).keys() & _BOUND_WORDS.keys():
+                raise ValueError(f"must be {_describe_bounds(field)}, not {show(value)}") from None
             raise _wrong_type("", value, hint) from None
+
+
+def _describe_bounds(field: FieldInfo) -> str:
+    bounds = {name: getattr(item, name) for item in field.metadata for name in _BOUND_WORDS if hasattr(item, name)}
+    if bounds.keys() == {"ge", "le"}:
+        return f"from {bounds['ge']} to {bounds['le']}"
+    return " and ".join(f"{_BOUND_WORDS[name]} {bound:,}" for name, bound in bounds.items())
 
 
 def written_type(field: FieldInfo) -> Any:

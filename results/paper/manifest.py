@@ -4,10 +4,9 @@ import shlex
 from collections import defaultdict
 from typing import Any
 
-import yaml
-
 from shiftsweep.results.analysis.claims.budgets import describe_protocol, steps_taken
 from shiftsweep.results.run import Run
+from shiftsweep.results.store.files import dump_yaml
 from shiftsweep.results.store.records import TrialRecord
 from shiftsweep.results.store.store import Store
 
@@ -39,7 +38,7 @@ def render_manifest(run: Run) -> str:
         "compute": _compute(run, store),
         "runs": [_describe_run(entry) for entry in run.contents.provenance],
     }
-    return yaml.safe_dump({key: value for key, value in document.items() if value}, sort_keys=False, allow_unicode=True)
+    return dump_yaml({key: value for key, value in document.items() if value}, flow_style=False)
 
 
 def _data(run: Run, store: Store) -> list[dict[str, Any]]:

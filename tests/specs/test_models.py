@@ -29,10 +29,10 @@ def parsed(text):
     [
         ("resources:\n  cpu: 2", "s.yaml:3: resources.cpu: unknown key 'cpu'; did you mean 'cpus'?"),
         ("resources:\n  CPUS: 0", "s.yaml:3: resources.cpus: must be at least 1, not 0"),
-        ("resources: {gpus: 1.5}", "s.yaml:2: resources.gpus: must be at most 1, not 1.5"),
+        ("resources: {gpus: 1.5}", "s.yaml:2: resources.gpus: must be from 0 to 1, not 1.5"),
         ("resources: {gpus: true}", "s.yaml:2: resources.gpus: must be a number or null, not true"),
         ("resources: 4", "s.yaml:2: resources: must be a mapping of `key: value`, not 4"),
-        ("limits: {hours: 2e9}", "s.yaml:2: limits.hours: must be at most 1,000,000,000, not 2000000000.0"),
+        ("limits: {hours: 0}", "s.yaml:2: limits.hours: must be above 0 and at most 1,000,000,000, not 0"),
         ("limits: {hours: nan}", "s.yaml:2: limits.hours: must be a number or null, not 'nan'"),
         ("checkpoints: {retain: a}", "s.yaml:2: checkpoints.retain: must be reported or all or none, not 'a'"),
         ("search: true", "s.yaml:2: search: must be a mapping or null, not true"),

@@ -6,7 +6,7 @@ from typing import Any
 
 from shiftsweep.results.store.config import TrialConfig, content_id
 from shiftsweep.results.store.records import Study
-from shiftsweep.search_spaces.schema import Search
+from shiftsweep.search_spaces.search import Search
 from shiftsweep.sweeps.plan.search.points import Params
 from shiftsweep.sweeps.plan.search.samplers import Sampler
 from shiftsweep.sweeps.plan.search.space import Space, as_records
