@@ -113,7 +113,7 @@ def _describe_bounds(field: FieldInfo) -> str:
     bounds = {name: getattr(item, name) for item in field.metadata for name in _BOUND_WORDS if hasattr(item, name)}
     if bounds.keys() == {"ge", "le"}:
         return f"from {bounds['ge']} to {bounds['le']}"
-    return " and ".join(f"{_BOUND_WORDS[name]} {bound:,}" for name, bound in bounds.items())
+    return " and ".join(f"{_BOUND_WORDS[name]} {bound:,.10g}" for name, bound in bounds.items())
 
 
 def written_type(field: FieldInfo) -> Any:
