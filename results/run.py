@@ -120,13 +120,13 @@ class Run:
 
     def finding(self, rule: str | None = None) -> str:
         """Which method won, by how much, and whether that is beyond the noise."""
-        if self.contents.plan.card:
+        if self.contents.attachments.card:
             return f"{state_site_lead(self.site_scores(rule))} {self.verdict(rule)}"
         return state_finding(self.summaries(self.require_rule(rule)))
 
     def verdict(self, rule: str | None = None) -> str:
         """For a run on your own files: whether anything beats ERM by more than the noise."""
-        card = self.contents.plan.card
+        card = self.contents.attachments.card
         return state_verdict(self.site_scores(rule), has_leak=bool(card and card.has_leak))
 
     def scores(self, rule: str | None = None) -> pd.DataFrame:
@@ -211,13 +211,13 @@ class Run:
         return lay_out(rule, self.contents.plan.axes, self.summaries(rule))
 
     def site_scores(self, rule: str | None) -> SiteScores:
-        if self.contents.plan.card is None:
+        if self.contents.attachments.card is None:
             raise InputError(f"{self.folder}: not a comparison on one `table`, `arrays` or `images` data set")
         plan, rule = self.contents.plan, self.require_rule(rule)
-        return gather_site_scores(self.cells, rule, (plan.ensembles or ()) if rule == plan.rule else ())
+        return gather_site_scores(self.cells, rule, self.contents.attachments.ensembles if rule == plan.rule else ())
 
     def verdict_tables(self, rule: str) -> list[TextTable]:
-        return site_tables(self.site_scores(rule), self.verdict(rule)) if self.contents.plan.card else []
+        return site_tables(self.site_scores(rule), self.verdict(rule)) if self.contents.attachments.card else []
 
     def predictor_tables(self) -> list[TextTable]:
         return predictor_tables(self.rules[0], self.cells)
@@ -269,9 +269,9 @@ class Run:
             for metric in (f"worst_env_{score}", f"test_{score}", "flip_rate", "full_recovery_rate")
             if any(metric in s.estimates and s.n_seeds for summaries in by_rule.values() for s in summaries)
         ]
-        if self.contents.plan.card:
+        if self.contents.attachments.card:
             drawings = [partial(draw, self.site_scores(rules[0])) for draw in (sites.plot_sites, sites.plot_columns)]
-        sheets = self.contents.plan.mistakes or []
+        sheets = self.contents.attachments.mistakes
         drawings += [partial(draw, sheets) for draw in (mistakes.plot_confusion, mistakes.plot_mistakes)]
         of_cells = [training.plot_training, training.plot_layers]
         if self.cells[0].cell.facts.rides:
@@ -286,7 +286,7 @@ class Run:
         peeks = any(map(sees_test, [rules[0], *(study.rule for r in self.cells for study in r.cell.studies)]))
         with canvas.plot_style():
             found = [plot.marked_optimistic() if peeks else plot for draw in drawings if (plot := draw())]
-            found += filter(None, [shortcut.plot_samples(self.contents.plan.samples)])
+            found += filter(None, [shortcut.plot_samples(self.contents.attachments.samples)])
             return [canvas.with_font_advice(plot) for plot in found]
 
 

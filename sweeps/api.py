@@ -52,7 +52,7 @@ def run_source(
     from shiftsweep.results.store.outages import riding_out_outages
     from shiftsweep.results.store.run_folder import claim
     from shiftsweep.results.tables.text_formats import card_to_terminal
-    from shiftsweep.sweeps.afterwards import complete_plan, plan_at_start
+    from shiftsweep.sweeps.afterwards import attach_analyses, store_plan
     from shiftsweep.sweeps.listeners.tracking import tracking
     from shiftsweep.sweeps.plan.locating import choose_folder
     from shiftsweep.sweeps.progress import Progress
@@ -65,22 +65,21 @@ def run_source(
         Progress(quiet) as progress,
         riding_out_outages(progress.say),
     ):
-        if sweep.plan.card:
-            progress.say(card_to_terminal(sweep.plan.card))
+        if sweep.attachments.card:
+            progress.say(card_to_terminal(sweep.attachments.card))
         for warning in sweep.warnings:
             progress.warn(warning)
         if changes := describe_changes(sweep, store):
             progress.say(changes)
         note_files(sweep, store)
-        earlier = store.read_plan() if sweep.plan.card else None
-        store.write_plan(plan_at_start(sweep, earlier))
+        earlier = store_plan(sweep, store)
         resolved = store.run_folder / "spec.yaml"
         if source.path != resolved.absolute() or source.overridden:  # Else it is the user's own edit.
             write_atomically(resolved, dump_yaml(sweep.spec.as_document()))
         try:
             with source.blaming(), tracking(sweep, store, progress) as trackers:
                 stopped_by = _train_missing(sweep, store, progress, address, [*listeners, *trackers])
-            complete_plan(sweep, store, earlier, progress, is_whole=not stopped_by)
+            attach_analyses(sweep, store, earlier, progress, is_whole=not stopped_by)
         except (KeyboardInterrupt, SweepError):
             with suppress(SweepError, InputError, OSError):
                 if not store.lease_lost.is_set():
@@ -120,8 +119,8 @@ def list_source(
     store = Store(choose_folder(source, out))
     trials, missing = list_trials(sweep, store)
     trials.attrs["warnings"] = list(sweep.warnings)
-    if sweep.plan.card:
-        trials.attrs["card"] = card_to_terminal(sweep.plan.card)
+    if sweep.attachments.card:
+        trials.attrs["card"] = card_to_terminal(sweep.attachments.card)
     if changes := describe_changes(sweep, store):
         trials.attrs["changes"] = changes
     if estimate and missing:

@@ -23,7 +23,7 @@ from shiftsweep.results.store.files import dump_yaml, write_atomically
 from shiftsweep.results.store.places import locate
 from shiftsweep.results.store.store import Store
 from shiftsweep.search_spaces.source import SpecSource, open_spec
-from shiftsweep.sweeps.afterwards import complete_plan
+from shiftsweep.sweeps.afterwards import attach_analyses, store_plan
 from shiftsweep.sweeps.cli.app import main
 from shiftsweep.sweeps.compare.comparing import plan_comparison
 from shiftsweep.sweeps.plan.planning import plan_sweep
@@ -77,8 +77,7 @@ def train_here(spec, folder, overrides=(), workers=1, order_seed=0, stop_after=N
     store = Store(locate(folder))
     sweep = plan_sweep(spec if isinstance(spec, SpecSource) else open_spec(spec, overrides), Path("unused"), store)
     note_files(sweep, store)
-    earlier = store.read_plan() if sweep.spec.ensemble else None
-    store.write_plan(sweep.plan)
+    earlier = store_plan(sweep, store)
     write_atomically(store.run_folder / "spec.yaml", dump_yaml(sweep.spec.as_document()))
     pending, order, running, trained = PendingTrials(sweep, store), random.Random(order_seed), [], []
     while not pending.is_over() and len(trained) != stop_after:
@@ -91,7 +90,7 @@ def train_here(spec, folder, overrides=(), workers=1, order_seed=0, stop_after=N
         pending.finish(store.read_record(plan.trial_id))
         trained.append(plan)
     if sweep.spec.ensemble:
-        complete_plan(sweep, store, earlier, Progress(quiet=True))
+        attach_analyses(sweep, store, earlier, Progress(quiet=True))
     run = shiftsweep.load(folder)
     if outputs:
         write_outputs(run)
@@ -102,7 +101,7 @@ def ride_here(spec, folder="run", overrides=(), data_dir="unused"):
     """Take all the rides of a ridge sweep in this process."""
     store = Store(locate(folder))
     sweep = plan_sweep(open_spec(spec, overrides), Path(data_dir), store)
-    store.write_plan(sweep.plan)
+    store_plan(sweep, store)
     pending = PendingTrials(sweep, store)
     while plan := pending.take():
         search = StoredSearch(plan, sweep.resolver.build(plan.config.sections, plan.seed), store)

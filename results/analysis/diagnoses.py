@@ -50,8 +50,10 @@ def diagnose_trial(record: TrialRecord, facts: DataFacts, rule: str) -> list[Dia
         return [_diverged(record, f"It diverged: {record.error}.")]
     if record.status not in ("done", "pruned") or not _has_rate(record) or not record.curves.steps:
         return []
-    steps, risks = _training_risks(record)
-    if risks[-1] > _BLOWN_UP * risks[0] > 0 and record.log.steps[:1] == [0]:
+    steps, risks = record.log.steps, _training_risks(record)
+    if not risks.size:
+        return []
+    if risks[-1] > _BLOWN_UP * risks[0] > 0 and steps[0] == 0:
         return [_diverged(record, f"It diverged: the training risk rose from {risks[0]:.3g} to {risks[-1]:.3g}.")]
     found = _masked_out(record) or _collapsed(record, facts)
     if found or record.status == "pruned":
@@ -143,14 +145,13 @@ def _settings(record: TrialRecord) -> dict[str, Any]:
 
 
 def _penalty_start(record: TrialRecord) -> int | None:
-    return max((step for step, name in record.changes if name == PENALTY_STARTS), default=None)
+    return max((step for step, name in record.timeline if name == PENALTY_STARTS), default=None)
 
 
-def _training_risks(record: TrialRecord) -> tuple[list[int], Floats]:
-    """From the log, or for a trial of an earlier release from its evaluations."""
-    logged = record.log.columns("risk", "log")
-    curves, risks = (record.log, logged) if logged.size else (record.curves, record.curves.columns("loss", "train"))
-    return curves.steps, risks.mean(axis=1)
+def _training_risks(record: TrialRecord) -> Floats:
+    """At each step of the log, the mean over the environments."""
+    risks = record.log.columns("risk", "log")
+    return risks.mean(axis=1) if risks.size else np.empty(0)
 
 
 def _rate_advice(record: TrialRecord) -> str:
@@ -217,7 +218,7 @@ def _ranks_rows(curves: Curves) -> bool:
 
 
 def _is_as_at_the_start(record: TrialRecord) -> bool:
-    risks = _training_risks(record)[1]
+    risks = _training_risks(record)
     return bool(0.8 * risks[0] < risks.min() and risks.max() < 1.2 * risks[0])
 
 
@@ -227,7 +228,7 @@ def _fitted_too_early(record: TrialRecord, steps: list[int], risks: Floats) -> D
         return None
     # Three rows, since one batch may be lucky.
     before = risks[np.array(steps) <= start][-3 if train.get("batch_size") else -1 :]
-    # The first row of an earlier release's trial is not that of the untrained model, whose risk is near 1.
+    # Only a row at step 0 is that of the untrained model, whose risk is near 1.
     if not before.size or not before.mean() < _FITTED * (min(risks[0], 1.0) if steps[0] == 0 else 0.5):
         return None
     nearest = np.abs(np.array(record.curves.steps) - start).argmin()
@@ -271,7 +272,7 @@ def _still_improving(record: TrialRecord, rule: str) -> Diagnosis | None:
     curves = record.curves
     scores = curves.merits("val") if rule in ("train_domain", "leave_one_out") else curves.merits("val", "shifted_val")
     merits = scores.mean(axis=1) if rule in ("train_domain", "leave_one_out") else scores.min(axis=1)
-    first = max([0, *(step for step, _ in record.changes if step < curves.steps[-1])])
+    first = max([0, *(step for step, _ in record.timeline if step < curves.steps[-1])])
     is_earlier = np.array(curves.steps) <= first + 0.75 * (curves.steps[-1] - first)
     if not is_earlier.any() or merits.argmax() < len(merits) - 1:
         return None

@@ -30,9 +30,8 @@ def counts_at_equal_cost(results: CellResults, cells: Sequence[CellResults]) -> 
 
 
 def costs(curves: Curves) -> Floats:
-    """Gradients spent after each ride. NaN for rides that an earlier release stored."""
-    column = curves.column("search", "all", "gradients")
-    return curves.values[:, 0] * math.nan if column is None else column
+    """Gradients spent after each ride, or NaN where that is unknown."""
+    return curves.columns("gradients", "search")[:, 0]
 
 
 def counts(curves: Curves) -> Floats:

@@ -6,6 +6,7 @@ from itertools import combinations
 from typing import Any
 
 from shiftsweep.errors import InputError
+from shiftsweep.results.store.attachments import Attachments
 from shiftsweep.results.store.columns import SettingColumns, flat_settings
 from shiftsweep.results.store.config import PATH_SETTINGS, content_id
 from shiftsweep.results.store.records import FAILURES, Cell, Contents
@@ -40,11 +41,8 @@ def merge(runs: dict[str, Contents]) -> Contents:
     first = next(iter(runs.values())).plan
     # A verdict compares methods on the same rows.
     is_one_sample = len({cell.config.source.digest for cell in cells.values()}) == 1
-    card = first.card if is_one_sample else None
-    samples = first.samples if all(run.plan.samples == first.samples for run in runs.values()) else None
-    plan = replace(first, name=" + ".join(runs), axes=axes, cells=list(cells.values()), card=card, samples=samples)
-    shift = next((run.plan.shift for run in runs.values() if run.plan.shift), None) if is_one_sample else None
-    merged = Contents(replace(plan, mistakes=None, shift=shift, ensembles=None), {}, {})
+    plan = replace(first, name=" + ".join(runs), axes=axes, cells=list(cells.values()))
+    merged = Contents(plan, {}, {}, attachments=_shared([run.attachments for run in runs.values()], is_one_sample))
     if differences:
         merged.warnings.append(
             f"these runs have different data ({', '.join(differences)}), so rows of different runs cannot be compared"
@@ -62,6 +60,15 @@ def merge(runs: dict[str, Contents]) -> Contents:
         merged.warnings += run.warnings
     merged.running = {name: record for name, record in merged.running.items() if name not in merged.records}
     return merged
+
+
+def _shared(attachments: list[Attachments], is_one_sample: bool) -> Attachments:
+    """Mistakes and ensembles belong to the trials of one run."""
+    first = attachments[0]
+    samples = first.samples if all(other.samples == first.samples for other in attachments) else None
+    if not is_one_sample:
+        return Attachments(samples=samples)
+    return Attachments(first.card, samples, shift=next((item.shift for item in attachments if item.shift), None))
 
 
 def _data_differences(runs: dict[str, Contents], axes: list[str]) -> list[str]:

@@ -11,7 +11,7 @@ from shiftsweep.results.analysis.cells import BySeed, CellResults, describe_poin
 from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.analysis.selection import sees_test
 from shiftsweep.results.analysis.summary import finished_picks, pick_for
-from shiftsweep.results.store.records import Ensemble
+from shiftsweep.results.store.attachments import Ensemble
 
 # Which way each is better.
 METRICS = {"accuracy": 1, "worst_group_accuracy": 1, "balanced_accuracy": 1, "auroc": 1, "rmse": -1, "mae": -1}

@@ -10,7 +10,7 @@ from PIL import Image
 
 from shiftsweep.names import shorten
 from shiftsweep.results.plots.canvas import Plot, plot_each
-from shiftsweep.results.store.records import Mistakes
+from shiftsweep.results.store.attachments import Mistakes
 
 _WHICH = "It is of the method, and then the seed, with the best score under the spec's rule."
 

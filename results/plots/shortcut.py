@@ -10,8 +10,8 @@ from PIL import Image
 from shiftsweep.names import shorten
 from shiftsweep.results.analysis.summary import CellSummary, pick_for
 from shiftsweep.results.plots.canvas import MAX_PANELS, Plot, first_few, panel_title, panels
+from shiftsweep.results.store.attachments import Samples
 from shiftsweep.results.store.curves import Floats
-from shiftsweep.results.store.records import Samples
 
 # In deviations. A unit that is the spurious feature and nothing else changes by two.
 _COLOR_RANGE = 2

@@ -35,7 +35,7 @@ def render_notebook(run: Run, rule: str | None = None, in_run_folder: bool = Fal
         new_code_cell(_SETUP + opening),
         new_code_cell(f"print(run.finding({run.require_rule(rule)!r}))\nrun.diagnoses"),
     ]
-    if run.contents.plan.card:
+    if run.contents.attachments.card:
         chosen = repr(run.require_rule(rule))
         cells.append(new_markdown_cell("## Verdict"))
         table = '.pivot_table("mean", ["metric", "env"], "method", sort=False)'

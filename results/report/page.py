@@ -16,8 +16,10 @@ from shiftsweep.results.report.templating import render
 from shiftsweep.results.run import Run
 from shiftsweep.results.shift.answers import answer, summarise
 from shiftsweep.results.shift.findings import stored_findings
+from shiftsweep.results.store.attachments import ShiftAnalysis
 from shiftsweep.results.store.curves import SIGNS
 from shiftsweep.results.store.records import FAILURES
+from shiftsweep.results.tables.card import card_tables
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,13 +34,16 @@ def render_page(run: Run, rules: list[str], against: str | None = None) -> str:
         for record in run.current_records()
         if record.status in (*FAILURES, "diverged")
     )
+    card = run.contents.attachments.card
     return render(
         "report.html.j2",
         {"png": _png, "setting": format_setting},
         plan=run.contents.plan,
-        finding=state_site_lead(run.site_scores(rules[0])) if run.contents.plan.card else run.finding(rules[0]),
+        card=card,
+        card_tables=card_tables(card) if card else [],
+        finding=state_site_lead(run.site_scores(rules[0])) if card else run.finding(rules[0]),
         diagnoses=describe_diagnoses(run.cells, rules[0]),
-        shift=_describe_shift(run.contents.plan.shift),
+        shift=_describe_shift(run.contents.attachments.shift),
         progress=run.describe_progress(),
         warnings=[*filter(None, [run.stopped_by]), *run.contents.warnings],
         stopped=stopped.most_common(_MAX_CAUSES),
@@ -55,7 +60,7 @@ def render_page(run: Run, rules: list[str], against: str | None = None) -> str:
     )
 
 
-def _describe_shift(stored: dict[str, Any] | None) -> dict[str, Any] | None:
+def _describe_shift(stored: ShiftAnalysis | None) -> dict[str, Any] | None:
     if (findings := stored_findings(stored)) is None:
         return None
     try:

@@ -76,7 +76,7 @@ def closing_report(run: Run) -> str:
     """The verdict if there is one. Else the run's own rule, and the last step beside it."""
     shown = [rule for rule in run.rules if rule in (run.rules[0], "last")]
     laid_out = run.verdict_tables(run.rules[0]) or [*map(run.text_table, shown)]
-    finding = "" if run.contents.plan.card else "\n" + paragraphs([run.finding()]).removesuffix("\n")
+    finding = "" if run.contents.attachments.card else "\n" + paragraphs([run.finding()]).removesuffix("\n")
     text = _tables([laid_out, run.predictor_tables()]) + finding + _ending(run, run.rules[0])
     page = f"Curves and diagnoses: shiftsweep ui {shlex.quote(str(run.folder))}"
     return f"{text}{page}\nReport: {run.folder / 'report.html'}\n"

@@ -69,7 +69,8 @@ def describe_one_trial(run: Run, prefix: str, shows_test: bool) -> str:
         texts.append(f"{plan.rule} selects {unit} {trial.selected:,}, with {format_score(trial.score, score)}.{test}")
     texts += [f"Diagnosis: {found}" for found in trial.diagnoses]
     texts += [f"Error: {record.error}"] * bool(record.error and record.status != "diverged")
-    texts += ["Timeline: " + "; ".join(f"{name} at {step:,}" for step, name in record.changes)] * bool(record.changes)
+    if record.timeline:
+        texts.append("Timeline: " + "; ".join(f"{name} at {step:,}" for step, name in record.timeline))
     texts.append("Settings: " + ", ".join(f"{key}={format_setting(value)}" for key, value in trial.settings.items()))
     verbatim = {"Traceback": trial.traceback, "Its last output": trial.output}
     ending = [f"{title}:\n{text}\n" for title, text in verbatim.items() if text]

@@ -1,7 +1,9 @@
-"""The figures of a shift's analysis. A run folder's plan keeps them as plain data."""
+"""The figures of a shift's analysis. A run folder keeps them as plain data."""
 
 from dataclasses import dataclass
 from typing import Any
+
+from shiftsweep.results.store.attachments import ShiftAnalysis
 
 # Raise it when a field or the analysis changes. A report leaves other versions out, and the next run replaces them.
 VERSION = 2
@@ -152,11 +154,11 @@ class Findings:
         return cls(**data | parts)
 
 
-def stored_findings(stored: dict[str, Any] | None) -> Findings | None:
-    """Those in a run's plan, unless they are of another version or damaged."""
-    if not stored or stored.get("version") != VERSION:
+def stored_findings(stored: ShiftAnalysis | None) -> Findings | None:
+    """Those of a run, unless they are of another version or damaged."""
+    if not stored or stored.version != VERSION:
         return None
     try:
-        return Findings.from_json(stored["findings"])
+        return Findings.from_json(stored.findings)
     except (LookupError, TypeError, ValueError):
         return None

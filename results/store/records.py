@@ -5,13 +5,11 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
-from shiftsweep.errors import InputError
 from shiftsweep.results.migrations.conversions import Conversions
+from shiftsweep.results.store.attachments import Attachments
 from shiftsweep.results.store.columns import SettingColumns
 from shiftsweep.results.store.config import RidgeConfig, TrainingConfig, TrialConfig, content_id
 from shiftsweep.results.store.curves import NO_CURVES, Curves
-
-FORMAT_VERSION = 1
 
 Status = Literal["done", "pruned", "diverged", "failed", "timed_out", "running"]
 # These may have been the machine's fault, so the next run tries such a trial again.
@@ -20,13 +18,6 @@ FAILURES = ("failed", "timed_out")
 OUTPUT_TITLE = "Last output:\n"
 _SILENT_SECONDS = 30
 PENALTY_STARTS = "penalty starts"
-
-
-def check_format(version: Any, place: object) -> None:
-    if version != FORMAT_VERSION:
-        raise InputError(
-            f"{place}: written in format {version}, but this shiftsweep reads format {FORMAT_VERSION}; upgrade it"
-        )
 
 
 def trial_key(config_key: str | None, seed: int, held_out: str | None, pruning: dict[str, Any] | None = None) -> str:
@@ -102,7 +93,7 @@ class TrialRecord:
     so that a report never runs the user's code.
 
     `log` is the training log, `timeline` has the step and the name of each change of the method, and `last_output`
-    is the end of what it printed. Earlier releases stored none of the three.
+    is the end of what it printed.
     """
 
     plan: TrialPlan
@@ -118,21 +109,8 @@ class TrialRecord:
     forked_at: int = 0
     picks: dict[str, tuple[int, float]] = field(default_factory=dict)
     log: Curves = NO_CURVES
-    timeline: list[tuple[int, str]] | None = None
+    timeline: list[tuple[int, str]] = field(default_factory=list)
     last_output: str | None = None
-
-    @property
-    def changes(self) -> list[tuple[int, str]]:
-        """The timeline. Without one, what the settings of a method with one stage say of it."""
-        config = self.plan.config
-        if (
-            self.timeline is not None
-            or not isinstance(config, TrainingConfig)
-            or "prune_steps" in config.method.settings
-        ):
-            return self.timeline or []
-        known = {"mask freezes": config.freeze_step, PENALTY_STARTS: config.method.settings.get("warmup_steps")}
-        return [(step, name) for name, step in known.items() if isinstance(step, int)]
 
 
 @dataclass(frozen=True)
@@ -160,10 +138,6 @@ class Proposal:
     @property
     def all_trial_ids(self) -> list[str]:
         return list(dict.fromkeys(self.rung_ids + self.trial_ids))
-
-    def as_json(self) -> dict[str, Any]:
-        optional = ("is_provisional", "is_inherited", "rung_ids", "cohort")
-        return {key: value for key, value in asdict(self).items() if key not in optional or value}
 
 
 @dataclass(frozen=True)
@@ -242,89 +216,20 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Card:
-    """What was read from a user's own files. `environments` and `columns` are rows of text."""
-
-    summary: str
-    environments: list[list[str]]
-    columns: list[list[str]]
-    notes: list[str]
-    warnings: list[str]
-    has_leak: bool
-
-    def tables(self) -> list[tuple[list[str], list[list[str]]]]:
-        """The headers and the rows of each."""
-        both = [
-            (["environment", "rows", "missing", "target"], self.environments),
-            (["column", "kind", "missing", "values"], self.columns),
-        ]
-        return [(headers, rows) for headers, rows in both if rows]
-
-
-@dataclass(frozen=True)
-class Samples:
-    """Some of the data's images. Each of `rows` is a name, and a PNG in base64 of an image for each of its `labels`."""
-
-    rows: list[list[str]]
-    labels: list[list[float]]
-
-
-@dataclass(frozen=True)
-class Mistakes:
-    """Of one trial in one test environment. `images` is a PNG in base64 of its most confident mistakes, side by side.
-
-    `confusion` has a row for each true class, and is empty if there are too many. Each of `captions` is a true class,
-    the predicted one, its probability and the file.
-    """
-
-    environment: str
-    trial: str
-    classes: list[str]
-    confusion: list[list[int]]
-    images: str
-    captions: list[tuple[str, str, float, str]]
-
-
-@dataclass(frozen=True)
-class Ensemble:
-    """A weighted average of trials that share a seed and their rows. `steps` has each one's selected step, by id.
-
-    `weights` are in the same order, and may be 0. `scores` are by test environment and metric.
-    """
-
-    seed: int
-    steps: dict[str, int]
-    weights: list[float]
-    val_loss: float
-    scores: dict[str, dict[str, float]]
-
-    @property
-    def members(self) -> dict[str, float]:
-        return {name: weight for name, weight in zip(self.steps, self.weights, strict=True) if weight}
-
-
-@dataclass(frozen=True)
 class Plan:
     """What the latest spec asks for. Trials of earlier specs stay stored, but belong to no cell.
 
     `rule_code` is the digest of a user's own rule. `defaults` are those that its settings were resolved with, by
     group and name. `conversions` are described in results/migrations/conversions.py.
-    `mistakes` are added once the trials have run, since only the driver can read the images. So are the
-    `ensembles`, and a table's `shift`: the findings of results/shift as plain data, with a version and the data's id.
     """
 
     name: str
     rule: str
     axes: list[str]
     cells: list[Cell]
-    card: Card | None = None
-    samples: Samples | None = None
     rule_code: str | None = None
     defaults: dict[str, dict[str, Any]] = field(default_factory=dict)
     conversions: Conversions = field(default_factory=dict)
-    mistakes: list[Mistakes] | None = None
-    shift: dict[str, Any] | None = None
-    ensembles: list[Ensemble] | None = None
 
     @property
     def rule_id(self) -> str:
@@ -338,18 +243,11 @@ class Plan:
     def from_json(cls, data: dict[str, Any]) -> "Plan":
         def cell(item: dict[str, Any]) -> Cell:
             study = Study(**item["study"]) if item["study"] else None
-            later = [Study(**entry) for entry in item.get("later_studies", ())]
+            later = [Study(**entry) for entry in item["later_studies"]]
             config, facts = TrialConfig.from_json(item["config"]), DataFacts(**item["facts"])
             return replace(Cell(**item), config=config, facts=facts, study=study, later_studies=later)
 
-        card = Card(**data["card"]) if data.get("card") else None
-        samples = Samples(**data["samples"]) if data.get("samples") else None
-        cells = [cell(item) for item in data["cells"]]
-        mistakes = [Mistakes(**item) for item in data.get("mistakes") or ()] or None
-        ensembles = [Ensemble(**item) for item in data.get("ensembles") or ()] or None
-        plain: dict[str, Any] = {key: data.get(key) for key in ("rule_code", "shift")}
-        plain |= {key: data[key] for key in ("name", "rule", "axes", "defaults", "conversions")}
-        return cls(cells=cells, card=card, samples=samples, mistakes=mistakes, ensembles=ensembles, **plain)
+        return replace(cls(**data), cells=[cell(item) for item in data["cells"]])
 
 
 @dataclass(frozen=True)
@@ -383,3 +281,4 @@ class Contents:
     warnings: list[str] = field(default_factory=list)
     unfinished: dict[str, TrialRecord] = field(default_factory=dict)
     running: dict[str, TrialRecord] = field(default_factory=dict)
+    attachments: Attachments = field(default_factory=Attachments)

@@ -41,8 +41,9 @@ def claim(folder: Place) -> Iterator[Store]:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise SweepError(f"cannot write {folder}: the disk is full") from error
             raise InputError(f"{folder}: cannot be a run folder ({error.strerror})") from error
-        store.read_plan()  # Refuses a newer format before anything is changed.
+        store.refuse_newer_format()
         store.remove_partial_files()
+        store.upgrade()
         yield store
 
 

@@ -6,40 +6,48 @@ and the report are derived from it.
 
 import json
 import threading
+from collections import ChainMap
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, fields, replace
+from fnmatch import fnmatchcase
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from shiftsweep.errors import InputError, SweepError, scrub
-from shiftsweep.results.migrations.configurations import plan_to_2, proposal_to_2, trial_plan_to_2
 from shiftsweep.results.migrations.conversions import Conversions, convert
+from shiftsweep.results.migrations.folders import Json, Kind
+from shiftsweep.results.store.attachments import Attachments, parse_attachments
 from shiftsweep.results.store.config import RidgeConfig
 from shiftsweep.results.store.curves import Curves
+from shiftsweep.results.store.envelope import DamagedError, is_current, seal, unseal
 from shiftsweep.results.store.files import PARTIAL_SUFFIX, write_atomically
 from shiftsweep.results.store.outages import trying_once
-from shiftsweep.results.store.places import Place, RemotePath, remove_folder
-from shiftsweep.results.store.records import (
-    FORMAT_VERSION,
-    Contents,
-    Heartbeat,
-    Plan,
-    Proposal,
-    TrialPlan,
-    TrialRecord,
-    check_format,
-)
+from shiftsweep.results.store.places import Place, RemotePath, files_under, remove_folder
+from shiftsweep.results.store.records import Contents, Heartbeat, Plan, Proposal, TrialPlan, TrialRecord
 from shiftsweep.results.store.trial_names import TrialNames
-
-Parsed = TypeVar("Parsed")
 
 _REQUESTS_AT_ONCE = 16
 # Names with a leading dot are the shadow files that macOS adds to copies and archives.
 _DOCUMENTS = "[!.]*.json"
-_PICK = itemgetter("trial_id", "row", "merit")
-_DAMAGE = (ValueError, KeyError, TypeError, RecursionError)
+# The kind of the records under each folder of the store.
+_KINDS: dict[str, Kind] = {
+    "attachments": "attachment",
+    "planned": "planned",
+    "results": "result",
+    "unfinished": "result",
+    "studies": "proposal",
+    "picks": "pick",
+    "data": "file_digests",
+}
+
+
+class PlanFile(NamedTuple):
+    """`attachments` are those that a migration has taken out of the plan, and that have no files yet."""
+
+    plan: Plan
+    attachments: Attachments | None
 
 
 class Checkpoint(NamedTuple):
@@ -64,6 +72,7 @@ class Store:
         self.warnings: list[str] = []
         # Those of the plans that it has read or been given. They apply to every configuration that it reads.
         self.conversions: Conversions = {}
+        self._parsers = _parsers(self.conversions)
         # Set when another driver has taken over the folder that `claim` gave this one.
         self.lease_lost = threading.Event()
 
@@ -74,17 +83,17 @@ class Store:
             raise InputError(f"{self.run_folder}: cannot be read ({error.strerror})") from error
 
     def read(self) -> Contents:
-        plan = self.read_plan()
-        if plan is None:
+        stored = self._read_plan_file()
+        if stored is None:
             raise InputError(f"{self.root / 'plan.json'}: damaged; run the sweep again to rebuild it")
-        return self.read_under(plan)
+        return replace(self.read_under(stored.plan), attachments=stored.attachments or self.read_attachments())
 
     def read_under(self, plan: Plan) -> Contents:
-        """Everything stored, seen through `plan`."""
+        """Everything stored but the attachments, seen through `plan`."""
         self.conversions |= plan.conversions
         records = _at_the_plans_paths(self.read_records(), plan)
         if plan.rule_code:
-            for name, row, merit in self._read_all(f"picks/{plan.rule_id}", _PICK):
+            for name, row, merit in self._read_all(f"picks/{plan.rule_id}", "pick"):
                 if name in records:
                     records[name].picks[plan.rule] = row, merit
         studies = {study.study_id for cell in plan.cells for study in cell.studies}
@@ -93,21 +102,32 @@ class Store:
         return Contents(plan, records, proposals, self.read_provenance(), self.warnings, unfinished, running)
 
     def read_plan(self) -> Plan | None:
-        def parse(data: Any) -> Plan:
-            check_format(data["format_version"], self.run_folder)
-            return parse_plan(data, self.conversions)
-
-        return self._read(self.root / "plan.json", parse)
+        stored = self._read_plan_file()
+        return stored.plan if stored else None
 
     def write_plan(self, plan: Plan) -> None:
-        self._write("plan.json", {"format_version": FORMAT_VERSION, **asdict(plan)})
+        """The attachments go first, so that a kill cannot leave one beside a plan that it does not belong to."""
+        self.forget_attachments()
+        self._write("plan.json", asdict(plan))
+
+    def read_attachments(self) -> Attachments:
+        return Attachments(**ChainMap(*self._read_all("attachments", "attachment")))
+
+    def attach(self, attachments: Attachments) -> None:
+        """Those that it lacks stay as they are."""
+        for name, value in attachments.as_json().items():
+            self._write(f"attachments/{name}.json", {name: value})
+
+    def forget_attachments(self) -> None:
+        remove_folder(self.root / "attachments")
 
     def read_provenance(self) -> list[dict[str, Any]]:
-        return self._read(self.run_folder / "provenance.json", lambda data: list(data["runs"])) or []
+        return self._read(self.run_folder / "provenance.json", "provenance") or []
 
     def add_provenance(self, entry: dict[str, Any]) -> None:
-        document = {"format_version": FORMAT_VERSION, "runs": [*self.read_provenance(), entry]}
-        write_atomically(self.run_folder / "provenance.json", json.dumps(document, indent=2) + "\n")
+        write_atomically(
+            self.run_folder / "provenance.json", seal({"runs": [*self.read_provenance(), entry]}, indent=2)
+        )
 
     def write_trial_plan(self, plan: TrialPlan) -> None:
         self._write(f"planned/{plan.trial_id}.json", plan.as_json())
@@ -115,7 +135,7 @@ class Store:
     def read_trial_plans(self, prefix: str) -> list[TrialPlan]:
         """Of the started trials whose ids begin so."""
         paths = [path for path in self._list("planned", _DOCUMENTS) if path.name.startswith(prefix)]
-        return [plan for plan in self._read_each(paths, self._parse_trial_plan) if plan]
+        return [plan for plan in self._read_each(paths, "planned") if plan]
 
     def read_names(self, contents: Contents) -> TrialNames:
         """Of the trials in `contents`, and of those that have started and left no record."""
@@ -124,28 +144,30 @@ class Store:
             for path in self._list("planned", _DOCUMENTS)
             if path.name.removesuffix(".json") not in contents.records
         ]
-        started = [plan for plan in self._read_each(unended, self._parse_trial_plan) if plan]
+        started = [plan for plan in self._read_each(unended, "planned") if plan]
         return TrialNames(contents.records.values(), [*started, *(r.plan for r in contents.unfinished.values())])
 
     def read_records(self) -> dict[str, TrialRecord]:
-        return {record.plan.trial_id: record for record in self._read_all("results", self._parse_record)}
+        return {record.plan.trial_id: record for record in self._read_all("results", "result")}
 
     def read_record(self, trial_id: str) -> TrialRecord | None:
-        return self._read(self.root / "results" / f"{trial_id}.json", self._parse_record)
+        record: TrialRecord | None = self._read(self.root / "results" / f"{trial_id}.json", "result")
+        return record
 
     def write_record(self, record: TrialRecord, is_final: bool = True) -> None:
         name = f"{record.plan.trial_id}.json"
-        write_atomically(self.root / ("results" if is_final else "unfinished") / name, record_as_json(record))
+        self._write(f"results/{name}" if is_final else f"unfinished/{name}", _record_as_dict(record))
         if is_final and isinstance(record.plan.config, RidgeConfig):
             _discard(self.root / "unfinished" / name)
 
     def write_running(self, record: TrialRecord) -> None:
         """It is only for those who watch, so a fault is no reason to wait or to stop."""
         with trying_once(), suppress(SweepError):
-            write_atomically(self.root / "running" / f"{record.plan.trial_id}.json", record_as_json(record))
+            self._write(f"running/{record.plan.trial_id}.json", _record_as_dict(record))
 
     def read_running(self, trial_id: str) -> TrialRecord | None:
-        return self._read(self.root / "running" / f"{trial_id}.json", self._parse_record)
+        record: TrialRecord | None = self._read(self.root / "running" / f"{trial_id}.json", "result")
+        return record
 
     def forget_running(self, trial_id: str | None = None) -> None:
         """Of one trial, or of all."""
@@ -156,7 +178,8 @@ class Store:
                 remove_folder(self.root / "running")
 
     def read_heartbeat(self) -> Heartbeat | None:
-        return self._read(self.root / "heartbeat.json", lambda data: Heartbeat(**data))
+        heartbeat: Heartbeat | None = self._read(self.root / "heartbeat.json", "heartbeat")
+        return heartbeat
 
     def write_heartbeat(self, heartbeat: Heartbeat) -> None:
         with trying_once(), suppress(SweepError):
@@ -180,26 +203,27 @@ class Store:
         _discard(self.root / "results" / f"{trial_id}.json")
 
     def read_proposals(self, study_id: str) -> dict[int, Proposal]:
-        return {item.number: item for item in self._read_all(f"studies/{study_id}", parse_proposal)}
+        return {item.number: item for item in self._read_all(f"studies/{study_id}", "proposal")}
 
     def write_proposal(self, study_id: str, proposal: Proposal) -> None:
-        self._write(f"studies/{study_id}/{proposal.number}.json", proposal.as_json())
+        self._write(f"studies/{study_id}/{proposal.number}.json", asdict(proposal))
 
     def forget_proposal(self, study_id: str, number: int) -> None:
         _discard(self.root / "studies" / study_id / f"{number}.json")
 
     def read_spending(self) -> Spending:
-        return self._read(self.root / "spent.json", lambda data: Spending(*map(float, data))) or Spending(0.0, 0.0)
+        return self._read(self.root / "spent.json", "spending") or Spending(0.0, 0.0)
 
     def write_spending(self, spending: Spending) -> None:
-        self._write("spent.json", spending)
+        self._write("spent.json", spending._asdict())
 
     def read_file_digests(self, data_digest: str) -> dict[str, str] | None:
-        """Of each of the user's files behind that data. Earlier releases stored none."""
-        return self._read(self.root / "data" / f"{data_digest}.json", dict)
+        """Of each of the user's files behind that data."""
+        digests: dict[str, str] | None = self._read(self.root / "data" / f"{data_digest}.json", "file_digests")
+        return digests
 
     def write_file_digests(self, data_digest: str, digests: dict[str, str]) -> None:
-        self._write(f"data/{data_digest}.json", digests)
+        self._write(f"data/{data_digest}.json", {"files": digests})
 
     def checkpoints(self, trial_id: str) -> list[Checkpoint]:
         """Newest first."""
@@ -245,27 +269,61 @@ class Store:
         ]:
             path.unlink(missing_ok=True)
 
-    def _parse_trial_plan(self, data: Any) -> TrialPlan:
-        return parse_trial_plan(data, self.conversions)
+    def refuse_newer_format(self) -> None:
+        """Before a driver changes anything. The others speak for a newer folder whose plan is damaged."""
+        self.read_plan()
+        self.read_attachments()
+        self.read_provenance()
+        self.read_heartbeat()
 
-    def _parse_record(self, data: Any) -> TrialRecord:
-        return parse_record(data, self.conversions)
+    def upgrade(self) -> None:
+        """Rewrite an outdated folder's records in today's format. Only the holder of the folder's lock may call this.
 
-    def _write(self, name: str, data: Any) -> None:
-        write_atomically(self.root / name, json.dumps(data))
+        The plan goes before the trials, so that older releases refuse the folder from then on. The folder can be read
+        at any moment, and after a kill the marker tells the next driver to go on.
+        """
+        marker, content = self.root / "upgrading", _bytes_of(self.root / "plan.json")
+        if content and not is_current(content) and (stored := self._read_plan_file()):
+            write_atomically(marker, "")
+            if stored.attachments:
+                self.forget_attachments()
+                self.attach(stored.attachments)
+            self._write("plan.json", asdict(stored.plan))
+        if not marker.is_file():
+            return
+        records = {path: kind for name, kind in _KINDS.items() for path in files_under(self.root / name).values()}
+        records[self.run_folder / "provenance.json"] = "provenance"
+        records[self.root / "spent.json"] = "spending"
+        records[self.root / "heartbeat.json"] = "heartbeat"
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            list(pool.map(self._upgrade_record, records, records.values()))
+        _discard(marker)
+
+    def _upgrade_record(self, path: Place, kind: Kind) -> None:
+        """One that cannot be parsed stays as it is, since a checksum would vouch for it."""
+        content = _bytes_of(path) if fnmatchcase(path.name, _DOCUMENTS) else None
+        if content and not is_current(content) and self._parse(content, kind, path) is not None:
+            write_atomically(path, unseal(content, kind, seal, path))
+
+    def _read_plan_file(self) -> PlanFile | None:
+        stored: PlanFile | None = self._read(self.root / "plan.json", "plan")
+        return stored
+
+    def _write(self, name: str, record: Json) -> None:
+        write_atomically(self.root / name, seal(record))
 
     def _read_beside(self, folder: str, records: dict[str, TrialRecord]) -> dict[str, TrialRecord]:
-        found = ((record.plan.trial_id, record) for record in self._read_all(folder, self._parse_record))
+        found = ((record.plan.trial_id, record) for record in self._read_all(folder, "result"))
         return {name: replace(record, status="running") for name, record in found if name not in records}
 
-    def _read_all(self, folder: str, parse: Callable[[Any], Parsed]) -> Iterator[Parsed]:
+    def _read_all(self, folder: str, kind: Kind) -> Iterator[Any]:
         paths = sorted(self._list(folder, _DOCUMENTS), key=lambda path: path.name)
-        return (parsed for parsed in self._read_each(paths, parse) if parsed is not None)
+        return (parsed for parsed in self._read_each(paths, kind) if parsed is not None)
 
-    def _read_each(self, paths: list[Place], parse: Callable[[Any], Parsed]) -> Iterator[Parsed | None]:
+    def _read_each(self, paths: list[Place], kind: Kind) -> Iterator[Any]:
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
             each = pool.map if isinstance(self.root, RemotePath) else map
-            yield from each(lambda path: self._read(path, parse), paths)
+            yield from each(lambda path: self._read(path, kind), paths)
 
     def _list(self, folder: str, pattern: str) -> list[Place]:
         try:
@@ -273,20 +331,28 @@ class Store:
         except OSError as error:
             raise SweepError(f"cannot read {self.root / folder}: {error.strerror}") from error
 
-    def _read(self, path: Place, parse: Callable[[Any], Parsed]) -> Parsed | None:
+    def _read(self, path: Place, kind: Kind) -> Any:
+        """What the kind's parser gives, or None if the record is missing or damaged."""
+        content = _bytes_of(path)
+        return None if content is None else self._parse(content, kind, path)
+
+    def _parse(self, content: bytes, kind: Kind, path: Place) -> Any:
         try:
-            return parse(json.loads(path.read_bytes()))
-        except FileNotFoundError:
-            return None
-        except OSError as error:
-            raise InputError(f"{path}: cannot be read ({error.strerror})") from error
-        except InputError:
-            raise
-        except _DAMAGE:
+            return unseal(content, kind, self._parsers[kind], path)
+        except DamagedError:
             warning = f"{path} is damaged and counts as missing"
             if warning not in self.warnings:
                 self.warnings.append(warning)
             return None
+
+
+def _bytes_of(path: Place) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror})") from error
 
 
 def _discard(path: Place) -> None:
@@ -295,33 +361,50 @@ def _discard(path: Place) -> None:
 
 
 def record_as_json(record: TrialRecord) -> str:
+    return json.dumps(_record_as_dict(record))
+
+
+def _record_as_dict(record: TrialRecord) -> Json:
     data = {item.name: getattr(record, item.name) for item in fields(record) if item.name != "picks"}
     data |= {key: data[key] and scrub(data[key]) for key in ("error", "traceback", "last_output")}
-    return json.dumps(
-        data | {"plan": record.plan.as_json(), "curves": record.curves.as_json(), "log": record.log.as_json()}
-    )
+    return data | {"plan": record.plan.as_json(), "curves": record.curves.as_json(), "log": record.log.as_json()}
 
 
-def parse_plan(data: Any, conversions: Conversions) -> Plan:
+def parse_plan(data: Json, conversions: Conversions) -> Plan:
     """`conversions` gains the plan's own."""
-    data = data if "defaults" in data else plan_to_2(data)
     conversions |= data["conversions"] | conversions
     cells = [cell | {"config": convert(cell["config"], conversions)} for cell in data["cells"]]
     return Plan.from_json(data | {"cells": cells})
 
 
-def parse_trial_plan(data: Any, conversions: Conversions) -> TrialPlan:
-    data = data if "stored_id" in data else trial_plan_to_2(data)
+def parse_record(data: Json, conversions: Conversions | None = None) -> TrialRecord:
+    parsed: Json = {key: Curves.from_json(data[key]) for key in ("curves", "log")}
+    parsed["plan"] = _parse_trial_plan(data["plan"], conversions or {})
+    return TrialRecord(**data | parsed)
+
+
+def _parse_trial_plan(data: Json, conversions: Conversions) -> TrialPlan:
     return TrialPlan.from_json(data | {"config": convert(data["config"], conversions)})
 
 
-def parse_record(data: Any, conversions: Conversions | None = None) -> TrialRecord:
-    curves = {key: Curves.from_json(data[key]) for key in ("curves", "log") if key in data}
-    return TrialRecord(**data | {"plan": parse_trial_plan(data["plan"], conversions or {})} | curves)
+def _parse_plan_file(data: Json, conversions: Conversions) -> PlanFile:
+    attachments = Attachments(**parse_attachments(data.pop("attachments"))) if "attachments" in data else None
+    return PlanFile(parse_plan(data, conversions), attachments)
 
 
-def parse_proposal(data: Any) -> Proposal:
-    return Proposal(**(proposal_to_2(data) if "config_id" in data else data))
+def _parsers(conversions: Conversions) -> dict[Kind, Callable[[Json], object]]:
+    return {
+        "plan": lambda data: _parse_plan_file(data, conversions),
+        "attachment": parse_attachments,
+        "planned": lambda data: _parse_trial_plan(data, conversions),
+        "result": lambda data: parse_record(data, conversions),
+        "proposal": lambda data: Proposal(**data),
+        "pick": itemgetter("trial_id", "row", "merit"),
+        "provenance": itemgetter("runs"),
+        "heartbeat": lambda data: Heartbeat(**data),
+        "spending": lambda data: Spending(**data),
+        "file_digests": itemgetter("files"),
+    }
 
 
 def _at_the_plans_paths(records: dict[str, TrialRecord], plan: Plan) -> dict[str, TrialRecord]:

@@ -1,8 +1,8 @@
 """The parameters of rides: safetensors files beside ridges.parquet, one for each task's rides."""
 
-import json
 import uuid
-from collections.abc import Iterable, Mapping
+import zlib
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from shiftsweep.errors import InputError, SweepError
 from shiftsweep.names import describe_unknown
 from shiftsweep.results.analysis.cells import CellResults
+from shiftsweep.results.store.envelope import DamagedError, seal, unseal
 from shiftsweep.results.store.files import write_atomically
 from shiftsweep.results.store.places import Place, local_copy
 from shiftsweep.results.store.remote_errors import StorageError
@@ -23,7 +24,10 @@ _DAMAGE = (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError
 
 
 class RideFiles:
-    """The rides of one search. A file's tensors are named `fingerprint:name`, and its header has the facts."""
+    """The rides of one search. A file's tensors are named `fingerprint:name`.
+
+    Its header has the facts of each ride, and the checksum of each tensor.
+    """
 
     def __init__(self, run_folder: Place, search_id: str) -> None:
         self._run_folder = run_folder
@@ -36,8 +40,9 @@ class RideFiles:
         paths: list[Place] = list((self._run_folder / self._folder).glob("[!.]*.safetensors"))
         for path in sorted(paths, key=str):
             try:
-                with local_copy(path) as copy, safetensors.safe_open(copy, "np") as file:
-                    found = {ride["fingerprint"]: ride for ride in json.loads(file.metadata()["rides"])}
+                found = {ride["fingerprint"]: ride for ride in _read_file(path)[0]}
+            except InputError:
+                raise
             except _DAMAGE as error:
                 if isinstance(error, OSError):  # The storage is at fault, and the file may be sound.
                     raise SweepError(f"cannot read {path}: {error.strerror or error}") from error
@@ -54,7 +59,8 @@ class RideFiles:
     def write(self, rides: list[tuple[dict[str, Any], Arrays]]) -> None:
         name = f"{self._folder}/{uuid.uuid4().hex[:16]}.safetensors"
         arrays = {f"{facts['fingerprint']}:{key}": value for facts, own in rides for key, value in own.items()}
-        header = {"rides": json.dumps([facts for facts, _ in rides])}
+        checksums = {key: _checksum(array) for key, array in arrays.items()}
+        header = {"rides": seal({"rides": [facts for facts, _ in rides], "array_checksums": checksums}).decode()}
         write_atomically(self._run_folder / name, safetensors.numpy.save(arrays, header))
         self.file_of |= {facts["fingerprint"]: name for facts, _ in rides}
 
@@ -97,11 +103,25 @@ def load_into(model: Any, solution: NDArray[Any]) -> None:
 
 
 def _read_arrays(path: Place, fingerprint: str, names: Iterable[str]) -> Arrays:
+    keys = {f"{fingerprint}:{name}": name for name in names}
     try:
-        with local_copy(path) as copy, safetensors.safe_open(copy, "np") as file:
-            stored = set(file.keys())
-            return {name: file.get_tensor(key) for name in names if (key := f"{fingerprint}:{name}") in stored}
-    except StorageError:
+        return {keys[key]: array for key, array in _read_file(path, keys)[1].items()}
+    except (InputError, StorageError):
         raise
     except _DAMAGE as error:
         raise InputError(f"{path}: missing or damaged ({error})") from error
+
+
+def _read_file(path: Place, wanted: Container[str] | None = None) -> tuple[list[dict[str, Any]], Arrays]:
+    """The facts of its rides, and all its arrays or the `wanted` ones."""
+    with local_copy(path) as copy, safetensors.safe_open(copy, "np") as file:
+        header = unseal(file.metadata()["rides"].encode(), "rides", dict, path)
+        checksums = header["array_checksums"]
+        arrays = {key: file.get_tensor(key) for key in {*checksums, *file.keys()} if wanted is None or key in wanted}
+    if any(_checksum(array) != checksums[key] for key, array in arrays.items() if key in checksums):
+        raise DamagedError("a checksum does not match")
+    return header["rides"], arrays
+
+
+def _checksum(array: NDArray[Any]) -> int:
+    return zlib.crc32(array.tobytes(), zlib.crc32(f"{array.dtype} {array.shape}".encode()))

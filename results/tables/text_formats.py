@@ -9,7 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from shiftsweep.results.store.records import Card
+from shiftsweep.results.store.attachments import Card
+from shiftsweep.results.tables.card import card_tables
 from shiftsweep.results.tables.layout import BOLD, TextTable
 
 _LATEX = {
@@ -59,7 +60,7 @@ def card_to_terminal(card: Card) -> str:
     console = _plain_console()
     with console.capture() as captured:
         console.print(Text(card.summary), end="\n\n")
-        for headers, rows in card.tables():
+        for headers, rows in card_tables(card):
             grid = _plain_grid()
             for header in headers:
                 grid.add_column(header, justify="right" if header in ("rows", "missing") else "left")

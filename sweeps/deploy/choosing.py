@@ -13,7 +13,8 @@ from shiftsweep.results.analysis.rules.rule import Pick
 from shiftsweep.results.analysis.summary import finished_picks
 from shiftsweep.results.report.status import match_trial
 from shiftsweep.results.run import Run
-from shiftsweep.results.store.records import Ensemble, TrialRecord
+from shiftsweep.results.store.attachments import Ensemble
+from shiftsweep.results.store.records import TrialRecord
 from shiftsweep.sweeps.user_data.files import match_environment
 
 # The problem of each kind of run that has a model. A run that trains has none.
@@ -81,7 +82,8 @@ def choose_trial(
 def _choose_ensemble(run: Run, cells: list[CellResults], rule: str, seed: int | None) -> Choice:
     plan = run.contents.plan
     owners = {record.plan.trial_id: results for results in cells for record in results.done}
-    found = [item for item in plan.ensembles or () if item.steps.keys() <= owners.keys() and seed in (None, item.seed)]
+    ensembles = run.contents.attachments.ensembles
+    found = [item for item in ensembles if item.steps.keys() <= owners.keys() and seed in (None, item.seed)]
     if not found:
         raise InputError(f"{run.folder}: it has no ensemble; run `compare` with --ensemble")
     if rule != plan.rule:
@@ -155,8 +157,8 @@ def _of_one_fold(run: Run, cells: list[CellResults], test_env: str | None) -> li
         if (name := match_environment(str(test_env), names, are_files)) is None:
             raise InputError(f"--test-env: {describe_unknown('held-out environment', str(test_env), names)}")
         folds = [name]
-    card = run.contents.plan.card
-    sizes = {name: int(rows.replace(",", "")) for name, rows, *_ in card.environments} if card else {}
+    card = run.contents.attachments.card
+    sizes = {environment.name: environment.rows for environment in card.environments} if card else {}
     if _data(cells[0]).get("period"):  # The latest has the longest past.
         sizes = {name: len(sizes) - place for place, name in enumerate(sizes)}
     chosen = min(folds, key=lambda name: sizes.get(name, 0))

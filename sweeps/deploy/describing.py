@@ -46,7 +46,7 @@ def describe_model(model: ExportedModel, splits: Splits, usage: str) -> str:
 
 
 def advise(run: Run, choice: Choice, rule: str) -> list[str]:
-    card, facts, advice = run.contents.plan.card, choice.results.cell.facts, []
+    card, facts, advice = run.contents.attachments.card, choice.results.cell.facts, []
     if sees_test(rule):
         advice.append("OPTIMISTIC: it was selected by its test score")
     elif names := _unheeded_shortcuts(run, choice):
@@ -67,7 +67,7 @@ def advise(run: Run, choice: Choice, rule: str) -> list[str]:
 
 def _unheeded_shortcuts(run: Run, choice: Choice) -> list[str]:
     """With few validation rows, `auto` can miss what the analysis of all rows finds."""
-    findings = stored_findings(run.contents.plan.shift)
+    findings = stored_findings(run.contents.attachments.shift)
     has_penalty = not choice.ensemble and is_penalised(choice.record.plan)
     if findings is None or has_penalty or advise_on_shift(findings).method != "invariant":
         return []

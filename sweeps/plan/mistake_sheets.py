@@ -10,7 +10,7 @@ from PIL import Image
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.rules.rule import Pick
 from shiftsweep.results.analysis.summary import pick_for
-from shiftsweep.results.store.records import Mistakes
+from shiftsweep.results.store.attachments import Mistakes
 from shiftsweep.sweeps.plan.image_samples import open_images
 from shiftsweep.sweeps.plan.planning import Sweep
 
@@ -40,7 +40,7 @@ def _sheet(sweep: Sweep, environment: str, results: CellResults, seed: int, pick
     at_step = zip(record.curves.keys, record.curves.values[pick.row].tolist(), strict=True)
     noted = {key[2]: value for key, value in at_step if key[:2] == ("test", environment) and not np.isnan(value)}
     if "mistake/0/row" not in noted or not (source := open_images(sweep, record.plan.config)):
-        return None  # An earlier release trained it.
+        return None
     sample, classes = source.sample, list(source.sample.target.classes)
     rows, truth = source.data.split(sample, seed)["test"][environment], sample.target.code(sample.labels)
     pictures = []

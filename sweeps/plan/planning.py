@@ -15,6 +15,7 @@ from shiftsweep.results.analysis.cells import describe_point
 from shiftsweep.results.analysis.rules import RULES
 from shiftsweep.results.analysis.rules.rule import Rule
 from shiftsweep.results.analysis.selection import default_rule, needs_folds
+from shiftsweep.results.store.attachments import Attachments
 from shiftsweep.results.store.columns import SettingColumns
 from shiftsweep.results.store.config import TrialConfig, content_id
 from shiftsweep.results.store.records import Cell, Plan, TrialPlan
@@ -76,6 +77,7 @@ class Sweep:
 
     spec: Spec
     plan: Plan
+    attachments: Attachments
     cells: list[PlannedCell]
     resolver: Resolver
     workplace: Workplace
@@ -106,8 +108,6 @@ def plan_sweep(source: SpecSource, data_dir: Path, store: Store | None = None) -
         planner.rule,
         [axis.label for axis in planner.grid],
         [item.cell for item in cells],
-        card,
-        resolver.samples(first),
         planner.rule_code,
         defaults={group: frozen.get(group, {}) | defaults.used.get(group, {}) for group in frozen | defaults.used},
         conversions=stored.conversions,
@@ -116,7 +116,10 @@ def plan_sweep(source: SpecSource, data_dir: Path, store: Store | None = None) -
     if card is None and not spec.problem and first.source.name in FILE_DATASETS:
         warnings.append("the grid changes the data's rows, columns or target, so there is no data card and no verdict")
     rule = planner.given_rule or RULES[planner.rule]
-    return Sweep(planner.canonical(), plan, cells, resolver, workplace, warnings, rule, trackers, planner.sampler)
+    attachments = Attachments(card, resolver.samples(first))
+    return Sweep(
+        planner.canonical(), plan, attachments, cells, resolver, workplace, warnings, rule, trackers, planner.sampler
+    )
 
 
 def _choose_resolver(spec: Spec, source: SpecSource, data_dir: Path, defaults: Defaults) -> Resolver:

@@ -13,8 +13,9 @@ from shiftsweep.core.defaults import Defaults, off_values
 from shiftsweep.core.recipe import Recipe
 from shiftsweep.errors import InputError, SettingError, one_line
 from shiftsweep.names import find_name
+from shiftsweep.results.store.attachments import Card, Samples
 from shiftsweep.results.store.config import ComponentConfig, TrialConfig
-from shiftsweep.results.store.records import Card, DataFacts, Samples
+from shiftsweep.results.store.records import DataFacts
 from shiftsweep.results.store.versions import version_of
 from shiftsweep.search_spaces.values import coerce
 from shiftsweep.sweeps.plan.components import FILE_DATASETS, Component, find_component

@@ -13,8 +13,9 @@ from shiftsweep.core.seeding import global_stream
 from shiftsweep.core.trial import sketch
 from shiftsweep.errors import InputError, SettingError
 from shiftsweep.results.analysis.selection import RIDGE_RULES
+from shiftsweep.results.store.attachments import Samples
 from shiftsweep.results.store.config import ComponentConfig, RidgeConfig, TrialConfig, content_id
-from shiftsweep.results.store.records import DataFacts, Samples
+from shiftsweep.results.store.records import DataFacts
 from shiftsweep.sweeps.plan.resolver import Options, Resolver, section_values
 from shiftsweep.sweeps.plan.routing import Setting, Settings
 from shiftsweep.sweeps.plan.shapes import DataShape, build_data, check_weights, describe_data

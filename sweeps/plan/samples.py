@@ -9,7 +9,7 @@ from PIL import Image
 
 from shiftsweep.core.datasets import Splits
 from shiftsweep.errors import InputError
-from shiftsweep.results.store.records import Samples
+from shiftsweep.results.store.attachments import Samples
 
 _IMAGES = 12
 _ENVIRONMENTS = 4

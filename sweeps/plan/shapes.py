@@ -7,8 +7,9 @@ from shiftsweep.core.datasets import Splits
 from shiftsweep.core.engine.balancing import has_attributes
 from shiftsweep.core.seeding import global_stream
 from shiftsweep.errors import SettingError
+from shiftsweep.results.store.attachments import Samples
 from shiftsweep.results.store.config import ComponentConfig
-from shiftsweep.results.store.records import DataFacts, Samples
+from shiftsweep.results.store.records import DataFacts
 from shiftsweep.sweeps.plan.components import Component
 from shiftsweep.sweeps.plan.samples import take_samples
 

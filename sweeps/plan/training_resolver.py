@@ -26,8 +26,9 @@ from shiftsweep.core.training.schedules import STEP_SETTINGS, find_schedule
 from shiftsweep.core.trial import sketch
 from shiftsweep.errors import SettingError, one_line
 from shiftsweep.results.analysis.selection import TRAINING_RULES
+from shiftsweep.results.store.attachments import Card, Samples
 from shiftsweep.results.store.config import ComponentConfig, TrainingConfig, TrialConfig, content_id
-from shiftsweep.results.store.records import Card, DataFacts, Samples
+from shiftsweep.results.store.records import DataFacts
 from shiftsweep.sweeps.plan.components import FILE_DATASETS
 from shiftsweep.sweeps.plan.measures import find_metric
 from shiftsweep.sweeps.plan.methods import Method

@@ -1,9 +1,9 @@
-"""The findings on a sweep's table, which its plan keeps for the report."""
+"""The findings on a sweep's table, which its run folder keeps for the report."""
 
 from dataclasses import asdict
-from typing import Any
 
 from shiftsweep.results.shift.findings import VERSION
+from shiftsweep.results.store.attachments import ShiftAnalysis
 from shiftsweep.results.store.config import content_id
 from shiftsweep.results.store.records import Plan
 from shiftsweep.sweeps.plan.planning import Sweep
@@ -11,17 +11,17 @@ from shiftsweep.sweeps.plan.planning import Sweep
 _WITHOUT_EFFECT = ("files", "test_env", "val_share")
 
 
-def has_table(plan: Plan) -> bool:
+def has_table(sweep: Sweep) -> bool:
     """Without a card, the grid changes the rows or the columns, so there is no one table."""
-    return plan.card is not None and plan.cells[0].config.source.name == "table"
+    return sweep.attachments.card is not None and sweep.plan.cells[0].config.source.name == "table"
 
 
-def still_valid(earlier: Plan | None, plan: Plan) -> dict[str, Any] | None:
-    stored = earlier.shift if earlier else None
-    return stored if stored and stored.get("version") == VERSION and stored.get("data") == _data_id(plan) else None
+def still_valid(stored: ShiftAnalysis | None, sweep: Sweep) -> ShiftAnalysis | None:
+    is_valid = stored and has_table(sweep) and (stored.version, stored.data_id) == (VERSION, _data_id(sweep.plan))
+    return stored if is_valid else None
 
 
-def explain_table(sweep: Sweep) -> dict[str, Any] | None:
+def explain_table(sweep: Sweep) -> ShiftAnalysis | None:
     """None if the table is too small."""
     from shiftsweep.sweeps.shift.analysis import analyse
     from shiftsweep.sweeps.shift.extract import TooLittleDataError
@@ -31,7 +31,7 @@ def explain_table(sweep: Sweep) -> dict[str, Any] | None:
         findings = analyse(table.load(sweep.workplace.data_dir))
     except TooLittleDataError:
         return None
-    return {"version": VERSION, "data": _data_id(sweep.plan), "findings": asdict(findings)}
+    return ShiftAnalysis(VERSION, _data_id(sweep.plan), asdict(findings))
 
 
 def _data_id(plan: Plan) -> str:

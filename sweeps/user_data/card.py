@@ -1,6 +1,7 @@
 """The data card: what was read, and what in it could make a result misleading."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from shiftsweep.names import shorten
-from shiftsweep.results.store.records import Card
+from shiftsweep.results.store.attachments import Card, ColumnSummary, EnvironmentSummary
 from shiftsweep.sweeps.user_data.columns import Column
 from shiftsweep.sweeps.user_data.dataset import Sample
 from shiftsweep.sweeps.user_data.labelling.labels import find_lookalikes
@@ -50,28 +51,29 @@ def make_card(sample: Sample, held_out: Sequence[str] | None) -> Card:
     )
 
 
-def _describe_environment(sample: Sample, targets: NDArray[Any], place: int) -> list[str]:
+def _describe_environment(sample: Sample, targets: NDArray[Any], place: int) -> EnvironmentSummary:
     in_environment = sample.environments.values == place
     values, classes = targets[in_environment], sample.target.classes
-    if classes:
-        shares = np.bincount(values, minlength=len(classes)) / len(values)
-        commonest = sorted(np.argsort(-shares, kind="stable")[:5].tolist())
-        target = ", ".join(f"{_short(classes[c])}: {shares[c]:.0%}" for c in commonest) + ", …" * (len(classes) > 5)
-    else:
-        target = f"mean {values.mean():.4g}, sd {values.std():.4g}"
     gaps = np.mean([column.is_missing[in_environment].mean() for column in sample.columns.values()] or [0])
-    return [sample.environments.levels[place], f"{len(values):,}", _percent(gaps), target]
+    summary = EnvironmentSummary(sample.environments.levels[place], len(values), float(gaps))
+    if not classes:
+        return replace(summary, mean=float(values.mean()), deviation=float(values.std()))
+    shares = np.bincount(values, minlength=len(classes)) / len(values)
+    commonest = sorted(np.argsort(-shares, kind="stable")[:5].tolist())
+    class_shares = [(_short(classes[c]), float(shares[c])) for c in commonest]
+    return replace(summary, class_shares=class_shares, has_more_classes=len(classes) > len(commonest))
 
 
-def _describe_column(column: Column) -> list[str]:
+def _describe_column(column: Column) -> ColumnSummary:
     values = column.values[~column.is_missing]
+    summary = ColumnSummary(column.name, column.kind, float(column.is_missing.mean()))
     if not len(values):
-        seen = "none"
-    elif column.kind == "category":
-        seen = ", ".join(map(_short, column.levels[:3])) + f", … ({len(column.levels):,})" * (len(column.levels) > 3)
-    else:
-        seen = f"{column.describe(values.min())} to {column.describe(values.max())}"
-    return [column.name, column.kind, _percent(column.is_missing.mean()), seen]
+        return summary
+    if column.kind == "category":
+        return replace(summary, categories=[*map(_short, column.levels[:3])], category_count=len(column.levels))
+    if column.kind == "number":
+        return replace(summary, lowest=float(values.min()), highest=float(values.max()))
+    return replace(summary, lowest=column.describe(values.min()), highest=column.describe(values.max()))
 
 
 def _periods(sample: Sample, held_out: Sequence[str] | None) -> Iterator[str]:
@@ -214,10 +216,6 @@ def _odd_environments(sample: Sample, held_out: Sequence[str]) -> Iterator[str]:
 
 def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def _percent(share: float) -> str:
-    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
 def _short(text: str) -> str:

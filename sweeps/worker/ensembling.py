@@ -12,7 +12,8 @@ from shiftsweep.core.evaluation.blending import blend, fit_weights
 from shiftsweep.core.evaluation.evaluate import evaluate
 from shiftsweep.results.analysis.cells import CellResults, gather_cells
 from shiftsweep.results.analysis.summary import finished_picks
-from shiftsweep.results.store.records import Ensemble, TrialPlan
+from shiftsweep.results.store.attachments import Ensemble
+from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.plan.methods import find_method
 from shiftsweep.sweeps.plan.planning import Sweep

@@ -284,7 +284,7 @@ class StoredTrial:
             device=torch.cuda.get_device_name() if self._device == "cuda" else self._device,
             forked_at=self._forked_at,
             log=log,
-            timeline=[(change.step, change.name) for change in trial.timeline.changes] if trial else None,
+            timeline=[(change.step, change.name) for change in trial.timeline.changes] if trial else [],
             last_output=self._watch.output() or None,
         )
 

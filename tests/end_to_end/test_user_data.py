@@ -49,7 +49,7 @@ def test_a_backbones_features_are_extracted_on_ray_and_the_mistakes_are_those_of
     assert (result.exit_code, "72 of 72 images" in result.stderr) == (0, True), result.stderr
     run = shiftsweep.load("runs/compare-photos", from_tables=True)
     shiftsweep.export(run, "model.safetensors")
-    predictions, (sheet,) = shiftsweep.predict("model.safetensors", "photos/c"), run.contents.plan.mistakes
+    predictions, (sheet,) = shiftsweep.predict("model.safetensors", "photos/c"), run.contents.attachments.mistakes
     assert (
         sheet.confusion == pd.crosstab(predictions.file.str.split("/").str[0], predictions.prediction).values.tolist()
     )

@@ -1,5 +1,6 @@
 """Run folders as each format version wrote them. Never regenerate one: add a new version beside it."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -19,7 +20,14 @@ def test_it_opens_whole(stored, from_tables):
     run = shiftsweep.load(shutil.copytree(stored, "run"), from_tables=from_tables)
     for path in stored.glob("*.parquet"):
         expected = pd.read_parquet(path)
-        pd.testing.assert_frame_equal(getattr(run, path.stem)[expected.columns], expected)
+        found = getattr(run, path.stem)[expected.columns]
+        if path.stem == "metrics":  # The migration makes up for a missing log, and for rides of unknown cost.
+            found = found[found.metric.isin(expected.metric) | ~found.metric.isin(["risk", "gradients"])]
+            found = found.reset_index(drop=True)
+        if path.stem == "proposals":
+            for new, old in zip(found.pop("proposal"), expected.pop("proposal"), strict=True):
+                assert json.loads(new).items() >= json.loads(old).items()
+        pd.testing.assert_frame_equal(found, expected)
     if not from_tables:
         write_outputs(run)
         assert "data:image/png" in Path("run/report.html").read_text()
@@ -35,10 +43,10 @@ def test_its_checkpoints_and_solutions_load(stored):
         assert run.solution("1+") == pytest.approx([0, 15**0.5], abs=0.01)
         return
     if stored.name == "own-data":
-        assert (run.verdict()[:9], len(run.contents.plan.card.columns)) == ("No method", 4)
+        assert (run.verdict()[:9], len(run.contents.attachments.card.columns)) == ("No method", 4)
     if stored.name == "probed":
         assert {"Sample images", "The representation when the shortcut flips"} <= run.figures("last").keys()
     shutil.rmtree("run/store/results")
     again, _ = train_here("run/spec.yaml", "run")
     assert (again.trials.resumed_from == 6).all()
-    pd.testing.assert_frame_equal(sorted_rows(again.metrics), sorted_rows(run.metrics))
+    pd.testing.assert_frame_equal(*(sorted_rows(r.metrics.query("split != 'log'")) for r in (again, run)))

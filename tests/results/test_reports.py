@@ -17,6 +17,7 @@ from markdown_it import MarkdownIt
 
 import shiftsweep
 from shiftsweep import InputError
+from shiftsweep.results.store.envelope import seal
 from shiftsweep.sweeps.cli.app import main
 
 HOSTILE = r"=1+1 <img src=x onerror=alert(1)> $\bad{$ a|b_ 50% [x]"
@@ -184,8 +185,7 @@ def test_unusable_folders_and_arguments_are_refused(grid_run):
     Path("broken").mkdir()
     Path("broken/trials.parquet").write_bytes((grid_run.folder / "trials.parquet").read_bytes()[:-50])
     shutil.copytree(grid_run.folder, "newer")
-    plan = Path("newer/store/plan.json")
-    plan.write_text(plan.read_text().replace('"format_version": 1', '"format_version": 99'))
+    Path("newer/store/plan.json").write_bytes(seal({"format_version": 99}))
     for arguments, message in [
         (["missing"], "missing: no such folder"),
         (["empty"], "not a run folder"),

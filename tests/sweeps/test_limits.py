@@ -38,8 +38,9 @@ def test_a_search_that_is_rerun_after_failures_equals_an_undisturbed_one(is_from
     assert list(disturbed.proposals.keep) != list(whole.proposals.keep)
     assert "PROVISIONAL" in closing_report(disturbed)
     assert "PROVISIONAL" in shiftsweep.report("run", format="html")
+    later_keys = ("checksum", "format_version", "is_provisional")
     for path in Path("run/store/studies").glob("*/*.json") if is_from_earlier_release else ():
-        path.write_text(json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k != "is_provisional"}))
+        path.write_text(json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k not in later_keys}))
     assert "PROVISIONAL" in closing_report(train_here(OUTAGE, "run", stop_after=1)[0])
     mended = train_here(OUTAGE, "run")[0]
     pd.testing.assert_frame_equal(mended.proposals, whole.proposals)

@@ -57,7 +57,7 @@ def test_the_ensemble_ignores_the_held_out_labels_and_is_exported_as_it_was_scor
     flipped = table.assign(ill=table.ill.mask(table.site == "west", 1 - table.ill))
     options = {"methods": FEW, "ensemble": True, "overrides": {"ensemble": 4}, **WEST}
     run, other = (compare_here(rows, "ill", out=out, **options) for out, rows in (("a", table), ("b", flipped)))
-    (ensemble,), (twin,) = run.contents.plan.ensembles, other.contents.plan.ensembles
+    (ensemble,), (twin,) = run.contents.attachments.ensembles, other.contents.attachments.ensembles
     assert (ensemble.weights, len(ensemble.steps)) == (twin.weights, 4)
     assert len(ensemble.members) > 1
     assert accuracy(run)["ensemble"] + accuracy(other)["ensemble"] == pytest.approx(1)
@@ -77,7 +77,7 @@ def test_the_ensemble_ignores_the_held_out_labels_and_is_exported_as_it_was_scor
     assert [member["weight"] for member in saved["members"]] == list(ensemble.members.values())
 
     monkeypatch.setattr(ensembling, "trial_at_step", None)
-    assert compare_here(table, "ill", out="a", **options).contents.plan.ensembles == [ensemble]
+    assert compare_here(table, "ill", out="a", **options).contents.attachments.ensembles == [ensemble]
 
 
 @pytest.mark.parametrize("task", [Task("binary", 1), Task("multiclass", 3), Task("regression", 1)])

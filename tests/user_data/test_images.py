@@ -130,7 +130,7 @@ def test_names_that_are_no_utf8_are_spelled_out():
     shutil.copy(odd / "0.png", odd / os.fsdecode(b"caf\xe9.png"))
     (odd / "notes.txt").touch()
     run = compare_here("photos", size=8, methods=["majority"])
-    card = run.contents.plan.card
+    card = run.contents.attachments.card
     assert r"n\xe4chtlich/caf\xe9.png" in card.warnings[0]
     assert r"n\xe4chtlich/notes.txt" in card.notes[0]
     shiftsweep.export(run, "model")

@@ -88,7 +88,7 @@ def test_a_comparison_by_period_goes_through_to_predict():
     dated()
     options = {"env": "day", "period": "quarter", "methods": ["linear"], "overrides": {"grid.test_env": "each"}}
     run = compare_here("rows.csv", "y", **options)
-    assert "Held out in turn: '2023-Q4' and '2024-Q1'" in run.contents.plan.card.notes[0]
+    assert "Held out in turn: '2023-Q4' and '2024-Q1'" in run.contents.attachments.card.notes[0]
     saved = shiftsweep.export(run, "model.safetensors")
     scores = shiftsweep.predict("model.safetensors", "rows.csv").attrs["scores"]
     assert saved["train_envs"] == ["2023-Q3", "2023-Q4"]

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -204,19 +204,19 @@ def test_the_report_has_the_answers_and_only_new_data_computes_them_again(run_dr
     assert "The relation reverses for &#39;b&#39;." in render_page(first, ["last"])
 
     monkeypatch.setattr(analysis, "analyse", lambda sample: 1 / 0)
-    assert run_driver(table, test_env="s1").contents.plan.shift == first.contents.plan.shift
+    assert run_driver(table, test_env="s1").contents.attachments.shift == first.contents.attachments.shift
     changed = run_driver(table.tail(-1))
     assert "what differs between the sites: ZeroDivisionError" in " ".join(capsys.readouterr().err.split())
-    assert changed.contents.plan.shift is None
+    assert changed.contents.attachments.shift is None
 
-    assert merge({"a": first.contents, "b": first.contents}).plan.shift == first.contents.plan.shift
-    assert merge({"a": first.contents, "b": changed.contents}).plan.shift is None
-    first.contents.plan = replace(first.contents.plan, shift=first.contents.plan.shift | {"findings": {}})
+    assert merge({"a": first.contents, "b": first.contents}).attachments.shift == first.contents.attachments.shift
+    assert merge({"a": first.contents, "b": changed.contents}).attachments.shift is None
+    first.contents.attachments.shift.findings.clear()
     assert 'id="shift"' not in render_page(first, ["last"])
 
 
 def test_a_table_that_is_too_small_is_compared_without_a_warning(run_driver, capsys):
-    assert run_driver(two_sites("none", rows=40)).contents.plan.shift is None
+    assert run_driver(two_sites("none", rows=40)).contents.attachments.shift is None
     assert "what differs" not in capsys.readouterr().err
 
 

@@ -71,7 +71,7 @@ def _figure(visit: Visit, trial: TrialFacts, curves: Curves, keys: list[Key]) ->
 
 def _marks(trial: TrialFacts, is_named: bool) -> dict[str, Any]:
     """Only the first figure names them."""
-    changes = list({step: name for step, name in trial.record.changes if step}.items())[:_MAX_LINES]
+    changes = list({step: name for step, name in trial.record.timeline if step}.items())[:_MAX_LINES]
     marks = [(step, name, GREY, "dot", "middle") for step, name in changes]
     marks += [(trial.selected, "selected", color(3), "solid", "bottom")] if trial.selected else []
     shapes = [

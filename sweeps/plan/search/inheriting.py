@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from shiftsweep.errors import SettingError
@@ -68,12 +68,12 @@ class Inheritance:
             return []
         found = dict(self._fitting(study, earlier, config_of))
         return [
-            replace(item, number=number, cohort=0, is_inherited=True, is_provisional=False).as_json()
+            asdict(replace(item, number=number, cohort=0, is_inherited=True, is_provisional=False))
             for number, item in enumerate(found.values())
         ]
 
     def _stored_as_inherited(self, study: Study) -> list[dict[str, Any]]:
-        return [item.as_json() for _, item in sorted(self._stored(study).items()) if item.is_inherited]
+        return [asdict(item) for _, item in sorted(self._stored(study).items()) if item.is_inherited]
 
     def _fitting(
         self, study: Study, earlier: Study, config_of: Callable[[Params], TrialConfig]

@@ -53,7 +53,7 @@ class StudyDriver:
         self._finished = False
 
     def mark_provisional(self, failed_trials: Set[str]) -> None:
-        """Earlier releases left no mark, and the failures that show the need for one are about to be tried again."""
+        """Whatever was drawn after a failure must bear the mark before that trial is tried again."""
         first = min(
             (n for n, item in self._stored.items() if not failed_trials.isdisjoint(item.all_trial_ids)), default=None
         )
