@@ -72,12 +72,16 @@ def _store(files: Iterable[tuple[str, bytes]], source: Place, out: str | Path | 
     origin = target / _ORIGIN
     if Store(target).exists() and not (origin.is_file() and origin.read_text() == str(source)):
         raise InputError(f"{target}: holds another run; choose another --out")
-    with claim(target) as store:
-        store.forget_attachments()  # The source may have another plan by now.
+    with claim(target):
+        # The source may have another plan by now.
+        stale = set((target / "store/attachments").glob("*.json"))
         write_atomically(origin, str(source))
         for name, content in files:
             if (target / name).resolve().is_relative_to(target.resolve()):
                 write_atomically(target / name, content)
+                stale.discard(target / name)
+        for path in stale:
+            path.unlink()
         fetched = load(target)
         write_outputs(fetched)
     return fetched

@@ -86,6 +86,13 @@ def test_a_flipped_bit_in_the_store_is_named(stored):
         assert said.startswith((f"{path} is damaged", f"{path}: damaged"))
 
 
+def test_a_damaged_plan_is_written_again_and_nothing_is_trained(stored):
+    shutil.copytree(stored, "run")
+    Path("run/store/plan.json").write_bytes(flipped(whole := Path("run/store/plan.json").read_bytes(), 400))
+    assert train_here("run", "run")[1] == []
+    assert json.loads(Path("run/store/plan.json").read_bytes())["cells"] == json.loads(whole)["cells"]
+
+
 def test_a_flipped_bit_in_the_tables_changes_no_summary_silently(stored):
     shutil.copytree(stored, "run", ignore=shutil.ignore_patterns("store"))
     whole, refusals = shiftsweep.load("run").summary, []
@@ -110,6 +117,7 @@ def test_a_ride_with_a_flipped_bit_is_taken_again():
     path.write_bytes(content.replace(solution := whole.solution("1+").tobytes(), flipped(solution, 0)))
     with pytest.raises(InputError, match="damaged"):
         whole.solution("1+")
+    shutil.rmtree("run/store/results")
     assert ride_here(TESTS / "fixtures/format-1/ridges/spec.yaml").solution("1+").tobytes() == solution
 
 

@@ -11,7 +11,7 @@ from harness import TESTS
 import shiftsweep
 from shiftsweep.results.migrations.folders import FORMAT_VERSION, migrate
 from shiftsweep.results.store import store
-from shiftsweep.results.store.attachments import Card
+from shiftsweep.results.store.attachments import Card, ShiftAnalysis
 from shiftsweep.results.store.run_folder import claim
 from shiftsweep.results.tables.card import card_tables
 
@@ -87,6 +87,15 @@ def test_a_trial_from_before_the_training_log_gets_one_and_a_timeline():
     )
     assert record.timeline == [(2, "mask freezes"), (3, "penalty starts")]
     assert record.log.columns("risk", "log").tolist() == record.curves.columns("loss", "train").tolist()
+
+
+def test_shift_findings_leave_the_plan_for_a_file():
+    plan = shutil.copytree(OLD / "own-data", Path("run")) / "store/plan.json"
+    shift = {"version": 2, "data": "id", "findings": {"sites": []}}
+    plan.write_text(json.dumps(json.loads(plan.read_text()) | {"shift": shift}))
+    with claim(Path("run")) as upgraded:
+        assert upgraded.read_attachments().shift == ShiftAnalysis(2, "id", {"sites": []})
+    assert not {"shift", "card", "attachments"} & json.loads(plan.read_text()).keys()
 
 
 def test_an_old_card_gets_its_numbers_back_and_reads_the_same():

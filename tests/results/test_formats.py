@@ -1,12 +1,12 @@
 """Run folders as each format version wrote them. Never regenerate one: add a new version beside it."""
 
-import json
 import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from harness import TESTS, sorted_rows, train_here
+from reported import assert_as_reported
 
 import shiftsweep
 from shiftsweep.results.report.reporting import write_outputs
@@ -18,16 +18,7 @@ pytestmark = pytest.mark.parametrize("stored", FOLDERS, ids=lambda path: f"{path
 @pytest.mark.parametrize("from_tables", [False, True])
 def test_it_opens_whole(stored, from_tables):
     run = shiftsweep.load(shutil.copytree(stored, "run"), from_tables=from_tables)
-    for path in stored.glob("*.parquet"):
-        expected = pd.read_parquet(path)
-        found = getattr(run, path.stem)[expected.columns]
-        if path.stem == "metrics":  # The migration makes up for a missing log, and for rides of unknown cost.
-            found = found[found.metric.isin(expected.metric) | ~found.metric.isin(["risk", "gradients"])]
-            found = found.reset_index(drop=True)
-        if path.stem == "proposals":
-            for new, old in zip(found.pop("proposal"), expected.pop("proposal"), strict=True):
-                assert json.loads(new).items() >= json.loads(old).items()
-        pd.testing.assert_frame_equal(found, expected)
+    assert_as_reported(run, stored, [path.stem for path in stored.glob("*.parquet")])
     if not from_tables:
         write_outputs(run)
         assert "data:image/png" in Path("run/report.html").read_text()

@@ -6,15 +6,14 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from harness import TESTS, ride_here, train_here
+from reported import assert_as_reported
 
 import shiftsweep
 from shiftsweep.results.report.reporting import write_outputs
-from shiftsweep.results.tables.parquet import TRIALS
 
 FIRST = ("grid", "search", "ridges", "user-code")
 RUNS = {"696d543": FIRST, "c0e2f3d": (*FIRST, "table", "images"), "ca4ac87": (*FIRST, "table", "images", "halving")}
 CASES = [(release, name) for release, names in RUNS.items() for name in names]
-STORED_FORMS = ["config_id", "plan", "proposal"]
 # Another processor rounds differently.
 CLOSE = {"rtol": 1e-3, "atol": 1e-5}
 
@@ -31,26 +30,6 @@ def project(release, name):
 
 def files_in(folder):
     return {path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in folder.rglob("*")}
-
-
-def assert_as_reported(run, folder, tables, **tolerance):
-    # A trial that starts today gets another id than that release would have given it.
-    ids = {record.plan.key: name for name, record in shiftsweep.load(folder).contents.records.items()}
-    as_stored = {name: ids.get(record.plan.key, name) for name, record in run.contents.records.items()}
-    for table in tables:
-        # These columns hold a record as its format has it, or its hash.
-        expected = pd.read_parquet(folder / f"{table}.parquet").drop(columns=STORED_FORMS, errors="ignore")
-        found = getattr(run, table)[expected.columns]
-        if table == "metrics":  # The steps that today's code trains are measured in more ways.
-            found = found.assign(trial_id=found.trial_id.astype(str).map(as_stored))
-            assert set(found.trial_id) == set(expected.trial_id)
-            found = expected.drop(columns="value").merge(found, how="left")
-        if table == "trials":  # A setting that was None is now written out.
-            written_out = [name for name in expected if name not in TRIALS and expected[name].isna().any()]
-            for name in written_out:
-                assert found[name][expected[name].notna()].tolist() == expected[name].dropna().tolist(), name
-            found, expected = found.drop(columns=written_out), expected.drop(columns=written_out)
-        pd.testing.assert_frame_equal(found, expected, obj=table, **tolerance)
 
 
 @pytest.mark.parametrize("state", ["stopped", "finished"])

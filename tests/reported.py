@@ -1,0 +1,30 @@
+"""Comparing a run with the tables that an earlier release wrote of it."""
+
+import pandas as pd
+
+import shiftsweep
+from shiftsweep.results.tables.parquet import TRIALS
+
+STORED_FORMS = ["config_id", "plan", "proposal"]
+
+
+def assert_as_reported(run, folder, tables, **tolerance):
+    # A trial that starts today gets another id than that release would have given it.
+    ids = {record.plan.key: name for name, record in shiftsweep.load(folder).contents.records.items()}
+    as_stored = {name: ids.get(record.plan.key, name) for name, record in run.contents.records.items()}
+    for table in tables:
+        # These columns hold a record as its format has it, or its hash.
+        expected = pd.read_parquet(folder / f"{table}.parquet").drop(columns=STORED_FORMS, errors="ignore")
+        # The short name of a shared setting only repeats one of its dotted columns.
+        expected = expected.drop(columns=[name for name in expected if f"method.{name}" in expected])
+        found = getattr(run, table)[expected.columns]
+        if table == "metrics":  # The steps that today's code trains are measured in more ways.
+            found = found.assign(trial_id=found.trial_id.astype(str).map(as_stored))
+            assert set(found.trial_id) == set(expected.trial_id)
+            found = expected.drop(columns="value").merge(found, how="left")
+        if table == "trials":  # A setting that was None is now written out.
+            written_out = [name for name in expected if name not in TRIALS and expected[name].isna().any()]
+            for name in written_out:
+                assert found[name][expected[name].notna()].tolist() == expected[name].dropna().tolist(), name
+            found, expected = found.drop(columns=written_out), expected.drop(columns=written_out)
+        pd.testing.assert_frame_equal(found, expected, obj=table, **tolerance)
