@@ -31,7 +31,8 @@ _NAMES |= dict.fromkeys(("gs", "gcs"), "(anonymous@)?")
 class RemotePath:
     """The part of `Path`'s interface that a run folder needs. It holds no credential, so it can travel.
 
-    `root` is SCHEME://AUTHORITY. Any fault but a missing file raises `StorageError`.
+    `root` is SCHEME://AUTHORITY. Any fault but a missing file raises `StorageError`. universal-pathlib cannot stand in
+    for it: in an outage its files count as missing, and an interrupted write to S3 publishes half a file.
     """
 
     root: str

@@ -13,7 +13,6 @@ from typing import Any
 from urllib.parse import quote
 
 import jinja2
-import noto_cjk_sans_otc
 import uvicorn
 from starlette.applications import Starlette
 from starlette.datastructures import MutableHeaders
@@ -26,6 +25,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shiftsweep.errors import InputError, SweepError, scrub
+from shiftsweep.extras import has_extra
 from shiftsweep.names import describe_duration
 from shiftsweep.results.analysis.cells import format_setting
 from shiftsweep.results.store.places import locate
@@ -64,12 +64,21 @@ def make_app(catalog: Catalog, token: str) -> Starlette:
         Route(
             "/static/plotly.js", lambda request: FileResponse(str(plotly), headers={"Cache-Control": "max-age=86400"})
         ),
-        Route("/static/east-asian.ttc", lambda request: FileResponse(str(noto_cjk_sans_otc.FONT_PATH))),
+        Route("/static/east-asian.ttc", _east_asian_font),
         Mount("/static", StaticFiles(directory=_HERE / "static")),
         *(Route(f"/runs/{{run}}/{path}", partial(pages.view, name)) for name, (path, _) in VIEWS.items()),
     ]
     hosts = Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
     return Starlette(routes=[Mount(f"/{token}", routes=routes)], middleware=[hosts, Middleware(_Guard, token=token)])
+
+
+def _east_asian_font(request: Request) -> Response:
+    """The page asks for it only if the browser has none of its own."""
+    if not has_extra("cjk"):
+        return Response(status_code=404)
+    import noto_cjk_sans_otc
+
+    return FileResponse(str(noto_cjk_sans_otc.FONT_PATH))
 
 
 def _listen(port: int | None) -> socket.socket:

@@ -14,6 +14,7 @@ from shiftsweep.core import Splits
 from shiftsweep.core.evaluation.evaluate import checked_outputs, evaluate
 from shiftsweep.core.portable import as_ensemble, as_layer, to_layers
 from shiftsweep.errors import InputError
+from shiftsweep.extras import require_extra
 from shiftsweep.results.run import Run, load
 from shiftsweep.results.store.config import TrialConfig
 from shiftsweep.results.store.files import check_replaceable, write_output
@@ -22,7 +23,7 @@ from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.deploy.choosing import Choice, choose_trial, describe_unexportable
 from shiftsweep.sweeps.deploy.describing import WORST_GROUP, advise, describe_model
 from shiftsweep.sweeps.deploy.model_file import ExportedModel, model_as_bytes
-from shiftsweep.sweeps.deploy.onnx_file import is_our_onnx, model_as_onnx, require_onnx
+from shiftsweep.sweeps.deploy.onnx_file import is_our_onnx, model_as_onnx
 from shiftsweep.sweeps.deploy.predicting import network_of
 from shiftsweep.sweeps.deploy.ridge_solutions import Wanted, choose_networks, prepare_mnist
 from shiftsweep.sweeps.deploy.training_summary import summarise_training
@@ -66,7 +67,7 @@ def export(
     that share of the best. `trial` is the start of one reported trial's id. `onnx` writes that format.
     """
     if onnx:
-        require_onnx()
+        require_extra("onnx", "--onnx")
     check_replaceable(out, is_our_onnx if onnx else lambda start: start[7:9] == b"\0{", "ONNX " * onnx + "model")
     loaded = run if isinstance(run, Run) else load(run)
     rule = loaded.require_rule(rule)

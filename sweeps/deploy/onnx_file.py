@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 
 import shiftsweep
 from shiftsweep.errors import InputError, one_line
-from shiftsweep.extras import require_extra
 from shiftsweep.sweeps.deploy.model_file import ExportedModel
 from shiftsweep.sweeps.deploy.onnx_graph import WholeModel
 from shiftsweep.sweeps.deploy.predicting import network_of
@@ -35,10 +34,6 @@ _FORMS = {
     "time": "float64, the fraction of a day, with NaN for a missing value",
     "category": "text as in training, with an empty one for a missing value",
 }
-
-
-def require_onnx() -> None:
-    require_extra("onnx", "--onnx")
 
 
 def is_our_onnx(start: bytes) -> bool:

@@ -25,6 +25,7 @@ from shiftsweep.core.training.algorithm import check_task, layers
 from shiftsweep.core.training.schedules import STEP_SETTINGS, find_schedule
 from shiftsweep.core.trial import sketch
 from shiftsweep.errors import SettingError, one_line
+from shiftsweep.extras import describe_missing, has_extra
 from shiftsweep.results.analysis.selection import TRAINING_RULES
 from shiftsweep.results.store.attachments import Card, Samples
 from shiftsweep.results.store.config import ComponentConfig, TrainingConfig, TrialConfig, content_id
@@ -160,6 +161,8 @@ class TrainingResolver(Resolver):
         if environments - has_folds == 1 and any(layer.compares_environments for layer in layers(recipe.algorithm)):
             where = "each fold has" if has_folds else "the data has"
             found.append(f"{where} a single training environment, so its penalty means nothing: it needs two or more")
+        if _gains_from_sparse_kernels(config) and not has_extra("sparse"):
+            found.append(describe_missing("sparse", "on a CPU, training at full speed under a mask"))
         return found + [
             f"the warm-up lasts all {steps} steps, so no penalty acts"
             if change.name == PENALTY_STARTS
@@ -293,3 +296,8 @@ def _describe_metrics(names: Sequence[str]) -> dict[str, ComponentConfig]:
         settings = {"higher_is_better": bool(getattr(function, "higher_is_better", True))}
         described[label] = ComponentConfig(name if code else label, settings, code.digest if code else None)
     return described
+
+
+def _gains_from_sparse_kernels(config: TrialConfig) -> bool:
+    is_masked_on_all_rows = isinstance(config, TrainingConfig) and config.mask and config.batch_size is None
+    return bool(is_masked_on_all_rows and config.model and config.model.name == "mlp")

@@ -1,18 +1,37 @@
 """Without an extra, what needs it gives one line with the command that installs it, and all else works."""
 
+import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from harness import SEARCH, command, tiny, write_spec
+from harness import SEARCH, TESTS, command, tiny, write_spec
 
+import shiftsweep
 from shiftsweep.extras import EXTRAS
 from shiftsweep.results.plots.canvas import plot_each, plot_style, with_font_advice
+
+PROJECT = tomllib.loads((TESTS.parent / "pyproject.toml").read_text())["project"]
+MODULES = [module for modules in EXTRAS.values() for module in modules]
 
 
 def uninstall(monkeypatch, extra):
     monkeypatch.setitem(sys.modules, EXTRAS[extra][0], None)
+
+
+def test_no_module_needs_an_extra_to_be_imported():
+    program = f"""
+import importlib, pkgutil, sys
+sys.modules.update(dict.fromkeys({MODULES}))
+import shiftsweep
+for module in pkgutil.walk_packages(shiftsweep.__path__, "shiftsweep."):
+    if not module.name.endswith(("__main__", "sparse_kernels")):
+        importlib.import_module(module.name)
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.parametrize(
@@ -41,3 +60,13 @@ def test_a_figure_says_when_it_lacks_the_east_asian_font(title, is_installed, mo
         plot = with_font_advice(plot_each("Sites", "By site.", [(title, None)], lambda panel, item: None))
     assert len(plot.figure.axes[0].title.get_fontfamily()) == (2 if is_installed else 1)
     assert ("pip install '.[cjk]'" in plot.caption) == (title == "東京" and not is_installed)
+
+
+def test_a_sweep_that_numba_would_speed_up_says_so_and_others_do_not(monkeypatch):
+    def warnings_of(method):
+        return " ".join(shiftsweep.dry_run(tiny(methods=[method])).attrs["warnings"])
+
+    assert "pip install" not in warnings_of("sparse_irm")
+    uninstall(monkeypatch, "sparse")
+    assert "pip install '.[sparse]'" in warnings_of("sparse_irm")
+    assert "pip install" not in warnings_of("irm")
