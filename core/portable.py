@@ -35,9 +35,9 @@ _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.AlphaDropout)
 
 @dataclass(frozen=True)
 class Layer:
-    """`kind` is a class of `torch.nn`, or `select`, `gate`, `forest`, `table_net`, `ensemble` or `backbone`.
+    """`kind` is a class of `torch.nn`, or `select`, `gate`, `forest`, `table_net` or `backbone`.
 
-    It is `blend` for an ensemble with weights, and `model` if it needs its code.
+    It is `blend` for an ensemble, and `model` if it needs its code.
     """
 
     kind: str
@@ -64,10 +64,10 @@ class _Gate(nn.Module):
 
 
 class _Ensemble(nn.Module):
-    def __init__(self, members: list[nn.Module], task: Task, weights: list[float] | None) -> None:
+    def __init__(self, members: list[nn.Module], task: Task, weights: list[float]) -> None:
         super().__init__()
         self._members, self._task = nn.ModuleList(members), task
-        self._weights = torch.tensor(weights or [1 / len(members)] * len(members), dtype=torch.float64)
+        self._weights = torch.tensor(weights, dtype=torch.float64)
 
     def forward(self, inputs: Tensor) -> Tensor:
         outputs = torch.stack([member(inputs).reshape(-1, self._task.outputs) for member in self._members])
@@ -82,10 +82,8 @@ def as_ensemble(members: list[list[Layer]], task: Task, weights: list[float] | N
         for index, layer in enumerate(layers)
         for name, tensor in layer.tensors.items()
     }
-    arguments = {"task": asdict(task), "members": described}
-    return (
-        Layer("blend", arguments | {"weights": weights}, tensors) if weights else Layer("ensemble", arguments, tensors)
-    )
+    weights = weights or [1 / len(members)] * len(members)
+    return Layer("blend", {"task": asdict(task), "members": described, "weights": weights}, tensors)
 
 
 def as_layer(backbone: Backbone) -> Layer:
@@ -162,9 +160,9 @@ def _module(layer: Layer, build_model: Callable[[], nn.Module]) -> nn.Module:
     ours: dict[str, Callable[..., nn.Module]] = {"select": _Select, "gate": _Gate, "forest": Forest}
     if layer.kind in ours:
         return ours[layer.kind](**layer.tensors)
-    if layer.kind in ("ensemble", "blend"):
+    if layer.kind == "blend":
         members = [from_layers(layers, build_model) for layers in _members(layer)]
-        return _Ensemble(members, Task(**layer.arguments["task"]), layer.arguments.get("weights"))
+        return _Ensemble(members, Task(**layer.arguments["task"]), layer.arguments["weights"])
     empty: dict[str, Callable[[], nn.Module]] = {
         "model": build_model,
         "backbone": lambda: _empty_backbone(**layer.arguments),

@@ -14,6 +14,10 @@ _HEADER = len(_MAGIC) + hashlib.sha256().digest_size
 _OUTLINE = "outline"
 
 
+class DamagedCheckpointError(InputError):
+    """Its bytes are not those that were written. Any other error in restoring leaves a checkpoint worth keeping."""
+
+
 def pack(state: Any) -> bytes:
     """`state` may nest dicts, lists, tensors and JSON scalars."""
     import safetensors.torch  # Training itself needs nothing but torch.
@@ -30,7 +34,7 @@ def unpack(data: bytes) -> Any:
 
     body = data[_HEADER:]
     if data[:_HEADER] != _MAGIC + hashlib.sha256(body).digest():
-        raise InputError("the checkpoint is cut short or damaged")
+        raise DamagedCheckpointError("the checkpoint is cut short or damaged")
     tensors = safetensors.torch.load(body)
     return _fill(json.loads(tensors[_OUTLINE].numpy().tobytes()), tensors)
 

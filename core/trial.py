@@ -21,6 +21,7 @@ from shiftsweep.core.recipe import Recipe
 from shiftsweep.core.seeding import all_global_streams, global_stream
 from shiftsweep.core.serialization import pack, unpack
 from shiftsweep.core.training.algorithm import layers
+from shiftsweep.core.training.checkpoint_migration import CHECKPOINT_FORMAT, migrate_checkpoint
 from shiftsweep.core.training.method_faults import AttributeWatch
 from shiftsweep.core.training.replaying import ReplayedSteps
 from shiftsweep.core.training.timeline import Timeline
@@ -152,6 +153,7 @@ class Trial:
     def state(self) -> dict[str, Any]:
         """What `save` packs. Its tensors are the live ones."""
         return {
+            "format": CHECKPOINT_FORMAT,
             "steps_done": self.steps_done,
             "model": self.model.state_dict(),
             "learner": self._trainer.save(),
@@ -167,13 +169,13 @@ class Trial:
 
     def restore(self, saved: bytes) -> None:
         """Continue from `saved` under this trial's own settings, which makes a fork if they differ."""
-        state = unpack(saved)
+        state = migrate_checkpoint(unpack(saved), self.timeline, self.model)
         if self.replay:
             self.replay.forget()
         self._trainer.load(state["learner"], state["steps_done"])
         self.model.load_state_dict(state["model"])
         self.history = {step: row | self._trainer.constant_metrics for step, row in _rows(state["history"]).items()}
-        self._trainer.log.load(_rows(state.get("log", {})))
+        self._trainer.log.load(_rows(state["log"]))
 
 
 def _rows(saved: Mapping[int, Any]) -> dict[int, Metrics]:

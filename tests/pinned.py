@@ -1,4 +1,4 @@
-"""The cases that tests/fixtures/pinned holds as commit c0e2f3d computed them.
+"""The cases that tests/fixtures/pinned holds as commit c0e2f3d computed them, or ca4ac87 for its new methods.
 
 The curves are in float64, so that another processor's rounding stays far below the tests' tolerance.
 """
@@ -9,15 +9,12 @@ from pathlib import Path
 import torch
 
 from shiftsweep.core import MLP, Environment, Splits, Task, Trial, make_recipe
+from shiftsweep.core.algorithms.registry import METHODS
 
 FOLDER = Path(__file__).parent / "fixtures" / "pinned"
 SHORT = {"steps": 18, "eval_every": 3, "warmup_steps": 4, "keep": 0.5, "lr": 0.01, "penalty_weight": 10}
 NEWER_METRICS = ("mask_entropy", "prediction_spread")
 SECOND_OPTIMIZER = {"penalty_optimizer": "sgd", "penalty_lr": 0.1}
-METHODS = [
-    *("erm", "sparse_erm", "irm", "rex", "sparse_irm", "sparse_rex", "bayesian_irm", "fishr", "group_dro"),
-    *("mrm", "mrm_rex", "oracle", "ridge_rider", "custom", "sparse_custom", "majority", "linear", "boosted_trees"),
-]
 CASES = {method: (method, {}) for method in METHODS} | {
     "balanced": ("sparse_irm", {"schedule": "balanced"}),
     "paper": ("sparse_irm", {"schedule": "paper"}),

@@ -124,7 +124,7 @@ class MethodState:
         elif _is_optimizer(item):
             groups = item.state_dict()["param_groups"]
             for index, group in enumerate(groups):
-                group |= self._first_options[path][index] | (saved["changed"][index] if saved["changed"] else {})
+                group |= self._first_options[path][index] | saved["changed"][index]
             item.load_state_dict({"state": saved["state"], "param_groups": groups})
         else:
             item.load_state_dict(saved)

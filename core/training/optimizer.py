@@ -36,7 +36,6 @@ class ModelOptimizer:
         self._optimizer = self._new(self._train.optimizer)
         self._lr = self._train.lr
         self._decay, self._decay_start = self._train, 0
-        self.is_replaced = False
 
     def follow(self, change: Change) -> None:
         if isinstance(change, Stage):
@@ -44,7 +43,7 @@ class ModelOptimizer:
             if change.restart:
                 self.restart()
         if change.optimizer:
-            self._optimizer, self.is_replaced = self._new(change.optimizer), True
+            self._optimizer = self._new(change.optimizer)
         elif change.reset_optimizer:
             self._optimizer.state.clear()
         self._lr = self._lr if change.lr is None else change.lr

@@ -27,7 +27,6 @@ from shiftsweep.core.training.algorithm import Algorithm, check_task, checked_st
 from shiftsweep.core.training.head import find_head, without_gradients
 from shiftsweep.core.training.method_faults import explain
 from shiftsweep.core.training.method_state import MethodState, freeze_only, frozen_names
-from shiftsweep.core.training.older_checkpoints import upgrade
 from shiftsweep.core.training.optimizer import ModelOptimizer, decaying_weights
 from shiftsweep.core.training.step_outputs import StepOutputs
 from shiftsweep.core.training.timeline import Change, Stage, Timeline, head_changes
@@ -255,14 +254,12 @@ class Trainer:
         self._optimizer.restart()
         for change in self.timeline.before(steps_done):
             self._optimizer.follow(change)
-        saved = upgrade(saved, self._optimizer.is_replaced)
         self._state.load(saved["state"])
         self._optimizer.load(saved["optimizer"])
         if self._average:
             self._average.load_state_dict(saved["average"])
         self._use_batch_size_after(steps_done)
-        if "frozen" in saved:
-            freeze_only(self.model, saved["frozen"])
+        freeze_only(self.model, saved["frozen"])
         self._clear_gradients()
         self._step, self._fixed_masks, self._has_adopted = steps_done, None, False
 

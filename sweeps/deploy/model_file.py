@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from shiftsweep.core.datasets.splits import digest_tensors
 from shiftsweep.core.portable import Layer
 from shiftsweep.core.tasks import Task
 from shiftsweep.errors import InputError, one_line
+from shiftsweep.results.migrations.models import MODEL_FORMAT, check_model_format, migrate_model
 from shiftsweep.results.store.places import local_copy, locate
 from shiftsweep.results.store.remote_errors import StorageError
 from shiftsweep.sweeps.deploy.training_summary import TrainingSummary
@@ -23,16 +24,13 @@ from shiftsweep.sweeps.user_data.dataset import Preprocessing
 from shiftsweep.sweeps.user_data.preprocessing import Coding
 from shiftsweep.sweeps.user_data.target import Target
 
-# 2 added ensembles, 3 backbones, and 4 `training` and classes named as written.
-MODEL_FORMAT = 4
-
 
 @dataclass(frozen=True)
 class ExportedModel:
     """`needed` are the columns that it looks at, and `reading` the options that its training files were read with.
 
     `model` has the settings that a layer of the kind `model` is built from. `origin` says how it was selected.
-    A file of a format before 4 has no `training`.
+    Without `writes_classes_as_read`, a CSV of predictions spells truth values as Python does.
     """
 
     task: Task
@@ -46,7 +44,8 @@ class ExportedModel:
     origin: dict[str, Any]
     layers: list[Layer]
     masks: dict[str, Tensor]
-    training: TrainingSummary | None = None
+    training: TrainingSummary = field(default_factory=TrainingSummary)
+    writes_classes_as_read: bool = True
 
 
 def model_as_bytes(model: ExportedModel) -> bytes:
@@ -56,7 +55,7 @@ def model_as_bytes(model: ExportedModel) -> bytes:
     }
     # Copies, because safetensors refuses tensors that share memory.
     tensors = {name: value.detach().clone(memory_format=torch.contiguous_format) for name, value in tensors.items()}
-    described = {key: value for key, value in vars(model).items() if key != "masks"}
+    described = {key: value for key, value in vars(model).items() if key not in ("masks", "writes_classes_as_read")}
     described["layers"] = [{"kind": layer.kind, "arguments": layer.arguments} for layer in model.layers]
     text = json.dumps(described, default=asdict)
     metadata = {"shiftsweep.model_format": str(MODEL_FORMAT), "shiftsweep.model": text}
@@ -73,15 +72,11 @@ def read_model(path: str | os.PathLike[str]) -> ExportedModel:
             metadata = file.metadata() or {}
             if (version := metadata.get("shiftsweep.model_format")) is None:
                 raise InputError(f"{path}: a safetensors file, but not one that `shiftsweep export` wrote")
-            if version not in map(str, range(1, MODEL_FORMAT + 1)):
-                raise InputError(
-                    f"{path}: written in format {version[:20]}, but this shiftsweep reads up to {MODEL_FORMAT}; "
-                    "upgrade it"
-                )
+            check_model_format(version, path)
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if metadata["shiftsweep.checksum"] != _checksum(metadata["shiftsweep.model"], tensors):
             raise InputError(f"{path}: damaged, as its checksum does not match; export or copy it again")
-        return _parse(json.loads(metadata["shiftsweep.model"]), tensors)
+        return _parse(migrate_model(json.loads(metadata["shiftsweep.model"]), int(version)), tensors)
     except (InputError, StorageError):
         raise
     except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError, RecursionError) as error:
@@ -107,7 +102,7 @@ def _parse(described: dict[str, Any], tensors: dict[str, Tensor]) -> ExportedMod
         "preprocessing": Preprocessing(**preprocessing),
         "layers": [Layer(**layer, tensors=under(f"layer.{i}.")) for i, layer in enumerate(described["layers"])],
         "masks": under("mask."),
-        "training": TrainingSummary.parse(described["training"]) if described.get("training") else None,
+        "training": TrainingSummary.parse(described["training"]),
     }
     return ExportedModel(**described | parsed)
 

@@ -25,7 +25,7 @@ from shiftsweep.sweeps.user_data.pictures.decoding import ImageReader
 from shiftsweep.sweeps.user_data.pictures.layouts import folder_names
 from shiftsweep.sweeps.user_data.pictures.listing import list_images
 from shiftsweep.sweeps.user_data.preprocessing import encode_rows
-from shiftsweep.sweeps.user_data.reading import Conventions, Problems, RawTable, ReadOptions, read_table
+from shiftsweep.sweeps.user_data.reading import Problems, RawTable, ReadOptions, read_table
 from shiftsweep.sweeps.user_data.reading.options import listed
 from shiftsweep.sweeps.user_data.reading.text import MISSING, key_of, quoted
 from shiftsweep.sweeps.user_data.reading.typed_files import frame_as_arrow, from_arrow
@@ -66,14 +66,10 @@ def read_rows(model: ExportedModel, data: Any, options: ReadOptions, skip_unread
     return _matrix(model, values, options) if kind == "table" else _arrays(model, "the array", {"x": values})
 
 
-def _conventions(model: ExportedModel) -> Conventions:
-    return model.training.conventions if model.training else Conventions()
-
-
 def _read_file(model: ExportedModel, path: Path, options: ReadOptions) -> RawTable:
     """A file with no header may lack the target, as new rows do. The table's `faults` are left to the caller."""
     wanted = [*model.needed, *(coding.name for coding in model.preprocessing.codings), model.target.name]
-    usual = _conventions(model)
+    usual = model.training.conventions
     if not options.columns or listed(options.columns) != listed(model.reading.get("columns", ())):
         return read_table(path, wanted, options, Problems(), usual)
     try:
@@ -101,7 +97,7 @@ def _matrix(model: ExportedModel, values: Any, options: ReadOptions) -> NewRows:
 
 
 def _table(model: ExportedModel, table: RawTable, options: ReadOptions) -> NewRows:
-    file, count, problems = TableValues(table, options, _conventions(model)), len(table.lines), Problems()
+    file, count, problems = TableValues(table, options, model.training.conventions), len(table.lines), Problems()
     for fault in table.faults:
         problems.add(fault)
     if absent := [name for name in model.needed if key_of(name) not in table.cells]:
@@ -136,7 +132,7 @@ def _with_labels(rows: NewRows, model: ExportedModel, file: TableValues | None) 
         except InputError as error:
             rows.warnings.append(f"no scores, as the target cannot be read: {error}")
     if model.env is not None and key_of(model.env) in file.table.cells:
-        if model.training and model.training.period:
+        if model.training.period:
             try:
                 rows.environments = group_by_period(
                     read_calendar_dates([file], key_of(model.env)), model.training.period

@@ -20,19 +20,17 @@ _MARGIN, _MIN_SHARE = 0.1, 0.01
 _MIN_UNUSUAL_SHARE, _MIN_UNUSUAL_ROWS = 0.1, 5
 
 
-def describe_novelty(
-    codings: Sequence[Coding], columns: Mapping[str, Column], training: TrainingSummary | None
-) -> list[str]:
-    """`columns` are by key. Without `training`, only the codings tell what is new."""
-    ranges = training.ranges if training else {}
+def describe_novelty(codings: Sequence[Coding], columns: Mapping[str, Column], training: TrainingSummary) -> list[str]:
+    """`columns` are by key."""
+    ranges = training.ranges
     warnings = [text for c in codings for text in _in_column(c, columns[key_of(c.name)], ranges.get(c.name))]
-    if training and training.ellipsoid:
+    if training.ellipsoid:
         warnings += _in_combination(training.ellipsoid, columns, ranges)
     return warnings
 
 
-def describe_novel_arrays(inputs: Tensor, training: TrainingSummary | None) -> list[str]:
-    if not (training and training.array_range):
+def describe_novel_arrays(inputs: Tensor, training: TrainingSummary) -> list[str]:
+    if not training.array_range:
         return []
     flags = _is_outside(inputs.flatten(1).numpy(), training.array_range).any(axis=1)
     if flags.mean() < _MIN_SHARE:

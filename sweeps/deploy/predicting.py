@@ -59,7 +59,7 @@ def predict(
         )
     if adapt_prior and not saved.target.classes:
         raise InputError(f"--adapt-prior corrects class rates, and {exported} is a regression")
-    if adapt_prior and not (saved.training and saved.training.calibration):
+    if adapt_prior and not saved.training.calibration:
         raise InputError(f"{exported}: it lacks the class rates that --adapt-prior needs; export it from its run again")
     given = Path(data).expanduser() if isinstance(data, str | os.PathLike) else data
     rows = read_rows(saved, given, _read_options(saved, options), skip_unreadable)
@@ -72,7 +72,7 @@ def predict(
     if adapt_prior:
         outputs, attrs["class_rates"] = _adapted(saved, rows, outputs)
     frame = _with_copies(_predictions(saved, outputs), rows, [copy] if isinstance(copy, str) else copy or [])
-    if saved.training and saved.target.classes:
+    if saved.writes_classes_as_read and saved.target.classes:
         attrs["classes"] = list(saved.target.classes)
     if isinstance(data, pd.DataFrame):
         frame.index = data.index
@@ -122,7 +122,6 @@ def _read_options(saved: ExportedModel, options: dict[str, Any]) -> ReadOptions:
 
 def _adapted(saved: ExportedModel, rows: NewRows, outputs: Tensor) -> tuple[Tensor, dict[str, dict[str, float]]]:
     """The corrected outputs, and the class rates of each environment."""
-    assert saved.training
     assert saved.training.calibration
     places, logits = rows.environments, as_logits(outputs).double().numpy().copy()
     groups = {WHOLE: np.ones(len(logits), bool)}

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from shiftsweep.core import Splits, Trial
-from shiftsweep.core.serialization import unpack
-from shiftsweep.errors import InputError
+from shiftsweep.core.serialization import DamagedCheckpointError, unpack
 from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.worker.building import new_trial
@@ -17,7 +16,7 @@ def trial_at_step(stores: Iterable[Store], plan: TrialPlan, step: int, splits: S
     for store in stores:
         earlier = [saved.path for saved in store.checkpoints(plan.trial_id) if saved.step <= step]
         for path in (*earlier, store.selected_path(plan.trial_id)):
-            with suppress(InputError, OSError):
+            with suppress(DamagedCheckpointError, OSError):
                 if trial.steps_done < unpack(saved := path.read_bytes())["steps_done"] <= step:
                     trial.restore(saved)
     while trial.steps_done < step:

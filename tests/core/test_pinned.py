@@ -1,18 +1,20 @@
-"""Curves and checkpoints as commit c0e2f3d made them. Never regenerate the fixtures."""
+"""Curves and checkpoints as earlier releases made them. Never regenerate the fixtures."""
 
 import json
 
 import pinned
 import pytest
 
-CURVES = json.loads((pinned.FOLDER / "curves.json").read_text())
+CURVES = {
+    case: curves for path in pinned.FOLDER.glob("curves*.json") for case, curves in json.loads(path.read_text()).items()
+}
 
 
 def assert_pinned(trial, case):
     assert pinned.curves(trial) == {key: pytest.approx(values, rel=1e-5) for key, values in CURVES[case].items()}
 
 
-@pytest.mark.parametrize("case", CURVES)
+@pytest.mark.parametrize("case", pinned.CASES)
 def test_a_method_keeps_its_curves(case):
     with pinned.in_float64():
         assert_pinned(pinned.new_trial(case), case)
