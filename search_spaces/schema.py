@@ -27,7 +27,7 @@ __all__ = ["SECTIONS", "Checkpoints", "Limits", "Resources", "Search", "Spec", "
 _MAX_LIMIT = 1e9
 _TRAINING_METHODS = ("erm", "irm", "sparse_irm")
 _RIDING_METHODS = ("ridge_rider", "gradient_descent")
-_TRAINING_KEYS = ("penalty", "train", "metrics", "ensemble")
+_TRAINING_KEYS = ("profile", "penalty", "train", "metrics", "ensemble")
 
 _Settings = dict[str, Any]
 _Named = str | _Settings
@@ -95,6 +95,9 @@ class Spec(Block):
 
     data: _Component = {}
     """The data set, by a built-in name or as `module:Class`, with its settings."""
+    profile: Literal["table", "images", "features", "fine_tuning"] | None = Field(default=None, exclude=True)
+    """For your own files, the defaults of `compare` for that kind of data. They fill in `model`, `train`, `methods` and
+    `rule`."""
     model: _Component = {}
     """The network, by a built-in name, a torchvision name or as `module:object`, with its settings. The default is
     `mlp`."""

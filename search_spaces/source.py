@@ -4,7 +4,7 @@ import copy
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,10 @@ class SpecSource:
     def parse(self) -> Spec:
         with self.blaming():
             return Spec.parse(self.document)
+
+    def without(self, *keys: str) -> "SpecSource":
+        kept = {key: value for key, value in self.document.items() if not find_name(str(key), keys)}
+        return replace(self, document=kept)
 
     @contextmanager
     def blaming(self) -> Iterator[None]:

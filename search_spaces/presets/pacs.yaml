@@ -1,11 +1,10 @@
 # DomainBed's protocol on a folder pacs/DOMAIN/CLASS, with frozen DINOv2 features: 828 trials.
 data: {name: images, folder: pacs, backbone: facebook/dinov2-small}
-model: {name: mlp, depth: 1, width: 64}
-train: {steps: 240, batch_size: 64, lr_decay: cosine, eval_every: 0.125}
+profile: features
 methods:
   erm: {}
-  irm: {warmup_steps: 0.25, eval_from: 0.5}
-  sparse_irm: {warmup_steps: 0.25, ramp_end: 0.2, eval_from: 0.5}
+  irm: {}
+  sparse_irm: {}
   coral: {}
   dann: {dann_width: 64}
   mixup: {}
@@ -13,7 +12,6 @@ methods:
   swad: {}
   group_dro: {}
 grid: {test_env: each}
-rule: train_domain
 seeds: 3
 search:
   trials: 20

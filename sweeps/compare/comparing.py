@@ -11,12 +11,11 @@ from shiftsweep.errors import InputError, SettingError
 from shiftsweep.results.store.places import Place, locate
 from shiftsweep.search_spaces.source import Overrides, SpecSource, open_spec
 from shiftsweep.sweeps.api import run_source
-from shiftsweep.sweeps.compare.backbone_defaults import fine_tuning_sections, frozen_sections
-from shiftsweep.sweeps.compare.defaults import MEMBERS, completed, default_sections, giving_way
 from shiftsweep.sweeps.compare.given_data import as_paths, as_settings, blaming_flags, is_listing, load_naming_dates
 from shiftsweep.sweeps.compare.in_memory import save_objects
 from shiftsweep.sweeps.compare.tuning import note_proposals, search_block
 from shiftsweep.sweeps.plan.components import find_component
+from shiftsweep.sweeps.plan.profiles import write_out_profile
 from shiftsweep.sweeps.user_data.arrays import has_blocks
 from shiftsweep.sweeps.user_data.dataset import Sample
 from shiftsweep.sweeps.user_data.reading.options import Name
@@ -24,6 +23,7 @@ from shiftsweep.sweeps.user_data.reading.options import Name
 if TYPE_CHECKING:
     from shiftsweep.results.run import Run
 
+_ENSEMBLE_MEMBERS = 5
 _KINDS = {"table": "a table", "arrays": "arrays of images", "images": "a folder of images"}
 
 
@@ -78,22 +78,40 @@ def plan_comparison(
             section["size"] = created.size
         sample = load_naming_dates(section, data_dir)
     held_out = _held_out(sample, test_env, train_on_all)
-    environments = max(1, sample.count_trained_on(held_out))
-    if backbone:
-        sections = fine_tuning_sections(environments, backbone) if finetune else frozen_sections(environments)
-        sections |= {"model": {"name": model}} if model else {}
-    else:
-        sections = default_sections(sample, environments, keep_columns, model)
-    document = {"data": section, **completed(sections, sample, penalty)}
-    document |= ({"grid": {"test_env": held_out}} if held_out else {}) | ({"ensemble": MEMBERS} if ensemble else {})
-    source = open_spec(giving_way(document, open_spec(document, overrides)), overrides)
-    source.name, source.title = name, "compare"
+    document: dict[str, Any] = {"data": section, "profile": _choose_profile(sample, backbone, finetune)}
+    asked = {
+        "model": {"backbone": backbone} if finetune else model,
+        "penalty": penalty,
+        "train": None if keep_columns is None else {"keep_columns": keep_columns},
+        "grid": {"test_env": held_out} if held_out else None,
+        "ensemble": _ENSEMBLE_MEMBERS if ensemble else None,
+    }
+    document |= {key: value for key, value in asked.items() if value}
+    source = _write_spec(document, overrides, data_dir)
+    source.name = name
     if not are_paths:
         source.path = data_dir / "compare"  # So that the saved files are found beside the spec.
     if tune is not None:
         with blaming_flags():
             source.document["search"] = search_block(source, folder, tune)
     return source, folder
+
+
+def _choose_profile(sample: Sample, backbone: str | None, finetune: bool) -> str:
+    if backbone:
+        return "fine_tuning" if finetune else "features"
+    return "table" if sample.columns else "images"
+
+
+def _write_spec(document: dict[str, Any], overrides: Overrides, data_dir: Path) -> SpecSource:
+    """The profile's methods are listed before the overrides act, so that one of them can change or add a method."""
+    unlisted = open_spec(document, overrides).without("methods", "search")
+    unlisted.title = "compare"
+    write_out_profile(unlisted, data_dir)
+    source = open_spec(document | {"methods": list(unlisted.parse().methods)}, overrides)
+    source.title = "compare"
+    write_out_profile(source, data_dir)
+    return source
 
 
 def _data_section(paths: list[str], given: dict[str, Any], data_dir: Path) -> dict[str, Any]:

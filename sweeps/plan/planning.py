@@ -26,6 +26,7 @@ from shiftsweep.sweeps.plan.components import FILE_DATASETS
 from shiftsweep.sweeps.plan.locating import find_workplace
 from shiftsweep.sweeps.plan.measures import find_rule
 from shiftsweep.sweeps.plan.methods import find_method
+from shiftsweep.sweeps.plan.profiles import write_out_profile
 from shiftsweep.sweeps.plan.resolver import Options, Resolver, take_key
 from shiftsweep.sweeps.plan.ridge_resolver import RidgeResolver
 from shiftsweep.sweeps.plan.routing import Given, Setting, Settings
@@ -90,6 +91,7 @@ class Sweep:
 def plan_sweep(source: SpecSource, data_dir: Path, store: Store | None = None) -> Sweep:
     """`store` is that of the run folder. Its own spec is resolved with the defaults that it has frozen."""
     write_out_runs(source, store.run_folder if store else None)
+    write_out_profile(source, data_dir)
     frozen = frozen_defaults(source)
     spec, defaults = source.parse(), Defaults(frozen)
     workplace = find_workplace(source, data_dir)
