@@ -13,19 +13,23 @@ import pyarrow as pa
 from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown, find_name
 from shiftsweep.results.analysis.cells import CellResults, gather_cells
+from shiftsweep.results.analysis.claims.against import compare_against
 from shiftsweep.results.analysis.claims.budgets import warn_of_budgets
+from shiftsweep.results.analysis.claims.comparison import Comparison
+from shiftsweep.results.analysis.claims.entries import Headline, gather_entries
+from shiftsweep.results.analysis.claims.finding import state_finding
+from shiftsweep.results.analysis.claims.verdict import state_verdict
 from shiftsweep.results.analysis.diagnoses import diagnose_run
-from shiftsweep.results.analysis.finding import state_finding, state_site_lead
 from shiftsweep.results.analysis.merging import merge
 from shiftsweep.results.analysis.rules import RULES
 from shiftsweep.results.analysis.selection import needs_folds, sees_test
 from shiftsweep.results.analysis.site_scores import SiteScores, gather_site_scores
 from shiftsweep.results.analysis.summary import CellSummary, available_rules, summarize
-from shiftsweep.results.analysis.verdict import state_verdict
 from shiftsweep.results.store.places import Place, locate
 from shiftsweep.results.store.records import FAILURES, Contents, TrialRecord
 from shiftsweep.results.store.store import Store
 from shiftsweep.results.tables import parquet
+from shiftsweep.results.tables.against import against_frame, against_table
 from shiftsweep.results.tables.layout import TextTable, lay_out
 from shiftsweep.results.tables.predictors import predictor_tables
 from shiftsweep.results.tables.site_tables import site_frame, site_tables
@@ -36,7 +40,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from numpy.typing import NDArray
 
-    from shiftsweep.results.analysis.claims.against import Against
     from shiftsweep.results.plots.canvas import Plot
 
 
@@ -50,6 +53,7 @@ class Run:
         self.rules = available_rules(contents.plan, self.cells)
         self.stopped_by: str | None = None
         self._summaries: dict[str, list[CellSummary]] = {}
+        self._comparisons: dict[str, Comparison] = {}
 
     def _gather_cells(self) -> list[CellResults]:
         return gather_cells(self.contents)
@@ -120,14 +124,13 @@ class Run:
 
     def finding(self, rule: str | None = None) -> str:
         """Which method won, by how much, and whether that is beyond the noise."""
-        if self.contents.attachments.card:
-            return f"{state_site_lead(self.site_scores(rule))} {self.verdict(rule)}"
-        return state_finding(self.summaries(self.require_rule(rule)))
+        finding = state_finding(self.comparison(rule))
+        return f"{finding} {self.verdict(rule)}" if self.contents.attachments.card else finding
 
     def verdict(self, rule: str | None = None) -> str:
         """For a run on your own files: whether anything beats ERM by more than the noise."""
         card = self.contents.attachments.card
-        return state_verdict(self.site_scores(rule), has_leak=bool(card and card.has_leak))
+        return state_verdict(self.comparison(rule), self.site_scores(rule), has_leak=bool(card and card.has_leak))
 
     def scores(self, rule: str | None = None) -> pd.DataFrame:
         """For a run on your own files: each method's scores in each test environment, their mean and their worst."""
@@ -135,19 +138,19 @@ class Run:
 
     def against(self, method: str, rule: str | None = None) -> pd.DataFrame:
         """Each method's paired difference from `method` at each grid point, and whether it is more than noise."""
-        from shiftsweep.results.tables.against import against_frame
-
-        return against_frame(self.compare_against(method, rule))
+        return against_frame(compare_against(method, self.comparison(rule)), self.contents.plan.axes)
 
     def against_table(self, method: str, rule: str | None) -> TextTable:
-        from shiftsweep.results.tables.against import against_table
+        found = compare_against(method, self.comparison(rule))
+        return against_table(found, self.contents.plan.axes, warn_of_budgets(self.cells))
 
-        return against_table(self.compare_against(method, rule), self.contents.plan.axes, warn_of_budgets(self.cells))
-
-    def compare_against(self, method: str, rule: str | None) -> "Against":
-        from shiftsweep.results.analysis.claims.against import compare_against  # SciPy's statistics are slow to import.
-
-        return compare_against(method, self.summaries(self.require_rule(rule)), self.contents.records)
+    def comparison(self, rule: str | None) -> Comparison:
+        name, is_own_data = self.require_rule(rule), self.contents.attachments.card is not None
+        if name not in self._comparisons:
+            headline = Headline.of(name, self.cells[0].cell.facts.score, is_own_data)
+            entries = gather_entries(self.summaries(name), headline, self.contents.records, is_own_data)
+            self._comparisons[name] = Comparison.of(name, headline, entries)
+        return self._comparisons[name]
 
     def figures(self, rule: str | None = None) -> dict[str, "Figure"]:
         """The report's figures by title. With `rule`, the comparisons have that panel alone."""

@@ -15,6 +15,13 @@ from shiftsweep.results.store.attachments import Ensemble
 
 # Which way each is better.
 METRICS = {"accuracy": 1, "worst_group_accuracy": 1, "balanced_accuracy": 1, "auroc": 1, "rmse": -1, "mae": -1}
+# In brackets, so that they cannot be mistaken for an environment of that name.
+MEAN, WORST = "(mean)", "(worst)"
+
+
+def is_site_axis(axis: str) -> bool:
+    """Whether this axis of the grid names the environment to hold out."""
+    return axis.rpartition(".")[2] == "test_env"
 
 
 @dataclass
@@ -25,7 +32,6 @@ class Series:
     """
 
     label: str
-    method: str
     point: dict[str, Any]
     signs: dict[str, int] = field(default_factory=METRICS.copy)
     values: dict[str, dict[str, BySeed]] = field(default_factory=lambda: defaultdict(lambda: defaultdict(dict)))
@@ -100,12 +106,12 @@ def gather_site_scores(cells: list[CellResults], rule: str, ensembles: Sequence[
     titles: dict[int, str] = {}
     for results in cells:
         cell = results.cell
-        point = {axis: value for axis, value in cell.point.items() if axis.rpartition(".")[2] != "test_env"}
-        new = Series(cell.label, cell.config.full_method_name, point, METRICS | cell.metric_signs)
+        point = {axis: value for axis, value in cell.point.items() if not is_site_axis(axis)}
+        new = Series(cell.label, point, METRICS | cell.metric_signs)
         _add(found.setdefault(new.title, new), results, rule)
         titles[id(results)] = new.title
     auto, averaged = (
-        Series(f"({name})" if name in found else name, name, {}, METRICS | cells[0].cell.metric_signs)
+        Series(f"({name})" if name in found else name, {}, METRICS | cells[0].cell.metric_signs)
         for name in ("auto", "ensemble")
     )
     chosen: dict[str, str] = {}

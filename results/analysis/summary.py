@@ -39,6 +39,7 @@ class CellSummary:
     estimates: dict[str, Estimate]
     notes: list[str]
     by_seed: dict[str, dict[int, float]] = field(default_factory=dict)
+    picks: dict[int, Pick] = field(default_factory=dict)
 
     @property
     def n_seeds(self) -> int:
@@ -71,12 +72,13 @@ def summarize(results: CellResults, rule: str, cells: Sequence[CellResults] = ()
     facts = results.cell.facts
     values: dict[str, dict[int, float]] = defaultdict(dict)
     problems: Counter[str] = Counter()
+    picks = {}
     for seed in results.seeds:
         pick = pick_for(results, seed, rule)
         if isinstance(pick, str):
             problems[f"{pick} and left out"] += 1
             continue
-        curves = results.trials[seed].curves
+        picks[seed], curves = pick, results.trials[seed].curves
         measured = measure(results, curves, pick)
         for metric, value in measured.items():
             values[metric][seed] = value
@@ -108,7 +110,7 @@ def summarize(results: CellResults, rule: str, cells: Sequence[CellResults] = ()
     notes += [
         f"OUTDATED: trained before a fix ({fix}); run it again" for fix in fixes_since(results.cell.config.versions)
     ]
-    return CellSummary(results, rule, estimates, notes + _search_notes(results), dict(values))
+    return CellSummary(results, rule, estimates, notes + _search_notes(results), dict(values), picks)
 
 
 def pick_for(results: CellResults, seed: int, rule: str) -> Pick | str:

@@ -4,8 +4,8 @@ from collections import defaultdict
 from statistics import fmean
 
 from shiftsweep.results.analysis.cells import describe_point
+from shiftsweep.results.analysis.claims.entries import selection_metric
 from shiftsweep.results.analysis.estimate import Estimate
-from shiftsweep.results.analysis.finding import selection_metric
 from shiftsweep.results.analysis.selection import sees_test
 from shiftsweep.results.analysis.summary import CellSummary
 from shiftsweep.results.run import Run

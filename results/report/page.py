@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from shiftsweep.results.analysis.best import best_specs, won_searches
 from shiftsweep.results.analysis.cells import format_setting
 from shiftsweep.results.analysis.claims.budgets import describe_protocol
+from shiftsweep.results.analysis.claims.finding import state_finding
 from shiftsweep.results.analysis.diagnoses import describe_diagnoses
-from shiftsweep.results.analysis.finding import state_site_lead
 from shiftsweep.results.plots.canvas import plot_style
 from shiftsweep.results.report.templating import render
 from shiftsweep.results.run import Run
@@ -41,7 +41,7 @@ def render_page(run: Run, rules: list[str], against: str | None = None) -> str:
         plan=run.contents.plan,
         card=card,
         card_tables=card_tables(card) if card else [],
-        finding=state_site_lead(run.site_scores(rules[0])) if card else run.finding(rules[0]),
+        finding=state_finding(run.comparison(rules[0])),
         diagnoses=describe_diagnoses(run.cells, rules[0]),
         shift=_describe_shift(run.contents.attachments.shift),
         progress=run.describe_progress(),

@@ -6,83 +6,106 @@ from typing import Any
 import pandas as pd
 
 from shiftsweep.results.analysis.cells import format_setting
-from shiftsweep.results.analysis.claims.against import Against, Contrast
+from shiftsweep.results.analysis.claims.against import Against
+from shiftsweep.results.analysis.claims.comparison import PairTest
+from shiftsweep.results.analysis.claims.entries import Entry, Headline
 from shiftsweep.results.analysis.selection import describe_rule
+from shiftsweep.results.analysis.site_scores import is_site_axis
 from shiftsweep.results.tables.layout import (
     BOLD,
     METRIC_TITLES,
     TextTable,
     format_estimate,
-    is_share,
     note_mark,
     plain_title,
 )
 
 _METHOD = (
-    "Scores are means ± standard errors. Each difference is paired over the {unit} shared with {baseline}, and its "
-    "95% interval holds for its row alone. The p-values, and so the verdicts, have Holm's correction over the table."
+    "Scores are means ± standard errors. Each difference is paired over the {unit}s shared with {baseline}, and its "
+    "95% interval holds for its row alone. The p-values, and so the verdicts, have Holm's correction."
 )
-_BOLD = f"{BOLD}: not distinguishable from the best."
+_BOLD = f"{BOLD}: no other method is better by this test."
+_ORACLE = "The oracle is no rival."
 _OPEN = "An open verdict says what would find a true difference of that size four times in five."
-_LUCK = "The noise includes the luck of each search, estimated from the spread of its best proposals."
+_SEARCH = "The noise includes the variance of each search, estimated from the spread of its best proposals."
+_ROWS = "The noise includes the sampling error of the test rows."
 
 
 def against_table(found: Against, axes: list[str], warnings: list[str]) -> TextTable:
-    rows = found.contrasts
-    notes = dict.fromkeys(note for row in rows for note in row.entry.notes)
+    rows, rule, headline = found.contrasts, found.comparison.rule, found.comparison.headline
+    entries, axes = [row.entry for row in rows], _with_site_axis(found, axes)
+    notes = dict.fromkeys(note for entry in entries for note in entry.notes)
     marks = {note: note_mark(index) for index, note in enumerate(notes)}
-    unit = "repeats" if rows[0].entry.has_repeats else "seeds"
     body = [
         [
             row.entry.label,
-            *(format_setting(row.entry.point[axis]) for axis in axes),
-            format_estimate(found.metric, row.entry.estimate),
+            *map(format_setting, _place(row.entry, axes).values()),
+            format_estimate(headline.metric, row.entry.estimate),
             str(len(row.entry.scores)),
-            *_test_cells(row, found.metric),
+            *_test_cells(row.test, headline),
             row.verdict,
             ",".join(sorted(marks[note] for note in row.entry.notes)),
         ]
         for row in rows
     ]
-    score = METRIC_TITLES.get(found.metric) or plain_title(found.metric)
-    is_optimistic = any("OPTIMISTIC" in note for note in notes)
-    captions = [_METHOD.format(unit=unit, baseline=found.baseline), _BOLD]
-    captions += [_OPEN] * any(row.more for row in rows) + [_LUCK] * any(row.entry.lucks for row in rows)
+    score, unit = METRIC_TITLES.get(headline.metric) or plain_title(headline.metric), entries[0].unit
+    warning = " (OPTIMISTIC)" if any("OPTIMISTIC" in note for note in notes) else ""
+    captions = {
+        _METHOD.format(unit=unit, baseline=found.baseline): True,
+        _BOLD: True,
+        _ORACLE: any(entry.is_oracle for entry in entries),
+        _OPEN: any(row.more for row in rows),
+        _SEARCH: any(entry.search_variance.value > 0 for entry in entries),
+        _ROWS: any(entry.row_variance for entry in entries),
+    }
+    headers = ["method", *axes, score, f"{unit}s", "difference", "95% interval", "p", "verdict"]
     return TextTable(
-        rule=found.rule,
-        title=f"Against {found.baseline}{' (OPTIMISTIC)' * is_optimistic}, under the rule {found.rule}: "
-        + describe_rule(found.rule),
-        headers=["method", *axes, score, unit, "difference", "95% interval", "p", "verdict", "note" * bool(notes)],
+        rule=rule,
+        title=f"Against {found.baseline}{warning}, under the rule {rule}: {describe_rule(rule)}",
+        headers=[*headers, "note" if notes else ""],
         rows=body,
         notes={mark: note for note, mark in marks.items()},
-        captions=captions + warnings,
-        bold=frozenset((index, len(axes) + 1) for index, row in enumerate(rows) if row.is_among_best),
+        captions=[caption for caption, applies in captions.items() if applies] + warnings,
+        bold=frozenset((index, len(axes) + 1) for index, row in enumerate(rows) if row.is_unbeaten),
     )
 
 
-def against_frame(found: Against) -> pd.DataFrame:
-    rows = []
+def against_frame(found: Against, axes: list[str]) -> pd.DataFrame:
+    rows, axes = [], _with_site_axis(found, axes)
+    shared = {"against": found.baseline, "rule": found.comparison.rule, "metric": found.comparison.headline.metric}
     for row in found.contrasts:
-        gap = row.difference
-        fixed: dict[str, Any] = {"against": found.baseline, "rule": found.rule, "metric": found.metric}
-        low, high = gap.interval if gap else (math.nan, math.nan)
-        fixed |= vars(row.entry.estimate) | {"difference": gap.mean if gap else math.nan, "low": low, "high": high}
-        fixed |= {"p": gap.p_value if gap else math.nan, "p_holm": row.p_holm, "verdict": row.verdict}
-        fixed |= {"more_seeds": row.more, "among_best": row.is_among_best, "note": "; ".join(row.entry.notes)}
-        point = {f"setting.{axis}" if axis in fixed else axis: value for axis, value in row.entry.point.items()}
+        fixed = shared | vars(row.entry.estimate) | _test_numbers(row.test) | {"verdict": row.verdict}
+        fixed |= {"more_seeds": row.more, "among_best": row.is_unbeaten, "note": "; ".join(row.entry.notes)}
+        point = {f"setting.{axis}" if axis in fixed else axis: value for axis, value in _place(row.entry, axes).items()}
         rows.append({"method": row.entry.label} | point | fixed)
     return pd.DataFrame(rows).astype({"more_seeds": "Int64"})
 
 
-def _test_cells(row: Contrast, metric: str) -> list[str]:
-    def signed(value: float) -> str:
-        return (
-            f"{100 * value:+.1f}" if is_share(metric) else f"{value:+,.0f}" if abs(value) >= 1000 else f"{value:+.3g}"
-        )
+def _with_site_axis(found: Against, axes: list[str]) -> list[str]:
+    """A trial with several test environments has rows for their mean and their worst, and no axis to say so."""
+    has_sites = any(row.entry.site is not None for row in found.contrasts)
+    return [*axes, "test_env"] if has_sites and not any(map(is_site_axis, axes)) else axes
 
-    if (gap := row.difference) is None or not gap.seeds:
+
+def _place(entry: Entry, axes: list[str]) -> dict[str, Any]:
+    return {axis: entry.site if is_site_axis(axis) else entry.point[axis] for axis in axes}
+
+
+def _test_numbers(test: PairTest | None) -> dict[str, float]:
+    numbers = dict.fromkeys(("difference", "low", "high", "p", "p_holm"), math.nan)
+    if test:
+        numbers["difference"] = test.difference.mean
+    if test and not test.obstacle:
+        low, high = test.difference.interval
+        numbers |= {"low": low, "high": high, "p": test.difference.p_value, "p_holm": test.p_holm}
+    return numbers
+
+
+def _test_cells(test: PairTest | None, headline: Headline) -> list[str]:
+    if test is None or not test.difference.seeds:
         return ["", "", ""]
-    if not gap.can_be_tested:
-        return [signed(gap.mean), "-", "-"]
-    p_value = "<0.001" if row.p_holm < 0.001 else f"{row.p_holm:.3f}"
-    return [signed(gap.mean), " to ".join(map(signed, gap.interval)), p_value]
+    difference = headline.number(test.difference.mean, "+")
+    if test.obstacle:
+        return [difference, "-", "-"]
+    interval = " to ".join(headline.number(end, "+") for end in test.difference.interval)
+    return [difference, interval, "<0.001" if test.p_holm < 0.001 else f"{test.p_holm:.3f}"]

@@ -7,7 +7,7 @@ import pandas as pd
 from shiftsweep.names import shorten
 from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.analysis.selection import describe_rule
-from shiftsweep.results.analysis.site_scores import SiteScores
+from shiftsweep.results.analysis.site_scores import MEAN, WORST, SiteScores
 from shiftsweep.results.tables.layout import TextTable, format_estimate, note_mark, plain_title
 
 _TITLES = {
@@ -18,8 +18,6 @@ _TITLES = {
     "rmse": "RMSE",
     "mae": "MAE",
 }
-# In brackets, so that they cannot be mistaken for an environment of that name.
-MEAN, WORST = "(mean)", "(worst)"
 
 
 def metric_title(metric: str) -> str:

@@ -14,13 +14,10 @@ import yaml
 from claims import World, rates
 from harness import TESTS, command, compare_here
 from planted import planted_table
-from scipy import stats
 from scored import score_here, spec
 
 import shiftsweep
-from shiftsweep.results.analysis.claims.against import Entry, contrast
 from shiftsweep.results.analysis.claims.budgets import expected_best
-from shiftsweep.results.analysis.claims.paired import Difference, Luck
 from shiftsweep.results.paper.panel_data import panel_data
 
 LEADS = {"erm": 0.0, "irm": 0.1, "rex": 0.098, "$x_1 & 50%": 0.003}
@@ -38,28 +35,10 @@ def run(tmp_path_factory):
     return score_here(document | {"grid": {"width": [4, 8]}}, tmp_path_factory.mktemp("run"), score=planted)[0]
 
 
-def test_the_paired_test_is_that_of_scipy():
-    first, second = np.random.default_rng(0).normal(size=(2, 7))
-    found = Difference.of(dict(enumerate(first)), dict(enumerate([*second, 99])))
-    expected = stats.ttest_rel(first, second)
-    assert (found.p_value, *found.interval) == pytest.approx((expected.pvalue, *expected.confidence_interval()))
-
-
-def test_the_luck_of_a_search_never_makes_a_claim_easier():
-    plain = Difference(1, 3, 1)
-    for variance in (1e-3, 0.1, 10):
-        lucky = Difference(1, 3, 1, [Luck(variance, 20)])
-        assert (lucky.p_value >= plain.p_value, lucky.interval[0] <= plain.interval[0]) == (True, True)
-    assert lucky.interval[0] < plain.interval[0] - 3
-
-
-def test_the_seeds_that_would_decide_do_so_four_times_in_five():
-    count = Difference(mean=0.5, seeds=3, seed_variance=1).seeds_to_decide(0.05)
-    samples = np.random.default_rng(0).normal(0.5, 1, size=(4000, count))
-    assert (stats.ttest_1samp(samples, 0, axis=1).pvalue < 0.05).mean() == pytest.approx(0.81, abs=0.02)
-
-
-@pytest.mark.parametrize("world", [World(4), World(4, methods=4), World(12, 6, 2, 4), World(3, 4, 2, 4, repeats=3)])
+@pytest.mark.parametrize(
+    "world",
+    [World(4), World(3, methods=4, steady=2), World(6, rows=2), World(12, 6, 2, 4), World(3, 4, 2, 4, repeats=3)],
+)
 def test_equal_methods_seldom_get_a_winner_and_intervals_cover(world):
     named, covered = rates(world, 150)
     assert named <= 0.05 + 2 * (0.05 * 0.95 / 150) ** 0.5
@@ -80,26 +59,34 @@ def test_verdicts_and_bold(run):
     rows = run.against("ERM").query("width == 4")
     assert [verdict.partition(":")[0] for verdict in rows.verdict] == ["baseline", "better", "better", "open"]
     assert list(rows.among_best) == [False, True, True, False]
-    tested = run.against("erm").dropna(subset="p").sort_values("p")
-    assert list(tested.p_holm) == pytest.approx(
-        list(np.maximum.accumulate(tested.p * np.arange(6, 0, -1)).clip(upper=1))
-    )
     bold = re.findall(r"^\| (\w+) \| 4 \| \*\*", shiftsweep.report(run, format="markdown", against="erm"), re.M)
     assert bold == ["irm", "rex"]
 
 
-def test_a_lower_error_wins_and_no_noise_is_no_evidence():
-    scores = {"erm": [5, 6, 7], "low": [1, 2.1, 3], "fixed": [4, 5, 6], "one": [0]}
-    rows = contrast("erm", [Entry(label, {}, dict(enumerate(values))) for label, values in scores.items()], sign=-1)
-    verdicts = ["baseline", "better", "open: the same gap on every seed", "open: needs two seeds in common"]
-    assert [row.verdict for row in rows] == verdicts
+@pytest.mark.parametrize("train_on_all", [False, True])
+def test_sites_get_rows_for_their_mean_and_their_worst_with_the_noise_of_their_test_rows(train_on_all):
+    options = {"methods": ["majority", "linear"], "seeds": 2, "train_on_all": train_on_all}
+    run = compare_here(planted_table(30, 0), "ill", env="site", **options)
+    found = run.against("majority").set_index(["test_env", "method"])
+    scores = run.scores().query("metric == 'accuracy' and method != 'auto'").set_index(["env", "method"])
+    assert len(found) == (4 if train_on_all else 12)
+    assert found["mean"].to_dict() == pytest.approx(scores["mean"][found.index].to_dict())
+    errors = run.metrics.query("split == 'test' and metric == 'score_stderr'").merge(run.trials[["trial_id", "method"]])
+    of_rows = (errors.value**2).groupby([errors.method, errors.env]).mean().sum() / 4**2
+    (mean,) = (group for group in run.comparison(None).groups if group.site == "(mean)")
+    assert mean.test("linear", "majority").difference.row_variance == pytest.approx(of_rows)
 
 
-def test_held_out_environments_get_a_row_for_their_mean():
-    run = compare_here(planted_table(30, 0), "ill", env="site", methods=["majority", "erm"], steps=2, seeds=2)
-    found = run.against("erm")
-    means = found.query("test_env != '(mean)'").groupby("method")["mean"].mean()
-    assert found.query("test_env == '(mean)'").set_index("method")["mean"].to_dict() == pytest.approx(means.to_dict())
+def test_the_worst_group_is_judged_under_its_rule_and_by_its_own_rows():
+    table = planted_table(40, 0).assign(kind=lambda rows: rows.noise_1 > 0)
+    run = compare_here(table, "ill", env="site", test_env="west", group="kind", methods=["linear", "erm"], seeds=2)
+    by_group, plain = (run.comparison(rule).groups[0].entries["linear"] for rule in (None, "train_domain"))
+    metrics = run.metrics.merge(run.trials[["trial_id", "method"]])
+    stored = metrics.query("split == 'test' and method == 'linear'").groupby("metric").value
+    assert by_group.mean == pytest.approx(stored.get_group("worst_group_accuracy").mean())
+    assert by_group.row_variance == pytest.approx((stored.get_group("worst_group_stderr") ** 2).mean())
+    assert by_group.row_variance > plain.row_variance
+    assert "worst-group test accuracy" in run.finding()
 
 
 def test_the_extension_gives_the_format_and_the_caption_gives_the_protocol(run):

@@ -91,7 +91,7 @@ def test_the_finding_has_the_lead_and_scipys_paired_interval():
     assert run.finding("last") == (
         "Under the rule last and leaving the oracle aside, erm has the best worst-environment test accuracy: "
         f"{25 * sum(erm):.1f}%, which is {25 * (sum(erm) - sum(slow)):.1f} points ahead of slow. That is beyond the "
-        f"seeds' noise: over 4 paired seeds, the lead's 95% interval is {100 * low:+.1f} to {100 * high:+.1f}."
+        f"noise: over 4 paired seeds, the lead's 95% interval is {100 * low:+.1f} to {100 * high:+.1f}."
     )
     assert run.finding("test_peek").endswith("OPTIMISTIC: see the notes of the table.")
     assert " ".join(command("report", "run").stdout.split()).startswith(run.finding())
@@ -101,7 +101,7 @@ def test_near_twins_are_within_the_noise_at_the_grid_point_that_validation_picks
     methods = {"a": {"method": "erm", "l2": 1e-3}, "b": {"method": "erm", "l2": 3e-3}}
     run, _ = train_here(tiny(data=EASY, methods=methods, seeds=3, grid={"lr": [1e-5, 0.02]}), "run")
     assert " at lr 0.02: " in run.finding()
-    assert "That is within the seeds' noise" in run.finding()
+    assert "That is within the noise" in run.finding()
 
 
 def test_chinese_and_japanese_labels_have_glyphs():

@@ -1,3 +1,3 @@
-"""Whether one method beats another: paired tests, the luck of a search, and the methods' budgets.
+"""Whether one method beats another. `comparison` decides that, and the finding, the verdict and `--against` word it.
 It may import the rest of analysis.
 """

@@ -1,0 +1,201 @@
+"""What is compared: each method's score on each seed at each grid point, and how noisy it is beyond the seeds."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+from typing import Any
+
+from shiftsweep.results.analysis.cells import BySeed
+from shiftsweep.results.analysis.claims.luck import search_variance
+from shiftsweep.results.analysis.claims.paired import Variance
+from shiftsweep.results.analysis.estimate import Estimate
+from shiftsweep.results.analysis.rules.rule import Pick
+from shiftsweep.results.analysis.site_scores import MEAN, WORST, is_site_axis
+from shiftsweep.results.analysis.summary import CellSummary, measure
+from shiftsweep.results.store.config import content_id
+from shiftsweep.results.store.curves import SIGNS, Curves
+from shiftsweep.results.store.records import TrialRecord
+
+_SCORES = {"accuracy": "accuracy", "rmse": "RMSE"}
+_WORST_GROUP = "worst_group_accuracy"
+_RIDGE_SCORES = {
+    "best_validation": ("validation", "validation score"),
+    "most_solutions": ("distinct_solutions", "number of distinct solutions"),
+}
+
+
+@dataclass(frozen=True)
+class Headline:
+    """The score by which methods are compared: its `metric` in a summary, and its `title` in a sentence."""
+
+    metric: str
+    title: str
+    sign: float
+
+    @classmethod
+    def of(cls, rule: str, score: str, is_own_data: bool) -> "Headline":
+        if rule in _RIDGE_SCORES:
+            return cls(*_RIDGE_SCORES[rule], SIGNS[score])
+        if rule == "worst_group":
+            return cls(_WORST_GROUP, "worst-group test accuracy", SIGNS[score])
+        if is_own_data:
+            return cls(f"test_{score}", f"test {_SCORES[score]}", SIGNS[score])
+        return cls(f"worst_env_{score}", f"worst-environment test {_SCORES[score]}", SIGNS[score])
+
+    @property
+    def is_share(self) -> bool:
+        return self.metric.endswith("accuracy")
+
+    def number(self, value: float, sign: str = "") -> str:
+        if self.is_share:
+            return f"{100 * value:{sign}.1f}"
+        return f"{value:{sign},.0f}" if abs(value) >= 100 else f"{value:{sign}.3g}"
+
+    def amount(self, difference: float) -> str:
+        return f"{self.number(difference)} points" if self.is_share else self.number(difference)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One method at one grid point. If the `unit` is a repeat of a search, each of `scores` is the mean of one.
+
+    `site` is the held-out environment, or MEAN or WORST of several. It is no part of `point`.
+    """
+
+    label: str
+    point: dict[str, Any]
+    scores: BySeed
+    site: Any = None
+    method: str = ""
+    selection_score: float = math.nan
+    search_variance: Variance = field(default_factory=Variance)
+    row_variance: float = 0.0
+    is_searching: bool = False
+    unit: str = "seed"
+    notes: Sequence[str] = ()
+
+    @property
+    def mean(self) -> float:
+        return fmean(self.scores.values()) if self.scores else math.nan
+
+    @property
+    def estimate(self) -> Estimate:
+        return Estimate.of(list(self.scores.values())) if self.scores else Estimate()
+
+    @property
+    def is_oracle(self) -> bool:
+        return self.method == "oracle"
+
+
+def selection_metric(rule: str) -> str:
+    """The estimate that a rule goes by."""
+    return _RIDGE_SCORES[rule][0] if rule in _RIDGE_SCORES else "selection_score"
+
+
+def gather_entries(
+    summaries: list[CellSummary], headline: Headline, records: Mapping[str, TrialRecord], is_own_data: bool
+) -> list[Entry]:
+    entries = []
+    for summary in summaries:
+        environments = summary.results.cell.facts.test_envs
+        if is_own_data and len(environments) > 1:
+            each = [_in_environments(summary, [name], records) for name in environments]
+            entries.append(replace(_in_environments(summary, environments, records), site=MEAN))
+            entries.append(_worst(each, headline.sign))
+        else:
+            entries.append(_of_cell(summary, headline.metric, records))
+    return entries + _over_sites(entries, headline.sign)
+
+
+def _of_cell(summary: CellSummary, metric: str, records: Mapping[str, TrialRecord]) -> Entry:
+    results = summary.results
+    return replace(
+        _described(summary),
+        scores=summary.by_seed.get(metric, {}),
+        search_variance=search_variance(results, lambda *selected: measure(results, *selected)[metric], records),
+        row_variance=max((_row_variance(summary, name) for name in results.cell.facts.test_envs), default=0.0),
+    )
+
+
+def _in_environments(summary: CellSummary, names: list[str], records: Mapping[str, TrialRecord]) -> Entry:
+    """The mean over some test environments of one cell."""
+    results = summary.results
+    metric = _WORST_GROUP if summary.rule == "worst_group" else results.cell.facts.score
+
+    def score(curves: Curves, pick: Pick) -> float:
+        return fmean(curves.values[pick.row, curves.keys.index(("test", name, metric))] for name in names)
+
+    scores = {seed: score(results.trials[seed].curves, pick) for seed, pick in summary.picks.items()}
+    return replace(
+        _described(summary),
+        scores=results.by_repeat(scores),
+        search_variance=search_variance(results, score, records),
+        row_variance=sum(_row_variance(summary, name) for name in names) / len(names) ** 2,
+    )
+
+
+def _described(summary: CellSummary) -> Entry:
+    results, cell = summary.results, summary.results.cell
+    return Entry(
+        label=cell.label,
+        point={axis: value for axis, value in cell.point.items() if not is_site_axis(axis)},
+        scores={},
+        site=next((value for axis, value in cell.point.items() if is_site_axis(axis)), None),
+        method=cell.config.full_method_name,
+        selection_score=summary.estimates.get(selection_metric(summary.rule), Estimate()).mean,
+        is_searching=results.searching or results.error_bar == "search seeds",
+        unit=results.unit,
+        notes=summary.notes,
+    )
+
+
+def _row_variance(summary: CellSummary, environment: str) -> float:
+    """Of the score, from having only these test rows. It is NaN if the worst group's error was not measured.
+
+    Trials on a built-in data set store no errors. There each seed draws its own rows, so the seeds' variance has it.
+    """
+    metric = "worst_group_stderr" if summary.rule == "worst_group" else "score_stderr"
+    variances = []
+    for seed, pick in summary.picks.items():
+        curves = summary.results.trials[seed].curves
+        if curves.column("test", environment, "score_stderr") is None:
+            return 0.0
+        errors = curves.column("test", environment, metric)
+        variances.append(math.nan if errors is None else errors[pick.row] ** 2)
+    return fmean(variances) if variances else 0.0
+
+
+def _over_sites(entries: list[Entry], sign: float) -> list[Entry]:
+    """The mean and the worst of the environments that were held out in turn. They need a score in every one."""
+    held_out = [entry for entry in entries if entry.site not in (None, MEAN, WORST)]
+    if (count := len({content_id(entry.site) for entry in held_out})) < 2:
+        return []
+    groups: dict[str, list[Entry]] = defaultdict(list)
+    for entry in held_out:
+        groups[content_id([entry.label, entry.point])].append(entry)
+    complete = [group for group in groups.values() if len(group) == count]
+    return [*map(_mean, complete), *(_worst(group, sign) for group in complete)]
+
+
+def _mean(sites: list[Entry]) -> Entry:
+    """One observation for each seed, since the sites of a seed share its initial weights and its validation rows."""
+    seeds = [seed for seed in sites[0].scores if all(seed in entry.scores for entry in sites)]
+    searches = Variance.total(entry.search_variance for entry in sites)
+    return replace(
+        sites[0],
+        site=MEAN,
+        scores={seed: fmean(entry.scores[seed] for entry in sites) for seed in seeds},
+        selection_score=fmean(entry.selection_score for entry in sites),
+        search_variance=replace(searches, value=searches.value / len(sites) ** 2),
+        row_variance=sum(entry.row_variance for entry in sites) / len(sites) ** 2,
+        is_searching=any(entry.is_searching for entry in sites),
+        notes=list(dict.fromkeys(note for entry in sites for note in entry.notes if "OPTIMISTIC" in note)),
+    )
+
+
+def _worst(sites: list[Entry], sign: float) -> Entry:
+    """The site of the worst mean score, which is unknown while one has none."""
+    worst = min(sites, key=lambda entry: sign * entry.mean if entry.scores else -math.inf)
+    return replace(worst, site=WORST, is_searching=any(entry.is_searching for entry in sites))
