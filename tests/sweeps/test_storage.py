@@ -20,7 +20,7 @@ import fsspec
 import pandas as pd
 import pytest
 from fsspec.implementations.local import LocalFileSystem
-from harness import SEARCH, sorted_rows, tiny, train_here
+from harness import SEARCH, TESTS, sorted_rows, tiny, train_here
 from moto.server import ThreadedMotoServer
 from pyarrow import fs
 from relay import Relay
@@ -151,6 +151,19 @@ def test_a_search_resumes_from_remote_storage_and_is_fetched_whole(remote):
     assert shiftsweep.run(spec, uri, quiet=True).ok
     with pytest.raises(shiftsweep.InputError, match="holds another run"):
         shiftsweep.fetch(uri, "local")
+
+
+@pytest.mark.usefixtures("undrawn_figures")
+def test_an_old_folder_is_upgraded_on_remote_storage_and_fetched_again(remote):
+    old = TESTS / "fixtures/format-1/own-data"
+    for name, path in files_under(old).items():
+        write_atomically(remote / name, path.read_bytes())
+    with claim(remote):
+        records = [path for name, path in files_under(remote).items() if name.endswith(".json")]
+    assert all(path.read_bytes().startswith(b'{"checksum"') for path in records)
+    assert shiftsweep.fetch(str(remote), "fetched").finding() == shiftsweep.load(old).finding()
+    (remote / "store/attachments/card.json").unlink()
+    assert shiftsweep.fetch(str(remote), "fetched").contents.attachments.card is None
 
 
 def test_files_and_folders_behave_alike_everywhere(remote):
