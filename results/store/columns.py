@@ -7,7 +7,7 @@ from typing import Any
 from shiftsweep.results.store.config import TrainingConfig, TrialConfig
 
 # In the order of their claims to a short name. A component's own name is under no section.
-_SECTIONS = ("", "model", "penalty", "data", "problem", "method", "train", "ridge")
+_SECTIONS = ("", "train", "ridge", "model", "penalty", "data", "problem", "method")
 
 
 class SettingColumns:

@@ -92,7 +92,7 @@ def plan_sweep(source: SpecSource, data_dir: Path, store: Store | None = None) -
     """`store` is that of the run folder. Its own spec is resolved with the defaults that it has frozen."""
     write_out_runs(source, store.run_folder if store else None)
     write_out_profile(source, data_dir)
-    frozen = frozen_defaults(source)
+    frozen = frozen_defaults(source, store)
     spec, defaults = source.parse(), Defaults(frozen)
     workplace = find_workplace(source, data_dir)
     add_import_paths(workplace.import_paths)

@@ -36,12 +36,21 @@ class StoredSweep:
         return cls(store, with_study_settings(plan, store.run_folder), store.conversions, warnings)
 
 
-def frozen_defaults(source: SpecSource) -> Table:
+def frozen_defaults(source: SpecSource, store: Store | None) -> Table:
     """Those of the run folder whose own spec this is. Those of `search` are written into the spec."""
     folder = run_folder_of(source)
-    plan = Store(folder).read_plan() if folder else None
+    owner = Store(folder) if folder else store if store and _is_copy_of_its_spec(source, store) else None
+    plan = owner.read_plan() if owner else None
     if plan is None:
         return {}
     if isinstance(search := source.document.get(find_name("search", source.document) or "search"), dict):
         search |= {key: value for key, value in plan.defaults.get("search", {}).items() if not find_name(key, search)}
     return plan.defaults
+
+
+def _is_copy_of_its_spec(source: SpecSource, store: Store) -> bool:
+    """As when a fetched folder is submitted again, or continued on remote storage."""
+    with suppress(OSError):
+        if source.path and source.path.name == "spec.yaml":
+            return source.path.read_bytes() == (store.run_folder / "spec.yaml").read_bytes()
+    return False

@@ -67,10 +67,10 @@ train:
   unmatched_steps: Its first steps, which leave out the matching terms.
   matching_lr: Its featuriser's learning rate while the matching terms act.
   feature_scaling: How its features are scaled.
-  tree_lr: The learning rate of `boosted_trees`. null is 0.1.
-  tree_depth: The greatest depth of a tree. null is 6, which is also the most.
-  tree_leaf_rows: The fewest rows in a leaf. null is 20.
-  tree_column_share: The share of the inputs that each split may choose from. null is all.
+  tree_lr: The learning rate of `boosted_trees`.
+  tree_depth: The greatest depth of a tree. The default is also the most.
+  tree_leaf_rows: The fewest rows in a leaf.
+  tree_column_share: The share of the inputs that each split may choose from.
   coral_weight: The weight of CORAL's penalty.
   dann_weight: The weight of the loss of DANN's discriminator.
   dann_lr: The discriminator's learning rate.
@@ -123,7 +123,7 @@ data:
   period: The environments are the months, quarters or years of the dates in `env`, and training sees only the past.
   merge_labels: Join the classes, and the environments, whose names differ only in spacing or punctuation.
   small_envs: Whether to leave out or to pool the environments with too few rows, and the rows with none.
-  min_env_rows: An environment with fewer rows is small. By default it is 3.
+  min_env_rows: An environment with fewer rows is small.
   dates: Columns to read as dates or times of day, such as Excel's serial numbers.
   drop: Columns to leave out.
   categorical: Columns whose numbers are categories.
@@ -142,9 +142,9 @@ data:
 model:
   width: The units of a hidden layer, or the channels of the first convolution.
   depth: The number of hidden layers or convolutions.
-  embedding: The number of values that each column of a table becomes. null is no embedding.
-  bins: The most bins of a number's embedding. null is 48.
-  members: The members of an ensemble that shares its weights, as in TabM. null is one network.
+  embedding: The number of values that each column of a table becomes. 0 is no embedding.
+  bins: The most bins of a number's embedding.
+  members: The members of an ensemble that shares its weights, as in TabM. 0 is one plain network.
   kernel: The side of a filter.
   backbone: The pretrained network, as a hub name or a safetensors file.
   backbone_digest: The hash of its weights, which is filled in.

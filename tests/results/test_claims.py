@@ -167,4 +167,4 @@ def test_the_manifest_says_what_ran_and_how_to_run_it_again():
     assert manifest["data"][0]["fingerprint"] == run.cells[0].cell.config.data.digest
     assert manifest["runs"][0]["versions"]["torch"]
     listing = command(*shlex.split(manifest["reproduce"]["command"])[1:], "--dry-run").stdout
-    assert run.trials.query("method == 'erm'").trial_id.item() in listing
+    assert run.cells[0].trials[0].plan.key in listing

@@ -80,6 +80,13 @@ def test_a_folder_is_extended_with_its_own_defaults(search, request):
     assert train_here("run", "run", more)[1] == []
 
 
+def test_a_copy_of_a_folders_spec_counts_as_its_own(request):
+    train_here(tiny(train=SHORT, methods=["erm"], seeds=1), "run")
+    shutil.copy("run/spec.yaml", "spec.yaml")
+    request.getfixturevalue("changed_defaults")
+    assert [plan.seed for plan in train_here("spec.yaml", "run", ["seeds=2"])[1]] == [1]
+
+
 def test_a_spec_gets_todays_defaults_and_says_which_differ(request):
     spec = tiny(train=SHORT | {"l2": 0.001}, methods=["sparse_irm"], seeds=1)
     train_here(spec, "run")
