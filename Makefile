@@ -24,7 +24,7 @@ QUICK_TESTS := --numprocesses 2 --dist worksteal $(WITHOUT_RAY) $(addprefix --ig
 # Each job's output in one piece, where make is new enough.
 SIDE_BY_SIDE := --no-print-directory $(if $(filter output-sync,$(.FEATURES)),--output-sync=target)
 
-.PHONY: slurm-rehearsal test-lowest gpu-kit gpu-check gpu-sweep
+.PHONY: slurm-rehearsal test-lowest gpu-kit gpu-check gpu-tests gpu-steps gpu-sweep gpu-sweep-baseline finds-cuda
 .PHONY: demo check test test-long test-quick test-cluster test-end-to-end test-in-process lint rehearsal install install-dev
 
 demo: install
@@ -68,8 +68,9 @@ slurm-rehearsal: install-dev
 # These install nothing, so that they run as they are on a rented machine.
 GPU_KIT := $(CURDIR)/build/gpu
 GPU_BASELINE := c0e2f3d
-IN_GPU_KIT := SHIFTSWEEP_DATA=$(GPU_KIT) PYTHONUNBUFFERED=1
-GPU_SWEEP := -m shiftsweep run paper-cmnist --set 'grid.train_size=[20000]'
+in_gpu_kit = PYTHONPATH=$(1)/.src$${PYTHONPATH:+:$$PYTHONPATH} SHIFTSWEEP_DATA=$(GPU_KIT) PYTHONUNBUFFERED=1 $(PYTHON)
+GPU_SWEEP := -m shiftsweep run paper-cmnist --set 'grid.train_size=[20000]' --set train.precision=tf32 \
+	--out $$(mktemp -d)/run
 
 gpu-kit:
 	mkdir -p $(GPU_KIT)/$(GPU_BASELINE)
@@ -77,18 +78,27 @@ gpu-kit:
 	cp -r "$${SHIFTSWEEP_DATA:?must name the folder that holds MNIST}/MNIST" $(GPU_KIT)
 
 gpu-check:
-	$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no CUDA device")'
-	export PYTHONPATH=$(CURDIR)/.src $(IN_GPU_KIT); \
-	workers=$$($(PYTHON) -c 'import ray, optuna, pydantic' 2>/dev/null && echo tests/sweeps/test_packing.py); \
-	$(PYTHON) -m pytest -k 'cuda or convolution or tf32' tests/core/test_devices.py tests/core/test_replaying.py \
-		tests/core/test_training_log.py tests/core/test_batch_augmentation.py tests/core/test_table_net.py $$workers; \
-	tested=$$?; $(PYTHON) benchmarks/gpu.py --baseline $(GPU_KIT)/$(GPU_BASELINE) && exit $$tested
+	$(MAKE) --no-print-directory --keep-going --jobs 1 gpu-tests gpu-steps
 
-gpu-sweep: SHELL := bash
-gpu-sweep:
-	time PYTHONPATH=$(CURDIR)/.src $(IN_GPU_KIT) $(PYTHON) $(GPU_SWEEP) --out $$(mktemp -d)/run
-	time PYTHONPATH=$(GPU_KIT)/$(GPU_BASELINE)/.src $(IN_GPU_KIT) $(PYTHON) $(GPU_SWEEP) --out $$(mktemp -d)/run \
-		--set resources.gpus=0.125 --set train.precision=tf32
+# Every file with a test for CUDA. Those outside core need the package's other dependencies.
+gpu-tests: finds-cuda
+	folders=$$($(PYTHON) -c 'import ray, optuna, pydantic' 2>/dev/null && echo tests || echo tests/core); \
+	processes=$$($(PYTHON) -c 'import xdist' 2>/dev/null && echo --numprocesses auto --maxprocesses 8 --dist worksteal); \
+	$(call in_gpu_kit,$(CURDIR)) -m pytest $$processes -k cuda \
+		$$(grep -rlE --include 'test_*.py' '^from reference import .*(DEVICES|NEEDS_CUDA)' $$folders)
+
+gpu-steps: finds-cuda
+	$(call in_gpu_kit,$(CURDIR)) benchmarks/gpu.py --baseline $(GPU_KIT)/$(GPU_BASELINE)
+
+gpu-sweep gpu-sweep-baseline: SHELL := bash
+gpu-sweep: finds-cuda
+	time $(call in_gpu_kit,$(CURDIR)) $(GPU_SWEEP)
+
+gpu-sweep-baseline: finds-cuda
+	time $(call in_gpu_kit,$(GPU_KIT)/$(GPU_BASELINE)) $(GPU_SWEEP) --set resources.gpus=0.125
+
+finds-cuda:
+	@$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no CUDA device")'
 
 lint: install-dev
 	$(BIN)/ruff check .

@@ -213,7 +213,7 @@ def test_the_old_and_new_tf32_switches_agree_and_are_put_back(precision):
 
 
 @NEEDS_CUDA
-def test_a_convolution_has_full_precision_unless_tf32_is_asked_for():
+def test_a_convolution_on_cuda_has_full_precision_unless_tf32_is_asked_for():
     inputs, kernel = torch.randn(64, 64, 32, 32, device="cuda"), torch.randn(64, 64, 3, 3, device="cuda")
     with gpu_arithmetic(None):
         assert (torch.conv2d(inputs, kernel) - torch.conv2d(inputs.double(), kernel.double())).abs().max() < 2e-3
