@@ -61,11 +61,11 @@ class Rig:
         self._worker_node = self._start_worker_node()
 
     def workers(self) -> list[psutil.Process]:
-        """The processes that have a trial or a ride."""
+        """The processes that train or take a ride."""
         found = []
         for process in psutil.Process(self._worker_node.pid).children(recursive=True):
             with suppress(psutil.Error):
-                if any(word in " ".join(process.cmdline()) for word in ("Trainable", "PackedWorker", "take_rides")):
+                if any(word in " ".join(process.cmdline()) for word in ("Trainable", "run_ray_task")):
                     found.append(process)
         return found
 

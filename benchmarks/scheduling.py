@@ -19,8 +19,8 @@ import shiftsweep
 from shiftsweep.results.store.records import TrialRecord
 from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.sweeps.api import run_source
+from shiftsweep.sweeps.executors.on_ray import tuning
 from shiftsweep.sweeps.listeners.listener import Listener
-from shiftsweep.sweeps.on_ray import tuning
 
 
 def main() -> None:
@@ -51,7 +51,7 @@ def main() -> None:
         shiftsweep.local_ray(options.slots, 0),
         mock.patch.object(tuning, "SweepTrainable", sleeper.Sleeper),
     ):
-        finished = run_source(spec, folder, None, None, quiet=True, listeners=[Marker()])
+        finished = run_source(spec, folder, None, None, quiet=True, listeners=[Marker()], report=False)
     if not finished.ok:
         raise SystemExit(f"the sweep failed: {finished.failures()}")
     # The second half, when all workers have started, and without the tail.

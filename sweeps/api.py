@@ -27,6 +27,7 @@ def run(
     *,
     overrides: Overrides = (),
     address: str | None = None,
+    ray: bool = True,
     data_dir: str | Path | None = None,
     quiet: bool = False,
 ) -> "Run":
@@ -34,8 +35,9 @@ def run(
 
     `spec` is a file, a preset or a mapping. `overrides` are `KEY=VALUE` strings or a mapping of
     dotted keys. A trial that fails does not raise: see `Run.ok`. Nor does a limit: see `Run.stopped_by`.
+    With `ray=False`, everything runs in this process.
     """
-    return run_source(open_spec(spec, overrides), out, address, data_dir, quiet)
+    return run_source(open_spec(spec, overrides), out, address, data_dir, quiet, ray=ray)
 
 
 def run_source(
@@ -45,9 +47,17 @@ def run_source(
     data_dir: str | Path | None,
     quiet: bool,
     listeners: "Sequence[Listener]" = (),
+    *,
+    ray: bool = True,
+    report: bool = True,
 ) -> "Run":
+    """Without `report`, it only fills the store: no tables, no report, and none of the analyses for them."""
+    if address is not None and not ray:
+        raise InputError("--address and --no-ray exclude each other")
     sweep = _plan(source, out, data_dir)
 
+    from shiftsweep.results.report.reporting import write_outputs
+    from shiftsweep.results.run import load
     from shiftsweep.results.store.files import dump_yaml, write_atomically
     from shiftsweep.results.store.outages import riding_out_outages
     from shiftsweep.results.store.run_folder import claim
@@ -78,16 +88,21 @@ def run_source(
             write_atomically(resolved, dump_yaml(sweep.spec.as_document()))
         try:
             with source.blaming(), tracking(sweep, store, progress) as trackers:
-                stopped_by = _train_missing(sweep, store, progress, address, [*listeners, *trackers])
-            attach_analyses(sweep, store, earlier, progress, is_whole=not stopped_by)
+                stopped_by = _train_missing(sweep, store, progress, [*listeners, *trackers], ray, address)
+            if report:
+                attach_analyses(sweep, store, earlier, progress, is_whole=not stopped_by)
         except (KeyboardInterrupt, SweepError):
             with suppress(SweepError, InputError, OSError):
-                if not store.lease_lost.is_set():
-                    _write_outputs(store)
+                if report and not store.lease_lost.is_set():
+                    write_outputs(load(store.run_folder))
             raise
         if sweep.spec.checkpoints.retain == "none" and not stopped_by:
             store.remove_warm_ups()
-        return _write_outputs(store, stopped_by)
+        finished = load(store.run_folder)
+        finished.stopped_by = stopped_by
+        if report:
+            write_outputs(finished)
+        return finished
 
 
 def dry_run(
@@ -145,7 +160,7 @@ def _plan(source: SpecSource, out: "str | Place | None", data_dir: str | Path | 
 
 
 def _train_missing(
-    sweep: "Sweep", store: "Store", progress: "Progress", address: str | None, listeners: "list[Listener]"
+    sweep: "Sweep", store: "Store", progress: "Progress", listeners: "list[Listener]", ray: bool, address: str | None
 ) -> str | None:
     from shiftsweep.sweeps.schedule.pending_trials import PendingTrials
 
@@ -156,16 +171,6 @@ def _train_missing(
         progress.say(f"Nothing to train: {store.run_folder} already holds every trial.")
         return None
 
-    from shiftsweep.sweeps.on_ray.execution import execute
+    from shiftsweep.sweeps.executors.execution import execute
 
-    return execute(sweep, store, pending, progress, address, listeners)
-
-
-def _write_outputs(store: "Store", stopped_by: str | None = None) -> "Run":
-    from shiftsweep.results.report.reporting import write_outputs
-    from shiftsweep.results.run import load
-
-    finished = load(store.run_folder)
-    finished.stopped_by = stopped_by
-    write_outputs(finished)
-    return finished
+    return execute(sweep, store, pending, progress, listeners, ray, address)

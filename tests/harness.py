@@ -2,7 +2,6 @@
 
 import copy
 import os
-import random
 import shutil
 import signal
 import subprocess
@@ -13,26 +12,22 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 import yaml
 from click.testing import CliRunner
 
 import shiftsweep
-from shiftsweep.core.ridge.rides import take_ride
-from shiftsweep.results.report.reporting import write_outputs
-from shiftsweep.results.store.files import dump_yaml, write_atomically
-from shiftsweep.results.store.places import locate
 from shiftsweep.results.store.store import Store
 from shiftsweep.search_spaces.source import SpecSource, open_spec
-from shiftsweep.sweeps.afterwards import attach_analyses, store_plan
+from shiftsweep.sweeps.api import run_source
 from shiftsweep.sweeps.cli.app import main
 from shiftsweep.sweeps.compare.comparing import plan_comparison
+from shiftsweep.sweeps.listeners.listener import Listener
 from shiftsweep.sweeps.plan.planning import plan_sweep
 from shiftsweep.sweeps.progress import Progress
-from shiftsweep.sweeps.schedule.changes import note_files
+from shiftsweep.sweeps.schedule.dispatch import Dispatcher
+from shiftsweep.sweeps.schedule.interrupts import Interrupted, StopRequest
 from shiftsweep.sweeps.schedule.pending_trials import PendingTrials
-from shiftsweep.sweeps.worker.assignment import Assignment
-from shiftsweep.sweeps.worker.stored_search import StoredSearch
-from shiftsweep.sweeps.worker.stored_trial import StoredTrial
 
 TESTS = Path(__file__).parent
 USER_MODEL = """
@@ -69,48 +64,53 @@ def tiny(**changes):
     return copy.deepcopy(TINY | changes)
 
 
-def train_here(spec, folder, overrides=(), workers=1, order_seed=0, stop_after=None, outputs=False):
-    """Work off a sweep's pending trials in this process, finishing `workers` open trials in a random order.
+class Interrupter(Listener):
+    """Notes the plans that end, and presses Ctrl-C once `stop_after` of them have."""
 
-    Returns the run and the plans that were trained.
+    def __init__(self, stop_after):
+        self.plans, self.has_interrupted, self._stop_after = [], False, stop_after
+
+    def sweep_advanced(self, state):
+        if len(self.plans) == self._stop_after and not self.has_interrupted:
+            self.has_interrupted = True
+            signal.raise_signal(signal.SIGINT)
+
+    def trial_ended(self, record):
+        self.plans.append(record.plan)
+        self.sweep_advanced(None)
+
+
+def train_here(spec, folder, overrides=(), workers=1, stop_after=None, outputs=False, quiet=True, data_dir="unused"):
+    """`run` with no Ray, on the CPU unless the spec says otherwise, and with a pack of `workers` trials.
+
+    Returns the run and the plans that were trained. Only `outputs` or an ensemble writes the tables and the report.
     """
-    store = Store(locate(folder))
-    sweep = plan_sweep(spec if isinstance(spec, SpecSource) else open_spec(spec, overrides), Path("unused"), store)
-    note_files(sweep, store)
-    earlier = store_plan(sweep, store)
-    write_atomically(store.run_folder / "spec.yaml", dump_yaml(sweep.spec.as_document()))
-    pending, order, running, trained = PendingTrials(sweep, store), random.Random(order_seed), [], []
-    while not pending.is_over() and len(trained) != stop_after:
-        while len(running) < workers and (plan := pending.take()):
-            running.append(plan)
-        plan = running.pop(order.randrange(len(running)))
-        store.forget_record(plan.trial_id)
-        assignment = Assignment(plan, store.run_folder, sweep.workplace, 1e9, False, 1, pending.warm_ups(plan))
-        StoredTrial(assignment, "cpu").work(1e9)
-        pending.finish(store.read_record(plan.trial_id))
-        trained.append(plan)
-    if sweep.spec.ensemble:
-        attach_analyses(sweep, store, earlier, Progress(quiet=True))
-    run = shiftsweep.load(folder)
-    if outputs:
-        write_outputs(run)
-    return run, trained
+    source = spec if isinstance(spec, SpecSource) else open_spec(spec, overrides)
+    resources = {"gpus": 0} if torch.cuda.is_available() else {}
+    if workers > 1:
+        resources["trials_per_worker"] = workers
+    if resources:
+        source.document = source.document | {"resources": resources | source.document.get("resources", {})}
+    interrupter, report = Interrupter(stop_after), outputs or bool(source.document.get("ensemble"))
+    try:
+        run = run_source(source, folder, None, data_dir, quiet, [interrupter], ray=False, report=report)
+    except Interrupted:
+        if not interrupter.has_interrupted:
+            raise
+        run = shiftsweep.load(folder)
+    return run, interrupter.plans
 
 
 def ride_here(spec, folder="run", overrides=(), data_dir="unused"):
-    """Take all the rides of a ridge sweep in this process."""
-    store = Store(locate(folder))
-    sweep = plan_sweep(open_spec(spec, overrides), Path(data_dir), store)
-    store_plan(sweep, store)
-    pending = PendingTrials(sweep, store)
-    while plan := pending.take():
-        search = StoredSearch(plan, sweep.resolver.build(plan.config.sections, plan.seed), store)
-        while order := search.next_order(1):
-            search.add(
-                [take_ride(search.problem, order.method, order.settings, order.seed, *job) for job in order.jobs]
-            )
-        store.write_record(search.record("cpu", is_final=True))
-    return shiftsweep.load(folder)
+    return train_here(spec, folder, overrides, data_dir=data_dir)[0]
+
+
+def dispatcher_for(spec):
+    """That of a sweep in the folder `run`, before its first trial."""
+    store = Store(Path("run"))
+    sweep = plan_sweep(open_spec(spec), Path("unused"), store)
+    store.write_plan(sweep.plan)
+    return Dispatcher(sweep, store, PendingTrials(sweep, store), Progress(quiet=True), StopRequest())
 
 
 def compare_here(data, target=None, *, out="run", methods=None, steps=30, seeds=1, outputs=False, **options):

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from shiftsweep.sweeps.compare.comparing import compare
     from shiftsweep.sweeps.deploy.exporting import export
     from shiftsweep.sweeps.deploy.predicting import predict
-    from shiftsweep.sweeps.on_ray.ray_session import local_ray
-    from shiftsweep.sweeps.on_ray.trainable import Trainable
+    from shiftsweep.sweeps.executors.on_ray.ray_session import local_ray
+    from shiftsweep.sweeps.executors.on_ray.trainable import Trainable
     from shiftsweep.sweeps.project.json_schema import schema
     from shiftsweep.sweeps.project.starting import init
     from shiftsweep.sweeps.shift_api import shift
@@ -58,10 +58,10 @@ __all__ = [
 # Imported on first use, so that a report needs no torch and `core` needs no Ray.
 _HOMES = {
     "Run": "results.run",
-    "Trainable": "sweeps.on_ray.trainable",
+    "Trainable": "sweeps.executors.on_ray.trainable",
     "dry_run": "sweeps.api",
     "load": "results.run",
-    "local_ray": "sweeps.on_ray.ray_session",
+    "local_ray": "sweeps.executors.on_ray.ray_session",
     "presets": "search_spaces.catalog",
     "report": "results.report.reporting",
     "run": "sweeps.api",

@@ -13,6 +13,7 @@ from shiftsweep.sweeps.cli.cluster_commands import COMMANDS as CLUSTER_COMMANDS
 from shiftsweep.sweeps.cli.data_commands import COMMANDS as DATA_COMMANDS
 from shiftsweep.sweeps.cli.project_commands import COMMANDS as PROJECT_COMMANDS
 from shiftsweep.sweeps.cli.shared import (
+    address_option,
     data_option,
     fail,
     ray_option,
@@ -65,6 +66,7 @@ def main() -> None:
 @click.argument("spec", metavar="SPEC|PRESET")
 @click.option("--out", metavar="DIR", help="The run folder, or s3://BUCKET/FOLDER.  [default: runs/NAME]")
 @set_option
+@address_option
 @ray_option
 @data_option
 @click.option("--dry-run", is_flag=True, help="Check the spec, list its trials and estimate their cost.")
@@ -73,6 +75,7 @@ def run(
     out: str | None,
     overrides: tuple[str, ...],
     address: str | None,
+    ray: bool,
     data_dir: str | None,
     dry_run: bool,
 ) -> None:
@@ -80,7 +83,7 @@ def run(
     if dry_run:
         show_listing(shiftsweep.dry_run(spec, out, overrides=overrides, data_dir=data_dir, estimate=True))
         return
-    show_ending(shiftsweep.run(spec, out, overrides=overrides, address=address, data_dir=data_dir))
+    show_ending(shiftsweep.run(spec, out, overrides=overrides, address=address, ray=ray, data_dir=data_dir))
 
 
 @main.command()

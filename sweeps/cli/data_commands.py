@@ -6,6 +6,7 @@ import click
 
 import shiftsweep
 from shiftsweep.sweeps.cli.shared import (
+    address_option,
     data_option,
     ray_option,
     set_option,
@@ -41,9 +42,10 @@ from shiftsweep.sweeps.cli.table_options import list_option, reading_options, ta
 @click.option("--skip-unreadable", is_flag=True, default=None, help="Leave out the images that cannot be read.")
 @reading_options
 @set_option
+@address_option
 @ray_option
 @click.option("--dry-run", is_flag=True, help="Print the data card and estimate the cost.")
-def compare(files: tuple[str, ...], dry_run: bool, address: str | None, **options: Any) -> None:
+def compare(files: tuple[str, ...], dry_run: bool, address: str | None, ray: bool, **options: Any) -> None:
     """Compare methods on your own files, holding out one site at a time."""
     from shiftsweep.sweeps.api import list_source
     from shiftsweep.sweeps.compare.comparing import plan_comparison
@@ -52,7 +54,7 @@ def compare(files: tuple[str, ...], dry_run: bool, address: str | None, **option
         source, folder = plan_comparison(files, **options)
         show_listing(list_source(source, folder, None, estimate=True), each_trial=False)
     else:
-        show_ending(shiftsweep.compare(files, address=address, **options))
+        show_ending(shiftsweep.compare(files, address=address, ray=ray, **options))
 
 
 @click.command()

@@ -17,7 +17,10 @@ _MAX_CAUSES = 10
 set_option = click.option(
     "--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Change the spec: a dotted key, a YAML value."
 )
-ray_option = click.option("--address", metavar="RAY", help="Join this Ray cluster instead of starting a private one.")
+address_option = click.option(
+    "--address", metavar="RAY", help="Join this Ray cluster instead of starting a private one."
+)
+ray_option = click.option("--ray/--no-ray", default=True, help="With --no-ray, run everything in this one process.")
 data_option = click.option(
     "--data-dir", metavar="DIR", help="Where data is.  [default: $SHIFTSWEEP_DATA or ~/.cache/shiftsweep]"
 )

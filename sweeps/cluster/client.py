@@ -16,7 +16,7 @@ from shiftsweep.sweeps.cluster.connection import Client, connect
 from shiftsweep.sweeps.cluster.job import Job, describe_job
 from shiftsweep.sweeps.cluster.naming import sweep_name
 from shiftsweep.sweeps.cluster.shipping import gather, stage
-from shiftsweep.sweeps.on_ray.provenance import find_commit
+from shiftsweep.sweeps.executors.provenance import find_commit
 
 POLL_SECONDS = 0.5
 # Ray kills a stopped job after three seconds, too soon for checkpoints and the report.

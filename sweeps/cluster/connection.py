@@ -13,7 +13,7 @@ from ray.exceptions import AuthenticationError
 from ray.job_submission import JobSubmissionClient
 
 from shiftsweep.errors import InputError, one_line, scrub
-from shiftsweep.sweeps.on_ray.compat import JobClientHooks, quiet_uploads, temporary_environment
+from shiftsweep.sweeps.executors.on_ray.compat import JobClientHooks, quiet_uploads, temporary_environment
 
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"
 _CONNECT_SECONDS, _ANSWER_SECONDS = 5, 300

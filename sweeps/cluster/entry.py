@@ -12,12 +12,11 @@ from shiftsweep.errors import InputError, SweepError, scrub
 from shiftsweep.results.store.places import Place, locate
 from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.sweeps.cluster.bulletins import post
-from shiftsweep.sweeps.listeners.listener import Listener
+from shiftsweep.sweeps.listeners.listener import Listener, SweepState
 from shiftsweep.sweeps.listeners.throttle import Throttle
 
 if TYPE_CHECKING:
     from shiftsweep.results.run import Run
-    from shiftsweep.sweeps.schedule.dispatch import Dispatcher
 
 # Exit statuses, as those of `shiftsweep run`.
 LIMIT_REACHED, INTERRUPTED = 3, 130
@@ -33,20 +32,17 @@ class _Reporter(Listener):
         self._posting = Throttle(_BULLETIN_SECONDS, share=1 / 20, first_after=0)
         self._posted: object = None
 
-    def sweep_advanced(self, dispatcher: "Dispatcher") -> None:
-        self.unfinished = dispatcher.pending.outstanding()[0]
-        if (self.unfinished, dispatcher.running) != self._posted:
-            self._posting.run(lambda: self._post(dispatcher))
+    def sweep_advanced(self, state: SweepState) -> None:
+        self.unfinished = state.trials_left
+        if (state.trials_left, state.running) != self._posted:
+            self._posting.run(lambda: self._post(state))
 
-    def _post(self, dispatcher: "Dispatcher") -> None:
+    def _post(self, state: SweepState) -> None:
         from shiftsweep.results.run import Run
 
-        facts, running = (
-            _describe(Run(dispatcher.pending.contents(), [dispatcher.store.run_folder])),
-            dispatcher.running,
-        )
-        post(**facts, running=running, waiting=self.unfinished - running, seconds_left=dispatcher.progress.seconds_left)
-        self._posted = self.unfinished, running
+        facts = _describe(Run(state.contents(), [state.run_folder]))
+        post(**facts, running=state.running, waiting=state.trials_left - state.running, seconds_left=state.seconds_left)
+        self._posted = state.trials_left, state.running
 
 
 def _describe(run: "Run") -> dict[str, Any]:

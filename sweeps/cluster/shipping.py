@@ -14,7 +14,7 @@ from shiftsweep.errors import InputError
 from shiftsweep.names import find_name
 from shiftsweep.results.store.files import dump_yaml
 from shiftsweep.search_spaces.source import SpecSource
-from shiftsweep.sweeps.on_ray.node_check import package_files
+from shiftsweep.sweeps.executors.on_ray.node_check import package_files
 from shiftsweep.sweeps.plan.imports import imported_names
 from shiftsweep.sweeps.plan.locating import data_paths, data_setting, find_workplace, folders_in_grid
 from shiftsweep.sweeps.plan.search.earlier_runs import write_out_runs

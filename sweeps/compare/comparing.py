@@ -28,7 +28,13 @@ _KINDS = {"table": "a table", "arrays": "arrays of images", "images": "a folder 
 
 
 def compare(
-    data: Any, target: Name | None = None, *, address: str | None = None, quiet: bool = False, **options: Any
+    data: Any,
+    target: Name | None = None,
+    *,
+    address: str | None = None,
+    ray: bool = True,
+    quiet: bool = False,
+    **options: Any,
 ) -> "Run":
     """Compare the methods and the baselines on `data`, holding out one environment at a time.
 
@@ -38,7 +44,7 @@ def compare(
     source, folder = plan_comparison(data, target, **options)
     if options.get("tune") is not None:
         note_proposals(source, folder, options["tune"])
-    return run_source(source, folder, address, None, quiet)
+    return run_source(source, folder, address, None, quiet, ray=ray)
 
 
 def plan_comparison(

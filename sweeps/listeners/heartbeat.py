@@ -5,14 +5,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from shiftsweep.results.store.records import Heartbeat
 from shiftsweep.results.store.store import Store
-from shiftsweep.sweeps.listeners.listener import Listener
-
-if TYPE_CHECKING:
-    from shiftsweep.sweeps.schedule.dispatch import Dispatcher
+from shiftsweep.sweeps.listeners.listener import Listener, SweepState
 
 _BEAT_SECONDS = 2.0
 
@@ -22,9 +18,8 @@ class _Heart(Listener):
         self._store = store
         self._latest = Heartbeat(0.0, trials_left, 0, 0.0, None)
 
-    def sweep_advanced(self, dispatcher: "Dispatcher") -> None:
-        shown = dispatcher.progress
-        self._latest = Heartbeat(0.0, shown.trials_left, dispatcher.running, shown.share_done, shown.seconds_left)
+    def sweep_advanced(self, state: SweepState) -> None:
+        self._latest = Heartbeat(0.0, state.trials_left, state.running, state.share_done, state.seconds_left)
 
     def beat(self, has_ended: bool = False) -> None:
         if not self._store.lease_lost.is_set():

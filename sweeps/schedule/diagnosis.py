@@ -18,7 +18,7 @@ _CRASH = re.compile(r"^Fatal Python error: (.+)", re.MULTILINE)
 _TIMEOUT = re.compile(r"^Timeout \(.*\)!", re.MULTILINE)
 _THREAD = re.compile(r"^(?:Current thread|Thread) 0x.*\n((?:  .*\n?)+)", re.MULTILINE)
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
-_OUR_WORKER = re.compile(r"sweeps.(worker.stored_trial|on_ray.ride_worker)\.py")
+_OUR_WORKER = re.compile(r"sweeps.(worker.stored_trial|executors.(ride|task)_worker)\.py")
 _INSTALLED = re.compile(r"(site|dist)-packages|lib.python\d|^<frozen")
 _SHOWN_FRAMES = 12
 

@@ -1,4 +1,4 @@
-"""Between the pending trials and whatever runs its trials: Tune, packed workers, or the ridge tasks."""
+"""Between the pending trials and the executor: it starts trials, takes in their results, and keeps the limits."""
 
 import time
 import uuid
@@ -12,7 +12,7 @@ from shiftsweep.results.analysis.cells import describe_trial
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.records import TrialPlan, TrialRecord
 from shiftsweep.results.store.store import Store
-from shiftsweep.sweeps.listeners.listener import Listener
+from shiftsweep.sweeps.listeners.listener import Listener, SweepState
 from shiftsweep.sweeps.plan.planning import Sweep
 from shiftsweep.sweeps.progress import Progress
 from shiftsweep.sweeps.schedule.compile_gain import is_too_short_to_compile
@@ -20,8 +20,8 @@ from shiftsweep.sweeps.schedule.diagnosis import Death, Traces, diagnose, stalle
 from shiftsweep.sweeps.schedule.interrupts import StopRequest
 from shiftsweep.sweeps.schedule.limits import Budget, FailureStreaks
 from shiftsweep.sweeps.schedule.pending_trials import PendingTrials
+from shiftsweep.sweeps.schedule.retries import RetryPolicy
 
-WORKER_RETRIES = 3
 STALL_SECONDS = 300.0
 _SHOW_SECONDS = 0.2
 
@@ -33,13 +33,7 @@ class Dispatcher:
     """`stopped_by` says which of the spec's limits has ended the sweep."""
 
     def __init__(
-        self,
-        sweep: Sweep,
-        store: Store,
-        pending: PendingTrials,
-        progress: Progress,
-        stop: StopRequest,
-        collect_traces: CollectTraces = lambda prefixes, has_died: {},
+        self, sweep: Sweep, store: Store, pending: PendingTrials, progress: Progress, stop: StopRequest
     ) -> None:
         self.sweep = sweep
         self.store = store
@@ -51,8 +45,9 @@ class Dispatcher:
         self.stall_seconds = STALL_SECONDS
         self.budget = Budget(sweep.spec.limits, store)
         self.stopped_by = self.budget.describe_if_spent()
+        self.retries = RetryPolicy()
+        self.collect_traces: CollectTraces = lambda prefixes, has_died: {}
         self._stop = stop
-        self._collect_traces = collect_traces
         self._id = uuid.uuid4().hex[:8]
         self._streaks = FailureStreaks()
         # For each running trial: the share done at its first report, and at its latest.
@@ -60,16 +55,9 @@ class Dispatcher:
         # For each that a worker has: since when it has not reported.
         self._silent_since: dict[str, tuple[float, TrialPlan]] = {}
         self._named: set[tuple[str, str]] = set()
-        # For each that has lost workers: the step of its checkpoint, and how many it has lost at that step.
-        self._deaths: dict[str, tuple[int, int]] = {}
         self._cost_done = 0.0
         self._shown_at = 0.0
         self._looked_at = time.monotonic()
-
-    @property
-    def running(self) -> int:
-        """The trials that have reported and not ended. Those that wait for a worker are not among them."""
-        return len(self._shares)
 
     @property
     def stopping(self) -> bool:
@@ -78,9 +66,9 @@ class Dispatcher:
     def abort(self, error: SweepError) -> None:
         self.error = self.error or error
 
-    def watch_name(self, plan: TrialPlan) -> str:
+    def watch_name(self, trial_id: str) -> str:
         """Of the trial's files on its node, where another sweep may be running the same trial."""
-        return f"shiftsweep-{self._id}-{plan.trial_id}"
+        return f"shiftsweep-{self._id}-{trial_id}"
 
     def start_next(self) -> TrialPlan | None:
         with self.holding_errors():
@@ -114,21 +102,22 @@ class Dispatcher:
 
     def diagnose(self, message: str, watch_names: list[str]) -> list[Death]:
         """The worker of those watches has died, and `message` is Ray's."""
-        traces, limit = self._collect_traces(watch_names, True), self.sweep.spec.limits.trial_seconds
+        traces, limit = self.collect_traces(watch_names, True), self.sweep.spec.limits.trial_seconds
         return [diagnose(message, traces.get(name, Traces()), limit) for name in watch_names]
 
-    def lose(self, plan: TrialPlan, death: Death, counts: bool = True) -> bool:
-        """The trial's worker has died. Returns whether to run it again. A death that `counts` may be its last."""
+    def lose(self, plan: TrialPlan, death: Death, is_to_blame: bool = True) -> bool:
+        """The trial's worker has died. Returns whether to run it again."""
         self._silent_since.pop(plan.trial_id, None)
         with self.holding_errors():
             record = self.store.read_record(plan.trial_id)  # It may have died just after it wrote its result.
             if record is None and not self.stopping:
-                deaths = self._count_death(plan, counts)
-                if not death.is_final and deaths <= WORKER_RETRIES:
+                saved_step = max((saved.step for saved in self.store.checkpoints(plan.trial_id)), default=0)
+                failure = self.retries.give_up(plan.trial_id, death, saved_step, is_to_blame)
+                if failure is None:
                     title = describe_trial(plan, self.sweep.plan)
                     self.progress.warn(f"the worker of {title} died: {death.cause}; it goes on from its checkpoint")
                     return True
-                record = failure_record(plan, death, deaths)
+                record = failure_record(plan, failure)
                 if seen := self.store.read_running(plan.trial_id):
                     record = replace(record, curves=seen.curves, log=seen.log, timeline=seen.timeline)
                 self.store.write_record(record)
@@ -136,12 +125,10 @@ class Dispatcher:
                 self.end(plan, record)
         return False
 
-    def end(self, plan: TrialPlan, record: TrialRecord | None) -> None:
-        """Take in a trial's result. It has none if it was stopped."""
+    def end(self, plan: TrialPlan, record: TrialRecord) -> None:
+        """Take in a trial's result."""
         first_share, _ = self._shares.pop(plan.trial_id, (0.0, 0.0))
         self._silent_since.pop(plan.trial_id, None)
-        if record is None:
-            return
         with self.holding_errors():
             if record.status == "done":
                 self._cost_done += self.pending.cost(plan.trial_id) * (1 - first_share)
@@ -166,8 +153,16 @@ class Dispatcher:
             cost_left -= cost * share
         self.progress.update(count, cost_done, cost_left)
         self._shown_at = time.monotonic()
+        state = SweepState(
+            trials_left=count,
+            running=len(self._shares),
+            share_done=self.progress.share_done,
+            seconds_left=self.progress.seconds_left,
+            run_folder=self.store.run_folder,
+            contents=self.pending.contents,
+        )
         for listener in self.listeners:
-            listener.sweep_advanced(self)
+            listener.sweep_advanced(state)
 
     @contextmanager
     def holding_errors(self) -> Iterator[None]:
@@ -179,14 +174,6 @@ class Dispatcher:
         except InputError as error:  # A file of the store that cannot be read.
             self.abort(SweepError(str(error)))
 
-    def _count_death(self, plan: TrialPlan, counts: bool) -> int:
-        """From its last new checkpoint on, since a long trial on spot machines loses many and still ends."""
-        step = max((saved.step for saved in self.store.checkpoints(plan.trial_id)), default=0)
-        earlier_step, deaths = self._deaths.get(plan.trial_id, (0, 0))
-        deaths = (0 if step > earlier_step else deaths) + counts
-        self._deaths[plan.trial_id] = max(step, earlier_step), deaths
-        return deaths
-
     def _name_stalled(self) -> None:
         now = time.monotonic()
         silent = [
@@ -194,9 +181,10 @@ class Dispatcher:
         ]
         if not silent or self.sweep.spec.limits.trial_seconds:
             return
-        found = self._collect_traces([self.watch_name(plan) for _, plan in silent], False)
+        found = self.collect_traces([self.watch_name(plan.trial_id) for _, plan in silent], False)
         for seconds, plan in silent:
-            stacks = [stalled_stack(traces) for name, traces in found.items() if name.startswith(self.watch_name(plan))]
+            prefix = self.watch_name(plan.trial_id)
+            stacks = [stalled_stack(traces) for name, traces in found.items() if name.startswith(prefix)]
             if (stack := next(filter(None, stacks), None)) and (plan.trial_id, stack) not in self._named:
                 self._named.add((plan.trial_id, stack))
                 self.progress.warn(
@@ -205,6 +193,5 @@ class Dispatcher:
                 )
 
 
-def failure_record(plan: TrialPlan, death: Death, deaths: int) -> TrialRecord:
-    cause = death.cause if death.is_final else f"its worker died {deaths} times: {death.cause}"
-    return TrialRecord(plan, death.status, Curves.from_history({}), death.seconds, cause, death.details)
+def failure_record(plan: TrialPlan, death: Death) -> TrialRecord:
+    return TrialRecord(plan, death.status, Curves.from_history({}), death.seconds, death.cause, death.details or None)

@@ -1,4 +1,4 @@
-"""What a worker is handed."""
+"""What the driver and a worker that trains tell each other."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from shiftsweep.sweeps.worker.watch import WatchOrder
 
 @dataclass(frozen=True)
 class Assignment:
-    """A worker reports after each `slice_seconds`, which is also how soon it hears of a stop."""
+    """A trial, and how to run it."""
 
     plan: TrialPlan
     run_folder: Place
@@ -21,8 +21,38 @@ class Assignment:
     retain_checkpoint: bool
     threads: int = 1
     warm_ups: Sequence[WarmUp] = ()
-    slice_seconds: float = 1.0
     rule: str | None = None
     replays_on_gpu: bool = True
     compiles_on_gpu: bool = True
     watch: WatchOrder = field(default_factory=WatchOrder)
+
+
+@dataclass(frozen=True)
+class PackOrder:
+    """Take on these trials, and report after `seconds`. With `until_room`, report as soon as another would fit."""
+
+    assignments: Sequence[Assignment] = ()
+    seconds: float = 0.0
+    until_room: bool = False
+
+
+@dataclass(frozen=True)
+class TrialReport:
+    """`record` is the JSON of its result, once it has ended. Other trials can fork from it at `shared_step`."""
+
+    progress: float
+    shared_step: int
+    warnings: list[str]
+    # NFS may hide a new file from the driver for a while, and S3 would take a request.
+    record: str | None
+
+
+@dataclass(frozen=True)
+class PackReport:
+    """`trials` is by trial id. `utilisation` is the GPU's, in percent."""
+
+    trials: dict[str, TrialReport]
+    wants_more: bool
+    device: str = "cpu"
+    utilisation: int | None = None
+    storage_error: str | None = None

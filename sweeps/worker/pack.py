@@ -1,19 +1,17 @@
-"""Several trials in one process, each in a lane of its own, so that together they fill a GPU."""
+"""The trials of one worker. Where there are several, each has a CUDA stream, so that together they fill a GPU."""
 
 import time
 from collections import deque
-from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from shiftsweep.core.replay.graphs import release_cached_memory
 from shiftsweep.core.replay.lanes import Lane
 from shiftsweep.errors import SweepError, is_out_of_memory
-from shiftsweep.sweeps.worker.assignment import Assignment
+from shiftsweep.sweeps.worker.assignment import Assignment, PackOrder, PackReport
 from shiftsweep.sweeps.worker.crowding import Load, free_bytes, has_room
 from shiftsweep.sweeps.worker.stored_trial import StoredTrial
 
@@ -22,7 +20,7 @@ _TURN_STEPS, _TURN_SECONDS = 64, 0.05
 _IDLE_SECONDS = 0.0002
 
 
-@dataclass
+@dataclass(eq=False)
 class _Member:
     """`most_trials` is how many may run while this one does, itself included, since it has run out of memory."""
 
@@ -31,6 +29,7 @@ class _Member:
     most_trials: int | None = None
     load: Load = field(default_factory=Load)
     steps_in_turn: int | None = None
+    lane: Lane | None = None
 
 
 class Pack:
@@ -50,55 +49,79 @@ class Pack:
         self._replay = replay
         self._log_folder = log_folder
         self._waiting: deque[_Member] = deque()
-        self._running: list[tuple[_Member, Lane]] = []
+        self._running: list[_Member] = []
         self._ended: list[_Member] = []
 
     @property
     def running(self) -> int:
         return len(self._running)
 
-    def add(self, assignments: Iterable[Assignment]) -> None:
-        self._waiting.extend(map(self._new_member, assignments))
+    def work(self, order: PackOrder) -> PackReport:
+        """Returns early once a trial has ended, which is then in no later report. Queued steps run on meanwhile."""
+        self._waiting.extend(map(self._new_member, order.assignments))
+        storage_error = None
+        try:
+            if not self._waiting and not self._running:
+                time.sleep(order.seconds)
+            elif self._wanted == 1:
+                self._work_alone(order.seconds)
+            else:
+                self._take_turns(order)
+        except SweepError as error:
+            storage_error = str(error)
+        members, self._ended = [*self._ended, *self._running], []
+        trials = {member.assignment.plan.trial_id: member.stored.report() for member in members}
+        return PackReport(trials, self._wants_more(), self._device.type, self._utilisation(), storage_error)
 
-    def wants_more(self) -> bool:
-        return not self._waiting and self._has_room(None)
+    def checkpoint(self) -> None:
+        for member in self._running:
+            with suppress(SweepError), member.lane.turn() if member.lane else nullcontext():
+                member.stored.checkpoint()
 
-    def work(self, seconds: float, until_room: bool = False) -> None:
-        """Returns after about `seconds`, or once a trial has ended. Queued steps run on in the meantime."""
-        deadline = time.monotonic() + seconds
+    def _work_alone(self, seconds: float) -> None:
+        """With no neighbour to make way for, it needs neither turns nor a stream of its own."""
+        if not self._running:
+            self._running.append(self._waiting.popleft())
+        self._running[0].stored.work(seconds)
+        if self._running[0].stored.ended:
+            self._ended.append(self._running.pop())
+
+    def _take_turns(self, order: PackOrder) -> None:
+        deadline = time.monotonic() + order.seconds
         while True:
             while self._waiting and self._has_room(self._waiting[0].most_trials):
-                self._running.append((self._waiting.popleft(), Lane(self._device)))
+                self._running.append(self._waiting.popleft())
+                self._running[-1].lane = Lane(self._device)
             had_turns = self._give_turns()
-            if self._ended or not (self._running or self._waiting) or time.monotonic() >= deadline:
+            if self._ended or time.monotonic() >= deadline:
                 return
             if not had_turns:
                 time.sleep(_IDLE_SECONDS)
-            elif until_room and self.wants_more():
+            elif order.until_room and self._wants_more():
                 return
 
-    def reports(self) -> dict[str, dict[str, Any]]:
-        """By trial id. A trial that has ended is in one of these only."""
-        members, self._ended = [*self._ended, *(member for member, _ in self._running)], []
-        return {member.assignment.plan.trial_id: member.stored.report() for member in members}
+    def _wants_more(self) -> bool:
+        return not self._waiting and self._has_room(None)
 
-    def checkpoint(self) -> None:
-        for member, lane in self._running:
-            with suppress(SweepError), lane.turn():
-                member.stored.checkpoint()
+    def _utilisation(self) -> int | None:
+        """The percentage of the last moments in which a kernel ran."""
+        with suppress(Exception):  # NVIDIA's library has errors of its own, and no answer for a partitioned GPU.
+            return torch.cuda.utilization() if self._device.type == "cuda" else None
+        return None
 
     def _new_member(self, assignment: Assignment, most_trials: int | None = None) -> _Member:
         stored = StoredTrial(assignment, self._device.type, self._data_cache, self._replay, self._log_folder)
         return _Member(assignment, stored, most_trials)
 
     def _has_room(self, most_trials: int | None) -> bool:
-        limits = [most_trials, *(member.most_trials for member, _ in self._running)]
+        limits = [most_trials, *(member.most_trials for member in self._running)]
         if any(limit is not None and self.running >= limit for limit in limits):
             return False
-        return has_room([member.load for member, _ in self._running], free_bytes(self._device), self._wanted)
+        return has_room([member.load for member in self._running], free_bytes(self._device), self._wanted)
 
     def _give_turns(self) -> bool:
-        ready, before = [pair for pair in self._running if not pair[1].is_busy], self.running
+        ready = [(member, member.lane) for member in self._running if member.lane and not member.lane.is_busy]
+        before = self.running
         has_turns = bool(ready)
         while ready:
             self._give_turn(*ready.pop(0))
@@ -128,4 +151,5 @@ class Pack:
                 return
             self._ended.append(member)
         lane.wait()
-        self._running = [pair for pair in self._running if pair[0] is not member]
+        member.lane = None  # So that its stream is free for the next trial.
+        self._running.remove(member)

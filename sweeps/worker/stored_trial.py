@@ -6,7 +6,7 @@ import traceback
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 
@@ -23,7 +23,7 @@ from shiftsweep.sweeps.plan.measures import find_rule
 from shiftsweep.sweeps.plan.user_code import check_unchanged
 from shiftsweep.sweeps.schedule.diagnosis import describe_timeout
 from shiftsweep.sweeps.schedule.search.median import should_prune
-from shiftsweep.sweeps.worker.assignment import Assignment
+from shiftsweep.sweeps.worker.assignment import Assignment, TrialReport
 from shiftsweep.sweeps.worker.building import build_trial
 from shiftsweep.sweeps.worker.selected_step import SelectedStep
 from shiftsweep.sweeps.worker.shared_cache import backbone_digests, fetch_shared
@@ -122,17 +122,11 @@ class StoredTrial:
         """For which its queued steps ran on after `work` had returned."""
         self._seconds += seconds
 
-    def report(self) -> dict[str, Any]:
+    def report(self) -> TrialReport:
         """For the driver. Each warning is given once."""
         warnings, self.warnings = self.warnings, []
-        return {
-            "done": self.ended,
-            "progress": self.progress,
-            "shared_step": self.shared_step,
-            # NFS may hide a new file from the driver for a while, and S3 would take a request.
-            "record": self.record and record_as_json(self.record),
-            "warnings": warnings,
-        }
+        record = record_as_json(self.record) if self.record else None
+        return TrialReport(self.progress, self.shared_step, warnings, record)
 
     def checkpoint(self) -> None:
         if self._trial and not self.ended and self._trial.steps_done > self._saved_at_step:

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import pytest
 import ray
-from harness import TESTS, TINY, cli, result_files, tiny, train_here, write_spec
+from harness import TINY, cli, result_files, tiny, train_here, write_spec
 from ray import tune
-from ray.air.execution._internal import RayActorManager
 
 import shiftsweep
 
@@ -69,22 +68,6 @@ class TestOnARunningRay:
         assert list(run.trials[~run.trials.trial_id.isin(list(before))].seed) == [2, 2]
         assert not list(Path("run").rglob("*.ckpt"))
         assert ray.is_initialized()
-
-    @pytest.mark.long
-    def test_trials_shorter_than_a_workers_start_do_not_keep_it_from_starting(self, monkeypatch):
-        started, start = set(), RayActorManager._try_start_actors
-
-        def note(manager, *arguments, **options):
-            count = start(manager, *arguments, **options)
-            started.update(manager._live_actors_to_ray_actors_resources)
-            return count
-
-        monkeypatch.setattr(RayActorManager, "_try_start_actors", note)
-        # One worker dies, so its successor has to start while the other ends a trial every moment.
-        model = {"name": "plugins:Faulty", "fault": "die", "once": str(Path("died").absolute())}
-        shutil.copy(TESTS / "plugins.py", ".")
-        assert shiftsweep.run(tiny(model=model, methods=["erm"], seeds=30), "run", quiet=True).ok
-        assert len(started) == 3
 
     @pytest.mark.parametrize("override", ["resources.gpus=1", "resources.cpus=3"])
     def test_a_request_that_no_node_can_meet_is_refused(self, override):

@@ -11,7 +11,7 @@ import shiftsweep
 
 @pytest.mark.usefixtures("shared_ray", "undrawn_figures")
 def test_a_trial_that_kills_its_worker_spares_its_neighbours(monkeypatch):
-    monkeypatch.setattr("shiftsweep.sweeps.schedule.dispatch.WORKER_RETRIES", 0)
+    monkeypatch.setattr("shiftsweep.sweeps.schedule.retries.WORKER_RETRIES", 0)
     model = {"name": "plugins:Faulty", "step_seconds": 0.02}
     methods = {"dies": {"method": "erm", "fault": "die", "fault_step": 50}, "irm": {}, "sparse_irm": {}}
     spec = tiny(model=model, methods=methods, seeds=1, resources={"cpus": 2, "trials_per_worker": 3})

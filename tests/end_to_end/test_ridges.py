@@ -155,7 +155,7 @@ class TestOnOneRay:
 def test_a_workers_first_ride_imports_nothing_that_would_count_as_its_time():
     script = (
         "import sys, problems; from shiftsweep.core.ridge import ridge_search\n"
-        "from shiftsweep.sweeps.on_ray.ride_worker import load_lazy_modules\n"
+        "from shiftsweep.sweeps.executors.ride_worker import load_lazy_modules\n"
         "load_lazy_modules(); before = set(sys.modules); ridge_search(problems.Wells(), rides=4)\n"
         "print(sorted(name for name in set(sys.modules) - before if name.startswith(('torch', 'sympy'))))"
     )

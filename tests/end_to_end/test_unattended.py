@@ -12,8 +12,8 @@ import pytest
 from harness import command, is_alive, start_cli, tiny, wait_until, write_spec
 
 import shiftsweep
-from shiftsweep.sweeps.on_ray import ray_session
-from shiftsweep.sweeps.schedule import dispatch
+from shiftsweep.sweeps.executors.on_ray import ray_session, tuning
+from shiftsweep.sweeps.schedule import dispatch, retries
 
 FAULTY = {"name": "plugins:Faulty", "width": 8}
 
@@ -25,7 +25,7 @@ def faulty(*faults, **changes):
 
 @pytest.mark.usefixtures("shared_ray", "undrawn_figures")
 def test_each_way_of_dying_is_named_with_its_place_and_its_output(monkeypatch):
-    monkeypatch.setattr(dispatch, "WORKER_RETRIES", 0)
+    monkeypatch.setattr(retries, "WORKER_RETRIES", 0)
     result = command("run", faulty("quit", "exit", "crash", "cuda", "none"), "--out", "run")
     assert result.exit_code == 1
     trials = shiftsweep.load("run").trials.set_index("method")
@@ -51,6 +51,7 @@ def test_a_hung_trial_times_out():
 @pytest.mark.usefixtures("shared_ray", "undrawn_figures")
 def test_a_hung_trial_is_named_with_its_stack_and_the_budget_still_ends_the_sweep(monkeypatch):
     monkeypatch.setattr(dispatch, "STALL_SECONDS", 2.0)
+    monkeypatch.setattr(tuning, "STOP_SECONDS", 0.1)
     name_stalled = dispatch.Dispatcher._name_stalled
 
     def then_spend_an_hour(self):
@@ -107,7 +108,7 @@ with shiftsweep.local_ray(1, 0):
 @pytest.mark.usefixtures("undrawn_figures")
 def test_a_failed_start_is_tried_again_and_rides_killed_for_memory_are_not_tried_for_ever(monkeypatch):
     monkeypatch.setenv("RAY_memory_usage_threshold", "0.0001")
-    monkeypatch.setattr("shiftsweep.sweeps.on_ray.ridge_tasks.WORKER_RETRIES", 1)
+    monkeypatch.setattr(retries, "WORKER_RETRIES", 1)
     started, attempts = ray_session._started, []
 
     def fail_at_first(*arguments):

@@ -18,7 +18,8 @@ from shiftsweep.search_spaces.schema import Resources
 from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.sweeps.cluster import connection, shipping
 from shiftsweep.sweeps.cluster.client import sweep_name
-from shiftsweep.sweeps.on_ray import placement
+from shiftsweep.sweeps.executors.on_ray import placement
+from shiftsweep.sweeps.progress import Progress
 
 ROOT = TESTS.parent
 FILES = ["cluster.yaml", "clusters/lab.yaml"]
@@ -84,10 +85,10 @@ def test_aws_nodes_are_launched_with_valid_and_narrow_settings():
 def test_gpus_that_the_cluster_can_start_are_used_by_default(monkeypatch, asked, gpus, slots):
     monkeypatch.setattr(placement, "_living", lambda: [({"memory": 1}, 1)])
     startable = placement._node_types(prepare_config(read("cluster.yaml")))
-    placed = placement.Placement(Resources(**asked), startable)
+    placed = placement.Placement(Resources(**asked), startable, print)
     assert (placed.gpus, placed.slots) == (gpus, slots)
     with pytest.raises(shiftsweep.InputError, match=r"resources\.cpus"):
-        placement.Placement(Resources(cpus=5), startable)
+        placement.Placement(Resources(cpus=5), startable, print)
 
 
 def test_a_job_ships_what_the_spec_needs_and_no_more(monkeypatch):
@@ -127,15 +128,17 @@ def test_different_sweeps_get_different_names():
     assert len({sweep_name(open_spec(write_spec(tiny(), name)), None) for name in ("宽.yaml", "深.yaml")}) == 2
 
 
-def test_a_long_wait_for_workers_and_an_unusable_gpu_are_each_said_once(monkeypatch):
+def test_a_long_wait_for_workers_and_an_unusable_gpu_are_each_said_once(monkeypatch, capsys):
     monkeypatch.setattr(placement, "_living", list)
-    placed = placement.Placement(Resources(), [({"CPU": 4, "GPU": 1}, 8)])
-    assert placed.new_warnings("cuda") == []
+    monkeypatch.setattr(placement, "_REFRESH_SECONDS", 0)
+    placed = placement.Placement(Resources(), [({"CPU": 4, "GPU": 1}, 8)], Progress(quiet=False).warn_once)
+    placed.check_device("cuda")
+    assert (placed.slots, capsys.readouterr().err) == (8, "")
     monkeypatch.setattr(placement, "_NO_WORKER_SECONDS", 0)
-    assert [text[:11] for text in placed.new_warnings("cpu") + placed.new_warnings("cpu")] == [
-        "a trial has",
-        "for 10 minu",
-    ]
+    for _ in range(2):
+        placed.check_device("cpu")
+        assert placed.slots == 8
+    assert [line[9:20] for line in capsys.readouterr().err.splitlines()] == ["a trial has", "for 10 minu"]
 
 
 def test_an_upload_may_outlast_the_limit_for_connecting_and_a_refusal_is_one_line(monkeypatch):

@@ -1,15 +1,17 @@
-"""Limits, failures and reruns, with the real dispatcher and no Ray."""
+"""Limits, failures and reruns, with no Ray."""
 
 import json
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from harness import EASY, SEARCH, command, sorted_rows, tiny, train_here, write_spec
-from in_process import InProcessDriver
+from harness import EASY, SEARCH, command, dispatcher_for, sorted_rows, tiny, train_here, write_spec
 
 import shiftsweep
 from shiftsweep.results.report.reporting import closing_report
+from shiftsweep.search_spaces.source import open_spec
+from shiftsweep.sweeps.api import run_source
+from shiftsweep.sweeps.listeners.listener import Listener
 from shiftsweep.sweeps.schedule.diagnosis import Death, Traces, diagnose
 
 FAULTY = {"name": "plugins:Faulty", "width": 8}
@@ -21,13 +23,19 @@ def statuses(folder):
 
 
 def run_through_outage():
-    train_here(OUTAGE, "run", stop_after=2)
-    Path("outage").touch()
-    driver = InProcessDriver(OUTAGE, "run")
-    driver.finish(trials=2)
-    Path("outage").unlink()
-    driver.finish()
-    return shiftsweep.load("run")
+    """It fails two trials, and the sweep goes on."""
+
+    class Outage(Listener):
+        ended = 0
+
+        def trial_ended(self, record):
+            self.ended += 1
+            if self.ended == 2:
+                Path("outage").touch()
+            elif self.ended == 4:
+                Path("outage").unlink()
+
+    return run_source(open_spec(OUTAGE), "run", None, None, True, [Outage()], ray=False, report=False)
 
 
 @pytest.mark.usefixtures("undrawn_figures")
@@ -60,31 +68,31 @@ def test_failures_that_last_cost_a_rerun_nothing_but_their_own_trials():
 def test_five_identical_failures_stop_that_method_alone(capsys):
     methods = {"broken": {"method": "erm", "fault": "raise"}, "erm": {}}
     spec = tiny(model=FAULTY, methods=methods, seeds=8)
-    InProcessDriver(spec, "run", quiet=False).finish()
+    train_here(spec, "run", quiet=False)
     assert statuses("run") == {("broken", "failed"): 5, ("erm", "done"): 8}
     said = capsys.readouterr().err
     assert said.count("capacitor") == 1
     assert "broken has failed 5 times in a row in that way, so its other 3 trials are not started" in said
-    InProcessDriver(spec, "run").finish(trials=3)
+    train_here(spec, "run", stop_after=3)
     assert statuses("run")["broken", "failed"] == 8
 
 
 def test_a_success_in_between_keeps_a_method_going_and_a_search_is_stopped_too():
     grid = {"fault": ["raise", "none"]}
-    InProcessDriver(tiny(model=FAULTY, methods=["erm"], grid=grid, seeds=3, limits={"failures": 2}), "grid").finish()
+    train_here(tiny(model=FAULTY, methods=["erm"], grid=grid, seeds=3, limits={"failures": 2}), "grid")
     assert statuses("grid") == {("erm", "failed"): 3, ("erm", "done"): 3}
     Path("outage").touch()
-    InProcessDriver(OUTAGE | {"limits": {"failures": 3}}, "search").finish()
+    train_here(OUTAGE | {"limits": {"failures": 3}}, "search")
     assert statuses("search") == {("sparse_irm", "failed"): 3}
 
 
 def test_a_slow_trial_times_out_and_goes_on_under_a_higher_limit():
     spec = tiny(model=FAULTY | {"step_seconds": 0.01}, methods=["erm"], seeds=1)
-    InProcessDriver(spec | {"limits": {"trial_seconds": 0.1}}, "run").finish()
+    train_here(spec | {"limits": {"trial_seconds": 0.1}}, "run")
     stopped = shiftsweep.load("run")
     assert (stopped.ok, stopped.trials.status[0]) == (False, "timed_out")
     assert "1 of 1 seeds timed out" in stopped.table().note[0]
-    InProcessDriver(spec, "run").finish()
+    train_here(spec, "run")
     run = shiftsweep.load("run")
     assert 0 < run.trials.resumed_from[0] < 24
     pd.testing.assert_frame_equal(sorted_rows(run.metrics), sorted_rows(train_here(spec, "whole")[0].metrics))
@@ -95,7 +103,7 @@ def test_a_slow_trial_times_out_and_goes_on_under_a_higher_limit():
 def test_the_budget_counts_across_restarts(key, limit):
     spec, stopped = tiny(limits={key: limit}), []
     for _ in range(2):
-        dispatcher = InProcessDriver(spec, "run").dispatcher
+        dispatcher = dispatcher_for(spec)
         dispatcher.budget._counted_at -= 0.6 * 3600
         dispatcher.keep_watch(gpus=4)
         dispatcher.budget.save()
@@ -103,7 +111,7 @@ def test_the_budget_counts_across_restarts(key, limit):
     assert stopped == [False, True]
     result = command("run", write_spec(spec), "--out", "run")
     assert (result.exit_code, f"such as --set limits.{key}=" in result.stderr) == (3, True)
-    InProcessDriver(spec | {"limits": {key: 2 * limit}}, "run").finish()
+    train_here(spec | {"limits": {key: 2 * limit}}, "run")
     assert len(shiftsweep.load("run").trials) == 4
 
 
@@ -114,8 +122,7 @@ def test_a_bad_limit_is_named(given):
 
 
 def test_lost_workers_count_only_while_the_trial_makes_no_progress():
-    driver = InProcessDriver(tiny(methods=["erm"], seeds=1), "run")
-    dispatcher, lost = driver.dispatcher, Death("its node was lost")
+    dispatcher, lost = dispatcher_for(tiny(methods=["erm"], seeds=1)), Death("its node was lost")
     plan = dispatcher.start_next()
     for step in range(1, 7):
         dispatcher.store.write_checkpoint(plan.trial_id, step, 0, b"")

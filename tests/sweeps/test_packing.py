@@ -1,25 +1,26 @@
 """Several trials in one worker, on the CPU and on CUDA. tests/end_to_end runs the same worker on Ray."""
 
+import signal
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import pytest
-from harness import EASY, SEARCH, sorted_rows, tiny
+from harness import EASY, SEARCH, sorted_rows, tiny, train_here
 from reference import DEVICES
 
 import shiftsweep
 from shiftsweep.core import Trial
 from shiftsweep.core.training.replaying import ReplayedSteps
-from shiftsweep.results.store.store import Store
 from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.sweeps.dry_run.gpu_timing import time_on_gpu
-from shiftsweep.sweeps.on_ray.assigning import assign, take_last_report, take_report
+from shiftsweep.sweeps.executors import in_process
 from shiftsweep.sweeps.plan.planning import plan_sweep
 from shiftsweep.sweeps.progress import Progress
 from shiftsweep.sweeps.schedule.compile_gain import is_too_short_to_compile
-from shiftsweep.sweeps.schedule.dispatch import Dispatcher
-from shiftsweep.sweeps.schedule.interrupts import StopRequest
-from shiftsweep.sweeps.schedule.pending_trials import PendingTrials
+from shiftsweep.sweeps.schedule.interrupts import Interrupted
 from shiftsweep.sweeps.worker import pack as pack_module
 from shiftsweep.sweeps.worker.crowding import Load, has_room
 from shiftsweep.sweeps.worker.pack import Pack
@@ -33,23 +34,23 @@ def _short_turns(monkeypatch):
 
 
 def run_packed(spec, folder, wanted, device="cpu", replay=None, rounds=None):
-    """Returns the run, and the most trials that ran at once."""
-    store = Store(Path(folder))
-    sweep = plan_sweep(open_spec(spec), Path("unused"), store)
-    store.write_plan(sweep.plan)
-    dispatcher = Dispatcher(sweep, store, PendingTrials(sweep, store), Progress(quiet=False), StopRequest())
-    pack, plans, counts = Pack(device, None, wanted, replay), {}, []
-    while not dispatcher.pending.is_over() and len(counts) != rounds:
-        if pack.wants_more() and (plan := dispatcher.start_next()):
-            plans[plan.trial_id] = plan
-            pack.add([assign(dispatcher, plan, 1)])
-        pack.work(0)
-        counts.append(pack.running)
-        for trial_id, report in pack.reports().items():
-            take_report(dispatcher, plans[trial_id], report)
-            if report["done"]:
-                take_last_report(dispatcher, plans[trial_id], report)
-    pack.checkpoint()
+    """Returns the run, and the most trials that ran at once. The sweep is stopped after `rounds` turns of each."""
+    counts = []
+
+    class CountedPack(Pack):
+        def __init__(self, device, wanted):
+            super().__init__(device, wanted=wanted, replay=replay)
+
+        def work(self, order):
+            report = super().work(order if wanted == 1 else replace(order, seconds=0))
+            counts.append(len(report.trials))
+            if len(counts) == rounds:
+                signal.raise_signal(signal.SIGINT)
+            return report
+
+    resources = {"resources.trials_per_worker": wanted, "resources.gpus": int(device == "cuda")}
+    with mock.patch.object(in_process, "Pack", CountedPack), pytest.raises(Interrupted) if rounds else nullcontext():
+        train_here(spec, folder, resources, quiet=False)
     return shiftsweep.load(folder), max(counts)
 
 

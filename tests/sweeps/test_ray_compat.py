@@ -15,10 +15,10 @@ import ray
 from ray import tune
 from ray.job_submission import JobSubmissionClient
 
-from shiftsweep.sweeps.on_ray import compat
-from shiftsweep.sweeps.on_ray.node_check import package_files
+from shiftsweep.sweeps.executors.on_ray import compat
+from shiftsweep.sweeps.executors.on_ray.node_check import package_files
 
-COMPAT = "sweeps/on_ray/compat.py"
+COMPAT = "sweeps/executors/on_ray/compat.py"
 PUBLIC_MODULES = {
     "ray",
     "ray.air",
@@ -26,6 +26,7 @@ PUBLIC_MODULES = {
     "ray.job_submission",
     "ray.train",
     "ray.tune",
+    "ray.tune.schedulers",
     "ray.tune.search",
     "ray.util.scheduling_strategies",
 }
@@ -110,19 +111,6 @@ def test_tune_copies_no_aws_key_into_a_workers_environment(monkeypatch):
         assert [name for name in cache().get(tune.Trainable) if name.startswith("AWS_")] == []
 
 
-def test_tunes_controller_has_the_parts_that_sparing_new_workers_reads():
-    controller = "ray.tune.execution.tune_controller:TuneController"
-    assert list(inspect.signature(find(f"{controller}._maybe_reuse_cached_actor")).parameters) == ["self", "trial"]
-    assert_mentions(f"{controller}._schedule_trial_actor", "self._maybe_reuse_cached_actor(trial)")
-    read = set(re.findall(r"\btune\.(_\w+)", inspect.getsource(compat.sparing_new_workers)))
-    assert len(read) == 6
-    for name in read:
-        assert_mentions(f"{controller}.__init__", f"self.{name}")
-    assert_mentions(f"{controller}.__init__", "self._actor_cache = _ObjectCache(")
-    assert find("ray.tune.utils.object_cache:_ObjectCache")().num_cached_objects == 0
-    assert_mentions("ray.air.execution._internal:RayActorManager.__init__", "self._live_actors_to_ray_actors_resources")
-
-
 @pytest.mark.parametrize("name", compat._UPLOAD_LOGGERS)
 def test_uploads_are_logged_under_the_names_that_are_quieted(name):
     assert logging.getLogger(name) in [item for item in vars(find(name)).values() if isinstance(item, logging.Logger)]
@@ -157,7 +145,8 @@ def test_the_environment_is_restored_with_what_was_set_in_the_block(monkeypatch)
 
 
 def test_importing_compat_does_not_import_ray():
-    code = "import sys, shiftsweep.sweeps.on_ray.ray_session; print({'ray', 'requests'} & sys.modules.keys())"
+    module = "shiftsweep.sweeps.executors.on_ray.ray_session"
+    code = f"import sys, {module}; print({{'ray', 'requests'}} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

@@ -66,7 +66,7 @@ def test_the_winner_is_rerun_on_fresh_seeds_and_its_spec_gives_the_same_trials(r
 def test_workers_timing_and_interruptions_change_nothing(reference, workers, stops):
     trained = []
     for stop_after in [*stops, None]:
-        run, plans = train_here(searching(**LONGER), "run", workers=workers, order_seed=1, stop_after=stop_after)
+        run, plans = train_here(searching(**LONGER), "run", workers=workers, stop_after=stop_after)
         trained += [plan.trial_id for plan in plans]
     pd.testing.assert_frame_equal(run.proposals, reference.proposals)
     assert sorted(trained) == sorted(reference.trials.trial_id)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 from harness import command, tiny, train_here, write_spec
-from in_process import InProcessDriver
 from user_tracker import GIVEN
 
 import shiftsweep
@@ -81,11 +80,7 @@ def test_each_trial_and_point_arrives_once_however_the_sweep_is_resumed(name):
 
 
 def test_a_users_tracker_hears_of_each_trial_as_it_ends():
-    driver = InProcessDriver(tiny(track="user_tracker:Mine"), "run")
-    dispatcher = driver.dispatcher
-    with tracking.tracking(dispatcher.sweep, dispatcher.store, dispatcher.progress) as dispatcher.listeners:
-        driver.finish()
-    run = shiftsweep.load("run")
+    run, _ = train_here(tiny(track="user_tracker:Mine"), "run")
     assert sorted(trial.trial_id for trial in GIVEN) == sorted(run.trials.trial_id)
     reported = run.summary.query("rule == 'worst_env' and metric == 'test_accuracy'")["mean"].mean()
     assert sum(trial.selected["selected/test/reversed/accuracy"] for trial in GIVEN) / 4 == pytest.approx(reported)

@@ -2,20 +2,22 @@
 
 import shutil
 import time
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from harness import TESTS, command, ride_here, sorted_rows, start_cli, tiny, train_here
-from in_process import InProcessDriver
 
 import shiftsweep
 from shiftsweep.results.store.following import FollowedStore
 from shiftsweep.results.store.places import files_under
 from shiftsweep.results.store.records import Heartbeat
 from shiftsweep.results.store.store import Store
+from shiftsweep.sweeps.executors import execution
 from shiftsweep.sweeps.listeners.heartbeat import beating
+from shiftsweep.sweeps.listeners.listener import Listener
 from shiftsweep.sweeps.listeners.throttle import Throttle
 from shiftsweep.sweeps.worker import stored_trial
 
@@ -37,21 +39,24 @@ def contents(folder):
 
 def test_a_running_trials_rows_are_the_start_of_its_final_ones(monkeypatch):
     monkeypatch.setattr(stored_trial, "Throttle", lambda: Throttle(0, share=1e9, first_after=0))
-    driver = InProcessDriver(tiny(methods=["irm"], seeds=1), "run")
-    for _ in range(4):
-        driver.turn(steps=3)
-    early = shiftsweep.load("run")
+    # The heartbeat would clear the rows at the end, even if the trial did not.
+    monkeypatch.setattr(execution, "beating", lambda *given: nullcontext(Listener()))
+    seen, write_running = [], Store.write_running
+    monkeypatch.setattr(
+        Store, "write_running", lambda *given: write_running(*given) or seen.append(shiftsweep.load("run"))
+    )
+    # In a pack, a trial writes its rows after each turn, which ends at an evaluation.
+    final, _ = train_here(tiny(methods=["irm"], seeds=1), "run", workers=2)
+    early = seen[3]
     assert (len(early.trials), early.running[["status", "role"]].values.tolist()) == (0, [["running", "reported"]])
     assert {"accuracy", "risk", "penalty"} <= set(early.metrics.metric)
-    driver.finish()
-    final = shiftsweep.load("run")
     assert (len(final.running), list(Path("run/store/running").iterdir())) == (0, [])
     assert len(early.metrics) == len(early.metrics.merge(final.metrics)) < len(final.metrics)
 
 
 def test_status_hides_test_scores_until_the_end_and_knows_a_dead_driver():
-    driver = InProcessDriver(tiny(), "run")
-    driver.finish(trials=1)
+    train_here(tiny(), "run", stop_after=1)
+    Path("run/store/heartbeat.json").unlink()
     with beating(Store(Path("run")), 3):
         while not Path("run/store/heartbeat.json").exists():
             time.sleep(0.01)
@@ -63,7 +68,7 @@ def test_status_hides_test_scores_until_the_end_and_knows_a_dead_driver():
     assert "not finished, and not running" in command("status", "./run").stdout
     trial = shiftsweep.load("run").trials.trial_id[0]
     assert ["reversed" in command("show", "run", trial, *flag).stdout for flag in ([], ["--test"])] == [False, True]
-    driver.finish()
+    train_here(tiny(), "run")
     assert "finished\n  Trials: 4 done\n" in (text := command("status", "./run").stdout)
     assert "test accuracy" in text
 

@@ -20,7 +20,7 @@ import psutil
 
 from shiftsweep.errors import one_line
 from shiftsweep.sweeps.cluster.bulletins import bulletin, post
-from shiftsweep.sweeps.on_ray import compat
+from shiftsweep.sweeps.executors.on_ray import compat
 
 # Ray adds about 65 characters to its folder's path for a socket, which may have 103.
 _MAX_TEMP_ROOT = 18

@@ -13,8 +13,8 @@ from shiftsweep.results.store.files import write_atomically
 from shiftsweep.results.store.places import remove_folder
 from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.results.store.store import Store
-from shiftsweep.sweeps.on_ray.node_check import NodeCheck, check_node, describe_versions
-from shiftsweep.sweeps.on_ray.placement import Placement
+from shiftsweep.sweeps.executors.on_ray.node_check import NodeCheck, check_node, describe_versions
+from shiftsweep.sweeps.executors.on_ray.placement import Placement
 from shiftsweep.sweeps.plan.planning import Sweep
 
 _TIMEOUT_SECONDS = 180

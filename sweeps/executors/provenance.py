@@ -7,6 +7,7 @@ import subprocess
 from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,8 @@ import shiftsweep
 _PACKAGES = ("torch", "torchvision", "ray", "optuna", "cmaes", "numpy", "scipy", "pandas", "pyarrow", "scikit-learn")
 
 
-def describe_environment() -> dict[str, Any]:
-    import ray
+def describe_environment(nodes: list[tuple[float, float]]) -> dict[str, Any]:
+    """`nodes` has the CPUs and GPUs of each machine."""
     import torch
 
     entry: dict[str, Any] = {
@@ -30,12 +31,12 @@ def describe_environment() -> dict[str, Any]:
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             entry[package] = metadata.version(package)
-    nodes = Counter(_describe_node(node["Resources"]) for node in ray.nodes() if node["Alive"])
+    kinds = Counter(f"{cpus:g} CPU, {gpus:g} GPU" for cpus, gpus in nodes)
     return entry | {
         "system": f"{platform.system()} {platform.machine()}",
         "cpu": _processor(),
         "cores": os.cpu_count(),
-        "nodes": " + ".join(f"{count} × ({kind})" for kind, count in nodes.items()),
+        "nodes": " + ".join(f"{count} × ({kind})" for kind, count in kinds.items()),
         "gpus": [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())],
     }
 
@@ -44,6 +45,11 @@ def find_commit() -> str | None:
     """That of a source checkout, or the one that pip noted for an install from git."""
     if "SHIFTSWEEP_COMMIT" in os.environ:  # A job runs the copy that its client shipped.
         return os.environ["SHIFTSWEEP_COMMIT"] or None
+    return _installed_commit()
+
+
+@cache
+def _installed_commit() -> str | None:
     checkout = Path(__file__).resolve().parents[2]
     with suppress(OSError, subprocess.SubprocessError):
         if (checkout / ".git").exists():
@@ -62,10 +68,6 @@ def find_commit() -> str | None:
         origin = json.loads(metadata.distribution("shiftsweep").read_text("direct_url.json") or "{}")
         return str(origin["vcs_info"]["commit_id"][:12])
     return None
-
-
-def _describe_node(resources: dict[str, float]) -> str:
-    return f"{resources.get('CPU', 0):g} CPU, {resources.get('GPU', 0):g} GPU"
 
 
 def _processor() -> str:

@@ -6,7 +6,7 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from shiftsweep.sweeps.on_ray.ray_session import log_folder
+from shiftsweep.sweeps.executors.on_ray.ray_session import log_folder
 from shiftsweep.sweeps.schedule.diagnosis import Traces
 from shiftsweep.sweeps.worker.watch import read_traces
 

@@ -79,7 +79,7 @@ def check_node(check: NodeCheck, name: str, runs_trials: bool) -> list[str]:
 
 def _load_inputs(check: NodeCheck) -> None:
     """The data stays in the node's cache, so the first trial does not build it again."""
-    from shiftsweep.sweeps.on_ray.ray_session import node_folder
+    from shiftsweep.sweeps.executors.on_ray.ray_session import node_folder
     from shiftsweep.sweeps.worker.building import adopt_code, build_splits
     from shiftsweep.sweeps.worker.shared_cache import fetch_shared
 

@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 import psutil
 
 from shiftsweep.errors import InputError, SweepError, one_line
-from shiftsweep.sweeps.on_ray import compat
+from shiftsweep.sweeps.executors.on_ray import compat
 
 _CONNECT_SECONDS = 5
 # Ray adds about 65 characters to its folder's path for a socket, which may have 103.

@@ -1,7 +1,7 @@
 """What each trial asks Ray for, and how many can run at once on the nodes that there are or can be."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import yaml
 
 from shiftsweep.errors import SettingError
 from shiftsweep.search_spaces.schema import Resources
-from shiftsweep.sweeps.on_ray.compat import autoscaler_node_types
+from shiftsweep.sweeps.executors.on_ray.compat import autoscaler_node_types
 
 MAX_SLOTS = 10_000
 _REFRESH_SECONDS = 5.0
@@ -28,10 +28,11 @@ NodeType = tuple[Mapping[str, float], int]
 class Placement:
     """Tune waits without a word for a request that no node can meet, so it is refused here."""
 
-    def __init__(self, resources: Resources, startable: list[NodeType]) -> None:
+    def __init__(self, resources: Resources, startable: list[NodeType], warn_once: Callable[[str], None]) -> None:
+        self._warn_once = warn_once
         self._startable = startable
         self._limit = resources.max_concurrent or MAX_SLOTS
-        self.is_capped = resources.max_concurrent is not None
+        self._is_capped = resources.max_concurrent is not None
         # A head that runs no trials has no CPUs, and its GPUs must not count.
         kinds = [kind for kind, count in [*_living(), *startable] if count and kind.get("CPU")]
         if not kinds:
@@ -41,8 +42,6 @@ class Placement:
         has_gpus = any(kind.get("GPU") for kind in kinds)
         self.cpus = resources.cpus
         self.gpus: float = int(has_gpus) if resources.gpus is None else resources.gpus
-        # A spec that gives `gpus` has said how a GPU is to be shared.
-        self.is_packed = resources.trials_per_worker is not None or (has_gpus and resources.gpus is None)
         if self.gpus and not has_gpus:
             raise SettingError(
                 "resources.gpus", f"a trial asks for {self.gpus:g}, but no node has a GPU or can get one"
@@ -54,15 +53,11 @@ class Placement:
         self._counted = (-_REFRESH_SECONDS, 0)
         self._living_slots = 0
         self._had_worker_at = time.monotonic()
-        self._warned: set[str] = set()
 
-    def new_warnings(self, device: str | None = None) -> list[str]:
-        """Of what would cost time and money without a word. `device` is one that a trial has reported."""
-        found = {_NO_CUDA} if self.gpus and device == "cpu" else set()
-        if self.slots and time.monotonic() - self._had_worker_at > _NO_WORKER_SECONDS:
-            found.add(_NO_WORKER)
-        found, self._warned = found - self._warned, found | self._warned
-        return sorted(found)
+    def check_device(self, device: str) -> None:
+        """That a worker has reported. The wrong one would cost time and money without a word."""
+        if self.gpus and device == "cpu":
+            self._warn_once(_NO_CUDA)
 
     @property
     def slots(self) -> int:
@@ -75,12 +70,14 @@ class Placement:
             self._living_slots = living
             if living:
                 self._had_worker_at = time.monotonic()
+            elif time.monotonic() - self._had_worker_at > _NO_WORKER_SECONDS:
+                self._warn_once(_NO_WORKER)
         return self._counted[1]
 
     @property
     def capacity(self) -> int:
-        """One more than can run, so that a worker never waits for the driver and Tune keeps its actor."""
-        return self.slots + (not self.is_capped or self.slots < self._limit)
+        """One task more than can run, so that a worker never waits for the driver."""
+        return self.slots + (not self._is_capped or self.slots < self._limit)
 
     def gpus_held(self, workers: int) -> float:
         """By that many workers, some of which may still be waiting for a node."""

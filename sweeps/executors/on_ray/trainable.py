@@ -1,7 +1,6 @@
-"""Trials as Ray Tune trainables: one for a user's own Tuner, and the one that sweeps run."""
+"""One trial as a Trainable, for a user's own Tuner."""
 
 import os
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,19 +9,16 @@ from ray import tune
 
 from shiftsweep.core.datasets.paths import resolve_data_dir
 from shiftsweep.core.defaults import Defaults
-from shiftsweep.errors import SweepError
 from shiftsweep.results.analysis.rules import RULES
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.search_spaces.schema import expand_component, parse_metrics
 from shiftsweep.search_spaces.values import coerce
-from shiftsweep.sweeps.on_ray.devices import assigned_device, gpu_utilisation
-from shiftsweep.sweeps.on_ray.ray_session import log_folder, node_folder
+from shiftsweep.sweeps.executors.on_ray.ray_worker import assigned_device
 from shiftsweep.sweeps.plan.methods import find_method
 from shiftsweep.sweeps.plan.training_resolver import TrainingResolver
 from shiftsweep.sweeps.plan.workplace import add_import_paths
 from shiftsweep.sweeps.worker.building import build_trial
-from shiftsweep.sweeps.worker.stored_trial import StoredTrial
 
 _STATE_FILE = "trial.ckpt"
 
@@ -69,33 +65,3 @@ class Trainable(tune.Trainable):
 
     def load_checkpoint(self, checkpoint: Any) -> None:
         self._trial.restore((Path(checkpoint) / _STATE_FILE).read_bytes())
-
-
-class SweepTrainable(tune.Trainable):
-    """Its state lives in the run's store, not in Tune's checkpoints, so it outlives the Tuner."""
-
-    def setup(self, config: dict[str, Any]) -> None:
-        self._slice_seconds = config["assignment"].slice_seconds
-        self._stored = StoredTrial(config["assignment"], assigned_device(), node_folder(), log_folder=log_folder())
-
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self.setup(new_config)
-        return True
-
-    def step(self) -> dict[str, Any]:
-        stored = self._stored
-        storage_error = None
-        try:
-            stored.work(self._slice_seconds)
-        except SweepError as error:
-            storage_error = str(error)
-        return stored.report() | {
-            "done": stored.ended or storage_error is not None,
-            "device": assigned_device(),
-            "utilisation": gpu_utilisation(assigned_device()),
-            "storage_error": storage_error,
-        }
-
-    def cleanup(self) -> None:
-        with suppress(SweepError):
-            self._stored.checkpoint()

@@ -1,0 +1,67 @@
+"""Extracting a frozen backbone's features as tasks, before the first trial. Each result is cached at once."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+from shiftsweep.core.datasets.paths import find_path
+from shiftsweep.core.models.backbone_weights import weights_path
+from shiftsweep.errors import SweepError
+from shiftsweep.results.store.places import Place
+from shiftsweep.sweeps.executors.task_worker import TaskResult, TaskWorker
+from shiftsweep.sweeps.executors.tasks import Task, TaskRunner
+from shiftsweep.sweeps.plan.image_samples import ImageSource, with_frozen_backbones
+from shiftsweep.sweeps.plan.workplace import Workplace
+from shiftsweep.sweeps.worker.shared_cache import fetch_shared, share
+from shiftsweep.sweeps.worker.watch import Watch
+
+if TYPE_CHECKING:
+    from shiftsweep.sweeps.user_data.columns import Rows
+    from shiftsweep.sweeps.user_data.pictures.features import Extractor, Features
+
+
+def extract_features(runner: TaskRunner) -> None:
+    dispatcher = runner.dispatcher
+    for source in with_frozen_backbones(dispatcher.sweep):
+        _extract_missing(runner, source)
+        if runner.executor.has_other_machines and source.sample.feature_cache and not dispatcher.stopping:
+            share(dispatcher.store.run_folder, source.sample.feature_cache.files())
+
+
+def _extract_missing(runner: TaskRunner, source: ImageSource) -> None:
+    dispatcher, cache, folder = runner.dispatcher, source.sample.feature_cache, source.data.folder
+    assert cache is not None
+    missing = list(cache.missing())
+    extract = partial(
+        _extract, cache.extractor, folder, dispatcher.sweep.workplace, dispatcher.store.run_folder.absolute()
+    )
+    with dispatcher.progress.counting(f"Features of {cache.extractor.backbone}", sum(map(len, missing))) as count:
+
+        def keep(rows: "Rows", result: TaskResult) -> None:
+            if result.failure:
+                raise SweepError(f"cannot extract the features of {folder}: {result.failure.cause}")
+            cache.write(rows, result.outputs[0])
+            count(len(rows))
+
+        def task(rows: "Rows") -> Task:
+            names = [source.sample.names[row] for row in rows]
+            return Task("features", f"the features of {folder}", partial(extract, names), partial(keep, rows))
+
+        tasks = map(task, missing)
+        runner.run(lambda: next(tasks, None))
+
+
+def _extract(
+    extractor: "Extractor",
+    folder: str,
+    workplace: Workplace,
+    run_folder: Place,
+    names: list[str],
+    worker: TaskWorker,
+    watch: Watch,
+) -> Iterator["Features"]:
+    root = find_path(folder, workplace.enter())
+    if not weights_path(extractor.digest).exists():
+        fetch_shared(run_folder)
+    with watch.over(0, is_setting_up=True):
+        yield extractor.extract([f"{root}/{name}" for name in names], worker.device)

@@ -1,0 +1,111 @@
+"""The executor on Ray: trials train on Ray Tune, and tasks are Ray tasks."""
+
+import errno
+import os
+import tempfile
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from shiftsweep.core.models.backbone_weights import weights_path
+from shiftsweep.errors import SweepError
+from shiftsweep.sweeps.executors.executor import Value
+from shiftsweep.sweeps.executors.on_ray.placement import Placement, startable_nodes
+from shiftsweep.sweeps.executors.on_ray.preflight import preflight
+from shiftsweep.sweeps.executors.on_ray.ray_session import ray_session
+from shiftsweep.sweeps.executors.on_ray.ray_worker import fetch, run_ray_task
+from shiftsweep.sweeps.executors.on_ray.traces import collect_traces
+from shiftsweep.sweeps.executors.on_ray.tuning import run_tuner
+from shiftsweep.sweeps.executors.task_worker import TaskOrder, TaskResult
+from shiftsweep.sweeps.schedule.diagnosis import Death
+from shiftsweep.sweeps.schedule.dispatch import Dispatcher
+from shiftsweep.sweeps.worker.shared_cache import backbone_digests, share
+
+_POLL_SECONDS = 0.2
+
+
+@contextmanager
+def ray_executor(dispatcher: Dispatcher, address: str | None) -> Iterator["RayExecutor"]:
+    """Starts Ray or joins it, and checks the nodes of a cluster."""
+    dispatcher.collect_traces = collect_traces
+    try:
+        with ray_session(address) as scratch:
+            executor = RayExecutor(dispatcher, address, scratch)
+            if executor.has_other_machines:
+                executor.prepare_nodes()
+            yield executor
+    except Exception as error:
+        # Tune hands on some errors as the text of their traceback.
+        if isinstance(error, SweepError) or os.strerror(errno.ENOSPC) not in str(error):
+            raise
+        raise SweepError(f"Ray cannot write to {tempfile.gettempdir()}: the disk is full") from error
+
+
+class RayExecutor:
+    """`scratch` is the folder of a Ray that the sweep has started for itself."""
+
+    def __init__(self, dispatcher: Dispatcher, address: str | None, scratch: Path | None) -> None:
+        self._dispatcher = dispatcher
+        self._scratch = scratch
+        nodes = [] if scratch else startable_nodes()
+        self._placement = Placement(dispatcher.sweep.spec.resources, nodes, dispatcher.progress.warn_once)
+        self.has_other_machines = address not in (None, "local") or len(self.describe_nodes()) > 1
+        # Without max_calls=0, Ray starts a new worker for every task that uses a GPU.
+        options: dict[str, Any] = {"num_cpus": self._placement.cpus, "num_gpus": self._placement.gpus}
+        self._task = ray.remote(**options, max_retries=0, max_calls=0)(run_ray_task)
+        self._watch_names: dict[Any, str] = {}
+
+    @property
+    def slots(self) -> int:
+        return self._placement.slots
+
+    @property
+    def capacity(self) -> int:
+        return self._placement.capacity
+
+    def describe_nodes(self) -> list[tuple[float, float]]:
+        living = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        return [(resources.get("CPU", 0), resources.get("GPU", 0)) for resources in living]
+
+    def gpus_held(self, workers: int) -> float:
+        return self._placement.gpus_held(workers)
+
+    def prepare_nodes(self) -> None:
+        sweep, store = self._dispatcher.sweep, self._dispatcher.store
+        configs = (config for planned in sweep.cells for config in planned.corners)
+        if digests := {digest for config in configs for digest in backbone_digests(config)}:
+            share(store.run_folder, map(weights_path, digests))
+        for warning in preflight(sweep, store, self._placement):
+            self._dispatcher.progress.warn(warning)
+
+    def train(self) -> None:
+        run_tuner(self._dispatcher, self._placement, self._scratch)
+
+    def share(self, value: Value) -> Callable[[], Value]:
+        return partial(fetch, ray.put(value))
+
+    def submit(self, order: TaskOrder) -> Any:
+        handle = self._task.remote(order)
+        self._watch_names[handle] = order.watch.name
+        return handle
+
+    def wait(self, handles: Collection[Any]) -> dict[Any, TaskResult | Death]:
+        return {handle: self._result(handle) for handle in ray.wait(list(handles), timeout=_POLL_SECONDS)[0]}
+
+    def cancel(self, handle: Any) -> None:
+        self._watch_names.pop(handle, None)
+        ray.cancel(handle, force=True)
+
+    def _result(self, handle: Any) -> TaskResult | Death:
+        watch_name = self._watch_names.pop(handle)
+        try:
+            result: TaskResult = ray.get(handle)
+        except RayError as error:
+            return self._dispatcher.diagnose(f"{type(error).__name__}: {error}", [watch_name])[0]
+        self._placement.check_device(result.device)
+        return result

@@ -1,0 +1,24 @@
+"""What runs in any worker process of Ray. It imports neither Tune nor pandas, so that one for tasks starts quickly."""
+
+from typing import Any
+
+import ray
+import torch
+
+from shiftsweep.sweeps.executors.on_ray.ray_session import log_folder
+from shiftsweep.sweeps.executors.task_worker import TaskOrder, TaskResult, TaskWorker, run_task
+
+_caches: dict[str, dict[str, Any]] = {"cpu": {}, "cuda": {}}
+
+
+def assigned_device() -> str:
+    return "cuda" if ray.is_initialized() and ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
+
+
+def run_ray_task(order: TaskOrder) -> TaskResult:
+    device = assigned_device()
+    return run_task(order, TaskWorker(device, log_folder(), _caches[device]))
+
+
+def fetch(reference: Any) -> Any:
+    return ray.get(reference)
