@@ -136,9 +136,7 @@ def test_a_search_of_release_c0e2f3d_resumes_to_the_same_proposals():
     run, trained = train_here("run/spec.yaml", "run")
     assert (trained, len(run.proposals)) == ([], 12)
     assert "pruned" in set(run.proposals.status)
-    for path in stored.glob("store/studies/*/*.json"):
-        drawn_again = json.loads(("run" / path.relative_to(stored)).read_text())
-        assert drawn_again.items() >= json.loads(path.read_text()).items()
+    assert run.contents.proposals == shiftsweep.load(stored).contents.proposals
 
 
 def test_two_objectives_give_optunas_own_pareto_front():
