@@ -20,7 +20,7 @@ def state_finding(comparison: Comparison) -> str:
     sentences = [_describe_lead(comparison, group)]
     if others:
         sentences.append(_describe_noise(comparison.headline, group, first, others[0]))
-    if len(others) > 1 and not group.test(first.label, others[0].label).obstacle:
+    if len(others) > 1 and not all(test.obstacle for test in group.tests.values()):
         sentences.append(_describe_unbeaten(group.unbeaten(), len(ranking)))
     if len(groups) > 1:
         leads = sum(other.ranking()[0].label == first.label for other in groups)

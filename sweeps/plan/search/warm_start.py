@@ -1,0 +1,94 @@
+"""The proposals that a study opens with: what it inherits from its run folder, and then what the spec gives."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from shiftsweep.errors import SettingError
+from shiftsweep.results.store.columns import SettingColumns
+from shiftsweep.results.store.config import TrialConfig, content_id
+from shiftsweep.results.store.records import FAILURES, Cell, Proposal, Study
+from shiftsweep.sweeps.plan.search.points import Params, active, contains, few_points
+from shiftsweep.sweeps.plan.search.studies import study_key
+from shiftsweep.sweeps.plan.stored_sweep import StoredSweep
+
+_ConfigOf = Callable[[Params], TrialConfig]
+
+
+class WarmStart:
+    def __init__(self, stored: StoredSweep, rule_code: str | None) -> None:
+        self._store = stored.store
+        cells = stored.plan.cells if stored.plan and stored.plan.rule_code == rule_code else []
+        self._studies = {_place(cell, study): study for cell in cells for study in cell.studies}
+        self._by_key = {(cell.config.key, study_key(study)): study for cell in cells for study in cell.studies}
+
+    def complete(self, cell: Cell, study: Study, config_of: _ConfigOf) -> Study:
+        """With inherited proposals as its first starts, on top of its `trials`, and no more trials than points."""
+        study = self._under_its_stored_name(cell, study, config_of)
+        inherited = self._inherited(study, self._studies.get(_place(cell, study)), config_of)
+        starts = [replace(start, number=number) for number, start in enumerate([*inherited, *study.starts])]
+        study = replace(study, starts=starts, trials=study.trials + len(inherited))
+        if (points := few_points(study.space, study.trials)) is None:
+            return study
+        # A search that was not meant to cover its space may have repeated itself.
+        made = self._made(study)
+        repeats = len(made) - len({content_id(proposal.params) for proposal in made})
+        trials = len(points) + repeats
+        return replace(study, trials=trials, points=len(points)) if trials < study.trials else study
+
+    def _under_its_stored_name(self, cell: Cell, study: Study, config_of: _ConfigOf) -> Study:
+        """A migration may have changed the keys that a stored study's id was made from."""
+        earlier = self._by_key.get((cell.config.key, study_key(study)))
+        if earlier is None or earlier.study_id == study.study_id:
+            return study
+        assert self._store is not None
+        # The cell has only the lowest corner of the space, so the trials must show that the rest is the same too.
+        for proposal in self._stored(earlier).values():
+            record = None if proposal.error else self._store.read_record(proposal.all_trial_ids[0])
+            try:
+                if record and record.plan.config.key != config_of(proposal.params).key:
+                    return study
+            except SettingError:
+                return study
+        return replace(study, study_id=earlier.study_id)
+
+    def _stored(self, study: Study) -> dict[int, Proposal]:
+        return self._store.read_proposals(study.study_id) if self._store else {}
+
+    def _made(self, study: Study) -> list[Proposal]:
+        """The stored proposals, and the inherited ones that a stopped sweep had yet to store."""
+        made = dict(enumerate(study.inherited)) | self._stored(study)
+        return [made[number] for number in sorted(made)]
+
+    def _inherited(self, study: Study, earlier: Study | None, config_of: _ConfigOf) -> list[Proposal]:
+        if earlier and earlier.study_id == study.study_id:
+            return earlier.inherited
+        if (made := self._made(study)) or earlier is None:
+            return [proposal for proposal in made if proposal.is_inherited]
+        is_comparable = all(
+            getattr(study, name) == getattr(earlier, name) for name in ("rule", "seeds", "rungs", "minimize_weights")
+        )
+        if not is_comparable or (study.space, study.given_starts) == (earlier.space, earlier.given_starts):
+            return []
+        found = dict(self._fitting(study, earlier, config_of))
+        return [replace(item, cohort=0, is_inherited=True, is_provisional=False) for item in found.values()]
+
+    def _fitting(self, study: Study, earlier: Study, config_of: _ConfigOf) -> Iterator[tuple[str, Proposal]]:
+        """The earlier proposals that have a result, and that the new space could have made exactly, by their keys."""
+        assert self._store is not None
+        for proposal in self._made(earlier):
+            record = None if proposal.error else self._store.read_record(proposal.all_trial_ids[0])
+            if record is None or record.status in FAILURES:
+                continue
+            config = record.plan.config
+            # A new dimension had one value all along.
+            values = SettingColumns([config]).axis_values(config, study.space) | proposal.params
+            params = active(study.space, dict.fromkeys(study.space) | values)
+            with suppress(SettingError):
+                fits = all(contains(study.space[name], value) for name, value in params.items())
+                if fits and config_of(params).key == config.key:
+                    yield config.key, replace(proposal, params=params)
+
+
+def _place(cell: Cell, study: Study) -> str:
+    return content_id([cell.label, cell.point, study.repeat])
