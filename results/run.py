@@ -34,6 +34,7 @@ from shiftsweep.results.tables.layout import TextTable, lay_out
 from shiftsweep.results.tables.predictors import predictor_tables
 from shiftsweep.results.tables.site_tables import site_frame, site_tables
 from shiftsweep.results.tables.solutions import load_into, read_solution
+from shiftsweep.results.tables.stored_tables import StoredTables
 
 if TYPE_CHECKING:
     import optuna
@@ -310,11 +311,10 @@ def load(*runs: str | os.PathLike[str] | Place, from_tables: bool = False) -> Ru
 
 
 def _read(folder: Place, from_tables: bool) -> Contents:
+    sources: list[Store] = [StoredTables(folder)] if from_tables else [Store(folder), StoredTables(folder)]
     try:
-        if not from_tables and (store := Store(folder)).exists():
-            return store.read()
-        if (folder / "trials.parquet").is_file():
-            return parquet.read_tables(folder)
+        if source := next((source for source in sources if source.exists()), None):
+            return source.read()
         fault = "is not a run folder: it has no trials.parquet" if folder.exists() else "no such folder"
     except OSError as error:
         fault = f"cannot be read ({error.strerror})"

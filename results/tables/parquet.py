@@ -1,37 +1,31 @@
-"""The Parquet tables of a run folder: making them, and reading a run back from them alone."""
+"""The Parquet tables of a run folder: their columns, and making them from a run."""
 
 import json
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shiftsweep.errors import InputError
 from shiftsweep.results.analysis.cells import CellResults, Owners, role_in
 from shiftsweep.results.analysis.search.objective import Outcome, pareto_front
 from shiftsweep.results.analysis.search.standing import StudyResults
 from shiftsweep.results.analysis.summary import CellSummary
-from shiftsweep.results.migrations.folders import FORMAT_VERSION, Json, migrate
-from shiftsweep.results.store.attachments import Attachments, parse_attachments
+from shiftsweep.results.migrations.folders import FORMAT_VERSION
 from shiftsweep.results.store.columns import SettingColumns
-from shiftsweep.results.store.curves import NO_CURVES, SIGNS, Key
-from shiftsweep.results.store.envelope import DamagedError, seal, unseal, version_of
+from shiftsweep.results.store.curves import SIGNS, Key
+from shiftsweep.results.store.envelope import seal
 from shiftsweep.results.store.files import atomic_writer
-from shiftsweep.results.store.places import Place, local_copy
-from shiftsweep.results.store.records import Cell, Contents, Proposal, TrialRecord
-from shiftsweep.results.store.remote_errors import StorageError
-from shiftsweep.results.store.store import parse_plan, parse_record
+from shiftsweep.results.store.places import Place
+from shiftsweep.results.store.records import Cell, Contents, TrialRecord
 
-_VERSION_KEY = b"shiftsweep.format_version"
+VERSION_KEY = b"shiftsweep.format_version"
 # An empty record, whose checksum tells a newer format from a damaged version.
-_SEAL_KEY = b"shiftsweep.seal"
-_RUN_KEY = b"shiftsweep.run"
+SEAL_KEY = b"shiftsweep.seal"
+RUN_KEY = b"shiftsweep.run"
 _CURVES_PER_ROW_GROUP = 1000
 _TEXT, _INTEGER, _FLOAT, _FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 
@@ -112,10 +106,7 @@ RIDGES = {
 }
 
 Row = tuple[dict[str, Any], dict[str, Any]]
-_RECORD_COLUMNS = ("status", "seconds", "error", "traceback", "resumed_from", "forked_at", "device", "last_output")
-_JSON_COLUMNS = ("plan", "search", "timeline")
-_RIDE_COLUMNS = RIDGES.keys() - {"trial_id", "method", "seed"}
-_NO_CURVES = NO_CURVES.as_json()
+RECORD_COLUMNS = ("status", "seconds", "error", "traceback", "resumed_from", "forked_at", "device", "last_output")
 
 
 def trials_table(contents: Contents, cells: list[CellResults]) -> pa.Table:
@@ -128,7 +119,7 @@ def trials_table(contents: Contents, cells: list[CellResults]) -> pa.Table:
         label, role = (owner.cell.label, role_in(owner, plan)) if owner else (plan.label, "unused")
         fixed = {"trial_id": name, "method": label, "seed": plan.seed, "role": role}
         fixed |= {"config_id": plan.config.key, "held_out": plan.held_out}
-        fixed |= {column: getattr(record, column) for column in _RECORD_COLUMNS}
+        fixed |= {column: getattr(record, column) for column in RECORD_COLUMNS}
         stored = plan.as_json() | {"continues": None}
         fixed["search"] = json.dumps(record.search) if record.search else None
         fixed["timeline"] = None if record.rides else json.dumps(record.timeline)
@@ -213,11 +204,11 @@ def ridges_table(contents: Contents, cells: list[CellResults]) -> pa.Table:
 
 def write_table(path: Place, pieces: Iterable[pa.Table], contents: Contents | None = None) -> None:
     """Write a stamped table. With `contents`, the plan and all else that has no table go into its metadata."""
-    stamp = {_VERSION_KEY: str(FORMAT_VERSION).encode(), _SEAL_KEY: seal({})}
+    stamp = {VERSION_KEY: str(FORMAT_VERSION).encode(), SEAL_KEY: seal({})}
     if contents:
         picks = {name: record.picks for name, record in contents.records.items() if record.picks}
         run = {"plan": asdict(contents.plan), "attachments": contents.attachments.as_json()}
-        stamp[_RUN_KEY] = seal(run | {"provenance": contents.provenance, "picks": picks})
+        stamp[RUN_KEY] = seal(run | {"provenance": contents.provenance, "picks": picks})
     remaining = iter(pieces)
     first = next(remaining)
     schema = first.schema.with_metadata(stamp)
@@ -228,83 +219,6 @@ def write_table(path: Place, pieces: Iterable[pa.Table], contents: Contents | No
         writer.write_table(first)
         for piece in remaining:
             writer.write_table(piece)
-
-
-def read_tables(folder: Place) -> Contents:
-    """The rows are put together into records of the tables' own format, and migrated as the store's are."""
-    path = folder / "trials.parquet"
-    try:
-        trials = _read(path)
-        run = unseal(trials.schema.metadata[_RUN_KEY], "run", dict, path)
-        attachments = Attachments(**parse_attachments(run["attachments"]))
-        contents = Contents(parse_plan(run["plan"], {}), {}, {}, run["provenance"], attachments=attachments)
-        path = folder / "metrics.parquet"
-        metrics = _read(path, read_dictionary=["trial_id", "split", "env", "metric"]).to_pandas()
-        curves, logs = (_split_curves(metrics[(metrics["split"] == "log") == is_log]) for is_log in (False, True))
-        path = folder / "ridges.parquet"
-        rides = _rides_by_trial(_read(path)) if contents.plan.cells[0].facts.rides else {}
-        path = folder / "trials.parquet"
-        stored, version = {"trial_id", *_JSON_COLUMNS, *_RECORD_COLUMNS}, _version_of(trials)
-        for row in trials.select([key for key in trials.column_names if key in stored]).to_pylist():
-            name = row.pop("trial_id")
-            row |= {key: text and json.loads(text) for key, text in row.items() if key in _JSON_COLUMNS}
-            row |= {"curves": curves.get(name, _NO_CURVES), "log": logs.get(name, _NO_CURVES)}
-            row["rides"] = [_ride(ride, row["search"]["metrics"]) for ride in rides.get(name, ()) if row["search"]]
-            record = migrate("result", row, version)
-            record |= {"timeline": record["timeline"] or [], "picks": run["picks"].get(name, {})}
-            contents.records[name] = parse_record(record, contents.plan.conversions)
-        if any(cell.study for cell in contents.plan.cells):
-            path = folder / "proposals.parquet"
-            proposals = _read(path)
-            for row in proposals.select(["study_id", "proposal"]).to_pylist():
-                proposal = Proposal(**migrate("proposal", json.loads(row["proposal"]), _version_of(proposals)))
-                contents.proposals.setdefault(row["study_id"], {})[proposal.number] = proposal
-    except (InputError, StorageError):
-        raise
-    except FileNotFoundError as error:
-        raise InputError(f"{path}: missing") from error
-    except (OSError, ValueError, KeyError, TypeError, pa.ArrowException) as error:
-        raise InputError(f"{path}: damaged, or not written by shiftsweep ({error})") from error
-    return contents
-
-
-def _read(path: Place, **options: Any) -> pa.Table:
-    with local_copy(path) as copy:
-        table = pq.read_table(copy, page_checksum_verification=True, **options)
-    if version_of(table.schema.metadata.get(_SEAL_KEY, b"{}"), path) != _version_of(table):
-        raise DamagedError("its format version does not match its checksum")
-    return table
-
-
-def _version_of(table: pa.Table) -> int:
-    return int(table.schema.metadata[_VERSION_KEY])
-
-
-def _rides_by_trial(table: pa.Table) -> dict[str, list[Json]]:
-    rides = defaultdict(list)
-    for row in table.to_pylist():
-        rides[row["trial_id"]].append(row)
-    return rides
-
-
-def _ride(row: Json, metrics: list[str]) -> Json:
-    ride = {key: value for key, value in row.items() if key in _RIDE_COLUMNS}
-    ride |= {key: math.nan for key, value in ride.items() if value is None and RIDGES[key] == _FLOAT}
-    return ride | {"metrics": {name: row[name] for name in metrics}}
-
-
-def _split_curves(frame: pd.DataFrame) -> dict[str, Json]:
-    numbers = frame.groupby(["split", "env", "metric"], observed=True, sort=False).ngroup().to_numpy()
-    _, first_rows = np.unique(numbers, return_index=True)
-    keys = list(frame.iloc[first_rows][["split", "env", "metric"]].itertuples(index=False, name=None))
-    steps, values = frame["step"].to_numpy(), frame["value"].to_numpy()
-    curves = {}
-    for name, rows in frame.groupby("trial_id", observed=True).indices.items():
-        own_steps = np.unique(steps[rows])
-        shape = (len(own_steps), -1)
-        own_keys = tuple(keys[number] for number in numbers[rows].reshape(shape)[0])
-        curves[str(name)] = {"steps": own_steps.tolist(), "keys": own_keys, "values": values[rows].reshape(shape)}
-    return curves
 
 
 def _table(
