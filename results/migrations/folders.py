@@ -86,7 +86,11 @@ def _cell(cell: Json) -> Json:
 def _study(study: Json) -> Json:
     added: Json = {"rungs": None, "starts": [], "points": None, "finalists": 0, "finalist_seeds": [], "repeat": 0}
     added["settings"] = {}  # Only the spec had them, so the next run fills them in.
-    return added | study | {"inherited": [_proposal(proposal) for proposal in study["inherited"]]}
+    study = added | study
+    inherited = study.pop("inherited")
+    untrained = {"trial_ids": [], "judged_from": 0, "pruning": None, "error": None}
+    given = [{"number": n, "params": params} | untrained for n, params in enumerate(study["starts"], len(inherited))]
+    return study | {"starts": [_proposal(start) for start in [*inherited, *given]]}
 
 
 def _card(card: Json) -> Json:

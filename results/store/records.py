@@ -144,8 +144,9 @@ class Proposal:
 class Study:
     """A search for one method and grid point.
 
-    Each range in `space` is {"kind", "values", "whole"}, and perhaps "step" and "when". `trials` counts the proposals
-    `inherited` from an earlier space, which come first. Then come the `starts`. `rungs` is None without halving.
+    Each range in `space` is {"kind", "values", "whole"}, and perhaps "step" and "when". It opens with the `starts`,
+    which count among its `trials`: first those that it has `inherited`, with their trials, and then the settings that
+    the spec gives, which a draw completes. `rungs` is None without halving.
     `points` is the size of the space if the search covers all of it. `settings` are the others that its proposals
     depend on. Like a trial's id, `study_id` is a stored name.
     """
@@ -158,13 +159,24 @@ class Study:
     sampler: str
     minimize_weights: bool
     rungs: list[float] | None = None
-    starts: list[dict[str, Any]] = field(default_factory=list)
-    inherited: list[dict[str, Any]] = field(default_factory=list)
+    starts: list[Proposal] = field(default_factory=list)
     points: int | None = None
     finalists: int = 0
     finalist_seeds: list[int] = field(default_factory=list)
     repeat: int = 0
     settings: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def inherited(self) -> list[Proposal]:
+        return [start for start in self.starts if start.is_inherited]
+
+    @property
+    def given_starts(self) -> list[dict[str, Any]]:
+        return [start.params for start in self.starts if not start.is_inherited]
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Study":
+        return replace(cls(**data), starts=[Proposal(**start) for start in data["starts"]])
 
 
 @dataclass(frozen=True)
@@ -242,8 +254,8 @@ class Plan:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Plan":
         def cell(item: dict[str, Any]) -> Cell:
-            study = Study(**item["study"]) if item["study"] else None
-            later = [Study(**entry) for entry in item["later_studies"]]
+            study = Study.from_json(item["study"]) if item["study"] else None
+            later = [Study.from_json(entry) for entry in item["later_studies"]]
             config, facts = TrialConfig.from_json(item["config"]), DataFacts(**item["facts"])
             return replace(Cell(**item), config=config, facts=facts, study=study, later_studies=later)
 

@@ -8,7 +8,7 @@ import pandas as pd
 from shiftsweep.results.analysis.cells import gather_cells
 from shiftsweep.results.analysis.search.objective import Outcome
 from shiftsweep.results.analysis.search.standing import StudyResults
-from shiftsweep.results.store.records import FAILURES, Proposal, TrialPlan
+from shiftsweep.results.store.records import FAILURES, TrialPlan
 from shiftsweep.results.store.store import Store
 from shiftsweep.results.store.trial_names import TrialNames
 from shiftsweep.sweeps.plan.planning import PlannedCell, Sweep
@@ -50,7 +50,7 @@ def _search_trials(planned: PlannedCell, search: StudyResults, stored: Container
     study = search.study
     runs = [(seed, env) for seed in study.seeds for env in planned.search_folds()]
     certain = len(runs) if study.rungs is None else 1
-    waiting = [Proposal(**item) for item in study.inherited[len(search.history) :]]
+    waiting = study.inherited[len(search.history) :]
     for item in [*search.history, *waiting]:
         proposal = item.proposal if isinstance(item, Outcome) else item
         yield from ((name, *runs[0], "rung") for name in proposal.rung_ids if name in stored)

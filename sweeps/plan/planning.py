@@ -31,11 +31,11 @@ from shiftsweep.sweeps.plan.resolver import Options, Resolver, take_key
 from shiftsweep.sweeps.plan.ridge_resolver import RidgeResolver
 from shiftsweep.sweeps.plan.routing import Given, Setting, Settings
 from shiftsweep.sweeps.plan.search.earlier_runs import write_out_runs
-from shiftsweep.sweeps.plan.search.inheriting import Inheritance
 from shiftsweep.sweeps.plan.search.samplers import Sampler, find_sampler
 from shiftsweep.sweeps.plan.search.space import Space, SpecSpace, as_settings, corner_points, narrow
 from shiftsweep.sweeps.plan.search.starts import Starts
 from shiftsweep.sweeps.plan.search.studies import describe_study, plan_studies
+from shiftsweep.sweeps.plan.search.warm_start import WarmStart
 from shiftsweep.sweeps.plan.stored_sweep import StoredSweep, frozen_defaults
 from shiftsweep.sweeps.plan.trackers import create_trackers
 from shiftsweep.sweeps.plan.training_resolver import TrainingResolver
@@ -165,7 +165,7 @@ class _Planner:
             self.rule_code = code.digest if code else None
         if search and search.halves and needs_folds(self.rule):
             raise SettingError("search.prune", f"halving ranks by one trial, and the rule {self.rule} needs several")
-        self.inheritance = Inheritance(stored, self.rule_code)
+        self.warm_start = WarmStart(stored, self.rule_code)
 
     def cells(self) -> list[PlannedCell]:
         points = [dict(zip(self.grid, values, strict=True)) for values in itertools.product(*self.grid.values())]
@@ -298,7 +298,7 @@ class _Planner:
             return planned
         starts = self.starts.of(label, point, space, fixed_value)
         studies = plan_studies(search, self.sampler, space, corners, starts, self.rule, self.rule_code)
-        first, *later = (self.inheritance.complete(cell, study, planned.config) for study in studies)
+        first, *later = (self.warm_start.complete(cell, study, planned.config) for study in studies)
         return replace(planned, cell=replace(cell, study=first, later_studies=later))
 
     def _fixed_value(self, label: str, settings: Settings, setting: Setting) -> Any:

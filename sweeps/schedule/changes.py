@@ -7,7 +7,7 @@ from typing import Any
 from shiftsweep.results.analysis.cells import format_setting, gather_cells
 from shiftsweep.results.store.columns import flat_settings
 from shiftsweep.results.store.config import TrainingConfig, TrialConfig, content_id
-from shiftsweep.results.store.records import FAILURES, Cell, Plan, Proposal, Study
+from shiftsweep.results.store.records import FAILURES, Cell, Plan, Study
 from shiftsweep.results.store.store import Store
 from shiftsweep.results.store.versions import fixes_since
 from shiftsweep.sweeps.plan.planning import Sweep
@@ -30,7 +30,7 @@ def describe_changes(sweep: Sweep, store: Store) -> str | None:
         return None
     lines[:0] = _default_changes(before, sweep)
     contents = store.read_under(now)
-    inherited = [Proposal(**item) for study in _new_studies(before, now) for item in study.inherited]
+    inherited = [start for study in _new_studies(before, now) for start in study.inherited]
     stored = {name for name, record in contents.records.items() if record.status not in FAILURES}
     kept = stored & {name for results in gather_cells(contents) for name in results.trial_ids()}
     kept |= stored & {name for proposal in inherited for name in proposal.all_trial_ids}
@@ -151,7 +151,7 @@ def _describe(cell: Cell) -> dict[str, Any]:
         keys = ("seeds", "sampler", "minimize_weights", "rungs", "finalists", "finalist_seeds")
         settings |= {f"search.{key}": getattr(study, key) for key in keys}
         settings |= {"search.trials": study.trials - len(study.inherited), "search.repeats": cell.repeats}
-        settings["search.start_from"] = study.starts or None
+        settings["search.start_from"] = study.given_starts or None
     return settings
 
 

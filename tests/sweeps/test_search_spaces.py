@@ -5,11 +5,13 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from harness import command, write_spec
+from harness import TESTS, command, write_spec
 from scored import SPACE, score_here, spec
 
 import shiftsweep
+from shiftsweep.results.migrations.folders import migrate
 from shiftsweep.results.report.reporting import write_outputs
+from shiftsweep.results.store.records import Proposal, Study
 from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.sweeps.plan.planning import plan_sweep
 
@@ -220,3 +222,14 @@ def test_trials_that_the_new_space_could_not_have_made_are_no_evidence():
     assert (
         len(score_here(spec(trials=1, space={"lr": {"log": [1e-5, 1]}}), overrides=["model.width=5"])[0].proposals) == 1
     )
+
+
+def test_a_study_of_format_1_opens_with_its_inherited_proposals_and_then_its_given_settings():
+    plan = json.loads((TESTS / "fixtures/format-1/training/store/plan.json").read_text())
+    index, study = next((index, cell["study"]) for index, cell in enumerate(plan["cells"]) if cell["study"])
+    earlier = {"number": 0, "params": {"keep": 0.1}, "config_id": "c", "trial_ids": ["t"], "is_inherited": True}
+    study |= {"inherited": [earlier | {"judged_from": 0, "pruning": None, "error": None}], "starts": [{"keep": 0.2}]}
+    assert Study.from_json(migrate("plan", plan, 1)["cells"][index]["study"]).starts == [
+        Proposal(0, {"keep": 0.1}, ["t"], is_inherited=True),
+        Proposal(1, {"keep": 0.2}, []),
+    ]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from shiftsweep.results.store.config import TrialConfig, content_id
-from shiftsweep.results.store.records import Study
+from shiftsweep.results.store.records import Proposal, Study
 from shiftsweep.search_spaces.search import Search
 from shiftsweep.sweeps.plan.search.points import Params
 from shiftsweep.sweeps.plan.search.samplers import Sampler
@@ -34,7 +34,7 @@ def plan_studies(
             sampler.name,
             search.minimize_weights,
             rungs=rungs,
-            starts=starts,
+            starts=[Proposal(number, params, []) for number, params in enumerate(starts)],
             finalists=search.finalists,
             finalist_seeds=finalist_seeds,
             repeat=repeat,
@@ -50,7 +50,7 @@ def study_settings(search: Search) -> dict[str, Any]:
 
 def study_key(study: Study) -> str:
     """`trials`, `parallel` and the finalists are left out: changing them continues a study."""
-    names = ("space", "rule", "seeds", "sampler", "minimize_weights", "rungs", "starts", "repeat", "settings")
+    names = ("space", "rule", "seeds", "sampler", "minimize_weights", "rungs", "given_starts", "repeat", "settings")
     return content_id([getattr(study, name) for name in names])
 
 
@@ -59,5 +59,5 @@ def describe_study(study: Study, search: Search) -> Iterator[str]:
     if study.points:
         points = f"{study.points:,} point{'s' * (study.points > 1)}"
         yield f"its space has only {points}, so the search ends once it has tried them, and not at {search.trials:,}"
-    if len(study.starts) > search.trials:
-        yield f"only {search.trials:,} of the {len(study.starts):,} settings in search.start_from are tried"
+    if len(study.given_starts) > search.trials:
+        yield f"only {search.trials:,} of the {len(study.given_starts):,} settings in search.start_from are tried"

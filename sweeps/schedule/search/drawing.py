@@ -39,8 +39,7 @@ class Drawer:
                 drawn = self._ask_in_order(known, earlier) if self._sampler.has_state else self._ask(known, earlier)
         except Exception as error:
             raise SweepError(f"the sampler {self._sampler.name} failed: {describe_with_place(error)}") from error
-        position = len(earlier) - len(self._study.inherited)
-        start = self._study.starts[position] if position < len(self._study.starts) else {}
+        start = self._study.starts[len(earlier)].params if len(earlier) < len(self._study.starts) else {}
         return self._untried(active(self._study.space, drawn | start), earlier)
 
     def _ask(self, known: list[Outcome], earlier: Sequence[Proposal]) -> Params:
@@ -70,7 +69,7 @@ class Drawer:
         ended = as_trial(self._study, SIGNS[self._score], self._space, outcome)
         if active(self._study.space, asked.params) == outcome.proposal.params:
             study.tell(asked, ended.values, ended.state)
-        else:  # A start, or an inherited proposal, took the place of what was asked for.
+        else:  # A start took the place of what was asked for.
             study.tell(asked, state=TrialState.FAIL)
             filled = replace(outcome, proposal=replace(outcome.proposal, params=asked.params | outcome.proposal.params))
             study.add_trial(as_trial(self._study, SIGNS[self._score], self._space, filled))

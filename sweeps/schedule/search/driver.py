@@ -129,7 +129,7 @@ class StudyDriver:
 
     def _draw(self, number: int) -> None:
         if number < len(self._study.inherited):
-            proposal = Proposal(**self._study.inherited[number])
+            proposal = self._study.starts[number]
         else:
             known = [self._outcomes[index] for index in range(self._pruner.horizon(number))]
             follows_failure = any(o.has_failed for o in known) or any(p.is_provisional for p in self._proposals)
