@@ -175,6 +175,7 @@ def test_no_two_outputs_contradict_each_other(case):
     if named := re.search(r"(\w+) has the best .*? ahead of (\w+)\.", finding):
         assert (site, named[1]) in bold[0]
         assert ("beyond the noise" in finding) == ((site, *named.groups()) in wins)
-    if left := re.search(r"which leaves (.*?)\.", finding):
-        assert set(left[1].split(", ")) == {label for place, label in bold[0] if place == site}
+    if listed := re.search(r"methods, (only|all but) (.*?) (is|are) beaten", finding):
+        meant = bold[0] if listed[1] == "all but" else scored - bold[0]
+        assert set(re.split(", | and ", listed[2])) == {label for place, label in meant if place == site}
     assert ("beats another" in finding) <= all(place != site for place, _, _ in wins)

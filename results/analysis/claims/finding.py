@@ -21,7 +21,7 @@ def state_finding(comparison: Comparison) -> str:
     if others:
         sentences.append(_describe_noise(comparison.headline, group, first, others[0]))
     if len(others) > 1 and not all(test.obstacle for test in group.tests.values()):
-        sentences.append(_describe_unbeaten(group.unbeaten(), len(ranking)))
+        sentences.append(_describe_beaten(group))
     if len(groups) > 1:
         leads = sum(other.ranking()[0].label == first.label for other in groups)
         elsewhere = f", and {first.label} leads at {leads:,} of them" if others else ""
@@ -69,11 +69,20 @@ def _describe_noise(headline: Headline, group: Group, first: Entry, second: Entr
     return f"That is within the noise: {interval}."
 
 
-def _describe_unbeaten(labels: list[str], methods: int) -> str:
-    if len(labels) == methods:
-        return f"None of the {methods:,} methods beats another by more than the noise."
-    named = ", ".join(labels[:_MAX_NAMED])
+def _describe_beaten(group: Group) -> str:
+    """Names the beaten or the unbeaten, whichever are fewer."""
+    labels, unbeaten = [entry.label for entry in group.ranking()], group.unbeaten()
+    beaten = [label for label in labels if label not in unbeaten]
+    if not beaten:
+        return f"None of the {len(labels):,} methods beats another by more than the noise."
+    if len(beaten) < len(unbeaten):
+        who = f"only {_listed(beaten)} {'is' if len(beaten) == 1 else 'are'}"
+    else:
+        who = f"all but {_listed(unbeaten)} are"
+    return f"Of the {len(labels):,} methods, {who} beaten by more than the noise."
+
+
+def _listed(labels: list[str]) -> str:
     if len(labels) > _MAX_NAMED:
-        named += f" and {len(labels) - _MAX_NAMED:,} more"
-    beaten = "1 is" if methods - len(labels) == 1 else f"{methods - len(labels):,} are"
-    return f"Of the {methods:,} methods, {beaten} beaten by more than the noise, which leaves {named}."
+        labels = [*labels[: _MAX_NAMED - 1], f"{len(labels) - _MAX_NAMED + 1:,} more"]
+    return f"{', '.join(labels[:-1])} and {labels[-1]}" if len(labels) > 1 else labels[0]
