@@ -11,6 +11,7 @@ from typing import Literal
 import torch
 
 from shiftsweep.core import DivergedError, Trial
+from shiftsweep.core.serialization import DamagedCheckpointError
 from shiftsweep.errors import InputError, SweepError, is_device_fault, is_out_of_memory, one_line
 from shiftsweep.results.analysis.rules.rule import Rule
 from shiftsweep.results.store.curves import NO_CURVES, Curves
@@ -188,9 +189,11 @@ class StoredTrial:
         for saved in sorted(earlier + shared, key=lambda saved: -saved.step):
             try:
                 trial.restore(saved.path.read_bytes())
-            except (InputError, FileNotFoundError):
+            except (DamagedCheckpointError, FileNotFoundError):
                 damaged.append(saved.path)
                 saved.path.unlink(missing_ok=True)
+            except InputError as error:
+                raise InputError(f"{saved.path}: {error}") from error
             else:
                 self._seconds = earlier[0].seconds if earlier and saved in shared else saved.seconds
                 self._resumed_from, self._forked_at = (saved.step, 0) if saved in earlier else (0, saved.step)
