@@ -21,10 +21,11 @@ from shiftsweep.results.analysis.claims.finding import state_finding
 from shiftsweep.results.analysis.claims.verdict import state_verdict
 from shiftsweep.results.analysis.diagnoses import diagnose_run
 from shiftsweep.results.analysis.merging import merge
+from shiftsweep.results.analysis.ridges import summarize_ridges
 from shiftsweep.results.analysis.rules import RULES
 from shiftsweep.results.analysis.selection import needs_folds, sees_test
 from shiftsweep.results.analysis.site_scores import SiteScores, gather_site_scores
-from shiftsweep.results.analysis.summary import CellSummary, available_rules, summarize
+from shiftsweep.results.analysis.summary import CellSummary, available_rules, summarize_training
 from shiftsweep.results.store.places import Place, locate
 from shiftsweep.results.store.records import FAILURES, Contents, TrialRecord
 from shiftsweep.results.store.store import Store
@@ -194,7 +195,7 @@ class Run:
             raise InputError(f"a report runs none of your code; run the sweep again with --set rule={rule}")
         if name is None:
             raise InputError(describe_unknown("rule", str(rule), [*self.rules, *RULES]))
-        if name not in self.rules and (not needs_folds(name) or self.cells[0].cell.facts.rides):
+        if name not in self.rules and (not needs_folds(name) or self.contents.plan.searches_ridges):
             raise InputError(f"{name} does not apply to this run; choose from {', '.join(self.rules)}")
         if name not in self.rules:
             raise InputError(f"{name} needs extra runs; run the sweep again with --set rule={name}")
@@ -205,8 +206,13 @@ class Run:
 
     def summaries(self, rule: str) -> list[CellSummary]:
         if rule not in self._summaries:
-            self._summaries[rule] = [summarize(results, rule, self.cells) for results in self.cells]
+            self._summaries[rule] = [self._summarize(results, rule) for results in self.cells]
         return self._summaries[rule]
+
+    def _summarize(self, results: CellResults, rule: str) -> CellSummary:
+        if self.contents.plan.searches_ridges:
+            return summarize_ridges(results, rule, self.cells)
+        return summarize_training(results, rule)
 
     def summary_table(self) -> pa.Table:
         return parquet.summary_table(summary for rule in self.rules for summary in self.summaries(rule))
@@ -278,7 +284,7 @@ class Run:
         sheets = self.contents.attachments.mistakes
         drawings += [partial(draw, sheets) for draw in (mistakes.plot_confusion, mistakes.plot_mistakes)]
         of_cells = [training.plot_training, training.plot_layers]
-        if self.cells[0].cell.facts.rides:
+        if self.contents.plan.searches_ridges:
             drawings = []
             of_cells = [ridges.plot_surface, solutions.plot_cross_play, predictors.plot_reliance, predictors.plot_cost]
             of_cells += [solutions.plot_budget, ridges.plot_tree, ridges.plot_spectrum, ridges.plot_losses]

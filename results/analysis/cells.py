@@ -10,7 +10,16 @@ from shiftsweep.results.analysis.search.objective import Outcome, judge
 from shiftsweep.results.analysis.search.standing import Judge, StudyResults, gather_study
 from shiftsweep.results.analysis.selection import needs_folds
 from shiftsweep.results.store.columns import SettingColumns
-from shiftsweep.results.store.records import Cell, Contents, Plan, Proposal, TrialPlan, TrialRecord
+from shiftsweep.results.store.records import (
+    Cell,
+    Contents,
+    Plan,
+    Proposal,
+    RidgeRecord,
+    TrialPlan,
+    TrialRecord,
+    ridge_records,
+)
 from shiftsweep.results.store.trial_names import TrialNames
 
 BySeed = dict[int, float]
@@ -46,6 +55,10 @@ class CellResults:
     @property
     def done(self) -> list[TrialRecord]:
         return [trial for trial in self.trials.values() if trial.status == "done"]
+
+    @property
+    def ridge_searches(self) -> list[RidgeRecord]:
+        return ridge_records(self.done)
 
     @property
     def searching(self) -> bool:

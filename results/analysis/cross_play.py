@@ -7,7 +7,7 @@ import numpy as np
 
 from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.store.curves import Floats
-from shiftsweep.results.store.records import TrialRecord
+from shiftsweep.results.store.records import RidgeRecord
 
 MIN_RUNS = 4
 # With fewer, a fingerprint that lands on equal levers by luck can win.
@@ -25,7 +25,7 @@ class CrossPlay:
     notes: list[str]
 
 
-def summarize_cross_play(runs: list[TrialRecord]) -> CrossPlay | None:
+def summarize_cross_play(runs: list[RidgeRecord]) -> CrossPlay | None:
     """Each pair of runs plays the fingerprint that did best among the other runs, so no pair picks its own.
 
     A run that lacks a fingerprint earns nothing with it.

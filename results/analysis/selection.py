@@ -10,17 +10,11 @@ import numpy as np
 
 from shiftsweep.results.analysis.rules import RULES
 from shiftsweep.results.analysis.rules.rule import Pick
-from shiftsweep.results.store.records import DataFacts, TrialRecord
+from shiftsweep.results.store.records import TrialRecord
 
 TRAINING_RULES = [name for name, rule in RULES.items() if not rule.for_ridges]
 RIDGE_RULES = [name for name, rule in RULES.items() if rule.for_ridges]
 USER_RULE = "the step that your rule scores highest, without seeing the test"
-
-
-def default_rule(facts: DataFacts) -> str:
-    if facts.rides:
-        return "best_validation"
-    return "worst_env" if facts.has_shifted_val else "train_domain"
 
 
 def describe_rule(name: str) -> str:

@@ -1,18 +1,15 @@
 """Means and standard errors over seeds, for each cell under each rule, with what a reader must be told."""
 
-import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from shiftsweep.results.analysis.cells import CellResults
-from shiftsweep.results.analysis.cross_play import summarize_cross_play
-from shiftsweep.results.analysis.equal_cost import counts_at_equal_cost
 from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.analysis.rules import RULES
 from shiftsweep.results.analysis.rules.rule import Pick
 from shiftsweep.results.analysis.selection import (
-    RIDGE_RULES,
     TRAINING_RULES,
     needs_folds,
     pick_by_folds,
@@ -20,26 +17,29 @@ from shiftsweep.results.analysis.selection import (
     sees_test,
 )
 from shiftsweep.results.store.curves import SIGNS, Curves
-from shiftsweep.results.store.records import Plan
+from shiftsweep.results.store.records import Plan, TrialRecord
 from shiftsweep.results.store.versions import fixes_since
 
 # A classifier within this much of guessing is flagged.
 CHANCE_MARGIN = 0.02
 AT_CHANCE = "no better than chance in its worst test environment"
-_FREE_OF_TEST = (
-    *("selected_step", "kept_weights", "kept_columns"),
-    *("validation", "distinct_solutions", "distinct_predictions", "solutions_found", "rides", "gradients"),
-)
+
+# All that a summary says of one trial.
+Measure = Callable[[Curves, Pick], dict[str, float]]
 
 
 @dataclass(frozen=True)
 class CellSummary:
+    """`free_of_test` has those of the estimates that no test row went into, by the names to show them under."""
+
     results: CellResults
     rule: str
     estimates: dict[str, Estimate]
     notes: list[str]
-    by_seed: dict[str, dict[int, float]] = field(default_factory=dict)
-    picks: dict[int, Pick] = field(default_factory=dict)
+    by_seed: dict[str, dict[int, float]]
+    picks: dict[int, Pick]
+    measure: Measure
+    free_of_test: dict[str, Estimate] = field(default_factory=dict)
 
     @property
     def n_seeds(self) -> int:
@@ -47,17 +47,15 @@ class CellSummary:
 
     def without_test(self) -> "CellSummary":
         """With the rule's own score in place of all that was measured on test rows."""
-        score, facts = self.results.cell.facts.score, self.results.cell.facts
-        names = {name: name for name in _FREE_OF_TEST if name in self.estimates}
-        if not facts.rides:
-            names = {f"validation_{score}": "selection_score"} | names
-        estimates = {shown: self.estimates.get(name, Estimate()) for shown, name in names.items()}
-        return CellSummary(self.results, self.rule, estimates, [note for note in self.notes if note != AT_CHANCE])
+        return replace(self, estimates=self.free_of_test, notes=[note for note in self.notes if note != AT_CHANCE])
+
+    def only(self, *metrics: str) -> dict[str, Estimate]:
+        return {metric: self.estimates[metric] for metric in metrics if metric in self.estimates}
 
 
 def available_rules(plan: Plan, cells: list[CellResults]) -> list[str]:
     """The run's own rule first. One that needs folds is there only if they were planned."""
-    if plan.rule in RIDGE_RULES:
+    if plan.searches_ridges:
         return [plan.rule]
     has_folds = any(results.folds for results in cells)
     has_groups = all(results.cell.facts.has_groups for results in cells)
@@ -67,9 +65,35 @@ def available_rules(plan: Plan, cells: list[CellResults]) -> list[str]:
     return [plan.rule] + [rule for rule in possible if rule != plan.rule]
 
 
-def summarize(results: CellResults, rule: str, cells: Sequence[CellResults] = ()) -> CellSummary:
-    """`cells` are all of the run's, which a ridge search is compared with."""
-    facts = results.cell.facts
+def summarize_training(results: CellResults, rule: str) -> CellSummary:
+    def caveats(record: TrialRecord, pick: Pick) -> Iterator[str]:
+        for limit, count in (("budget", "kept_weights"), ("column_budget", "kept_columns")):
+            budget, kept = (record.curves.column("model", "all", name) for name in (limit, count))
+            if budget is not None and kept is not None and kept[pick.row] > budget[pick.row]:
+                yield "picked before the mask reached its budget"
+        if pick.fell_back:
+            yield f"{RULES[rule].fallback}, so taken at the last step"
+
+    facts, measure = results.cell.facts, partial(_measure, further=results.cell.metric_signs)
+    worst = f"worst_env_{facts.score}"
+    summary, notes = average_seeds(results, rule, [f"test_{facts.score}", worst], measure, caveats), []
+    if facts.chance is not None and summary.estimates[worst].mean <= facts.chance + CHANCE_MARGIN:
+        notes.append(AT_CHANCE)
+    if sees_test(rule):
+        notes.append("OPTIMISTIC: the step was chosen by its test score")
+    validation = {f"validation_{facts.score}": summary.estimates.get("selection_score", Estimate())}
+    free_of_test = validation | summary.only("selected_step", "kept_weights", "kept_columns")
+    return replace(summary, notes=[*summary.notes, *notes, *notes_on_cell(results)], free_of_test=free_of_test)
+
+
+def average_seeds(
+    results: CellResults,
+    rule: str,
+    headline: list[str],
+    measure: Measure,
+    caveats: Callable[[TrialRecord, Pick], Iterable[str]],
+) -> CellSummary:
+    """It has the `headline` estimates even before a trial has ended. Its notes count the seeds with each caveat."""
     values: dict[str, dict[int, float]] = defaultdict(dict)
     problems: Counter[str] = Counter()
     picks = {}
@@ -78,39 +102,19 @@ def summarize(results: CellResults, rule: str, cells: Sequence[CellResults] = ()
         if isinstance(pick, str):
             problems[f"{pick} and left out"] += 1
             continue
-        picks[seed], curves = pick, results.trials[seed].curves
-        measured = measure(results, curves, pick)
-        for metric, value in measured.items():
+        picks[seed] = pick
+        for metric, value in measure(results.trials[seed].curves, pick).items():
             values[metric][seed] = value
-        for limit, count in (("budget", "kept_weights"), ("column_budget", "kept_columns")):
-            budget = curves.column("model", "all", limit)
-            if budget is not None and measured[count] > budget[pick.row]:
-                problems["picked before the mask reached its budget"] += 1
-        if (results.trials[seed].search or {}).get("out_of_time"):
-            problems["stopped by max_seconds"] += 1
-        if pick.fell_back:
-            problems[f"{RULES[rule].fallback}, so taken at the last step"] += 1
+        problems.update(caveats(results.trials[seed], pick))
     values = {metric: results.by_repeat(found) for metric, found in values.items()}
-    headline = ["distinct_solutions"] if facts.rides else [f"test_{facts.score}", f"worst_env_{facts.score}"]
     estimates = dict.fromkeys(headline, Estimate())
     estimates |= {metric: Estimate.of(list(found.values())) for metric, found in values.items()}
     winners = [search.winner for search in results.searches if search.winner and search.study.rule == rule]
     if winners and (results.cell.repeats > 1 or results.searches[0].study.finalists):
-        estimates["search_score"] = Estimate.of([SIGNS[facts.score] * (best.merit or 0) for best in winners])
+        sign = SIGNS[results.cell.facts.score]
+        estimates["search_score"] = Estimate.of([sign * (best.merit or 0) for best in winners])
     notes = [f"{count} of {len(results.seeds)} seeds {problem}" for problem, count in problems.items()]
-    if facts.rides and (counts := counts_at_equal_cost(results, cells)):
-        estimates["distinct_at_equal_cost"] = Estimate.of(counts)
-    if played := summarize_cross_play(results.done):
-        estimates["cross_play"] = played.estimate
-        notes += played.notes
-    if facts.chance is not None and estimates[headline[-1]].mean <= facts.chance + CHANCE_MARGIN:
-        notes.append(AT_CHANCE)
-    if sees_test(rule):
-        notes.append("OPTIMISTIC: the step was chosen by its test score")
-    notes += [
-        f"OUTDATED: trained before a fix ({fix}); run it again" for fix in fixes_since(results.cell.config.versions)
-    ]
-    return CellSummary(results, rule, estimates, notes + _search_notes(results), dict(values), picks)
+    return CellSummary(results, rule, estimates, notes, values, picks, measure)
 
 
 def pick_for(results: CellResults, seed: int, rule: str) -> Pick | str:
@@ -128,11 +132,6 @@ def pick_for(results: CellResults, seed: int, rule: str) -> Pick | str:
 def finished_picks(results: CellResults, rule: str, only_seed: int | None = None) -> dict[int, Pick]:
     found = {seed: pick_for(results, seed, rule) for seed in results.seeds if only_seed in (None, seed)}
     return {seed: pick for seed, pick in found.items() if isinstance(pick, Pick)}
-
-
-def measure(results: CellResults, curves: Curves, pick: Pick) -> dict[str, float]:
-    """All that a summary says of one of the cell's trials."""
-    return _measure_search(curves) if results.cell.facts.rides else _measure(curves, pick, results.cell.metric_signs)
 
 
 def _measure(curves: Curves, pick: Pick, further: dict[str, int]) -> dict[str, float]:
@@ -162,16 +161,12 @@ def _measure(curves: Curves, pick: Pick, further: dict[str, int]) -> dict[str, f
     return {metric: float(value) for metric, value in measured.items()}
 
 
-def _measure_search(curves: Curves) -> dict[str, float]:
-    last = zip(curves.keys, curves.values[-1].tolist(), strict=True)
-    return {metric: value for (_, _, metric), value in last if math.isfinite(value)}
-
-
-def _search_notes(results: CellResults) -> list[str]:
-    study = results.cell.study
+def notes_on_cell(results: CellResults) -> list[str]:
+    """On the code that it ran with, and on its search for settings."""
+    fixes, study = fixes_since(results.cell.config.versions), results.cell.study
+    notes = [f"OUTDATED: trained before a fix ({fix}); run it again" for fix in fixes]
     if study is None:
-        return []
-    notes = []
+        return notes
     judged = sum(len(search.outcomes) for search in results.searches)
     if judged < (asked := sum(search.study.trials for search in results.searches)):
         notes.append(f"search unfinished: {judged} of {asked} proposals judged")

@@ -8,7 +8,6 @@ from shiftsweep.results.analysis.diagnoses import Diagnosis, diagnose_trial
 from shiftsweep.results.analysis.rules.rule import Pick
 from shiftsweep.results.analysis.selection import needs_folds, pick_step
 from shiftsweep.results.analysis.summary import pick_for
-from shiftsweep.results.store.config import RidgeConfig
 from shiftsweep.results.store.records import OUTPUT_TITLE, Plan, TrialRecord
 
 
@@ -49,11 +48,11 @@ def gather_facts(record: TrialRecord, owner: CellResults | None, plan: Plan) -> 
     facts, curves = (owner.cell if owner else plan.cells[0]).facts, record.curves
     settings = {key: value for key, value in plan.columns.flatten(record.plan.config).items() if value is not None}
     title, role = (owner.title, role_in(owner, record.plan)) if owner else (None, "unused")
-    is_same_kind = facts.rides == isinstance(record.plan.config, RidgeConfig)
+    is_same_kind = type(record.plan.config) is type(plan.cells[0].config)
     known = record, title, role, settings, diagnose_trial(record, facts, plan.rule) if is_same_kind else []
     if not curves.steps or not is_same_kind or (pick := _pick(record, owner, plan.rule)) is None:
         return TrialFacts(*known)
-    tests = () if facts.rides else curves.merits("test")[pick.row]
+    tests = curves.merits("test")[pick.row]
     test = curves.sign * float(min(tests)) if len(tests) else None
     return TrialFacts(*known, curves.steps[pick.row], curves.sign * pick.merit, test)
 

@@ -153,10 +153,13 @@ def _result(result: Json) -> Json:
         train = result["plan"]["config"].get("train", {})
         result["timeline"] = _timeline_from_settings(train)
         result["log"] = _log_from_evaluations(result["curves"]) if train else {"steps": [], "keys": [], "values": []}
-    if result["rides"] and all(metric != "gradients" for _, _, metric in result["curves"]["keys"]):
+    rides, search = result.pop("rides", []), result.pop("search", None)
+    if rides or search:  # The record of a training had these two keys too.
+        result["rides"] = [{"predicts_as": None, "gradients": math.nan} | ride for ride in rides]
+        result["search"] = search or {}
+    if rides and all(metric != "gradients" for _, _, metric in result["curves"]["keys"]):
         result["curves"] = _with_unknown_cost(result["curves"])
-    rides = [{"predicts_as": None, "gradients": math.nan} | ride for ride in result["rides"]]
-    return result | {"plan": _planned(result["plan"]), "rides": rides}
+    return result | {"plan": _planned(result["plan"])}
 
 
 def _timeline_from_settings(train: Json) -> list[tuple[int, str]]:

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from shiftsweep.results.analysis.cells import CellResults
-from shiftsweep.results.analysis.equal_cost import costs, counts
+from shiftsweep.results.analysis.ridges import costs, counts
 from shiftsweep.results.plots.canvas import MAX_SERIES, Plot, legend_label, plot_each, series_style
 from shiftsweep.results.plots.solutions import by_grid_point
 from shiftsweep.results.tables.predictors import describe_reliance, group_by_predictions
@@ -16,7 +16,7 @@ _STYLES = {"ignores the shortcut": 0, "follows the shortcut": 1, "partly uses th
 
 def plot_reliance(cells: list[CellResults]) -> Plot | None:
     def draw(panel: Axes, results: CellResults) -> None:
-        records = results.done[:_MAX_SEEDS]
+        records = results.ridge_searches[:_MAX_SEEDS]
         for row, record in enumerate(records):
             rides = [ride for group in group_by_predictions(record) for ride in group]
             for kind, index in _STYLES.items():
@@ -35,7 +35,7 @@ def plot_reliance(cells: list[CellResults]) -> Plot | None:
     named = [
         (results.title, results)
         for results in cells
-        if any("flip_rate" in ride["metrics"] for record in results.done for ride in record.rides)
+        if any("flip_rate" in ride["metrics"] for record in results.ridge_searches for ride in record.rides)
     ]
     caption = (
         "Each mark is a solution. Its flip rate is the share of its test predictions that change when only the "

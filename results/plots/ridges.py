@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.tree_layout import tree_layout
 from shiftsweep.results.plots.canvas import Plot, plot_each, series_style
-from shiftsweep.results.store.records import TrialRecord
+from shiftsweep.results.store.records import Ride, RidgeRecord
 
 MAX_RIDES = 200
 _MAX_LABELLED = 24
@@ -18,20 +18,14 @@ _BLUE, _ORANGE, _GREEN = (series_style(index)["color"] for index in range(3))
 _GREY = "#999999"
 _FEW_RIDES = f" At most the first {MAX_RIDES} rides are drawn."
 
-Ride = dict[str, Any]
 
-
-def first_searches(cells: list[CellResults], keep: Callable[[TrialRecord], Any]) -> list[tuple[str, TrialRecord]]:
-    firsts = [(results, next(filter(keep, results.done), None)) for results in cells]
+def first_searches(cells: list[CellResults], keep: Callable[[RidgeRecord], Any]) -> list[tuple[str, RidgeRecord]]:
+    firsts = [(results, next(filter(keep, results.ridge_searches), None)) for results in cells]
     return [(f"{results.title}, seed {record.plan.seed}", record) for results, record in firsts if record]
 
 
-def details(record: TrialRecord) -> dict[str, Any]:
-    return record.search or {}
-
-
 def plot_tree(cells: list[CellResults]) -> Plot | None:
-    def draw(panel: Axes, record: TrialRecord) -> None:
+    def draw(panel: Axes, record: RidgeRecord) -> None:
         rides = record.rides[:MAX_RIDES]
         spots = tree_layout(rides)
         for ride in rides:
@@ -59,14 +53,14 @@ def plot_tree(cells: list[CellResults]) -> Plot | None:
 
 
 def plot_spectrum(cells: list[CellResults]) -> Plot | None:
-    def draw(panel: Axes, record: TrialRecord) -> None:
-        values, settings = np.array(details(record)["spectrum"]), record.plan.config.method.settings
+    def draw(panel: Axes, record: RidgeRecord) -> None:
+        values, settings = np.array(record.search["spectrum"]), record.plan.config.method.settings
         negative = values < -settings["min_curvature"]
         for label, chosen, color in (("negative: a ridge", negative, _ORANGE), ("not negative", ~negative, _GREY)):
             panel.plot(np.flatnonzero(chosen), values[chosen], "o", ms=4, color=color, label=label)
         panel.axhline(0, color="black", lw=0.6)
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
-        panel.set_xlabel(f"index (gradient norm {details(record)['gradient_norm']:.1g})")
+        panel.set_xlabel(f"index (gradient norm {record.search['gradient_norm']:.1g})")
         panel.set_ylabel("eigenvalue" if settings["hessian"] == "exact" else "Ritz value")
 
     caption = (
@@ -77,7 +71,7 @@ def plot_spectrum(cells: list[CellResults]) -> Plot | None:
 
 
 def plot_losses(cells: list[CellResults]) -> Plot | None:
-    def draw(panel: Axes, record: TrialRecord) -> None:
+    def draw(panel: Axes, record: RidgeRecord) -> None:
         starts = {"": 0}
         for ride in record.rides[:MAX_RIDES]:
             steps = starts[ride["parent"]] + np.arange(len(ride["losses"]))
@@ -97,13 +91,13 @@ def plot_losses(cells: list[CellResults]) -> Plot | None:
 
 
 def plot_surface(cells: list[CellResults]) -> Plot | None:
-    named = first_searches(cells, lambda record: details(record).get("surface"))
+    named = first_searches(cells, lambda record: record.search.get("surface"))
     # One view for all the methods on a problem: the widest.
     widest: dict[str, dict[str, Any]] = {}
-    for _, record in sorted(named, key=lambda item: np.ptp(details(item[1])["surface"]["x"])):
-        widest[repr((record.plan.config.sections["problem"], record.plan.seed))] = details(record)["surface"]
+    for _, record in sorted(named, key=lambda item: np.ptp(item[1].search["surface"]["x"])):
+        widest[repr((record.plan.config.sections["problem"], record.plan.seed))] = record.search["surface"]
 
-    def draw(panel: Axes, record: TrialRecord) -> None:
+    def draw(panel: Axes, record: RidgeRecord) -> None:
         surface = widest[repr((record.plan.config.sections["problem"], record.plan.seed))]
         losses = np.ma.masked_invalid(surface["loss"])
         # Levels at quantiles of the lower part, where the minima are.
@@ -130,5 +124,5 @@ def _shades(count: int) -> list[tuple[float, float, float]]:
     ]
 
 
-def _rode_ridges(record: TrialRecord) -> bool:
+def _rode_ridges(record: RidgeRecord) -> bool:
     return record.plan.config.method.name == "ridge_rider"

@@ -17,8 +17,8 @@ from shiftsweep.results.plots.canvas import (
     plot_each,
     series_style,
 )
-from shiftsweep.results.plots.ridges import details, first_searches
-from shiftsweep.results.store.records import TrialRecord
+from shiftsweep.results.plots.ridges import first_searches
+from shiftsweep.results.store.records import RidgeRecord
 
 
 def by_grid_point(cells: list[CellResults]) -> list[tuple[str, list[CellResults]]]:
@@ -59,7 +59,7 @@ def plot_budget(cells: list[CellResults]) -> Plot | None:
 
 
 def plot_cross_play(cells: list[CellResults]) -> Plot | None:
-    played = [(results, found) for results in cells if (found := summarize_cross_play(results.done))]
+    played = [(results, found) for results in cells if (found := summarize_cross_play(results.ridge_searches))]
     highest = max((found.payoffs.max() for _, found in played), default=1)
 
     def draw(panel: Axes, found: CrossPlay) -> None:
@@ -80,8 +80,8 @@ def plot_cross_play(cells: list[CellResults]) -> Plot | None:
 
 
 def plot_disagreement(cells: list[CellResults]) -> Plot | None:
-    def draw(panel: Axes, record: TrialRecord) -> None:
-        found = details(record)["disagreement"]
+    def draw(panel: Axes, record: RidgeRecord) -> None:
+        found = record.search["disagreement"]
         is_share = found["measure"] == "predictions"
         matrix = np.array(found["matrix"]) * (100 if is_share else 1)
         image = panel.imshow(matrix, vmin=0, vmax=None if matrix.any() else 1, cmap="Blues")
@@ -95,5 +95,5 @@ def plot_disagreement(cells: list[CellResults]) -> Plot | None:
         "Up to 20 distinct solutions, best validation score first. They are compared by their predictions, "
         "or by their parameters if the problem makes none."
     )
-    named = first_searches(cells, lambda record: details(record).get("disagreement"))
+    named = first_searches(cells, lambda record: record.search.get("disagreement"))
     return plot_each("Disagreement between solutions", caption, named, draw, height=3.2)

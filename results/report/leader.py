@@ -26,7 +26,7 @@ def describe_leader(run: Run, shows_test: bool = True) -> str | None:
     summary = max(scored, key=lambda summary: SIGNS[facts.score] * summary.estimates[metric].mean)
     table = lay_out(rule, [], [summary if shows_test else summary.without_test()])
     shown = [f"{title} {text}" for title, text in zip(table.headers[1:-2], table.rows[0][1:-2], strict=True)]
-    if facts.rides:
+    if run.contents.plan.searches_ridges:
         shown = list(
             dict.fromkeys([f"{plain_title(metric)} {format_estimate(metric, summary.estimates[metric])}", *shown])
         )

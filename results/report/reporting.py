@@ -115,7 +115,7 @@ def write_outputs(run: Run) -> None:
         parquet.write_table(folder / "proposals.parquet", [parquet.proposals_table(run.cells)])
     else:
         (folder / "proposals.parquet").unlink(missing_ok=True)
-    if contents.plan.cells[0].facts.rides:
+    if contents.plan.searches_ridges:
         parquet.write_table(folder / "ridges.parquet", [parquet.ridges_table(contents, run.cells)])
     parquet.write_table(folder / "trials.parquet", [parquet.trials_table(contents, run.cells)], contents)
     write_best_specs(folder / "best", run.cells)

@@ -63,7 +63,7 @@ def describe_one_trial(run: Run, prefix: str, shows_test: bool) -> str:
     trial, score = gather_facts(record, Owners(run.cells).of(record), plan), plan.cells[0].facts.score
     outcome = f"{standing.status_of(record)}, after {describe_duration(record.seconds)}"
     texts = [f"{trial.trial_id}: {describe_trial(record.plan, plan)}; {outcome}."]
-    unit = "ride" if record.rides else "step"
+    unit = record.plan.config.step_name
     if trial.selected is not None:
         test = f" Worst test environment: {format_score(trial.test, score)}." * (shows_test and trial.test is not None)
         texts.append(f"{plan.rule} selects {unit} {trial.selected:,}, with {format_score(trial.score, score)}.{test}")

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 # They say where a built-in component's files are. A digest stands for what is in them.
 PATH_SETTINGS = ("files", "folder", "metadata", "photos", "backbone")
@@ -56,6 +56,9 @@ class ComponentConfig:
 @dataclass(frozen=True, kw_only=True)
 class TrialConfig:
     """What all kinds of trial have. `versions` are those of the built-in components that it runs."""
+
+    # What the steps of its curves count.
+    step_name: ClassVar[str] = "step"
 
     method: ComponentConfig
     data: ComponentConfig | None = None
@@ -169,6 +172,8 @@ class TrainingConfig(TrialConfig):
 @dataclass(frozen=True, kw_only=True)
 class RidgeConfig(TrialConfig):
     """A whole search for diverse solutions. The method's settings are those of the spec's `ridge` section."""
+
+    step_name: ClassVar[str] = "ride"
 
     problem: ComponentConfig
 

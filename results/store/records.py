@@ -1,6 +1,7 @@
 """What a run folder records. Together with `store` this defines the format."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -18,6 +19,8 @@ FAILURES = ("failed", "timed_out")
 OUTPUT_TITLE = "Last output:\n"
 _SILENT_SECONDS = 30
 PENALTY_STARTS = "penalty starts"
+# A row of ridges.parquet.
+Ride = dict[str, Any]
 
 
 def trial_key(config_key: str | None, seed: int, held_out: str | None, pruning: dict[str, Any] | None = None) -> str:
@@ -86,9 +89,6 @@ class TrialRecord:
     """How a trial ended. `resumed_from` is the step of the checkpoint that its last attempt began at.
     `forked_at` is that step instead if the checkpoint was a shared warm-up.
 
-    A ridge search has `rides`, the rows of ridges.parquet, and `search`, what is known of it as a whole.
-    Its steps are rides.
-
     `picks` has the row and the merit that a user's own rule gave it, by the rule's name. They are stored apart,
     so that a report never runs the user's code.
 
@@ -104,13 +104,24 @@ class TrialRecord:
     traceback: str | None = None
     resumed_from: int = 0
     device: str | None = None
-    search: dict[str, Any] | None = None
-    rides: list[dict[str, Any]] = field(default_factory=list)
     forked_at: int = 0
     picks: dict[str, tuple[int, float]] = field(default_factory=dict)
     log: Curves = NO_CURVES
     timeline: list[tuple[int, str]] = field(default_factory=list)
     last_output: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RidgeRecord(TrialRecord):
+    """A ridge search's, whose steps are rides. `search` is what is known of it as a whole, once it has ended."""
+
+    rides: list[Ride]
+    search: dict[str, Any]
+
+
+def ridge_records(records: Iterable[TrialRecord]) -> list[RidgeRecord]:
+    """A search that failed has a plain record, with no rides."""
+    return [record for record in records if isinstance(record, RidgeRecord)]
 
 
 @dataclass(frozen=True)
@@ -189,11 +200,6 @@ class DataFacts:
     ceiling: float | None = None
     has_groups: bool = False
 
-    @property
-    def rides(self) -> bool:
-        """Whether this is a ridge search's problem, and not data to train on."""
-        return self.score == "validation"
-
 
 @dataclass(frozen=True)
 class Cell:
@@ -242,6 +248,11 @@ class Plan:
     rule_code: str | None = None
     defaults: dict[str, dict[str, Any]] = field(default_factory=dict)
     conversions: Conversions = field(default_factory=dict)
+
+    @property
+    def searches_ridges(self) -> bool:
+        """Whether each of its trials is a ridge search. Otherwise each trains a model."""
+        return isinstance(self.cells[0].config, RidgeConfig)
 
     @property
     def rule_id(self) -> str:

@@ -25,7 +25,7 @@ from shiftsweep.results.store.envelope import DamagedError, is_current, seal, un
 from shiftsweep.results.store.files import PARTIAL_SUFFIX, write_atomically
 from shiftsweep.results.store.outages import trying_once
 from shiftsweep.results.store.places import Place, RemotePath, files_under, remove_folder
-from shiftsweep.results.store.records import Contents, Heartbeat, Plan, Proposal, TrialPlan, TrialRecord
+from shiftsweep.results.store.records import Contents, Heartbeat, Plan, Proposal, RidgeRecord, TrialPlan, TrialRecord
 from shiftsweep.results.store.trial_names import TrialNames
 
 _REQUESTS_AT_ONCE = 16
@@ -380,7 +380,7 @@ def parse_plan(data: Json, conversions: Conversions) -> Plan:
 def parse_record(data: Json, conversions: Conversions | None = None) -> TrialRecord:
     parsed: Json = {key: Curves.from_json(data[key]) for key in ("curves", "log")}
     parsed["plan"] = _parse_trial_plan(data["plan"], conversions or {})
-    return TrialRecord(**data | parsed)
+    return (RidgeRecord if "rides" in data else TrialRecord)(**data | parsed)
 
 
 def _parse_trial_plan(data: Json, conversions: Conversions) -> TrialPlan:

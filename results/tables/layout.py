@@ -2,13 +2,14 @@
 
 import math
 import string
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from shiftsweep.results.analysis.cells import format_setting
 from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.analysis.selection import describe_rule
 from shiftsweep.results.analysis.summary import CellSummary
-from shiftsweep.results.store.config import TrainingConfig
+from shiftsweep.results.store.config import RidgeConfig, TrainingConfig
 
 METRIC_TITLES = {
     "test_accuracy": "test accuracy (%)",
@@ -87,7 +88,11 @@ def plain_title(metric: str) -> str:
 
 
 def lay_out(rule: str, axes: list[str], summaries: list[CellSummary]) -> TextTable:
-    metrics = _columns(summaries)
+    present = dict.fromkeys(name for summary in summaries for name in summary.estimates)
+    if isinstance(summaries[0].results.cell.config, RidgeConfig):
+        metrics, captions = _ridge_columns(summaries, present), _ridge_captions(summaries)
+    else:
+        metrics, captions = _training_columns(summaries, present), _schedule_captions(summaries)
     notes = dict.fromkeys(note for summary in summaries for note in summary.notes)
     marks = {note: note_mark(index) for index, note in enumerate(notes)}
     rows = [
@@ -106,7 +111,7 @@ def lay_out(rule: str, axes: list[str], summaries: list[CellSummary]) -> TextTab
         headers=["method", *axes, *metrics.values(), "seeds", "note"],
         rows=rows,
         notes={mark: note for note, mark in marks.items()},
-        captions=_captions(summaries),
+        captions=list(dict.fromkeys([*_error_bar_captions(summaries), *captions]))[:_MAX_CAPTIONS],
     )
 
 
@@ -114,21 +119,21 @@ def _unit_of(metric: str, summary: CellSummary) -> str:
     return summary.results.cell.facts.score if metric in ("selection_score", "search_score") else metric
 
 
-def _columns(summaries: list[CellSummary]) -> dict[str, str]:
-    """The title of each metric that the table shows."""
-    present = dict.fromkeys(name for summary in summaries for name in summary.estimates)
-    if not summaries[0].results.cell.facts.rides:
-        further = {
-            f"{key}_{name}": f"{where} {plain_title(name)}"
-            for summary in summaries
-            for name in summary.results.cell.metric_signs
-            for key, where in (("test", "test"), ("worst_env", "worst-env"))
-        }
-        headline = {name: title for name, title in METRIC_TITLES.items() if name.startswith(("test_", "worst_env_"))}
-        if "search_score" in present:
-            unit = " (%)" * (summaries[0].results.cell.facts.score == "accuracy")
-            further |= {"selection_score": f"validation, fresh{unit}", "search_score": f"validation, search{unit}"}
-        return {name: title for name, title in (headline | further | METRIC_TITLES).items() if name in present}
+def _training_columns(summaries: list[CellSummary], present: Collection[str]) -> dict[str, str]:
+    further = {
+        f"{key}_{name}": f"{where} {plain_title(name)}"
+        for summary in summaries
+        for name in summary.results.cell.metric_signs
+        for key, where in (("test", "test"), ("worst_env", "worst-env"))
+    }
+    headline = {name: title for name, title in METRIC_TITLES.items() if name.startswith(("test_", "worst_env_"))}
+    if "search_score" in present:
+        unit = " (%)" if summaries[0].results.cell.facts.score == "accuracy" else ""
+        further |= {"selection_score": f"validation, fresh{unit}", "search_score": f"validation, search{unit}"}
+    return {name: title for name, title in (headline | further | METRIC_TITLES).items() if name in present}
+
+
+def _ridge_columns(summaries: list[CellSummary], present: Collection[str]) -> dict[str, str]:
     # Without a score of its own, a problem's validation score only repeats its loss.
     scored = [s.estimates for s in summaries if "loss" in s.estimates and "validation" in s.estimates]
     hidden = ["products"] + ["validation"] * all(found["validation"].mean == -found["loss"].mean for found in scored)
@@ -158,33 +163,36 @@ def format_estimate(metric: str, estimate: Estimate) -> str:
     return mean if math.isnan(estimate.stderr) else f"{mean} ± {scale * estimate.stderr:{style}}"
 
 
-def _captions(summaries: list[CellSummary]) -> list[str]:
-    captions: list[str] = []
-    variants: dict[str, list[str]] = {}
+def _error_bar_captions(summaries: list[CellSummary]) -> Iterator[str]:
     for summary in summaries:
         cell = summary.results.cell
         kind = "grouped seeds" if cell.repeats > 1 and not cell.study else summary.results.error_bar
-        captions.append(_ERROR_BARS[kind].format(rule=cell.study and cell.study.rule))
+        yield _ERROR_BARS[kind].format(rule=cell.study and cell.study.rule)
         if cell.study and cell.study.finalists:
             seeds = len(cell.study.finalist_seeds)
-            further = f"{seeds} further seed{'s' * (seeds > 1)}"
-            captions.append(_FINALISTS.format(count=cell.study.finalists, seeds=further))
+            yield _FINALISTS.format(count=cell.study.finalists, seeds=f"{seeds} further seed{'s' * (seeds > 1)}")
         if "search_score" in summary.estimates:
-            captions.append(_SEARCH_SCORE)
-        if cell.facts.rides:
-            settings = summary.results.settings()
-            how = _FINISHES[settings.get("finish_at")].format(**settings)
-            captions.append(f"{cell.label}: {how}.")
-        if "distinct_at_equal_cost" in summary.estimates:
-            captions.append(_EQUAL_COST)
+            yield _SEARCH_SCORE
+
+
+def _ridge_captions(summaries: list[CellSummary]) -> Iterator[str]:
+    for summary in summaries:
+        settings = summary.results.settings()
+        yield f"{summary.results.cell.label}: {_FINISHES[settings.get('finish_at')].format(**settings)}."
+    if any("distinct_at_equal_cost" in summary.estimates for summary in summaries):
+        yield _EQUAL_COST
+
+
+def _schedule_captions(summaries: list[CellSummary]) -> Iterator[str]:
+    variants: dict[str, list[str]] = {}
+    for cell in (summary.results.cell for summary in summaries):
         if isinstance(config := cell.config, TrainingConfig) and config.mask:
             warmup = config.method.settings.get("warmup_steps")
             is_fixed_early = not isinstance(warmup, int) or (config.freeze_step or 0) <= warmup
             if config.mask["schedule"] in ("early_freeze", "balanced", "averaged") and is_fixed_early:
                 variants.setdefault(config.mask["schedule"], []).append(cell.label)
     for schedule, labels in variants.items():
-        captions.append(
+        yield (
             f"The {schedule} schedule ({', '.join(dict.fromkeys(labels))}) is a variant of the paper's "
             "method: it fixes the mask early, within the warm-up steps."
         )
-    return sorted(dict.fromkeys(captions), key=_EQUAL_COST.__eq__)[:_MAX_CAPTIONS]

@@ -20,7 +20,7 @@ from shiftsweep.results.store.curves import SIGNS, Key
 from shiftsweep.results.store.envelope import seal
 from shiftsweep.results.store.files import atomic_writer
 from shiftsweep.results.store.places import Place
-from shiftsweep.results.store.records import Cell, Contents, TrialRecord
+from shiftsweep.results.store.records import Cell, Contents, RidgeRecord, TrialRecord, ridge_records
 
 VERSION_KEY = b"shiftsweep.format_version"
 # An empty record, whose checksum tells a newer format from a damaged version.
@@ -121,8 +121,10 @@ def trials_table(contents: Contents, cells: list[CellResults]) -> pa.Table:
         fixed |= {"config_id": plan.config.key, "held_out": plan.held_out}
         fixed |= {column: getattr(record, column) for column in RECORD_COLUMNS}
         stored = plan.as_json() | {"continues": None}
-        fixed["search"] = json.dumps(record.search) if record.search else None
-        fixed["timeline"] = None if record.rides else json.dumps(record.timeline)
+        if isinstance(record, RidgeRecord):
+            fixed["search"] = json.dumps(record.search)
+        else:
+            fixed["timeline"] = json.dumps(record.timeline)
         return fixed | {"plan": json.dumps(stored)}, columns.flatten(plan.config)
 
     rows = [row(name, record) for name, record in contents.records.items()]
@@ -195,7 +197,8 @@ def ridges_table(contents: Contents, cells: list[CellResults]) -> pa.Table:
     labels = {name: results.cell.label for results in reversed(cells) for name in results.trial_ids()}
     rows: list[Row] = []
     axes = contents.plan.axes
-    for name, record in (contents.records | contents.unfinished).items():
+    for record in ridge_records((contents.records | contents.unfinished).values()):
+        name = record.plan.trial_id
         shared = {"trial_id": name, "method": labels.get(name, record.plan.label), "seed": record.plan.seed}
         point = dict.fromkeys(axes) | contents.plan.columns.axis_values(record.plan.config, axes)
         rows += [(shared | ride, point | ride["metrics"]) for ride in record.rides]

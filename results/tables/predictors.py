@@ -2,14 +2,11 @@
 
 import math
 from collections import defaultdict
-from typing import Any
 
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.estimate import Estimate
-from shiftsweep.results.store.records import TrialRecord
+from shiftsweep.results.store.records import Ride, RidgeRecord
 from shiftsweep.results.tables.layout import TextTable, format_estimate, plain_title
-
-Ride = dict[str, Any]
 
 # A model with a flip rate this close to 0 or 1 uses only one of the two features.
 FLIP_MARGIN = 0.1
@@ -17,11 +14,11 @@ _MAX_SEARCHES = 12
 _MAX_SOLUTIONS = 10
 
 
-def group_by_predictions(record: TrialRecord) -> list[list[Ride]]:
+def group_by_predictions(record: RidgeRecord) -> list[list[Ride]]:
     """The groups, and the rides in each, have the best validation score first."""
     groups: dict[str, list[Ride]] = defaultdict(list)
     for ride in sorted(record.rides, key=lambda r: math.inf if math.isnan(r["validation"]) else -r["validation"]):
-        if ride.get("predicts_as"):
+        if ride["predicts_as"]:
             groups[ride["predicts_as"]].append(ride)
     return list(groups.values())
 
@@ -39,7 +36,7 @@ def predictor_tables(rule: str, cells: list[CellResults]) -> list[TextTable]:
     found = [
         (results.title, record.plan.seed, group)
         for results in cells[:_MAX_SEARCHES]
-        for record in results.done[:1]
+        for record in results.ridge_searches[:1]
         for group in group_by_predictions(record)[:_MAX_SOLUTIONS]
     ]
     if not found:

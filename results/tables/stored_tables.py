@@ -81,8 +81,8 @@ class StoredTables(Store):
                 name = row.pop("trial_id")
                 row |= {key: text and json.loads(text) for key, text in row.items() if key in _JSON_COLUMNS}
                 row |= {"curves": curves.get(name, _NO_CURVES), "log": logs.get(name, _NO_CURVES)}
-                search = row["search"]
-                row["rides"] = [_ride(ride, search["metrics"]) for ride in self._rides[name]] if search else []
+                if search := row.pop("search"):
+                    row |= {"search": search, "rides": [_ride(ride, search["metrics"]) for ride in self._rides[name]]}
                 record = migrate("result", row, _version_of(trials))
                 yield parse_record(record | {"timeline": record["timeline"] or []}, self.conversions)
 

@@ -10,7 +10,7 @@ from shiftsweep.results.analysis.cells import CellResults, Owners, gather_cells
 from shiftsweep.results.analysis.diagnoses import Diagnosis, describe_diagnoses
 from shiftsweep.results.analysis.search.objective import Outcome, judge
 from shiftsweep.results.analysis.selection import needs_folds
-from shiftsweep.results.analysis.summary import CellSummary, summarize
+from shiftsweep.results.analysis.summary import CellSummary
 from shiftsweep.results.analysis.trial_facts import TrialFacts, gather_facts
 from shiftsweep.results.report.status import Standing, find_standing
 from shiftsweep.results.run import Run, load
@@ -53,11 +53,6 @@ class LiveRun(Run):
         records = self.contents.running | self.contents.unfinished
         return {name: gather_facts(item, self.owners.of(item), self.contents.plan) for name, item in records.items()}
 
-    def summaries(self, rule: str) -> list[CellSummary]:
-        if rule not in self._summaries:
-            self._summaries[rule] = [self._summary_of(results, rule) for results in self.cells]
-        return self._summaries[rule]
-
     def _gather_cells(self) -> list[CellResults]:
         def judge_once(study: Study, proposal: Proposal, records: Mapping[str, TrialRecord]) -> Outcome | None:
             earlier: Outcome | None = self.known.get(key := (study.study_id, proposal.number))
@@ -67,12 +62,12 @@ class LiveRun(Run):
 
         return gather_cells(self.contents, judge_once)
 
-    def _summary_of(self, results: CellResults, rule: str) -> CellSummary:
+    def _summarize(self, results: CellResults, rule: str) -> CellSummary:
         sources = _identities([*results.trials.values(), *(fold for folds in results.folds.values() for fold in folds)])
         earlier = self.known.get(key := ("summary", id(results.cell), rule))
         # Those of a search depend on more than the cell's own trials.
-        if not earlier or earlier[0] != sources or results.cell.study or results.cell.facts.rides:
-            self.known[key] = sources, summarize(results, rule, self.cells)
+        if not earlier or earlier[0] != sources or results.cell.study or self.contents.plan.searches_ridges:
+            self.known[key] = sources, super()._summarize(results, rule)
         summary: CellSummary = self.known[key][1]
         return summary
 

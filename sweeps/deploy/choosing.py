@@ -14,7 +14,8 @@ from shiftsweep.results.analysis.summary import finished_picks
 from shiftsweep.results.report.status import match_trial
 from shiftsweep.results.run import Run
 from shiftsweep.results.store.attachments import Ensemble
-from shiftsweep.results.store.records import TrialRecord
+from shiftsweep.results.store.config import RidgeConfig
+from shiftsweep.results.store.records import RidgeRecord, TrialRecord
 from shiftsweep.sweeps.user_data.files import match_environment
 
 # The problem of each kind of run that has a model. A run that trains has none.
@@ -105,7 +106,8 @@ def _data(results: CellResults) -> dict[str, Any]:
 def _having(cells: list[CellResults], fingerprint: str, only: int | None) -> list[CellResults]:
     def rides(record: TrialRecord) -> list[str]:
         is_wanted = record.status == "done" and only in (None, record.plan.seed)
-        return [ride["fingerprint"] for ride in record.rides if is_wanted and math.isfinite(ride["loss"])]
+        taken = record.rides if isinstance(record, RidgeRecord) else []
+        return [ride["fingerprint"] for ride in taken if is_wanted and math.isfinite(ride["loss"])]
 
     narrowed = [replace(r, trials={s: t for s, t in r.trials.items() if fingerprint in rides(t)}) for r in cells]
     if not any(results.trials for results in narrowed):
@@ -132,7 +134,7 @@ def _of_method(cells: list[CellResults], method: str | None) -> list[CellResults
         if (label := find_name(method, labels)) is None:
             raise InputError(f"--method: {describe_unknown('method', method, labels)}")
         cells = [results for results in cells if results.cell.label == label]
-    if cells[0].cell.facts.rides:
+    if isinstance(cells[0].cell.config, RidgeConfig):
         return cells
     # A user's method is asked once its code has been imported.
     kinds = [BUILT_IN_METHODS.get(results.cell.config.method.name) for results in cells]

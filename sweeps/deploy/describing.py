@@ -3,7 +3,7 @@
 from shiftsweep.core import Splits
 from shiftsweep.results.analysis.auto import is_penalised
 from shiftsweep.results.analysis.cells import describe_point
-from shiftsweep.results.analysis.selection import sees_test
+from shiftsweep.results.analysis.selection import RIDGE_RULES, sees_test
 from shiftsweep.results.run import Run
 from shiftsweep.results.shift.advice import advise as advise_on_shift
 from shiftsweep.results.shift.findings import stored_findings
@@ -54,7 +54,7 @@ def advise(run: Run, choice: Choice, rule: str) -> list[str]:
             f"the report finds the unstable columns {list_names(names)}, and this model has no invariance penalty; if "
             "the verdict names another method, give --method"
         )
-    elif choice.rivals > 1 and not (facts.has_shifted_val or facts.rides or rule == "worst_group"):
+    elif choice.rivals > 1 and not facts.has_shifted_val and rule not in ("worst_group", *RIDGE_RULES):
         advice.append(
             "validation rows cannot reveal a shortcut that holds at every training site; if the verdict names "
             "another method, give --method"

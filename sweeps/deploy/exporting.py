@@ -18,7 +18,7 @@ from shiftsweep.extras import require_extra
 from shiftsweep.results.run import Run, load
 from shiftsweep.results.store.config import TrialConfig
 from shiftsweep.results.store.files import check_replaceable, write_output
-from shiftsweep.results.store.records import TrialPlan
+from shiftsweep.results.store.records import RidgeRecord, TrialPlan
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.deploy.choosing import Choice, choose_trial, describe_unexportable
 from shiftsweep.sweeps.deploy.describing import WORST_GROUP, advise, describe_model
@@ -71,8 +71,8 @@ def export(
     check_replaceable(out, is_our_onnx if onnx else lambda start: start[7:9] == b"\0{", "ONNX " * onnx + "model")
     loaded = run if isinstance(run, Run) else load(run)
     rule = loaded.require_rule(rule)
-    wanted, rides = Wanted(solution, ensemble, within), loaded.cells[0].cell.facts.rides
-    if not rides and wanted != Wanted():
+    wanted = Wanted(solution, ensemble, within)
+    if not loaded.contents.plan.searches_ridges and wanted != Wanted():
         hint = "; `--method ensemble` exports that of `compare --ensemble`" * bool(ensemble)
         raise InputError(
             f"{loaded.folder}: --solution and --ensemble are for a ridge search, and this run trains{hint}"
@@ -85,8 +85,8 @@ def export(
         plan = replace(plan, config=with_todays_hashes(plan.config, folder))
         choice = replace(choice, record=replace(choice.record, plan=plan))
         adopt_code(plan.config)
-        if rides:
-            model, prepared, warnings = _from_search(loaded, choice, rule, folder, wanted)
+        if isinstance(choice.record, RidgeRecord):
+            model, prepared, warnings = _from_search(loaded, choice, choice.record, rule, folder, wanted)
         else:
             model, prepared, warnings = _from_training(loaded, choice, rule, folder)
         model = _behind_frozen_backbone(model, plan, folder)
@@ -130,21 +130,21 @@ def _from_training(run: Run, choice: Choice, rule: str, data_dir: Path) -> tuple
 
 
 def _from_search(
-    run: Run, choice: Choice, rule: str, data_dir: Path, wanted: Wanted
+    run: Run, choice: Choice, record: RidgeRecord, rule: str, data_dir: Path, wanted: Wanted
 ) -> tuple[ExportedModel, Prepared, list[str]]:
-    plan = choice.record.plan
+    plan = record.plan
     if plan.config.data:
         prepared = _prepare(plan, data_dir)
         problem = create(plan.config, "problem").on(create(plan.config, "model"), prepared.splits, plan.seed)
     else:
         problem, prepared = prepare_mnist(plan, data_dir)
     splits = prepared.splits
-    networks = choose_networks(run, choice.record, problem, splits, wanted)
+    networks = choose_networks(run, record, problem, splits, wanted)
     selection = {"solutions": list(networks), "rule": rule if wanted.solution is None else "its fingerprint"}
     model = _as_model([_Network(module, {}, plan.config) for module in networks.values()], prepared, choice, selection)
     stored = {
         next(iter(splits.test)): ride["metrics"][f"test_{splits.task.score_name}"]
-        for ride in choice.record.rides
+        for ride in record.rides
         if [ride["fingerprint"]] == list(networks)
     }
     warnings = _check(model, splits, stored)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +12,7 @@ from shiftsweep.core.ridge.archive import disagreement
 from shiftsweep.core.ridge.model_problem import NetworkProblem
 from shiftsweep.errors import InputError
 from shiftsweep.results.run import Run
-from shiftsweep.results.store.records import TrialPlan, TrialRecord
+from shiftsweep.results.store.records import Ride, RidgeRecord, TrialPlan
 from shiftsweep.sweeps.user_data.dataset import Prepared, Preprocessing
 from shiftsweep.sweeps.user_data.target import Target
 from shiftsweep.sweeps.worker.building import create
@@ -50,11 +49,11 @@ def prepare_mnist(plan: TrialPlan, data_dir: Path) -> tuple[NetworkProblem, Prep
 
 
 def choose_networks(
-    run: Run, record: TrialRecord, problem: NetworkProblem, splits: Splits, wanted: Wanted
+    run: Run, record: RidgeRecord, problem: NetworkProblem, splits: Splits, wanted: Wanted
 ) -> dict[str, nn.Module]:
     """By fingerprint."""
 
-    def load(ride: dict[str, Any]) -> nn.Module:
+    def load(ride: Ride) -> nn.Module:
         return problem.network(torch.tensor(run.solution(ride["fingerprint"], trial_id=record.plan.trial_id)))
 
     if wanted.solution is not None:

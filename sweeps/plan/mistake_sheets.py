@@ -21,7 +21,7 @@ def gather_mistakes(sweep: Sweep, cells: list[CellResults]) -> list[Mistakes]:
     """For each test environment, of the method and then the seed with the best score under the rule."""
     best: dict[str, tuple[float, CellResults, int, Pick]] = {}
     for results in cells:
-        if results.cell.facts.rides or results.cell.config.source.name != "images":
+        if sweep.plan.searches_ridges or results.cell.config.source.name != "images":
             continue
         found = {seed: pick_for(results, seed, sweep.plan.rule) for seed in results.seeds}
         if picks := {seed: pick for seed, pick in found.items() if isinstance(pick, Pick)}:

@@ -14,7 +14,7 @@ from shiftsweep.names import find_name, fold, require_name
 from shiftsweep.results.analysis.cells import describe_point
 from shiftsweep.results.analysis.rules import RULES
 from shiftsweep.results.analysis.rules.rule import Rule
-from shiftsweep.results.analysis.selection import default_rule, needs_folds
+from shiftsweep.results.analysis.selection import needs_folds
 from shiftsweep.results.store.attachments import Attachments
 from shiftsweep.results.store.columns import SettingColumns
 from shiftsweep.results.store.config import TrialConfig, content_id
@@ -87,6 +87,12 @@ class Sweep:
     trackers: list[tuple[dict[str, Any], Any]]
     sampler: Sampler | None
 
+    @property
+    def training(self) -> TrainingResolver:
+        """The resolver of a sweep that is known to train."""
+        assert isinstance(self.resolver, TrainingResolver)
+        return self.resolver
+
 
 def plan_sweep(source: SpecSource, data_dir: Path, store: Store | None = None) -> Sweep:
     """`store` is that of the run folder. Its own spec is resolved with the defaults that it has frozen."""
@@ -101,7 +107,8 @@ def plan_sweep(source: SpecSource, data_dir: Path, store: Store | None = None) -
         stored = StoredSweep.read(store, resolver.component_names, workplace.data_dir)
         planner = _Planner(spec, resolver, stored)
         cells, trackers = planner.cells(), create_trackers(spec.track)
-    card, first = resolver.card([item.cell.config for item in cells]), cells[0].cell.config
+    configs = [item.cell.config for item in cells]
+    card = resolver.card(configs) if isinstance(resolver, TrainingResolver) else None
     if spec.ensemble and card is None:
         with source.blaming():
             raise SettingError("ensemble", "needs one `table`, `arrays` or `images` data set, which no grid changes")
@@ -115,10 +122,10 @@ def plan_sweep(source: SpecSource, data_dir: Path, store: Store | None = None) -
         conversions=stored.conversions,
     )
     warnings = planner.warnings(cells, source.overridden) + stored.warnings
-    if card is None and not spec.problem and first.source.name in FILE_DATASETS:
+    if card is None and not spec.problem and configs[0].source.name in FILE_DATASETS:
         warnings.append("the grid changes the data's rows, columns or target, so there is no data card and no verdict")
     rule = planner.given_rule or RULES[planner.rule]
-    attachments = Attachments(card, resolver.samples(first))
+    attachments = Attachments(card, resolver.samples(configs[0]))
     return Sweep(
         planner.canonical(), plan, attachments, cells, resolver, workplace, warnings, rule, trackers, planner.sampler
     )
@@ -280,7 +287,7 @@ class _Planner:
             where = ", ".join([label, *describe_point(_values(point))])
             raise SettingError(error.key, f"{error.cause} (for {where})") from error
         facts = self.resolver.facts(corners[0])
-        self.rule = self.rule or default_rule(facts)
+        self.rule = self.rule or self.resolver.default_rule(facts)
         if needs_folds(self.rule) and len(facts.train_envs) < 2:
             raise SettingError("rule", f"{self.rule} needs at least two training environments")
         if self.rule in RULES and RULES[self.rule].needs_groups and not facts.has_groups:

@@ -9,17 +9,18 @@ from typing import Any
 
 import torch
 
+from shiftsweep.core.datasets import Splits
 from shiftsweep.core.defaults import Defaults, off_values
-from shiftsweep.core.recipe import Recipe
 from shiftsweep.errors import InputError, SettingError, one_line
 from shiftsweep.names import find_name
-from shiftsweep.results.store.attachments import Card, Samples
-from shiftsweep.results.store.config import ComponentConfig, TrialConfig
+from shiftsweep.results.store.attachments import Samples
+from shiftsweep.results.store.config import ComponentConfig, TrialConfig, content_id
 from shiftsweep.results.store.records import DataFacts
 from shiftsweep.results.store.versions import version_of
 from shiftsweep.search_spaces.values import coerce
 from shiftsweep.sweeps.plan.components import FILE_DATASETS, Component, find_component
 from shiftsweep.sweeps.plan.routing import Router, Setting, Settings
+from shiftsweep.sweeps.plan.shapes import DataShape, build_data, describe_data
 
 # The values that each setting may take.
 Options = Mapping[Setting, Sequence[Any]]
@@ -59,6 +60,7 @@ class Resolver(ABC):
         users = [*users_methods, *(item.settings_class for item in self.components.values() if item.code)]
         off = {section: off_values(fields(item.settings_class)) for section, item in self.components.items()}
         self.router = Router({**types, **method_types}, {**off, **method_off}, steps, unused, users)
+        self._shapes: dict[str, DataShape] = {}
         self.base: Settings = {}
         for section, given in values.items():
             self.base |= self.router.check(section, given, section)
@@ -83,10 +85,6 @@ class Resolver(ABC):
     def why_not(self, setting: Setting, method: str) -> str:
         return f"does not apply to {method}"
 
-    def recipe(self, config: TrialConfig) -> Recipe:
-        """Only a trial that trains has one."""
-        raise NotImplementedError
-
     def warnings(self, config: TrialConfig, has_folds: bool) -> list[str]:
         return []
 
@@ -95,6 +93,9 @@ class Resolver(ABC):
 
     @abstractmethod
     def facts(self, config: TrialConfig) -> DataFacts: ...
+
+    @abstractmethod
+    def default_rule(self, facts: DataFacts) -> str: ...
 
     @abstractmethod
     def cost(self, config: TrialConfig) -> float:
@@ -124,10 +125,6 @@ class Resolver(ABC):
             names: list[str] = self.create("data", data).load(self.data_dir).testable_environments
         return [] if find_name("each", names) else names
 
-    def card(self, configs: list[TrialConfig]) -> Card | None:
-        """The data card, if these trials share the rows of a user's own files."""
-        return None
-
     def file_digests(self, config: TrialConfig) -> dict[str, str] | None:
         """Of each file by its name, if the data is a user's own files."""
         if config.data is None or config.data.name not in FILE_DATASETS:
@@ -137,7 +134,15 @@ class Resolver(ABC):
 
     def samples(self, config: TrialConfig) -> Samples | None:
         """Some of the data's images, if it can show them."""
-        return None
+        return self.shape(config.data).samples if config.data else None
+
+    def shape(self, data: ComponentConfig) -> DataShape:
+        if (key := content_id(data.settings)) not in self._shapes:
+            self._shapes[key] = describe_data(self.build_data(data))
+        return self._shapes[key]
+
+    def build_data(self, data: ComponentConfig, seed: int = 0) -> Splits:
+        return build_data(self.components["data"], data, seed, self.data_dir)
 
 
 def take_key(origin: str, values: Mapping[str, Any], key: str, default: str | None) -> tuple[str, dict[str, Any]]:

@@ -13,12 +13,11 @@ from shiftsweep.core.seeding import global_stream
 from shiftsweep.core.trial import sketch
 from shiftsweep.errors import InputError, SettingError
 from shiftsweep.results.analysis.selection import RIDGE_RULES
-from shiftsweep.results.store.attachments import Samples
 from shiftsweep.results.store.config import ComponentConfig, RidgeConfig, TrialConfig, content_id
 from shiftsweep.results.store.records import DataFacts
 from shiftsweep.sweeps.plan.resolver import Options, Resolver, section_values
 from shiftsweep.sweeps.plan.routing import Setting, Settings
-from shiftsweep.sweeps.plan.shapes import DataShape, build_data, check_weights, describe_data
+from shiftsweep.sweeps.plan.shapes import check_weights
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,6 @@ class RidgeResolver(Resolver):
     ) -> None:
         types, off = {"ridge": RIDGE_SETTING_TYPES}, {"ridge": off_values(fields(RidgeSettings))}
         super().__init__(sections, data_dir, defaults, types, method_off=off, objects=objects)
-        self._shapes: dict[str, DataShape] = {}
         self._facts: dict[str, _ProblemFacts] = {}
 
     def applies(self, setting: Setting, method: str, options: Options) -> bool:
@@ -71,11 +69,11 @@ class RidgeResolver(Resolver):
 
     def facts(self, config: TrialConfig) -> DataFacts:
         if config.data:
-            return replace(self._shape(config.data).facts, score="validation", chance=None)
+            return replace(self.shape(config.data).facts, score="validation", chance=None)
         return DataFacts(score="validation", train_envs=[], test_envs=[], has_shifted_val=False)
 
-    def samples(self, config: TrialConfig) -> Samples | None:
-        return self._shape(config.data).samples if config.data else None
+    def default_rule(self, facts: DataFacts) -> str:
+        return "best_validation"
 
     def cost(self, config: TrialConfig) -> float:
         ridge = config.method.settings
@@ -88,7 +86,7 @@ class RidgeResolver(Resolver):
         with global_stream(seed, "problem"):
             created = self.create("problem", sections["problem"])
             if "data" in sections:
-                data = build_data(self.components["data"], sections["data"], seed, self.data_dir)
+                data = self.build_data(sections["data"], seed)
                 problem = created.on(self.create("model", sections["model"]), data, seed)
             else:
                 problem = created if isinstance(created, Problem) else created.build(seed, self.data_dir)
@@ -99,16 +97,11 @@ class RidgeResolver(Resolver):
 
     def _resolve_data_and_model(self, settings: Settings) -> dict[str, ComponentConfig]:
         with self.component("data", settings) as data:
-            shape = self._shape(data)
+            shape = self.shape(data)
         with self.component("model", settings) as model:
             module = sketch(self.create("model", model), shape.input_shape, shape.outputs)
             check_weights(sum(parameter.numel() for parameter in module.parameters()))
         return {"data": replace(data, digest=shape.digest), "model": model}
-
-    def _shape(self, data: ComponentConfig) -> DataShape:
-        if (key := content_id(data.settings)) not in self._shapes:
-            self._shapes[key] = describe_data(build_data(self.components["data"], data, 0, self.data_dir))
-        return self._shapes[key]
 
     def _inspect(self, sections: Mapping[str, ComponentConfig]) -> _ProblemFacts:
         if (key := problem_key(sections)) not in self._facts:

@@ -12,7 +12,6 @@ from typing import Any
 from shiftsweep.core.algorithms.group_dro import GroupDRO
 from shiftsweep.core.algorithms.mrm import MRM
 from shiftsweep.core.algorithms.penalized import PENALTY_STARTS
-from shiftsweep.core.datasets import Splits
 from shiftsweep.core.defaults import Defaults, off_values
 from shiftsweep.core.method_class import BUILT_IN_METHODS, GENERAL_OFF_VALUES, GENERAL_TYPES, MethodClass
 from shiftsweep.core.models import MLP
@@ -27,7 +26,7 @@ from shiftsweep.core.trial import sketch
 from shiftsweep.errors import SettingError, one_line
 from shiftsweep.extras import describe_missing, has_extra
 from shiftsweep.results.analysis.selection import TRAINING_RULES
-from shiftsweep.results.store.attachments import Card, Samples
+from shiftsweep.results.store.attachments import Card
 from shiftsweep.results.store.config import ComponentConfig, TrainingConfig, TrialConfig, content_id
 from shiftsweep.results.store.records import DataFacts
 from shiftsweep.sweeps.plan.components import FILE_DATASETS
@@ -35,7 +34,7 @@ from shiftsweep.sweeps.plan.measures import find_metric
 from shiftsweep.sweeps.plan.methods import Method
 from shiftsweep.sweeps.plan.resolver import Options, Resolver, section_values
 from shiftsweep.sweeps.plan.routing import Setting, Settings
-from shiftsweep.sweeps.plan.shapes import DataShape, ModelShape, build_data, check_weights, describe_data
+from shiftsweep.sweeps.plan.shapes import DataShape, ModelShape, check_weights
 
 # A step's fixed cost, in units of one row through one weight.
 _STEP_OVERHEAD = 2e7
@@ -76,7 +75,6 @@ class TrainingResolver(Resolver):
             users_methods=classes,
         )
         self._sparse = self.router.find("", "train.sparse")
-        self._shapes: dict[str, DataShape] = {}
         self._models: dict[str, ModelShape] = {}
         self._prepared: set[tuple[str, str]] = set()
 
@@ -171,18 +169,14 @@ class TrainingResolver(Resolver):
             if change.step > steps or (change.step == steps and (change.settings or change.name == PENALTY_STARTS))
         ]
 
-    def shape(self, data: ComponentConfig) -> DataShape:
-        if (key := content_id(data.settings)) not in self._shapes:
-            self._shapes[key] = describe_data(self._build_data(data))
-        return self._shapes[key]
-
     def facts(self, config: TrialConfig) -> DataFacts:
         return self.shape(config.source).facts
 
-    def samples(self, config: TrialConfig) -> Samples | None:
-        return self.shape(config.source).samples
+    def default_rule(self, facts: DataFacts) -> str:
+        return "worst_env" if facts.has_shifted_val else "train_domain"
 
     def card(self, configs: list[TrialConfig]) -> Card | None:
+        """The data card, if these trials share the rows of a user's own files."""
         if configs[0].source.name not in FILE_DATASETS:
             return None
         from shiftsweep.sweeps.user_data.card import make_card
@@ -232,13 +226,10 @@ class TrainingResolver(Resolver):
         if is_given and self.components["model"].settings_class is MLP and not model.settings["embedding"]:
             raise SettingError("bins", "needs `embedding`, the number of values that a column becomes, such as 8")
 
-    def _build_data(self, data: ComponentConfig) -> Splits:
-        return build_data(self.components["data"], data, 0, self.data_dir)
-
     def _try_preparing(self, recipe: Recipe, data: ComponentConfig) -> None:
         if (key := (recipe.method, content_id(data.settings))) not in self._prepared:
             try:
-                recipe.algorithm.prepare_data(self._build_data(data))
+                recipe.algorithm.prepare_data(self.build_data(data))
             except Exception as error:
                 raise SettingError("methods", one_line(error)) from error
             self._prepared.add(key)

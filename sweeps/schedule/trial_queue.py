@@ -16,7 +16,7 @@ class TrialQueue:
         self._cost = sweep.resolver.cost
         is_sharing = sweep.spec.checkpoints.share_warmups and not sweep.spec.problem
         configs = (config for cell in sweep.cells for config in cell.corners)
-        self._warm_ups = WarmUps(configs, sweep.resolver.recipe) if is_sharing else None
+        self._warm_ups = WarmUps(configs, sweep.training.recipe) if is_sharing else None
         self._due: deque[TrialPlan] = deque()
         self._stored: set[WarmUp] = set()
         self._promised: set[WarmUp] = set()

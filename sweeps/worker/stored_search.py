@@ -11,7 +11,7 @@ from shiftsweep.core.ridge.problem import names_solutions
 from shiftsweep.core.ridge.rides import START, Job, Ride, departure
 from shiftsweep.core.ridge.settings import RidgeSettings
 from shiftsweep.results.store.columns import flat_settings
-from shiftsweep.results.store.records import TrialPlan, TrialRecord
+from shiftsweep.results.store.records import RidgeRecord, TrialPlan
 from shiftsweep.results.store.store import Store
 from shiftsweep.results.tables.solutions import RideFiles
 from shiftsweep.sweeps.worker.ride_order import RideOrder
@@ -90,14 +90,14 @@ class StoredSearch:
             self._archive.close(self._untaken)
             self._untaken = []
 
-    def record(self, device: str, is_final: bool) -> TrialRecord:
+    def record(self, device: str, is_final: bool) -> RidgeRecord:
         archive = self._archive
-        search = describe_search(archive, self.problem, self._out_of_time) if is_final else None
+        search = describe_search(archive, self.problem, self._out_of_time) if is_final else {}
         diverged = is_final and archive.best is None
-        return TrialRecord(
+        return RidgeRecord(
             self.plan,
             "diverged" if diverged else "done",
-            search_curves(archive, self.problem.solution_count, search and search["disagreement"]),
+            search_curves(archive, self.problem.solution_count, search.get("disagreement")),
             seconds=self.seconds,
             error="no ride ended with a finite loss and validation score" if diverged else None,
             resumed_from=self._reused,

@@ -13,14 +13,14 @@ from shiftsweep.results.analysis.claims.paired import Variance
 from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.analysis.rules.rule import Pick
 from shiftsweep.results.analysis.site_scores import MEAN, WORST, is_site_axis
-from shiftsweep.results.analysis.summary import CellSummary, measure
+from shiftsweep.results.analysis.summary import CellSummary
 from shiftsweep.results.store.config import content_id
 from shiftsweep.results.store.curves import SIGNS, Curves
 from shiftsweep.results.store.records import TrialRecord
 
 _SCORES = {"accuracy": "accuracy", "rmse": "RMSE"}
 _WORST_GROUP = "worst_group_accuracy"
-_RIDGE_SCORES = {
+RIDGE_SCORES = {
     "best_validation": ("validation", "validation score"),
     "most_solutions": ("distinct_solutions", "number of distinct solutions"),
 }
@@ -36,8 +36,8 @@ class Headline:
 
     @classmethod
     def of(cls, rule: str, score: str, is_own_data: bool) -> "Headline":
-        if rule in _RIDGE_SCORES:
-            return cls(*_RIDGE_SCORES[rule], SIGNS[score])
+        if rule in RIDGE_SCORES:
+            return cls(*RIDGE_SCORES[rule], SIGNS[score])
         if rule == "worst_group":
             return cls(_WORST_GROUP, "worst-group test accuracy", SIGNS[score])
         if is_own_data:
@@ -91,7 +91,7 @@ class Entry:
 
 def selection_metric(rule: str) -> str:
     """The estimate that a rule goes by."""
-    return _RIDGE_SCORES[rule][0] if rule in _RIDGE_SCORES else "selection_score"
+    return RIDGE_SCORES[rule][0] if rule in RIDGE_SCORES else "selection_score"
 
 
 def gather_entries(
@@ -114,7 +114,7 @@ def _of_cell(summary: CellSummary, metric: str, records: Mapping[str, TrialRecor
     return replace(
         _described(summary),
         scores=summary.by_seed.get(metric, {}),
-        search_variance=search_variance(results, lambda *selected: measure(results, *selected)[metric], records),
+        search_variance=search_variance(results, lambda *selected: summary.measure(*selected)[metric], records),
         row_variance=max((_row_variance(summary, name) for name in results.cell.facts.test_envs), default=0.0),
     )
 

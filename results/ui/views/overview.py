@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from shiftsweep.results.analysis.cells import describe_point, format_setting, unit_of
+from shiftsweep.results.analysis.claims.entries import RIDGE_SCORES
 from shiftsweep.results.analysis.summary import CellSummary
 from shiftsweep.results.report.leader import describe_leader
 from shiftsweep.results.store.config import content_id
@@ -95,12 +96,8 @@ def _against_grid(visit: Visit, summaries: list[CellSummary]) -> Figure:
 
 
 def _plotted(visit: Visit, rule: str) -> tuple[str, str]:
-    if visit.plan.cells[0].facts.rides:
-        return (
-            ("distinct_solutions", "distinct solutions")
-            if rule == "most_solutions"
-            else ("validation", "validation score")
-        )
+    if rule in RIDGE_SCORES:
+        return RIDGE_SCORES[rule]
     name = visit.score_title.removesuffix(" (%)")
     return (
         (f"worst_env_{visit.score}", f"worst test {name}")

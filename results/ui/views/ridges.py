@@ -3,24 +3,26 @@
 from typing import Any
 
 from shiftsweep.results.analysis.tree_layout import tree_layout
+from shiftsweep.results.store.records import Ride, ridge_records
 from shiftsweep.results.ui.views.figures import GREY, Figure, axis, color, label, line, make_figure, numbers
 from shiftsweep.results.ui.views.visit import Visit
 
 _MAX_DRAWN, _MAX_LISTED = 500, 100
 
-Ride = dict[str, Any]
-
 
 def gather(visit: Visit) -> dict[str, Any]:
-    found = [trial for trial in visit.trials.values() if trial.record.rides and trial.role != "unused"]
+    records = ridge_records(trial.record for trial in visit.trials.values() if trial.role != "unused")
+    rides_of = {record.plan.trial_id: record.rides for record in records if record.rides}
+    found = [visit.trials[name] for name in rides_of]
     found.sort(key=lambda t: (t.record.plan.config.method.name != "ridge_rider", t.owner or "", t.record.plan.seed))
     searches = {trial.trial_id: trial for trial in found}
     if not searches:
         return {"searches": {}}
     trial = searches[visit.choice("trial", searches)]
-    rides = {ride["fingerprint"]: ride for ride in trial.record.rides}
-    ride = rides.get(visit.get("ride")) or next((r for r in rides.values() if r["chosen"]), trial.record.rides[0])
-    figures = [_tree(visit, trial.trial_id, trial.record.rides, ride)]
+    every = rides_of[trial.trial_id]
+    rides = {ride["fingerprint"]: ride for ride in every}
+    ride = rides.get(visit.get("ride")) or next((r for r in rides.values() if r["chosen"]), every[0])
+    figures = [_tree(visit, trial.trial_id, every, ride)]
     if losses := ride["losses"]:
         path = [line("loss", range(len(losses)), losses, 0)]
         figures.append(make_figure(trial.trial_id, f"The ride {ride['fingerprint']}", path, axis("step"), axis("loss")))
@@ -29,7 +31,7 @@ def gather(visit: Visit) -> dict[str, Any]:
         "trial": trial,
         "ride": ride,
         "metrics": ride["metrics"] if visit.shows_test else {},
-        "rides": trial.record.rides[:_MAX_LISTED],
+        "rides": every[:_MAX_LISTED],
         "figures": figures,
         "brief": _brief,
     }

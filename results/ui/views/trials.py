@@ -71,7 +71,7 @@ def _columns(visit: Visit) -> dict[str, Column]:
         "time": lambda trial: trial.record.seconds,
     }
     taken = {*results, "method"}
-    if not visit.shows_test or visit.plan.cells[0].facts.rides:
+    if not visit.shows_test or visit.plan.searches_ridges:
         del results["test"]
     varied = {"setting." * (name in taken) + name: _axis(visit, name) for name in (*visit.plan.axes, *searched)}
     return {"method": lambda trial: trial.record.plan.label} | varied | results
@@ -153,7 +153,7 @@ def _overlays(visit: Visit, picked: list[TrialFacts], curves: dict[str, Key]) ->
         for source in (own, trial.record.log):
             if (values := source.column(*curves[chosen])) is not None:
                 other.append(line(name, source.steps, values, index))
-    x = axis("ride" if visit.plan.cells[0].facts.rides else "step")
+    x = axis(visit.plan.cells[0].config.step_name)
     return [
         make_figure("", "Worst validation environment", worst, x, axis(visit.score_title), showlegend=True),
         make_figure("", chosen, other, x, axis(curves[chosen][2], **scale_for(other)), showlegend=True),

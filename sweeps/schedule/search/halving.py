@@ -87,7 +87,7 @@ class HalvingPruner(Pruner):
 
     def _trials(self, config: TrialConfig, proposal: Proposal) -> tuple[list[TrialPlan], list[TrialPlan]]:
         """Those of the early rungs, and the whole trial on each seed."""
-        recipe, whole = self.sweep.resolver.recipe(config), self.plans(config, self.study.seeds)
+        recipe, whole = self.sweep.training.recipe(config), self.plans(config, self.study.seeds)
         steps = rung_steps(recipe, self.study.rungs or ())
         paused = [
             replace(whole[0], pruning={"until": step}) if step < recipe.train.steps else whole[0] for step in steps

@@ -30,7 +30,7 @@ class MedianPruner(Pruner):
         self._unsent: dict[int, list[TrialPlan]] = {}
         self._config_keys: dict[str, str] = {}
         # Folds are judged together, and a small model with a low score can still be on the front.
-        is_ruled_out = self.search.minimize_weights or self.sweep.rule.needs_folds or self.planned.cell.facts.rides
+        is_ruled_out = self.search.minimize_weights or self.sweep.rule.needs_folds or self.sweep.plan.searches_ridges
         self._prunes = bool(self.search.prune) and not is_ruled_out
 
     def horizon(self, number: int) -> int:
@@ -44,7 +44,7 @@ class MedianPruner(Pruner):
             return proposal
         judged_from, pruning = 0, None
         if self._prunes:
-            judged_from = first_judged_step(self.sweep.resolver.recipe(config), self.search.prune_after)
+            judged_from = first_judged_step(self.sweep.training.recipe(config), self.search.prune_after)
         earlier = (self.stored[number] for number in range(proposal.number))
         if twin := next((item for item in earlier if self._config_key(item) == config.key), None):
             # The same trials, not trained again.
@@ -53,7 +53,7 @@ class MedianPruner(Pruner):
             firsts = {o.proposal.trial_ids[0]: o.proposal.judged_from for o in known if o.status == "done"}
             peers = [(start, self.records[name].curves) for name, start in firsts.items()]
             if thresholds := pruning_thresholds(
-                self.sweep.rule, self.sweep.resolver.recipe(config).train, judged_from, peers
+                self.sweep.rule, self.sweep.training.recipe(config).train, judged_from, peers
             ):
                 code = self.sweep.plan.rule_code
                 pruning = {"rule": self.study.rule, "thresholds": thresholds} | ({"rule_code": code} if code else {})

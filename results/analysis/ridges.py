@@ -1,0 +1,69 @@
+"""The summary of ridge searches: what each ended with, and what it had found for the work of random restarts."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from shiftsweep.results.analysis.cells import CellResults
+from shiftsweep.results.analysis.cross_play import summarize_cross_play
+from shiftsweep.results.analysis.estimate import Estimate
+from shiftsweep.results.analysis.rules.rule import Pick
+from shiftsweep.results.analysis.summary import CellSummary, average_seeds, notes_on_cell
+from shiftsweep.results.store.curves import Curves, Floats
+from shiftsweep.results.store.records import RidgeRecord, TrialRecord
+
+_COMPARED = ("ridge_rider", "random_restarts")
+_FREE_OF_TEST = ("validation", "distinct_solutions", "distinct_predictions", "solutions_found", "rides", "gradients")
+
+
+def summarize_ridges(results: CellResults, rule: str, cells: Sequence[CellResults]) -> CellSummary:
+    """`cells` are all of the run's, which it is compared with."""
+    summary = average_seeds(results, rule, ["distinct_solutions"], _after_last_ride, _caveats)
+    estimates, notes = dict(summary.estimates), list(summary.notes)
+    if found := _counts_at_equal_cost(results, cells):
+        estimates["distinct_at_equal_cost"] = Estimate.of(found)
+    if played := summarize_cross_play(results.ridge_searches):
+        estimates["cross_play"] = played.estimate
+        notes += played.notes
+    notes += notes_on_cell(results)
+    return replace(summary, estimates=estimates, notes=notes, free_of_test=summary.only(*_FREE_OF_TEST))
+
+
+def _after_last_ride(curves: Curves, pick: Pick) -> dict[str, float]:
+    last = zip(curves.keys, curves.values[-1].tolist(), strict=True)
+    return {metric: value for (_, _, metric), value in last if math.isfinite(value)}
+
+
+def _caveats(record: TrialRecord, pick: Pick) -> list[str]:
+    return ["stopped by max_seconds"] if isinstance(record, RidgeRecord) and record.search["out_of_time"] else []
+
+
+def _counts_at_equal_cost(results: CellResults, cells: Sequence[CellResults]) -> list[float]:
+    """For each seed, the count within the cost of the cheapest tree or set of restarts at this grid point.
+
+    Empty unless the run has both.
+    """
+    peers = [
+        other
+        for other in cells
+        if other.cell.point == results.cell.point and other.cell.config.method.name in _COMPARED
+    ]
+    if len({other.cell.config.method.name for other in peers}) < len(_COMPARED):
+        return []
+    found = []
+    for trial in results.done:
+        totals = [costs(t.curves)[-1] for other in peers for t in other.done if t.plan.seed == trial.plan.seed]
+        if len(totals) == len(peers) and all(map(math.isfinite, [*totals, costs(trial.curves)[-1]])):
+            found.append(float(counts(trial.curves)[costs(trial.curves) <= min(totals)].max(initial=0)))
+    return found
+
+
+def costs(curves: Curves) -> Floats:
+    """Gradients spent after each ride, or NaN where that is unknown."""
+    return curves.columns("gradients", "search")[:, 0]
+
+
+def counts(curves: Curves) -> Floats:
+    """Solutions known after each ride: by their predictions, if the problem makes any."""
+    column = curves.column("search", "all", "distinct_predictions")
+    return curves.columns("distinct_solutions", "search")[:, 0] if column is None else column
