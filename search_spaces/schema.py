@@ -24,7 +24,7 @@ from shiftsweep.search_spaces.values import Block, as_list, optional_mapping, wr
 
 __all__ = ["SECTIONS", "Checkpoints", "Limits", "Resources", "Search", "Spec", "expand_component", "flatten_sections"]
 
-_MAX_LIMIT = 1e9
+_MAX_LIMIT = 10**9
 _TRAINING_METHODS = ("erm", "irm", "sparse_irm")
 _RIDING_METHODS = ("ridge_rider", "gradient_descent")
 _TRAINING_KEYS = ("profile", "penalty", "train", "metrics", "ensemble")
@@ -35,10 +35,6 @@ _Component = Annotated[_Settings, written_as(_Named, lambda value: expand_compon
 _Section = Annotated[_Settings, written_as(_Settings, lambda value: optional_mapping("", value))]
 _Methods = Annotated[dict[str, _Settings], written_as(_Named | list[_Named], lambda value: expand_methods("", value))]
 _Metrics = Annotated[list[str], written_as(str | list[str], lambda value: expand_metrics("", value))]
-
-
-def parse_metrics(value: Any) -> list[str]:
-    return expand_metrics("metrics", value)
 
 
 class Resources(Block):
@@ -74,7 +70,7 @@ class Limits(Block):
     """The sweep stops after this many hours, over all its runs."""
     gpu_hours: float | None = Field(default=None, gt=0, le=_MAX_LIMIT)
     """The sweep stops after this many GPU hours, over all its runs."""
-    failures: int = Field(default=5, gt=0, le=int(_MAX_LIMIT))
+    failures: int = Field(default=5, gt=0, le=_MAX_LIMIT)
     """After this many identical failures of a method in a row, its other trials are not started."""
 
 

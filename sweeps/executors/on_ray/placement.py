@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import ray
-import yaml
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from shiftsweep.errors import SettingError
 from shiftsweep.search_spaces.schema import Resources
@@ -93,8 +94,8 @@ def startable_nodes() -> list[NodeType]:
     """The autoscaler's node types: as the newer one publishes them, else from the file that `ray up` left."""
     if published := autoscaler_node_types():
         return [(resources, MAX_SLOTS if most < 0 else most) for resources, most in published]
-    with suppress(OSError, yaml.YAMLError, KeyError, TypeError):
-        return _node_types(yaml.safe_load(Path("~/ray_bootstrap_config.yaml").expanduser().read_text()))
+    with suppress(OSError, YAMLError, KeyError, TypeError):
+        return _node_types(YAML(typ="safe").load(Path("~/ray_bootstrap_config.yaml").expanduser()))
     return []
 
 

@@ -12,7 +12,7 @@ from shiftsweep.core.defaults import Defaults
 from shiftsweep.results.analysis.rules import RULES
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.records import TrialPlan
-from shiftsweep.search_spaces.schema import expand_component, parse_metrics
+from shiftsweep.search_spaces.shorthand import expand_component, expand_metrics
 from shiftsweep.search_spaces.values import coerce
 from shiftsweep.sweeps.executors.on_ray.ray_worker import assigned_device
 from shiftsweep.sweeps.plan.methods import find_method
@@ -44,7 +44,8 @@ class Trainable(tune.Trainable):
         sections = {"data": data, "model": model, "train": given.pop("train", {})}
         if "penalty" in given:
             sections["penalty"] = expand_component("penalty", given.pop("penalty"))
-        resolver = TrainingResolver(sections, data_dir, Defaults(), [method], parse_metrics(given.pop("metrics", None)))
+        metrics = expand_metrics("metrics", given.pop("metrics", None))
+        resolver = TrainingResolver(sections, data_dir, Defaults(), [method], metrics)
         settings = resolver.router.check("", given, rank=partial(resolver.rank, method=method.name))
         plan = TrialPlan(resolver.resolve(method.name, settings), seed, method.name)
         self._trial = build_trial(plan, data_dir, assigned_device())
