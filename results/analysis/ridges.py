@@ -1,6 +1,7 @@
-"""The summary of ridge searches: what each ended with, and what it had found for the work of random restarts."""
+"""Ridge searches: what each ended with, what it had found for the work of random restarts, and its tree's shape."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.analysis.rules.rule import Pick
 from shiftsweep.results.analysis.summary import CellSummary, average_seeds, notes_on_cell
 from shiftsweep.results.store.curves import Curves, Floats
-from shiftsweep.results.store.records import RidgeRecord, TrialRecord
+from shiftsweep.results.store.records import Ride, RidgeRecord, TrialRecord
 
 _COMPARED = ("ridge_rider", "random_restarts")
 _FREE_OF_TEST = ("validation", "distinct_solutions", "distinct_predictions", "solutions_found", "rides", "gradients")
@@ -67,3 +68,21 @@ def counts(curves: Curves) -> Floats:
     """Solutions known after each ride: by their predictions, if the problem makes any."""
     column = curves.column("search", "all", "distinct_predictions")
     return curves.columns("distinct_solutions", "search")[:, 0] if column is None else column
+
+
+def tree_layout(rides: list[Ride]) -> dict[str, tuple[float, int]]:
+    """Leaves side by side, and each parent above the middle of its children."""
+    children: dict[str, list[str]] = defaultdict(list)
+    for ride in rides:
+        children[ride["parent"]].append(ride["fingerprint"])
+    spots: dict[str, tuple[float, int]] = {}
+
+    def place(name: str, depth: int, left: int) -> int:
+        right = left + (not children[name])
+        for child in children[name]:
+            right = place(child, depth + 1, right)
+        spots[name] = ((left + right) / 2, depth)
+        return right
+
+    place("", 0, 0)
+    return spots

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from shiftsweep.results.analysis.cells import CellResults
-from shiftsweep.results.analysis.tree_layout import tree_layout
+from shiftsweep.results.analysis.ridges import tree_layout
 from shiftsweep.results.plots.canvas import Plot, plot_each, series_style
 from shiftsweep.results.store.records import Ride, RidgeRecord
 

@@ -71,13 +71,14 @@ def forecast(sweep: Sweep, store: Store, plans: list[TrialPlan]) -> Forecast:
         total, longest = total + timing.seconds - inherited, max(longest, timing.seconds)
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = min(cpus // resources.cpus, int(gpus / (resources.gpus or 1)) or cpus, resources.max_concurrent or cpus)
-    workers = max(1, workers if sweep.spec.problem else min(workers, len(plans)))
-    seconds = total / workers if sweep.spec.problem else max(total / workers, longest)
+    if sweep.plan.searches_ridges:  # All workers share the rides of one search, which may run out of ridges early.
+        workers, longest, is_bound = max(1, workers), 0.0, True
+    else:
+        workers, is_bound = max(1, min(workers, len(plans))), bool(sweep.spec.search and not sweep.spec.search.halves)
+    seconds = max(total / workers, longest)
     seconds += sum({timing.compiling for timing in timings.values()})
     at_once = max(timing.trials_at_once for timing in timings.values())
     peak = max(timing.peak_bytes for timing in timings.values())
-    search = sweep.spec.search
-    is_bound = bool(sweep.spec.problem or (search and not search.halves))
     return Forecast(seconds, total, workers, peak, is_bound, at_once)
 
 

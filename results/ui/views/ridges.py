@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shiftsweep.results.analysis.tree_layout import tree_layout
+from shiftsweep.results.analysis.ridges import tree_layout
 from shiftsweep.results.store.records import Ride, ridge_records
 from shiftsweep.results.ui.views.figures import GREY, Figure, axis, color, label, line, make_figure, numbers
 from shiftsweep.results.ui.views.visit import Visit
