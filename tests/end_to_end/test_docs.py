@@ -44,16 +44,16 @@ PROGRAMS = [block for block in blocks("python") if not block.values[0].startswit
 
 
 @pytest.mark.parametrize("code", [block for block in PROGRAMS if "local_ray" in block.values[0]])
-@pytest.mark.long
 def test_example_programs_that_start_ray_run(code):
     save_example_modules()
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=400, check=False)
     assert (result.returncode, bool(result.stdout)) == (0, True), result.stderr
 
 
-@pytest.mark.usefixtures("shared_ray")
 @pytest.mark.parametrize("code", [block for block in PROGRAMS if "local_ray" not in block.values[0]])
-def test_example_programs_run(code, capsys):
+def test_example_programs_run(code, capsys, monkeypatch):
+    for function in (shiftsweep.run, shiftsweep.compare):  # These examples are not about Ray.
+        monkeypatch.setitem(function.__kwdefaults__, "ray", False)
     save_example_modules()
     Path("program.py").write_text(code)
     runpy.run_path("program.py", run_name="__main__")

@@ -1,4 +1,4 @@
-"""The examples' own specs on real Ray, made short. tests/core/test_contract.py checks their classes."""
+"""The examples' own specs, made short. tests/core/test_contract.py checks their classes."""
 
 import ast
 import shutil
@@ -12,16 +12,22 @@ import shiftsweep
 import shiftsweep.core
 
 EXAMPLES = sorted(TESTS.parent.glob("examples/*.py"))
-ON_RAY = [pytest.param(path, id=path.stem, marks=[pytest.mark.long] * (path.stem != "dann")) for path in EXAMPLES]
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
+def test_its_spec_trains(example):
+    spec = Path(shutil.copytree(example.parent, "copy"), f"{example.stem}.yaml")
+    run, _ = train_here(spec, "run", SHORT_EXAMPLE)
+    assert set(run.trials.status) <= {"done", "pruned"}
+    assert example.stem in set(run.table().method)
 
 
 @pytest.mark.usefixtures("shared_ray", "undrawn_figures")
-@pytest.mark.parametrize("example", ON_RAY)
-def test_it_gives_the_same_numbers_on_ray(example):
-    spec = Path(shutil.copytree(example.parent, "copy"), f"{example.stem}.yaml")
+def test_it_gives_the_same_numbers_on_ray():
+    """tests/cluster runs the methods of the other examples on Ray."""
+    spec = Path(shutil.copytree(TESTS.parent / "examples", "copy"), "dann.yaml")
     run = shiftsweep.run(spec, "run", overrides=SHORT_EXAMPLE, quiet=True)
-    assert set(run.trials.status) <= {"done", "pruned"}
-    assert example.stem in set(run.table().method)
+    assert "dann" in set(run.table().method)
     alone, _ = train_here(spec, "alone", SHORT_EXAMPLE)
     pd.testing.assert_frame_equal(sorted_rows(run.metrics), sorted_rows(alone.metrics), check_exact=True)
 

@@ -68,6 +68,7 @@ def assert_same_metrics(folder, spec):
     return whole
 
 
+@pytest.mark.usefixtures("undrawn_figures")
 def test_a_grid_killed_at_several_points_equals_an_unbroken_one():
     spec = tiny(model=FAULTY, seeds=5, checkpoints=EVERY_STEP)
     seen = kill_at_each(
@@ -80,8 +81,8 @@ def test_a_grid_killed_at_several_points_equals_an_unbroken_one():
         step_seconds="0.2",
     )
     interrupted = checkpointed_steps("run")
-    finished = cli("run", "sweep.yaml", "--out", "run", *ONE_WORKER)
-    assert finished.returncode == 0, finished.stderr
+    finished = command("run", "sweep.yaml", "--out", "run", "--no-ray")
+    assert finished.exit_code == 0, finished.stderr
     assert seen.items() <= result_files("run").items()
     assert_same_metrics("run", spec)
     trials = pd.read_parquet("run/trials.parquet").set_index("trial_id")
@@ -90,11 +91,11 @@ def test_a_grid_killed_at_several_points_equals_an_unbroken_one():
     assert trials.resumed_from[list(interrupted)].to_dict() == interrupted
 
 
-@pytest.mark.usefixtures("shared_ray", "undrawn_figures")
+@pytest.mark.usefixtures("undrawn_figures")
 def test_a_killed_search_ends_with_exactly_the_trials_asked_for():
     spec = tiny(model=FAULTY, methods=["sparse_irm"], search=SEARCH, checkpoints=EVERY_STEP)
     seen = kill_at_each(write_spec(spec), [lambda: len(result_files("run")) >= 6])
-    finished = command("run", "sweep.yaml", "--out", "run", *ONE_WORKER)
+    finished = command("run", "sweep.yaml", "--out", "run", "--no-ray")
     assert finished.exit_code == 0, finished.stderr
     assert seen.items() <= result_files("run").items()
     whole = assert_same_metrics("run", spec)
@@ -105,7 +106,7 @@ def test_a_killed_search_ends_with_exactly_the_trials_asked_for():
     assert kept >= set(trials.query("role == 'reported'").trial_id)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.long)])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_running_trials_and_a_second_driver_is_refused(number):
     under_way = Path("under-way").absolute()
     spec = tiny(model=FAULTY, methods={"erm": {}, "sparse_irm": {"steps": 5000, "once": str(under_way)}}, seeds=1)
@@ -126,7 +127,7 @@ def test_a_signal_saves_running_trials_and_a_second_driver_is_refused(number):
     assert len(pd.read_parquet("run/trials.parquet")) == 1
 
 
-@pytest.mark.usefixtures("shared_ray", "undrawn_figures")
+@pytest.mark.usefixtures("undrawn_figures")
 def test_faults_in_trials_are_named_and_the_rest_goes_on():
     methods = {
         "fine": {"method": "erm"},
@@ -146,18 +147,18 @@ def test_faults_in_trials_are_named_and_the_rest_goes_on():
     assert trials.resumed_from["dies once"] == 11
     assert "<b>flux" not in Path("run/report.html").read_text()
 
-    second = command("run", spec, "--out", "run")
+    second = command("run", spec, "--out", "run", "--no-ray")
     assert (second.exit_code, "1 trial to run" in second.stderr) == (0, True)
     means = pd.read_parquet("run/summary.parquet").groupby("method")["mean"].agg(list)
     assert means["fine"] == means["dies once"] == means["raises"]
 
 
 @pytest.mark.usefixtures("shared_ray", "undrawn_figures")
-@pytest.mark.long
-def test_a_trial_that_always_kills_its_worker_fails():
+def test_a_trial_that_always_kills_its_worker_fails(monkeypatch):
+    monkeypatch.setattr("shiftsweep.sweeps.schedule.retries.WORKER_RETRIES", 1)
     result = command("run", write_spec(tiny(model=FAULTY | {"fault": "die"}, methods=["erm"], seeds=1)), "--out", "run")
     assert result.exit_code == 1
-    assert "its worker died 4 times" in result.stderr
+    assert "its worker died 2 times" in result.stderr
 
 
 @pytest.mark.usefixtures("undrawn_figures")

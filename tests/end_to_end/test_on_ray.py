@@ -74,7 +74,6 @@ class TestOnARunningRay:
         with pytest.raises(shiftsweep.InputError, match=override.partition("=")[0]):
             shiftsweep.run(tiny(), "run", overrides=[override])
 
-    @pytest.mark.long
     def test_another_process_can_join_by_address(self):
         address = ray.get_runtime_context().gcs_address
         assert address.startswith("127.0.0.1:")

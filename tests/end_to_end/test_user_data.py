@@ -1,4 +1,4 @@
-"""From files to predictions by the commands, on real Ray."""
+"""From files to predictions by the commands."""
 
 import os
 import shutil
@@ -13,13 +13,13 @@ from planted import planted_table
 import shiftsweep
 
 
-@pytest.mark.usefixtures("shared_ray", "undrawn_figures")
+@pytest.mark.usefixtures("undrawn_figures")
 def test_compare_then_run_its_spec_from_elsewhere_then_export_and_predict():
     table = planted_table(40, 0)
     for site, rows in table.groupby("site"):
         rows.drop(columns="site").to_csv(f"{site}.csv", index=False, sep=";", decimal=",")
     files = [f"{site}.csv" for site in table.site.unique()]
-    short = ["--set", "train.steps=20", "--set", "resources.max_concurrent=1"]
+    short = ["--set", "train.steps=20", "--no-ray"]
     result = command("compare", *files, "--target", "ill", "--test-env", "west.csv", *short)
     assert result.exit_code == 0, result.stderr
     assert result.stderr.startswith("160 rows in 4 environments")
