@@ -13,6 +13,7 @@ from shiftsweep.results.analysis.selection import needs_folds
 from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.results.store.store import parse_record
 from shiftsweep.search_spaces.schema import Resources
+from shiftsweep.sweeps.schedule.diagnosis import Traces, diagnose
 from shiftsweep.sweeps.schedule.dispatch import Dispatcher
 from shiftsweep.sweeps.worker.assignment import Assignment, PackOrder, PackReport
 from shiftsweep.sweeps.worker.watch import WatchOrder
@@ -106,9 +107,11 @@ class WorkerPool:
         """It has died, or has raised an error that leaves its process useless, as one of CUDA does."""
         dispatcher = self._dispatcher
         self.remove(worker)
-        if not worker.has_started and dispatcher.retries.give_up_starting(len(self.workers)):
-            cause = message.strip().rpartition("\n")[2]
-            dispatcher.abort(SweepError(f"no worker can start: {cause}"))
+        if not worker.has_started:
+            dispatcher.progress.warn_once(f"a worker died as it started: {diagnose(message, Traces(), None).cause}")
+            if dispatcher.retries.give_up_starting(len(self.workers)):
+                last_line = message.strip().rpartition("\n")[2]
+                dispatcher.abort(SweepError(f"no worker can start: {last_line}"))
         if worker.plans:
             deaths = dispatcher.diagnose(message, list(map(dispatcher.watch_name, worker.plans)))
             verdicts = dispatcher.retries.assign_blame(dict(zip(worker.plans, deaths, strict=True)))
