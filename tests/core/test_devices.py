@@ -72,7 +72,6 @@ def test_lower_precision_is_close_and_does_not_outlast_the_step(device, model):
     assert torch.backends.cuda.matmul.fp32_precision == before
 
 
-@pytest.mark.long
 def test_a_model_compiled_for_a_cpu_gives_the_same_losses():
     torch.compiler.reset()
     graphs = []
