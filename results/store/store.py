@@ -105,10 +105,16 @@ class Store:
         stored = self._read_plan_file()
         return stored.plan if stored else None
 
+    def recover_plan(self) -> Plan | None:
+        """From its copy if it is damaged, since no spec can give its frozen defaults again."""
+        stored = self._read_plan_file() or self._read(self.root / "plan-copy.json", "plan")
+        return stored.plan if stored else None
+
     def write_plan(self, plan: Plan) -> None:
         """The attachments go first, so that a kill cannot leave one beside a plan that it does not belong to."""
         self.forget_attachments()
-        self._write("plan.json", asdict(plan))
+        self._write("plan.json", record := asdict(plan))
+        self._write("plan-copy.json", record)
 
     def read_attachments(self) -> Attachments:
         return Attachments(**ChainMap(*self._read_all("attachments", "attachment")))

@@ -27,12 +27,12 @@ class StoredSweep:
     def read(cls, store: Store | None, component_names: Container[str], data_dir: Path) -> "StoredSweep":
         plan = None
         with suppress(InputError):  # Claiming the folder will say what is wrong with it.
-            plan = store.read_plan() if store else None
+            plan = store.recover_plan() if store else None
         if store is None or plan is None:
             return cls(store)
         found, warnings = find_conversions((cell.config for cell in plan.cells), component_names, data_dir)
         store.conversions |= found
-        plan = (found and store.read_plan()) or plan
+        plan = (found and store.recover_plan()) or plan
         return cls(store, with_study_settings(plan, store.run_folder), store.conversions, warnings)
 
 
@@ -40,7 +40,7 @@ def frozen_defaults(source: SpecSource, store: Store | None) -> Table:
     """Those of the run folder whose own spec this is. Those of `search` are written into the spec."""
     folder = run_folder_of(source)
     owner = Store(folder) if folder else store if store and _is_copy_of_its_spec(source, store) else None
-    plan = owner.read_plan() if owner else None
+    plan = owner.recover_plan() if owner else None
     if plan is None:
         return {}
     if isinstance(search := source.document.get(find_name("search", source.document) or "search"), dict):

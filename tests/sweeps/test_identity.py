@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import SEARCH, result_files, tiny, train_here
+from harness import SEARCH, TESTS, result_files, tiny, train_here
 
 import shiftsweep
 from shiftsweep.results.store import versions
@@ -85,6 +85,22 @@ def test_a_copy_of_a_folders_spec_counts_as_its_own(request):
     shutil.copy("run/spec.yaml", "spec.yaml")
     request.getfixturevalue("changed_defaults")
     assert [plan.seed for plan in train_here("spec.yaml", "run", ["seeds=2"])[1]] == [1]
+
+
+def test_a_damaged_plan_does_not_lose_the_frozen_defaults(request):
+    train_here(tiny(train=SHORT, methods=["erm"], seeds=1), "run")
+    Path("run/store/plan.json").write_text("{")
+    request.getfixturevalue("changed_defaults")
+    run, trained = train_here("run", "run")
+    assert (trained, run.is_finished) == ([], True)
+
+
+def test_an_old_trial_is_matched_though_its_users_settings_were_stored_elsewhere():
+    """Its method has a field `weight_decay`, and its model inherits from `mlp`."""
+    shutil.copytree(TESTS / "fixtures/shared-names-ca4ac87", "run")
+    run, trained = train_here("run", "run", ["seeds=2"])
+    assert [plan.seed for plan in trained] == [1]
+    assert run.trials[["method.weight_decay", "train.weight_decay"]].values.tolist() == [[0.25, 0]] * 2
 
 
 def test_a_spec_gets_todays_defaults_and_says_which_differ(request):
