@@ -111,7 +111,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable .
+	$(BIN)/pip install --editable '.[sparse,ui]'
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip

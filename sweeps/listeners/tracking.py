@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from shiftsweep.errors import one_line
+from shiftsweep.extras import describe_missing
 from shiftsweep.results.store.config import content_id
 from shiftsweep.results.store.records import FAILURES, Plan, TrialRecord
 from shiftsweep.results.store.store import Store
@@ -86,7 +87,7 @@ class _Feeder(Listener):
     def _warn(self, error: BaseException) -> None:
         cause = one_line(error)
         if isinstance(error, ModuleNotFoundError) and self._name in TRACKERS:
-            cause = f"it needs `pip install 'shiftsweep[{self._name}]'`"
+            cause = describe_missing(self._name, "it")
         self._progress.warn_once(f"the tracker {self._name} failed: {cause}. The sweep goes on, and {_AGAIN}")
 
 

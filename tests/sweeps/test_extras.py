@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from harness import SEARCH, TESTS, command, tiny, write_spec
+from packaging.requirements import Requirement
 
 import shiftsweep
 from shiftsweep.extras import EXTRAS
@@ -19,6 +20,17 @@ MODULES = [module for modules in EXTRAS.values() for module in modules]
 
 def uninstall(monkeypatch, extra):
     monkeypatch.setitem(sys.modules, EXTRAS[extra][0], None)
+
+
+def test_each_extra_can_be_installed_and_none_is_required():
+    offered = PROJECT["optional-dependencies"]
+    brought = {
+        extra: tuple(Requirement(need).name.replace("-", "_") for need in needs)
+        for extra, needs in offered.items()
+        if extra != "dev"
+    }
+    assert brought == EXTRAS
+    assert not {Requirement(need).name.replace("-", "_") for need in PROJECT["dependencies"]} & set(MODULES)
 
 
 def test_no_module_needs_an_extra_to_be_imported():

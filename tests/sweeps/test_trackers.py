@@ -92,7 +92,7 @@ def test_a_users_tracker_hears_of_each_trial_as_it_ends():
         ({"name": "user_tracker:Mine", "fault": "outage"}, "failed: ConnectionError: no route"),
         ({"name": "user_tracker:Mine", "fault": "exit"}, "failed: SystemExit"),
         ({"name": "user_tracker:Mine", "fault": "hang"}, "does not answer"),
-        ("mlflow", "it needs `pip install 'shiftsweep[mlflow]'`"),
+        ("mlflow", "it needs an extra: run `pip install '.[mlflow]'`"),
     ],
 )
 def test_a_tracker_that_fails_costs_one_warning(entry, words, monkeypatch):
