@@ -9,7 +9,6 @@ from harness import command, tiny, train_here, write_spec
 from user_tracker import GIVEN
 
 import shiftsweep
-from shiftsweep.sweeps import api
 from shiftsweep.sweeps.listeners import tracking
 
 SPEC = tiny(methods={"a/../<b>": {"method": "irm"}}, seeds=1)
@@ -17,7 +16,7 @@ SPEC = tiny(methods={"a/../<b>": {"method": "irm"}}, seeds=1)
 
 @pytest.fixture(autouse=True)
 def _quick_and_offline(monkeypatch, tmp_path):
-    monkeypatch.setattr(api, "_write_outputs", lambda store, stopped_by=None: shiftsweep.load(store.run_folder))
+    monkeypatch.setattr("shiftsweep.results.report.reporting.write_outputs", lambda run: None)
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     monkeypatch.setenv("WANDB_MODE", "offline")
