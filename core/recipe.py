@@ -21,10 +21,9 @@ from shiftsweep.core.method_class import (
 )
 from shiftsweep.core.settings import TrainSettings
 from shiftsweep.core.sparsity.mask_settings import MaskSettings
-from shiftsweep.core.training.algorithm import Algorithm, Wrapper, checked_changes, layers
+from shiftsweep.core.training.algorithm import Algorithm, Wrapper, checked_changes, layers, runs_plain_model
 from shiftsweep.core.training.schedules import apply_schedule, as_steps
-from shiftsweep.core.training.timeline import Timeline, head_changes
-from shiftsweep.core.training.trainer import runs_plain_model
+from shiftsweep.core.training.timeline import Timeline
 from shiftsweep.errors import InputError, SettingError
 from shiftsweep.names import describe_unknown, require_name
 
@@ -191,8 +190,7 @@ def _build(method: MethodClass, mask: Mapping[str, Any], own: Mapping[str, Any],
 
 def _read_timeline(algorithm: Algorithm, method: MethodClass, train: TrainSettings) -> Timeline:
     try:
-        changes = checked_changes(algorithm.timeline(train.steps))
-        timeline = Timeline([*changes, *head_changes(changes, train.head_steps, train.steps)], train.steps)
+        timeline = Timeline(checked_changes(algorithm.timeline(train.steps)), train.steps, train.head_steps)
         known = [item.name for layer in layers(algorithm) for item in fields(layer)]  # type: ignore[arg-type]
         for name in (name for change in timeline.changes for name in change.settings if name not in known):
             raise InputError(f"its timeline has the {describe_unknown('setting', name, method.fields)}")

@@ -22,10 +22,10 @@ from shiftsweep.core.seeding import all_global_streams, global_stream
 from shiftsweep.core.serialization import pack, unpack
 from shiftsweep.core.training.algorithm import layers
 from shiftsweep.core.training.checkpoint_migration import CHECKPOINT_FORMAT, migrate_checkpoint
-from shiftsweep.core.training.method_faults import AttributeWatch
+from shiftsweep.core.training.method_state import AttributeWatch
 from shiftsweep.core.training.replaying import ReplayedSteps
 from shiftsweep.core.training.timeline import Timeline
-from shiftsweep.core.training.trainer import Trainer
+from shiftsweep.core.training.training_loop import TrainingLoop
 from shiftsweep.errors import InputError, SettingError, is_out_of_memory, one_line
 
 
@@ -70,7 +70,9 @@ class Trial:
         with all_global_streams(seed, "initial weights", device=self._device):
             network = partial(_build, model, self._data, device=self._device)
             self.model = recipe.algorithm.build_model(network, self._data).to(self._device)
-            self._trainer = Trainer(recipe.algorithm, self.model, self._data, recipe.train, seed, static=is_static)
+            self._trainer = TrainingLoop(
+                recipe.algorithm, self.model, self._data, recipe.train, recipe.timeline, seed, static=is_static
+            )
         self._attributes = AttributeWatch(recipe.algorithm)
         self._compiles = recipe.train.compile if compiles is None else compiles
         can_replay = is_static and replay is not False and all(layer.static for layer in layers(recipe.algorithm))

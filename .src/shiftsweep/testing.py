@@ -15,7 +15,7 @@ from shiftsweep.core.method_class import GENERAL_TYPES
 from shiftsweep.core.models import Model
 from shiftsweep.core.recipe import Recipe, resolve_recipe
 from shiftsweep.core.serialization import pack, unpack
-from shiftsweep.core.training.trainer import runs_plain_model
+from shiftsweep.core.training.algorithm import runs_plain_model
 from shiftsweep.errors import InputError
 
 __all__ = ["ContractError", "check_algorithm"]
@@ -89,7 +89,8 @@ class _Case:
 
     def fail(self, fault: str) -> None:
         batch = "the full batch" if self.recipe.train.batch_size is None else "minibatches"
-        raise ContractError(f"{self.recipe.method} on {batch}{' under a mask' * bool(self.recipe.mask)}: {fault}")
+        mask = " under a mask" if self.recipe.mask else ""
+        raise ContractError(f"{self.recipe.method} on {batch}{mask}: {fault}")
 
 
 def _check_timeline(case: _Case) -> None:

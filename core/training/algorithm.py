@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, make_dataclass
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from torch import Tensor, nn
 
@@ -11,10 +11,8 @@ from shiftsweep.core.engine.network import Masks
 from shiftsweep.core.evaluation.evaluate import Metrics
 from shiftsweep.core.training.step_outputs import StepOutputs, checked_loss
 from shiftsweep.core.training.timeline import Change
+from shiftsweep.core.training.trainer import Trainer
 from shiftsweep.errors import InputError, SettingError
-
-if TYPE_CHECKING:
-    from shiftsweep.core.training.trainer import Trainer
 
 # The type of a setting that is a number of steps, or below 1 a share of `steps`. The method gets a whole number.
 Steps = Annotated[float, "steps"]
@@ -62,7 +60,7 @@ class Algorithm:
         """The loss with the L2 term."""
         return checked_loss(self.loss(step), "loss") + step.l2_term()
 
-    def setup(self, trainer: "Trainer") -> dict[str, Any]:
+    def setup(self, trainer: Trainer) -> dict[str, Any]:
         """The state before the first step: modules, optimisers, tensors and plain values, by name."""
         return {}
 
@@ -70,10 +68,10 @@ class Algorithm:
         """When the method changes, in a trial of `steps` steps."""
         return ()
 
-    def on_change(self, change: Change, trainer: "Trainer") -> None:
+    def on_change(self, change: Change, trainer: Trainer) -> None:
         """Called once for each change of its timeline, before the change acts on the model and the optimiser."""
 
-    def train_step(self, trainer: "Trainer") -> Tensor:
+    def train_step(self, trainer: Trainer) -> Tensor:
         """Take one step, and return its loss."""
         loss = trainer.objective(trainer.forward())
         trainer.minimize(loss)
@@ -91,23 +89,23 @@ class Algorithm:
         """The module that is trained and evaluated."""
         return network(data.task.outputs)
 
-    def masks(self, trainer: "Trainer") -> Masks:
+    def masks(self, trainer: Trainer) -> Masks:
         """The binary masks that are evaluated, by the name of their weight."""
         return {}
 
-    def drawn_masks(self, trainer: "Trainer") -> Masks | None:
+    def drawn_masks(self, trainer: Trainer) -> Masks | None:
         """The masks of this training step. With None it uses `masks`, which are then fixed until the next change."""
         return None
 
-    def evaluated_weights(self, trainer: "Trainer") -> Mapping[str, Tensor]:
+    def evaluated_weights(self, trainer: Trainer) -> Mapping[str, Tensor]:
         """What is evaluated and exported in place of some parameters, by their names. Training goes on from its own."""
         return {}
 
-    def evaluation_metrics(self, trainer: "Trainer") -> Metrics:
+    def evaluation_metrics(self, trainer: Trainer) -> Metrics:
         """Measures of the method's own state, which are stored with each evaluation."""
         return {}
 
-    def constant_metrics(self, trainer: "Trainer") -> Metrics:
+    def constant_metrics(self, trainer: Trainer) -> Metrics:
         """Those that follow from the settings alone. A fork gets its own for the steps that it inherits too."""
         return {}
 
@@ -128,17 +126,17 @@ class Wrapper(Algorithm):
     def objective(self, step: StepOutputs) -> Tensor:
         return self.inner.objective(step)
 
-    def setup(self, trainer: "Trainer") -> dict[str, Any]:
+    def setup(self, trainer: Trainer) -> dict[str, Any]:
         return checked_state(self.inner.setup(trainer))
 
     def timeline(self, steps: int) -> Sequence[Change]:
         return checked_changes(self.inner.timeline(steps))
 
-    def on_change(self, change: Change, trainer: "Trainer") -> None:
+    def on_change(self, change: Change, trainer: Trainer) -> None:
         if any(change.name == known.name for known in self.inner.timeline(trainer.steps)):
             self.inner.on_change(change, trainer)
 
-    def train_step(self, trainer: "Trainer") -> Tensor:
+    def train_step(self, trainer: Trainer) -> Tensor:
         return self.inner.train_step(trainer)
 
     def prepare_data(self, data: Splits) -> Splits:
@@ -147,25 +145,29 @@ class Wrapper(Algorithm):
     def build_model(self, network: BuildNetwork, data: Splits) -> nn.Module:
         return self.inner.build_model(network, data)
 
-    def masks(self, trainer: "Trainer") -> Masks:
+    def masks(self, trainer: Trainer) -> Masks:
         return self.inner.masks(trainer)
 
-    def drawn_masks(self, trainer: "Trainer") -> Masks | None:
+    def drawn_masks(self, trainer: Trainer) -> Masks | None:
         return self.inner.drawn_masks(trainer)
 
-    def evaluated_weights(self, trainer: "Trainer") -> Mapping[str, Tensor]:
+    def evaluated_weights(self, trainer: Trainer) -> Mapping[str, Tensor]:
         return self.inner.evaluated_weights(trainer)
 
-    def evaluation_metrics(self, trainer: "Trainer") -> Metrics:
+    def evaluation_metrics(self, trainer: Trainer) -> Metrics:
         return self.inner.evaluation_metrics(trainer)
 
-    def constant_metrics(self, trainer: "Trainer") -> Metrics:
+    def constant_metrics(self, trainer: Trainer) -> Metrics:
         return self.inner.constant_metrics(trainer)
 
 
 def layers(algorithm: Algorithm) -> list[Algorithm]:
     """The method itself, then each wrapper around it."""
     return [*layers(algorithm.inner), algorithm] if isinstance(algorithm, Wrapper) else [algorithm]
+
+
+def runs_plain_model(algorithm: Algorithm) -> bool:
+    return any(layer.needs_features or layer.needs_plain_model for layer in layers(algorithm))
 
 
 def check_task(algorithm: Algorithm, has_classes: bool) -> None:

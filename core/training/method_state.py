@@ -1,11 +1,13 @@
-"""Checkpointing whatever a method keeps, with no code from its author and no pickle.
+"""Checkpointing whatever a method keeps, with no code from its author and no pickle, and finding misplaced state.
 
 Modules, optimisers, trainable tensors and anything else with a `state_dict` refer to each other, so they are
 restored in place, into the objects that `setup` made. Every other value is simply replaced.
 """
 
+import inspect
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import FrozenInstanceError
 from typing import Any
 
 import numpy as np
@@ -14,11 +16,13 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from shiftsweep.core.seeding import derive_seed
-from shiftsweep.errors import InputError
+from shiftsweep.core.training.algorithm import Algorithm, layers
+from shiftsweep.errors import STATE_ADVICE, InputError
 
 # The keys that lead from the state to one of its values.
 _Path = tuple[Any, ...]
 _MAX_DEPTH = 32
+_WATCHED_TYPES = (int, float, list, dict, set, deque, Tensor, np.ndarray)
 _SEQUENCES: dict[str, type[Any]] = {"list": list, "tuple": tuple, "deque": deque}
 
 
@@ -34,7 +38,8 @@ class MethodState:
                 value.data = value.data.to(device)
             if _is_restored_in_place(value):
                 self._objects[path] = value
-        self._first_options = {path: _options(item) for path, item in self._objects.items() if _is_optimizer(item)}
+        self._optimizers = {path: item for path, item in self._objects.items() if isinstance(item, Optimizer)}
+        self._first_options = {path: _options(optimizer) for path, optimizer in self._optimizers.items()}
 
     def parameters(self) -> list[Tensor]:
         found = [item.parameters() if isinstance(item, nn.Module) else [item] for item in self._objects.values()]
@@ -42,7 +47,7 @@ class MethodState:
 
     def optimized_parameters(self) -> list[Tensor]:
         """Those that one of the method's own optimisers holds."""
-        groups = (group for item in self._objects.values() if _is_optimizer(item) for group in item.param_groups)
+        groups = (group for optimizer in self._optimizers.values() for group in optimizer.param_groups)
         return [tensor for group in groups for tensor in group["params"]]
 
     def save(self) -> dict[str, Any]:
@@ -98,7 +103,7 @@ class MethodState:
         if isinstance(item, nn.Module):
             modes = [module.training for module in item.modules()]
             return {"tensors": item.state_dict(), "modes": modes, "frozen": frozen_names(item)}
-        if _is_optimizer(item):
+        if isinstance(item, Optimizer):
             # Only what has changed since `setup`, so that a fork keeps the rate that its own settings gave.
             pairs = zip(_options(item), self._first_options[path], strict=True)
             changed = [{key: value for key, value in now.items() if first.get(key) != value} for now, first in pairs]
@@ -121,7 +126,7 @@ class MethodState:
             freeze_only(item, saved["frozen"])
             for module, mode in zip(item.modules(), saved["modes"], strict=True):
                 module.training = mode
-        elif _is_optimizer(item):
+        elif isinstance(item, Optimizer):
             groups = item.state_dict()["param_groups"]
             for index, group in enumerate(groups):
                 group |= self._first_options[path][index] | saved["changed"][index]
@@ -129,6 +134,39 @@ class MethodState:
         else:
             item.load_state_dict(saved)
         return item
+
+
+class AttributeWatch:
+    """What changes on a method or its class is lost on resuming, and reaches the other trials of the process."""
+
+    def __init__(self, algorithm: Algorithm) -> None:
+        self._values = [
+            (layer, name, repr(value))
+            for layer in layers(algorithm)
+            for name, value in inspect.getmembers_static(layer)
+            if isinstance(value, _WATCHED_TYPES) and not name.startswith("__")
+        ]
+
+    def check(self) -> None:
+        for layer, name, first in self._values:
+            if repr(getattr(layer, name, None)) != first:
+                raise InputError(f"the method's attribute `{name}` changed in training; {STATE_ADVICE}")
+
+
+def explain_state_error(error: Exception, state: Mapping[str, Any]) -> str | None:
+    """For the errors whose own message leads the wrong way."""
+    if isinstance(error, FrozenInstanceError):
+        return f"the method {error}, as it is frozen; {STATE_ADVICE}"
+    if "through the graph a second time" in str(error):
+        for key in (key for key, value in state.items() if _has_graph(value)):
+            return f"state[{key!r}] holds a tensor with an earlier step's gradients; store it with `.detach()`"
+    return None
+
+
+def _has_graph(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple | deque):
+        return any(map(_has_graph, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Tensor) and value.grad_fn is not None
 
 
 def frozen_names(module: nn.Module) -> list[str]:
@@ -153,10 +191,6 @@ def _is_restored_in_place(value: Any) -> bool:
     if isinstance(value, Tensor):
         return value.requires_grad and value.is_leaf
     return isinstance(value, torch.Generator) or (hasattr(value, "state_dict") and hasattr(value, "load_state_dict"))
-
-
-def _is_optimizer(value: Any) -> bool:
-    return isinstance(value, Optimizer)
 
 
 def _options(optimizer: Optimizer) -> list[dict[str, Any]]:

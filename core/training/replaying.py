@@ -22,8 +22,8 @@ from shiftsweep.core.replay.step_inputs import StepDependence
 from shiftsweep.core.replay.tape import Tape
 from shiftsweep.core.seeding import derive_seed
 from shiftsweep.core.training.snapshot import Snapshot, live_tensors
-from shiftsweep.core.training.trainer import Trainer
 from shiftsweep.core.training.training_log import Entries
+from shiftsweep.core.training.training_loop import TrainingLoop
 from shiftsweep.errors import is_out_of_memory, one_line
 
 # Of a step's own change to the state. Compiled sums run in another order, and a penalty is a small difference of them.
@@ -64,7 +64,7 @@ class ReplayedSteps:
     """`isolated` gives the context of the step with that number. `notes` say why steps run slower than they could."""
 
     def __init__(
-        self, trainer: Trainer, isolated: Callable[[int], AbstractContextManager[None]], compiles: bool
+        self, trainer: TrainingLoop, isolated: Callable[[int], AbstractContextManager[None]], compiles: bool
     ) -> None:
         self._trainer = trainer
         self._isolated = isolated

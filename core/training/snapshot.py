@@ -8,18 +8,18 @@ from torch import Tensor
 
 from shiftsweep.core.replay.recorder import address
 from shiftsweep.core.serialization import copy_state
-from shiftsweep.core.training.trainer import Trainer
+from shiftsweep.core.training.training_loop import TrainingLoop
 
 # The keys that lead to one value of the state.
 Path = tuple[Any, ...]
 
 
-def live_tensors(trainer: Trainer) -> dict[Path, Tensor]:
+def live_tensors(trainer: TrainingLoop) -> dict[Path, Tensor]:
     return {path: value.detach() for path, value in _leaves(_state(trainer)) if isinstance(value, Tensor)}
 
 
 class Snapshot:
-    def __init__(self, trainer: Trainer) -> None:
+    def __init__(self, trainer: TrainingLoop) -> None:
         state = _state(trainer)
         self._steps_done = trainer.steps_done
         self._copy = copy_state(state)
@@ -38,19 +38,19 @@ class Snapshot:
         paths = (path for path in self._layout | later._layout if self._layout.get(path) != later._layout.get(path))
         return next(map(_describe, paths), None)
 
-    def rewind(self, trainer: Trainer) -> None:
+    def rewind(self, trainer: TrainingLoop) -> None:
         """Into the tensors that the trainer has now, which must have this one's layout."""
         for path, tensor in live_tensors(trainer).items():
             tensor.copy_(self._tensors[path])
         trainer.move_to(self._steps_done)
 
-    def reload(self, trainer: Trainer) -> None:
+    def reload(self, trainer: TrainingLoop) -> None:
         """From any state, even that of a step which broke off."""
         trainer.load(self._copy["learner"], self._steps_done)
         for name, tensor in _model_tensors(trainer).items():
             tensor.copy_(self._copy["model"][name])
 
-    def mismatch(self, expected: "Snapshot", trainer: Trainer, tolerance: float) -> str | None:
+    def mismatch(self, expected: "Snapshot", trainer: TrainingLoop, tolerance: float) -> str | None:
         """A part in which the trainer is further from `expected` than `tolerance` times its change since this one.
 
         Each part is judged whole, since the gradient of a bias before BatchNorm is nothing but rounding.
@@ -68,11 +68,11 @@ class Snapshot:
         return next(map(_describe, faults), None)
 
 
-def _state(trainer: Trainer) -> dict[str, Any]:
+def _state(trainer: TrainingLoop) -> dict[str, Any]:
     return {"model": _model_tensors(trainer), "learner": trainer.save()}
 
 
-def _model_tensors(trainer: Trainer) -> dict[str, Tensor]:
+def _model_tensors(trainer: TrainingLoop) -> dict[str, Tensor]:
     return {name: item.detach() for name, item in (*trainer.model.named_parameters(), *trainer.model.named_buffers())}
 
 

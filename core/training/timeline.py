@@ -1,7 +1,7 @@
 """The steps at which a method changes. The trainer, shared warm-ups, the pruner and `eval_from` all read them here."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import pairwise
 from typing import Literal
@@ -64,8 +64,8 @@ class Stage(Change):
     restart: bool = False
 
 
-def head_changes(changes: Sequence[Change], head_steps: int, steps: int) -> list[Change]:
-    """Those that the setting `head_steps` adds to a method's own. After a restart the head trains again."""
+def _head_changes(changes: Sequence[Change], head_steps: int, steps: int) -> list[Change]:
+    """After a restart the head trains again."""
     restarts = sorted({0, *(change.step for change in changes if isinstance(change, Stage) and change.restart)})
     added: list[Change] = []
     for start, end in pairwise([*restarts, steps]):
@@ -77,9 +77,12 @@ def head_changes(changes: Sequence[Change], head_steps: int, steps: int) -> list
 
 
 class Timeline:
-    def __init__(self, changes: Iterable[Change], steps: int) -> None:
-        self.changes = sorted(changes, key=lambda change: change.step)
-        self._steps = steps
+    """`changes` are the `method_changes` and those that the setting `head_steps` adds, in order."""
+
+    def __init__(self, method_changes: Sequence[Change], steps: int, head_steps: int) -> None:
+        self.method_changes, self.steps = method_changes, steps
+        added = _head_changes(method_changes, head_steps, steps)
+        self.changes = sorted([*method_changes, *added], key=lambda change: change.step)
         self._stages = [change for change in self.changes if isinstance(change, Stage)]
         self.restarts = [stage.step for stage in self._stages if stage.restart]
         for stage in self._stages:
@@ -94,7 +97,7 @@ class Timeline:
     def fork_steps(self) -> list[int]:
         """The last steps before some setting begins to act."""
         steps = {change.step for change in self.changes if change.settings or change.after_erm}
-        return sorted(step for step in steps if 0 < step < self._steps)
+        return sorted(step for step in steps if 0 < step < self.steps)
 
     def at(self, step: int) -> list[Change]:
         return [change for change in self.changes if change.step == step]
@@ -121,4 +124,4 @@ class Timeline:
     def stage_at(self, step: int) -> range:
         starts = [stage.step for stage in self._stages]
         first = max((start for start in starts if start <= step), default=0)
-        return range(first, min((start for start in starts if start > step), default=self._steps))
+        return range(first, min((start for start in starts if start > step), default=self.steps))

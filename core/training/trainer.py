@@ -1,95 +1,37 @@
-"""Running any method on one model, and what the method may ask of it."""
+"""What a method's hooks may ask of the trial that runs them."""
 
-import copy
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from shiftsweep.core.datasets import Environment, Splits
 from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.engine.network import Masks, Network
 from shiftsweep.core.engine.row_subsets import take_rows
-from shiftsweep.core.engine.squared_norm import squared_norm
-from shiftsweep.core.evaluation.evaluate import Forward, Metrics, outputs_for
-from shiftsweep.core.evaluation.features import with_features
-from shiftsweep.core.evaluation.probe import probe
+from shiftsweep.core.evaluation.evaluate import outputs_for
+from shiftsweep.core.evaluation.features import find_head, with_features
 from shiftsweep.core.replay.step_inputs import StepInputs
-from shiftsweep.core.settings import TrainSettings
-from shiftsweep.core.sparsity.batch_norm import fit_statistics, keep_statistics, tracking_layers
-from shiftsweep.core.sparsity.counts import count_kept
-from shiftsweep.core.sparsity.masking import maskable_weights
-from shiftsweep.core.training.algorithm import Algorithm, check_task, checked_state, layers, overrides
-from shiftsweep.core.training.head import find_head, without_gradients
-from shiftsweep.core.training.method_faults import explain
-from shiftsweep.core.training.method_state import MethodState, freeze_only, frozen_names
-from shiftsweep.core.training.optimizer import ModelOptimizer, decaying_weights
 from shiftsweep.core.training.step_outputs import StepOutputs
-from shiftsweep.core.training.timeline import Change, Stage, Timeline, head_changes
-from shiftsweep.core.training.training_log import Entries, TrainingLog
-from shiftsweep.core.training.weight_average import WeightAverage, restoring
-from shiftsweep.errors import InputError
+from shiftsweep.core.training.timeline import Timeline
 
 
-class Trainer:
+class Trainer(ABC):
     """What a method's hooks are given. The members that docs/extending.md lists are public, and have no test rows."""
 
     def __init__(
-        self,
-        algorithm: Algorithm,
-        model: nn.Module,
-        data: Splits,
-        train: TrainSettings,
-        seed: int,
-        plain: bool = False,
-        static: bool = False,
+        self, model: nn.Module, data: Splits, timeline: Timeline, seed: int, step_inputs: StepInputs, network: Network
     ) -> None:
-        """With `static`, whatever varies with the step is a tensor, and no step reads a value back."""
-        check_task(algorithm, has_classes=data.task.kind != "regression")
         self.model = model
         self.task, self.train, self.val, self.input_shape = data.task, data.train, data.val, data.input_shape
         self.device = next(iter(data.train.values())).targets.device
-        self.seed, self.steps, self._step = seed, train.steps, 0
-        self.step_inputs = StepInputs(self.device, static)
-        self._algorithm, self._data, self._settings = algorithm, data, train
-        self._methods_changes = list(algorithm.timeline(train.steps))
-        added = head_changes(self._methods_changes, train.head_steps, train.steps)
-        self.timeline = Timeline([*self._methods_changes, *added], train.steps)
-        self.log = TrainingLog(data.train, train.steps, (change.step for change in self.timeline.changes))
-        self._logged_step: StepOutputs | None = None
-        # Other methods may share the steps before this, and so their log.
-        self._own_steps_from = max((change.step for change in self.timeline.changes if change.after_erm), default=0)
-        self._needs_features = any(layer.needs_features for layer in layers(algorithm))
-        plain = plain or runs_plain_model(algorithm)
-        self._new_network = partial(Network, model, data, seed=seed, plain=plain, step_inputs=self.step_inputs)
-        self._network, self._batch_size = self._new_network(train), train.batch_size
-        self._fixed_masks: Masks | None = None
-        self._initial_weights = copy.deepcopy(model.state_dict()) if self.timeline.restarts else {}
-        # Before `setup`, which may freeze some for a first stage.
-        self._weights: list[Tensor] = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        self._maskable = sum(weight.numel() for weight in maskable_weights(model).values())
-        needs_head = train.backbone_lr or any(change.head_only for change in self.timeline.changes)
-        head = set(self.head.parameters() if needs_head else ())
-        self._body = [weight for weight in self._weights if weight not in head] if needs_head else []
-        self._is_head_only = False
-        self._chooses_weights = any(overrides(type(layer), "evaluated_weights") for layer in layers(algorithm))
-        self._has_adopted = False
+        self.timeline, self.steps, self.seed = timeline, timeline.steps, seed
+        self.step_inputs = step_inputs
         self.state: dict[str, Any] = {}
-        self.state.update(checked_state(algorithm.setup(self)))
-        self._state = MethodState(self.state, self.device)
-        taken = {*self._weights, *self._state.optimized_parameters()}
-        unclaimed = [tensor for tensor in dict.fromkeys(self._state.parameters()) if tensor not in taken]
-        backbone = self._body if train.backbone_lr else []
-        self._optimizer = ModelOptimizer(
-            self._weights + unclaimed, train, self.step_inputs, backbone, decaying_weights(model)
-        )
-        self._trainable = [*taken, *unclaimed]
-        self._average = WeightAverage(self._weights, train.weight_averaging) if train.weight_averaging else None
-        self.constant_metrics = algorithm.constant_metrics(self)
+        self._network, self._step = network, 0
 
     @property
     def steps_done(self) -> int:
@@ -122,43 +64,21 @@ class Trainer:
         batches, number = self._network.batches, self.timeline.steps_since_restart(self._step)
         return list(batches.inputs(number).clone().split([len(rows) for rows in batches.rows(number)]))
 
+    @abstractmethod
     def forward(self, inputs: list[Tensor] | None = None) -> StepOutputs:
         """Run the model, under its mask if it has one, on this step's rows or on `inputs` in their place."""
-        batches, number = self._network.batches, self.timeline.steps_since_restart(self._step)
-        masks, targets = self._training_masks(), batches.targets(number)
-        sizes = [len(rows) for rows in (targets if inputs is None else inputs)]
-        run = partial(self._network.training_outputs, number, masks, None if inputs is None else torch.cat(inputs))
-        outputs, features = with_features(self.model, run) if self._needs_features else (run(), None)
-        if features is not None and self._is_head_only and not features.requires_grad:
-            features = features.detach().requires_grad_()  # A penalty on them alone is idle for now, and not faulty.
-        step = StepOutputs(
-            self.task,
-            outputs.split(sizes),
-            targets,
-            batches.is_minibatch,
-            self.state,
-            rows=batches.rows(number),
-            number=self.step_inputs.watched(number),
-            make_number_tensor=partial(self._number_tensor, number),
-            l2_term=self._l2_term,
-        )
-        if self._step >= self._own_steps_from:
-            step = replace(step, log=self.log.add)
-        step = step if features is None else replace(step, features=features.split(sizes))
-        if self.log.entries and not self._logged_step and sizes == [len(rows) for rows in targets]:
-            self._logged_step = step
-        return step
 
+    @abstractmethod
     def objective(self, step: StepOutputs) -> Tensor:
         """That of the whole method, which a wrapper may have changed."""
-        return self._algorithm.objective(step)
 
+    @abstractmethod
     def minimize(self, loss: Tensor) -> None:
         """One backward pass, and one step of the model's optimiser."""
-        loss.backward()
-        if self.log.entries:
-            self.log.entries.gradients = [w.grad for w in self._weights if w.grad is not None and not w.grad.is_sparse]
-        self._optimizer.step(self._step, self.timeline.stage_at(self._step))
+
+    @abstractmethod
+    def masks(self) -> Masks:
+        """The binary masks that are evaluated, by the name of their weight."""
 
     def predict(self, inputs: Tensor | LazyRows) -> Tensor:
         """The model's outputs for any number of rows, in evaluation mode and with no gradient."""
@@ -172,175 +92,8 @@ class Trainer:
             chosen = inputs if rows is None else take_rows(inputs, rows)
             return outputs_for(lambda chunk: with_features(self.model, partial(whole, chunk))[1], chosen)
 
-    def take_step(self) -> Tensor:
-        """The step's changes act first, so a checkpoint at that step is free of them and a fork can start there."""
-        self.model.train()
-        for change in self.timeline.at(self._step):
-            self._follow(change)
-        self._is_head_only, self._has_adopted = self.timeline.is_head_only_after(self._step + 1), False
-        if self._settings.freeze_batch_norm or self._is_head_only:
-            keep_statistics(self.model)
-        is_recording = self.step_inputs.dependence is not None
-        self.log.entries = Entries() if is_recording or self.log.is_due(self._step) else None
-        self._logged_step = None
-        try:
-            with without_gradients(self._body if self._is_head_only else ()):
-                loss = self._algorithm.train_step(self)
-        except (AttributeError, RuntimeError) as error:
-            if cause := explain(error, self.state):
-                raise InputError(cause) from error
-            raise
-        if not isinstance(loss, Tensor) or loss.numel() != 1:
-            raise InputError("`train_step` must return the step's loss, as a tensor of one number")
-        if entries := self.log.entries:
-            self._complete(entries, loss)
-            if not is_recording:
-                self.log.keep(self._step, entries)
-                self.log.entries = None
-        # No checkpoint holds gradients, so none may outlast a step.
-        self._clear_gradients()
-        if self._average:
-            self._average.update()
-        self._step += 1
-        return loss.detach()
-
-    def move_to(self, steps_done: int) -> None:
-        """For a caller that has taken or undone steps itself, with no change of the timeline among them."""
-        self._step = steps_done
-
-    def compile_model(self) -> None:
-        self._network.compile()
-
-    def masks(self) -> Masks:
-        return self._algorithm.masks(self)
-
-    @contextmanager
-    def evaluated_weights(self) -> Iterator[None]:
-        """Within it the model has its averaged weights, if it keeps an average, and those that the method gives."""
-        if self._has_adopted:
-            yield
-        elif self._chooses_weights:
-            # BatchNorm's statistics go back too, as such a method may read them in training.
-            with restoring([*self.model.parameters(), *self.model.buffers()]):
-                self._load_evaluated_weights()
-                yield
-        else:
-            with self._average.applied() if self._average else nullcontext():
-                yield
-
-    def adopt_average(self) -> None:
-        if not self._has_adopted:
-            self._load_evaluated_weights()
-        self._has_adopted = self._chooses_weights
-
-    def predictor(self) -> tuple[Forward, Metrics]:
-        """The function to evaluate, and the metrics of the model itself."""
-        self.model.eval()
-        masks = self.masks()
-        counts = count_kept(masks, self._maskable, self._data) if self._algorithm.uses_model else {}
-        whole = partial(self._network.whole, masks)
-        if (masks or self._average) and not self._chooses_weights:
-            self._fit_statistics()
-        if self._settings.probe and self._data.probe:
-            counts |= probe(lambda rows: with_features(self.model, partial(whole, rows))[1], self._data.probe)
-        return self._network.predictor(masks), counts | self._algorithm.evaluation_metrics(self)
-
-    def save(self) -> dict[str, Any]:
-        """All that a checkpoint needs beside the model's own tensors."""
-        saved = {"optimizer": self._optimizer.state(), "state": self._state.save(), "frozen": frozen_names(self.model)}
-        return saved | ({"average": self._average.state_dict()} if self._average else {})
-
-    def load(self, saved: dict[str, Any], steps_done: int) -> None:
-        self._optimizer.restart()
-        for change in self.timeline.before(steps_done):
-            self._optimizer.follow(change)
-        self._state.load(saved["state"])
-        self._optimizer.load(saved["optimizer"])
-        if self._average:
-            self._average.load_state_dict(saved["average"])
-        self._use_batch_size_after(steps_done)
-        freeze_only(self.model, saved["frozen"])
-        self._clear_gradients()
-        self._step, self._fixed_masks, self._has_adopted = steps_done, None, False
-
-    @torch.no_grad()
-    def _complete(self, entries: Entries, loss: Tensor) -> None:
-        """After the step, since computing the risks earlier would change the order in which gradients are summed."""
-        if self._logged_step:
-            entries.tensors["risk"], self._logged_step = self._logged_step.risks.detach(), None
-        entries.tensors["objective"] = loss.detach().reshape(())
-
-    @torch.no_grad()
-    def _load_evaluated_weights(self) -> None:
-        if self._average:
-            self._average.adopt()
-        if not self._chooses_weights:
-            return
-        if self._average or self.masks():
-            self._fit_statistics()  # The method may run the model.
-        given, parameters = self._algorithm.evaluated_weights(self), dict(self.model.named_parameters())
-        if not isinstance(given, Mapping):
-            raise InputError(f"`evaluated_weights` returned a {type(given).__name__}, and must return a dict")
-        for name, value in given.items():
-            if name not in parameters or getattr(value, "shape", None) != parameters[name].shape:
-                raise InputError(f"`evaluated_weights` gave {name!r}, but no parameter has that name and shape")
-            parameters[name].copy_(value)
-        # A new head alone leaves every statistic as it was.
-        if given and tracking_layers(self.model) and {parameters[name] for name in given} - self._last_layer():
-            self._fit_statistics()
-
-    def _last_layer(self) -> set[nn.Parameter]:
-        has_head = any(isinstance(layer, nn.Linear) for layer in self.model.modules())
-        return set(self.head.parameters() if has_head else ())
-
-    def _fit_statistics(self) -> None:
-        are_kept = self._settings.freeze_batch_norm or self.timeline.is_head_only_after(self._step)
-        if tracking_layers(self.model) and not are_kept:
-            whole = partial(self._network.whole, self.masks())
-            fit_statistics(self.model, whole, self.train.values(), self._settings.batch_size)
-
     def _run_on_two_rows(self) -> Tensor:
         return self._network.whole({}, next(iter(self.train.values())).inputs[:2])
-
-    def _follow(self, change: Change) -> None:
-        if change in self._methods_changes:
-            self._algorithm.on_change(change, self)
-        restarts = isinstance(change, Stage) and change.restart
-        if self._average and (restarts or change.optimizer):
-            # A fresh optimiser has no momentum to undo the noise of the last steps, so it starts from their average.
-            self._average.adopt()
-            self._average.restart()
-        if restarts:
-            self.model.load_state_dict(self._initial_weights)
-        self._optimizer.follow(change)
-        self._use_batch_size_after(self._step + 1)
-        self._fixed_masks = None
-
-    def _use_batch_size_after(self, steps_done: int) -> None:
-        size = self.timeline.batch_size_after(steps_done, self._settings.batch_size)
-        if size != self._batch_size:
-            self._network, self._batch_size = self._new_network(replace(self._settings, batch_size=size)), size
-
-    def _training_masks(self) -> Masks:
-        if (drawn := self._algorithm.drawn_masks(self)) is not None:
-            self._fixed_masks = None
-            self._network.freeze(None)
-            return drawn
-        if self._fixed_masks is None:
-            self._fixed_masks = self.masks()
-            self._network.freeze(self._fixed_masks)
-        return self._fixed_masks
-
-    def _l2_term(self) -> Tensor | float:
-        return self._settings.l2 * squared_norm(self._weights)
-
-    def _number_tensor(self, number: int) -> Tensor:
-        value = self.step_inputs.number("number", float, number)
-        return value.clone() if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.float32)
-
-    def _clear_gradients(self) -> None:
-        for tensor in self._trainable:
-            tensor.grad = None
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
@@ -351,7 +104,3 @@ class Trainer:
         finally:
             for module, mode in modes:
                 module.training = mode
-
-
-def runs_plain_model(algorithm: Algorithm) -> bool:
-    return any(layer.needs_features or layer.needs_plain_model for layer in layers(algorithm))

@@ -33,12 +33,6 @@ class WeightAverage:
         """Overwrite the weights with their average."""
         _copy(self._means, self._weights)
 
-    @contextmanager
-    def applied(self) -> Iterator[None]:
-        with restoring(self._weights):
-            self.adopt()
-            yield
-
     def state_dict(self) -> dict[str, Any]:
         return {"means": self._means, "count": self._count}
 

@@ -10,7 +10,7 @@ from torch import nn
 
 from shiftsweep.core import MLP, Environment, Trial, make_recipe
 from shiftsweep.core.ridge import ModelProblem, ridge_search
-from shiftsweep.core.training.trainer import Trainer
+from shiftsweep.core.training.training_loop import TrainingLoop
 
 
 def convolutions():
@@ -41,7 +41,8 @@ def test_every_step_of_a_trial_has_the_plain_loss_and_gradients(method, device):
     recipe = make_recipe(method, steps=14, warmup_steps=8, keep=0.1, lr=0.01, penalty_weight=10)
     model, data = MLP(32).build(DIGITS.input_shape, 1).to(device), DIGITS.to(torch.device(device))
     fast, slow = (
-        Trainer(recipe.algorithm, copy.deepcopy(model), data, recipe.train, 0, plain) for plain in (False, True)
+        TrainingLoop(recipe.algorithm, copy.deepcopy(model), data, recipe.train, recipe.timeline, 0, plain)
+        for plain in (False, True)
     )
     for step in range(14):
         slow.model.load_state_dict(fast.model.state_dict())
