@@ -17,11 +17,10 @@ import torch
 
 import shiftsweep
 from shiftsweep.core.ridge import ridge_search
-from shiftsweep.core.ridge.branching import find_ridges
 from shiftsweep.core.ridge.curvature import Curvature
+from shiftsweep.core.ridge.eigenpairs import find_ridges, track_by_gradient, track_by_lanczos
 from shiftsweep.core.ridge.problems import MNISTClassifier
 from shiftsweep.core.ridge.settings import RidgeSettings
-from shiftsweep.core.ridge.tracking import track_by_gradient, track_by_lanczos
 from shiftsweep.core.seeding import stream
 
 RESIDUAL, MOST_PRODUCTS = 0.01, 1000

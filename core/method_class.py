@@ -1,5 +1,6 @@
 """What a method's class says before it has any settings: which it takes, and what it needs."""
 
+import inspect
 from dataclasses import Field, dataclass, fields, is_dataclass
 from functools import cached_property
 from typing import Any, Literal, get_args, get_type_hints
@@ -17,21 +18,11 @@ from shiftsweep.core.training.schedules import STEP_SETTINGS
 from shiftsweep.errors import STATE_ADVICE, InputError, one_line
 
 LAST_CHANGE = "last_change"
+# The parameters of each hook, after `self`.
 _HOOKS = {
-    "loss": ["step"],
-    "objective": ["step"],
-    "setup": ["trainer"],
-    "timeline": ["steps"],
-    "on_change": ["change", "trainer"],
-    "train_step": ["trainer"],
-    "count_steps": [],
-    "prepare_data": ["data"],
-    "build_model": ["network", "data"],
-    "masks": ["trainer"],
-    "drawn_masks": ["trainer"],
-    "evaluated_weights": ["trainer"],
-    "evaluation_metrics": ["trainer"],
-    "constant_metrics": ["trainer"],
+    name: list(inspect.signature(hook).parameters)[1:]
+    for name, hook in vars(Algorithm).items()
+    if inspect.isfunction(hook) and not name.startswith("_")
 }
 # Fields that hold a part of the method, and that no spec sets.
 _PARTS = {Wrapper: "inner", Custom: "penalty_function"}
@@ -74,8 +65,7 @@ class MethodClass:
     @cached_property
     def step_fields(self) -> set[str]:
         """Those of `fields` that are a number of steps, or a share of them."""
-        hints = [item for layer in self._unmasked for item in _hints(layer, include_extras=True).items()]
-        marked = {name for name, hint in hints if Steps in (hint, *get_args(hint))}
+        marked = {name for layer in self._unmasked for name in _marked_as_steps(layer)}
         return (marked | (set(STEP_SETTINGS) - self.shadowing)) & self.fields.keys()
 
     @cached_property
@@ -121,14 +111,14 @@ def _hints(kind: type[Any], include_extras: bool = False) -> dict[str, Any]:
         raise InputError(f"{describe_code(kind)} has a type that cannot be read: {one_line(error)}") from error
 
 
+def _marked_as_steps(kind: type[Any]) -> set[str]:
+    return {name for name, hint in _hints(kind, include_extras=True).items() if Steps in (hint, *get_args(hint))}
+
+
 def _given_types(kind: type[Any]) -> dict[str, Any]:
-    hints, marked = _hints(kind), _hints(kind, include_extras=True)
-
-    def is_steps(name: str) -> bool:
-        return name in STEP_SETTINGS or Steps in (marked[name], *get_args(marked[name]))
-
+    hints, steps = _hints(kind), {*STEP_SETTINGS, *_marked_as_steps(kind)}
     names = [field.name for field in setting_fields(kind)]
-    return {name: float | int | hints[name] if is_steps(name) else hints[name] for name in names}
+    return {name: float | int | hints[name] if name in steps else hints[name] for name in names}
 
 
 def _as_algorithm(found: Any) -> type[Algorithm]:

@@ -176,7 +176,8 @@ def _module(layer: Layer, build_model: Callable[[], nn.Module]) -> nn.Module:
     arguments, tensors = {key: layer.arguments[key] for key in _ARGUMENTS[kind]}, layer.tensors
     if kind in (nn.Linear, nn.Conv2d):
         outputs, inputs, *kernel = tensors["weight"].shape
-        module = kind(inputs, outputs, *[kernel] * bool(kernel), bias="bias" in tensors, device="meta", **arguments)
+        sizes = (inputs, outputs, kernel) if kernel else (inputs, outputs)
+        module = kind(*sizes, bias="bias" in tensors, device="meta", **arguments)
     elif kind in (nn.BatchNorm1d, nn.BatchNorm2d):
         size = max(map(len, tensors.values()), default=1)
         module = kind(size, affine="weight" in tensors, track_running_stats="running_mean" in tensors, **arguments)

@@ -7,8 +7,7 @@ import torch
 from torch import nn
 
 from shiftsweep.core import make_recipe
-from shiftsweep.core.datasets.coloring import RED_OR_GREEN
-from shiftsweep.core.datasets.shortcut import Shortcut
+from shiftsweep.core.datasets.shortcut import RED_OR_GREEN, Shortcut
 from shiftsweep.core.engine.network import Network
 from shiftsweep.core.sparsity.masking import maskable_weights
 

@@ -11,7 +11,8 @@ from shiftsweep.core.checks import check_positive, check_range
 from shiftsweep.core.engine.network import Masks
 from shiftsweep.core.optimizers import fused_adam
 from shiftsweep.core.seeding import stream
-from shiftsweep.core.sparsity.masking import check_keep, count_budget, maskable_weights
+from shiftsweep.core.sparsity.masking import check_keep, count_budget, keep_highest, maskable_weights
+from shiftsweep.core.sparsity.substitution import unflatten
 from shiftsweep.core.training.algorithm import Steps, Wrapper
 from shiftsweep.core.training.timeline import Change, Stage
 from shiftsweep.core.training.trainer import Trainer
@@ -97,10 +98,7 @@ def _highest(logits: Masks, count: int) -> Masks:
     flat = torch.cat([layer.flatten() for layer in logits.values()])
     # Weights with no gradient tie. In their own order, they would all come from the first layer.
     shuffled = torch.randperm(len(flat), generator=stream(0, "ties")).to(flat.device)
-    best = shuffled[flat[shuffled].argsort(descending=True, stable=True)[:count]]
-    kept = torch.zeros_like(flat, dtype=torch.bool).index_fill_(0, best, True)
-    parts = kept.split([layer.numel() for layer in logits.values()])
-    return {name: part.view_as(layer) for (name, layer), part in zip(logits.items(), parts, strict=True)}
+    return unflatten(keep_highest(flat, count, shuffled), {name: layer.shape for name, layer in logits.items()})
 
 
 def _draw(logits: Tensor) -> Tensor:

@@ -4,8 +4,7 @@ from pathlib import Path
 import torch
 
 from shiftsweep.core.checks import check_range
-from shiftsweep.core.datasets.coloring import RED_OR_GREEN
-from shiftsweep.core.datasets.shortcut import Shortcut
+from shiftsweep.core.datasets.shortcut import RED_OR_GREEN, Shortcut
 from shiftsweep.core.datasets.splits import Splits, digest_tensors
 from shiftsweep.core.seeding import stream
 from shiftsweep.errors import SettingError
@@ -48,12 +47,11 @@ class ColoredDigits(Shortcut):
             is_kept = torch.isin(classes, torch.tensor(self.digits))
             images, classes, labels = images[is_kept], classes[is_kept], classes[is_kept] == self.digits[1]
         order = torch.randperm(len(images), generator=stream(seed, "pools"))
-        sizes = (self.train_size, self.val_size, self.val_size, self.test_size)
         digits, start = {}, 0
-        for (split, share), size in zip(_POOL_SHARES.items(), sizes, strict=True):
+        for split, share in _POOL_SHARES.items():
             pool = order[start : start + int(share * len(images))]
             start += len(pool)
-            random = stream(seed, "rows", split)
+            size, random = self._sizes[split], stream(seed, "rows", split)
             rows = pool[torch.randint(len(pool), (size,), generator=random)]
             noise = self.pixel_noise * torch.randn(size, 8, 8, generator=random, dtype=torch.float32)
             digits[split] = (images[rows] + noise, labels[rows])

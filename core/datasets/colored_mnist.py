@@ -6,10 +6,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from shiftsweep.core.datasets.coloring import RED_OR_GREEN, color_for_each
 from shiftsweep.core.datasets.mnist import load_like_mnist, load_mnist
 from shiftsweep.core.datasets.paths import find_path, resolve_data_dir
-from shiftsweep.core.datasets.shortcut import Labelled, Shortcut
+from shiftsweep.core.datasets.shortcut import RED_OR_GREEN, Labelled, Shortcut, color_for_each
 from shiftsweep.core.datasets.splits import Splits, digest_tensors
 from shiftsweep.core.seeding import stream
 from shiftsweep.errors import SettingError

@@ -1,12 +1,15 @@
 """Finding MNIST in the data folder or downloading it once, and reading other images in its format."""
 
+import gzip
+import math
+import struct
+import zlib
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
-from shiftsweep.core.datasets.downloading import download
-from shiftsweep.core.datasets.idx import read_idx
-from shiftsweep.core.datasets.paths import resolve_data_dir
+from shiftsweep.core.datasets.paths import download, resolve_data_dir
 from shiftsweep.core.datasets.shortcut import Labelled
 from shiftsweep.errors import InputError
 
@@ -17,6 +20,7 @@ FILES = (
     "t10k-labels-idx1-ubyte",
 )
 MAX_CLASSES = 10
+MAX_BYTES = 2**31
 # No wider search: Fashion-MNIST's files have the same names.
 _FOLDERS = ("MNIST/raw", "MNIST", "mnist/raw", "mnist", "raw", ".")
 
@@ -76,7 +80,7 @@ def _find_one(folder: Path, name: str) -> Path:
 def _read(paths: list[Path], size: tuple[int, ...] | None = None) -> tuple[Labelled, Labelled]:
     parts = []
     for images_path, labels_path in (paths[:2], paths[2:]):
-        images, labels = read_idx(images_path, 3), read_idx(labels_path, 1)
+        images, labels = _read_idx(images_path, 3), _read_idx(labels_path, 1)
         size = size or tuple(images.shape[1:])
         if images.shape[1:] != size:
             found = f"{images.shape[1]}×{images.shape[2]}"
@@ -85,6 +89,28 @@ def _read(paths: list[Path], size: tuple[int, ...] | None = None) -> tuple[Label
             raise InputError(f"{labels_path}: {len(labels):,} labels for {len(images):,} images in {images_path}")
         parts.append((images, labels))
     return parts[0], parts[1]
+
+
+def _read_idx(path: Path, dimensions: int) -> Tensor:
+    """Read an IDX file, plain or gzipped. Its first bytes say which, since browsers unpack without renaming."""
+    try:
+        with path.open("rb") as raw:
+            is_gzip = raw.read(2) == b"\x1f\x8b"
+        with gzip.open(path) if is_gzip else path.open("rb") as file:
+            header = file.read(4 + 4 * dimensions)
+            if len(header) < 4 + 4 * dimensions or header[:4] != bytes([0, 0, 8, dimensions]):
+                raise InputError(f"{path}: not an IDX file of {dimensions}-dimensional bytes")
+            shape = struct.unpack(f">{dimensions}I", header[4:])
+            size = math.prod(shape)
+            if not 0 < size <= MAX_BYTES:
+                raise InputError(f"{path}: its header gives {size:,} bytes; the range is 1 to {MAX_BYTES:,}")
+            body = bytearray(file.read(size + 1))
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: cannot be read ({error}); fetch the file again") from error
+    if len(body) != size:
+        fault = "is cut short" if len(body) < size else "is too long"
+        raise InputError(f"{path}: the file {fault} for its shape {shape}; fetch it again")
+    return torch.frombuffer(body, dtype=torch.uint8).view(shape)
 
 
 def _download(root: Path, missing: list[str]) -> None:

@@ -1,7 +1,8 @@
-"""Planting a cue that agrees with the label in training and not in the test."""
+"""Planting a cue that agrees with the label in training and not in the test, and colour as such a cue."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -15,6 +16,19 @@ from shiftsweep.core.tasks import Task
 Labelled = tuple[Tensor, Tensor]
 
 _PROBE_ROWS = 4000
+# Each is at full strength in one channel at least, so the brightest channel is the grey image.
+_PALETTE = (
+    (1, 0, 0),
+    (0, 1, 0),
+    (0, 0, 1),
+    (1, 1, 0),
+    (1, 0, 1),
+    (0, 1, 1),
+    (1, 1, 1),
+    (1, 0.5, 0),
+    (0.5, 0, 1),
+    (0, 1, 0.5),
+)
 
 
 @dataclass(frozen=True)
@@ -119,3 +133,28 @@ def _probe_rows(images: Tensor, cue: Cue, seed: int) -> Environment:
     values = torch.randint(cue.classes, (len(images),), generator=random)
     others = _changed(values, torch.tensor(True), cue.classes, random)
     return Environment(cue.paint(images, values), values, flipped=cue.paint(images, others))
+
+
+def _into_both_channels(inputs: Tensor) -> Tensor:
+    # Both channels stay, so the Oracle has the same shape and initial weights as the other methods.
+    return inputs.sum(dim=1, keepdim=True).expand_as(inputs).contiguous()
+
+
+def _with_no_blue(inputs: Tensor) -> Tensor:
+    return torch.cat([inputs, torch.zeros_like(inputs[:, :1])], dim=1)
+
+
+def _tint(images: Tensor, colors: Tensor, channels: int = 3) -> Tensor:
+    """`images` are grey, of shape (rows, height, width)."""
+    return images[:, None] * images.new_tensor(_PALETTE)[colors, :channels, None, None]
+
+
+def _brightest_channel(inputs: Tensor) -> Tensor:
+    return inputs.amax(dim=1, keepdim=True).expand_as(inputs).contiguous()
+
+
+RED_OR_GREEN = Cue(2, partial(_tint, channels=2), _into_both_channels, _with_no_blue)
+
+
+def color_for_each(classes: int) -> Cue:
+    return Cue(classes, _tint, _brightest_channel)

@@ -54,7 +54,8 @@ def is_perceptron(links: list[Link]) -> bool:
 
 
 def _acts_by_channel(module: nn.Module, link: Link, dimensions: int) -> bool:
-    return dimensions == link.layer.weight.ndim and type(module) in NORMALISATIONS + _POOLS * (dimensions == 4)
+    is_pool = type(module) in _POOLS and dimensions == 4
+    return dimensions == link.layer.weight.ndim and (is_pool or type(module) in NORMALISATIONS)
 
 
 def _is_altered(module: nn.Module) -> bool:

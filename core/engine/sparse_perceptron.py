@@ -115,7 +115,7 @@ def _tiled(rows: Tensor) -> Tensor:
     """By tile, column and lane. The last tile is filled up with zeros."""
     lanes, rows = _kernels().LANES, rows.detach()
     whole, rest = divmod(len(rows), lanes)
-    tiles = torch.empty(whole + bool(rest), rows.shape[1], lanes, dtype=torch.float32)
+    tiles = torch.empty(whole + 1 if rest else whole, rows.shape[1], lanes, dtype=torch.float32)
     tiles[:whole] = rows[: whole * lanes].unflatten(0, (whole, lanes)).mT
     tiles[whole:] = torch.nn.functional.pad(rows[whole * lanes :].T, (0, lanes - rest))
     return tiles

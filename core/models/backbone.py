@@ -49,7 +49,7 @@ class Backbone(nn.Module):
         self.register_buffer("shift", (0.5 - mean) / std)
         self._prefix_tokens = getattr(network, "num_prefix_tokens", 0) if frozen else 0
         pooled = getattr(network, "head_hidden_size", network.num_features)
-        self.feature_count: int = pooled + network.num_features * bool(self._prefix_tokens)
+        self.feature_count: int = pooled + network.num_features if self._prefix_tokens else pooled
 
     def forward(self, pixels: Tensor) -> Tensor:
         images = torch.addcmul(self.shift, pixels, self.scale)

@@ -24,7 +24,9 @@ class Pretrained:
 
     def build(self, input_shape: tuple[int, ...], outputs: int) -> nn.Module:
         if len(input_shape) != 3 or input_shape[0] != 3 or input_shape[1] != input_shape[2]:
-            hint = "; with `data.backbone` the rows are features, for a model such as mlp" * (len(input_shape) == 1)
+            hint = (
+                "; with `data.backbone` the rows are features, for a model such as mlp" if len(input_shape) == 1 else ""
+            )
             raise InputError(f"a pretrained model takes square RGB images, and the rows have shape {input_shape}{hint}")
         architecture, weights = open_backbone(self.backbone, str(self.backbone_digest))
         is_sketch = torch.get_default_device().type == "meta"

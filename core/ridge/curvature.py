@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -48,20 +49,18 @@ class Curvature:
 
     def __call__(self, vector: Tensor) -> Tensor:
         self.products += 1
-        return self._backward(vector, batched=False)
+        return hessian_product(self.live_gradient, self.theta, vector)
 
     def dense(self) -> Tensor:
         identity = torch.eye(len(self.theta), dtype=self.theta.dtype, device=self.theta.device)
         self.products += len(identity)
+        times = partial(hessian_product, self.live_gradient, self.theta)
         try:
-            rows = [self._backward(block, batched=True) for block in identity.split(_ROWS_AT_ONCE)]
+            rows = [times(block, batched=True) for block in identity.split(_ROWS_AT_ONCE)]
         except RuntimeError:  # Some operations cannot be batched.
-            rows = [self._backward(row, batched=False)[None] for row in identity]
+            rows = [times(row)[None] for row in identity]
         hessian = torch.cat(rows)
         return (hessian + hessian.T) / 2
-
-    def _backward(self, vectors: Tensor, batched: bool) -> Tensor:
-        return hessian_product(self.live_gradient, self.theta, vectors, batched)
 
 
 def live_gradient(loss: Loss, theta: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from shiftsweep.core.datasets.splits import digest_tensors
-from shiftsweep.core.ridge.branching import random_like
 from shiftsweep.core.ridge.curvature import Curvature
+from shiftsweep.core.ridge.eigenpairs import random_like
 from shiftsweep.core.ridge.problem import Problem, initial_point
 from shiftsweep.core.ridge.riding import loss_at, validation_at
 from shiftsweep.core.seeding import global_stream, stream

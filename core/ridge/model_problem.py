@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from shiftsweep.core.checks import check_range
 from shiftsweep.core.ridge.problem import Problem
 from shiftsweep.core.seeding import stream
-from shiftsweep.core.sparsity.substitution import call_with, find_aliases
+from shiftsweep.core.sparsity.substitution import call_with, find_aliases, unflatten
 from shiftsweep.errors import InputError
 
 # Inputs and targets.
@@ -49,19 +49,15 @@ class NetworkProblem(Problem):
     def network(self, theta: Tensor) -> nn.Module:
         """A copy of the model with these parameters."""
         model = copy.deepcopy(self._model)
-        for name, weight in self._weights(theta).items():
+        for name, weight in unflatten(theta, self._shapes).items():
             model.get_parameter(name).data.copy_(weight)
         return model
 
     def _flatten(self, model: nn.Module) -> Tensor:
         return torch.cat([model.get_parameter(name).detach().flatten() for name in self._shapes])
 
-    def _weights(self, theta: Tensor) -> dict[str, Tensor]:
-        parts = theta.split([shape.numel() for shape in self._shapes.values()])
-        return {name: part.view(shape) for (name, shape), part in zip(self._shapes.items(), parts, strict=True)}
-
     def _outputs(self, theta: Tensor, inputs: Tensor) -> Tensor:
-        outputs: Tensor = call_with(self._model, self._aliases, self._weights(theta), inputs)
+        outputs: Tensor = call_with(self._model, self._aliases, unflatten(theta, self._shapes), inputs)
         return outputs
 
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from shiftsweep.core.engine.arithmetic import gpu_arithmetic
-from shiftsweep.core.ridge.branching import find_ridges, random_like
 from shiftsweep.core.ridge.curvature import Cost
 from shiftsweep.core.ridge.descent import descend, find_saddle
+from shiftsweep.core.ridge.eigenpairs import find_ridges, random_like
 from shiftsweep.core.ridge.problem import Problem, initial_point
 from shiftsweep.core.ridge.replayed_curvature import Curvatures
 from shiftsweep.core.ridge.riding import Trace, begin, loss_at, ride_at_random, ride_ridge, validation_at

@@ -7,27 +7,19 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from shiftsweep.core.ridge.branching import random_like
 from shiftsweep.core.ridge.curvature import Cost, Loss
+from shiftsweep.core.ridge.eigenpairs import random_like, track
 from shiftsweep.core.ridge.problem import Problem
 from shiftsweep.core.ridge.replayed_curvature import Curvatures
 from shiftsweep.core.ridge.settings import RidgeSettings
-from shiftsweep.core.ridge.tracking import track
-
-STOP_REASONS = {
-    "step_limit": "it took all of its steps",
-    "solved": "the problem says that it is solved",
-    "loss_rose": "the next step would have raised the loss",
-    "curvature_ended": "its eigenvalue is no longer negative",
-    "ridge_lost": "no eigenvector is close enough to the last one",
-    "not_finite": "the loss or its Hessian became NaN or infinite",
-    "no_ride": "the method is gradient descent alone",
-}
 
 
 @dataclass
 class Trace:
-    """`losses` and, for two parameters, `path` have an entry for the start and for each step."""
+    """`losses` and, for two parameters, `path` have an entry for the start and for each step.
+
+    docs/ridge-rider.md explains each `stop_reason`.
+    """
 
     end: Tensor
     stop_reason: str = "step_limit"

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftsweep.core.sparsity.projection import project_by_sorting, project_from
-from shiftsweep.core.sparsity.substitution import call_with, find_aliases
+from shiftsweep.core.sparsity.substitution import call_with, find_aliases, unflatten
 from shiftsweep.errors import InputError, SettingError
 
 # The only normalisation layers whose parameters can have more than one dimension.
@@ -21,24 +21,21 @@ class UnmaskedLinear(nn.Linear):
     """A layer that no mask touches, and that does not count towards the budget."""
 
 
+def weight_matrices(model: nn.Module, *left_out: type[nn.Module]) -> dict[str, nn.Parameter]:
+    """Matrices and kernels, without biases, normalisation and the layers `left_out`. A tied weight counts once."""
+    layers = (layer for layer in model.modules() if isinstance(layer, (*_NORMALISATIONS, *left_out)))
+    exempt = {parameter for layer in layers for parameter in layer.parameters()}
+    return {
+        name: weight
+        for name, weight in model.named_parameters()
+        if weight.ndim >= 2 and weight not in exempt and "bias" not in name.rpartition(".")[2]
+    }
+
+
 def maskable_weights(model: nn.Module) -> dict[str, nn.Parameter]:
-    """Trainable matrices and kernels. Biases and normalisation are left out; a tied weight counts once."""
     if any(map(nn.parameter.is_lazy, model.parameters())):
         raise InputError("the model has lazy layers with no weights yet; call it once before masking it")
-    exempt = {
-        id(parameter)
-        for module in model.modules()
-        if isinstance(module, (*_NORMALISATIONS, UnmaskedLinear))
-        for parameter in module.parameters()
-    }
-    return {
-        name: parameter
-        for name, parameter in model.named_parameters()
-        if parameter.requires_grad
-        and parameter.ndim >= 2
-        and id(parameter) not in exempt
-        and "bias" not in name.rpartition(".")[2]
-    }
+    return {name: weight for name, weight in weight_matrices(model, UnmaskedLinear).items() if weight.requires_grad}
 
 
 def masked_weights(model: nn.Module, masks: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -61,6 +58,12 @@ def count_budget(keep: float, total: int, key: str = "keep") -> int:
     if budget < 1:
         raise SettingError(key, f"{keep:g} of the model's {total:,} maskable weights keeps none")
     return budget
+
+
+def keep_highest(scores: Tensor, count: int, tie_order: Tensor) -> Tensor:
+    """The mask of the `count` highest of the flat `scores`. Of equal ones, the earlier in `tie_order` wins."""
+    best = tie_order[scores[tie_order].argsort(descending=True, stable=True)[:count]]
+    return torch.zeros_like(scores, dtype=torch.bool).index_fill_(0, best, True)
 
 
 class MaskedModel(nn.Module):
@@ -94,8 +97,7 @@ class MaskedModel(nn.Module):
         return call_with(self.model, self._aliases, weights, *inputs, **options)
 
     def by_layer(self, mask: Tensor) -> dict[str, Tensor]:
-        parts = mask.split([shape.numel() for shape in self._shapes.values()])
-        return {name: part.view(shape) for (name, shape), part in zip(self._shapes.items(), parts, strict=True)}
+        return unflatten(mask, self._shapes)
 
     def relaxed_mask(self, temperature: float, generator: torch.Generator | None = None) -> Tensor:
         """m = σ((logit(s) + g₁ − g₀)/τ). The difference of two Gumbel draws is one logistic draw."""
@@ -136,10 +138,9 @@ class MaskedModel(nn.Module):
     def _best(self, scores: Tensor, budget: int | None) -> Tensor:
         # Many scores sit at exactly 0 or 1. The larger weight wins a tie, rather than the earlier layer.
         sizes = torch.cat([self.model.get_parameter(name).abs().flatten() for name in self._shapes])
-        order = sizes.argsort(descending=True, stable=True)
-        order = order[scores[order].argsort(descending=True, stable=True)]
-        mask = torch.zeros_like(scores, dtype=torch.bool)
-        return mask.index_fill_(0, order[: self.budget if budget is None else budget], True)
+        return keep_highest(
+            scores, self.budget if budget is None else budget, sizes.argsort(descending=True, stable=True)
+        )
 
 
 class _Relax(torch.autograd.Function):

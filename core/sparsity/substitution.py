@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Size, Tensor, nn
 from torch.func import functional_call
 
 
@@ -18,6 +18,12 @@ def find_aliases(model: nn.Module) -> dict[str, list[str]]:
         for name, parameter in module.named_parameters(prefix, recurse=False, remove_duplicate=False):
             places[id(parameter)].append(name)
     return {names[0]: names for names in places.values() if len(names) > 1}
+
+
+def unflatten(flat: Tensor, shapes: Mapping[str, Size]) -> dict[str, Tensor]:
+    """A view for each name."""
+    parts = flat.split([shape.numel() for shape in shapes.values()])
+    return {name: part.view(shape) for (name, shape), part in zip(shapes.items(), parts, strict=True)}
 
 
 def call_with(

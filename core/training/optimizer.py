@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from shiftsweep.core.optimizers import fused_adam, load_optimizer_state, sgd_step
 from shiftsweep.core.replay.step_inputs import StepInputs
@@ -93,17 +93,6 @@ class ModelOptimizer:
             can_fuse = optimizer.defaults["fused"] and all(weight.is_contiguous() for weight in self._backbone)
             optimizer.add_param_group({"params": self._backbone, "fused": can_fuse})
         return optimizer
-
-
-def decaying_weights(model: nn.Module) -> list[Tensor]:
-    """Matrices and kernels, and not biases or the scales of normalisation layers."""
-    norms = (layer for layer in model.modules() if isinstance(layer, nn.LayerNorm | nn.RMSNorm))
-    exempt = {parameter for layer in norms for parameter in layer.parameters()}
-    return [
-        weight
-        for name, weight in model.named_parameters()
-        if weight.ndim >= 2 and weight not in exempt and "bias" not in name.rpartition(".")[2]
-    ]
 
 
 def _rate(train: TrainSettings, peak: float, stage: range, decay_start: int, step: int) -> float:

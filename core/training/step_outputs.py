@@ -28,13 +28,14 @@ class StepOutputs:
     `features` are the inputs of the last linear layer, for a method with `needs_features`. `rows` are the
     numbers of the batch's rows in their environment. `number` counts the steps since the start or the last
     restart. `l2_term()` is l2·‖θ‖². `log(name, value)` adds to the trial's training log.
+    `state` is what the method keeps from step to step, which every checkpoint holds.
     """
 
     task: Task
     outputs: Sequence[Tensor]
     targets: Sequence[Tensor]
     is_minibatch: bool = False
-    memory: dict[str, Any] = field(default_factory=dict)
+    state: dict[str, Any] = field(default_factory=dict)
     features: Sequence[Tensor] = NoFeatures()
     rows: Sequence[Tensor] = ()
     number: int = 0
@@ -46,11 +47,6 @@ class StepOutputs:
     def number_tensor(self) -> Tensor:
         """`number` as a tensor on the trial's device. A step that computes with this can be replayed."""
         return self.make_number_tensor()
-
-    @property
-    def state(self) -> dict[str, Any]:
-        """What the method keeps from step to step, which every checkpoint holds. `memory` is the same mapping."""
-        return self.memory
 
     @cached_property
     def risks(self) -> Tensor:

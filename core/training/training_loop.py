@@ -20,10 +20,10 @@ from shiftsweep.core.replay.step_inputs import StepInputs
 from shiftsweep.core.settings import TrainSettings
 from shiftsweep.core.sparsity.batch_norm import fit_statistics, keep_statistics, tracking_layers
 from shiftsweep.core.sparsity.counts import count_kept
-from shiftsweep.core.sparsity.masking import maskable_weights
+from shiftsweep.core.sparsity.masking import maskable_weights, weight_matrices
 from shiftsweep.core.training.algorithm import Algorithm, check_task, checked_state, layers, overrides, runs_plain_model
 from shiftsweep.core.training.method_state import MethodState, explain_state_error, freeze_only, frozen_names
-from shiftsweep.core.training.optimizer import ModelOptimizer, decaying_weights
+from shiftsweep.core.training.optimizer import ModelOptimizer
 from shiftsweep.core.training.step_outputs import StepOutputs
 from shiftsweep.core.training.timeline import Change, Stage, Timeline
 from shiftsweep.core.training.trainer import Trainer
@@ -74,7 +74,7 @@ class TrainingLoop(Trainer):
         unclaimed = [tensor for tensor in dict.fromkeys(self._state.parameters()) if tensor not in taken]
         backbone = self._body if train.backbone_lr else []
         self._optimizer = ModelOptimizer(
-            self._weights + unclaimed, train, self.step_inputs, backbone, decaying_weights(model)
+            self._weights + unclaimed, train, self.step_inputs, backbone, weight_matrices(model).values()
         )
         self._trainable = [*taken, *unclaimed]
         self._average = WeightAverage(self._weights, train.weight_averaging) if train.weight_averaging else None

@@ -1,18 +1,18 @@
-"""A moving average of the model's weights, which is evaluated in their place."""
+"""Averages of a model's weights, which are evaluated in their place.
 
-from collections.abc import Iterator, Sequence
+Counts are tensors, and every tensor is written in place, as a replayed step needs.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypedDict
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
 class WeightAverage:
-    """It is the plain mean of the first 1/(1 − decay) steps, so the weights before them leave no trace.
-
-    Every tensor is written in place, as a replayed step needs.
-    """
+    """A moving average. It is the plain mean of the first 1/(1 − decay) steps, so earlier weights leave no trace."""
 
     def __init__(self, weights: Sequence[Tensor], decay: float) -> None:
         self._weights = weights
@@ -38,6 +38,26 @@ class WeightAverage:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         _copy([*state["means"], state["count"]], [*self._means, self._count])
+
+
+class RunningMean(TypedDict):
+    """A mean of sets of weights, as plain values that a method's state can hold."""
+
+    weights: dict[str, Tensor]
+    count: Tensor
+
+
+def empty_mean(model: nn.Module) -> RunningMean:
+    trainable = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    return {"weights": {name: torch.zeros_like(weight) for name, weight in trainable.items()}, "count": torch.zeros(())}
+
+
+@torch.no_grad()
+def include(mean: RunningMean, weights: Mapping[str, Tensor], count: Tensor | int = 1) -> None:
+    """`weights` may itself be the mean of `count` sets."""
+    share = count / mean["count"].add_(count)
+    for name, value in mean["weights"].items():
+        value.lerp_(weights[name], share.to(value.dtype))
 
 
 @contextmanager

@@ -115,7 +115,7 @@ def gather(source: SpecSource, data_dir: str | Path | None, include: Iterable[st
 
 def _add_images(shipment: Shipment, data: Mapping[str, Any], data_dir: str | Path | None) -> None:
     """MNIST, and CIFAR-10 if it is one file. torchvision's copy is too large, and the nodes download their own."""
-    from shiftsweep.core.datasets.cifar import find_photos
+    from shiftsweep.core.datasets.cifar_mnist import find_photos
     from shiftsweep.core.datasets.mnist import find_files
     from shiftsweep.core.datasets.paths import resolve_data_dir
 

@@ -13,11 +13,10 @@ from shiftsweep.core import Environment, Splits
 from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.engine.chunking import activation_bytes, activation_limit, rows_per_chunk
 from shiftsweep.core.ridge import Problem
-from shiftsweep.core.ridge.branching import random_like
 from shiftsweep.core.ridge.descent import descend
+from shiftsweep.core.ridge.eigenpairs import random_like, track
 from shiftsweep.core.ridge.replayed_curvature import Curvatures
 from shiftsweep.core.ridge.settings import RidgeSettings
-from shiftsweep.core.ridge.tracking import track
 from shiftsweep.core.seeding import stream
 from shiftsweep.results.store.config import TrainingConfig
 from shiftsweep.results.store.records import TrialPlan

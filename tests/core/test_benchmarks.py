@@ -20,7 +20,7 @@ from torchvision.datasets import CIFAR10
 from shiftsweep import InputError
 from shiftsweep.core import ColoredMNIST
 from shiftsweep.core.datasets import CIFARMNIST, ColoredObject, FullColoredMNIST, Linear
-from shiftsweep.core.datasets.cifar import load_photos
+from shiftsweep.core.datasets.cifar_mnist import load_photos
 
 SIZES = {"train_size": 40, "val_size": 10, "test_size": 12}
 OBJECTS = ColoredObject(folder="coco", **SIZES)

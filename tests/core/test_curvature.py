@@ -8,10 +8,9 @@ from problems import model_problem
 from torch import nn
 
 from shiftsweep.core.ridge import ModelProblem
-from shiftsweep.core.ridge.branching import find_ridges, fix_sign
 from shiftsweep.core.ridge.curvature import Curvature
+from shiftsweep.core.ridge.eigenpairs import find_ridges, fix_sign, track
 from shiftsweep.core.ridge.settings import RidgeSettings
-from shiftsweep.core.ridge.tracking import track
 
 
 def dense_pairs(theta):

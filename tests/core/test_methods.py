@@ -20,7 +20,7 @@ from shiftsweep.core.algorithms.domains.eqrm import smoothed_quantile
 from shiftsweep.core.algorithms.domains.mixup import draw_partners
 from shiftsweep.core.algorithms.groups.dfr import balanced_subsets
 from shiftsweep.core.algorithms.groups.lasso import fit_lasso
-from shiftsweep.core.algorithms.groups.twins import train_twins
+from shiftsweep.core.algorithms.groups.xrm import train_twins
 from shiftsweep.core.seeding import CPU, global_stream, stream
 from shiftsweep.errors import InputError
 

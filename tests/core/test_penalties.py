@@ -97,12 +97,12 @@ def test_bayesian_irm_is_irm_at_drawn_scales(task, noise):
 @pytest.mark.parametrize("task", TASKS)
 def test_fishr_matches_the_variance_of_each_rows_own_gradient(task):
     torch.manual_seed(0)
-    head, memory, averages = torch.nn.Linear(3, task.outputs).double(), {}, 0
+    head, state, averages = torch.nn.Linear(3, task.outputs).double(), {}, 0
     for seed in range(2):
         targets = draw(task, [5, 7], seed)[1]
         features = [torch.randn(len(y), 3, dtype=torch.float64, requires_grad=True) for y in targets]
         found = Fishr(0.9).penalty(
-            StepOutputs(task, list(map(head, features)), targets, memory=memory, features=features)
+            StepOutputs(task, list(map(head, features)), targets, state=state, features=features)
         )
         variances = []
         for h, y in zip(features, targets, strict=True):
@@ -115,12 +115,12 @@ def test_fishr_matches_the_variance_of_each_rows_own_gradient(task):
 
 
 def test_group_dro_reweights_by_the_risks_so_far():
-    task, memory, weights = TASKS[1], {}, torch.ones(3, dtype=torch.float64)
+    task, state, weights = TASKS[1], {}, torch.ones(3, dtype=torch.float64)
     for seed in range(3):
         outputs, targets = draw(task, [4, 5, 6], seed)
         risks = torch.stack([plain_risk(task, z, y) for z, y in zip(outputs, targets, strict=True)])
         weights = weights * (0.5 * risks.detach()).exp()
-        found = GroupDRO(0.5).loss(StepOutputs(task, outputs, targets, memory=memory))
+        found = GroupDRO(0.5).loss(StepOutputs(task, outputs, targets, state=state))
         assert_same_with_gradients(found, weights @ risks / weights.sum(), outputs)
 
 

@@ -5,17 +5,17 @@ from typing import Any
 
 from torch import Tensor
 
-from shiftsweep.core.algorithms.averaging.running_mean import empty_mean, include
+from shiftsweep.core.algorithms.erm import ERM
 from shiftsweep.core.checks import check_range
-from shiftsweep.core.training.algorithm import Algorithm, Steps
-from shiftsweep.core.training.step_outputs import StepOutputs
+from shiftsweep.core.training.algorithm import Steps
 from shiftsweep.core.training.timeline import Change, Stage
 from shiftsweep.core.training.trainer import Trainer
+from shiftsweep.core.training.weight_average import empty_mean, include
 from shiftsweep.errors import SettingError
 
 
 @dataclass(frozen=True)
-class DiWA(Algorithm):
+class DiWA(ERM):
     """Diverse weight averaging (Ramé et al. 2022): the mean of `diwa_runs` fine-tunings from one linear probe.
 
     The runs are stages of one trial, and share the steps that the probe leaves. Each sees other batches, and their
@@ -60,9 +60,6 @@ class DiWA(Algorithm):
             trainer.model.load_state_dict(trainer.state["diwa.start"])
         elif isinstance(change, Stage):
             trainer.state["diwa.start"] = dict(copy.deepcopy(trainer.model.state_dict()))
-
-    def loss(self, step: StepOutputs) -> Tensor:
-        return step.risks.mean()
 
     def evaluated_weights(self, trainer: Trainer) -> Mapping[str, Tensor]:
         mean = copy.deepcopy(trainer.state["diwa.finished"])

@@ -5,11 +5,11 @@ from typing import Any
 
 from torch import Tensor
 
-from shiftsweep.core.algorithms.averaging.running_mean import empty_mean, include
 from shiftsweep.core.checks import check_range
 from shiftsweep.core.training.algorithm import Steps, Wrapper
 from shiftsweep.core.training.timeline import Change
 from shiftsweep.core.training.trainer import Trainer
+from shiftsweep.core.training.weight_average import empty_mean, include
 from shiftsweep.errors import SettingError
 
 _VALIDATION = "SWAD validates"

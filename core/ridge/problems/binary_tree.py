@@ -76,7 +76,7 @@ class _TreeProblem(Problem):
         self._routes = torch.zeros(len(leaves), 2 * len(start), dtype=torch.float64)
         for leaf, (route, _) in enumerate(leaves):
             for node, side in route:
-                self._routes[leaf, node + len(start) * (side < 0)] = 1
+                self._routes[leaf, node if side > 0 else len(start) + node] = 1
         self.solution_count = int((self._rewards > 0).sum())
 
     def initial(self) -> Tensor:

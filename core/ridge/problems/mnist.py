@@ -56,11 +56,12 @@ class MNISTClassifier:
         return problem
 
     def network(self) -> nn.Module:
-        first, second, last = (self._layer(*shape) for shape in self._shapes())
+        first, second, last = (
+            self._layer(784, self.width),
+            self._layer(self.width, self.width),
+            self._layer(self.width, 10),
+        )
         return nn.Sequential(_Standardise(), first, nn.Tanh(), second, nn.Tanh(), last)
-
-    def _shapes(self) -> list[tuple[int, int]]:
-        return [(784, self.width), (self.width, self.width), (self.width, 10)]
 
     def _layer(self, inputs: int, outputs: int) -> nn.Linear:
         layer = nn.Linear(inputs, outputs)
