@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from shiftsweep.core.checks import check_positive, check_range
+from shiftsweep.core.checks import check_choices, check_positive, check_range
 from shiftsweep.errors import SettingError
 
 MAX_STEPS = 100_000_000
@@ -62,10 +62,7 @@ class TrainSettings:
         check_range("head_steps", self.head_steps, 0, self.steps)
         if self.eval_train_rows is not None:
             check_range("eval_train_rows", self.eval_train_rows, 2)
-        if self.augment not in (None, "flip", "domainbed"):
-            raise SettingError("augment", f"must be flip or domainbed, not {self.augment!r}")
-        if self.balance not in (None, "classes", "groups"):
-            raise SettingError("balance", f"must be classes or groups, not {self.balance!r}")
+        check_choices(self, TrainSettings)
 
     def check_data(self, input_shape: tuple[int, ...], has_classes: bool, has_attributes: bool) -> None:
         if self.augment and len(input_shape) != 3:

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from shiftsweep.core.checks import check_range
-from shiftsweep.errors import SettingError
+from shiftsweep.core.checks import check_choices, check_range
 
 
 @dataclass(frozen=True)
@@ -25,12 +24,11 @@ class Task:
     unit: float = 1.0
 
     def __post_init__(self) -> None:
+        check_choices(self, Task)
         if self.kind == "binary":
             check_range("outputs", self.outputs, 1, 1)
-        elif self.kind in ("multiclass", "regression"):
-            check_range("outputs", self.outputs, 2 if self.kind == "multiclass" else 1)
         else:
-            raise SettingError("kind", f"must be binary, multiclass or regression, not {self.kind!r}")
+            check_range("outputs", self.outputs, 2 if self.kind == "multiclass" else 1)
 
     @property
     def score_name(self) -> str:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity, normalize
 
-from shiftsweep.core.checks import check_positive, check_range
+from shiftsweep.core.checks import check_choices, check_positive, check_range
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.evaluation.evaluate import checked_outputs, require_finite
 from shiftsweep.core.settings import MAX_EVALUATIONS
@@ -106,6 +106,7 @@ class RidgeRider(Algorithm):
     static = False
 
     def __post_init__(self) -> None:
+        check_choices(self, RidgeRider)
         for key in ("ridge_steps", "first_updates", "updates"):
             check_range(key, getattr(self, key), 1, MAX_EVALUATIONS)
         check_range("features", self.features, 1, 1024)

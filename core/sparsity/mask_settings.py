@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from shiftsweep.core.checks import check_positive, check_range
+from shiftsweep.core.checks import check_choices, check_positive, check_range
 from shiftsweep.core.sparsity.masking import check_keep
 from shiftsweep.errors import SettingError
 
@@ -22,6 +22,7 @@ class MaskSettings:
     initial_score: float | None = None
 
     def __post_init__(self) -> None:
+        check_choices(self, MaskSettings)
         check_keep(self.keep)
         if self.keep_columns is not None:
             check_range("keep_columns", self.keep_columns, 1)

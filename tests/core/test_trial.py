@@ -252,3 +252,19 @@ def test_another_optimiser_does_not_inherit_the_schedules_rate_and_off_is_one_re
     rates = [make_recipe("irm", schedule="balanced", penalty_optimizer=name) for name in ("sgd", "adam", None)]
     assert [recipe.algorithm.penalty_lr for recipe in rates] == [0.3, None, None]
     assert make_recipe("irm", probe=False, risk_balance=0) == make_recipe("irm")
+
+
+@pytest.mark.parametrize(
+    ("method", "key", "value", "choices"),
+    [
+        ("erm", "optimizer", "SGD", "adam or sgd"),
+        ("erm", "lr_decay", None, "constant or cosine"),
+        ("erm", "precision", "fp16", "tf32 or bf16"),
+        ("erm", "augment", "crop", "flip or domainbed"),
+        ("sparse_irm", "final_mask", "topk", "top_k or sample"),
+        ("ridge_rider", "feature_scaling", "standardise", "tanh or standardize"),
+    ],
+)
+def test_an_unknown_choice_is_refused(method, key, value, choices):
+    with pytest.raises(InputError, match=f"{key}: must be {choices}, not {value!r}"):
+        make_recipe(method, **{key: value})
