@@ -13,8 +13,8 @@ from shiftsweep.core.algorithms.domains.eqrm import EQRM
 from shiftsweep.core.algorithms.domains.mixup import Mixup
 from shiftsweep.core.algorithms.erm import ERM
 from shiftsweep.core.algorithms.fishr import Fishr
-from shiftsweep.core.algorithms.group_dro import GroupDRO
 from shiftsweep.core.algorithms.groups.dfr import DFR
+from shiftsweep.core.algorithms.groups.group_dro import GroupDRO
 from shiftsweep.core.algorithms.groups.jtt import JTT
 from shiftsweep.core.algorithms.groups.xrm import XRM
 from shiftsweep.core.algorithms.irm import IRMv1

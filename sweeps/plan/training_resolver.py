@@ -9,7 +9,7 @@ from operator import or_
 from pathlib import Path
 from typing import Any
 
-from shiftsweep.core.algorithms.group_dro import GroupDRO
+from shiftsweep.core.algorithms.groups.group_dro import GroupDRO
 from shiftsweep.core.algorithms.mrm import MRM
 from shiftsweep.core.algorithms.penalized import PENALTY_STARTS
 from shiftsweep.core.defaults import Defaults, off_values

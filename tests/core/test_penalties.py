@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from shiftsweep.core import StepOutputs, Task
 from shiftsweep.core.algorithms.bayesian_irm import BayesianIRM
 from shiftsweep.core.algorithms.fishr import Fishr
-from shiftsweep.core.algorithms.group_dro import GroupDRO
+from shiftsweep.core.algorithms.groups.group_dro import GroupDRO
 from shiftsweep.core.algorithms.irm import IRMv1
 from shiftsweep.core.algorithms.irm_rex import IRMWithREx
 from shiftsweep.core.algorithms.rex import REx

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from shiftsweep.core.algorithms.group_dro import grouped_loss, grouped_state
 from shiftsweep.core.algorithms.groups.by_row import group_means, renumbered
+from shiftsweep.core.algorithms.groups.group_dro import grouped_loss, grouped_state
 from shiftsweep.core.checks import check_positive, check_range
 from shiftsweep.core.datasets import Environment
 from shiftsweep.core.evaluation.evaluate import Metrics
