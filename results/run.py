@@ -2,9 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -23,9 +22,9 @@ from shiftsweep.results.analysis.diagnoses import diagnose_run
 from shiftsweep.results.analysis.merging import merge
 from shiftsweep.results.analysis.ridges import summarize_ridges
 from shiftsweep.results.analysis.rules import RULES
-from shiftsweep.results.analysis.selection import needs_folds, sees_test
+from shiftsweep.results.analysis.selection import needs_folds
 from shiftsweep.results.analysis.site_scores import SiteScores, gather_site_scores
-from shiftsweep.results.analysis.summary import CellSummary, available_rules, summarize_training
+from shiftsweep.results.analysis.summary import CellSummary, available_rules, has_peeked, summarize_training
 from shiftsweep.results.store.places import Place, locate
 from shiftsweep.results.store.records import FAILURES, Contents, TrialRecord
 from shiftsweep.results.store.store import Store
@@ -259,45 +258,31 @@ class Run:
         return text
 
     def plots(self, rules: list[str]) -> list["Plot"]:
-        from shiftsweep.results.plots import (
-            canvas,
-            comparison,
-            mistakes,
-            predictors,
-            ridges,
-            search,
-            shortcut,
-            sites,
-            solutions,
-            training,
-        )
+        """In the report's order. Each is left out if the run has nothing for it to show."""
+        from shiftsweep.results.plots import canvas, comparison, mistakes, search, shortcut, sites, solutions, training
 
+        cells, attachments, score = self.cells, self.contents.attachments, self.cells[0].cell.facts.score
         by_rule = {rule: self.summaries(rule) for rule in rules}
-        score = self.cells[0].cell.facts.score
-        drawings: list[Callable[[], Plot | None]] = [
-            partial(comparison.plot_comparison, metric, self.contents.plan.axes, by_rule)
-            for metric in (f"worst_env_{score}", f"test_{score}", "flip_rate", "full_recovery_rate")
-            if any(metric in s.estimates and s.n_seeds for summaries in by_rule.values() for s in summaries)
-        ]
-        if self.contents.attachments.card:
-            drawings = [partial(draw, self.site_scores(rules[0])) for draw in (sites.plot_sites, sites.plot_columns)]
-        sheets = self.contents.attachments.mistakes
-        drawings += [partial(draw, sheets) for draw in (mistakes.plot_confusion, mistakes.plot_mistakes)]
-        of_cells = [training.plot_training, training.plot_layers]
-        if self.contents.plan.searches_ridges:
-            drawings = []
-            of_cells = [ridges.plot_surface, solutions.plot_cross_play, predictors.plot_reliance, predictors.plot_cost]
-            of_cells += [solutions.plot_budget, ridges.plot_tree, ridges.plot_spectrum, ridges.plot_losses]
-            of_cells += [solutions.plot_disagreement]
-        of_cells += [search.plot_expected_best, search.plot_history, search.plot_map]
-        of_cells += [search.plot_importance, search.plot_pareto]
-        drawings += [partial(draw, self.cells) for draw in of_cells]
-        drawings += [partial(shortcut.plot_flips, by_rule[rules[0]])]
-        peeks = any(map(sees_test, [rules[0], *(study.rule for r in self.cells for study in r.cell.studies)]))
         with canvas.plot_style():
-            found = [plot.marked_optimistic() if peeks else plot for draw in drawings if (plot := draw())]
-            found += filter(None, [shortcut.plot_samples(self.contents.attachments.samples)])
-            return [canvas.with_font_advice(plot) for plot in found]
+            if self.contents.plan.searches_ridges:
+                drawn = [draw(cells) for draw in solutions.RIDGE_PLOTS]
+            elif attachments.card:
+                scores = self.site_scores(rules[0])
+                drawn = [sites.plot_sites(scores), sites.plot_columns(scores)]
+            else:
+                drawn = [
+                    comparison.plot_comparison(metric, self.contents.plan.axes, by_rule)
+                    for metric in (f"worst_env_{score}", f"test_{score}", "flip_rate", "full_recovery_rate")
+                    if any(metric in s.estimates and s.n_seeds for summaries in by_rule.values() for s in summaries)
+                ]
+            if not self.contents.plan.searches_ridges:
+                drawn += [mistakes.plot_confusion(attachments.mistakes), mistakes.plot_mistakes(attachments.mistakes)]
+                drawn += [training.plot_training(cells), training.plot_layers(cells)]
+            drawn += [*(draw(cells) for draw in search.SEARCH_PLOTS), shortcut.plot_flips(by_rule[rules[0]])]
+            if has_peeked(rules[0], cells):
+                drawn = [plot.marked_optimistic() for plot in drawn if plot]
+            drawn.append(shortcut.plot_samples(attachments.samples))
+            return [canvas.with_font_advice(plot) for plot in drawn if plot]
 
 
 def load(*runs: str | os.PathLike[str] | Place, from_tables: bool = False) -> Run:

@@ -43,7 +43,7 @@ def best_specs(cells: list[CellResults]) -> dict[str, str]:
 def won_searches(cells: list[CellResults]) -> list[tuple[str, CellResults, StudyResults]]:
     """Each search that has a winner, with its title."""
     return [
-        (results.title + f", repeat {search.study.repeat}" * (results.cell.repeats > 1), results, search)
+        (results.title + (f", repeat {search.study.repeat}" if results.cell.repeats > 1 else ""), results, search)
         for results in cells
         for search in results.searches
         if search.winner

@@ -14,7 +14,6 @@ from shiftsweep.results.store.records import (
     Cell,
     Contents,
     Plan,
-    Proposal,
     RidgeRecord,
     TrialPlan,
     TrialRecord,
@@ -29,7 +28,7 @@ BySeed = dict[int, float]
 class CellResults:
     """`trials` and `folds` are by seed. `searches` has each repeat of the search.
 
-    `history`, `outcomes` and `winner` are those of the first repeat.
+    `outcomes` and `winner` are those of the first repeat.
     """
 
     cell: Cell
@@ -39,10 +38,6 @@ class CellResults:
     folds: dict[int, list[TrialRecord]] = field(default_factory=dict)
     searches: list[StudyResults] = field(default_factory=list)
     error_bar: str = "seeds"
-
-    @property
-    def history(self) -> list[Outcome | Proposal]:
-        return self.searches[0].history if self.searches else []
 
     @property
     def outcomes(self) -> list[Outcome]:
@@ -86,7 +81,7 @@ class CellResults:
 
     @property
     def title(self) -> str:
-        return ", ".join([self.cell.label, *describe_point(self.cell.point)])
+        return row_title(self.cell.label, self.cell.point)
 
     def settings(self, repeat: int = 0) -> dict[str, Any]:
         """The settings behind this row, with None for those that its search has yet to choose."""
@@ -99,9 +94,8 @@ class CellResults:
 
     def trial_ids(self) -> list[str]:
         records = [*self.trials.values(), *(fold for folds in self.folds.values() for fold in folds)]
-        return [record.plan.trial_id for record in records] + [
-            t for search in self.searches for t in search.trial_ids()
-        ]
+        searched = [name for search in self.searches for name in search.trial_ids()]
+        return [record.plan.trial_id for record in records] + searched
 
 
 class Owners:
@@ -133,10 +127,14 @@ def describe_point(point: dict[str, Any]) -> list[str]:
     return [f"{key} {format_setting(value)}" for key, value in point.items()]
 
 
+def row_title(label: str, point: dict[str, Any]) -> str:
+    return ", ".join([label, *describe_point(point)])
+
+
 def describe_trial(plan: TrialPlan, sweep: Plan) -> str:
     settings = sweep.columns.axis_values(plan.config, sweep.axes)
     parts = [plan.label, *(f"{axis} {value}" for axis, value in settings.items()), f"seed {plan.seed}"]
-    return ", ".join(parts + [f"without {plan.held_out}"] * bool(plan.held_out))
+    return ", ".join([*parts, f"without {plan.held_out}"] if plan.held_out else parts)
 
 
 def format_setting(value: Any) -> str:

@@ -1,14 +1,16 @@
 """Why a trial or a search went wrong, in words, with the setting to try. None of it reads a test score."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy  # Its parts are slow to import, and this loads each at its first use.
 
 from shiftsweep.results.analysis.cells import CellResults, format_setting
+from shiftsweep.results.analysis.rules import RULES
 from shiftsweep.results.analysis.selection import needs_folds, pick_step, sees_test
 from shiftsweep.results.analysis.summary import CHANCE_MARGIN
 from shiftsweep.results.store.config import RidgeConfig, TrainingConfig
@@ -50,15 +52,15 @@ def diagnose_trial(record: TrialRecord, facts: DataFacts, rule: str) -> list[Dia
         return [_diverged(record, f"It diverged: {record.error}.")]
     if record.status not in ("done", "pruned") or not _has_rate(record) or not record.curves.steps:
         return []
-    steps, risks = record.log.steps, _training_risks(record)
-    if not risks.size:
+    if not (by_environment := record.log.columns("risk", "log")).size:
         return []
+    steps, risks = record.log.steps, by_environment.mean(axis=1)
     if risks[-1] > _BLOWN_UP * risks[0] > 0 and steps[0] == 0:
         return [_diverged(record, f"It diverged: the training risk rose from {risks[0]:.3g} to {risks[-1]:.3g}.")]
-    found = _masked_out(record) or _collapsed(record, facts)
+    found = _masked_out(record) or _collapsed(record, facts, risks)
     if found or record.status == "pruned":
         return [found] if found else []
-    of_penalty = _fitted_too_early(record, steps, risks) or _idle_penalty(record, rule)
+    of_penalty = _fitted_too_early(record, steps, risks) or _idle_penalty(record, rule, risks)
     return [item for item in (of_penalty, _still_improving(record, rule)) if item]
 
 
@@ -80,7 +82,8 @@ def diagnose_search(results: CellResults) -> Iterator[Diagnosis]:
         is_natural_limit = edge == 0 or (edge == 1 and name.rpartition(".")[2] in ("keep", "prune_keep"))
         if is_natural_limit or len({*merits}) == 1:
             continue
-        if _trend_by_chance(values, merits, is_high) < _TREND_BY_CHANCE / len(study.space):
+        trend = scipy.stats.kendalltau(values, merits, alternative="greater" if is_high else "less")
+        if trend.pvalue < _TREND_BY_CHANCE / len(study.space):
             yield Diagnosis(
                 "edge_of_range",
                 f"The best {name}, {format_setting(best)}, lies at the edge of the searched range, and the score "
@@ -102,17 +105,16 @@ def describe_diagnoses(cells: list[CellResults], rule: str, of_trial: DiagnoseTr
     cases: dict[tuple[str, str], list[Case]] = defaultdict(list)
     for case in diagnose_run(cells, rule, of_trial):
         cases[case[0].cell.label, case[2].kind if case[1] else case[2].advice].append(case)
-    counts: dict[str, int] = defaultdict(int)
-    for results in cells:
-        counts[results.cell.label] += len(results.trials)
+    counts = Counter(results.cell.label for results in cells for _ in results.trials)
     lines = []
     for (label, _), ((results, record, diagnosis), *others) in cases.items():
         which = (
             f"{label}, {1 + len(others):,} of {counts[label]:,} trials. One of them is" if others else f"{label}, trial"
         )
         lines.append(f"{which} {record.plan.trial_id[:8]}: {diagnosis}" if record else f"{results.title}: {diagnosis}")
-    more = len(lines) - _MAX_LINES
-    return lines[:_MAX_LINES] + [f"{more:,} more cases: see `shiftsweep ui`, or `Run.diagnoses`."] * (more > 0)
+    if (more := len(lines) - _MAX_LINES) > 0:
+        return [*lines[:_MAX_LINES], f"{more:,} more cases: see `shiftsweep ui`, or `Run.diagnoses`."]
+    return lines
 
 
 def position_in(dimension: Mapping[str, Any], value: Any) -> float:
@@ -129,12 +131,6 @@ def _is_ordered(dimension: Mapping[str, Any]) -> bool:
     return all(type(value) in (int, float) for value in dimension["values"])
 
 
-def _trend_by_chance(values: list[float], merits: list[Any], is_rising: bool) -> float:
-    from scipy.stats import kendalltau
-
-    return float(kendalltau(values, merits, alternative="greater" if is_rising else "less").pvalue)
-
-
 def _has_rate(record: TrialRecord) -> bool:
     return isinstance(record.plan.config, TrainingConfig) and "lr" in record.plan.config.train
 
@@ -146,12 +142,6 @@ def _settings(record: TrialRecord) -> dict[str, Any]:
 
 def _penalty_start(record: TrialRecord) -> int | None:
     return max((step for step, name in record.timeline if name == PENALTY_STARTS), default=None)
-
-
-def _training_risks(record: TrialRecord) -> Floats:
-    """At each step of the log, the mean over the environments."""
-    risks = record.log.columns("risk", "log")
-    return risks.mean(axis=1) if risks.size else np.empty(0)
 
 
 def _rate_advice(record: TrialRecord) -> str:
@@ -176,11 +166,11 @@ def _masked_out(record: TrialRecord) -> Diagnosis | None:
         return None
     train = _settings(record)
     advice = "a higher keep" if "keep" in train else "a higher prune_keep" if "prune_keep" in train else "a larger mask"
-    more = f" and {len(empty) - 1} more" * (len(empty) > 1)
+    more = f" and {len(empty) - 1} more" if len(empty) > 1 else ""
     return Diagnosis("layer_masked_out", f"The mask keeps no weight of the layer {empty[0]}{more}.", f"Try {advice}.")
 
 
-def _collapsed(record: TrialRecord, facts: DataFacts) -> Diagnosis | None:
+def _collapsed(record: TrialRecord, facts: DataFacts, risks: Floats) -> Diagnosis | None:
     curves, train = record.curves, _settings(record)
     spread, when = curves.column("model", "all", "prediction_spread"), f"at step {curves.steps[-1]:,}"
     over_chance = _training_accuracy(curves) - facts.chance if facts.chance else math.inf
@@ -188,14 +178,15 @@ def _collapsed(record: TrialRecord, facts: DataFacts) -> Diagnosis | None:
     if not is_constant and over_chance > CHANCE_MARGIN:
         return None
     slopes = record.log.column("log", "all", "gradient_norm")
-    if slopes is not None and slopes[-1] > _STILL_STEEP * slopes[0] and _is_as_at_the_start(record):
+    is_as_at_the_start = 0.8 * risks[0] < risks.min() and risks.max() < 1.2 * risks[0]
+    if slopes is not None and slopes[-1] > _STILL_STEEP * slopes[0] and is_as_at_the_start:
         text = f"It has hardly begun to learn: {when} its risk and its gradient are much as they were at the start."
         return Diagnosis("still_improving", text, f"Try a higher lr than {train['lr']:g}, or more steps.")
     if not is_constant and over_chance < -CHANCE_MARGIN and _penalty_start(record) is not None:
         text = f"The penalty overshot: {when} the model does worse than guessing on its training rows."
         return Diagnosis("overshot", text, f"Try {_rate_advice(record)}.")
     how = "predicts the same for nearly every training row" if is_constant else "does no better on its training rows"
-    advice = _rate_advice(record) + ", or a lower l2" * bool(train.get("l2"))
+    advice = _rate_advice(record) + (", or a lower l2" if train.get("l2") else "")
     if _ranks_rows(curves) and over_chance > _UNEQUAL_CLASSES:
         advice = f"`balance: classes`, as its AUROC shows that it has learned something; or else {advice}"
     return Diagnosis("collapsed", f"The model collapsed to a constant: {when} it {how}.", f"Try {advice}.")
@@ -215,11 +206,6 @@ def _training_accuracy(curves: Curves) -> float:
 def _ranks_rows(curves: Curves) -> bool:
     areas = curves.columns("auroc", "val")[-1]
     return bool(areas.size and areas.mean() >= _RANKS_ROWS)
-
-
-def _is_as_at_the_start(record: TrialRecord) -> bool:
-    risks = _training_risks(record)
-    return bool(0.8 * risks[0] < risks.min() and risks.max() < 1.2 * risks[0])
 
 
 def _fitted_too_early(record: TrialRecord, steps: list[int], risks: Floats) -> Diagnosis | None:
@@ -243,7 +229,7 @@ def _fitted_too_early(record: TrialRecord, steps: list[int], risks: Floats) -> D
     )
 
 
-def _idle_penalty(record: TrialRecord, rule: str) -> Diagnosis | None:
+def _idle_penalty(record: TrialRecord, rule: str, risks: Floats) -> Diagnosis | None:
     def because(cause: str, advice: str) -> Diagnosis:
         return Diagnosis("penalty_never_acted", f"The penalty never acted{cause}.", f"Try {advice}.")
 
@@ -255,12 +241,9 @@ def _idle_penalty(record: TrialRecord, rule: str) -> Diagnosis | None:
     if train.get("penalty_weight") == 0:
         return because(": its weight is 0", "a penalty_weight above 0")
     penalty, weight = (record.log.column("log", "all", name) for name in ("penalty", "penalty_weight"))
-    risks = record.log.columns("risk", "log")
-    if penalty is not None and weight is not None and risks.size:
-        terms = np.abs(weight * penalty)
-        if not (terms >= _NEGLIGIBLE * risks.mean(axis=1)).any():
-            share = f"below {_NEGLIGIBLE:.0%} of the risk"
-            return because(f": with its weight, it stayed {share}", f"a higher penalty_weight than {weight[-1]:g}")
+    if penalty is not None and weight is not None and not (np.abs(weight * penalty) >= _NEGLIGIBLE * risks).any():
+        share = f"below {_NEGLIGIBLE:.0%} of the risk"
+        return because(f": with its weight, it stayed {share}", f"a higher penalty_weight than {weight[-1]:g}")
     pick = None if needs_folds(rule) or sees_test(rule) else pick_step(rule, record)
     if pick and (step := record.curves.steps[pick.row]) <= start:
         cause = f" on the selected model: {rule} picks step {step:,}, and the penalty begins after step {start:,}"
@@ -270,8 +253,7 @@ def _idle_penalty(record: TrialRecord, rule: str) -> Diagnosis | None:
 
 def _still_improving(record: TrialRecord, rule: str) -> Diagnosis | None:
     curves = record.curves
-    scores = curves.merits("val") if rule in ("train_domain", "leave_one_out") else curves.merits("val", "shifted_val")
-    merits = scores.mean(axis=1) if rule in ("train_domain", "leave_one_out") else scores.min(axis=1)
+    merits = RULES["train_domain" if rule in ("train_domain", "leave_one_out") else "worst_env"].score(curves)
     first = max([0, *(step for step, _ in record.timeline if step < curves.steps[-1])])
     is_earlier = np.array(curves.steps) <= first + 0.75 * (curves.steps[-1] - first)
     if not is_earlier.any() or merits.argmax() < len(merits) - 1:

@@ -7,10 +7,9 @@ from statistics import fmean
 from typing import Any
 
 from shiftsweep.results.analysis.auto import Candidate, choose_method
-from shiftsweep.results.analysis.cells import BySeed, CellResults, describe_point
+from shiftsweep.results.analysis.cells import BySeed, CellResults, row_title
 from shiftsweep.results.analysis.estimate import Estimate
-from shiftsweep.results.analysis.selection import sees_test
-from shiftsweep.results.analysis.summary import finished_picks, pick_for
+from shiftsweep.results.analysis.summary import finished_picks, has_peeked, pick_for
 from shiftsweep.results.store.attachments import Ensemble
 
 # Which way each is better.
@@ -22,6 +21,10 @@ MEAN, WORST = "(mean)", "(worst)"
 def is_site_axis(axis: str) -> bool:
     """Whether this axis of the grid names the environment to hold out."""
     return axis.rpartition(".")[2] == "test_env"
+
+
+def without_site(point: dict[str, Any]) -> dict[str, Any]:
+    return {axis: value for axis, value in point.items() if not is_site_axis(axis)}
 
 
 @dataclass
@@ -41,17 +44,13 @@ class Series:
 
     @property
     def title(self) -> str:
-        return ", ".join([self.label, *describe_point(self.point)])
-
-    def by_seed(self, metric: str, environments: list[str]) -> BySeed:
-        """The mean over `environments`, for the seeds that have all of them."""
-        parts = [self.values.get(metric, {}).get(name, {}) for name in environments]
-        seeds = [seed for seed in parts[0] if all(seed in part for part in parts)] if parts else []
-        return {seed: fmean(part[seed] for part in parts) for seed in seeds}
+        return row_title(self.label, self.point)
 
     def estimate(self, metric: str, environments: list[str]) -> Estimate:
-        values = list(self.by_seed(metric, environments).values())
-        return Estimate.of(values) if values else Estimate()
+        """Of the mean over `environments`, for the seeds that have all of them."""
+        parts = [self.values.get(metric, {}).get(name, {}) for name in environments]
+        seeds = [seed for seed in parts[0] if all(seed in part for part in parts)] if parts else []
+        return Estimate.of([fmean(part[seed] for part in parts) for seed in seeds])
 
     def worst(self, metric: str, environments: list[str]) -> list[str]:
         """The environment with the worst mean, or none while one has no score."""
@@ -105,9 +104,7 @@ def gather_site_scores(cells: list[CellResults], rule: str, ensembles: Sequence[
     found: dict[str, Series] = {}
     titles: dict[int, str] = {}
     for results in cells:
-        cell = results.cell
-        point = {axis: value for axis, value in cell.point.items() if not is_site_axis(axis)}
-        new = Series(cell.label, point, METRICS | cell.metric_signs)
+        new = Series(results.cell.label, without_site(results.cell.point), METRICS | results.cell.metric_signs)
         _add(found.setdefault(new.title, new), results, rule)
         titles[id(results)] = new.title
     auto, averaged = (
@@ -125,15 +122,14 @@ def gather_site_scores(cells: list[CellResults], rule: str, ensembles: Sequence[
     for name, weight in (member for item in ensembles for member in item.members.items()):
         shares[owners[name]] += weight / len(ensembles)
     facts = [results.cell.facts for results in cells]
-    studies = [results for results in cells if results.cell.study]
     return SiteScores(
         rule=rule,
         score=facts[0].score,
         environments=list(dict.fromkeys(name for item in facts for name in item.test_envs)),
         series=list(found.values()),
         is_held_out=bool(held_out),
-        is_optimistic=any(map(sees_test, (rule, *(r.cell.study.rule for r in studies if r.cell.study)))),
-        derived=[auto] * bool(chosen) + [averaged] * bool(ensembles),
+        is_optimistic=has_peeked(rule, cells),
+        derived=[series for series, sources in ((auto, chosen), (averaged, ensembles)) if sources],
         chosen=chosen,
         error_bar="repeats of the search" if any(results.cell.repeats > 1 for results in cells) else "seeds",
         shares=dict(sorted(shares.items(), key=lambda item: -item[1])),

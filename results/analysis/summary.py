@@ -53,6 +53,15 @@ class CellSummary:
         return {metric: self.estimates[metric] for metric in metrics if metric in self.estimates}
 
 
+def is_optimistic(notes: Iterable[str]) -> bool:
+    return any("OPTIMISTIC" in note for note in notes)
+
+
+def has_peeked(rule: str, cells: list[CellResults]) -> bool:
+    """Whether test scores chose the steps under `rule`, or the settings of any search."""
+    return sees_test(rule) or any(sees_test(study.rule) for results in cells for study in results.cell.studies)
+
+
 def available_rules(plan: Plan, cells: list[CellResults]) -> list[str]:
     """The run's own rule first. One that needs folds is there only if they were planned."""
     if plan.searches_ridges:
@@ -108,7 +117,7 @@ def average_seeds(
         problems.update(caveats(results.trials[seed], pick))
     values = {metric: results.by_repeat(found) for metric, found in values.items()}
     estimates = dict.fromkeys(headline, Estimate())
-    estimates |= {metric: Estimate.of(list(found.values())) for metric, found in values.items()}
+    estimates |= {metric: Estimate.of(found.values()) for metric, found in values.items()}
     winners = [search.winner for search in results.searches if search.winner and search.study.rule == rule]
     if winners and (results.cell.repeats > 1 or results.searches[0].study.finalists):
         sign = SIGNS[results.cell.facts.score]
@@ -147,8 +156,7 @@ def _measure(curves: Curves, pick: Pick, further: dict[str, int]) -> dict[str, f
             measured[f"worst_env_{metric}"] = sign * (sign * values).min()
     if len(groups := curves.columns("worst_group_accuracy", "test")[row]):
         measured["worst_group_accuracy"] = groups.min()
-    flips = curves.columns("flip_rate", "test")[row]
-    if len(flips):
+    if len(flips := curves.columns("flip_rate", "test")[row]):
         measured["flip_rate"] = flips[0]
     measured[f"train_{score}"] = curves.columns(score, "train")[row].mean()
     measured["selection_score"] = curves.sign * pick.merit

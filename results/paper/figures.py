@@ -1,8 +1,6 @@
 """The report's plots as files for a paper: each panel by itself, at the width of a column, with its data."""
 
-import io
 import re
-import warnings
 from collections.abc import Iterator
 from os import PathLike
 from typing import Any
@@ -15,7 +13,7 @@ from matplotlib.text import Text
 
 from shiftsweep.errors import InputError, SweepError
 from shiftsweep.results.paper.panel_data import panel_data
-from shiftsweep.results.plots.canvas import Plot, add_legend, plot_style
+from shiftsweep.results.plots.canvas import Plot, add_legend, encode_figure, plot_style
 from shiftsweep.results.run import Run
 from shiftsweep.results.store.files import write_atomically
 from shiftsweep.results.store.places import locate
@@ -42,15 +40,14 @@ def write_figures(run: Run, folder: str | PathLike[str], rule: str | None) -> No
 def _files(plots: list[Plot]) -> Iterator[tuple[str, bytes | str]]:
     stems: set[str] = set()
     captions = []
-    with plot_style(), matplotlib.rc_context(_VECTOR_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
+    with plot_style(), matplotlib.rc_context(_VECTOR_STYLE):
         for plot in plots:
             own = []
             for panel in _in_turn(plot):
-                own.append(
-                    stem := _new_stem(plot.title, (panel.get_title() or panel.get_xlabel()) if panel else "", stems)
-                )
-                yield from ((f"{stem}.{kind}", _rendered(plot.figure, kind)) for kind in _METADATA)
+                stem = _new_stem(plot.title, (panel.get_title() or panel.get_xlabel()) if panel else "", stems)
+                own.append(stem)
+                for kind, metadata in _METADATA.items():
+                    yield f"{stem}.{kind}", encode_figure(plot.figure, format=kind, dpi=300, metadata=metadata)
                 if panel:
                     yield f"{stem}.csv", to_csv(panel_data(panel).assign(note=plot.note))
             captions.append("\n".join([*own, " ".join(filter(None, [f"{plot.title}.", plot.caption, plot.note]))]))
@@ -68,7 +65,7 @@ def _in_turn(plot: Plot) -> Iterator[Axes | None]:
         return
     panels = {panel: spec for panel in figure.axes if (spec := panel.get_subplotspec())}
     rows = next(iter(panels.values())).get_gridspec().nrows
-    figure.set_size_inches(COLUMN_WIDTH, max(2.5, 0.8 * height / rows) + 0.2 * bool(plot.note))
+    figure.set_size_inches(COLUMN_WIDTH, max(2.5, 0.8 * height / rows) + (0.2 if plot.note else 0))
     figure.set_layout_engine("compressed")
     whole = GridSpec(1, 1, figure=figure)[0]
     for panel in panels:
@@ -87,12 +84,6 @@ def _show_alone(figure: Figure, panel: Axes) -> None:
     for legend in list(figure.legends):
         legend.remove()
     add_legend(figure, [panel])
-
-
-def _rendered(figure: Figure, kind: str) -> bytes:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format=kind, dpi=300, metadata=_METADATA[kind])
-    return buffer.getvalue()
 
 
 def _new_stem(title: str, panel_title: str, taken: set[str]) -> str:

@@ -1,8 +1,11 @@
 """What all figures share: panels, colours and legends."""
 
+import io
 import math
 import textwrap
 import unicodedata
+import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -18,6 +21,7 @@ from matplotlib.text import Text
 
 from shiftsweep.extras import describe_missing, has_extra
 from shiftsweep.names import shorten
+from shiftsweep.results.analysis.cells import CellResults, describe_point
 
 # More would be unreadable, and would make a large run's report slow. The tables have everything.
 MAX_PANELS = 12
@@ -25,6 +29,7 @@ MAX_SERIES = 20
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444")
+BLUE, ORANGE, GREEN = _COLORS[:3]
 _MARKERS = "osD^vP<X>*"
 
 Item = TypeVar("Item")
@@ -87,6 +92,14 @@ def with_font_advice(plot: Plot) -> Plot:
     return replace(plot, caption=f"{plot.caption} {describe_missing('cjk', 'East Asian text')}.")
 
 
+def encode_figure(figure: Figure, **options: Any) -> bytes:
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure.savefig(buffer, **options)
+    return buffer.getvalue()
+
+
 def panels(count: int, columns: int = 3, height: float = 2.9, **shared: Any) -> tuple[Figure, list[Axes]]:
     columns = min(count, columns)
     rows = math.ceil(count / columns)
@@ -99,13 +112,19 @@ def panels(count: int, columns: int = 3, height: float = 2.9, **shared: Any) -> 
 
 
 def plot_each(
-    title: str, caption: str, named: Sequence[tuple[str, Item]], draw: Callable[[Axes, Item], None], height: float = 2.9
+    title: str,
+    caption: str,
+    named: Sequence[tuple[str, Item]],
+    draw: Callable[[Axes, Item], None],
+    noun: str = "panels",
+    **layout: Any,
 ) -> Plot | None:
-    """A panel for each named item, under one legend."""
+    """A panel for each named item, under one legend. `layout` goes to `panels`."""
     if not named:
         return None
-    shown, left_out = first_few(named, MAX_PANELS, "panels")
-    figure, axes = panels(len(shown), columns=2 if len(shown) == 4 else 3, height=height)
+    shown, left_out = first_few(named, MAX_PANELS, noun)
+    layout.setdefault("columns", 2 if len(shown) == 4 else 3)
+    figure, axes = panels(len(shown), **layout)
     for panel, (name, item) in zip(axes, shown, strict=True):
         draw(panel, item)
         panel.set_title(panel_title(name))
@@ -115,6 +134,25 @@ def plot_each(
 
 def series_style(index: int) -> dict[str, Any]:
     return {"color": _COLORS[index % len(_COLORS)], "marker": _MARKERS[index % len(_MARKERS)]}
+
+
+def method_styles(cells: list[CellResults]) -> dict[str, dict[str, Any]]:
+    """By label, so that a method looks the same in every panel."""
+    labels = dict.fromkeys(results.cell.label for results in cells)
+    return {label: series_style(index) | {"label": legend_label(label)} for index, label in enumerate(labels)}
+
+
+def by_grid_point(
+    cells: Iterable[CellResults], seeds_of: Callable[[CellResults], int] | None = None
+) -> list[tuple[str, list[CellResults]]]:
+    """The methods at each point, under a title for their panel. With `seeds_of`, the title counts their seeds."""
+    groups = defaultdict(list)
+    for results in cells:
+        groups[", ".join(describe_point(results.cell.point))].append(results)
+    return [
+        (", ".join(filter(None, [point, seeds_of and count_seeds(map(seeds_of, group))])), group)
+        for point, group in groups.items()
+    ]
 
 
 def add_legend(figure: Figure, axes: Iterable[Axes]) -> None:
@@ -139,10 +177,10 @@ def panel_title(text: str) -> str:
 
 def first_few(items: Sequence[Item], limit: int, noun: str) -> tuple[Sequence[Item], str]:
     """The items that fit, and a sentence for the caption if some did not."""
-    return items[:limit], f" Only the first {limit} of {len(items)} {noun} are drawn." * (len(items) > limit)
+    return items[:limit], f" Only the first {limit} of {len(items)} {noun} are drawn." if len(items) > limit else ""
 
 
 def count_seeds(counts: Iterable[int], unit: str = "seed") -> str:
     found = sorted({count for count in counts if count}) or [0]
     span = str(found[0]) if len(found) == 1 else f"{found[0]} to {found[-1]}"
-    return f"{span} {unit}" + "s" * (span != "1")
+    return f"1 {unit}" if span == "1" else f"{span} {unit}s"

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from shiftsweep.names import shorten
 from shiftsweep.results.analysis.cells import describe_point, format_setting, unit_of
 from shiftsweep.results.analysis.estimate import Estimate
-from shiftsweep.results.analysis.summary import CellSummary
+from shiftsweep.results.analysis.summary import CellSummary, is_optimistic
 from shiftsweep.results.plots.canvas import (
     MAX_SERIES,
     PANEL_ROWS,
@@ -41,9 +41,9 @@ def plot_comparison(metric: str, axes: list[str], by_rule: dict[str, list[CellSu
     left_out, unit = "", unit_of(summary.results for summary in next(iter(by_rule.values())))
     for panel, (rule, summaries) in zip(rule_panels, by_rule.items(), strict=True):
         left_out = _draw(panel, metric, axis, summaries)
-        peeks = rule == "test_peek" or any("OPTIMISTIC" in note for s in summaries for note in s.notes)
+        peeks = rule == "test_peek" or any(is_optimistic(summary.notes) for summary in summaries)
         title = f"{rule}, {count_seeds((summary.n_seeds for summary in summaries), unit)}"
-        panel.set_title(title + " (optimistic)" * peeks, color="#B00020" if peeks else "black")
+        panel.set_title(f"{title} (optimistic)" if peeks else title, color="#B00020" if peeks else "black")
     add_legend(figure, rule_panels)
     tests = next(iter(by_rule.values()))[0].results.cell.facts.test_envs
     meaning = next(text for start, text in _MEANINGS.items() if metric.startswith(start))

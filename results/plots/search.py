@@ -1,6 +1,5 @@
 """What each search tried and found. Every value here is a selection score on the search's seeds."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -8,59 +7,58 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from shiftsweep.results.analysis.cells import CellResults, describe_point, format_setting
+from shiftsweep.results.analysis.cells import CellResults, format_setting
 from shiftsweep.results.analysis.claims.budgets import expected_best, warn_of_budgets
 from shiftsweep.results.analysis.search.objective import Outcome, pareto_front
 from shiftsweep.results.analysis.search.studies import always_searched, has_importances, importances
 from shiftsweep.results.plots.canvas import (
+    BLUE,
     MAX_SERIES,
+    ORANGE,
     Plot,
+    by_grid_point,
     count_seeds,
-    legend_label,
+    method_styles,
     plot_each,
-    series_style,
 )
 from shiftsweep.results.store.curves import SIGNS
 from shiftsweep.results.store.records import FAILURES, Study
 
-_BLUE, _ORANGE, _GREY = series_style(0)["color"], series_style(1)["color"], "#888888"
+_GREY = "#888888"
 
 
 def plot_expected_best(cells: list[CellResults]) -> Plot | None:
-    methods = list(dict.fromkeys(results.cell.label for results in cells))
+    styles = method_styles(cells)
 
     def draw(panel: Axes, group: list[CellResults]) -> None:
         for results in group[:MAX_SERIES]:
             merits = [[o.merit for o in search.outcomes if o.merit is not None] for search in results.searches]
             curves = [expected_best(found) for found in merits if found]
-            count, style = min(map(len, curves)), series_style(methods.index(results.cell.label))
+            count = min(map(len, curves))
             scores = np.mean([curve[:count] for curve in curves], axis=0) * _unit(results)
-            panel.plot(range(1, count + 1), scores, label=legend_label(results.cell.label), markevery=[-1], **style)
+            panel.plot(range(1, count + 1), scores, markevery=[-1], **styles[results.cell.label])
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
         panel.set(xlabel="proposals", ylabel=_score_title(group[0]))
 
-    by_point: dict[str, list[CellResults]] = defaultdict(list)
-    for results in cells:
-        if _having(results, "done"):
-            by_point[", ".join(describe_point(results.cell.point))].append(results)
+    named = by_grid_point(results for results in cells if _having(results, "done"))
     caption = (
         "The best validation score to expect from that many of the search's proposals, drawn at random. A pruned one "
         "counts with the score that it had reached. A sampler that learns finds less than this with a small budget."
     )
     caption = " ".join([caption, *warn_of_budgets(cells)])
-    return plot_each("Expected best score against search budget", caption, list(by_point.items()), draw)
+    return plot_each("Expected best score against search budget", caption, named, draw)
 
 
 def plot_history(cells: list[CellResults]) -> Plot | None:
     def draw(panel: Axes, results: CellResults) -> None:
-        for status, style in (("done", {"color": _BLUE}), ("pruned", {"color": _GREY, "marker": "x"})):
+        for status, style in (("done", {"color": BLUE}), ("pruned", {"color": _GREY, "marker": "x"})):
             if chosen := _having(results, status):
                 numbers = [outcome.proposal.number for outcome in chosen]
                 panel.plot(numbers, _scores(results, chosen), label=status, **{"marker": "o", "ls": ""} | style)
         if done := _having(results, "done"):
             best = np.maximum.accumulate([outcome.merit or 0.0 for outcome in done]) * _unit(results)
             numbers = [outcome.proposal.number for outcome in done]
-            panel.step(numbers, best, where="post", color=_ORANGE, label="best so far")
+            panel.step(numbers, best, where="post", color=ORANGE, label="best so far")
         for outcome in _having(results, "diverged", *FAILURES):
             panel.axvline(outcome.proposal.number, color="#B00020", alpha=0.3, label="diverged or failed")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -96,7 +94,7 @@ def plot_map(cells: list[CellResults]) -> Plot | None:
         if stopped := _having(results, "pruned", "diverged", *FAILURES):
             panel.plot(*spots(stopped), "x", color=_GREY, label="pruned, diverged or failed")
         if results.winner:
-            panel.plot(*spots([results.winner]), "o", ms=14, mfc="none", mec=_ORANGE, mew=2, label="winner")
+            panel.plot(*spots([results.winner]), "o", ms=14, mfc="none", mec=ORANGE, mew=2, label="winner")
         for letter, name in (("x", x), ("y", y)):
             axis = getattr(panel, f"{letter}axis")
             axis.set_label_text("budget (keep)" if name == "keep" else name)
@@ -114,7 +112,7 @@ def plot_importance(cells: list[CellResults]) -> Plot | None:
     def draw(panel: Axes, results: CellResults) -> None:
         done = _having(results, "done")
         shares = importances(_study(results), results.cell.facts.score, done)
-        panel.barh(list(shares)[::-1], list(shares.values())[::-1], color=_BLUE, height=0.6)
+        panel.barh(list(shares)[::-1], list(shares.values())[::-1], color=BLUE, height=0.6)
         panel.set(xlim=(0, 1), xlabel=f"importance, from {len(done)} proposals")
         panel.grid(axis="y", visible=False)
 
@@ -122,16 +120,8 @@ def plot_importance(cells: list[CellResults]) -> Plot | None:
         "How much each setting matters for reaching the best 30% of the completed proposals (PED-ANOVA). "
         "With tens of proposals, take it as a hint."
     )
-    return _plot(
-        "Parameter importance",
-        caption,
-        [
-            results
-            for results in cells
-            if results.cell.study and has_importances(results.cell.study, _having(results, "done"))
-        ],
-        draw,
-    )
+    chosen = [r for r in cells if r.cell.study and has_importances(r.cell.study, _having(r, "done"))]
+    return _plot("Parameter importance", caption, chosen, draw)
 
 
 def plot_pareto(cells: list[CellResults]) -> Plot | None:
@@ -139,7 +129,7 @@ def plot_pareto(cells: list[CellResults]) -> Plot | None:
         done, front = _having(results, "done"), pareto_front(results.outcomes)[::-1]
         panel.plot([o.kept_weights or 0 for o in done], _scores(results, done), "o", color=_GREY, label="proposal")
         weights = [outcome.kept_weights or 0 for outcome in front]
-        panel.step(weights, _scores(results, front), "o-", where="post", color=_ORANGE, label="Pareto front")
+        panel.step(weights, _scores(results, front), "o-", where="post", color=ORANGE, label="Pareto front")
         if max(weights) > 4 * min(weights) > 0:
             _log_scale(panel, "x")
         panel.set(xlabel="kept weights", ylabel=_score_title(results))
@@ -151,14 +141,16 @@ def plot_pareto(cells: list[CellResults]) -> Plot | None:
 
 def _plot(title: str, caption: str, cells: list[CellResults], draw: Callable[[Axes, CellResults], None]) -> Plot | None:
     named = [(_panel_name(results), results) for results in cells]
-    caption += " This is the first repeat of each search." * any(results.cell.repeats > 1 for results in cells)
+    if any(results.cell.repeats > 1 for results in cells):
+        caption += " This is the first repeat of each search."
     return plot_each(title, caption, named, draw)
 
 
 def _panel_name(results: CellResults) -> str:
     study = _study(results)
-    seeds = "up to " * (study.rungs is not None and len(study.seeds) > 1) + count_seeds([len(study.seeds)])
-    return f"{results.title}{', first repeat' * (results.cell.repeats > 1)}, {seeds}"
+    title = f"{results.title}, first repeat" if results.cell.repeats > 1 else results.title
+    bound = "up to " if study.rungs is not None and len(study.seeds) > 1 else ""
+    return f"{title}, {bound}{count_seeds([len(study.seeds)])}"
 
 
 def _log_scale(panel: Axes, letter: str) -> None:
@@ -190,4 +182,7 @@ def _scores(results: CellResults, outcomes: Sequence[Outcome]) -> list[float]:
 
 
 def _score_title(results: CellResults) -> str:
-    return f"{_study(results).rule} score" + " (%)" * (results.cell.facts.score == "accuracy")
+    return f"{_study(results).rule} score" + (" (%)" if results.cell.facts.score == "accuracy" else "")
+
+
+SEARCH_PLOTS = (plot_expected_best, plot_history, plot_map, plot_importance, plot_pareto)

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from shiftsweep.names import shorten
-from shiftsweep.results.analysis.summary import CellSummary, pick_for
+from shiftsweep.results.analysis.summary import CellSummary
 from shiftsweep.results.plots.canvas import MAX_PANELS, Plot, first_few, panel_title, panels
 from shiftsweep.results.store.attachments import Samples
 from shiftsweep.results.store.curves import Floats
@@ -38,7 +38,7 @@ def plot_samples(samples: Samples | None) -> Plot | None:
 
 
 def plot_flips(summaries: list[CellSummary]) -> Plot | None:
-    pictures = [(summary, picture) for summary in summaries if (picture := _picture(summary)) is not None]
+    pictures = [(summary, picture) for summary in summaries if (picture := _changes(summary)) is not None]
     if not pictures:
         return None
     shown, left_out = first_few(pictures, MAX_PANELS, "models")
@@ -55,11 +55,11 @@ def plot_flips(summaries: list[CellSummary]) -> Plot | None:
     return Plot("The representation when the shortcut flips", caption + left_out, figure)
 
 
-def _picture(summary: CellSummary) -> Floats | None:
-    results = summary.results
-    for seed in results.seeds:
-        if not isinstance(pick := pick_for(results, seed, summary.rule), str):
-            curves = results.trials[seed].curves
-            rows = {place.partition(",")[0] for split, place, _ in curves.keys if split == "flip"}
-            return curves.columns("change", "flip")[pick.row].reshape(len(rows), -1) if rows else None
-    return None
+def _changes(summary: CellSummary) -> Floats | None:
+    """Of the first finished seed, by image and unit."""
+    if not summary.picks:
+        return None
+    seed, pick = next(iter(summary.picks.items()))
+    curves = summary.results.trials[seed].curves
+    rows = {place.partition(",")[0] for split, place, _ in curves.keys if split == "flip"}
+    return curves.columns("change", "flip")[pick.row].reshape(len(rows), -1) if rows else None

@@ -51,11 +51,11 @@ def plot_sites(scores: SiteScores) -> Plot | None:
         panel.grid(axis="y", visible=False)
     add_legend(figure, axes)
     title = "Scores in each held-out environment" if scores.is_held_out else "Scores in each environment"
-    caption = (
-        f"Under the rule {scores.rule}{' (OPTIMISTIC)' * scores.is_optimistic}. "
-        f"Error bars are standard errors over {scores.error_bar}."
-    )
-    return Plot(title, caption + " Lower is better." * (scores.score == "rmse") + more_names + more_series, figure)
+    rule = f"{scores.rule} (OPTIMISTIC)" if scores.is_optimistic else scores.rule
+    caption = f"Under the rule {rule}. Error bars are standard errors over {scores.error_bar}."
+    if scores.score == "rmse":
+        caption += " Lower is better."
+    return Plot(title, caption + more_names + more_series, figure)
 
 
 def plot_columns(scores: SiteScores) -> Plot | None:

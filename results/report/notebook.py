@@ -17,39 +17,37 @@ import shiftsweep
 
 pd.set_option("display.max_colwidth", None, "display.max_rows", 200, "display.html.use_mathjax", False)
 """
-_BESIDE = """\
+_FROM_TABLES = """\
 if Path("trials.parquet").exists():  # This notebook sits in its run folder, which may have moved.
     folders = ["."]
-"""
+run = shiftsweep.load(*folders, from_tables=True)
+run"""
 
 
 def render_notebook(run: Run, rule: str | None = None, in_run_folder: bool = False, against: str | None = None) -> str:
     # A run that is still going has newer results in its store than in its tables.
-    opening = (
-        f"folders = {[str(folder.resolve()) for folder in run.folders]!r}\n"
-        + _BESIDE * in_run_folder
-        + f"run = shiftsweep.load(*folders{', from_tables=True' * in_run_folder})\nrun"
-    )
+    folders = f"folders = {[str(folder.resolve()) for folder in run.folders]!r}\n"
+    opening = folders + (_FROM_TABLES if in_run_folder else "run = shiftsweep.load(*folders)\nrun")
+    chosen = repr(run.require_rule(rule))
     cells = [
         new_markdown_cell("# shiftsweep report\n\nEvery table and figure is computed from the stored metrics."),
         new_code_cell(_SETUP + opening),
-        new_code_cell(f"print(run.finding({run.require_rule(rule)!r}))\nrun.diagnoses"),
+        new_code_cell(f"print(run.finding({chosen}))\nrun.diagnoses"),
     ]
     if run.contents.attachments.card:
-        chosen = repr(run.require_rule(rule))
         cells.append(new_markdown_cell("## Verdict"))
         table = '.pivot_table("mean", ["metric", "env"], "method", sort=False)'
         cells.append(new_code_cell(f"print(run.verdict({chosen}))\nrun.scores({chosen}){table}"))
     if against is not None:
         cells.append(new_markdown_cell("## Paired differences"))
-        cells.append(new_code_cell(f"run.against({against!r}, {run.require_rule(rule)!r})"))
+        cells.append(new_code_cell(f"run.against({against!r}, {chosen})"))
     for name in run.chosen_rules(rule):
         cells.append(new_markdown_cell(f"## Rule `{name}`\n\nIt takes {describe_rule(name)}."))
         cells.append(new_code_cell(f"run.table({name!r})"))
     cells += [
         new_markdown_cell("## Figures"),
         new_code_cell(
-            f"for title, figure in run.figures({'' if rule is None else repr(run.require_rule(rule))}).items():\n"
+            f"for title, figure in run.figures({'' if rule is None else chosen}).items():\n"
             "    print(title)\n"
             "    display(figure)"
         ),

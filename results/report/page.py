@@ -1,17 +1,17 @@
 """report.html: one file with no script and no outside reference."""
 
 import base64
-import io
-import warnings
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from matplotlib.figure import Figure
 
 from shiftsweep.results.analysis.best import best_specs, won_searches
 from shiftsweep.results.analysis.cells import format_setting
 from shiftsweep.results.analysis.claims.budgets import describe_protocol
 from shiftsweep.results.analysis.claims.finding import state_finding
 from shiftsweep.results.analysis.diagnoses import describe_diagnoses
-from shiftsweep.results.plots.canvas import plot_style
+from shiftsweep.results.plots.canvas import encode_figure, plot_style
 from shiftsweep.results.report.templating import render
 from shiftsweep.results.run import Run
 from shiftsweep.results.shift.answers import answer, summarise
@@ -20,9 +20,6 @@ from shiftsweep.results.store.attachments import ShiftAnalysis
 from shiftsweep.results.store.curves import SIGNS
 from shiftsweep.results.store.records import FAILURES
 from shiftsweep.results.tables.card import card_tables
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MAX_CAUSES = 20
 _DOTS_PER_INCH = 150
@@ -37,7 +34,7 @@ def render_page(run: Run, rules: list[str], against: str | None = None) -> str:
     card = run.contents.attachments.card
     return render(
         "report.html.j2",
-        {"png": _png, "setting": format_setting},
+        png=_png,
         plan=run.contents.plan,
         card=card,
         card_tables=card_tables(card) if card else [],
@@ -79,9 +76,7 @@ def _settings_by_method(run: Run) -> dict[str, dict[str, list[str]]]:
     return {label: {key: list(seen) for key, seen in settings.items()} for label, settings in methods.items()}
 
 
-def _png(figure: "Figure") -> str:
-    buffer = io.BytesIO()
-    with plot_style(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure.savefig(buffer, format="png", dpi=_DOTS_PER_INCH, metadata={"Software": None})
-    return base64.b64encode(buffer.getvalue()).decode()
+def _png(figure: Figure) -> str:
+    with plot_style():
+        image = encode_figure(figure, format="png", dpi=_DOTS_PER_INCH, metadata={"Software": None})
+    return base64.b64encode(image).decode()

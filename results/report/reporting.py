@@ -96,10 +96,8 @@ def _tables(groups: Iterable[list[TextTable]]) -> str:
 
 
 def _ending(run: Run, rule: str) -> str:
-    progress, diagnoses = (
-        run.describe_progress(),
-        paragraphs(f"Diagnosis of {line}" for line in describe_diagnoses(run.cells, rule)),
-    )
+    diagnoses = paragraphs(f"Diagnosis of {line}" for line in describe_diagnoses(run.cells, rule))
+    progress = run.describe_progress()
     return f"\n{diagnoses}{progress[0].upper()}{progress[1:]}.\n"
 
 

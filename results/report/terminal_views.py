@@ -1,6 +1,7 @@
 """What `status` and `show` print for a run folder."""
 
 import shlex
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,15 +19,13 @@ from shiftsweep.results.tables.layout import TextTable
 from shiftsweep.results.tables.text_formats import to_terminal
 
 _MAX_LISTED, _MAX_ROWS, _MAX_COLUMNS = 10, 12, 8
-_HIDDEN = "Test scores are hidden until the sweep has finished. --test shows them."
 
 
 def describe_status(run: Run, shows_test: bool) -> str:
-    standing, plan = _standing(run), run.contents.plan
-    shows_test = shows_test or not standing.hides_test
+    standing, plan = _standing(run, shows_test), run.contents.plan
     lines = [f"{plan.name}: {standing.headline}", f"  Trials: {standing.trials}"]
-    if leader := describe_leader(run, shows_test):
-        lines.append(f"  Best{' so far' * (standing.state != 'finished')} by the rule's own score: {leader}")
+    if leader := describe_leader(run, not standing.hides_test):
+        lines.append(f"  Best{'' if standing.state == 'finished' else ' so far'} by the rule's own score: {leader}")
     running = run.contents.running | run.contents.unfinished if standing.state == "running" else {}
     for name, record in list(running.items())[:_MAX_LISTED]:
         lines.append(f"  Running: {name[:8]}, {describe_trial(record.plan, plan)}")
@@ -34,57 +33,60 @@ def describe_status(run: Run, shows_test: bool) -> str:
     lines += [f"  Diagnosis of {line}" for line in describe_diagnoses(run.cells, plan.rule)]
     if standing.state == "stopped":
         lines.append(f"  To continue: shiftsweep run {shlex.quote(str(run.folder))}")
-    return printable("\n".join(lines + [_HIDDEN] * (not shows_test)))
+    return printable("\n".join(lines + _notice(standing)))
 
 
 def list_trials(run: Run, shows_test: bool) -> str:
-    standing, owners, plan = _standing(run), Owners(run.cells), run.contents.plan
-    shows_test, score = shows_test or not standing.hides_test, plan.cells[0].facts.score
+    standing, owners, plan = _standing(run, shows_test), Owners(run.cells), run.contents.plan
+    score, shown = plan.cells[0].facts.score, 1 if standing.hides_test else 2
     trials = [gather_facts(record, owners.of(record), plan) for record in run.all_records().values()]
     rows = [
         [
             f"{trial.trial_id[:8]} {describe_trial(trial.record.plan, plan)}",
             trial.role,
             standing.status_of(trial.record),
-            *(format_score(value, score) for value in (trial.score, trial.test)[: 1 + shows_test]),
+            *(format_score(value, score) for value in (trial.score, trial.test)[:shown]),
             ", ".join(found.kind for found in trial.diagnoses),
         ]
         for trial in sorted(trials, key=lambda trial: (trial.owner or "", trial.record.plan.seed))
     ]
-    headers = ["trial", "role", "status", *[f"{plan.rule} score", "worst test"][: 1 + shows_test], "diagnosis"]
+    headers = ["trial", "role", "status", *[f"{plan.rule} score", "worst test"][:shown], "diagnosis"]
     title = f"{plan.name}: {standing.headline}"
-    return to_terminal([TextTable(plan.rule, title, headers, rows, {}, [_HIDDEN] * (not shows_test))])
+    return to_terminal([TextTable(plan.rule, title, headers, rows, {}, _notice(standing))])
 
 
 def describe_one_trial(run: Run, prefix: str, shows_test: bool) -> str:
-    standing, plan, records = _standing(run), run.contents.plan, run.all_records()
-    shows_test = shows_test or not standing.hides_test
+    standing, plan, records = _standing(run, shows_test), run.contents.plan, run.all_records()
     record = records[match_trial(prefix, records, run.folder)]
     trial, score = gather_facts(record, Owners(run.cells).of(record), plan), plan.cells[0].facts.score
     outcome = f"{standing.status_of(record)}, after {describe_duration(record.seconds)}"
     texts = [f"{trial.trial_id}: {describe_trial(record.plan, plan)}; {outcome}."]
-    unit = record.plan.config.step_name
+    unit, shows_test = record.plan.config.step_name, not standing.hides_test
     if trial.selected is not None:
-        test = f" Worst test environment: {format_score(trial.test, score)}." * (shows_test and trial.test is not None)
-        texts.append(f"{plan.rule} selects {unit} {trial.selected:,}, with {format_score(trial.score, score)}.{test}")
+        texts.append(f"{plan.rule} selects {unit} {trial.selected:,}, with {format_score(trial.score, score)}.")
+        if shows_test and trial.test is not None:
+            texts[-1] += f" Worst test environment: {format_score(trial.test, score)}."
     texts += [f"Diagnosis: {found}" for found in trial.diagnoses]
-    texts += [f"Error: {record.error}"] * bool(record.error and record.status != "diverged")
+    if record.error and record.status != "diverged":
+        texts.append(f"Error: {record.error}")
     if record.timeline:
         texts.append("Timeline: " + "; ".join(f"{name} at {step:,}" for step, name in record.timeline))
     texts.append("Settings: " + ", ".join(f"{key}={format_setting(value)}" for key, value in trial.settings.items()))
     verbatim = {"Traceback": trial.traceback, "Its last output": trial.output}
     ending = [f"{title}:\n{text}\n" for title, text in verbatim.items() if text]
     ending += [f"{what}: {command}" for what, command in trial_commands(run, trial, shows_test).items()]
-    ending += [_HIDDEN] * (not shows_test)
-    return (
-        paragraphs(texts)
-        + to_terminal(_curve_tables(trial, shows_test, unit))
-        + printable("\n" + "\n".join(ending) + "\n")
-    )
+    ending += _notice(standing)
+    tables = to_terminal(_curve_tables(trial, shows_test, unit))
+    return paragraphs(texts) + tables + printable("\n" + "\n".join(ending) + "\n")
 
 
-def _standing(run: Run) -> Standing:
-    return find_standing(run, Store(run.folder).read_heartbeat())
+def _standing(run: Run, shows_test: bool) -> Standing:
+    standing = find_standing(run, Store(run.folder).read_heartbeat())
+    return replace(standing, hides_test=False) if shows_test else standing
+
+
+def _notice(standing: Standing) -> list[str]:
+    return ["Test scores are hidden until the sweep has finished. --test shows them."] if standing.hides_test else []
 
 
 def _curve_tables(trial: TrialFacts, shows_test: bool, unit: str) -> list[TextTable]:
@@ -92,11 +94,10 @@ def _curve_tables(trial: TrialFacts, shows_test: bool, unit: str) -> list[TextTa
     tables = []
     if curves.steps:
         scores = [key for key in curves.keys if key[2] == curves.score_name and (shows_test or key[0] != "test")]
-        tables.append(
-            _sampled(curves, {key: f"{key[0]} {key[1]}" for key in scores}, curves.score_name.capitalize(), unit)
-        )
+        titles = {key: f"{key[0]} {key[1]}" for key in scores}
+        tables.append(_sampled(curves, titles, curves.score_name.capitalize(), unit))
     if log.steps:
-        titles = {key: key[2].replace("_", " ") + f" {key[1]}" * (key[1] != "all") for key in log.keys}
+        titles = {key: key[2].replace("_", " ") + ("" if key[1] == "all" else f" {key[1]}") for key in log.keys}
         tables.append(_sampled(log, titles, "Training log", unit))
     return tables
 
@@ -110,5 +111,5 @@ def _sampled(curves: Curves, titles: dict[tuple[str, str, str], str], title: str
         [f"{curves.steps[number]:,}", *("" if np.isnan(value) else f"{value:.4g}" for value in row), ""]
         for number, row in zip(numbers, values, strict=True)
     ]
-    cut = f", in the last {len(keys)} of {len(titles)} columns" * (len(keys) < len(titles))
+    cut = f", in the last {len(keys)} of {len(titles)} columns" if len(keys) < len(titles) else ""
     return TextTable("", title + cut, [unit, *(titles[key] for key in keys), ""], rows, {}, [])

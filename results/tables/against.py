@@ -11,12 +11,13 @@ from shiftsweep.results.analysis.claims.comparison import PairTest
 from shiftsweep.results.analysis.claims.entries import Entry, Headline
 from shiftsweep.results.analysis.selection import describe_rule
 from shiftsweep.results.analysis.site_scores import is_site_axis
+from shiftsweep.results.analysis.summary import is_optimistic
 from shiftsweep.results.tables.layout import (
     BOLD,
     METRIC_TITLES,
     TextTable,
     format_estimate,
-    note_mark,
+    mark_notes,
     plain_title,
 )
 
@@ -34,8 +35,7 @@ _ROWS = "The noise includes the sampling error of the test rows."
 def against_table(found: Against, axes: list[str], warnings: list[str]) -> TextTable:
     rows, rule, headline = found.contrasts, found.comparison.rule, found.comparison.headline
     entries, axes = [row.entry for row in rows], _with_site_axis(found, axes)
-    notes = dict.fromkeys(note for entry in entries for note in entry.notes)
-    marks = {note: note_mark(index) for index, note in enumerate(notes)}
+    marks, notes = mark_notes([entry.notes for entry in entries])
     body = [
         [
             row.entry.label,
@@ -44,12 +44,12 @@ def against_table(found: Against, axes: list[str], warnings: list[str]) -> TextT
             str(len(row.entry.scores)),
             *_test_cells(row.test, headline),
             row.verdict,
-            ",".join(sorted(marks[note] for note in row.entry.notes)),
+            mark,
         ]
-        for row in rows
+        for row, mark in zip(rows, marks, strict=True)
     ]
     score, unit = METRIC_TITLES.get(headline.metric) or plain_title(headline.metric), entries[0].unit
-    warning = " (OPTIMISTIC)" if any("OPTIMISTIC" in note for note in notes) else ""
+    warning = " (OPTIMISTIC)" if is_optimistic(notes.values()) else ""
     captions = {
         _METHOD.format(unit=unit, baseline=found.baseline): True,
         _BOLD: True,
@@ -64,7 +64,7 @@ def against_table(found: Against, axes: list[str], warnings: list[str]) -> TextT
         title=f"Against {found.baseline}{warning}, under the rule {rule}: {describe_rule(rule)}",
         headers=[*headers, "note" if notes else ""],
         rows=body,
-        notes={mark: note for note, mark in marks.items()},
+        notes=notes,
         captions=[caption for caption, applies in captions.items() if applies] + warnings,
         bold=frozenset((index, len(axes) + 1) for index, row in enumerate(rows) if row.is_unbeaten),
     )

@@ -2,7 +2,7 @@
 
 import math
 import string
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from shiftsweep.results.analysis.cells import format_setting
@@ -84,7 +84,7 @@ def is_share(metric: str) -> bool:
 
 
 def plain_title(metric: str) -> str:
-    return metric.replace("_", " ") + " (%)" * is_share(metric)
+    return metric.replace("_", " ") + (" (%)" if is_share(metric) else "")
 
 
 def lay_out(rule: str, axes: list[str], summaries: list[CellSummary]) -> TextTable:
@@ -93,24 +93,23 @@ def lay_out(rule: str, axes: list[str], summaries: list[CellSummary]) -> TextTab
         metrics, captions = _ridge_columns(summaries, present), _ridge_captions(summaries)
     else:
         metrics, captions = _training_columns(summaries, present), _schedule_captions(summaries)
-    notes = dict.fromkeys(note for summary in summaries for note in summary.notes)
-    marks = {note: note_mark(index) for index, note in enumerate(notes)}
+    marks, notes = mark_notes([summary.notes for summary in summaries])
     rows = [
         [
             summary.results.cell.label,
             *(format_setting(summary.results.cell.point[axis]) for axis in axes),
             *(format_estimate(_unit_of(name, summary), summary.estimates.get(name, Estimate())) for name in metrics),
             str(summary.n_seeds),
-            ",".join(sorted(marks[note] for note in summary.notes)),
+            mark,
         ]
-        for summary in summaries
+        for summary, mark in zip(summaries, marks, strict=True)
     ]
     return TextTable(
         rule=rule,
         title=f"Rule {rule}: {describe_rule(rule)}",
         headers=["method", *axes, *metrics.values(), "seeds", "note"],
         rows=rows,
-        notes={mark: note for note, mark in marks.items()},
+        notes=notes,
         captions=list(dict.fromkeys([*_error_bar_captions(summaries), *captions]))[:_MAX_CAPTIONS],
     )
 
@@ -136,13 +135,22 @@ def _training_columns(summaries: list[CellSummary], present: Collection[str]) ->
 def _ridge_columns(summaries: list[CellSummary], present: Collection[str]) -> dict[str, str]:
     # Without a score of its own, a problem's validation score only repeats its loss.
     scored = [s.estimates for s in summaries if "loss" in s.estimates and "validation" in s.estimates]
-    hidden = ["products"] + ["validation"] * all(found["validation"].mean == -found["loss"].mean for found in scored)
+    repeats_loss = all(found["validation"].mean == -found["loss"].mean for found in scored)
+    hidden = ("products", "validation") if repeats_loss else ("products",)
     titles = {name: title for name, title in _RIDGE_TITLES.items() if name in present}
     others = sorted((name for name in present if name not in (*titles, *hidden)), key=_COUNTS.__contains__)
     return titles | {name: plain_title(name) for name in others}
 
 
-def note_mark(index: int) -> str:
+def mark_notes(by_row: Sequence[Sequence[str]]) -> tuple[list[str], dict[str, str]]:
+    """The letters of each row's notes, and the note that each letter stands for."""
+    distinct = dict.fromkeys(note for notes in by_row for note in notes)
+    marks = {note: _letter(index) for index, note in enumerate(distinct)}
+    cells = [",".join(sorted(marks[note] for note in notes)) for notes in by_row]
+    return cells, {mark: note for note, mark in marks.items()}
+
+
+def _letter(index: int) -> str:
     letters = string.ascii_lowercase
     return letters[index % len(letters)] + (str(index // len(letters)) if index >= len(letters) else "")
 

@@ -120,12 +120,12 @@ def trials_table(contents: Contents, cells: list[CellResults]) -> pa.Table:
         fixed = {"trial_id": name, "method": label, "seed": plan.seed, "role": role}
         fixed |= {"config_id": plan.config.key, "held_out": plan.held_out}
         fixed |= {column: getattr(record, column) for column in RECORD_COLUMNS}
-        stored = plan.as_json() | {"continues": None}
+        fixed["plan"] = json.dumps(plan.as_json() | {"continues": None})
         if isinstance(record, RidgeRecord):
             fixed["search"] = json.dumps(record.search)
         else:
             fixed["timeline"] = json.dumps(record.timeline)
-        return fixed | {"plan": json.dumps(stored)}, columns.flatten(plan.config)
+        return fixed, columns.flatten(plan.config)
 
     rows = [row(name, record) for name, record in contents.records.items()]
     return _table(TRIALS, rows, settings_after="role")

@@ -8,7 +8,7 @@ from shiftsweep.names import shorten
 from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.analysis.selection import describe_rule
 from shiftsweep.results.analysis.site_scores import MEAN, WORST, SiteScores
-from shiftsweep.results.tables.layout import TextTable, format_estimate, note_mark, plain_title
+from shiftsweep.results.tables.layout import TextTable, format_estimate, mark_notes, plain_title
 
 _TITLES = {
     "accuracy": "Accuracy (%)",
@@ -32,15 +32,13 @@ def site_tables(scores: SiteScores, verdict: str) -> list[TextTable]:
     captions = [method + _describe_auto(scores) + _describe_ensemble(scores), verdict]
     for metric in scores.metrics:
         rows = dict(_rows(scores, metric))
-        remarks = {name: _remark(scores, metric, name) for name in rows}
-        marks = {text: note_mark(index) for index, text in enumerate(dict.fromkeys(filter(None, remarks.values())))}
+        marks, notes = mark_notes([_remarks(scores, metric, name) for name in rows])
         body = [
-            [name, *(format_estimate(metric, estimate) for estimate in estimates), marks.get(remarks[name], "")]
-            for name, estimates in rows.items()
+            [name, *(format_estimate(metric, estimate) for estimate in estimates), mark]
+            for (name, estimates), mark in zip(rows.items(), marks, strict=True)
         ]
-        title = f"{metric_title(metric)} {where}, under {scores.rule}" + " (OPTIMISTIC)" * scores.is_optimistic
-        headers = ["environment", *(series.title for series in scores.shown), "note" * bool(marks)]
-        notes = {mark: text for text, mark in marks.items()}
+        title = f"{metric_title(metric)} {where}, under {scores.rule}{' (OPTIMISTIC)' if scores.is_optimistic else ''}"
+        headers = ["environment", *(series.title for series in scores.shown), "note" if notes else ""]
         tables.append(TextTable(scores.rule, title, headers, body, notes, [] if tables else captions))
     return tables
 
@@ -50,12 +48,12 @@ def _describe_auto(scores: SiteScores) -> str:
     for name, title in scores.chosen.items():
         places.setdefault(title, []).append(name)
     listed = "; ".join(f"{title} for {shorten(', '.join(names), 200)}" for title, names in places.items())
-    return f" auto is the method that validation chose, as `export` does: {listed}." * bool(places)
+    return f" auto is the method that validation chose, as `export` does: {listed}." if places else ""
 
 
 def _describe_ensemble(scores: SiteScores) -> str:
     listed = shorten(", ".join(f"{title} {share:.0%}" for title, share in scores.shares.items()), 300)
-    return f" ensemble averages the best models, with weights from validation: {listed}." * bool(listed)
+    return f" ensemble averages the best models, with weights from validation: {listed}." if listed else ""
 
 
 def site_frame(scores: SiteScores) -> pd.DataFrame:
@@ -77,8 +75,8 @@ def _rows(scores: SiteScores, metric: str) -> Iterator[tuple[str, list[Estimate]
         yield WORST, [series.estimate(metric, series.worst(metric, defined)) for series in scores.shown]
 
 
-def _remark(scores: SiteScores, metric: str, name: str) -> str:
+def _remarks(scores: SiteScores, metric: str, name: str) -> list[str]:
     if name in scores.environments and name not in scores.having(metric):
-        return "it has one class" if metric == "auroc" else "it is undefined there"
+        return ["it has one class" if metric == "auroc" else "it is undefined there"]
     gaps = [f"{s.title} ({', '.join(sorted(s.gaps[name]))})" for s in scores.series if name in s.gaps]
-    return f"seeds are left out for {', '.join(gaps)}" if gaps else ""
+    return [f"seeds are left out for {', '.join(gaps)}"] if gaps else []

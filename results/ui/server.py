@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import jinja2
 import uvicorn
 from starlette.applications import Starlette
 from starlette.datastructures import MutableHeaders
@@ -26,8 +25,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shiftsweep.errors import InputError, SweepError, scrub
 from shiftsweep.extras import has_extra
-from shiftsweep.names import describe_duration
-from shiftsweep.results.analysis.cells import format_setting
+from shiftsweep.results.report.templating import make_environment
 from shiftsweep.results.store.places import locate
 from shiftsweep.results.ui.catalog import Catalog
 from shiftsweep.results.ui.views import VIEWS
@@ -115,16 +113,7 @@ class _Pages:
     def __init__(self, catalog: Catalog, root: str) -> None:
         self._catalog, self._root = catalog, root
         self._lock = threading.Lock()
-        self._templates = jinja2.Environment(
-            loader=jinja2.FileSystemLoader([_HERE / "templates", _HERE.parent / "report" / "templates"]),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-            auto_reload=False,
-        )
-        self._templates.globals["zip"] = zip
-        self._templates.filters |= {"setting": format_setting, "duration": describe_duration}
+        self._templates = make_environment(_HERE / "templates")
 
     def runs(self, request: Request) -> Response:
         if self._catalog.is_one_run:
@@ -144,9 +133,8 @@ class _Pages:
                 visit = Visit(watched.run, watched.standing, self._link(run), request)
                 return self._render(name, {"visit": visit, "view": name, **VIEWS[name][1](visit)}, tag=tag)
             except (InputError, SweepError, OSError) as error:
-                return self._render(
-                    "fault", {"message": scrub(str(error))}, 404 if isinstance(error, InputError) else 503
-                )
+                status = 404 if isinstance(error, InputError) else 503
+                return self._render("fault", {"message": scrub(str(error))}, status)
 
     def _link(self, run: str) -> str:
         return f"{self._root}/runs/{quote(run, safe='')}/"

@@ -12,7 +12,7 @@ from shiftsweep.results.analysis.claims.luck import search_variance
 from shiftsweep.results.analysis.claims.paired import Variance
 from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.analysis.rules.rule import Pick
-from shiftsweep.results.analysis.site_scores import MEAN, WORST, is_site_axis
+from shiftsweep.results.analysis.site_scores import MEAN, WORST, is_site_axis, without_site
 from shiftsweep.results.analysis.summary import CellSummary
 from shiftsweep.results.store.config import content_id
 from shiftsweep.results.store.curves import SIGNS, Curves
@@ -82,7 +82,7 @@ class Entry:
 
     @property
     def estimate(self) -> Estimate:
-        return Estimate.of(list(self.scores.values())) if self.scores else Estimate()
+        return Estimate.of(self.scores.values())
 
     @property
     def is_oracle(self) -> bool:
@@ -140,7 +140,7 @@ def _described(summary: CellSummary) -> Entry:
     results, cell = summary.results, summary.results.cell
     return Entry(
         label=cell.label,
-        point={axis: value for axis, value in cell.point.items() if not is_site_axis(axis)},
+        point=without_site(cell.point),
         scores={},
         site=next((value for axis, value in cell.point.items() if is_site_axis(axis)), None),
         method=cell.config.full_method_name,

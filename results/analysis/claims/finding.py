@@ -4,7 +4,7 @@ from shiftsweep.results.analysis.cells import describe_point
 from shiftsweep.results.analysis.claims.comparison import Comparison, Group
 from shiftsweep.results.analysis.claims.entries import Entry, Headline
 from shiftsweep.results.analysis.site_scores import MEAN, WORST
-from shiftsweep.results.analysis.summary import AT_CHANCE
+from shiftsweep.results.analysis.summary import AT_CHANCE, is_optimistic
 
 _MAX_NAMED = 6
 
@@ -28,7 +28,7 @@ def state_finding(comparison: Comparison) -> str:
         sentences.append(f"Of the {len(groups):,} grid points, this one scores best under the rule{elsewhere}.")
     if AT_CHANCE in first.notes:
         sentences.append(f"But {first.label} is {AT_CHANCE}.")
-    if any("OPTIMISTIC" in note for entry in ranking for note in entry.notes):
+    if any(is_optimistic(entry.notes) for entry in ranking):
         sentences.append("OPTIMISTIC: see the notes of the table.")
     return " ".join(sentences)
 

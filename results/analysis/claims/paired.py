@@ -51,7 +51,7 @@ class Difference:
     @classmethod
     def of(cls, first: Mapping[int, float], second: Mapping[int, float]) -> "Difference":
         gaps = [value - second[seed] for seed, value in first.items() if seed in second]
-        gap = Estimate.of(gaps) if gaps else Estimate()
+        gap = Estimate.of(gaps)
         # Equal gaps differ by rounding alone, which is no measure of their noise.
         is_constant = gap.stderr <= 1e-9 * abs(gap.mean)
         return cls(gap.mean, len(gaps), 0.0 if is_constant else gap.stderr**2 * len(gaps))

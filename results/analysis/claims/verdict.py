@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from shiftsweep.results.analysis.cells import describe_point
+from shiftsweep.results.analysis.cells import row_title
 from shiftsweep.results.analysis.claims.comparison import Comparison, Group, PairTest
 from shiftsweep.results.analysis.claims.entries import Entry, Headline
 from shiftsweep.results.analysis.site_scores import MEAN, WORST, SiteScores
@@ -22,7 +22,7 @@ class _Lead:
 
     @property
     def title(self) -> str:
-        return ", ".join([self.entry.label, *describe_point(self.entry.point)])
+        return row_title(self.entry.label, self.entry.point)
 
     @property
     def size(self) -> float:

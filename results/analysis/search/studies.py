@@ -15,30 +15,21 @@ from shiftsweep.results.store.curves import SIGNS
 from shiftsweep.results.store.records import Proposal, Study
 
 MIN_FOR_IMPORTANCE = 4
-_STATES = {
-    "done": TrialState.COMPLETE,
-    "pruned": TrialState.PRUNED,
-    "diverged": TrialState.FAIL,
-    "failed": TrialState.FAIL,
-    "timed_out": TrialState.FAIL,
-    "running": TrialState.RUNNING,
-}
+# A proposal with any other status has failed.
+_STATES = {"done": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "running": TrialState.RUNNING}
 
 
 def distributions(space: Mapping[str, Mapping[str, Any]]) -> dict[str, BaseDistribution]:
-    result: dict[str, BaseDistribution] = {}
-    for name, item in space.items():
-        if item["kind"] == "choice":
-            result[name] = CategoricalDistribution(item["values"])
-        elif item["whole"]:
-            low, high = item["values"]
-            result[name] = IntDistribution(
-                int(low), int(high), log=item["kind"] == "log", step=int(item.get("step", 1))
-            )
-        else:
-            low, high = item["values"]
-            result[name] = FloatDistribution(low, high, log=item["kind"] == "log", step=item.get("step"))
-    return result
+    return {name: _distribution(dimension) for name, dimension in space.items()}
+
+
+def _distribution(dimension: Mapping[str, Any]) -> BaseDistribution:
+    if dimension["kind"] == "choice":
+        return CategoricalDistribution(dimension["values"])
+    (low, high), is_log = dimension["values"], dimension["kind"] == "log"
+    if dimension["whole"]:
+        return IntDistribution(int(low), int(high), log=is_log, step=int(dimension.get("step", 1)))
+    return FloatDistribution(low, high, log=is_log, step=dimension.get("step"))
 
 
 def build_study(
@@ -50,7 +41,8 @@ def build_study(
 ) -> optuna.Study:
     """A study whose values are scores under the rule. A bare proposal is one that is still running."""
     directions = [StudyDirection.MAXIMIZE if SIGNS[score] > 0 else StudyDirection.MINIMIZE]
-    directions += [StudyDirection.MINIMIZE] * study.minimize_weights
+    if study.minimize_weights:
+        directions.append(StudyDirection.MINIMIZE)
     with quiet_optuna():
         result = optuna.create_study(study_name=name, directions=directions, sampler=sampler)
     result.set_user_attr("rule", study.rule)
@@ -99,12 +91,12 @@ def as_trial(study: Study, sign: float, space: dict[str, BaseDistribution], item
     values, intermediate = None, {}
     if isinstance(item, Outcome) and item.merit is not None:
         if status == "done":
-            values = [sign * item.merit] + [item.kept_weights or 0.0] * study.minimize_weights
+            values = [sign * item.merit, item.kept_weights or 0.0] if study.minimize_weights else [sign * item.merit]
         if not study.minimize_weights and item.step is not None:
             # TPE ranks pruned trials by how far they came, which under halving is their rung.
             intermediate = {item.step if study.rungs is None else item.rung: sign * item.merit}
     return create_trial(
-        state=_STATES[status],
+        state=_STATES.get(status, TrialState.FAIL),
         values=values,
         params=proposal.params,
         distributions={name: space[name] for name in proposal.params},
