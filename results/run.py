@@ -21,8 +21,7 @@ from shiftsweep.results.analysis.claims.verdict import state_verdict
 from shiftsweep.results.analysis.diagnoses import diagnose_run
 from shiftsweep.results.analysis.merging import merge
 from shiftsweep.results.analysis.ridges import summarize_ridges
-from shiftsweep.results.analysis.rules import RULES
-from shiftsweep.results.analysis.selection import needs_folds
+from shiftsweep.results.analysis.selection import RULES, needs_folds
 from shiftsweep.results.analysis.site_scores import SiteScores, gather_site_scores
 from shiftsweep.results.analysis.summary import CellSummary, available_rules, has_peeked, summarize_training
 from shiftsweep.results.store.places import Place, locate

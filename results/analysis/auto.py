@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from shiftsweep.results.analysis.cells import CellResults
-from shiftsweep.results.analysis.rules.rule import Pick
+from shiftsweep.results.analysis.selection import Pick
 from shiftsweep.results.store.curves import Floats
 from shiftsweep.results.store.records import TrialPlan
 

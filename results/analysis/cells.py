@@ -15,11 +15,11 @@ from shiftsweep.results.store.records import (
     Contents,
     Plan,
     RidgeRecord,
+    TrialNames,
     TrialPlan,
     TrialRecord,
     ridge_records,
 )
-from shiftsweep.results.store.trial_names import TrialNames
 
 BySeed = dict[int, float]
 

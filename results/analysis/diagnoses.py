@@ -10,8 +10,7 @@ import numpy as np
 import scipy  # Its parts are slow to import, and this loads each at its first use.
 
 from shiftsweep.results.analysis.cells import CellResults, format_setting
-from shiftsweep.results.analysis.rules import RULES
-from shiftsweep.results.analysis.selection import needs_folds, pick_step, sees_test
+from shiftsweep.results.analysis.selection import RULES, needs_folds, pick_step, sees_test
 from shiftsweep.results.analysis.summary import CHANCE_MARGIN
 from shiftsweep.results.store.config import RidgeConfig, TrainingConfig
 from shiftsweep.results.store.curves import Curves, Floats

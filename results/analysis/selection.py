@@ -1,17 +1,121 @@
-"""Applying a selection rule by its name: which step of a trial counts, and how good it looked without the test.
+"""The selection rules: which step of a trial counts, and how good it looked without the test.
 
-A merit is a score signed so that higher is better. A name that is not built in is a user's own rule, whose
+A merit is a score signed so that higher is better. A name that is not in `RULES` is a user's own rule, whose
 picks the driver has stored.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from shiftsweep.results.analysis.rules import RULES
-from shiftsweep.results.analysis.rules.rule import Pick
+from shiftsweep.results.store.curves import Curves, Floats
 from shiftsweep.results.store.records import TrialRecord
 
+Flags = NDArray[np.bool_]
+
+_MIN_TRAIN_ACCURACY = 0.6
+
+
+@dataclass(frozen=True)
+class Pick:
+    """`row` indexes the trial's curves. `fell_back`: no step was eligible, so it is the last one."""
+
+    row: int
+    merit: float
+    fell_back: bool = False
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`score` gives each evaluation a merit, which is better when higher. The best `eligible` one is picked.
+
+    With `needs_folds`, the merits are means over one further trial for each training environment, of which
+    `score` is shown only the validation rows that it left out. `fallback` says why no step was eligible.
+    """
+
+    description: str
+    score: Callable[[Curves], Floats]
+    _: KW_ONLY
+    eligible: Callable[[Curves], Flags] | None = None
+    fallback: str = "without an eligible step"
+    sees_test: bool = False
+    needs_folds: bool = False
+    needs_groups: bool = False
+    for_ridges: bool = False
+
+    def pick(self, curves: Curves) -> Pick:
+        shown = curves if self.sees_test else curves.without_test()
+        merits = self.score(shown)
+        eligible = ~np.isnan(merits) & (self.eligible(shown) if self.eligible else True)
+        if not eligible.any():
+            return Pick(len(merits) - 1, float(merits[-1]), fell_back=self.eligible is not _only_last)
+        row = int(np.where(eligible, merits, -np.inf).argmax())
+        return Pick(row, float(merits[row]))
+
+
+def _only_last(curves: Curves) -> Flags:
+    flags: Flags = np.arange(len(curves.steps)) == len(curves.steps) - 1
+    return flags
+
+
+def _has_learned(curves: Curves) -> Flags:
+    flags: Flags = np.isfinite(curves.merits("test")[:, 0])
+    if curves.score_name == "accuracy":
+        flags &= curves.merits("train").mean(axis=1) > _MIN_TRAIN_ACCURACY
+    return flags
+
+
+def _worst_validation(curves: Curves) -> Floats:
+    worst: Floats = curves.merits("val", "shifted_val").min(axis=1)
+    return worst
+
+
+RULES = {
+    "worst_env": Rule(
+        "the step with the best worst-case validation score, over the training environments "
+        "and the shifted validation split",
+        _worst_validation,
+    ),
+    "worst_group": Rule(
+        "the step with the best validation accuracy in the worst group, which uses the groups' labels",
+        lambda curves: curves.columns("worst_group_accuracy", "val", "shifted_val").min(axis=1),
+        needs_groups=True,
+    ),
+    "train_domain": Rule(
+        "the step with the best mean validation score over the training environments",
+        lambda curves: curves.merits("val").mean(axis=1),
+    ),
+    "leave_one_out": Rule(
+        "the step with the best mean score on each training environment when retrained without it",
+        lambda curves: curves.merits("val")[:, 0],
+        needs_folds=True,
+    ),
+    "last": Rule("the final step", _worst_validation, eligible=_only_last),
+    "test_peek": Rule(
+        "the step with the best test score among those with training accuracy above 60%. "
+        "OPTIMISTIC: it peeks at the test set",
+        lambda curves: curves.merits("test")[:, 0],
+        eligible=_has_learned,
+        fallback="never above 60% in training",
+        sees_test=True,
+    ),
+    # A ridge search's curves follow its best solution so far, so the last row is its choice.
+    "best_validation": Rule(
+        "of each search's solutions, the one with the best validation score (the lowest loss, "
+        "if the problem has no such score)",
+        lambda curves: curves.merits("val")[:, 0],
+        eligible=_only_last,
+        for_ridges=True,
+    ),
+    "most_solutions": Rule(
+        "the settings that find the most solutions, and of those solutions the one with the best validation score",
+        lambda curves: curves.columns("distinct_solutions", "search")[:, 0],
+        eligible=_only_last,
+        for_ridges=True,
+    ),
+}
 TRAINING_RULES = [name for name, rule in RULES.items() if not rule.for_ridges]
 RIDGE_RULES = [name for name, rule in RULES.items() if rule.for_ridges]
 USER_RULE = "the step that your rule scores highest, without seeing the test"

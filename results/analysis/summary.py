@@ -7,10 +7,10 @@ from functools import partial
 
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.estimate import Estimate
-from shiftsweep.results.analysis.rules import RULES
-from shiftsweep.results.analysis.rules.rule import Pick
 from shiftsweep.results.analysis.selection import (
+    RULES,
     TRAINING_RULES,
+    Pick,
     needs_folds,
     pick_by_folds,
     pick_step,

@@ -5,8 +5,7 @@ from typing import Any
 
 from shiftsweep.results.analysis.cells import CellResults, role_in
 from shiftsweep.results.analysis.diagnoses import Diagnosis, diagnose_trial
-from shiftsweep.results.analysis.rules.rule import Pick
-from shiftsweep.results.analysis.selection import needs_folds, pick_step
+from shiftsweep.results.analysis.selection import Pick, needs_folds, pick_step
 from shiftsweep.results.analysis.summary import pick_for
 from shiftsweep.results.store.records import OUTPUT_TITLE, Plan, TrialRecord
 

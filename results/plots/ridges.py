@@ -9,12 +9,11 @@ from matplotlib.ticker import MaxNLocator
 
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.ridges import tree_layout
-from shiftsweep.results.plots.canvas import Plot, plot_each, series_style
+from shiftsweep.results.plots.canvas import BLUE, GREEN, ORANGE, Plot, plot_each, series_style
 from shiftsweep.results.store.records import Ride, RidgeRecord
 
 MAX_RIDES = 200
 _MAX_LABELLED = 24
-_BLUE, _ORANGE, _GREEN = (series_style(index)["color"] for index in range(3))
 _GREY = "#999999"
 _FEW_RIDES = f" At most the first {MAX_RIDES} rides are drawn."
 
@@ -32,10 +31,10 @@ def plot_tree(cells: list[CellResults]) -> Plot | None:
             panel.plot(*zip(spots[ride["parent"]], spots[ride["fingerprint"]], strict=True), color="#CCCCCC", lw=0.7)
         size = 6 if len(rides) <= 40 else 3.5
         kinds: list[tuple[str, Callable[[Ride], Any], dict[str, Any]]] = [
-            ("new solution", lambda r: r["is_new"], {"color": _BLUE, "ms": size}),
-            ("merged with an earlier one", lambda r: r["same_as"], {"mec": _BLUE, "mfc": "white", "ms": size}),
+            ("new solution", lambda r: r["is_new"], {"color": BLUE, "ms": size}),
+            ("merged with an earlier one", lambda r: r["same_as"], {"mec": BLUE, "mfc": "white", "ms": size}),
             ("no solution", lambda r: not (r["is_new"] or r["same_as"]), {"color": _GREY, "ms": size / 1.6}),
-            ("chosen", lambda r: r["chosen"], {"mec": _ORANGE, "mfc": "none", "mew": 2, "ms": size + 6}),
+            ("chosen", lambda r: r["chosen"], {"mec": ORANGE, "mfc": "none", "mew": 2, "ms": size + 6}),
         ]
         for label, belongs, style in kinds:
             if points := [spots[ride["fingerprint"]] for ride in rides if belongs(ride)]:
@@ -56,7 +55,7 @@ def plot_spectrum(cells: list[CellResults]) -> Plot | None:
     def draw(panel: Axes, record: RidgeRecord) -> None:
         values, settings = np.array(record.search["spectrum"]), record.plan.config.method.settings
         negative = values < -settings["min_curvature"]
-        for label, chosen, color in (("negative: a ridge", negative, _ORANGE), ("not negative", ~negative, _GREY)):
+        for label, chosen, color in (("negative: a ridge", negative, ORANGE), ("not negative", ~negative, _GREY)):
             panel.plot(np.flatnonzero(chosen), values[chosen], "o", ms=4, color=color, label=label)
         panel.axhline(0, color="black", lw=0.6)
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -106,12 +105,12 @@ def plot_surface(cells: list[CellResults]) -> Plot | None:
             panel.contourf(surface["x"], surface["y"], losses, levels, colors=_shades(len(levels)), extend="max")
         for ride in record.rides[:MAX_RIDES]:
             if len(ride["path"]) > 1:
-                panel.plot(*zip(*ride["path"], strict=True), color=_ORANGE, lw=2, label="ride")
+                panel.plot(*zip(*ride["path"], strict=True), color=ORANGE, lw=2, label="ride")
             if ride["point"] and ride["finished"]:
                 line = zip(ride["path"][-1], ride["point"], strict=True)
                 panel.plot(*line, ":", color="black", lw=1, label="gradient descent, start to end")
             if ride["point"]:
-                panel.plot(*ride["point"], "*", color=_GREEN, mec="white", ms=13, label="solution", zorder=3)
+                panel.plot(*ride["point"], "*", color=GREEN, mec="white", ms=13, label="solution", zorder=3)
         panel.set(xlabel="first parameter", ylabel="second parameter", aspect="equal")
         panel.grid(visible=False)
 

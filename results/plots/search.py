@@ -51,10 +51,10 @@ def plot_expected_best(cells: list[CellResults]) -> Plot | None:
 
 def plot_history(cells: list[CellResults]) -> Plot | None:
     def draw(panel: Axes, results: CellResults) -> None:
-        for status, style in (("done", {"color": BLUE}), ("pruned", {"color": _GREY, "marker": "x"})):
+        for status, marker, color in (("done", "o", BLUE), ("pruned", "x", _GREY)):
             if chosen := _having(results, status):
                 numbers = [outcome.proposal.number for outcome in chosen]
-                panel.plot(numbers, _scores(results, chosen), label=status, **{"marker": "o", "ls": ""} | style)
+                panel.plot(numbers, _scores(results, chosen), marker, color=color, label=status)
         if done := _having(results, "done"):
             best = np.maximum.accumulate([outcome.merit or 0.0 for outcome in done]) * _unit(results)
             numbers = [outcome.proposal.number for outcome in done]

@@ -25,8 +25,16 @@ from shiftsweep.results.store.envelope import DamagedError, is_current, seal, un
 from shiftsweep.results.store.files import PARTIAL_SUFFIX, write_atomically
 from shiftsweep.results.store.outages import trying_once
 from shiftsweep.results.store.places import Place, RemotePath, files_under, remove_folder
-from shiftsweep.results.store.records import Contents, Heartbeat, Plan, Proposal, RidgeRecord, TrialPlan, TrialRecord
-from shiftsweep.results.store.trial_names import TrialNames
+from shiftsweep.results.store.records import (
+    Contents,
+    Heartbeat,
+    Plan,
+    Proposal,
+    RidgeRecord,
+    TrialNames,
+    TrialPlan,
+    TrialRecord,
+)
 
 _REQUESTS_AT_ONCE = 16
 # Names with a leading dot are the shadow files that macOS adds to copies and archives.

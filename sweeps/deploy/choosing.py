@@ -9,7 +9,7 @@ from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown, find_name
 from shiftsweep.results.analysis.auto import Candidate, choose_method
 from shiftsweep.results.analysis.cells import CellResults
-from shiftsweep.results.analysis.rules.rule import Pick
+from shiftsweep.results.analysis.selection import Pick
 from shiftsweep.results.analysis.summary import finished_picks
 from shiftsweep.results.report.status import match_trial
 from shiftsweep.results.run import Run

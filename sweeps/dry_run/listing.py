@@ -8,9 +8,8 @@ import pandas as pd
 from shiftsweep.results.analysis.cells import gather_cells
 from shiftsweep.results.analysis.search.objective import Outcome
 from shiftsweep.results.analysis.search.standing import StudyResults
-from shiftsweep.results.store.records import FAILURES, TrialPlan
+from shiftsweep.results.store.records import FAILURES, TrialNames, TrialPlan
 from shiftsweep.results.store.store import Store
-from shiftsweep.results.store.trial_names import TrialNames
 from shiftsweep.sweeps.plan.planning import PlannedCell, Sweep
 
 # Trial id, seed, held-out environment, role.

@@ -10,9 +10,7 @@ from shiftsweep.core.evaluation.metrics import METRICS
 from shiftsweep.core.interfaces import check_function, check_method, describe_code
 from shiftsweep.errors import InputError, SettingError, SweepError, one_line
 from shiftsweep.names import require_name
-from shiftsweep.results.analysis.rules import RULES
-from shiftsweep.results.analysis.rules.rule import Rule
-from shiftsweep.results.analysis.selection import USER_RULE
+from shiftsweep.results.analysis.selection import RULES, USER_RULE, Rule
 from shiftsweep.results.store.curves import Curves, Floats
 from shiftsweep.sweeps.plan.user_code import Code, blaming_key, import_object
 

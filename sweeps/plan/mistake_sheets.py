@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from shiftsweep.results.analysis.cells import CellResults
-from shiftsweep.results.analysis.rules.rule import Pick
+from shiftsweep.results.analysis.selection import Pick
 from shiftsweep.results.analysis.summary import pick_for
 from shiftsweep.results.store.attachments import Mistakes
 from shiftsweep.sweeps.plan.image_samples import open_images

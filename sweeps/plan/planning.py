@@ -12,9 +12,7 @@ from shiftsweep.core.defaults import Defaults
 from shiftsweep.errors import SettingError
 from shiftsweep.names import find_name, fold, require_name
 from shiftsweep.results.analysis.cells import describe_point
-from shiftsweep.results.analysis.rules import RULES
-from shiftsweep.results.analysis.rules.rule import Rule
-from shiftsweep.results.analysis.selection import needs_folds
+from shiftsweep.results.analysis.selection import RULES, Rule, needs_folds
 from shiftsweep.results.store.attachments import Attachments
 from shiftsweep.results.store.columns import SettingColumns
 from shiftsweep.results.store.config import TrialConfig, content_id

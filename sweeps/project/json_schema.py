@@ -9,7 +9,7 @@ from shiftsweep.core.method_class import BUILT_IN_METHODS
 from shiftsweep.core.models.vision import torchvision_names
 from shiftsweep.core.ridge.settings import RIDGE_METHODS
 from shiftsweep.core.training.schedules import SCHEDULES
-from shiftsweep.results.analysis.rules import RULES
+from shiftsweep.results.analysis.selection import RULES
 from shiftsweep.search_spaces.distributions import KINDS
 from shiftsweep.search_spaces.schema import Spec
 from shiftsweep.sweeps.plan.search.samplers import SAMPLERS

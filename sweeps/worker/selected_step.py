@@ -10,7 +10,7 @@ from typing import Any
 from shiftsweep.core import Trial
 from shiftsweep.core.serialization import copy_state, pack
 from shiftsweep.errors import SweepError
-from shiftsweep.results.analysis.rules.rule import Rule
+from shiftsweep.results.analysis.selection import Rule
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.files import write_atomically
 from shiftsweep.results.store.places import Place

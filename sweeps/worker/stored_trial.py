@@ -13,7 +13,7 @@ import torch
 from shiftsweep.core import DivergedError, Trial
 from shiftsweep.core.serialization import DamagedCheckpointError
 from shiftsweep.errors import InputError, SweepError, is_device_fault, is_out_of_memory, one_line
-from shiftsweep.results.analysis.rules.rule import Rule
+from shiftsweep.results.analysis.selection import Rule
 from shiftsweep.results.store.curves import NO_CURVES, Curves
 from shiftsweep.results.store.files import write_atomically
 from shiftsweep.results.store.outages import riding_out_outages

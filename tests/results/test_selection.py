@@ -3,9 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shiftsweep.results.analysis.rules import RULES
 from shiftsweep.results.analysis.search.objective import Outcome, pareto_front
-from shiftsweep.results.analysis.selection import pick_by_folds
+from shiftsweep.results.analysis.selection import RULES, pick_by_folds
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.records import Proposal, TrialPlan, TrialRecord
 

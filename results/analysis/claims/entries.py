@@ -11,7 +11,7 @@ from shiftsweep.results.analysis.cells import BySeed
 from shiftsweep.results.analysis.claims.luck import search_variance
 from shiftsweep.results.analysis.claims.paired import Variance
 from shiftsweep.results.analysis.estimate import Estimate
-from shiftsweep.results.analysis.rules.rule import Pick
+from shiftsweep.results.analysis.selection import Pick
 from shiftsweep.results.analysis.site_scores import MEAN, WORST, is_site_axis, without_site
 from shiftsweep.results.analysis.summary import CellSummary
 from shiftsweep.results.store.config import content_id

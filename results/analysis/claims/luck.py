@@ -6,10 +6,9 @@ from statistics import variance
 
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.claims.paired import Variance
-from shiftsweep.results.analysis.rules.rule import Pick
 from shiftsweep.results.analysis.search.objective import Outcome
 from shiftsweep.results.analysis.search.standing import contenders
-from shiftsweep.results.analysis.selection import needs_folds, pick_by_folds, pick_step
+from shiftsweep.results.analysis.selection import Pick, needs_folds, pick_by_folds, pick_step
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.records import TrialRecord
 

@@ -8,8 +8,7 @@ from itertools import groupby
 from shiftsweep.results.analysis.search.halving import Ladder
 from shiftsweep.results.analysis.search.objective import Outcome, judge, winner
 from shiftsweep.results.analysis.selection import needs_folds
-from shiftsweep.results.store.records import Cell, Proposal, Study, TrialRecord, trial_key
-from shiftsweep.results.store.trial_names import TrialNames
+from shiftsweep.results.store.records import Cell, Proposal, Study, TrialNames, TrialRecord, trial_key
 
 Judge = Callable[[Study, Proposal, Mapping[str, TrialRecord]], Outcome | None]
 

@@ -9,7 +9,7 @@ from ray import tune
 
 from shiftsweep.core.datasets.paths import resolve_data_dir
 from shiftsweep.core.defaults import Defaults
-from shiftsweep.results.analysis.rules import RULES
+from shiftsweep.results.analysis.selection import RULES
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.search_spaces.shorthand import expand_component, expand_metrics

@@ -13,9 +13,8 @@ from dataclasses import replace
 from shiftsweep.errors import SettingError
 from shiftsweep.results.analysis.search.objective import Outcome
 from shiftsweep.results.analysis.search.standing import with_finalists
-from shiftsweep.results.store.records import Proposal, Study, TrialPlan, TrialRecord
+from shiftsweep.results.store.records import Proposal, Study, TrialNames, TrialPlan, TrialRecord
 from shiftsweep.results.store.store import Store
-from shiftsweep.results.store.trial_names import TrialNames
 from shiftsweep.sweeps.plan.planning import PlannedCell, Sweep
 from shiftsweep.sweeps.schedule.search.drawing import Drawer
 from shiftsweep.sweeps.schedule.search.halving import HalvingPruner

@@ -12,8 +12,8 @@ from typing import Any
 
 from shiftsweep.core.recipe import Recipe
 from shiftsweep.core.settings import TrainSettings
-from shiftsweep.results.analysis.rules.rule import Rule
 from shiftsweep.results.analysis.search.objective import Outcome, judge
+from shiftsweep.results.analysis.selection import Rule
 from shiftsweep.results.store.config import TrialConfig
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.records import Proposal, TrialPlan

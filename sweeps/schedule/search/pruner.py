@@ -7,9 +7,8 @@ from itertools import zip_longest
 
 from shiftsweep.results.analysis.search.objective import Outcome
 from shiftsweep.results.store.config import TrialConfig
-from shiftsweep.results.store.records import Proposal, Study, TrialPlan, TrialRecord
+from shiftsweep.results.store.records import Proposal, Study, TrialNames, TrialPlan, TrialRecord
 from shiftsweep.results.store.store import Store
-from shiftsweep.results.store.trial_names import TrialNames
 from shiftsweep.search_spaces.search import Search
 from shiftsweep.sweeps.plan.planning import PlannedCell, Sweep
 from shiftsweep.sweeps.schedule.picks import store_picks
