@@ -9,22 +9,9 @@ import click
 
 import shiftsweep
 from shiftsweep.errors import InputError, SweepError
-from shiftsweep.sweeps.cli.cluster_commands import COMMANDS as CLUSTER_COMMANDS
-from shiftsweep.sweeps.cli.data_commands import COMMANDS as DATA_COMMANDS
-from shiftsweep.sweeps.cli.project_commands import COMMANDS as PROJECT_COMMANDS
-from shiftsweep.sweeps.cli.shared import (
-    address_option,
-    data_option,
-    fail,
-    ray_option,
-    set_option,
-    show_ending,
-    show_listing,
-    warn,
-    write_or_print,
-)
-from shiftsweep.sweeps.cli.shift_command import shift
-from shiftsweep.sweeps.cli.watch_commands import COMMANDS as WATCH_COMMANDS
+from shiftsweep.sweeps.cli import cluster_commands, data_commands, project_commands, watch_commands
+from shiftsweep.sweeps.cli.options import data_option, running_options
+from shiftsweep.sweeps.cli.output import fail, show_ending, show_listing, warn, write_or_print
 
 _FORMATS = ("table", "html", "csv", "markdown", "latex", "ipynb")
 _EXTENSIONS = {".html": "html", ".htm": "html", ".csv": "csv", ".md": "markdown", ".tex": "latex", ".ipynb": "ipynb"}
@@ -47,7 +34,12 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[*PROJECT_COMMANDS, *WATCH_COMMANDS, shift, *DATA_COMMANDS, *CLUSTER_COMMANDS],
+    commands=[
+        *project_commands.COMMANDS,
+        *watch_commands.COMMANDS,
+        *data_commands.COMMANDS,
+        *cluster_commands.COMMANDS,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(shiftsweep.__version__, prog_name="shiftsweep")
@@ -65,25 +57,15 @@ def main() -> None:
 @main.command()
 @click.argument("spec", metavar="SPEC|PRESET")
 @click.option("--out", metavar="DIR", help="The run folder, or s3://BUCKET/FOLDER.  [default: runs/NAME]")
-@set_option
-@address_option
-@ray_option
+@running_options
 @data_option
 @click.option("--dry-run", is_flag=True, help="Check the spec, list its trials and estimate their cost.")
-def run(
-    spec: str,
-    out: str | None,
-    overrides: tuple[str, ...],
-    address: str | None,
-    ray: bool,
-    data_dir: str | None,
-    dry_run: bool,
-) -> None:
+def run(spec: str, out: str | None, address: str | None, ray: bool, dry_run: bool, **options: Any) -> None:
     """Run a sweep, or whatever is missing from it, and write its report."""
     if dry_run:
-        show_listing(shiftsweep.dry_run(spec, out, overrides=overrides, data_dir=data_dir, estimate=True))
-        return
-    show_ending(shiftsweep.run(spec, out, overrides=overrides, address=address, ray=ray, data_dir=data_dir))
+        show_listing(shiftsweep.dry_run(spec, out, estimate=True, **options))
+    else:
+        show_ending(shiftsweep.run(spec, out, address=address, ray=ray, **options))
 
 
 @main.command()

@@ -3,13 +3,14 @@
 import os
 import shlex
 import sys
+from dataclasses import fields
 from typing import Any
 
 import click
 
 import shiftsweep
-from shiftsweep.sweeps.cli.shared import set_option
-from shiftsweep.sweeps.cli.watch_commands import show_status, test_option
+from shiftsweep.sweeps.cli.options import set_option, test_option
+from shiftsweep.sweeps.cli.watch_commands import show_status
 
 _address = click.option(
     "--address",
@@ -43,40 +44,25 @@ _job = click.argument("job", metavar="[NAME|JOB]", required=False)
 @click.option("--sbatch", metavar="OPTION", multiple=True, help="Another option of sbatch: --sbatch=--mem=16G.")
 @click.option("--dry-run", is_flag=True, help="Print the batch script, and submit nothing.")
 def submit(
-    spec: str,
-    out: str | None,
-    overrides: tuple[str, ...],
-    address: str | None,
-    data_dir: str | None,
-    include: tuple[str, ...],
-    wait: bool,
-    slurm: bool,
-    dry_run: bool,
-    **allocation: Any,
+    spec: str, address: str | None, include: tuple[str, ...], wait: bool, slurm: bool, dry_run: bool, **options: Any
 ) -> None:
     """Start a sweep on a Ray cluster or on Slurm, or resume it there."""
-    given = [name for name, value in allocation.items() if value not in (None, ())] + ["dry-run"] * dry_run
-    if given and not slurm:
-        raise shiftsweep.InputError(f"--{given[0]} is for Slurm; add --slurm")
+    allocation = {item.name: options.pop(item.name) for item in fields(shiftsweep.Slurm)}
+    given = [name for name, value in allocation.items() if value not in (None, ())]
+    if (given or dry_run) and not slurm:
+        raise shiftsweep.InputError(f"--{given[0] if given else 'dry-run'} is for Slurm; add --slurm")
     wanted = shiftsweep.Slurm(**allocation)
     if dry_run:
         from shiftsweep.sweeps.cluster.backends import refuse_ray_options
 
         refuse_ray_options(address, include)
-        click.echo(shiftsweep.slurm_script(spec, out, overrides=overrides, data_dir=data_dir, slurm=wanted), nl=False)
+        click.echo(shiftsweep.slurm_script(spec, slurm=wanted, **options), nl=False)
         return
     if not slurm:
         click.echo("Shipping the sweep and checking the cluster...", err=True)
     try:
         job = shiftsweep.submit(
-            spec,
-            out,
-            overrides=overrides,
-            address=address,
-            data_dir=data_dir,
-            include=include,
-            wait=wait,
-            slurm=wanted if slurm else False,
+            spec, address=address, include=include, wait=wait, slurm=wanted if slurm else False, **options
         )
     except KeyboardInterrupt:
         click.echo("Left. A job that was submitted goes on: see `shiftsweep status`.", err=True)

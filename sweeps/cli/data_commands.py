@@ -1,21 +1,14 @@
-"""The commands `compare`, `export` and `predict`. They import torch only when they run."""
+"""The commands for a user's own files. They import torch and scikit-learn only when they run."""
 
+from pathlib import Path
 from typing import Any
 
 import click
 
 import shiftsweep
-from shiftsweep.sweeps.cli.shared import (
-    address_option,
-    data_option,
-    ray_option,
-    set_option,
-    show_ending,
-    show_listing,
-    warn,
-    write_or_print,
-)
-from shiftsweep.sweeps.cli.table_options import list_option, reading_options, table_options
+from shiftsweep.errors import InputError
+from shiftsweep.sweeps.cli.options import data_option, list_option, reading_options, running_options, table_options
+from shiftsweep.sweeps.cli.output import show_ending, show_listing, warn, write_or_print
 
 
 @click.command()
@@ -41,9 +34,7 @@ from shiftsweep.sweeps.cli.table_options import list_option, reading_options, ta
 @click.option("--metadata", metavar="FILE", help="A table of each image's path, label, environment, group and split.")
 @click.option("--skip-unreadable", is_flag=True, default=None, help="Leave out the images that cannot be read.")
 @reading_options
-@set_option
-@address_option
-@ray_option
+@running_options
 @click.option("--dry-run", is_flag=True, help="Print the data card and estimate the cost.")
 def compare(files: tuple[str, ...], dry_run: bool, address: str | None, ray: bool, **options: Any) -> None:
     """Compare methods on your own files, holding out one site at a time."""
@@ -55,6 +46,37 @@ def compare(files: tuple[str, ...], dry_run: bool, address: str | None, ray: boo
         show_listing(list_source(source, folder, None, estimate=True), each_trial=False)
     else:
         show_ending(shiftsweep.compare(files, address=address, ray=ray, **options))
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option("--target", metavar="COLUMN", required=True, help="What to predict.")
+@table_options
+@click.option("--out", metavar="PAGE.html", help="Also write the answers as a page.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="For drawing rows.  [default: 0]")
+@reading_options
+def shift(files: tuple[str, ...], out: str | None, **options: Any) -> None:
+    """Explain what differs between your sites, and which method that calls for."""
+    if out is not None:
+        _check_page(out)
+    found = shiftsweep.shift(files, **options)
+    for note in found.notes:
+        click.echo(f"note: {note}", err=True)
+    warn(found.warnings)
+    click.echo(str(found))
+    if out is not None:
+        click.echo()
+        write_or_print(found.to_html(), out, "Page")
+
+
+def _check_page(out: str) -> None:
+    if Path(out).suffix.lower() not in (".html", ".htm") or Path(out).is_dir():
+        raise InputError(f"--out {out}: name a page such as shift.html; the text goes to standard output")
+
+    from shiftsweep.results.report.shift_report import PAGE_START
+    from shiftsweep.results.store.files import check_replaceable
+
+    check_replaceable(out, lambda start: start.startswith(PAGE_START.encode()), "page of `shiftsweep shift`")
 
 
 @click.command()
@@ -106,4 +128,4 @@ def predict(exported: str, file: str, out: str | None, **options: Any) -> None:
         click.echo(f"{name}, {scores['rows']:,} row{'s' * (scores['rows'] != 1)}: {figures}", err=True)
 
 
-COMMANDS = (compare, export, predict)
+COMMANDS = (compare, shift, export, predict)

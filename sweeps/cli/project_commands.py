@@ -6,7 +6,6 @@ import shlex
 import click
 
 import shiftsweep
-from shiftsweep.sweeps.cli.shared import write_or_print
 
 
 @click.command()
@@ -14,7 +13,7 @@ from shiftsweep.sweeps.cli.shared import write_or_print
 def init(folder: str) -> None:
     """Start a project: a spec that runs as it is, with a data set, a model and a method to edit."""
     written = shiftsweep.init(folder)
-    enter = f"cd {shlex.quote(folder)} && " * (folder != ".")
+    enter = "" if folder == "." else f"cd {shlex.quote(folder)} && "
     click.echo(f"Wrote {', '.join(path.name for path in written)}.\nTo run it: {enter}shiftsweep run sweep.yaml")
 
 
@@ -24,7 +23,8 @@ def schema(markdown: bool) -> None:
     """Print the JSON Schema of a spec, for an editor to complete and check it."""
     from shiftsweep.sweeps.project.reference import reference_page
 
-    write_or_print(reference_page() if markdown else json.dumps(shiftsweep.schema(), indent=1) + "\n", None, "Schema")
+    text = reference_page() if markdown else json.dumps(shiftsweep.schema(), indent=1) + "\n"
+    click.echo(text.encode(), nl=False)
 
 
 COMMANDS = (init, schema)

@@ -11,12 +11,11 @@ import shiftsweep
 from shiftsweep.errors import InputError, scrub
 from shiftsweep.extras import require_extra
 from shiftsweep.names import printable
-from shiftsweep.sweeps.cli.shared import data_option, warn
+from shiftsweep.sweeps.cli.options import data_option, test_option
+from shiftsweep.sweeps.cli.output import warn
 
 if TYPE_CHECKING:
     from shiftsweep.results.run import Run
-
-test_option = click.option("--test", "shows_test", is_flag=True, help="Show test scores before the sweep has finished.")
 
 
 @click.command()

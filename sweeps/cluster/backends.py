@@ -34,7 +34,7 @@ def submit(
         return on_slurm.submit(spec, out, overrides, data_dir, Slurm() if slurm is True else slurm, wait)
     from shiftsweep.sweeps.cluster import client
 
-    return client.submit(spec, out, overrides=overrides, address=address, data_dir=data_dir, include=include, wait=wait)
+    return client.submit(spec, out, overrides, address, data_dir, include, wait)
 
 
 def status(job: str | None = None, *, address: str | None = None, slurm: bool = False) -> list[Job]:
@@ -43,7 +43,7 @@ def status(job: str | None = None, *, address: str | None = None, slurm: bool = 
         return on_slurm.status(job)
     from shiftsweep.sweeps.cluster import client
 
-    return client.status(job, address=address)
+    return client.status(job, address)
 
 
 def logs(
@@ -51,10 +51,21 @@ def logs(
 ) -> Iterator[str]:
     """The job's output in pieces; with `follow`, until it ends."""
     if is_on_slurm(address, slurm):
-        return on_slurm.logs(job, follow)
+        return _new_output(on_slurm.watch(job), follow)
     from shiftsweep.sweeps.cluster import client
 
-    return client.logs(job, address=address, follow=follow)
+    return _new_output(client.watch(job, address), follow)
+
+
+def _new_output(readings: Iterable[tuple[Job, str]], follow: bool) -> Iterator[str]:
+    shown = 0
+    for job, log in readings:
+        if not (follow and job.is_active):
+            yield log[shown:]
+            return
+        whole_lines = log.rfind("\n") + 1
+        yield log[shown:whole_lines]
+        shown = whole_lines
 
 
 def stop(job: str | None = None, *, address: str | None = None, slurm: bool = False) -> Job:
@@ -63,7 +74,7 @@ def stop(job: str | None = None, *, address: str | None = None, slurm: bool = Fa
         return on_slurm.stop(job)
     from shiftsweep.sweeps.cluster import client
 
-    return client.stop(job, address=address)
+    return client.stop(job, address)
 
 
 def is_on_slurm(address: str | None, slurm: bool) -> bool:

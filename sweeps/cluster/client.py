@@ -13,8 +13,7 @@ from shiftsweep.results.store.places import locate
 from shiftsweep.search_spaces.source import Overrides, SpecLike, open_spec
 from shiftsweep.sweeps.cluster.bulletins import split_log
 from shiftsweep.sweeps.cluster.connection import Client, connect
-from shiftsweep.sweeps.cluster.job import Job, describe_job
-from shiftsweep.sweeps.cluster.naming import sweep_name
+from shiftsweep.sweeps.cluster.job import Job, describe_job, sweep_name
 from shiftsweep.sweeps.cluster.shipping import gather, stage
 from shiftsweep.sweeps.executors.provenance import find_commit
 
@@ -25,15 +24,13 @@ _STOP_SECONDS = 120
 
 def submit(
     spec: SpecLike,
-    out: str | None = None,
-    *,
-    overrides: Overrides = (),
-    address: str | None = None,
-    data_dir: str | Path | None = None,
-    include: Iterable[str | Path] = (),
-    wait: bool = False,
+    out: str | None,
+    overrides: Overrides,
+    address: str | None,
+    data_dir: str | Path | None,
+    include: Iterable[str | Path],
+    wait: bool,
 ) -> Job:
-    """Start `spec` on a cluster, and return once it has passed the preflight, or with `wait` once it has ended."""
     source = open_spec(spec, overrides)
     source.parse()
     folder = None if out is None else locate(out)
@@ -66,8 +63,7 @@ def submit(
     return job
 
 
-def status(job: str | None = None, *, address: str | None = None) -> list[Job]:
-    """The job that is named, or that of each sweep and every other that is active."""
+def status(job: str | None, address: str | None) -> list[Job]:
     with connect(address) as client:
         jobs = list_jobs(client)
         active = [details.submission_id for details in jobs if not details.status.is_terminal()]
@@ -75,23 +71,16 @@ def status(job: str | None = None, *, address: str | None = None) -> list[Job]:
         return [read_job(client, job_id)[0] for job_id in shown]
 
 
-def logs(job: str | None = None, *, address: str | None = None, follow: bool = False) -> Iterator[str]:
-    """The job's output in pieces; with `follow`, until it ends."""
+def watch(job: str | None, address: str | None) -> Iterator[tuple[Job, str]]:
+    """The job and its whole log, again and again."""
     with connect(address) as client:
-        job_id, shown = find_job(client, job), 0
+        job_id = find_job(client, job)
         while True:
-            found, log, _ = read_job(client, job_id)
-            is_last = not (follow and found.is_active)
-            end = len(log) if is_last else log.rfind("\n") + 1
-            yield log[shown:end]
-            if is_last:
-                return
-            shown = end
+            yield read_job(client, job_id)[:2]
             time.sleep(4 * POLL_SECONDS)
 
 
-def stop(job: str | None = None, *, address: str | None = None) -> Job:
-    """Running trials save a checkpoint first. Returns once the job has ended."""
+def stop(job: str | None, address: str | None) -> Job:
     with connect(address) as client:
         job_id = find_job(client, job)
         client.stop_job(job_id)

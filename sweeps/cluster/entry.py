@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shiftsweep.errors import InputError, SweepError, scrub
-from shiftsweep.results.store.places import Place, locate
+from shiftsweep.results.store.places import locate
 from shiftsweep.search_spaces.source import open_spec
+from shiftsweep.sweeps.api import run_source
 from shiftsweep.sweeps.cluster.bulletins import post
 from shiftsweep.sweeps.listeners.listener import Listener, SweepState
 from shiftsweep.sweeps.listeners.throttle import Throttle
@@ -53,14 +54,6 @@ def _describe(run: "Run") -> dict[str, Any]:
     return {"trials": counts, "best": describe_leader(run), "causes": causes}
 
 
-def _run_folder(order: dict[str, Any]) -> Place:
-    if order["out"]:
-        return locate(order["out"])
-    if not (root := os.environ.get("SHIFTSWEEP_STORAGE")):
-        raise InputError("the cluster sets no SHIFTSWEEP_STORAGE; give --out s3://BUCKET/FOLDER or a shared folder")
-    return locate(root) / str(order["name"])
-
-
 def run_and_post(start: "Callable[[Listener], Run]") -> int:
     """Run the sweep that `start` starts, and post how it goes. Returns the exit status."""
     reporter = _Reporter()
@@ -85,22 +78,22 @@ def run_and_post(start: "Callable[[Listener], Run]") -> int:
 
 
 def _start_shipped_sweep(listener: Listener) -> "Run":
-    from shiftsweep.sweeps.api import run_source
     from shiftsweep.sweeps.cluster.shipping import ORDER_FILE
 
     order = json.loads(Path(ORDER_FILE).read_text())
-    folder = _run_folder(order)
+    if order["out"]:
+        folder = locate(order["out"])
+    elif root := os.environ.get("SHIFTSWEEP_STORAGE"):
+        folder = locate(root) / order["name"]
+    else:
+        raise InputError("the cluster sets no SHIFTSWEEP_STORAGE; give --out s3://BUCKET/FOLDER or a shared folder")
     post(folder=str(folder))
     source = open_spec(order["spec"], order["overrides"])
     return run_source(source, folder, "auto", order["data_dir"], quiet=False, listeners=[listener])
 
 
-def main() -> int:
-    status = run_and_post(_start_shipped_sweep)
-    if status == INTERRUPTED:
-        print("Stopped. Submit it again to continue from here.", file=sys.stderr)
-    return status
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_status = run_and_post(_start_shipped_sweep)
+    if exit_status == INTERRUPTED:
+        print("Stopped. Submit it again to continue from here.", file=sys.stderr)
+    sys.exit(exit_status)

@@ -1,10 +1,15 @@
-"""What is known of a submitted sweep."""
+"""What is known of a submitted sweep, and the name by which the commands know it."""
 
-from dataclasses import dataclass, field, replace
+import re
+from dataclasses import dataclass, field
 from typing import Any
 
 from shiftsweep.errors import scrub
 from shiftsweep.names import describe_duration
+from shiftsweep.results.store.config import content_id
+from shiftsweep.results.store.places import Place
+from shiftsweep.search_spaces.source import SpecSource
+from shiftsweep.sweeps.plan.locating import run_folder_of
 
 _STATES = {"PENDING": "starting", "RUNNING": "running", "SUCCEEDED": "done", "FAILED": "failed", "STOPPED": "stopped"}
 _ORDER = ("done", "running", "waiting", "pruned", "diverged", "failed", "timed_out")
@@ -50,15 +55,16 @@ def describe_job(details: Any, facts: dict[str, Any]) -> Job:
     state = _STATES[details.status.value]
     if state == "failed" and facts.get("limit_reached"):  # To Ray, any exit status but 0 is a failure.
         state = "stopped"
-    job = job_from_facts(details.submission_id, details.metadata["shiftsweep"], state, facts)
-    if job.state == "failed" and not job.error:
-        # Ray's message ends with the end of the log, where a crash leaves its cause.
-        cause = scrub((details.message or "unknown").strip().splitlines()[-1])
-        return replace(job, error=f"{cause}; see `shiftsweep logs {job.id}`")
-    return job
+    # Ray's message ends with the end of the log.
+    return job_from_facts(details.submission_id, details.metadata["shiftsweep"], state, facts, details.message or "")
 
 
-def job_from_facts(job_id: str, name: str, state: str, facts: dict[str, Any]) -> Job:
+def job_from_facts(job_id: str, name: str, state: str, facts: dict[str, Any], log: str) -> Job:
+    """A job that crashed has posted no error, and left its cause at the end of the `log`."""
+    error = facts.get("error") or "; ".join(facts.get("causes", ())) or None
+    if state == "failed" and not error:
+        last_line = next(reversed(log.strip().splitlines()), "unknown")
+        error = f"{scrub(last_line)}; see `shiftsweep logs {job_id}`"
     trials = {}
     if "trials" in facts:
         running = facts["running"] if state == "running" else 0
@@ -71,7 +77,15 @@ def job_from_facts(job_id: str, name: str, state: str, facts: dict[str, Any]) ->
         folder=facts.get("folder"),
         trials=trials,
         best=facts.get("best"),
-        error=facts.get("error") or "; ".join(facts.get("causes", ())) or None,
+        error=error,
         seconds_left=facts.get("seconds_left") if state == "running" else None,
         reason=facts.get("reason"),
     )
+
+
+def sweep_name(source: SpecSource, folder: Place | None) -> str:
+    """Unless `folder` is given it also names the folder, so different sweeps must not share one."""
+    spec_folder = run_folder_of(source)
+    given = folder.name if folder else spec_folder.resolve().name if spec_folder else source.name
+    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", given).strip("-.")[:80] or "sweep"
+    return name if given.isascii() or folder else f"{name}-{content_id(given)[:6]}"

@@ -17,7 +17,7 @@ import shiftsweep
 from shiftsweep.search_spaces.schema import Resources
 from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.sweeps.cluster import connection, shipping
-from shiftsweep.sweeps.cluster.client import sweep_name
+from shiftsweep.sweeps.cluster.job import sweep_name
 from shiftsweep.sweeps.executors.on_ray import placement
 from shiftsweep.sweeps.progress import Progress
 

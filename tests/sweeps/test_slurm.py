@@ -20,8 +20,8 @@ from shiftsweep.sweeps.cluster.entry import run_and_post
 from shiftsweep.sweeps.cluster.job import describe_job
 from shiftsweep.sweeps.cluster.slurm import client, node, requeuing, signals
 from shiftsweep.sweeps.cluster.slurm.commands import Timing
-from shiftsweep.sweeps.cluster.slurm.order import Order
 from shiftsweep.sweeps.cluster.slurm.ray_nodes import ray_environment
+from shiftsweep.sweeps.cluster.slurm.script import Order
 
 ODD = "a b'c\"$(touch hacked)`touch hacked`;%j#é"
 LINES = "\nEND_OF_SWEEP\ntouch hacked\n#SBATCH --hold\n#PBS -h\\"
@@ -187,6 +187,7 @@ def test_a_spent_budget_stops_a_job_and_does_not_fail_it(capsys):
     run.stopped_by = "Stopped by limits.hours"
     assert run_and_post(lambda listener: run) == 3
     details = SimpleNamespace(submission_id="a", metadata={"shiftsweep": "a"}, status=SimpleNamespace(value="FAILED"))
+    details.message = None
     job = describe_job(details, split_log(capsys.readouterr().out)[1])
     assert "a: stopped\n  Reason: Stopped by limits.hours\n  Trials: 0 done, 0 running, 0 failed, 1 timed out" in str(
         job

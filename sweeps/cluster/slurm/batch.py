@@ -18,9 +18,8 @@ from shiftsweep.sweeps.cluster.bulletins import post, split_log
 from shiftsweep.sweeps.cluster.entry import INTERRUPTED, LIMIT_REACHED
 from shiftsweep.sweeps.cluster.slurm import requeuing
 from shiftsweep.sweeps.cluster.slurm.commands import call, read_timing
-from shiftsweep.sweeps.cluster.slurm.order import Order
 from shiftsweep.sweeps.cluster.slurm.ray_nodes import RayNodes
-from shiftsweep.sweeps.cluster.slurm.script import log_path, python_command
+from shiftsweep.sweeps.cluster.slurm.script import Order, python_command
 from shiftsweep.sweeps.cluster.slurm.signals import sigterm_blocked
 from shiftsweep.sweeps.cluster.slurm.submissions import Submission
 
@@ -67,8 +66,7 @@ class _Batch:
 
     def _register(self) -> Submission:
         """For a script that was given to sbatch by hand."""
-        order = self._order
-        submission = Submission(self._number, order.name, order.run_folder, log_path(order, self._number), time.time())
+        submission = Submission.of(self._order, self._number)
         with suppress(OSError, SweepError):  # Some clusters mount the home folder read-only on their nodes.
             if not submission.path.exists():
                 submission.save()

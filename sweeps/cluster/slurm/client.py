@@ -14,12 +14,15 @@ from shiftsweep.results.store.files import dump_yaml
 from shiftsweep.search_spaces.source import Overrides, SpecLike, SpecSource, open_spec
 from shiftsweep.sweeps.api import list_source
 from shiftsweep.sweeps.cluster.bulletins import split_log
-from shiftsweep.sweeps.cluster.job import Job, job_from_facts
-from shiftsweep.sweeps.cluster.naming import sweep_name
+from shiftsweep.sweeps.cluster.job import Job, job_from_facts, sweep_name
 from shiftsweep.sweeps.cluster.slurm.commands import QueueEntry, call, read_queue, require
 from shiftsweep.sweeps.cluster.slurm.options import Slurm, sbatch_options
-from shiftsweep.sweeps.cluster.slurm.order import Order
-from shiftsweep.sweeps.cluster.slurm.script import choose_log_folder, job_name, log_path, naming_options, write_script
+from shiftsweep.sweeps.cluster.slurm.script import (
+    Order,
+    choose_log_folder,
+    naming_options,
+    write_script,
+)
 from shiftsweep.sweeps.cluster.slurm.submissions import Submission, read_submissions, submissions_folder
 from shiftsweep.sweeps.plan.locating import choose_folder
 
@@ -63,7 +66,7 @@ def submit(
     answer = call("sbatch", "--parsable", *options, text=write_script(options, order))
     if not (numbers := re.findall(r"^([0-9]+)(?:;.*)?$", answer, re.MULTILINE)):
         raise InputError(f"sbatch gave no job id, but said {answer.strip()[:200]!r}")
-    submission = Submission(numbers[-1], order.name, order.run_folder, log_path(order, numbers[-1]), time.time())
+    submission = Submission.of(order, numbers[-1])
     submission.save()
     job = Job(submission.id, order.name, "queued", order.run_folder, log=submission.log)
     while wait and job.is_active:
@@ -102,7 +105,6 @@ def _check_writable(folder: Path, what: str) -> None:
 
 
 def status(job: str | None) -> list[Job]:
-    """The job that is named, or the latest of each sweep and every other that is active."""
     submissions, queue = read_submissions(), read_queue()
     if job is not None:
         return [_read_job(_find(job, queue), queue)[0]]
@@ -110,16 +112,11 @@ def status(job: str | None) -> list[Job]:
     return [_read_job(found, queue)[0] for found in submissions if found in latest or _is_active(found, queue)]
 
 
-def logs(job: str | None, follow: bool) -> Iterator[str]:
-    submission, shown = _find(job, queue := read_queue()), 0
+def watch(job: str | None) -> Iterator[tuple[Job, str]]:
+    """The job and its whole log, again and again."""
+    submission = _find(job, queue := read_queue())
     while True:
-        found, log = _read_job(submission, queue)
-        is_last = not (follow and found.is_active)
-        end = len(log) if is_last else log.rfind("\n") + 1
-        yield log[shown:end]
-        if is_last:
-            return
-        shown = end
+        yield _read_job(submission, queue)
         time.sleep(POLL_SECONDS)
         queue = read_queue()
 
@@ -128,19 +125,15 @@ def stop(job: str | None) -> Job:
     submission = _find(job, queue := read_queue())
     while _is_active(submission, queue):
         # Again if it is back in the queue: the job may have requeued itself in the same moment.
-        if queue[_key(submission)].state != "COMPLETING":
+        if queue[submission.queue_key].state != "COMPLETING":
             call("scancel", submission.number)
         time.sleep(POLL_SECONDS / 5)
         queue = read_queue()
     return _read_job(submission, queue)[0]
 
 
-def _key(submission: Submission) -> tuple[str, str]:
-    return submission.number, job_name(submission.name)
-
-
 def _is_active(submission: Submission, queue: Queue) -> bool:
-    return _key(submission) in queue and not queue[_key(submission)].has_ended
+    return submission.queue_key in queue and not queue[submission.queue_key].has_ended
 
 
 def _find(job: str | None, queue: Queue) -> Submission:
@@ -162,7 +155,7 @@ def _find(job: str | None, queue: Queue) -> Submission:
 def _read_job(submission: Submission, queue: Queue) -> tuple[Job, str]:
     """`queue` was read before the log, so the log of a job that has ended is whole."""
     log, facts = split_log(scrub(submission.read_log()))
-    posted, entry = facts.get("state"), queue.get(_key(submission))
+    posted, entry = facts.get("state"), queue.get(submission.queue_key)
     if entry and not entry.has_ended:
         if entry.state in _ON_NODES:
             state = "starting" if posted in (None, "starting", "queued") else "running"
@@ -178,10 +171,7 @@ def _read_job(submission: Submission, queue: Queue) -> tuple[Job, str]:
                 submission.save()
         state, explanation = _ending(submission, posted)
         facts |= explanation
-    job = job_from_facts(submission.id, submission.name, state, facts)
-    if job.state == "failed" and not job.error:
-        last_line = next(reversed(log.strip().splitlines()), "unknown")
-        job = replace(job, error=f"{last_line}; see `shiftsweep logs {job.id}`")
+    job = job_from_facts(submission.id, submission.name, state, facts, log)
     return replace(job, folder=submission.folder, log=submission.log), log
 
 

@@ -71,13 +71,9 @@ def call(*command: str, text: str = "") -> str:
         raise InputError(f"{command[0]} gave no answer in {_ANSWER_SECONDS} s; is Slurm's controller up?") from None
     if done.returncode:
         prefix = re.compile(rf"^({command[0]}: )?(error: )?")
-        lines = (prefix.sub("", line).strip() for line in _decode(done.stderr).splitlines())
+        lines = (prefix.sub("", line).strip() for line in done.stderr.decode(errors="replace").splitlines())
         raise InputError(f"{command[0]}: {scrub('; '.join(filter(None, lines))) or f'status {done.returncode}'}")
-    return _decode(done.stdout)
-
-
-def _decode(output: bytes) -> str:
-    return output.decode(errors="replace")
+    return done.stdout.decode(errors="replace")
 
 
 def read_queue() -> dict[tuple[str, str], QueueEntry]:

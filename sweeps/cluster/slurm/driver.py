@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 from shiftsweep.sweeps.api import run_source
 from shiftsweep.sweeps.cluster.entry import run_and_post
-from shiftsweep.sweeps.cluster.slurm.order import Order
+from shiftsweep.sweeps.cluster.slurm.script import Order
 from shiftsweep.sweeps.cluster.slurm.signals import unblock_in_forks
+from shiftsweep.sweeps.listeners.listener import Listener
 
 if TYPE_CHECKING:
     from shiftsweep.results.run import Run
-    from shiftsweep.sweeps.listeners.listener import Listener
 
 
-def _start(listener: "Listener") -> "Run":
+def _start(listener: Listener) -> "Run":
     order = Order.from_json(sys.stdin.read())
     return run_source(
         order.open_spec(), order.run_folder, sys.argv[1], order.data_dir, quiet=False, listeners=[listener]

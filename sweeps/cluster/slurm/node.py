@@ -86,7 +86,7 @@ def main(head: str, head_ip: str) -> int:
         (entry,) = metadata.distribution("ray").entry_points.select(group="console_scripts", name="ray")
         ray_command = entry.load()
         if name == head:
-            options += [*_HEAD, *[f"--node-ip-address={head_ip}"] * bool(head_ip)]
+            options += [*_HEAD, f"--node-ip-address={head_ip}"] if head_ip else _HEAD
         elif address := sys.stdin.readline().strip():
             options.append(f"--address={address}")
         else:

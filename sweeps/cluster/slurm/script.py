@@ -1,13 +1,15 @@
 """The batch script. The user's text is in it only as quoted #SBATCH options, and as JSON that the shell passes on."""
 
+import json
 import re
 import shlex
 import sys
-from dataclasses import replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from shiftsweep.errors import InputError
-from shiftsweep.sweeps.cluster.slurm.order import Order
+from shiftsweep.search_spaces.source import SpecSource
+from shiftsweep.search_spaces.yaml_reader import parse_yaml
 
 _SCRIPT = """\
 #!/bin/bash
@@ -22,6 +24,37 @@ END_OF_SWEEP
 """
 
 
+@dataclass(frozen=True)
+class Order:
+    """The sweep that a job is to run. It travels inside the script, so later edits of the spec do not reach it.
+
+    `spec` holds the lines of the spec after its overrides, and `spec_path` says where the user's modules are.
+    """
+
+    name: str
+    working_folder: str
+    run_folder: str
+    log_folder: str
+    data_dir: str | None
+    spec_name: str
+    spec_path: str | None
+    overridden: list[str]
+    spec: list[str]
+
+    def as_json(self) -> str:
+        return json.dumps(asdict(self), indent=2)
+
+    @classmethod
+    def from_json(cls, text: str) -> "Order":
+        return cls(**json.loads(text))
+
+    def open_spec(self) -> SpecSource:
+        title = self.spec_path or self.spec_name
+        document, _ = parse_yaml("\n".join(self.spec), lambda _: title)
+        path = Path(self.spec_path) if self.spec_path else None
+        return SpecSource(self.spec_name, title, document, path, overridden=list(self.overridden))
+
+
 def job_name(sweep: str) -> str:
     return f"shiftsweep-{sweep}"
 
@@ -34,12 +67,12 @@ def choose_log_folder(*choices: Path) -> Path:
     raise InputError(f"{str(choices[0])!r}: Slurm cannot write a log under this name; submit from another folder")
 
 
-def log_path(order: Order, number: str) -> str:
-    return str(Path(order.log_folder, f"{job_name(order.name)}-{number}.log"))
+def log_path(folder: str, sweep: str, number: str) -> str:
+    return str(Path(folder, f"{job_name(sweep)}-{number}.log"))
 
 
 def naming_options(order: Order) -> list[str]:
-    pattern = log_path(replace(order, log_folder=order.log_folder.replace("%", "%%")), "%j")
+    pattern = log_path(order.log_folder.replace("%", "%%"), order.name, "%j")
     return [f"--job-name={job_name(order.name)}", f"--output={pattern}", "--open-mode=append"]
 
 

@@ -2,11 +2,13 @@
 
 import json
 import os
+import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from shiftsweep.results.store.files import write_atomically
+from shiftsweep.sweeps.cluster.slurm.script import Order, job_name, log_path
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,14 @@ class Submission:
     log: str
     submitted_at: float
     ended_as: str | None = None
+
+    @classmethod
+    def of(cls, order: Order, number: str) -> "Submission":
+        return cls(number, order.name, order.run_folder, log_path(order.log_folder, order.name, number), time.time())
+
+    @property
+    def queue_key(self) -> tuple[str, str]:
+        return self.number, job_name(self.name)
 
     @property
     def id(self) -> str:

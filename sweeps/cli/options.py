@@ -1,4 +1,4 @@
-"""The options that say how to read a table, so that every command reads it in the same way."""
+"""The options that several commands share. So, for one, every command reads a table in the same way."""
 
 import csv
 from collections.abc import Callable
@@ -29,6 +29,18 @@ def _together(*options: Callable[..., Any]) -> Callable[..., Any]:
     return add_to
 
 
+set_option = click.option(
+    "--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Change the spec: a dotted key, a YAML value."
+)
+data_option = click.option(
+    "--data-dir", metavar="DIR", help="Where data is.  [default: $SHIFTSWEEP_DATA or ~/.cache/shiftsweep]"
+)
+test_option = click.option("--test", "shows_test", is_flag=True, help="Show test scores before the sweep has finished.")
+running_options = _together(
+    set_option,
+    click.option("--address", metavar="RAY", help="Join this Ray cluster instead of starting a private one."),
+    click.option("--ray/--no-ray", default=True, help="With --no-ray, run everything in this one process."),
+)
 # What the columns mean. An exported model remembers that, so `predict` does not take these.
 table_options = _together(
     click.option("--env", metavar="COLUMN", help="The column of the site.  [default: each file is one]"),

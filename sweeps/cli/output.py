@@ -1,4 +1,4 @@
-"""The options and the closing output that several commands share."""
+"""What several commands print."""
 
 import sys
 from typing import TYPE_CHECKING, NoReturn
@@ -13,17 +13,6 @@ if TYPE_CHECKING:
     from shiftsweep.results.run import Run
 
 _MAX_CAUSES = 10
-
-set_option = click.option(
-    "--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Change the spec: a dotted key, a YAML value."
-)
-address_option = click.option(
-    "--address", metavar="RAY", help="Join this Ray cluster instead of starting a private one."
-)
-ray_option = click.option("--ray/--no-ray", default=True, help="With --no-ray, run everything in this one process.")
-data_option = click.option(
-    "--data-dir", metavar="DIR", help="Where data is.  [default: $SHIFTSWEEP_DATA or ~/.cache/shiftsweep]"
-)
 
 
 def fail(message: str, status: int) -> NoReturn:
@@ -44,8 +33,10 @@ def show_ending(finished: "Run") -> None:
     with surviving_loss_of(sys.stdout):
         click.echo("\n" + text, nl=False)
     lines = [f"{count} failed, {cause}" for cause, count in failures.most_common(_MAX_CAUSES)]
-    lines += ["Tracebacks are in trials.parquet. The same command tries them again."] * bool(failures)
-    lines += filter(None, [finished.stopped_by])
+    if failures:
+        lines.append("Tracebacks are in trials.parquet. The same command tries them again.")
+    if finished.stopped_by:
+        lines.append(finished.stopped_by)
     if lines:
         with surviving_loss_of(sys.stderr):
             click.echo(scrub("\n".join(lines)), err=True)
