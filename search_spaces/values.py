@@ -1,6 +1,6 @@
 """Checking a spec's keys and values against the names and types that exist."""
 
-import math
+import json
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from types import UnionType
@@ -40,7 +40,8 @@ def join_key(*parts: str) -> str:
 
 
 def show(value: Any) -> str:
-    text = {None: "nothing", True: "true", False: "false"}[value] if _is_word(value) else repr(value)
+    is_word = value is None or isinstance(value, bool)
+    text = {None: "nothing", True: "true", False: "false"}[value] if is_word else repr(value)
     return text if len(text) <= 60 else text[:57] + "..."
 
 
@@ -137,12 +138,12 @@ def as_list(value: Any) -> list[Any]:
 def coerce(key: str, value: Any, hint: Any, plain: bool = True) -> Any:
     """A component's setting as the type `hint`, in JSON's terms if `plain`."""
     value = _prepared(key, value, hint)
-    wrong = _wrong_type(key, value, hint)
     try:
         result = _adapter(hint).validate_python(value)
-        as_json = _plain(_adapter(hint).dump_python(result), wrong)
-    except ValidationError:
-        raise wrong from None
+        as_json = to_jsonable_python(_adapter(hint).dump_python(result))
+        json.dumps(as_json, allow_nan=False)  # Refuses NaN and infinity at any depth.
+    except ValueError:
+        raise _wrong_type(key, value, hint) from None
     except PydanticSchemaGenerationError:
         raise SettingError(key, f"has the type {describe_type(hint)}, which a spec cannot express") from None
     return as_json if plain else result
@@ -167,20 +168,6 @@ def _wrong_type(key: str, value: Any, hint: Any) -> SettingError:
 
 def type_members(hint: Any) -> tuple[Any, ...]:
     return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
-
-
-def _plain(value: Any, wrong: SettingError) -> Any:
-    if isinstance(value, float) and not math.isfinite(value):
-        raise wrong
-    if isinstance(value, Mapping):
-        return {str(name): _plain(item, wrong) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item, wrong) for item in value]
-    return value if value is None or isinstance(value, int | float | str) else to_jsonable_python(value)
-
-
-def _is_word(value: Any) -> bool:
-    return value is None or isinstance(value, bool)
 
 
 def _admits_bool(hint: Any) -> bool:

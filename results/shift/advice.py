@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from shiftsweep.results.shift.findings import GIVES_AWAY, Findings, Loss
-from shiftsweep.results.shift.phrases import drop_flag, list_names
+from shiftsweep.wording import as_argument, list_names
 
 Method = Literal["boosted_trees", "adapt_prior", "invariant", "local_labels"]
 
@@ -65,7 +65,7 @@ def _for_unstable_columns(findings: Findings) -> Advice:
         )
     else:
         methods = "An invariant method needs two sites to train on, so testing one takes a third site."
-    return Advice("invariant", [trial, methods, f"To leave the unstable columns out, give {drop_flag(names)}"])
+    return Advice("invariant", [trial, methods, f"To leave the unstable columns out, give --drop {as_argument(names)}"])
 
 
 def _for_stable_columns(findings: Findings) -> Advice:
@@ -117,5 +117,5 @@ def _on_overlap(findings: Findings) -> list[str]:
     alone = [column.name for column in telling if column.alone >= GIVES_AWAY]
     # A month and a year give a quarter away only together.
     if names := alone or [column.name for column in telling if column.importance >= _RELIED_ON]:
-        lines.append(f"To look past the columns that give a site away, run this again with {drop_flag(names)}")
+        lines.append(f"To look past the columns that give a site away, run this again with --drop {as_argument(names)}")
     return lines

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from shiftsweep.names import shorten
 from shiftsweep.results.shift.advice import advise, name_isolated
 from shiftsweep.results.shift.findings import Findings, Loss, Relation
-from shiftsweep.results.shift.phrases import as_headers, join, list_names
+from shiftsweep.wording import join_words, list_names
 
-_MAX_COLUMNS, _MAX_RATES = 8, 30
+_MAX_COLUMNS, _MAX_RATES, _MAX_HEADER = 8, 30, 20
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def summarise(findings: Findings) -> str:
     rate = "their class rates" if findings.classes else "the target's mean"
     words = {"inputs": "their inputs", "rate": rate, "relation": "the relation of inputs to target"}
     found = [words[name] for name in findings.differences]
-    parts = [f"The sites differ in {join(found)}." if found else "No difference between the sites was found."]
+    parts = [f"The sites differ in {join_words(found)}." if found else "No difference between the sites was found."]
     if findings.is_label_shift:
         parts = ["The sites differ in their class rates, which explain their other differences."]
     if findings.unstable:
@@ -53,7 +53,7 @@ def _inputs(findings: Findings) -> Answer:
     grids = [
         Grid(
             ["site", "AUROC", ""],
-            [[site.name, f"{site.inputs.auroc:.2f}", "differs" * site.inputs.differ] for site in sites],
+            [[site.name, f"{site.inputs.auroc:.2f}", "differs" if site.inputs.differ else ""] for site in sites],
             "The AUROC of boosted trees that tell the site from the others: 0.5 is chance, and 1 is always.",
             {(row, 1): 2 * site.inputs.auroc - 1 for row, site in enumerate(sites) if site.inputs.differ},
         )
@@ -64,18 +64,15 @@ def _inputs(findings: Findings) -> Answer:
         finding = f"Yes, with an AUROC of up to {best.inputs.auroc:.2f}, at {list_names([best.name])}."
     if telling:
         finding += f" The sites differ most in {list_names([column.name for column in telling[:3]])}."
-        hidden = len(findings.telling) - len(telling)
-        grids.append(
-            Grid(
-                ["column", "AUROC alone", "lost if shuffled", "at site"],
-                [[c.name, f"{c.alone:.2f}", f"{max(0.0, c.importance):.2f}", c.site] for c in telling],
-                "Shuffling a column costs the trees little AUROC if other columns say the same. A column with 0.5 "
-                "alone differs only in how it goes with others."
-                + f" {hidden} more of the columns differ."
-                * bool(hidden),
-                {(row, 1): max(0.0, 2 * column.alone - 1) for row, column in enumerate(telling)},
-            )
+        caption = (
+            "Shuffling a column costs the trees little AUROC if other columns say the same. A column with 0.5 "
+            "alone differs only in how it goes with others."
         )
+        if hidden := len(findings.telling) - len(telling):
+            caption += f" {hidden} more of the columns differ."
+        rows = [[c.name, f"{c.alone:.2f}", f"{max(0.0, c.importance):.2f}", c.site] for c in telling]
+        shades = {(row, 1): max(0.0, 2 * column.alone - 1) for row, column in enumerate(telling)}
+        grids.append(Grid(["column", "AUROC alone", "lost if shuffled", "at site"], rows, caption, shades))
     return Answer("Can the sites be told apart by their inputs?", finding, grids)
 
 
@@ -90,17 +87,12 @@ def _rates(findings: Findings) -> Answer:
     verdict = "Yes." if "rate" in findings.differences else "Not clearly."
     shown = rates if len(rates) <= _MAX_RATES else ordered[: _MAX_RATES // 2] + ordered[-_MAX_RATES // 2 :]
     headers = [f"class {shorten(classes[at], 20)}" for at in places] if classes else ["mean", "standard deviation"]
-    rows = [
-        [
-            rate.site,
-            f"{rate.rows:,}",
-            *(f"{rate.means[at]:{style}}" for at in places),
-            *[f"{rate.deviation:.4g}"] * (not classes),
-            "differs" * rate.differs,
-        ]
-        for rate in shown
-    ]
-    caption = f"These are the lowest and the highest of {len(rates)} sites." * (len(shown) < len(rates))
+    rows = []
+    for rate in shown:
+        figures = [rate.means[at] for at in places] if classes else [*rate.means, rate.deviation]
+        cells = [f"{figure:{style}}" for figure in figures]
+        rows.append([rate.site, f"{rate.rows:,}", *cells, "differs" if rate.differs else ""])
+    caption = f"These are the lowest and the highest of {len(rates)} sites." if len(shown) < len(rates) else ""
     return Answer(
         f"Does the target {list_names([findings.target])} differ between the sites?",
         f"{verdict} The {subject} runs from {ends[0]} to {ends[1]}.",
@@ -119,7 +111,8 @@ def _relations(findings: Findings) -> Answer:
         finding = "No column's relation was found to change."
     if levels := [site.name for site in findings.sites if site.level_differs]:
         remarks.append(f"For the same inputs, the target is higher or lower at {list_names(levels)} than elsewhere.")
-        remarks[-1] += " The different class rates explain that." * findings.is_label_shift
+        if findings.is_label_shift:
+            remarks[-1] += " The different class rates explain that."
     shown = findings.relations[:_MAX_COLUMNS]
     if not shown:
         return Answer(question, finding, remarks=remarks)
@@ -129,7 +122,7 @@ def _relations(findings: Findings) -> Answer:
     if hidden := len(findings.relations) - len(shown):
         caption += f" The slopes differ in {hidden} more of the columns."
     grid = Grid(
-        ["column", *as_headers([site.name for site in findings.sites]), "relation"],
+        ["column", *_as_headers([site.name for site in findings.sites]), "relation"],
         [[_label(item), *map(_signed, item.slopes), _verdict(item)] for item in shown],
         caption,
         {
@@ -173,16 +166,12 @@ def _losses(findings: Findings) -> Answer:
 
 
 def _loss_row(site: str, loss: Loss) -> list[str]:
-    is_split = loss.from_relation is not None
-    return [
-        site,
-        f"{loss.elsewhere:.2f}",
-        f"{loss.here:.2f}",
-        _signed(loss.from_inputs),
-        f"{_signed(loss.from_relation)} ± {loss.relation_error:.2f}" if is_split else "-",
-        f"{loss.effective_rows:,}",
-        "relation differs" * loss.relation_differs if is_split else "too little overlap",
-    ]
+    relation, remark = "-", "too little overlap"
+    if loss.from_relation is not None:
+        relation = f"{_signed(loss.from_relation)} ± {loss.relation_error:.2f}"
+        remark = "relation differs" if loss.relation_differs else ""
+    figures = [f"{loss.elsewhere:.2f}", f"{loss.here:.2f}", _signed(loss.from_inputs), relation]
+    return [site, *figures, f"{loss.effective_rows:,}", remark]
 
 
 def _state_unstable(findings: Findings) -> str:
@@ -192,6 +181,14 @@ def _state_unstable(findings: Findings) -> str:
         if (names := [relation.column for relation in findings.unstable if _verdict(relation) == verb])
     ]
     return f"The relation {', and '.join(clauses)}."
+
+
+def _as_headers(names: list[str]) -> list[str]:
+    """Long names lose the start that they share, so that cutting them leaves them distinct."""
+    if max(map(len, names)) <= _MAX_HEADER:
+        return names
+    shared = [*(len(set(letters)) == 1 for letters in zip(*names, strict=False)), False].index(False)
+    return [shorten(f"…{name[shared:]}" if shared else name, _MAX_HEADER) for name in names]
 
 
 def _label(relation: Relation) -> str:

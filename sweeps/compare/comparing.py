@@ -66,7 +66,7 @@ def plan_comparison(
     paths, are_paths = as_paths(data)
     subject = Path(paths[0]).resolve().name if are_paths and paths and settings.get("backbone") else target or ""
     name = "-".join(["compare", *re.findall(r"\w+", str(subject).lower())])[:60]
-    name += "-finetune" * finetune + "-all" * train_on_all
+    name += ("-finetune" if finetune else "") + ("-all" if train_on_all else "")
     folder = Path("runs", name) if out is None else locate(out)
     given = as_settings({"target": target, **settings})
     if not are_paths:
@@ -129,7 +129,7 @@ def _data_section(paths: list[str], given: dict[str, Any], data_dir: Path) -> di
     known = find_component("data", kind).setting_types()
     for key in given:
         if key not in known or key in ("files", "folder"):
-            hint = "; to read tables, name the files and not their folder" * is_folder
+            hint = "; to read tables, name the files and not their folder" if is_folder else ""
             raise SettingError(key, f"is not an option for {_KINDS[kind]}{hint}")
     if not is_folder and "target" not in given:
         raise SettingError("target", "is missing; name the column to predict")

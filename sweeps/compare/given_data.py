@@ -29,7 +29,7 @@ def as_settings(options: dict[str, Any]) -> dict[str, Any]:
 def load_naming_dates(section: dict[str, Any], data_dir: Path) -> Sample:
     """Adds to `section` the columns that look like dates or times, unless it lists some.
 
-    The spec names them, so that the specs of earlier runs keep the reading that their trials had.
+    A spec reads such a column as dates only if it names it.
     """
     component = find_component("data", section["name"])
     sample: Sample = component.create(section).load(data_dir)

@@ -7,9 +7,9 @@ from shiftsweep.results.analysis.selection import RIDGE_RULES, sees_test
 from shiftsweep.results.run import Run
 from shiftsweep.results.shift.advice import advise as advise_on_shift
 from shiftsweep.results.shift.findings import stored_findings
-from shiftsweep.results.shift.phrases import list_names
 from shiftsweep.sweeps.deploy.choosing import Choice
 from shiftsweep.sweeps.deploy.model_file import ExportedModel
+from shiftsweep.wording import list_names
 
 WORST_GROUP = "worst_group_accuracy"
 

@@ -68,12 +68,14 @@ def export(
     """
     if onnx:
         require_extra("onnx", "--onnx")
-    check_replaceable(out, is_our_onnx if onnx else lambda start: start[7:9] == b"\0{", "ONNX " * onnx + "model")
+        check_replaceable(out, is_our_onnx, "ONNX model")
+    else:
+        check_replaceable(out, lambda start: start[7:9] == b"\0{", "model")
     loaded = run if isinstance(run, Run) else load(run)
     rule = loaded.require_rule(rule)
     wanted = Wanted(solution, ensemble, within)
     if not loaded.contents.plan.searches_ridges and wanted != Wanted():
-        hint = "; `--method ensemble` exports that of `compare --ensemble`" * bool(ensemble)
+        hint = "; `--method ensemble` exports that of `compare --ensemble`" if ensemble else ""
         raise InputError(
             f"{loaded.folder}: --solution and --ensemble are for a ridge search, and this run trains{hint}"
         )
@@ -89,6 +91,8 @@ def export(
             model, prepared, warnings = _from_search(loaded, choice, choice.record, rule, folder, wanted)
         else:
             model, prepared, warnings = _from_training(loaded, choice, rule, folder)
+        period = plan.config.source.settings.get("period") if prepared.sample else None
+        model = replace(model, training=summarise_training(prepared, network_of(model), model.needed, period))
         model = _behind_frozen_backbone(model, plan, folder)
         content, usage = model_as_onnx(model, prepared) if onnx else (model_as_bytes(model), "")
     write_output(out, content)
@@ -126,7 +130,7 @@ def _from_training(run: Run, choice: Choice, rule: str, data_dir: Path) -> tuple
         trial = trial_at_step(stores, member, step, splits)
         networks.append(_Network(trial.model, dict(trial.masks()), member.config))
     model = _as_model(networks, prepared, choice, selection | {"rule": rule})
-    return _with_summary(model, prepared, plan), prepared, _check(model, splits, stored)
+    return model, prepared, _check(model, splits, stored)
 
 
 def _from_search(
@@ -153,7 +157,7 @@ def _from_search(
             f"it has {len(networks)} of the {wanted.ensemble} members asked for, as no other solution is both good "
             "and different; raise --within, or take more rides"
         )
-    return _with_summary(model, prepared, plan), prepared, warnings
+    return model, prepared, warnings
 
 
 def _prepare(plan: TrialPlan, data_dir: Path) -> Prepared:
@@ -212,11 +216,6 @@ def _as_model(networks: list[_Network], prepared: Prepared, choice: Choice, sele
         layers=layers,
         masks=masks,
     )
-
-
-def _with_summary(model: ExportedModel, prepared: Prepared, plan: TrialPlan) -> ExportedModel:
-    period = plan.config.source.settings.get("period") if prepared.sample else None
-    return replace(model, training=summarise_training(prepared, network_of(model), model.needed, period))
 
 
 def _check(model: ExportedModel, splits: Splits, stored_scores: dict[str, float]) -> list[str]:

@@ -10,6 +10,7 @@ from typing import Any
 import safetensors
 import safetensors.torch
 import torch
+from pydantic import TypeAdapter
 from torch import Tensor
 
 from shiftsweep.core.datasets.splits import digest_tensors
@@ -21,7 +22,6 @@ from shiftsweep.results.store.places import local_copy, locate
 from shiftsweep.results.store.remote_errors import StorageError
 from shiftsweep.sweeps.deploy.training_summary import TrainingSummary
 from shiftsweep.sweeps.user_data.dataset import Preprocessing
-from shiftsweep.sweeps.user_data.preprocessing import Coding
 from shiftsweep.sweeps.user_data.target import Target
 
 
@@ -47,6 +47,12 @@ class ExportedModel:
     training: TrainingSummary = field(default_factory=TrainingSummary)
     writes_classes_as_read: bool = True
 
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        """Of what it takes. Behind a backbone, `preprocessing` has the shape of the features instead."""
+        first = self.layers[0]
+        return (3, *[first.arguments["size"]] * 2) if first.kind == "backbone" else self.preprocessing.shape
+
 
 def model_as_bytes(model: ExportedModel) -> bytes:
     tensors = {f"mask.{name}": mask for name, mask in model.masks.items()}
@@ -66,7 +72,7 @@ def read_model(path: str | os.PathLike[str]) -> ExportedModel:
     place = locate(path)
     try:
         if not place.is_file():
-            hint = "; `shiftsweep export` makes one from a run" * (isinstance(place, Path) and place.is_dir())
+            hint = "; `shiftsweep export` makes one from a run" if isinstance(place, Path) and place.is_dir() else ""
             raise InputError(f"{path}: no such file{hint}")
         with local_copy(place) as copy, safetensors.safe_open(copy, "pt") as file:
             metadata = file.metadata() or {}
@@ -91,20 +97,10 @@ def _parse(described: dict[str, Any], tensors: dict[str, Tensor]) -> ExportedMod
     def under(prefix: str) -> dict[str, Tensor]:
         return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
 
-    def with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-        return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
-
-    preprocessing = with_tuples(described["preprocessing"])
-    preprocessing["codings"] = tuple(Coding(**with_tuples(coding)) for coding in preprocessing["codings"])
-    parsed: dict[str, Any] = {
-        "task": Task(**described["task"]),
-        "target": Target(**with_tuples(described["target"])),
-        "preprocessing": Preprocessing(**preprocessing),
-        "layers": [Layer(**layer, tensors=under(f"layer.{i}.")) for i, layer in enumerate(described["layers"])],
-        "masks": under("mask."),
-        "training": TrainingSummary.parse(described["training"]),
-    }
-    return ExportedModel(**described | parsed)
+    parts = {"task": Task, "target": Target, "preprocessing": Preprocessing, "training": TrainingSummary}
+    parsed: dict[str, Any] = {key: TypeAdapter(part).validate_python(described[key]) for key, part in parts.items()}
+    parsed["layers"] = [Layer(**layer, tensors=under(f"layer.{i}.")) for i, layer in enumerate(described["layers"])]
+    return ExportedModel(**described | parsed, masks=under("mask."))
 
 
 def _checksum(text: str, tensors: dict[str, Tensor]) -> str:

@@ -30,6 +30,7 @@ from shiftsweep.sweeps.user_data.reading.options import listed
 from shiftsweep.sweeps.user_data.reading.text import MISSING, key_of, quoted
 from shiftsweep.sweeps.user_data.reading.typed_files import frame_as_arrow, from_arrow
 from shiftsweep.sweeps.user_data.reading.values import TableValues
+from shiftsweep.wording import first_few
 
 
 @dataclass
@@ -98,11 +99,10 @@ def _matrix(model: ExportedModel, values: Any, options: ReadOptions) -> NewRows:
 
 def _table(model: ExportedModel, table: RawTable, options: ReadOptions) -> NewRows:
     file, count, problems = TableValues(table, options, model.training.conventions), len(table.lines), Problems()
-    for fault in table.faults:
-        problems.add(fault)
+    problems.add(*table.faults)
     if absent := [name for name in model.needed if key_of(name) not in table.cells]:
-        names = ", ".join(map(quoted, absent[:30])) + f" and {len(absent) - 30} more" * (len(absent) > 30)
-        problems.add(f"{table.source}: it lacks the column{'s' * (len(absent) > 1)} {names}, which the model needs")
+        noun, names = "column" if len(absent) == 1 else "columns", ", ".join(first_few([*map(quoted, absent)], 30))
+        problems.add(f"{table.source}: it lacks the {noun} {names}, which the model needs")
     columns, present, codings = {}, set(model.needed) - set(absent), model.preprocessing.codings
     for coding in codings:
         key = key_of(coding.name)
@@ -110,20 +110,16 @@ def _table(model: ExportedModel, table: RawTable, options: ReadOptions) -> NewRo
             with problems.noting():
                 columns[key] = read_column([file], key, coding.kind)
         else:
-            columns[key] = Column(
-                coding.name, coding.kind, np.broadcast_to(-1 if coding.kind == "category" else np.nan, count)
-            )
+            missing = -1 if coding.kind == "category" else np.nan
+            columns[key] = Column(coding.name, coding.kind, np.broadcast_to(missing, count))
     problems.check()
     warnings = describe_novelty([coding for coding in codings if coding.name in present], columns, model.training)
     warnings += [*table.warnings, *(f"{table.source}: {note}" for note in table.notes)]
-    return _with_labels(
-        NewRows(encode_rows(codings, columns, np.arange(count)), table=table, warnings=warnings), model, file
-    )
+    inputs = encode_rows(codings, columns, np.arange(count))
+    return _with_labels(NewRows(inputs, table=table, warnings=warnings), model, file)
 
 
-def _with_labels(rows: NewRows, model: ExportedModel, file: TableValues | None) -> NewRows:
-    if file is None:
-        return rows
+def _with_labels(rows: NewRows, model: ExportedModel, file: TableValues) -> NewRows:
     if (key := key_of(model.target.name)) in file.table.cells:
         try:
             rows.labels = (
@@ -131,16 +127,15 @@ def _with_labels(rows: NewRows, model: ExportedModel, file: TableValues | None) 
             )
         except InputError as error:
             rows.warnings.append(f"no scores, as the target cannot be read: {error}")
-    if model.env is not None and key_of(model.env) in file.table.cells:
-        if model.training.period:
-            try:
-                rows.environments = group_by_period(
-                    read_calendar_dates([file], key_of(model.env)), model.training.period
-                )
-            except InputError as error:
-                rows.warnings.append(f"the rows are not told apart by period, as their dates cannot be read: {error}")
-        else:
-            rows.environments = read_column([file], key_of(model.env), "category", NO_ENVIRONMENT)
+    if model.env is None or (key := key_of(model.env)) not in file.table.cells:
+        return rows
+    if model.training.period:
+        try:
+            rows.environments = group_by_period(read_calendar_dates([file], key), model.training.period)
+        except InputError as error:
+            rows.warnings.append(f"the rows are not told apart by period, as their dates cannot be read: {error}")
+    else:
+        rows.environments = read_column([file], key, "category", NO_ENVIRONMENT)
     return rows
 
 
@@ -154,7 +149,8 @@ def _arrays(model: ExportedModel, source: str, arrays: dict[str, Any]) -> NewRow
         wanted = "uint8 pixels" if model.preprocessing.has_bytes else "other numbers than uint8 pixels"
         raise InputError(f"{source}: its rows are {blocks.dtype}, and the model was trained on {wanted}")
     inputs = as_inputs(turned)
-    return _with_labels(NewRows(inputs, warnings=describe_novel_arrays(inputs, model.training)), model, labels)
+    rows = NewRows(inputs, warnings=describe_novel_arrays(inputs, model.training))
+    return _with_labels(rows, model, labels) if labels else rows
 
 
 def _images(model: ExportedModel, root: Path, skip_unreadable: bool) -> NewRows:
@@ -165,9 +161,8 @@ def _images(model: ExportedModel, root: Path, skip_unreadable: bool) -> NewRows:
     if faults := find_faults([f"{folder}/{name}" for name in names], range(len(names))):
         kept, note = leave_out(faults, names, skip_unreadable)
         names, warnings = [names[row] for row in kept.tolist()], [note]
-    first, places = model.layers[0], [encodable(name).split("/") for name in names]
-    size = first.arguments["size"] if first.kind == "backbone" else model.preprocessing.shape[-1]
-    inputs = ImageReader([f"{folder}/{name}" for name in names], size).rows(np.arange(len(names)))
+    places = [encodable(name).split("/") for name in names]
+    inputs = ImageReader([f"{folder}/{name}" for name in names], model.row_shape[-1]).rows(np.arange(len(names)))
     rows = NewRows(inputs, files=list(map(encodable, names)), warnings=warnings)
     classes = set(map(key_of, model.target.classes))
     for depth in (1, 0, 2):

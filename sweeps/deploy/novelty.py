@@ -60,7 +60,7 @@ def _in_column(coding: Coding, column: Column, ends: Sequence[float] | None) -> 
     is_outside = _is_outside(values, ends) if ends else is_far
     seen = " to ".join(map(column.describe, ends or ()))
     if count := int((is_far & is_outside).sum()):
-        known = f" ({seen})" * bool(seen)
+        known = f" ({seen})" if seen else ""
         yield f"{name} is far from its training values{known} in {count:,} of the rows; check its unit"
     if is_outside.sum() > count and is_outside.mean() >= _MIN_SHARE:
         outside, example = int(is_outside.sum()), column.describe(values[is_outside][0])

@@ -23,6 +23,7 @@ from shiftsweep.sweeps.user_data.columns import Column
 from shiftsweep.sweeps.user_data.dataset import Prepared
 from shiftsweep.sweeps.user_data.preprocessing import Coding
 from shiftsweep.sweeps.user_data.reading.text import key_of, quoted
+from shiftsweep.wording import first_few
 
 _PRODUCER, _OPSET, _OPSET_OF_LABELS = "shiftsweep", 22, 2
 _CHECKED_ROWS, _CHECKED_ARRAYS, _TOLERANCE = 500, 4, 1e-3
@@ -49,8 +50,9 @@ def model_as_onnx(saved: ExportedModel, prepared: Prepared) -> tuple[bytes, str]
         raise InputError("--onnx: this model reads no column, so it would have no input; name another with --method")
     codings = [coding for coding in saved.preprocessing.codings if coding.name in saved.needed]
     names = [f"{item.name} (input)" if item.name in _OUTPUTS else item.name for item in codings] or ["x"]
+    columns = [prepared.sample.columns[key_of(coding.name)] for coding in codings] if prepared.sample else []
     whole = WholeModel(saved, network_of(saved)).eval()
-    given, feed = _some_rows(codings, prepared) if codings else _some_arrays(saved)
+    given, feed = _some_rows(codings, columns) if codings else _some_arrays(saved)
     try:
         with _quietly():
             program = torch.onnx.export(
@@ -60,8 +62,8 @@ def model_as_onnx(saved: ExportedModel, prepared: Prepared) -> tuple[bytes, str]
         # A prefix keeps the graph's own names apart from those of the columns.
         prefix = "/" * (1 + max(map(len, names))) if any(name.startswith("/") for name in names) else "/"
         model = onnx.compose.add_prefix(program.model_proto, prefix)
-        _name_ends(model, saved, names, codings, prepared, prefix)
-        forms = _describe_inputs(saved, names, codings, prepared)
+        _name_ends(model, saved, names, codings, columns, prefix)
+        forms = _describe_inputs(saved, names, columns)
         stated = {"inputs": forms, "classes": saved.target.classes, "origin": saved.origin}
         onnx.helper.set_model_props(model, {f"shiftsweep.{key}": json.dumps(item) for key, item in stated.items()})
         content: bytes = model.SerializeToString()
@@ -92,25 +94,19 @@ def _quietly() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-def _spellings(coding: Coding, prepared: Prepared) -> dict[str, int]:
+def _spellings(coding: Coding, column: Column) -> dict[str, int]:
     """ONNX cannot fold the case of text, so each level is listed as the files wrote it, and in the usual ways."""
-    column, places = _column(coding, prepared), {key: place for place, key in enumerate(coding.levels)}
+    places = {key: place for place, key in enumerate(coding.levels)}
     usual = [text for key in places for text in (key, key.upper(), key.title(), key.capitalize(), f"{key}.0")]
     return {text: places[key] for text in (*column.written, *column.levels, *usual) if (key := key_of(text)) in places}
 
 
-def _column(coding: Coding, prepared: Prepared) -> Column:
-    assert prepared.sample
-    return prepared.sample.columns[key_of(coding.name)]
-
-
-def _some_rows(codings: list[Coding], prepared: Prepared) -> tuple[list[torch.Tensor], list[NDArray[Any]]]:
+def _some_rows(codings: list[Coding], columns: list[Column]) -> tuple[list[torch.Tensor], list[NDArray[Any]]]:
     """Rows from all over the table, as the module takes them and as the file does."""
-    assert prepared.sample
-    rows = np.linspace(0, len(prepared.sample.labels.values) - 1, _CHECKED_ROWS).astype(np.intp)
+    rows = np.linspace(0, len(columns[0].values) - 1, _CHECKED_ROWS).astype(np.intp)
     given, feed = [], []
-    for coding in codings:
-        column = _column(coding, prepared).take(rows)
+    for coding, whole in zip(codings, columns, strict=True):
+        column = whole.take(rows)
         if coding.kind == "category":
             flags = coding.encode(column)
             given.append(torch.from_numpy(np.where(flags.any(axis=1), flags.argmax(axis=1), -1)))
@@ -121,23 +117,18 @@ def _some_rows(codings: list[Coding], prepared: Prepared) -> tuple[list[torch.Te
     return given, feed
 
 
-def _shape(saved: ExportedModel) -> tuple[int, ...]:
-    first = saved.layers[0]
-    return (3, *[first.arguments["size"]] * 2) if first.kind == "backbone" else saved.preprocessing.shape
-
-
 def _takes_bytes(saved: ExportedModel) -> bool:
     return saved.preprocessing.has_bytes or saved.preprocessing.kind == "images"
 
 
 def _some_arrays(saved: ExportedModel) -> tuple[list[torch.Tensor], list[NDArray[Any]]]:
-    values = np.random.default_rng(0).random((_CHECKED_ARRAYS, *_shape(saved)), np.float32)
+    values = np.random.default_rng(0).random((_CHECKED_ARRAYS, *saved.row_shape), np.float32)
     rows = (256 * values).astype(np.uint8) if _takes_bytes(saved) else values
     return [torch.from_numpy(rows)], [rows]
 
 
 def _name_ends(
-    model: Any, saved: ExportedModel, names: list[str], codings: list[Coding], prepared: Prepared, prefix: str
+    model: Any, saved: ExportedModel, names: list[str], codings: list[Coding], columns: list[Column], prefix: str
 ) -> None:
     """Gives the inputs their columns' names, and lets categories and classes be text, which torch lacks."""
     from onnx import TensorProto, helper
@@ -150,9 +141,9 @@ def _name_ends(
         last.append(helper.make_node(kind, inputs, [output], **options))
         return output
 
-    for entry, name, coding in zip_longest(graph.input, names, codings):
-        if coding and coding.kind == "category":
-            places = _spellings(coding, prepared) or {"": -1}
+    for entry, name, coding, column in zip_longest(graph.input, names, codings, columns):
+        if coding and column and coding.kind == "category":
+            places = _spellings(coding, column) or {"": -1}
             table = {"keys_strings": [*places], "values_int64s": [*places.values()], "default_int64": -1}
             first.append(helper.make_node("LabelEncoder", [name], [entry.name], domain="ai.onnx.ml", **table))
             is_unknown = node("Less", [entry.name, node("Constant", [], value_int=0)])
@@ -181,20 +172,19 @@ def _name_ends(
     model.producer_name, model.producer_version = _PRODUCER, shiftsweep.__version__
 
 
-def _describe_inputs(
-    saved: ExportedModel, names: list[str], codings: list[Coding], prepared: Prepared
-) -> dict[str, str]:
-    if codings:
-        kinds = ["percent" if _column(coding, prepared).is_percent else coding.kind for coding in codings]
+def _describe_inputs(saved: ExportedModel, names: list[str], columns: list[Column]) -> dict[str, str]:
+    if columns:
+        kinds = ["percent" if column.is_percent else column.kind for column in columns]
         return {name: _FORMS[kind] for name, kind in zip(names, kinds, strict=True)}
-    form = f"{'uint8' if _takes_bytes(saved) else 'float32'} of shape (rows, {', '.join(map(str, _shape(saved)))})"
-    pictures = ", RGB images turned upright, cropped to their middle square and scaled bicubically"
-    return {"x": form + pictures * (saved.preprocessing.kind == "images")}
+    form = f"{'uint8' if _takes_bytes(saved) else 'float32'} of shape (rows, {', '.join(map(str, saved.row_shape))})"
+    if saved.preprocessing.kind == "images":
+        form += ", RGB images turned upright, cropped to their middle square and scaled bicubically"
+    return {"x": form}
 
 
 def _usage(forms: dict[str, str], outputs: list[str], gap: float) -> str:
     lines = ["The ONNX file includes the preprocessing. It takes:"]
     for form in dict.fromkeys(forms.values()):
         names = [quoted(name) for name, its in forms.items() if its == form]
-        lines.append(f"  {', '.join(names[:20])}{f' and {len(names) - 20:,} more' * (len(names) > 20)}: {form}")
+        lines.append(f"  {', '.join(first_few(names, 20))}: {form}")
     return "\n".join([*lines, f"It gives {', '.join(outputs)}. In a check, onnxruntime differed by at most {gap:.1g}."])

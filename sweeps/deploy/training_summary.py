@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
@@ -47,11 +46,6 @@ class TrainingSummary:
     ranges: dict[str, list[float]] = field(default_factory=dict)
     ellipsoid: Ellipsoid | None = None
     array_range: list[float] | None = None
-
-    @classmethod
-    def parse(cls, described: dict[str, Any]) -> "TrainingSummary":
-        parts = {"calibration": Calibration, "conventions": Conventions, "ellipsoid": Ellipsoid}
-        return cls(**described | {key: part(**described[key]) for key, part in parts.items() if described[key]})
 
 
 def summarise_training(

@@ -11,6 +11,7 @@ from shiftsweep.sweeps.shift.evidence import Values
 from shiftsweep.sweeps.user_data.columns import Column, Rows
 from shiftsweep.sweeps.user_data.dataset import Sample
 from shiftsweep.sweeps.user_data.reading.text import quoted
+from shiftsweep.wording import counted
 
 FOLDS = 2
 MIN_ROWS, MIN_SITE_ROWS = 200, 20
@@ -147,7 +148,7 @@ def _choose_sites(sample: Sample, most: int) -> tuple[list[int], list[str]]:
     if len(places) < 2 or sizes[places].sum() < MIN_ROWS:
         raise TooLittleDataError(
             f"comparing sites needs {MIN_ROWS} rows in two or more sites of at least {MIN_SITE_ROWS} rows each, and "
-            f"there are {sizes[places].sum():,} rows in {len(places)} such site{'s' * (len(places) != 1)}; "
+            f"there are {sizes[places].sum():,} rows in {counted(len(places), 'such site')}; "
             f"add rows, or {'give a longer --period' if are_periods else 'merge sites'}"
         )
     if len(places) == len(sizes):

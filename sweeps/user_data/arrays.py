@@ -16,8 +16,7 @@ from torch import Tensor
 from shiftsweep.core.datasets.npz import load_arrays
 from shiftsweep.errors import InputError
 from shiftsweep.sweeps.user_data.columns import Rows
-from shiftsweep.sweeps.user_data.dataset import Preprocessing, Sample, load_once
-from shiftsweep.sweeps.user_data.files import find_files, signature
+from shiftsweep.sweeps.user_data.dataset import Preprocessing, Sample
 from shiftsweep.sweeps.user_data.labelling import LabelledFiles
 from shiftsweep.sweeps.user_data.reading import ReadOptions
 from shiftsweep.sweeps.user_data.reading.text import key_of
@@ -43,10 +42,6 @@ class ArraySample(Sample):
 @dataclass(frozen=True, kw_only=True)
 class Arrays(LabelledFiles):
     """`target` and `env` name arrays of a value for each row. The inputs are `x`, or the only other array."""
-
-    def load(self, data_dir: Path | None) -> Sample:
-        paths = find_files(self.paths(), data_dir)
-        return load_once(self, tuple(map(signature, paths)), lambda: self._read(paths))
 
     def _read(self, paths: Sequence[Path]) -> Sample:
         parts, files, notes = [], [], []

@@ -14,9 +14,12 @@ from shiftsweep.sweeps.user_data.columns import Column
 from shiftsweep.sweeps.user_data.dataset import Sample
 from shiftsweep.sweeps.user_data.labelling.labels import find_lookalikes
 from shiftsweep.sweeps.user_data.preprocessing import MAX_CATEGORIES
-from shiftsweep.sweeps.user_data.reading.text import as_argument, quoted
+from shiftsweep.sweeps.user_data.reading.text import quoted
 from shiftsweep.sweeps.user_data.splitting import TRAIN
-from shiftsweep.sweeps.user_data.suspects import find_leaks, find_placeholders, find_total, is_identifier
+from shiftsweep.sweeps.user_data.suspects.bookkeeping import find_total, is_identifier
+from shiftsweep.sweeps.user_data.suspects.leaks import find_leaks
+from shiftsweep.sweeps.user_data.suspects.placeholders import find_placeholders
+from shiftsweep.wording import as_argument, counted, first_few, list_names
 
 _MAX_COLUMNS = 60
 _MAX_NAMES = 8
@@ -26,17 +29,17 @@ def make_card(sample: Sample, held_out: Sequence[str] | None) -> Card:
     """`held_out` are the environments that take a turn as the test. It is None if no sweep is trained."""
     rows, count = len(sample.labels.values), len(sample.environments.levels)
     shape = "×".join(map(str, sample.fit(np.arange(rows)).shape)) if not sample.columns else ""
-    inputs = f"inputs of shape {shape}" if shape else _count(len(sample.columns), "input column")
-    summary = f"{_count(rows, 'row')} in {_count(count, 'environment')}, with {inputs}."
-    shown = list(sample.columns.values())[:_MAX_COLUMNS]
-    hidden = len(sample.columns) - len(shown)
+    inputs = f"inputs of shape {shape}" if shape else counted(len(sample.columns), "input column")
+    summary = f"{counted(rows, 'row')} in {counted(count, 'environment')}, with {inputs}."
+    notes = [*sample.notes, *_periods(sample, held_out), *_groups_and_splits(sample), *_merged_spellings(sample)]
+    if len(sample.columns) > _MAX_COLUMNS:
+        notes.append(f"{len(sample.columns) - _MAX_COLUMNS:,} more columns are not listed")
     leaks, targets = [*_leaks(sample)], sample.target.code(sample.labels)
     return Card(
         summary=f"{summary} Target: {sample.target.describe()}.",
         environments=[_describe_environment(sample, targets, place) for place in range(count)],
-        columns=[_describe_column(column) for column in shown],
-        notes=[*sample.notes, *_periods(sample, held_out), *_groups_and_splits(sample), *_merged_spellings(sample)]
-        + [f"{hidden:,} more columns are not listed"] * bool(hidden),
+        columns=[_describe_column(column) for column in list(sample.columns.values())[:_MAX_COLUMNS]],
+        notes=notes,
         warnings=[
             *sample.warnings,
             *_lookalikes(sample),
@@ -83,20 +86,17 @@ def _periods(sample: Sample, held_out: Sequence[str] | None) -> Iterator[str]:
     if not held_out:
         yield f"{start}. The latest rows of {quoted(sample.environments.levels[-1])} are the test, and all others train"
         return
-    which = " (by default the latest; see --test-env)" * (list(held_out) == sample.usual_tests)
+    which = " (by default the latest; see --test-env)" if list(held_out) == sample.usual_tests else ""
     yield f"{start}. Held out in turn: {_names(held_out)}{which}. Each is tested with models of the periods before it"
 
 
 def _lookalikes(sample: Sample) -> Iterator[str]:
     labels, places = sample.labels, sample.environments
-    are_named = places.name != "file" and sample.dates is None
+    sites = places.levels if places.name != "file" and sample.dates is None else ()
     classes = sample.target.classes if labels.kind == "category" else ()
-    for name, levels, noun in (
-        (labels.name, classes, "classes"),
-        (places.name, places.levels * are_named, "environments"),
-    ):
+    for name, levels, noun in ((labels.name, classes, "classes"), (places.name, sites, "environments")):
         if groups := find_lookalikes(levels):
-            named = "; ".join(map(_names, groups[:_MAX_NAMES])) + "; and more" * (len(groups) > _MAX_NAMES)
+            named = "; ".join(first_few([_names(group) for group in groups], _MAX_NAMES))
             yield (
                 f"labels: {quoted(name)} has {noun} that differ only in spacing, punctuation or zeros: {named}. "
                 "If they mean the same, give --merge-labels"
@@ -108,7 +108,7 @@ def _placeholders(sample: Sample) -> Iterator[str]:
     for kind, title in (("number", "missing-value code"), ("date", "placeholder date")):
         cases = [(c.name, value, rows) for c, values in found if c.kind == kind for value, rows in values.items()]
         if cases := cases[: 4 * _MAX_NAMES]:
-            named = ", ".join(f"{value} in {quoted(name)} ({_count(rows, 'row')})" for name, value, rows in cases)
+            named = ", ".join(f"{value} in {quoted(name)} ({counted(rows, 'row')})" for name, value, rows in cases)
             argument = as_argument([f"{name}={value}" for name, value, _ in cases])
             yield f"{title}: {named}, far from the other values. If that means no value, give --missing {argument}"
 
@@ -126,7 +126,7 @@ def _groups_and_splits(sample: Sample) -> Iterator[str]:
         label, value = sizes.index[-1]
         smallest = f"{quoted(sample.target.classes[label])} with {quoted(attributes.levels[value])}"
         groups = f"the classes and {quoted(attributes.name)} make {len(sizes):,} groups"
-        yield f"{groups}; the smallest{where} is {smallest}, with {_count(int(sizes.iloc[-1]), 'row')}"
+        yield f"{groups}; the smallest{where} is {smallest}, with {counted(int(sizes.iloc[-1]), 'row')}"
 
 
 def _merged_spellings(sample: Sample) -> list[str]:
@@ -157,11 +157,9 @@ def _odd_columns(sample: Sample) -> Iterator[str]:
     columns = list(sample.columns.values())
     identifiers = [column.name for column in columns if is_identifier(column, sample.environments)]
     if identifiers:
-        yield (
-            f"identifier: {_names(identifiers)} {'names' if len(identifiers) == 1 else 'name'} or "
-            f"{'numbers' if len(identifiers) == 1 else 'number'} the rows, which says nothing about new ones; "
-            f"give {_drop(identifiers)}"
-        )
+        verbs = "names or numbers" if len(identifiers) == 1 else "name or number"
+        harm = f"which says nothing about new ones; give {_drop(identifiers)}"
+        yield f"identifier: {_names(identifiers)} {verbs} the rows, {harm}"
     for column in [column for column in columns if column.kind == "category"][: 10 * _MAX_COLUMNS]:
         with_digits = np.mean([any(map(str.isdigit, level)) for level in column.levels[:1000]] or [False])
         if len(column.levels) > (20 if with_digits > 0.9 else MAX_CATEGORIES):
@@ -175,18 +173,19 @@ def _odd_columns(sample: Sample) -> Iterator[str]:
 
 def _duplicates(sample: Sample) -> Iterator[str]:
     rows = pd.DataFrame({"inputs": sample.fingerprints(), "target": sample.labels.values})
-    places = rows.assign(env=sample.environments.values).groupby(["inputs", "target"])["env"]
+    rows["env"] = sample.environments.values
+    places = rows.groupby(["inputs", "target"])["env"]
     across = int((places.transform("min") != places.transform("max")).sum())
-    within = int(rows.assign(env=sample.environments.values).duplicated().sum())
+    within = int(rows.duplicated().sum())
     if across:
         yield (
-            f"duplicates: {_count(across, 'row')} also stand in another environment, with the same inputs and "
+            f"duplicates: {counted(across, 'row')} also stand in another environment, with the same inputs and "
             "target, so a test may repeat training rows"
         )
     if within:
         yield (
-            f"duplicates: {_count(within, 'row')} repeat{'s' * (within == 1)} another of the same environment, "
-            "so validation may repeat training rows"
+            f"duplicates: {counted(within, 'row')} {'repeats' if within == 1 else 'repeat'} another of the same "
+            "environment, so validation may repeat training rows"
         )
 
 
@@ -214,17 +213,12 @@ def _odd_environments(sample: Sample, held_out: Sequence[str]) -> Iterator[str]:
             yield f"unseen class: the data's own split has no training row of {_names(unseen)}; check the spelling"
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _short(text: str) -> str:
     return shorten(text, 20)
 
 
 def _names(names: Sequence[str]) -> str:
-    shown = [*map(quoted, names[:_MAX_NAMES]), *[f"{len(names) - _MAX_NAMES} more"] * (len(names) > _MAX_NAMES)]
-    return shown[0] if len(shown) == 1 else f"{', '.join(shown[:-1])} and {shown[-1]}"
+    return list_names(names, _MAX_NAMES)
 
 
 def _drop(names: Sequence[str]) -> str:

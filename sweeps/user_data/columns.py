@@ -36,8 +36,7 @@ class Column:
 
     @property
     def is_missing(self) -> NDArray[np.bool_]:
-        flags: NDArray[np.bool_] = self.values < 0 if self.kind == "category" else np.isnan(self.values)
-        return flags
+        return self.values < 0 if self.kind == "category" else np.isnan(self.values)
 
     def describe(self, value: float) -> str:
         """One number, date or time of this column."""

@@ -71,7 +71,7 @@ class Sample(ABC):
                 f"--group {quoted(self.attributes.name)}: a group is a class with one of up to {MAX_ENVIRONMENTS} "
                 f"values, and there are {len(self.target.classes):,} classes and {len(self.attributes.levels):,} values"
             )
-        names, sizes = self.environments.levels, np.bincount(self.environments.values)
+        names = self.environments.levels
         if len(names) > MAX_ENVIRONMENTS:
             advice = (
                 "group them, or give --period if they are dates" if self.dates is None else "give a longer --period"
@@ -80,7 +80,7 @@ class Sample(ABC):
                 f"{quoted(self.environments.name)} has {len(names):,} values, and there may be {MAX_ENVIRONMENTS} "
                 f"environments; {advice}"
             )
-        sized = zip(names, [*sizes.tolist(), *[0] * len(names)], strict=False)
+        sized = zip(names, np.bincount(self.environments.values, minlength=len(names)), strict=True)
         if small := [f"{quoted(name)} has {size}" for name, size in sized if size < MIN_ROWS]:
             raise InputError(
                 f"an environment needs {MIN_ROWS} rows with a target, but {', '.join(small)}; "
@@ -106,7 +106,7 @@ class Sample(ABC):
     @property
     def testable_environments(self) -> list[str]:
         """The first period has no past to train on."""
-        return self.environments.levels[self.dates is not None :]
+        return self.environments.levels if self.dates is None else self.environments.levels[1:]
 
     @property
     def usual_tests(self) -> list[str]:

@@ -16,7 +16,7 @@ def find_files(names: Sequence[str], data_dir: Path | None) -> list[Path]:
     seen: set[Path] = set()
     for path in paths:
         if not path.is_file():
-            raise InputError(f"{path}: not a plain file" + "; name the tables in it" * path.is_dir())
+            raise InputError(f"{path}: not a plain file" + ("; name the tables in it" if path.is_dir() else ""))
         if path.resolve() in seen:
             raise InputError(f"{path}: it is given twice")
         seen.add(path.resolve())

@@ -23,7 +23,7 @@ from shiftsweep.sweeps.user_data.files import digest_file, signature
 from shiftsweep.sweeps.user_data.pictures.checking import find_unreadable, fingerprint_all, leave_out
 from shiftsweep.sweeps.user_data.pictures.decoding import ImageReader
 from shiftsweep.sweeps.user_data.pictures.features import Extractor, FeatureCache
-from shiftsweep.sweeps.user_data.pictures.layouts import Labelled, label_by_folders
+from shiftsweep.sweeps.user_data.pictures.layouts import label_by_folders
 from shiftsweep.sweeps.user_data.pictures.listing import list_images, state_of
 from shiftsweep.sweeps.user_data.pictures.metadata import label_by_table
 from shiftsweep.sweeps.user_data.reading.options import Name
@@ -144,11 +144,15 @@ class Images(UserData):
             notes.append(f"{len(others):,} files that are not images are left out, such as {root / others[0]}")
         if table:
             found = label_by_table(table, root, names, {"target": self.target, "env": self.env, "group": self.group})
-            unlisted = len(names) - len(found.names)
-            notes += [f"{unlisted:,} images that {table} does not list are left out"] * bool(unlisted)
+            if unlisted := len(names) - len(found.names):
+                notes.append(f"{unlisted:,} images that {table} does not list are left out")
         else:
             found = label_by_folders(root, names)
-        found, hashes = self._readable(root, found, notes)
+        paths = [f"{root}/{name}" for name in found.names]
+        hashes = fingerprint_all(paths)
+        if faults := find_unreadable(paths, hashes):
+            rows, note = leave_out(faults, found.names, self.skip_unreadable)
+            found, hashes, notes = found.take(rows), hashes[rows], [*notes, note]
         size = int(self.size or 0)
         return ImageSample(
             environments=found.environments,
@@ -163,12 +167,3 @@ class Images(UserData):
             hashes=hashes,
             extractor=Extractor(self.backbone, str(self.backbone_digest), size) if self.backbone else None,
         )
-
-    def _readable(self, root: Path, found: Labelled, notes: list[str]) -> tuple[Labelled, NDArray[np.uint64]]:
-        paths = [f"{root}/{name}" for name in found.names]
-        hashes = fingerprint_all(paths)
-        if not (faults := find_unreadable(paths, hashes)):
-            return found, hashes
-        rows, note = leave_out(faults, found.names, self.skip_unreadable)
-        notes.append(note)
-        return found.take(rows), hashes[rows]

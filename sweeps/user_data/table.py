@@ -12,14 +12,14 @@ from torch import Tensor
 from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown
 from shiftsweep.sweeps.user_data.columns import Column, Rows, read_column
-from shiftsweep.sweeps.user_data.dataset import Preprocessing, Sample, load_once
-from shiftsweep.sweeps.user_data.files import find_files, signature
+from shiftsweep.sweeps.user_data.dataset import Preprocessing, Sample
 from shiftsweep.sweeps.user_data.labelling import LabelledFiles
 from shiftsweep.sweeps.user_data.preprocessing import encode_rows, fit_coding
 from shiftsweep.sweeps.user_data.reading import Conventions, Problems, RawTable, ReadOptions, read_table
 from shiftsweep.sweeps.user_data.reading.options import Names, listed
-from shiftsweep.sweeps.user_data.reading.text import as_argument, key_of, natural_order, quoted
+from shiftsweep.sweeps.user_data.reading.text import key_of, natural_order, quoted
 from shiftsweep.sweeps.user_data.reading.values import Kind, TableValues
+from shiftsweep.wording import as_argument
 
 MAX_INPUT_VALUES = 2_000_000_000
 
@@ -63,10 +63,6 @@ class Table(LabelledFiles, ReadOptions):
         LabelledFiles.__post_init__(self)
         ReadOptions.__post_init__(self)
 
-    def load(self, data_dir: Path | None) -> Sample:
-        paths = find_files(self.paths(), data_dir)
-        return load_once(self, tuple(map(signature, paths)), lambda: self._read(paths))
-
     def _read(self, paths: Sequence[Path]) -> Sample:
         problems, tables = Problems(), []
         for path in paths:
@@ -86,13 +82,16 @@ class Table(LabelledFiles, ReadOptions):
         hidden = [column.name for key, column in guessed.items() if _hides_dates(files, key, column)]
         fields["notes"] += [f"{table.source}: {note}" for table in tables for note in dict.fromkeys(table.notes)]
         fields["notes"] += _notes_on_codes(files, guessed)
+        warnings = list(dict.fromkeys(warning for table in tables for warning in table.warnings))
+        if hidden:
+            warnings.append(
+                f"dates: {', '.join(map(quoted, hidden))} may hold dates or times of day, but they are read as numbers "
+                f"or categories; list them under data.dates, or give --dates {as_argument(hidden)}"
+            )
         return TableSample(
             columns={key: column.take(kept) for key, column in columns.items()},
             hidden_dates=hidden,
-            warnings=[
-                *dict.fromkeys(warning for table in tables for warning in table.warnings),
-                *_dates_warning(hidden),
-            ],
+            warnings=warnings,
             conventions=self._conventions(files),
             **fields,
         )
@@ -139,14 +138,6 @@ def _hides_dates(files: Sequence[TableValues], key: str, column: Column) -> bool
     if column.kind in ("date", "time"):
         return False
     return {file.hidden_kind(key) for file in files if file.kind(key)} in ({"date"}, {"time"})
-
-
-def _dates_warning(names: list[str]) -> Iterator[str]:
-    if names:
-        yield (
-            f"dates: {', '.join(map(quoted, names))} may hold dates or times of day, but they are read as numbers or "
-            f"categories; list them under data.dates, or give --dates {as_argument(names)}"
-        )
 
 
 def _notes_on_codes(files: Sequence[TableValues], columns: dict[str, Column]) -> Iterator[str]:

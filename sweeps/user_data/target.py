@@ -78,7 +78,7 @@ def choose_target(column: Column, threshold: float | None, task: TaskChoice | No
     if column.kind == "category" and (threshold is not None or task == "regression"):
         raise InputError(f"the target {name} holds text such as {quoted(column.levels[0])}, so it can only be classes")
     if len(distinct) == 1:
-        aside = ", letter case aside" * bool(column.merged)
+        aside = ", letter case aside" if column.merged else ""
         raise InputError(f"the target {name} is {_name(column, distinct[0].item())} in every row{aside}")
     if threshold is not None:
         if not distinct[0] <= threshold < distinct[-1]:

@@ -1,7 +1,10 @@
 """The target and the environment of each row of some files."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +13,8 @@ from numpy.typing import NDArray
 from shiftsweep.core.checks import check_range
 from shiftsweep.errors import InputError, SettingError
 from shiftsweep.sweeps.user_data.columns import Column, Rows, read_column
-from shiftsweep.sweeps.user_data.dataset import MIN_ROWS, UserData
-from shiftsweep.sweeps.user_data.files import environment_names
+from shiftsweep.sweeps.user_data.dataset import MIN_ROWS, Sample, UserData, load_once
+from shiftsweep.sweeps.user_data.files import environment_names, find_files, signature
 from shiftsweep.sweeps.user_data.labelling.labels import merge_lookalikes, read_target
 from shiftsweep.sweeps.user_data.labelling.periods import (
     Period,
@@ -23,9 +26,10 @@ from shiftsweep.sweeps.user_data.labelling.small_environments import SmallEnvs, 
 from shiftsweep.sweeps.user_data.reading import Problems
 from shiftsweep.sweeps.user_data.reading.options import Name, Names, listed
 from shiftsweep.sweeps.user_data.reading.raw_table import MAX_ROWS
-from shiftsweep.sweeps.user_data.reading.text import MISSING_NUMBER, as_argument, key_of, quoted
+from shiftsweep.sweeps.user_data.reading.text import MISSING_NUMBER, key_of, quoted
 from shiftsweep.sweeps.user_data.reading.values import TableValues
-from shiftsweep.sweeps.user_data.target import Target, TaskChoice
+from shiftsweep.sweeps.user_data.target import TaskChoice
+from shiftsweep.wording import as_argument
 
 MAX_FILES = 1000
 # Not NA, which may be North America.
@@ -62,6 +66,13 @@ class LabelledFiles(UserData):
     def paths(self) -> list[str]:
         return listed(self.files)
 
+    def load(self, data_dir: Path | None) -> Sample:
+        paths = find_files(self.paths(), data_dir)
+        return load_once(self, tuple(map(signature, paths)), lambda: self._read(paths))
+
+    @abstractmethod
+    def _read(self, paths: Sequence[Path]) -> Sample: ...
+
     def label_names(self) -> list[str]:
         return [str(name) for name in (self.target, self.env, self.group) if name is not None]
 
@@ -75,54 +86,47 @@ class LabelledFiles(UserData):
                 with problems.noting():
                     file.table.require(name)
         problems.check()
-        kept, fields = np.ones(len(_owners(files)), bool), dict[str, Any](notes=[])
+        key, notes, attributes = key_of(str(self.target)), list[str](), None
+        read_target_of = partial(read_target, files, key, self.threshold, self.task, as_text, self.merge_labels)
+        has_target = np.ones(len(_owners(files)), bool)
         with problems.noting():
-            fields["labels"], fields["target"] = self._target(files, as_text, kept=None)
-            kept = ~fields["labels"].is_missing
-        if left_out := int((~kept).sum()):
-            fields["notes"] += [
-                f"{left_out:,} row{' has' if left_out == 1 else 's have'} no target, and cannot be used"
-            ]
-        with_target = kept.copy()
+            labels, target = read_target_of(kept=None)
+            has_target = ~labels.is_missing
+        if left_out := int((~has_target).sum()):
+            notes.append(f"{left_out:,} row{' has' if left_out == 1 else 's have'} no target, and cannot be used")
+        kept = has_target.copy()
         with problems.noting():
-            fields |= self._environments(files, kept, fields["notes"], problems)
-            kept[with_target] = ~fields["environments"].is_missing
-            fields["environments"] = fields["environments"].take(kept[with_target])
+            environments, dates = self._environments(files, has_target, notes, problems)
+            kept[has_target] = ~environments.is_missing
         if self.group is not None:
-            column = read_column(files, key_of(str(self.group)), "category", NO_ENVIRONMENT)
+            attributes = read_column(files, key_of(str(self.group)), "category", NO_ENVIRONMENT)
             with problems.noting():
-                _refuse_gaps(files, column, kept, "group; fill it in, or remove the row")
-            fields["attributes"] = column.take(kept)
+                _refuse_gaps(files, attributes, kept, "group; fill it in, or remove the row")
         problems.check()
-        if (kept != with_target).any():  # A class may have gone with the rows.
-            fields["labels"], fields["target"] = self._target(files, as_text, kept)
-        fields["labels"], target = fields["labels"].take(kept), fields["target"]
-        if "dates" in fields:
-            fields["dates"] = fields["dates"][kept]
+        if (kept != has_target).any():  # A class may have gone with the rows.
+            labels, target = read_target_of(kept=kept)
         if len(target.classes) > 2 and target.is_numeric and self.task is None:
-            fields["notes"] += [
-                f"the numbers of {target.name} are taken as classes; see --threshold and --task regression"
-            ]
-        return fields, kept
-
-    def _target(
-        self, files: Sequence[TableValues], as_text: bool, kept: NDArray[np.bool_] | None
-    ) -> tuple[Column, Target]:
-        key = key_of(str(self.target))
-        return read_target(files, key, self.threshold, self.task, as_text, self.merge_labels, kept)
+            notes.append(f"the numbers of {target.name} are taken as classes; see --threshold and --task regression")
+        return {
+            "environments": environments.take(kept[has_target]),
+            "labels": labels.take(kept),
+            "target": target,
+            "attributes": attributes and attributes.take(kept),
+            "dates": dates and dates.values[kept],
+            "notes": notes,
+        }, kept
 
     def _environments(
         self, files: Sequence[TableValues], kept: NDArray[np.bool_], notes: list[str], problems: Problems
-    ) -> dict[str, Any]:
-        """`environments` of the `kept` rows, missing in those to leave out, and the `dates` of all rows."""
-        fields: dict[str, Any] = {}
+    ) -> tuple[Column, Column | None]:
+        """Those of the `kept` rows, missing in the ones to leave out. With `period`, also the dates of all rows."""
+        dates = None
         if self.env is None:
             column = Column("file", "category", _owners(files), environment_names(self.paths()))
         elif self.period:
             dates = read_calendar_dates(files, key_of(str(self.env)))
             refuse_placeholders(dates.take(kept))
-            dates = replace(dates, values=np.where(kept, dates.values, np.nan))
-            column, fields["dates"] = group_by_period(dates, self.period), dates.values
+            column = group_by_period(replace(dates, values=np.where(kept, dates.values, np.nan)), self.period)
         else:
             column = read_column(files, key_of(str(self.env)), "category", NO_ENVIRONMENT)
             column = merge_lookalikes(column) if self.merge_labels else column
@@ -135,18 +139,17 @@ class LabelledFiles(UserData):
         if self.small_envs is None or (self.period and self.small_envs == "pool"):
             with problems.noting():
                 _refuse_gaps(files, column, kept, "environment; fill it in, or give --small-envs drop")
-        least = self.min_env_rows
-        fields["environments"], done = settle_small(column.take(kept), least, self.small_envs, bool(self.period))
+        column, done = settle_small(column.take(kept), self.min_env_rows, self.small_envs, bool(self.period))
         notes += done
-        return fields
+        return column, dates
 
 
 def _refuse_gaps(files: Sequence[TableValues], column: Column, kept: NDArray[np.bool_], lack: str) -> None:
     if (is_lost := column.is_missing & kept).any():
         owners, row = _owners(files), int(is_lost.argmax())
         place = files[owners[row]].table.where(row - int((owners < owners[row]).sum()), key_of(column.name))
-        count = int(is_lost.sum())
-        raise InputError(f"{place}: the row{f', like {count - 1:,} more,' * (count > 1)} has no {lack}")
+        like = f", like {is_lost.sum() - 1:,} more," if is_lost.sum() > 1 else ""
+        raise InputError(f"{place}: the row{like} has no {lack}")
 
 
 def _owners(files: Sequence[TableValues]) -> Rows:

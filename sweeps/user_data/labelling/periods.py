@@ -7,9 +7,10 @@ import numpy as np
 
 from shiftsweep.errors import InputError
 from shiftsweep.sweeps.user_data.columns import Column, read_column
-from shiftsweep.sweeps.user_data.reading.text import as_argument, quoted
+from shiftsweep.sweeps.user_data.reading.text import quoted
 from shiftsweep.sweeps.user_data.reading.values import TableValues
 from shiftsweep.sweeps.user_data.suspects.placeholders import find_placeholders
+from shiftsweep.wording import as_argument
 
 Period = Literal["month", "quarter", "year"]
 

@@ -10,6 +10,7 @@ from shiftsweep.errors import InputError
 from shiftsweep.sweeps.user_data.columns import Column
 from shiftsweep.sweeps.user_data.dataset import MAX_ENVIRONMENTS
 from shiftsweep.sweeps.user_data.reading.text import quoted
+from shiftsweep.wording import counted, first_few
 
 SmallEnvs = Literal["drop", "pool"]
 
@@ -26,8 +27,6 @@ def settle_small(
     small = np.flatnonzero(sizes < least).tolist()
     if not small and not (lost and choice):
         return environments, []
-    named = [f"{quoted(names[place])} ({_rows(sizes[place])})" for place in small[:_MAX_NAMED]]
-    named += [f"{len(small) - _MAX_NAMED:,} more"] * (len(small) > _MAX_NAMED)
     if small and len(small) == len(names):
         advice = (
             "choose a longer --period" if are_periods else "choose a column such as the site, or a date with --period"
@@ -35,18 +34,19 @@ def settle_small(
         raise InputError(f"no environment of {quoted(environments.name)} has {least} rows with a target; {advice}")
     if len(names) - len(small) > MAX_ENVIRONMENTS:
         return environments, []  # No choice would help, and the sample says what does.
+    named = first_few([f"{quoted(names[place])} ({counted(sizes[place], 'row')})" for place in small], _MAX_NAMED)
     total = int(sizes[small].sum()) + lost
     if choice is None:
         pooling = ", or pool them with --small-envs pool"
         if not are_periods and total < least:
             pooling = f" (--small-envs pool needs {least} rows in all)"
+        if not are_periods and len(small) > _MAX_NAMED:
+            pooling += ". If they are dates, group them with --period"
         raise InputError(
             f"an environment needs {least} rows with a target, and these have fewer: {', '.join(named)}; "
             f"leave them out with --small-envs drop{pooling}"
-            + ". If they are dates, group them with --period"
-            * (not are_periods and len(small) > _MAX_NAMED)
         )
-    listing = ", ".join(named + [f"{_rows(lost)} with no {quoted(environments.name)}"] * bool(lost))
+    listing = ", ".join([*named, f"{counted(lost, 'row')} with no {quoted(environments.name)}"] if lost else named)
     levels = [name for name, size in zip(names, sizes, strict=True) if size >= least]
     # The last place is that of the rows with no environment.
     places: NDArray[np.intp] = np.append(np.where(sizes >= least, np.cumsum(sizes >= least) - 1, -1), -1)
@@ -58,17 +58,13 @@ def settle_small(
         members = [
             [name for name, to in zip(names, places, strict=False) if to == place] for place in range(len(levels))
         ]
-        levels = [joined[0] + f" to {joined[-1]}" * (len(joined) > 1) for joined in members]
+        levels = [f"{joined[0]} to {joined[-1]}" if len(joined) > 1 else joined[0] for joined in members]
         note = f"joined with a neighbouring period: {', '.join(named)}"
     elif total < least:
         raise InputError(
-            f"--small-envs pool: {listing} would have only {_rows(total)} together; give --small-envs drop"
+            f"--small-envs pool: {listing} would have only {counted(total, 'row')} together; give --small-envs drop"
         )
     else:
         places[places < 0] = len(levels)
         levels, note = [*levels, POOL], f"pooled as {POOL!r}: {listing}"
     return replace(environments, values=places[values], levels=levels), [note]
-
-
-def _rows(count: int) -> str:
-    return f"{count:,} row{'s' * int(count != 1)}"

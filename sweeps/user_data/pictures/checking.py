@@ -2,11 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +15,9 @@ from shiftsweep.errors import InputError, SweepError
 from shiftsweep.results.store.files import write_atomically
 from shiftsweep.sweeps.user_data.columns import Rows
 from shiftsweep.sweeps.user_data.pictures.decoding import decode
+from shiftsweep.wording import first_few
 
-Result = TypeVar("Result")
-
-END_BYTES = 4096
+_END_BYTES = 4096
 _THREADS, _AT_ONCE = 4, 256
 _MAX_NAMED = 10
 
@@ -42,24 +40,20 @@ def find_unreadable(paths: Sequence[str], fingerprints: NDArray[np.uint64]) -> d
 
 
 def find_faults(paths: Sequence[str], suspects: Sequence[int]) -> dict[int, str]:
-    faults = _in_threads(lambda number: _fault(paths[number]), suspects)
+    faults: list[str | None] = []
+    with ThreadPoolExecutor(_THREADS) as pool:
+        for start in range(0, len(suspects), _AT_ONCE):
+            faults += pool.map(_fault, [paths[number] for number in suspects[start : start + _AT_ONCE]])
     return {number: fault for number, fault in zip(suspects, faults, strict=True) if fault}
 
 
 def leave_out(faults: dict[int, str], names: Sequence[str], may_skip: bool) -> tuple[Rows, str]:
     """The places of the other images, and a note for the user."""
-    more = [f"and {len(faults) - _MAX_NAMED:,} more"] * (len(faults) > _MAX_NAMED)
     if not may_skip or len(faults) == len(names):
         advice = "Replace or remove what is named above, or leave it out with --skip-unreadable."
-        raise InputError("\n".join([*list(faults.values())[:_MAX_NAMED], *more, advice]))
-    named = ", ".join([*(names[row] for row in list(faults)[:_MAX_NAMED]), *more])
+        raise InputError("\n".join([*first_few(list(faults.values()), _MAX_NAMED), advice]))
+    named = ", ".join(first_few([names[row] for row in faults], _MAX_NAMED))
     return np.delete(np.arange(len(names)), list(faults)), f"the images that cannot be read are left out: {named}"
-
-
-def _in_threads(work: Callable[[int], Result], numbers: Sequence[int]) -> Iterator[Result]:
-    with ThreadPoolExecutor(_THREADS) as pool:
-        for start in range(0, len(numbers), _AT_ONCE):
-            yield from pool.map(work, numbers[start : start + _AT_ONCE])
 
 
 def _fault(path: str) -> str | None:
@@ -71,7 +65,7 @@ def _fault(path: str) -> str | None:
 
 
 def hash_ends(content: bytes) -> hashlib.blake2b:
-    return hashlib.blake2b(b"%d %b%b" % (len(content), content[:END_BYTES], content[-END_BYTES:]), digest_size=8)
+    return hashlib.blake2b(b"%d %b%b" % (len(content), content[:_END_BYTES], content[-_END_BYTES:]), digest_size=8)
 
 
 def _fingerprint(path: str) -> bytes:
@@ -80,5 +74,5 @@ def _fingerprint(path: str) -> bytes:
     with suppress(OSError):  # Decoding it then names the cause.
         content = Path(path).read_bytes()
     digest = hash_ends(content)
-    digest.update(content[END_BYTES:-END_BYTES])
+    digest.update(content[_END_BYTES:-_END_BYTES])
     return digest.digest()

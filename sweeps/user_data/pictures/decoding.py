@@ -2,9 +2,9 @@
 
 import struct
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -63,12 +63,15 @@ class ImageReader:
 
 def decode(path: str | Path, size: int) -> Pixels:
     """The image is turned upright, cropped to its middle square, and scaled to `size` in three colours."""
-    with _opened(path) as image:
-        image.draft("RGB", (2 * size, 2 * size))
-        # Pillow turns the pixels and then rewrites the EXIF block, which fails on a camera's malformed tag.
-        with suppress(*_MALFORMED):
-            ImageOps.exif_transpose(image, in_place=True)
-        return np.asarray(ImageOps.fit(_in_three_colours(image), (size, size)))
+    try:
+        with Image.open(path, formats=_FORMATS) as image:
+            image.draft("RGB", (2 * size, 2 * size))
+            # Pillow turns the pixels and then rewrites the EXIF block, which fails on a camera's malformed tag.
+            with suppress(*_MALFORMED):
+                ImageOps.exif_transpose(image, in_place=True)
+            return np.asarray(ImageOps.fit(_in_three_colours(image), (size, size)))
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError, *_MALFORMED) as error:
+        raise InputError(f"{path}: not an image that can be read ({one_line(error)})") from error
 
 
 def pixels_as_inputs(images: Sequence[Pixels]) -> torch.Tensor:
@@ -82,15 +85,6 @@ def _in_three_colours(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:  # On grey, both a black and a white drawing show.
         image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
     return image.convert("RGB")
-
-
-@contextmanager
-def _opened(path: str | Path) -> Iterator[Image.Image]:
-    try:
-        with Image.open(path, formats=_FORMATS) as image:
-            yield image
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError, *_MALFORMED) as error:
-        raise InputError(f"{path}: not an image that can be read ({one_line(error)})") from error
 
 
 # For good, since a filter that is set and undone around each file is not safe in threads.

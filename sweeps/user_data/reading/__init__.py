@@ -6,13 +6,14 @@ import zlib
 from collections.abc import Collection
 from pathlib import Path
 
+from shiftsweep.core.datasets.npz import load_arrays
 from shiftsweep.errors import InputError
 from shiftsweep.sweeps.user_data.reading.delimited import read_delimited
 from shiftsweep.sweeps.user_data.reading.options import Conventions, ReadOptions
 from shiftsweep.sweeps.user_data.reading.problems import Problems
 from shiftsweep.sweeps.user_data.reading.raw_table import MAX_BYTES, RawTable
 from shiftsweep.sweeps.user_data.reading.statistics_files import find_package, read_statistics_file
-from shiftsweep.sweeps.user_data.reading.typed_files import read_feather, read_npz, read_parquet
+from shiftsweep.sweeps.user_data.reading.typed_files import from_arrays, read_feather, read_parquet
 from shiftsweep.sweeps.user_data.reading.workbooks import read_workbook
 
 __all__ = ["Conventions", "Problems", "RawTable", "ReadOptions", "read_table"]
@@ -34,8 +35,7 @@ def read_table(
     except (OSError, EOFError, zlib.error, zipfile.BadZipFile, csv.Error) as error:
         raise InputError(f"{path}: cannot be read ({getattr(error, 'strerror', None) or error})") from error
     found = problems or Problems()
-    for fault in table.faults:
-        found.add(fault)
+    found.add(*table.faults)
     if problems is None:
         found.check()
     return table
@@ -58,7 +58,7 @@ def _read(path: Path, wanted: Collection[str], options: ReadOptions, usual: Conv
     if package := find_package(start):
         return read_statistics_file(path, package, options.encoding)
     if is_zip and all(name.endswith(".npy") for name in members):
-        return read_npz(path)
+        return from_arrays(str(path), load_arrays(path))
     if is_zip or start.startswith(b"\xd0\xcf\x11\xe0"):
         return read_workbook(path, wanted, options, usual.sheet)
     return read_delimited(path, wanted, options, usual)

@@ -20,8 +20,6 @@ _WEEKDAY = r"(?:[a-z]{3,9},? )?"
 _DAY_IN_WORDS = rf"{_WEEKDAY}(?:\d{{1,2}}\.?[- ]?{_MONTH},?[- ]?|{_MONTH} \d{{1,2}}(?:st|nd|rd|th)?(?:, ?|[- ]))"
 _IN_WORDS = rf"{_DAY_IN_WORDS}(?:\d{{4}}|\d\d)"
 _ANY = rf"(?i)(?:{_YEAR_FIRST}|{_YEAR_LAST}|{_IN_WORDS}){_TIME}"
-
-
 # More likely a version than a day.
 _VERSION = r"(?:\d\.\d{1,2}|\d\d\.\d)\.\d\d"
 _THREE_PAIRS = r"^(\d\d)([-/.])(\d\d)[-/.](\d\d)\b"
@@ -44,8 +42,7 @@ _DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|datetime|timestamp|dt|dob|datum|fec
 
 
 def looks_like_date(texts: Texts) -> NDArray[np.bool_]:
-    found: NDArray[np.bool_] = (texts.str.fullmatch(_ANY) & ~texts.str.fullmatch(_VERSION)).to_numpy(bool)
-    return found
+    return (texts.str.fullmatch(_ANY) & ~texts.str.fullmatch(_VERSION)).to_numpy(bool)
 
 
 def in_full(texts: Texts) -> Texts:
@@ -93,8 +90,7 @@ def are_dates_in_disguise(texts: Texts, name: str) -> bool:
 
 
 def is_time(texts: Texts) -> NDArray[np.bool_]:
-    found: NDArray[np.bool_] = texts.str.fullmatch(_TIME_OF_DAY).to_numpy(bool)
-    return found
+    return texts.str.fullmatch(_TIME_OF_DAY).to_numpy(bool)
 
 
 def look_like_times(texts: Texts) -> bool:
@@ -118,7 +114,7 @@ def read_times(texts: Texts) -> NDArray[np.float64]:
 
 
 def orders(texts: Texts) -> list[str]:
-    return ["dmy", "mdy"] + ["ymd"] * bool(texts.str.match(_THREE_PAIRS).all())
+    return ["dmy", "mdy", "ymd"] if texts.str.match(_THREE_PAIRS).all() else ["dmy", "mdy"]
 
 
 def has_short_years(texts: Texts) -> bool:
@@ -137,8 +133,8 @@ def read_dates(texts: Texts, order: str) -> NDArray[np.float64]:
     dates = pd.to_datetime(year_first, format="ISO8601", utc=True, errors="coerce")
     days = _days(dates)
     # The slow, forgiving parser would swap an impossible month with the day, so it gets only sound dates.
-    day_part = year_first.str.extract(rf"^({_YEAR_FIRST})", expand=False) if dates.isna().any() else None
-    if day_part is not None:
+    if dates.isna().any():
+        day_part = year_first.str.extract(rf"^({_YEAR_FIRST})", expand=False)
         is_sound = day_part.isna() | pd.to_datetime(day_part, format="ISO8601", errors="coerce").notna()
         rest = (dates.isna() & is_sound).to_numpy(bool)
         days[rest] = _days(pd.to_datetime(year_first[rest], format="mixed", utc=True, errors="coerce"))

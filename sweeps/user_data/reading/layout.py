@@ -15,6 +15,7 @@ from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown
 from shiftsweep.sweeps.user_data.reading.raw_table import RawTable, check_size
 from shiftsweep.sweeps.user_data.reading.text import key_of, quoted
+from shiftsweep.wording import counted
 
 # The number of its first line, and its cells.
 Row = tuple[int, list[str]]
@@ -47,7 +48,7 @@ def find_header(head: Sequence[Row], wanted: Collection[str], columns: Sequence[
     """The first wide row that names most of what is wanted, or of the `columns` that were given."""
     keys = {key_of(name) for name in columns or wanted}
     widest = max((_count_filled(cells) for _, cells in head), default=0)
-    named = [len(keys & set(map(key_of, cells))) * (2 * _count_filled(cells) > widest) for _, cells in head[:100]]
+    named = [len(keys & set(map(key_of, row))) if 2 * _count_filled(row) > widest else 0 for _, row in head[:100]]
     needed = min(len(keys) // 2 + 1, max(2, len(wanted))) if columns else 1
     return named.index(max(named)) if named and max(named) >= needed else None
 
@@ -81,7 +82,7 @@ def assemble(
                     f"{table.unit} {head[header][0]}; remove what is above the header, or give --columns"
                 )
     if skipped := start - (header is not None):
-        table.notes.append(f"{skipped} {table.unit}{'s' * (skipped > 1)} above the table skipped as a title")
+        table.notes.append(f"{counted(skipped, table.unit)} above the table skipped as a title")
     width = _usual_width(names, head[start:])
     body = read_at_once(head[start][0], width) if read_at_once and head[start:] else None
     body = body or _as_columns(table, chain(head[start:], rows), names, width)
@@ -191,13 +192,12 @@ def _describe_misfits(table: RawTable, misfits: list[Row], names: list[str], wid
     named = max(index for index, name in enumerate(names, start=1) if name.strip())
     origin = "the header names" if has_header else "--columns names"
     expected = f"others have {width}" if _fits(cells, names) else f"{origin} {named}"
-    also = ", ".join(str(line) for line, _ in others) + ", and more" * (len(misfits) > _MAX_MISFITS)
-    return (
-        f"{table.source}, {table.unit} {line}: it has {len(cells)} cell{'s' * (len(cells) > 1)}, but {expected}; "
-        f"it begins {quoted(''.join(cells[:1]))}. "
-        + f"The number is also wrong at {table.unit} {also}. " * bool(others)
-        + "Quote a cell that holds the delimiter, and remove notes and unfinished rows"
-    )
+    message = f"{table.source}, {table.unit} {line}: it has {counted(len(cells), 'cell')}, but {expected}; "
+    message += f"it begins {quoted(''.join(cells[:1]))}. "
+    if others:
+        also = ", ".join(str(line) for line, _ in others) + (", and more" if len(misfits) > _MAX_MISFITS else "")
+        message += f"The number is also wrong at {table.unit} {also}. "
+    return f"{message}Quote a cell that holds the delimiter, and remove notes and unfinished rows"
 
 
 def _label_of_totals(columns: Sequence[pa.ChunkedArray]) -> str | None:

@@ -41,16 +41,15 @@ class Numbers:
             texts = texts.str.replace("−", "-").str.replace(r"^\((.*)\)$", r"-\1", regex=True)
         self._texts = texts
         self.fits = {mark: texts.str.fullmatch(_PATTERNS[mark]).to_numpy(bool) for mark in MARKS}
+        self.is_number: NDArray[np.bool_] = self.fits["."] | self.fits[","]
 
     @property
     def possible_marks(self) -> list[str]:
         """Those under which every text is a number that is one under either."""
-        is_number = self.fits["."] | self.fits[","]
-        return [mark for mark in MARKS if self.fits[mark][is_number].all()]
+        return [mark for mark in MARKS if self.fits[mark][self.is_number].all()]
 
     def marked(self, marks: str = ".,") -> NDArray[np.bool_]:
-        found: NDArray[np.bool_] = self._texts.str.contains(f"[{marks}]").to_numpy(bool)
-        return found & (self.fits["."] | self.fits[","])
+        return self._texts.str.contains(f"[{marks}]").to_numpy(bool) & self.is_number
 
     def values(self, mark: str) -> NDArray[np.float64]:
         """NaN for a text that is no number."""

@@ -1,3 +1,5 @@
+"""How a table is to be read: as its user says, and as a model's training files were."""
+
 import codecs
 from dataclasses import dataclass, field
 from typing import Literal

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from shiftsweep.errors import InputError
+from shiftsweep.wording import first_few
 
 _MAX_NAMED = 30
 
@@ -12,10 +13,11 @@ class Problems:
     def __init__(self) -> None:
         self._found: dict[str, None] = {}
 
-    def add(self, message: str) -> None:
-        """It may be one that `check` has made of several."""
-        heading, *parts = message.split("\n- ")
-        self._found |= dict.fromkeys(parts or [heading])
+    def add(self, *messages: str) -> None:
+        """Each may be one that `check` has made of several."""
+        for message in messages:
+            heading, *parts = message.split("\n- ")
+            self._found |= dict.fromkeys(parts or [heading])
 
     @contextmanager
     def noting(self) -> Iterator[None]:
@@ -30,5 +32,4 @@ class Problems:
         if len(found) == 1:
             raise InputError(found[0])
         if found:
-            more = [f"and {len(found) - _MAX_NAMED:,} more"] * (len(found) > _MAX_NAMED)
-            raise InputError("\n- ".join([f"{len(found):,} problems:", *found[:_MAX_NAMED], *more]))
+            raise InputError("\n- ".join([f"{len(found):,} problems:", *first_few(found, _MAX_NAMED)]))

@@ -54,7 +54,7 @@ def read_statistics_file(path: Path, package: str, encoding: str | None) -> RawT
     except InputError:
         raise
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError) as error:
-        hint = "; give its --encoding" * ("encod" in str(error) or isinstance(error, UnicodeError))
+        hint = "; give its --encoding" if "encod" in str(error) or isinstance(error, UnicodeError) else ""
         raise InputError(f"{path}: a {package} file that cannot be read ({one_line(error)}){hint}") from error
     notes = _apply_value_labels(frame, described.variable_value_labels)
     table = from_arrow(str(path), frame_as_arrow(frame))

@@ -1,9 +1,7 @@
 """When two spellings are the same name or the same value, and which texts mean that there is none."""
 
 import re
-import shlex
 import unicodedata
-from collections.abc import Sequence
 
 MISSING = frozenset(["", "?", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "nat", "\\n"])
 # Among words these may be real answers, as in none, mild and severe.
@@ -47,12 +45,6 @@ def natural_order(text: str) -> list[str | tuple[int, str]]:
     """So that site 2 comes before site 10."""
     parts = re.split(r"([0-9]+)", text)
     return [(len(part), part) if index % 2 else part for index, part in enumerate(parts)]
-
-
-def as_argument(cells: Sequence[str]) -> str:
-    """As they are typed after a flag such as --drop."""
-    escaped = ['"' + cell.replace('"', '""') + '"' if "," in cell or '"' in cell else cell for cell in cells]
-    return shlex.quote(",".join(escaped))
 
 
 def quoted(text: str) -> str:

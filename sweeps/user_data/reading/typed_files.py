@@ -12,7 +12,6 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from pyarrow import feather
 
-from shiftsweep.core.datasets.npz import load_arrays
 from shiftsweep.errors import InputError, one_line
 from shiftsweep.sweeps.user_data.reading.raw_table import RawTable, check_size
 from shiftsweep.sweeps.user_data.reading.text import key_of
@@ -73,10 +72,6 @@ def frame_as_arrow(frame: pd.DataFrame) -> pa.Table:
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(levels) if levels else frame
     return pa.table([convert(cells) for _, cells in frame.items()], names=[str(name) for name in frame.columns])
-
-
-def read_npz(path: Path) -> RawTable:
-    return from_arrays(str(path), load_arrays(path))
 
 
 def from_arrays(source: str, arrays: dict[str, NDArray[Any]]) -> RawTable:

@@ -59,7 +59,7 @@ class _Cells:
         if others:
             places = [(self.texts[code], self.table.lines[self.first_row(code)]) for code in others]
             named = ", ".join(f"{quoted(text)} ({self.table.unit} {line})" for text, line in places)
-            message += f". The same holds for {named}" + ", and more" * (int(flags.sum()) > len(others) + 1)
+            message += f". The same holds for {named}" + (", and more" if flags.sum() > len(others) + 1 else "")
         return InputError(message)
 
     def spread(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -114,14 +114,13 @@ class TableValues:
         cells = self._cells(key)
         if cells.filled.empty:
             return None
-        is_number = cells.numbers.fits["."] | cells.numbers.fits[","]
-        if is_number.all():
+        if cells.numbers.is_number.all():
             return "number"
         is_date = dates.looks_like_date(cells.filled)
         # A spreadsheet leaves a serial number wherever a cell has lost its format.
         if is_date.any() and not is_date.all() and (is_date | dates.is_recent_serial(cells.filled)).all():
             return "date"
-        if cells.share(is_number) >= _TYPED_SHARE:
+        if cells.share(cells.numbers.is_number) >= _TYPED_SHARE:
             return "number"
         if cells.share(is_date) < _TYPED_SHARE:
             return "category"
@@ -246,7 +245,7 @@ class TableValues:
         # 200101 and 200201 may be the first days of two months of 2020.
         if months is None or (texts.str.endswith("01").all() and not self._is_predicting):
             cause = "could be a month or a day; write months as 2024-01, and days as 2024-01-05"
-            raise cells.refuse(np.ones(len(texts), bool), cause, False)
+            raise cells.refuse(np.ones(len(texts), bool), cause, name_all=False)
         return months
 
     def _choose_reading(self, cells: _Cells, readings: dict[str, NDArray[np.float64]]) -> NDArray[np.float64]:
@@ -258,7 +257,9 @@ class TableValues:
         if (differs := (days != np.array(list(sound.values()))).any(axis=0)).any():
             if (usual := self._usual.orders.get(cells.key)) in sound:
                 return sound[usual]
-            raise cells.refuse(differs, "could be in more than one order; give --date-order dmy, mdy or ymd", False)
+            raise cells.refuse(
+                differs, "could be in more than one order; give --date-order dmy, mdy or ymd", name_all=False
+            )
         if len(sound) == 1:
             self.found.orders[cells.key] = order
         return days
@@ -308,7 +309,7 @@ class TableValues:
             return cells.refuse(is_wrong, f"is not a {kind}, as in training; correct it, or give it as --missing")
         if kind == "date" and is_wrong.all():
             cause = "is not a date, nor is any other cell there; a day is written as 2024-01-05, and a month as 2024-01"
-            return cells.refuse(is_wrong, cause, False)
+            return cells.refuse(is_wrong, cause, name_all=False)
         advice = "correct it, or give it as --missing, or the column as --categorical or --drop"
         return cells.refuse(is_wrong, f"is not a {kind}, as the column's other cells are; {advice}")
 

@@ -1,6 +1,5 @@
 """Columns that give the target away."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,7 +50,7 @@ def find_leaks(sample: Sample) -> list[Leak]:
     nearly = sorted(
         (n for n in skills.keys() - {*alone, *summed} if skills[n] >= _NEARLY), key=lambda n: (-skills[n], n)
     )
-    exact = [[name] for name in alone] + [summed] * bool(summed)
+    exact = [[name] for name in alone] + ([summed] if summed else [])
     return [Leak(names, True) for names in exact] + [Leak([name], False) for name in nearly]
 
 
@@ -106,7 +105,8 @@ def _summed(columns: list[Column], targets: NDArray[Any]) -> list[str]:
     varying = [column for column in columns if len(np.unique(column.values[~column.is_missing])) > 1]
     if not 0 < len(varying) <= min(_MAX_COLUMNS_IN_A_SUM, len(targets) / 4) or not targets.std():
         return []
-    inputs = np.column_stack([*_standardised(varying)])
+    scaled = [(column.values - np.nanmean(column.values)) / np.nanstd(column.values) for column in varying]
+    inputs = np.nan_to_num(np.column_stack(scaled))
     wanted = (targets - targets.mean()) / targets.std()
     # Gaps in the columns of the sum would hide it, so the complete rows get a look of their own.
     is_complete = ~np.any([column.is_missing for column in varying], axis=0)
@@ -117,8 +117,3 @@ def _summed(columns: list[Column], targets: NDArray[Any]) -> list[str]:
             if 1 - np.mean((given @ weights - wanted[rows]) ** 2) / wanted[rows].var() >= _SUMMED:
                 return [column.name for column, weight in zip(varying, weights, strict=False) if abs(weight) > 0.02]
     return []
-
-
-def _standardised(columns: list[Column]) -> Iterator[NDArray[np.float64]]:
-    for column in columns:
-        yield np.nan_to_num((column.values - np.nanmean(column.values)) / np.nanstd(column.values))

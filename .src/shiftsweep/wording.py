@@ -1,0 +1,32 @@
+"""Counts and lists in a sentence."""
+
+import shlex
+from collections.abc import Sequence
+
+from shiftsweep.names import shorten
+
+
+def counted(number: int, noun: str) -> str:
+    """As in `1 row` and `1,200 rows`."""
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def first_few(items: Sequence[str], most: int) -> list[str]:
+    """The rest become one more item, such as `and 3 more`."""
+    return [*items[:most], f"and {len(items) - most:,} more"] if len(items) > most else list(items)
+
+
+def join_words(words: Sequence[str]) -> str:
+    return words[0] if len(words) == 1 else f"{', '.join(words[:-1])} and {words[-1]}"
+
+
+def list_names(names: Sequence[str], most: int = 6) -> str:
+    """A user's own names, each in quotation marks."""
+    shown = [repr(shorten(name, 60)) for name in names[:most]]
+    return join_words([*shown, f"{len(names) - most:,} more"] if len(names) > most else shown)
+
+
+def as_argument(cells: Sequence[str]) -> str:
+    """As they are typed after a flag such as --drop."""
+    escaped = ['"' + cell.replace('"', '""') + '"' if "," in cell or '"' in cell else cell for cell in cells]
+    return shlex.quote(",".join(escaped))
