@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -274,6 +275,25 @@ def test_the_files_of_statistics_packages(package):
     assert sample.target.classes == (("no", "yes") if has_labels else ("1", "2"))
     assert any("'refused' for 99" in note for note in sample.notes) == has_labels
     assert package != "Stata" or sample.columns["month"].values[0] == JANUARY_5 - 4
+
+
+def test_a_cell_that_is_merged_downwards_holds_for_each_of_its_rows():
+    book = openpyxl.Workbook()
+    for row in (["site", "y"], ["north", 0], [None, 1], ["south", 0]):
+        book.active.append(row)
+    book.active.merge_cells("A2:A3")
+    book.save("book.xlsx")
+    assert list(read_table(Path("book.xlsx"), ["y"], ReadOptions()).texts("site")) == ["north", "north", "south"]
+
+
+def test_an_open_document_workbook_is_read():
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    rows = "".join(f"<table:table-row>{''.join(map(cell.format, row))}</table:table-row>" for row in ("xy", "a0", "b1"))
+    with zipfile.ZipFile("book.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="rows">{rows}</table:table>')
+    assert list(read_table(Path("book.ods"), ["y"], ReadOptions()).texts("x")) == ["a", "b"]
 
 
 def test_a_stray_cell_in_the_farthest_corner_costs_nothing():

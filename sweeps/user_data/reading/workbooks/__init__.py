@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported, SheetVisibleEnum
 
 from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown
@@ -71,10 +71,14 @@ def _choose_sheet(
 
 
 def _typed_rows(book: CalamineWorkbook, name: str) -> Iterator[tuple[int, list[Any]]]:
-    sheet = book.get_sheet_by_name(name)
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges
+    except MergedCellsNotSupported:  # In an OpenDocument workbook.
+        sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
     rows, (top, left) = sheet.to_python(), sheet.start or (0, 0)
     # A cell that is merged downwards, such as a site's name, is meant for each of its rows.
-    for (first, column), (last, _) in sheet.merged_cell_ranges or ():
+    for (first, column), (last, _) in merged:
         if first >= top and 0 <= column - left < sheet.width:
             for row in rows[first - top + 1 : last - top + 1]:
                 row[column - left] = rows[first - top][column - left]
