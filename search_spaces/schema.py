@@ -12,17 +12,13 @@ from shiftsweep.errors import SettingError
 from shiftsweep.names import find_name, fold
 from shiftsweep.search_spaces.search import Search
 from shiftsweep.search_spaces.shorthand import (
-    SECTIONS,
     expand_component,
     expand_grid,
     expand_methods,
     expand_metrics,
-    flatten_sections,
     seeds_from,
 )
 from shiftsweep.search_spaces.values import Block, as_list, optional_mapping, written_as
-
-__all__ = ["SECTIONS", "Checkpoints", "Limits", "Resources", "Search", "Spec", "expand_component", "flatten_sections"]
 
 _MAX_LIMIT = 10**9
 _TRAINING_METHODS = ("erm", "irm", "sparse_irm")

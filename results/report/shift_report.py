@@ -1,16 +1,20 @@
 """What `shiftsweep.shift` returns."""
 
+import textwrap
 from collections.abc import Sequence
 
 import pandas as pd
 
+from shiftsweep.names import printable
 from shiftsweep.results.report.templating import render
 from shiftsweep.results.shift.advice import advise
 from shiftsweep.results.shift.answers import answer, summarise
 from shiftsweep.results.shift.findings import Findings
-from shiftsweep.results.shift.terminal import shift_to_terminal
+from shiftsweep.results.tables.layout import TextTable
+from shiftsweep.results.tables.text_formats import to_terminal
 
 PAGE_START = "<!doctype html><!-- shift -->"
+_WIDTH = 100
 
 
 class Shift:
@@ -67,7 +71,19 @@ class Shift:
         )
 
     def __str__(self) -> str:
-        return shift_to_terminal(self._findings)
+        blocks = [_wrapped(summarise(self._findings)), *map(_wrapped, self._findings.notes)]
+        for number, item in enumerate(answer(self._findings), 1):
+            blocks.append(f"{number}. {item.question}\n{_wrapped(item.finding)}")
+            for grid in item.grids:
+                table = to_terminal([TextTable("", "", grid.headers, grid.rows, {}, [])]).strip("\n")
+                blocks.append(f"{table}\n{_wrapped(grid.caption)}".rstrip())
+            blocks += map(_wrapped, item.remarks)
+        return printable("\n\n".join(blocks))
 
     def __repr__(self) -> str:
         return f"<Shift: {summarise(self._findings)}>"
+
+
+def _wrapped(text: str) -> str:
+    """A line with a flag stays whole, so that the flag can be copied."""
+    return text if " --drop " in text else textwrap.fill(text, _WIDTH, break_long_words=False, break_on_hyphens=False)

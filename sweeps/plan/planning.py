@@ -18,7 +18,8 @@ from shiftsweep.results.store.columns import SettingColumns
 from shiftsweep.results.store.config import TrialConfig, content_id
 from shiftsweep.results.store.records import Cell, Plan, TrialPlan
 from shiftsweep.results.store.store import Store
-from shiftsweep.search_spaces.schema import SECTIONS, Spec, flatten_sections
+from shiftsweep.search_spaces.schema import Spec
+from shiftsweep.search_spaces.shorthand import SECTIONS, flatten_sections
 from shiftsweep.search_spaces.source import SpecSource
 from shiftsweep.sweeps.plan.components import FILE_DATASETS
 from shiftsweep.sweeps.plan.locating import find_workplace
