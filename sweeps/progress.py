@@ -27,11 +27,6 @@ _HEARTBEAT_SECONDS = 60
 _SHOWN_LINES = 8
 
 
-def last_output(details: str) -> str:
-    """From a record's `traceback`, where it comes last."""
-    return printable(details.partition(OUTPUT_TITLE)[2])
-
-
 @contextmanager
 def surviving_loss_of(stream: TextIO) -> Iterator[None]:
     """If its pipe is closed or its terminal is gone, this and all later output goes nowhere."""
@@ -153,16 +148,20 @@ class Progress:
         self._finished += 1
         if self._is_live and record.status in ("done", "pruned"):
             return
-        outcome = describe_ending(record) + f" in {describe_duration(record.seconds)}" * (record.seconds > 0)
+        is_paused = record.status == "pruned" and record.plan.pauses_at
+        outcome = f"reached the rung at step {record.plan.pauses_at:,}" if is_paused else record.status
+        if record.seconds > 0:
+            outcome += f" in {describe_duration(record.seconds)}"
         is_new = (record.plan.label, record.error) not in self._errors
         if record.error:
             self._errors.add((record.plan.label, record.error))
             outcome += f" ({record.error})" if is_new else " (as before)"
         if record.status == "timed_out":
             outcome = str(record.error)
-        title = describe_trial(record.plan, sweep)
-        self.say(f"{self._count()} {title}: {outcome}" + f"; {self._estimate()}" * (self.trials_left > 0))
-        if is_new and (output := last_output(record.traceback or "")):
+        line = f"{self._count()} {describe_trial(record.plan, sweep)}: {outcome}"
+        self.say(f"{line}; {self._estimate()}" if self.trials_left else line)
+        output = printable((record.traceback or "").partition(OUTPUT_TITLE)[2])
+        if is_new and output:
             self.say(textwrap.indent("\n".join(["Its last output:", *output.splitlines()[-_SHOWN_LINES:]]), "    "))
 
     def _count(self) -> str:
@@ -173,8 +172,3 @@ class Progress:
         if self.seconds_left is None:
             return f"estimating the time left{gpus}"
         return f"about {describe_duration(self.seconds_left)} left{gpus}"
-
-
-def describe_ending(record: TrialRecord) -> str:
-    is_paused = record.status == "pruned" and record.plan.pauses_at
-    return f"reached the rung at step {record.plan.pauses_at:,}" if is_paused else record.status

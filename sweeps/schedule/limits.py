@@ -37,7 +37,7 @@ class Budget:
     def describe_if_spent(self) -> str | None:
         for key, spent in self._spent._asdict().items():
             if (limit := getattr(self._limits, key)) is not None and spent >= limit:
-                used = describe_duration(3600 * spent) + " of GPU time" * (key == "gpu_hours")
+                used = describe_duration(3600 * spent) + (" of GPU time" if key == "gpu_hours" else "")
                 return (
                     f"Stopped by limits.{key}, which is {limit:g}: the runs in this folder have used {used} in all. "
                     f"To go on, run the sweep again with a higher limit, such as --set limits.{key}={2 * spent:.2g}"

@@ -24,8 +24,8 @@ _TAKEN_NAMES = {*RIDGES, *_COUNTS, "disagreement", "cross_play", "width"}
 
 def name_metrics(ride: Ride, settings: Container[str]) -> None:
     """A problem's metric must not take the place of a column."""
-    is_taken = {name: name in _TAKEN_NAMES or name in settings for name in ride.metrics}
-    ride.metrics = {"problem." * is_taken[name] + name: value for name, value in ride.metrics.items()}
+    taken = {name for name in ride.metrics if name in _TAKEN_NAMES or name in settings}
+    ride.metrics = {f"problem.{name}" if name in taken else name: value for name, value in ride.metrics.items()}
 
 
 def ride_rows(archive: Archive, file_of: Mapping[str, str]) -> list[dict[str, Any]]:

@@ -64,13 +64,7 @@ class StoredSearch:
         jobs, self._untaken = self._untaken[:size], self._untaken[size:]
         parents = {name: self._tensors(name, ("end", "ridges")) for name in {job.parent for job in jobs if job.depth}}
         given = [(job, departure(job, parents.get(job.parent, {}))) for job in jobs]
-        return RideOrder(
-            self.plan.config.method.name,
-            self._settings,
-            self.plan.seed,
-            given,
-            self.plan.config.dtype,
-        )
+        return RideOrder(self.plan.config.method.name, self._settings, self.plan.seed, given, self.plan.config.dtype)
 
     def add(self, rides: list[Ride]) -> None:
         for ride in rides:
