@@ -7,7 +7,7 @@ in results/migrations/conversions.py.
 import hashlib
 import inspect
 import sys
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable, Set
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -21,7 +21,8 @@ from shiftsweep.results.migrations.configurations import format_1_defaults
 from shiftsweep.results.migrations.conversions import Conversions, convert
 from shiftsweep.results.store.config import ComponentConfig, TrialConfig
 from shiftsweep.results.store.places import Place, local_copy
-from shiftsweep.results.store.records import Cell, Plan
+from shiftsweep.results.store.records import Cell, Plan, Proposal, Study
+from shiftsweep.results.store.store import Store
 from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.sweeps.plan.components import find_component
 from shiftsweep.sweeps.plan.methods import find_method
@@ -75,6 +76,21 @@ def with_study_settings(plan: Plan, run_folder: Place) -> Plan:
         return replace(cell, study=studies[0], later_studies=studies[1:]) if studies else cell
 
     return replace(plan, cells=[completed(cell) for cell in plan.cells])
+
+
+def mark_provisional(
+    study: Study, stored: dict[int, Proposal], failed_trials: Set[str], horizon: Callable[[int], int], store: Store
+) -> None:
+    """Early releases left no mark on what they drew after a failure. It needs one before that trial is tried again.
+
+    `horizon` says how many outcomes the proposal with that number was drawn from.
+    """
+    failed = [number for number, proposal in stored.items() if not failed_trials.isdisjoint(proposal.all_trial_ids)]
+    first_failed = min(failed, default=None)
+    for number, proposal in stored.items():
+        if first_failed is not None and not proposal.is_provisional and first_failed < horizon(number):
+            stored[number] = replace(proposal, is_provisional=True)
+            store.write_proposal(study.study_id, stored[number])
 
 
 def _misplaced_settings(part: ComponentConfig, configs: list[TrialConfig]) -> dict[str, Any]:

@@ -7,9 +7,12 @@ from functools import partial
 
 from shiftsweep.results.store.records import FAILURES, Contents, TrialPlan, TrialRecord
 from shiftsweep.results.store.store import Store
+from shiftsweep.sweeps.plan.format_1 import mark_provisional
 from shiftsweep.sweeps.plan.planning import Sweep
 from shiftsweep.sweeps.schedule.picks import store_picks
 from shiftsweep.sweeps.schedule.search.driver import StudyDriver
+from shiftsweep.sweeps.schedule.search.halving import HalvingDriver
+from shiftsweep.sweeps.schedule.search.median import MedianDriver
 from shiftsweep.sweeps.schedule.trial_queue import TrialQueue
 
 
@@ -26,12 +29,14 @@ class PendingTrials:
         self._unfinished: dict[str, float] = {}
         self._studies: deque[StudyDriver] = deque()
         fixed: list[TrialPlan] = []
+        driver_class = HalvingDriver if sweep.spec.search and sweep.spec.search.halves else MedianDriver
         for planned in sweep.cells:
             for study in planned.cell.studies:
                 # Cells that share a study share this mapping, and so each other's proposals.
                 stored = contents.proposals[study.study_id]
-                self._studies.append(StudyDriver(sweep, planned, study, stored, self._records, store, self._names))
-                self._studies[-1].mark_provisional(self.failed_before)
+                driver = driver_class(sweep, planned, study, stored, self._records, store, self._names)
+                mark_provisional(study, stored, self.failed_before, driver.horizon, store)
+                self._studies.append(driver)
             if not planned.cell.study:
                 fixed += map(self._names.name, planned.reported_trials(planned.cell.config))
         # Seed by seed, so that a partial report is a whole comparison; within one, the longest first.
@@ -39,7 +44,6 @@ class PendingTrials:
         fixed.sort(key=lambda plan: (order[plan.seed], -self._cost(plan.config)))
         # Those that failed go last, or they would stop their method again before the others had their turn.
         self._enqueue(sorted(fixed, key=lambda plan: plan.trial_id in self.failed_before))
-        self._study_costs = {id(study): self._cost(study.planned.cell.config) for study in self._studies}
 
     def contents(self) -> Contents:
         """The run as it stands, without reading the store again."""
@@ -83,7 +87,7 @@ class PendingTrials:
         count, cost = len(self._unfinished), sum(self._unfinished.values())
         for study in self._studies:
             count += study.trials_to_come
-            cost += study.trials_to_come * self._study_costs[id(study)]
+            cost += study.trials_to_come * study.trial_cost
         return count, cost
 
     def _enqueue(self, plans: Iterable[TrialPlan]) -> None:

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from shiftsweep.core.recipe import Recipe
 from shiftsweep.results.analysis.search.halving import REDUCTION, Ladder
 from shiftsweep.results.analysis.search.objective import Outcome
 from shiftsweep.results.store.config import TrialConfig
 from shiftsweep.results.store.records import Proposal, TrialPlan
-from shiftsweep.sweeps.schedule.search.pruner import Pruner
+from shiftsweep.sweeps.schedule.search.driver import StudyDriver
 
 
 def rung_steps(recipe: Recipe, shares: Sequence[float]) -> list[int]:
@@ -20,11 +19,11 @@ def rung_steps(recipe: Recipe, shares: Sequence[float]) -> list[int]:
     return [min(train.steps, math.ceil(step / train.eval_every) * train.eval_every) for step in wanted]
 
 
-class HalvingPruner(Pruner):
+class HalvingDriver(StudyDriver):
     """The first cohort has `startup_trials` proposals, and each later one `parallel`. It waits for those before it."""
 
-    def __init__(self, *parts: Any) -> None:
-        super().__init__(*parts)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._ladder = Ladder(self.study, self.records)
         self._plans: dict[int, dict[str, TrialPlan]] = {}
         self._sent: set[str] = set()
@@ -64,7 +63,7 @@ class HalvingPruner(Pruner):
         self._plans, self._sent = {}, set()
         return climb.outcomes, []
 
-    def trials_to_come(self, unproposed: int) -> int:
+    def search_trials_to_come(self, unproposed: int) -> int:
         """If a third go on from each rung."""
         early = len(self.study.rungs or ())
         further_seeds = (len(self.study.seeds) - 1) / math.pow(REDUCTION, early + 1)

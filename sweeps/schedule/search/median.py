@@ -17,16 +17,16 @@ from shiftsweep.results.analysis.selection import Rule
 from shiftsweep.results.store.config import TrialConfig
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.records import Proposal, TrialPlan
-from shiftsweep.sweeps.schedule.search.pruner import Pruner
+from shiftsweep.sweeps.schedule.search.driver import StudyDriver
 
 MIN_PEERS = 3
 
 
-class MedianPruner(Pruner):
+class MedianDriver(StudyDriver):
     """Proposal n is drawn from the outcomes of proposals 0 to n − `parallel`. Where it is off, nothing is pruned."""
 
-    def __init__(self, *parts: Any) -> None:
-        super().__init__(*parts)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._unsent: dict[int, list[TrialPlan]] = {}
         self._config_keys: dict[str, str] = {}
         # Folds are judged together, and a small model with a low score can still be on the front.
@@ -78,7 +78,7 @@ class MedianPruner(Pruner):
             ready += [plan for plan in sent if plan.trial_id not in self.records]
         return outcomes, ready
 
-    def trials_to_come(self, unproposed: int) -> int:
+    def search_trials_to_come(self, unproposed: int) -> int:
         of_each = len(self.study.seeds) * len(self.planned.search_folds())
         return unproposed * of_each + sum(map(len, self._unsent.values()))
 
