@@ -80,7 +80,8 @@ def test_a_promoted_trial_goes_on_from_its_checkpoint_to_the_numbers_of_an_unbro
     last_steps = run.metrics.groupby("trial_id").step.max()[climbed.trial_id]
     assert (list(climbed.forked_at[1:]), list(last_steps)) == ([12, 18], [12, 18, 24])
     assert list(climbed.role) == ["rung", "rung", "search"]
-    assert not list(Path("run/store/checkpoints").glob("*/*"))
+    kept = [path.parent.name for path in Path("run/store/checkpoints").glob("*/*")]
+    assert kept == list(run.trials.query("role == 'reported'").trial_id)
     alone, _ = train_here(tiny(data=EASY, methods={"sparse_irm": run.study().best_params}, seeds=[10_000]), "alone")
     whole = run.metrics[run.metrics.trial_id == climbed.trial_id.iloc[-1]]
     pd.testing.assert_frame_equal(sorted_rows(whole), sorted_rows(alone.metrics))
