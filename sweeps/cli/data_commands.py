@@ -9,6 +9,7 @@ import shiftsweep
 from shiftsweep.errors import InputError
 from shiftsweep.sweeps.cli.options import data_option, list_option, reading_options, running_options, table_options
 from shiftsweep.sweeps.cli.output import show_ending, show_listing, warn, write_or_print
+from shiftsweep.wording import counted
 
 
 @click.command()
@@ -125,7 +126,7 @@ def predict(exported: str, file: str, out: str | None, **options: Any) -> None:
         click.echo(f"{name}: estimated class rates {shares}", err=True)
     for name, scores in predictions.attrs["scores"].items():
         figures = ", ".join(f"{metric} {value:.6g}" for metric, value in scores.items() if metric != "rows")
-        click.echo(f"{name}, {scores['rows']:,} row{'s' * (scores['rows'] != 1)}: {figures}", err=True)
+        click.echo(f"{name}, {counted(scores['rows'], 'row')}: {figures}", err=True)
 
 
 COMMANDS = (compare, shift, export, predict)

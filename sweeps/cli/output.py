@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from shiftsweep.errors import scrub
+from shiftsweep.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,7 +53,7 @@ def show_listing(trials: "pd.DataFrame", each_trial: bool = True) -> None:
     if each_trial:
         click.echo(trials.astype(object).where(trials.notna(), "-").to_string(index=False))
     missing = int(trials["status"].isin(["to run", "failed", "timed_out"]).sum())
-    click.echo(f"{len(trials):,} trial{'s' * (len(trials) != 1)}, {missing:,} to run.")
+    click.echo(f"{counted(len(trials), 'trial')}, {missing:,} to run.")
     if "estimate" in trials.attrs:
         click.echo(str(trials.attrs["estimate"]))
 

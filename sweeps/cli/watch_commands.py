@@ -54,8 +54,8 @@ def debug(run: str, trial: str, uses_pdb: bool, data_dir: str | None) -> None:
     loaded = _load(run)
 
     from shiftsweep.results.analysis.diagnoses import diagnose_trial
+    from shiftsweep.sweeps.worker.building import as_a_worker
     from shiftsweep.sweeps.worker.debugging import find_plan, rerun
-    from shiftsweep.sweeps.worker.outside_ray import as_a_worker
 
     plan, facts = find_plan(loaded, trial), loaded.cells[0].cell.facts
     with as_a_worker(loaded.folder, plan, data_dir) as folder:

@@ -13,8 +13,7 @@ from shiftsweep.results.store.places import locate
 from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.sweeps.api import run_source
 from shiftsweep.sweeps.cluster.bulletins import post
-from shiftsweep.sweeps.listeners.listener import Listener, SweepState
-from shiftsweep.sweeps.listeners.throttle import Throttle
+from shiftsweep.sweeps.listeners.listener import Listener, SweepState, Throttle
 
 if TYPE_CHECKING:
     from shiftsweep.results.run import Run

@@ -31,9 +31,8 @@ from shiftsweep.sweeps.plan.format_1 import with_todays_hashes
 from shiftsweep.sweeps.plan.methods import find_method
 from shiftsweep.sweeps.user_data.dataset import Prepared, Preprocessing, UserData
 from shiftsweep.sweeps.user_data.target import Target
-from shiftsweep.sweeps.worker.building import adopt_code, build_splits, create
-from shiftsweep.sweeps.worker.outside_ray import as_a_worker
-from shiftsweep.sweeps.worker.restoring import trial_at_step
+from shiftsweep.sweeps.worker.building import adopt_code, as_a_worker, build_splits, create
+from shiftsweep.sweeps.worker.selected_step import trial_at_step
 
 # Rounding may move a row or two across the boundary.
 _TOLERANCE = 2e-3

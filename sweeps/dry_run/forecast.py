@@ -20,6 +20,7 @@ from shiftsweep.sweeps.plan.ridge_resolver import RidgeResolver
 from shiftsweep.sweeps.plan.user_code import describe_with_place
 from shiftsweep.sweeps.schedule.compile_gain import is_too_short_to_compile
 from shiftsweep.sweeps.schedule.trial_queue import TrialQueue
+from shiftsweep.wording import counted
 
 # No new timing starts after this. The other configurations are scaled from the nearest that has one.
 _TIMING_SECONDS = 6.0
@@ -45,8 +46,7 @@ class Forecast:
         duration, work = (describe_duration(max(1, seconds)) for seconds in (self.seconds, self.worker_seconds))
         return (
             f"Estimate: {'up to' if self.is_bound else 'about'} {duration} on this machine "
-            f"with {self.workers} worker{'s' * (self.workers > 1)}{packed} "
-            f"({work} of work), once Ray has started. "
+            f"with {counted(self.workers, 'worker')}{packed} ({work} of work), once Ray has started. "
             f"The largest trial needs about {math.ceil(self.peak_bytes / 1e7) * 10:,} MB beside its worker's own."
         )
 

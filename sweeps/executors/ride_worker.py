@@ -8,7 +8,7 @@ import torch
 from shiftsweep.core.ridge import Problem
 from shiftsweep.core.ridge.rides import Ride, take_ride
 from shiftsweep.sweeps.executors.task_worker import TaskWorker
-from shiftsweep.sweeps.worker.ride_order import RideOrder
+from shiftsweep.sweeps.worker.assignment import RideOrder
 from shiftsweep.sweeps.worker.watch import Watch
 
 _CACHED_PROBLEMS = 2

@@ -11,6 +11,7 @@ from shiftsweep.results.store.records import FAILURES, Cell, Plan, Study
 from shiftsweep.results.store.store import Store
 from shiftsweep.results.store.versions import fixes_since
 from shiftsweep.sweeps.plan.planning import Sweep
+from shiftsweep.wording import first_few
 
 _MAX_SHOWN = 6
 _MAX_LINES = 20
@@ -39,7 +40,7 @@ def describe_changes(sweep: Sweep, store: Store) -> str | None:
         fate += f" {len(inherited):,} earlier proposals count as evidence, on top of the new search's `trials`."
     if len(kept) < len(stored):
         fate += " The others stay in the folder, but leave the report unless a later spec asks for them."
-    lines = [*lines[:_MAX_LINES], *[f"and {len(lines) - _MAX_LINES} more"] * (len(lines) > _MAX_LINES)]
+    lines = first_few(lines, _MAX_LINES)
     return "\n".join([f"{store.run_folder} holds a different sweep:", *(f"  {line}" for line in lines), fate])
 
 
@@ -162,6 +163,5 @@ def _describe_range(item: dict[str, Any]) -> str:
 
 def _listed(names: Iterable[str]) -> str:
     names = list(names)
-    return (", ".join(names[:_MAX_SHOWN]) or "none") + f" and {len(names) - _MAX_SHOWN:,} more" * (
-        len(names) > _MAX_SHOWN
-    )
+    shown = ", ".join(names[:_MAX_SHOWN]) or "none"
+    return f"{shown} and {len(names) - _MAX_SHOWN:,} more" if len(names) > _MAX_SHOWN else shown

@@ -1,8 +1,12 @@
-"""What the driver and a worker that trains tell each other."""
+"""What the driver and a worker tell each other."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from torch import Tensor
+
+from shiftsweep.core.ridge.rides import Job
+from shiftsweep.core.ridge.settings import RidgeSettings
 from shiftsweep.results.store.places import Place
 from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.sweeps.plan.workplace import Workplace
@@ -56,3 +60,14 @@ class PackReport:
     device: str = "cpu"
     utilisation: int | None = None
     storage_error: str | None = None
+
+
+@dataclass(frozen=True)
+class RideOrder:
+    """The rides that one task is to take. It is handed the problem too."""
+
+    method: str
+    settings: RidgeSettings
+    seed: int
+    jobs: list[tuple[Job, dict[str, Tensor]]]
+    dtype: str

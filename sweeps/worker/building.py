@@ -1,6 +1,8 @@
-"""Turning a resolved configuration into a trial, inside a worker that earlier trials have used."""
+"""Turning a resolved configuration into a trial, in a process that earlier trials have used."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,13 +12,17 @@ import torch
 
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.datasets.on_device import to_device
+from shiftsweep.core.datasets.paths import resolve_data_dir
 from shiftsweep.core.models import MLP
 from shiftsweep.core.seeding import global_stream
 from shiftsweep.core.trial import Trial
 from shiftsweep.errors import InputError
 from shiftsweep.results.store.config import TrainingConfig, TrialConfig, content_id
+from shiftsweep.results.store.places import Place
 from shiftsweep.results.store.records import TrialPlan
+from shiftsweep.search_spaces.source import SpecSource
 from shiftsweep.sweeps.plan.components import FILE_DATASETS, find_component
+from shiftsweep.sweeps.plan.locating import find_workplace
 from shiftsweep.sweeps.plan.measures import find_metric
 from shiftsweep.sweeps.plan.methods import find_method
 from shiftsweep.sweeps.plan.user_code import check_unchanged
@@ -83,3 +89,22 @@ def _build_once(source: str, seed: int, data_dir: Path, cache: Path | None) -> S
         return splits
 
     return cached_splits(cache, content_id([source, seed, str(data_dir)]), build) if cache else build()
+
+
+@contextmanager
+def as_a_worker(run_folder: Place, plan: TrialPlan, data_dir: str | Path | None) -> Iterator[Path]:
+    """Make this process like a worker of that run, to build one of its trials again. Gives the data's folder.
+
+    The user's modules can be imported, and may change torch's default dtype.
+    """
+    threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
+    spec_path = (run_folder / "spec.yaml").absolute() if isinstance(run_folder, Path) else None
+    section = "data" if plan.config.data else "problem"
+    source = SpecSource("spec", str(run_folder), {section: plan.config.source.as_section()}, spec_path)
+    folder = find_workplace(source, resolve_data_dir(data_dir)).enter()
+    try:
+        torch.set_num_threads(1)  # So that the same steps give the same weights.
+        yield folder
+    finally:
+        torch.set_num_threads(threads)
+        torch.set_default_dtype(dtype)

@@ -17,9 +17,8 @@ from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.plan.methods import find_method
 from shiftsweep.sweeps.plan.planning import Sweep
-from shiftsweep.sweeps.worker.building import adopt_code, build_splits, metrics_of
-from shiftsweep.sweeps.worker.outside_ray import as_a_worker
-from shiftsweep.sweeps.worker.restoring import trial_at_step
+from shiftsweep.sweeps.worker.building import adopt_code, as_a_worker, build_splits, metrics_of
+from shiftsweep.sweeps.worker.selected_step import trial_at_step
 
 # A trial and its selected step.
 Member = tuple[TrialPlan, int]

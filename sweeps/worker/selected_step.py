@@ -1,19 +1,23 @@
-"""Keeping a trial as it was at the step that the sweep's rule picks, for `export`.
+"""Keeping a trial as it was at the step that the sweep's rule picks, and getting it back for `export`.
 
 A CPU can train a trial of its own again up to that step, but not one of a GPU, whose random draws differ.
 A fine-tuning would take too long, and an ensemble on a table needs many trials.
 """
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from shiftsweep.core import Trial
-from shiftsweep.core.serialization import copy_state, pack
+from shiftsweep.core import Splits, Trial
+from shiftsweep.core.serialization import DamagedCheckpointError, copy_state, pack, unpack
 from shiftsweep.errors import SweepError
 from shiftsweep.results.analysis.selection import Rule
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.files import write_atomically
 from shiftsweep.results.store.places import Place
+from shiftsweep.results.store.records import TrialPlan
+from shiftsweep.results.store.store import Store
+from shiftsweep.sweeps.worker.building import new_trial
 
 
 class SelectedStep:
@@ -34,3 +38,20 @@ class SelectedStep:
         if self._unwritten:
             write_atomically(self._path, pack(self._unwritten))
         self._unwritten = None
+
+
+def trial_at_step(stores: Iterable[Store], plan: TrialPlan, step: int, splits: Splits) -> Trial:
+    """On the CPU, with the weights that were evaluated. What no checkpoint covers is trained again."""
+    trial = new_trial(plan.training, splits, plan.seed, "cpu")
+    for store in stores:
+        earlier = [saved.path for saved in store.checkpoints(plan.trial_id) if saved.step <= step]
+        for path in (*earlier, store.selected_path(plan.trial_id)):
+            with suppress(DamagedCheckpointError, OSError):
+                if trial.steps_done < unpack(saved := path.read_bytes())["steps_done"] <= step:
+                    trial.restore(saved)
+    while trial.steps_done < step:
+        trial.step()
+    trial.adopt_average()
+    if "batch_norm" in plan.config.versions:
+        trial.evaluate()  # It fits BatchNorm to the mask.
+    return trial

@@ -14,7 +14,7 @@ from shiftsweep.results.store.columns import flat_settings
 from shiftsweep.results.store.records import RidgeRecord, TrialPlan
 from shiftsweep.results.store.store import Store
 from shiftsweep.results.tables.solutions import RideFiles
-from shiftsweep.sweeps.worker.ride_order import RideOrder
+from shiftsweep.sweeps.worker.assignment import RideOrder
 from shiftsweep.sweeps.worker.ridge_record import describe_search, name_metrics, ride_rows, search_curves
 
 # Rides share a task until it is about this long, since a task costs a few milliseconds and a file.

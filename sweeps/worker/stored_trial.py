@@ -19,7 +19,7 @@ from shiftsweep.results.store.files import write_atomically
 from shiftsweep.results.store.outages import riding_out_outages
 from shiftsweep.results.store.records import FAILURES, Status, TrialRecord
 from shiftsweep.results.store.store import Checkpoint, Store, record_as_json
-from shiftsweep.sweeps.listeners.throttle import Throttle
+from shiftsweep.sweeps.listeners.listener import Throttle
 from shiftsweep.sweeps.plan.measures import find_rule
 from shiftsweep.sweeps.plan.user_code import check_unchanged
 from shiftsweep.sweeps.schedule.diagnosis import describe_timeout
@@ -51,10 +51,8 @@ class StoredTrial:
         self._plan = assignment.plan
         self._device = device
         self._data_cache = data_cache
-        self._warm_ups = {
-            item.step: Store(assignment.run_folder).warm_up_path(item.name) for item in assignment.warm_ups
-        }
         self._store = Store(assignment.run_folder)
+        self._warm_ups = {item.step: self._store.warm_up_path(item.name) for item in assignment.warm_ups}
         self._live_rows = Throttle()
         self._trial: Trial | None = None
         self._rule: Rule | None = None

@@ -17,8 +17,7 @@ from shiftsweep.results.store.records import Heartbeat
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.executors import execution
 from shiftsweep.sweeps.listeners.heartbeat import beating
-from shiftsweep.sweeps.listeners.listener import Listener
-from shiftsweep.sweeps.listeners.throttle import Throttle
+from shiftsweep.sweeps.listeners.listener import Listener, Throttle
 from shiftsweep.sweeps.worker import stored_trial
 
 FAULTY = """
