@@ -54,6 +54,7 @@ class Run:
         self.stopped_by: str | None = None
         self._summaries: dict[str, list[CellSummary]] = {}
         self._comparisons: dict[str, Comparison] = {}
+        self._site_scores: dict[str, SiteScores] = {}
 
     def _gather_cells(self) -> list[CellResults]:
         return gather_cells(self.contents)
@@ -221,8 +222,10 @@ class Run:
     def site_scores(self, rule: str | None) -> SiteScores:
         if self.contents.attachments.card is None:
             raise InputError(f"{self.folder}: not a comparison on one `table`, `arrays` or `images` data set")
-        plan, rule = self.contents.plan, self.require_rule(rule)
-        return gather_site_scores(self.cells, rule, self.contents.attachments.ensembles if rule == plan.rule else ())
+        if (name := self.require_rule(rule)) not in self._site_scores:
+            ensembles = self.contents.attachments.ensembles if name == self.contents.plan.rule else ()
+            self._site_scores[name] = gather_site_scores(self.cells, name, ensembles)
+        return self._site_scores[name]
 
     def verdict_tables(self, rule: str) -> list[TextTable]:
         return site_tables(self.site_scores(rule), self.verdict(rule)) if self.contents.attachments.card else []

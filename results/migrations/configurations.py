@@ -28,28 +28,14 @@ def format_1_defaults() -> dict[str, Json]:
     return table
 
 
-def plan_to_2(plan: Json) -> Json:
-    known = (plan.get("earlier_code") or {}).items()
-    return {name: value for name, value in plan.items() if name != "earlier_code"} | {
-        "cells": [_cell(cell) for cell in plan["cells"]],
-        "defaults": format_1_defaults(),
-        "conversions": {stored: {"digest": digest} for stored, digest in known if digest},
-    }
-
-
 def trial_plan_to_2(plan: Json) -> Json:
     config, seed = plan["config"], plan["seed"]
     identity = {"config": _hash(config), "seed": seed, "held_out": plan["held_out"], "pruning": plan["pruning"]}
-    names = {"stored_id": _hash(identity)}
+    names = {"continues": plan.get("continues"), "stored_id": _hash(identity), "stored_rides_id": None}
     if "ridge" in config:
         riding = {name: value for name, value in config["ridge"].items() if name not in _ARCHIVE_SETTINGS}
         names["stored_rides_id"] = _hash([config | {"ridge": riding}, seed])
-    return plan | names | {"config": _config(config), "pruning": _pruning(plan["pruning"])}
-
-
-def proposal_to_2(proposal: Json) -> Json:
-    kept = {name: value for name, value in proposal.items() if name != "config_id"}
-    return kept | {"pruning": _pruning(proposal["pruning"])}
+    return plan | names | {"config": config_to_2(config), "pruning": pruning_to_2(plan["pruning"])}
 
 
 def component_to_2(section: str, stored: Json) -> Json:
@@ -58,18 +44,7 @@ def component_to_2(section: str, stored: Json) -> Json:
     return settings if ":" in stored["name"] else _completed(settings, f"{section}.{stored['name']}")
 
 
-def _cell(cell: Json) -> Json:
-    def study(item: Json) -> Json:
-        return item | {"inherited": [proposal_to_2(proposal) for proposal in item.get("inherited", ())]}
-
-    return cell | {
-        "config": _config(cell["config"]),
-        "study": cell["study"] and study(cell["study"]),
-        "later_studies": [study(item) for item in cell.get("later_studies", ())],
-    }
-
-
-def _config(old: Json) -> Json:
+def config_to_2(old: Json) -> Json:
     sections = [section for section in ("data", "model", "penalty", "problem") if section in old]
     parts = {
         section: {
@@ -121,7 +96,7 @@ def _completed(settings: Json, group: str) -> Json:
     return stored | {name: value for name, value in format_1_defaults().get(group, {}).items() if name not in stored}
 
 
-def _pruning(pruning: Json | None) -> Json | None:
+def pruning_to_2(pruning: Json | None) -> Json | None:
     return pruning and {"thresholds" if name == "bars" else name: value for name, value in pruning.items()}
 
 

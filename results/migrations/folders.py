@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable
 from typing import Any, Literal
 
-from shiftsweep.results.migrations.configurations import plan_to_2, proposal_to_2, trial_plan_to_2
+from shiftsweep.results.migrations.configurations import config_to_2, format_1_defaults, pruning_to_2, trial_plan_to_2
 
 Json = dict[str, Any]
 # A `run` is the metadata of trials.parquet, and `rides` that of a ridge search's file of parameters.
@@ -50,9 +50,9 @@ def _to_format_2(kind: Kind, record: Any) -> Json:
     """Format 1 grew from release to release, so any key but the first ones may be missing."""
     by_kind: dict[Kind, Callable[[Any], Json]] = {
         "plan": _plan,
-        "planned": _planned,
+        "planned": trial_plan_to_2,
         "result": _result,
-        "proposal": lambda proposal: _proposal(proposal_to_2(proposal)),
+        "proposal": _proposal,
         "spending": lambda pair: dict(zip(("hours", "gpu_hours"), pair, strict=True)),
         "file_digests": lambda digests: {"files": digests},
         "run": _run,
@@ -70,15 +70,23 @@ def _plan(plan: Json) -> Json:
         "data_id": shift["data"],
         "findings": shift["findings"],
     }
-    plan = plan_to_2({"rule_code": None} | {key: value for key, value in plan.items() if key not in attachments})
-    return plan | {"cells": [_cell(cell) for cell in plan["cells"]], "attachments": attachments}
+    kept = {key: value for key, value in plan.items() if key not in (*attachments, "earlier_code")}
+    known = (plan.get("earlier_code") or {}).items()
+    return kept | {
+        "cells": [_cell(cell) for cell in plan["cells"]],
+        "rule_code": plan.get("rule_code"),
+        "defaults": format_1_defaults(),
+        "conversions": {stored: {"digest": digest} for stored, digest in known if digest},
+        "attachments": attachments,
+    }
 
 
 def _cell(cell: Json) -> Json:
     return cell | {
+        "config": config_to_2(cell["config"]),
         "facts": {"has_groups": False} | cell["facts"],
         "study": cell["study"] and _study(cell["study"]),
-        "later_studies": [_study(study) for study in cell["later_studies"]],
+        "later_studies": [_study(study) for study in cell.get("later_studies", ())],
         "repeats": cell.get("repeats", 1),
     }
 
@@ -87,7 +95,7 @@ def _study(study: Json) -> Json:
     added: Json = {"rungs": None, "starts": [], "points": None, "finalists": 0, "finalist_seeds": [], "repeat": 0}
     added["settings"] = {}  # Only the spec had them, so the next run fills them in.
     study = added | study
-    inherited = study.pop("inherited")
+    inherited = study.pop("inherited", [])
     untrained = {"trial_ids": [], "judged_from": 0, "pruning": None, "error": None}
     given = [{"number": n, "params": params} | untrained for n, params in enumerate(study["starts"], len(inherited))]
     return study | {"starts": [_proposal(start) for start in [*inherited, *given]]}
@@ -134,12 +142,9 @@ def _share(percent: str) -> float:
     return 0.0025 if percent == "<1%" else int(percent.removesuffix("%")) / 100
 
 
-def _planned(planned: Json) -> Json:
-    return {"continues": None, "stored_rides_id": None} | trial_plan_to_2(planned)
-
-
 def _proposal(proposal: Json) -> Json:
-    return proposal | {
+    return {key: value for key, value in proposal.items() if key != "config_id"} | {
+        "pruning": pruning_to_2(proposal["pruning"]),
         "is_provisional": proposal.get("is_provisional", False),
         "is_inherited": proposal.get("is_inherited", False),
         "rung_ids": proposal.get("rung_ids", []),
@@ -159,7 +164,7 @@ def _result(result: Json) -> Json:
         result["search"] = search or {}
     if rides and all(metric != "gradients" for _, _, metric in result["curves"]["keys"]):
         result["curves"] = _with_unknown_cost(result["curves"])
-    return result | {"plan": _planned(result["plan"])}
+    return result | {"plan": trial_plan_to_2(result["plan"])}
 
 
 def _timeline_from_settings(train: Json) -> list[tuple[int, str]]:

@@ -53,6 +53,15 @@ def write_atomically(path: Place, content: bytes | str) -> None:
         file.write(content.encode() if isinstance(content, str) else content)
 
 
+def read_if_present(path: Place) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror})") from error
+
+
 def dump_yaml(value: Any, flow_style: bool | None = None) -> str:
     """In the order given. By default the innermost lists and mappings are written in brackets, as in a spec."""
     from ruamel.yaml import YAML

@@ -213,7 +213,7 @@ def _open_uri(scheme: str, uri: str) -> tuple[Any, str]:
 
     try:
         # Left alone, Google's client retries for a quarter of an hour.
-        arrow, path = fs.FileSystem.from_uri(uri + "?retry_limit_seconds=5" * (scheme in ("gs", "gcs")))
+        arrow, path = fs.FileSystem.from_uri(f"{uri}?retry_limit_seconds=5" if scheme in ("gs", "gcs") else uri)
     except ArrowInvalid as error:
         if "Unrecognized filesystem" not in str(error):
             raise

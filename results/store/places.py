@@ -121,7 +121,7 @@ def _parse(scheme: str, rest: str) -> RemotePath:
     authority, _, path = rest.partition("/")
     parts = [part for part in path.split("/") if part]
     name = _NAMES.get(scheme.removeprefix("fsspec+"), "")
-    port = r"(:\d+)?" * (scheme not in ("s3", "gs", "gcs"))
+    port = "" if scheme in ("s3", "gs", "gcs") else r"(:\d+)?"
     is_place = re.fullmatch(rf"{name}[\w.-]+{port}", authority) if authority else parts
     # A password with a slash in it can look like a port and a path, and fsspec chains further URIs with `::`.
     may_hold_secret = "?" in rest or (":" in authority and "@" in path) or ("+" in scheme and "::" in rest)

@@ -4,15 +4,17 @@ Workers write to it without coordination, and a reader never sees half a file. T
 and the report are derived from it.
 """
 
+import fnmatch
 import json
+import os
 import threading
 from collections import ChainMap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, fields, replace
-from fnmatch import fnmatchcase
 from operator import itemgetter
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from shiftsweep.errors import InputError, SweepError, scrub
@@ -22,7 +24,7 @@ from shiftsweep.results.store.attachments import Attachments, parse_attachments
 from shiftsweep.results.store.config import RidgeConfig
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.envelope import DamagedError, is_current, seal, unseal
-from shiftsweep.results.store.files import PARTIAL_SUFFIX, write_atomically
+from shiftsweep.results.store.files import PARTIAL_SUFFIX, read_if_present, write_atomically
 from shiftsweep.results.store.outages import trying_once
 from shiftsweep.results.store.places import Place, RemotePath, files_under, remove_folder
 from shiftsweep.results.store.records import (
@@ -148,17 +150,13 @@ class Store:
 
     def read_trial_plans(self, prefix: str) -> list[TrialPlan]:
         """Of the started trials whose ids begin so."""
-        paths = [path for path in self._list("planned", _DOCUMENTS) if path.name.startswith(prefix)]
-        return [plan for plan in self._read_each(paths, "planned") if plan]
+        names = [name for name in self._names("planned") if name.startswith(prefix)]
+        return list(self._read_named("planned", names, "planned").values())
 
     def read_names(self, contents: Contents) -> TrialNames:
         """Of the trials in `contents`, and of those that have started and left no record."""
-        unended = [
-            path
-            for path in self._list("planned", _DOCUMENTS)
-            if path.name.removesuffix(".json") not in contents.records
-        ]
-        started = [plan for plan in self._read_each(unended, "planned") if plan]
+        unended = [name for name in self._names("planned") if name.removesuffix(".json") not in contents.records]
+        started = self._read_named("planned", unended, "planned").values()
         return TrialNames(contents.records.values(), [*started, *(r.plan for r in contents.unfinished.values())])
 
     def read_records(self) -> dict[str, TrialRecord]:
@@ -200,7 +198,7 @@ class Store:
             self._write("heartbeat.json", asdict(heartbeat))
 
     def count_records(self) -> int:
-        return len(self._list("results", _DOCUMENTS))
+        return len(self._names("results"))
 
     def read_tracked(self, tracker_id: str) -> set[str]:
         """The trials that a tracker has been given."""
@@ -273,15 +271,10 @@ class Store:
         """Clear what a killed writer left. Only the holder of the folder's lock may call this."""
         if isinstance(self.run_folder, RemotePath):
             self.run_folder.remove_partial_files()
-        if isinstance(self.root, RemotePath) or isinstance(self.run_folder, RemotePath):
             return
-        pattern = f".*{PARTIAL_SUFFIX}"
-        for path in [
-            *self.root.rglob(pattern),
-            *self.run_folder.glob(pattern),
-            *self.run_folder.glob(f"ridges/*/{pattern}"),
-        ]:
-            path.unlink(missing_ok=True)
+        for folder in ("store/**", ".", "ridges/*"):
+            for path in list(self.run_folder.glob(f"{folder}/.*{PARTIAL_SUFFIX}")):
+                path.unlink(missing_ok=True)
 
     def refuse_newer_format(self) -> None:
         """Before a driver changes anything. The others speak for a newer folder whose plan is damaged."""
@@ -296,7 +289,7 @@ class Store:
         The plan goes before the trials, so that older releases refuse the folder from then on. The folder can be read
         at any moment, and after a kill the marker tells the next driver to go on.
         """
-        marker, content = self.root / "upgrading", _bytes_of(self.root / "plan.json")
+        marker, content = self.root / "upgrading", read_if_present(self.root / "plan.json")
         if content and not is_current(content) and (stored := self._read_plan_file()):
             write_atomically(marker, "")
             if stored.attachments:
@@ -315,7 +308,7 @@ class Store:
 
     def _upgrade_record(self, path: Place, kind: Kind) -> None:
         """One that cannot be parsed stays as it is, since a checksum would vouch for it."""
-        content = _bytes_of(path) if fnmatchcase(path.name, _DOCUMENTS) else None
+        content = read_if_present(path) if fnmatch.fnmatchcase(path.name, _DOCUMENTS) else None
         if content and not is_current(content) and self._parse(content, kind, path) is not None:
             write_atomically(path, unseal(content, kind, seal, path))
 
@@ -330,14 +323,22 @@ class Store:
         found = ((record.plan.trial_id, record) for record in self._read_all(folder, "result"))
         return {name: replace(record, status="running") for name, record in found if name not in records}
 
-    def _read_all(self, folder: str, kind: Kind) -> Iterator[Any]:
-        paths = sorted(self._list(folder, _DOCUMENTS), key=lambda path: path.name)
-        return (parsed for parsed in self._read_each(paths, kind) if parsed is not None)
+    def _read_all(self, folder: str, kind: Kind) -> Iterable[Any]:
+        return self._read_named(folder, self._names(folder), kind).values()
 
-    def _read_each(self, paths: list[Place], kind: Kind) -> Iterator[Any]:
+    def _read_named(self, folder: str, names: list[str], kind: Kind) -> dict[str, Any]:
+        """Without those that are missing or damaged."""
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
             each = pool.map if isinstance(self.root, RemotePath) else map
-            yield from each(lambda path: self._read(path, kind), paths)
+            parsed = each(lambda name: self._read(self.root / folder / name, kind), names)
+            return {name: item for name, item in zip(names, parsed, strict=True) if item is not None}
+
+    def _names(self, folder: str) -> list[str]:
+        """Of the records in a folder, sorted."""
+        if isinstance(path := self.root / folder, Path):
+            with suppress(OSError):  # Making thousands of `Path`s would be most of the live page's refresh.
+                return sorted(fnmatch.filter(os.listdir(path), _DOCUMENTS))  # noqa: PTH208
+        return sorted(path.name for path in self._list(folder, _DOCUMENTS))
 
     def _list(self, folder: str, pattern: str) -> list[Place]:
         try:
@@ -347,7 +348,7 @@ class Store:
 
     def _read(self, path: Place, kind: Kind) -> Any:
         """What the kind's parser gives, or None if the record is missing or damaged."""
-        content = _bytes_of(path)
+        content = read_if_present(path)
         return None if content is None else self._parse(content, kind, path)
 
     def _parse(self, content: bytes, kind: Kind, path: Place) -> Any:
@@ -358,15 +359,6 @@ class Store:
             if warning not in self.warnings:
                 self.warnings.append(warning)
             return None
-
-
-def _bytes_of(path: Place) -> bytes | None:
-    try:
-        return path.read_bytes()
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror})") from error
 
 
 def _discard(path: Place) -> None:
