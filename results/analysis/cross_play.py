@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shiftsweep.results.analysis.estimate import Estimate
+from shiftsweep.results.analysis.summary import Estimate
 from shiftsweep.results.store.curves import Floats
 from shiftsweep.results.store.records import RidgeRecord
 

@@ -7,9 +7,8 @@ from dataclasses import replace
 
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.cross_play import summarize_cross_play
-from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.analysis.selection import Pick
-from shiftsweep.results.analysis.summary import CellSummary, average_seeds, notes_on_cell
+from shiftsweep.results.analysis.summary import CellSummary, Estimate, average_seeds, notes_on_cell
 from shiftsweep.results.store.curves import Curves, Floats
 from shiftsweep.results.store.records import Ride, RidgeRecord, TrialRecord
 

@@ -8,8 +8,7 @@ from typing import Any
 
 from shiftsweep.results.analysis.auto import Candidate, choose_method
 from shiftsweep.results.analysis.cells import BySeed, CellResults, row_title
-from shiftsweep.results.analysis.estimate import Estimate
-from shiftsweep.results.analysis.summary import finished_picks, has_peeked, pick_for
+from shiftsweep.results.analysis.summary import Estimate, finished_picks, has_peeked, pick_for
 from shiftsweep.results.store.attachments import Ensemble
 
 # Which way each is better.

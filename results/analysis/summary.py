@@ -1,12 +1,13 @@
 """Means and standard errors over seeds, for each cell under each rule, with what a reader must be told."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from statistics import fmean
 
 from shiftsweep.results.analysis.cells import CellResults
-from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.analysis.selection import (
     RULES,
     TRAINING_RULES,
@@ -19,6 +20,7 @@ from shiftsweep.results.analysis.selection import (
 from shiftsweep.results.store.curves import SIGNS, Curves
 from shiftsweep.results.store.records import Plan, TrialRecord
 from shiftsweep.results.store.versions import fixes_since
+from shiftsweep.wording import counted
 
 # A classifier within this much of guessing is flagged.
 CHANCE_MARGIN = 0.02
@@ -26,6 +28,23 @@ AT_CHANCE = "no better than chance in its worst test environment"
 
 # All that a summary says of one trial.
 Measure = Callable[[Curves, Pick], dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`stderr` is NaN for a single seed."""
+
+    mean: float = math.nan
+    stderr: float = math.nan
+    n_seeds: int = 0
+
+    @classmethod
+    def of(cls, values: Collection[float]) -> "Estimate":
+        if not values:
+            return cls()
+        count, mean = len(values), fmean(values)
+        spread = sum((value - mean) ** 2 for value in values)
+        return cls(mean, math.sqrt(spread / (count - 1) / count) if count > 1 else math.nan, count)
 
 
 @dataclass(frozen=True)
@@ -183,7 +202,7 @@ def notes_on_cell(results: CellResults) -> list[str]:
     elif not all(search.winner for search in results.searches):
         notes.append("no proposal of the search ran to its end")
     elif study.points:
-        notes.append(f"the search ended early, as its space has only {study.points:,} point{'s' * (study.points > 1)}")
+        notes.append(f"the search ended early, as its space has only {counted(study.points, 'point')}")
     if any(search.is_provisional for search in results.searches):
         notes.append("PROVISIONAL: trials of the search failed, so its winner may change when the sweep is run again")
     if results.error_bar == "search seeds":

@@ -7,9 +7,8 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from shiftsweep.names import shorten
-from shiftsweep.results.analysis.cells import describe_point, format_setting, unit_of
-from shiftsweep.results.analysis.estimate import Estimate
-from shiftsweep.results.analysis.summary import CellSummary, is_optimistic
+from shiftsweep.results.analysis.cells import format_setting, row_title, unit_of
+from shiftsweep.results.analysis.summary import CellSummary, Estimate, is_optimistic
 from shiftsweep.results.plots.canvas import (
     MAX_SERIES,
     PANEL_ROWS,
@@ -62,10 +61,10 @@ def _draw(panel: Axes, metric: str, axis: str | None, summaries: list[CellSummar
     values: dict[str, Any] = {}
     for summary in summaries:
         cell = summary.results.cell
-        rest = describe_point({key: value for key, value in cell.point.items() if key != axis})
+        rest = {key: value for key, value in cell.point.items() if key != axis}
         value = cell.point[axis] if axis else cell.label
         values[format_setting(value)] = value
-        series[", ".join([cell.label, *rest])][format_setting(value)] = summary.estimates.get(metric, Estimate())
+        series[row_title(cell.label, rest)][format_setting(value)] = summary.estimates.get(metric, Estimate())
     is_numeric = all(isinstance(value, int | float) for value in values.values())
     ticks = sorted(values, key=values.__getitem__) if is_numeric else list(values)
     places = _places([values[tick] for tick in ticks], is_numeric)

@@ -3,14 +3,15 @@
 from collections import defaultdict
 from statistics import fmean
 
-from shiftsweep.results.analysis.cells import describe_point
+from shiftsweep.results.analysis.cells import row_title
 from shiftsweep.results.analysis.claims.entries import selection_metric
-from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.analysis.selection import sees_test
-from shiftsweep.results.analysis.summary import CellSummary
+from shiftsweep.results.analysis.site_scores import without_site
+from shiftsweep.results.analysis.summary import CellSummary, Estimate, is_optimistic
 from shiftsweep.results.run import Run
 from shiftsweep.results.store.curves import SIGNS
 from shiftsweep.results.tables.layout import METRIC_TITLES, format_estimate, lay_out, plain_title
+from shiftsweep.wording import counted
 
 
 def describe_leader(run: Run, shows_test: bool = True) -> str | None:
@@ -27,10 +28,9 @@ def describe_leader(run: Run, shows_test: bool = True) -> str | None:
     table = lay_out(rule, [], [summary if shows_test else summary.without_test()])
     shown = [f"{title} {text}" for title, text in zip(table.headers[1:-2], table.rows[0][1:-2], strict=True)]
     if run.contents.plan.searches_ridges:
-        shown = list(
-            dict.fromkeys([f"{plain_title(metric)} {format_estimate(metric, summary.estimates[metric])}", *shown])
-        )
-    seeds = f"{summary.n_seeds} {summary.results.unit}{'s' * (summary.n_seeds != 1)}"
+        own = f"{plain_title(metric)} {format_estimate(metric, summary.estimates[metric])}"
+        shown = [own, *(text for text in shown if text != own)]
+    seeds = counted(summary.n_seeds, summary.results.unit)
     return f"{summary.results.title}: {', '.join(shown[:2])} (rule {rule}, {seeds}{_warning([summary])})"
 
 
@@ -39,8 +39,7 @@ def _over_held_out(summaries: list[CellSummary], metric: str) -> str:
     rows: dict[str, dict[object, CellSummary]] = defaultdict(dict)
     for summary in summaries:
         cell = summary.results.cell
-        point = {axis: value for axis, value in cell.point.items() if axis != "test_env"}
-        rows[", ".join([cell.label, *describe_point(point)])][cell.point["test_env"]] = summary
+        rows[row_title(cell.label, without_site(cell.point))][cell.point["test_env"]] = summary
     folds = set.intersection(*map(set, rows.values())) or {summaries[0].results.cell.point["test_env"]}
     means = {
         title: fmean(found[fold].estimates[metric].mean for fold in folds)
@@ -49,11 +48,11 @@ def _over_held_out(summaries: list[CellSummary], metric: str) -> str:
     }
     score = summaries[0].results.cell.facts.score
     best, name = max(means, key=lambda title: SIGNS[score] * means[title]), f"validation_{score}"
-    basis = f"{len(folds)} held-out environment{'s' * (len(folds) != 1)}{_warning([*rows[best].values()])}"
+    basis = counted(len(folds), "held-out environment") + _warning([*rows[best].values()])
     value = format_estimate(name, Estimate(means[best]))
     return f"{best}: mean {METRIC_TITLES[name]} {value} (rule {summaries[0].rule}, {basis})"
 
 
 def _warning(summaries: list[CellSummary]) -> str:
-    notes = (note for summary in summaries for note in summary.notes)
-    return "; OPTIMISTIC" * (sees_test(summaries[0].rule) or any("OPTIMISTIC" in note for note in notes))
+    peeks = sees_test(summaries[0].rule) or any(is_optimistic(summary.notes) for summary in summaries)
+    return "; OPTIMISTIC" if peeks else ""

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from shiftsweep.results.analysis.cells import format_setting
-from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.analysis.selection import describe_rule
-from shiftsweep.results.analysis.summary import CellSummary
+from shiftsweep.results.analysis.summary import CellSummary, Estimate
 from shiftsweep.results.store.config import RidgeConfig, TrainingConfig
+from shiftsweep.wording import counted
 
 METRIC_TITLES = {
     "test_accuracy": "test accuracy (%)",
@@ -177,8 +177,8 @@ def _error_bar_captions(summaries: list[CellSummary]) -> Iterator[str]:
         kind = "grouped seeds" if cell.repeats > 1 and not cell.study else summary.results.error_bar
         yield _ERROR_BARS[kind].format(rule=cell.study and cell.study.rule)
         if cell.study and cell.study.finalists:
-            seeds = len(cell.study.finalist_seeds)
-            yield _FINALISTS.format(count=cell.study.finalists, seeds=f"{seeds} further seed{'s' * (seeds > 1)}")
+            seeds = counted(len(cell.study.finalist_seeds), "further seed")
+            yield _FINALISTS.format(count=cell.study.finalists, seeds=seeds)
         if "search_score" in summary.estimates:
             yield _SEARCH_SCORE
 

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 
 from shiftsweep.results.analysis.cells import CellResults
-from shiftsweep.results.analysis.estimate import Estimate
+from shiftsweep.results.analysis.summary import Estimate
 from shiftsweep.results.store.records import Ride, RidgeRecord
 from shiftsweep.results.tables.layout import TextTable, format_estimate, plain_title
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from shiftsweep.names import shorten
-from shiftsweep.results.analysis.estimate import Estimate
 from shiftsweep.results.analysis.selection import describe_rule
 from shiftsweep.results.analysis.site_scores import MEAN, WORST, SiteScores
+from shiftsweep.results.analysis.summary import Estimate
 from shiftsweep.results.tables.layout import TextTable, format_estimate, mark_notes, plain_title
 
 _TITLES = {

@@ -7,6 +7,7 @@ from shiftsweep.names import describe_unknown, find_name
 from shiftsweep.results.analysis.claims.comparison import Comparison, Group, PairTest
 from shiftsweep.results.analysis.claims.entries import Entry
 from shiftsweep.results.analysis.claims.paired import MOST_SEEDS, Variance
+from shiftsweep.wording import counted
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def _contrast(group: Group, entry: Entry, baseline: str, is_unbeaten: bool) -> C
         verdict = "better" if group.beats(entry.label, baseline) else "worse"
     elif total := test.seeds_to_decide():
         more = total - test.difference.seeds
-        verdict = f"open: {more:,} more {entry.unit}{'s' if more > 1 else ''}"
+        verdict = f"open: {counted(more, f'more {entry.unit}')}"
     elif replace(test.moderated, search_variance=Variance()).seeds_to_decide(test.level):
         verdict = "open: needs search.repeats"
     elif replace(test.moderated, search_variance=Variance(), row_variance=0).seeds_to_decide(test.level):

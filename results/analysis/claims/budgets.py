@@ -7,7 +7,8 @@ import numpy as np
 
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.store.curves import Floats
-from shiftsweep.results.store.records import Study, TrialRecord
+from shiftsweep.results.store.records import TrialRecord
+from shiftsweep.wording import counted
 
 # The linear model tunes its one setting itself.
 _NOTHING_TO_TUNE = ("majority", "linear", "oracle")
@@ -37,9 +38,9 @@ def steps_taken(records: Iterable[TrialRecord]) -> int:
 def describe_protocol(cells: list[CellResults]) -> str:
     """The seeds and the search budgets, for a caption."""
     seeds = list(dict.fromkeys(seed for results in cells for seed in results.cell.seeds))
-    shown = ", ".join(map(str, seeds[:_MAX_SEEDS])) + f" and {len(seeds) - _MAX_SEEDS:,} more" * (
-        len(seeds) > _MAX_SEEDS
-    )
+    shown = ", ".join(map(str, seeds[:_MAX_SEEDS]))
+    if len(seeds) > _MAX_SEEDS:
+        shown += f" and {len(seeds) - _MAX_SEEDS:,} more"
     if not any(results.searches for results in cells):
         return f"Seeds: {shown}. Search budget: none, the settings are as given."
     return f"Seeds: {shown}. Search budget: {_by_budget(cells)}."
@@ -49,13 +50,10 @@ def warn_of_budgets(cells: list[CellResults]) -> list[str]:
     """A search that has covered its whole space could have used no more."""
     tunable = [results for results in cells if results.cell.config.method.name not in _NOTHING_TO_TUNE]
     studies = [results.cell.study for results in tunable]
-    budgets = {study and (study.trials, len(study.seeds), study.finalists) for study in studies if not _is_whole(study)}
+    partial = [study for study in studies if not (study and study.points)]
+    budgets = {study and (study.trials, len(study.seeds), study.finalists) for study in partial}
     is_unequal = len(budgets) > 1 or (None in budgets and any(studies))
-    return [f"The methods had unequal search budgets: {_by_budget(tunable)}."] * is_unequal
-
-
-def _is_whole(study: Study | None) -> bool:
-    return bool(study and study.points)
+    return [f"The methods had unequal search budgets: {_by_budget(tunable)}."] if is_unequal else []
 
 
 def _by_budget(cells: list[CellResults]) -> str:
@@ -68,8 +66,11 @@ def _by_budget(cells: list[CellResults]) -> str:
 def _describe_budget(results: CellResults) -> str:
     if (study := results.cell.study) is None:
         return "no search"
-    seeds = f"{len(study.seeds)} seed{'s' * (len(study.seeds) > 1)}"
-    how = [study.sampler, seeds if study.rungs is None else f"halving, {'up to ' * (len(study.seeds) > 1)}{seeds}"]
-    how += [f"{study.finalists} finalists"] * bool(study.finalists)
-    how += [f"repeated {results.cell.repeats} times"] * (results.cell.repeats > 1)
-    return f"{study.trials:,} proposal{'s' * (study.trials > 1)} ({', '.join(how)})"
+    how = [study.sampler, counted(len(study.seeds), "seed")]
+    if study.rungs is not None:
+        how[-1] = f"halving, up to {how[-1]}" if len(study.seeds) > 1 else f"halving, {how[-1]}"
+    if study.finalists:
+        how.append(f"{study.finalists} finalists")
+    if results.cell.repeats > 1:
+        how.append(f"repeated {results.cell.repeats} times")
+    return f"{counted(study.trials, 'proposal')} ({', '.join(how)})"

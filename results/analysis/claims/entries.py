@@ -2,23 +2,25 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from statistics import fmean
+from statistics import fmean, variance
 from typing import Any
 
-from shiftsweep.results.analysis.cells import BySeed
-from shiftsweep.results.analysis.claims.luck import search_variance
+from shiftsweep.results.analysis.cells import BySeed, CellResults
 from shiftsweep.results.analysis.claims.paired import Variance
-from shiftsweep.results.analysis.estimate import Estimate
-from shiftsweep.results.analysis.selection import Pick
+from shiftsweep.results.analysis.search.objective import Outcome
+from shiftsweep.results.analysis.search.standing import contenders
+from shiftsweep.results.analysis.selection import Pick, needs_folds, pick_by_folds, pick_step
 from shiftsweep.results.analysis.site_scores import MEAN, WORST, is_site_axis, without_site
-from shiftsweep.results.analysis.summary import CellSummary
+from shiftsweep.results.analysis.summary import CellSummary, Estimate
 from shiftsweep.results.store.config import content_id
 from shiftsweep.results.store.curves import SIGNS, Curves
 from shiftsweep.results.store.records import TrialRecord
 
 _SCORES = {"accuracy": "accuracy", "rmse": "RMSE"}
+# A search's variance is that of at least so many of its best proposals, or else of this share of them.
+_FEWEST, _SHARE = 4, 0.25
 _WORST_GROUP = "worst_group_accuracy"
 RIDGE_SCORES = {
     "best_validation": ("validation", "validation score"),
@@ -114,7 +116,7 @@ def _of_cell(summary: CellSummary, metric: str, records: Mapping[str, TrialRecor
     return replace(
         _described(summary),
         scores=summary.by_seed.get(metric, {}),
-        search_variance=search_variance(results, lambda *selected: summary.measure(*selected)[metric], records),
+        search_variance=_search_variance(results, lambda *selected: summary.measure(*selected)[metric], records),
         row_variance=max((_row_variance(summary, name) for name in results.cell.facts.test_envs), default=0.0),
     )
 
@@ -131,7 +133,7 @@ def _in_environments(summary: CellSummary, names: list[str], records: Mapping[st
     return replace(
         _described(summary),
         scores=results.by_repeat(scores),
-        search_variance=search_variance(results, score, records),
+        search_variance=_search_variance(results, score, records),
         row_variance=sum(_row_variance(summary, name) for name in names) / len(names) ** 2,
     )
 
@@ -149,6 +151,33 @@ def _described(summary: CellSummary) -> Entry:
         unit=results.unit,
         notes=summary.notes,
     )
+
+
+def _search_variance(
+    results: CellResults, test_score: Callable[[Curves, Pick], float], records: Mapping[str, TrialRecord]
+) -> Variance:
+    """How far the winner's test score might move if the search were run again, or NaN.
+
+    Another search would end at something like one of this one's best proposals, so it is their spread.
+    Their test scores only widen an interval, and choose nothing. Repeats show the variance directly, and need none.
+    """
+    if len(results.searches) != 1 or (search := results.searches[0]).study.points == 1:
+        return Variance()
+    ranked = contenders(search.study, search.outcomes)
+    # One that halving stopped early is only taken to make up the fewest: it may differ just by being half trained.
+    ended = sum(outcome.has_passed(search.study.rungs or ()) for outcome in ranked)
+    best = ranked[: max(_FEWEST, min(ended, round(_SHARE * search.study.trials)))]
+    scores = [test_score(*_selected(results, outcome, records)) for outcome in best]
+    return Variance(variance(scores), len(scores) - 1) if len(scores) > 1 else Variance(math.nan, 1)
+
+
+def _selected(results: CellResults, outcome: Outcome, records: Mapping[str, TrialRecord]) -> tuple[Curves, Pick]:
+    rule = results.searches[0].study.rule
+    folds = outcome.proposal.trial_ids[: len(results.cell.facts.train_envs)]
+    trials = [records[name] for name in (folds if needs_folds(rule) else [outcome.trial_id])]
+    pick = pick_by_folds(rule, trials) if needs_folds(rule) else pick_step(rule, trials[0])
+    assert pick is not None
+    return trials[0].curves, pick
 
 
 def _row_variance(summary: CellSummary, environment: str) -> float:

@@ -5,6 +5,7 @@ from shiftsweep.results.analysis.claims.comparison import Comparison, Group
 from shiftsweep.results.analysis.claims.entries import Entry, Headline
 from shiftsweep.results.analysis.site_scores import MEAN, WORST
 from shiftsweep.results.analysis.summary import AT_CHANCE, is_optimistic
+from shiftsweep.wording import join_words
 
 _MAX_NAMED = 6
 
@@ -85,4 +86,4 @@ def _describe_beaten(group: Group) -> str:
 def _listed(labels: list[str]) -> str:
     if len(labels) > _MAX_NAMED:
         labels = [*labels[: _MAX_NAMED - 1], f"{len(labels) - _MAX_NAMED + 1:,} more"]
-    return f"{', '.join(labels[:-1])} and {labels[-1]}" if len(labels) > 1 else labels[0]
+    return join_words(labels)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy  # Its parts are slow to import, and this loads each at its first use.
 
-from shiftsweep.results.analysis.estimate import Estimate
+from shiftsweep.results.analysis.summary import Estimate
 
 ALPHA, POWER, MOST_SEEDS = 0.05, 0.8, 1000
 _SMALLEST_P = 1e-12

@@ -7,6 +7,7 @@ from shiftsweep.results.analysis.cells import row_title
 from shiftsweep.results.analysis.claims.comparison import Comparison, Group, PairTest
 from shiftsweep.results.analysis.claims.entries import Entry, Headline
 from shiftsweep.results.analysis.site_scores import MEAN, WORST, SiteScores
+from shiftsweep.wording import first_few
 
 _MAX_NAMED = 4
 _POOLED = {MEAN: "mean ", WORST: "worst-environment "}
@@ -79,5 +80,4 @@ def _leads(group: Group) -> Iterator[_Lead]:
 
 
 def _listed(items: list[str]) -> str:
-    more = [f"and {len(items) - _MAX_NAMED:,} more"] if len(items) > _MAX_NAMED else []
-    return "; ".join(items[:_MAX_NAMED] + more)
+    return "; ".join(first_few(items, _MAX_NAMED))

@@ -44,6 +44,11 @@ def make_figure(
     return Figure(content_id([subject, title]), title, caption, json.dumps(document, allow_nan=False))
 
 
+def left_out(count: int, most: int, noun: str) -> str:
+    """A sentence for the caption, if not all are drawn."""
+    return f" Only the first {most} of {count:,} {noun} are drawn." if count > most else ""
+
+
 def axis(title: str, **options: Any) -> dict[str, Any]:
     return {"title": {"text": label(title)}, **options}
 

@@ -4,15 +4,16 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from shiftsweep.results.analysis.cells import describe_point, format_setting, unit_of
+from shiftsweep.results.analysis.cells import format_setting, row_title, unit_of
 from shiftsweep.results.analysis.claims.entries import RIDGE_SCORES
 from shiftsweep.results.analysis.summary import CellSummary
 from shiftsweep.results.report.leader import describe_leader
 from shiftsweep.results.store.config import content_id
 from shiftsweep.results.store.records import FAILURES
 from shiftsweep.results.tables.layout import lay_out
-from shiftsweep.results.ui.views.figures import Figure, axis, color, label, make_figure, numbers
+from shiftsweep.results.ui.views.figures import Figure, axis, color, label, left_out, make_figure, numbers
 from shiftsweep.results.ui.views.visit import Visit
+from shiftsweep.wording import counted
 
 _MAX_ROWS, _MAX_SERIES, _MAX_CAUSES = 100, 20, 10
 
@@ -60,8 +61,8 @@ def _against_grid(visit: Visit, summaries: list[CellSummary]) -> Figure:
     series: dict[str, list[tuple[Any, CellSummary]]] = defaultdict(list)
     for summary in summaries:
         cell = summary.results.cell
-        others = describe_point({name: value for name, value in cell.point.items() if name != across})
-        series[", ".join([cell.label, *others])].append((cell.point[across] if across else cell.label, summary))
+        others = {name: value for name, value in cell.point.items() if name != across}
+        series[row_title(cell.label, others)].append((cell.point[across] if across else cell.label, summary))
     places = [place for points in series.values() for place, _ in points]
     is_numeric = all(type(place) in (int, float) for place in places)
     traces, unit = [], unit_of(summary.results for summary in summaries)
@@ -78,7 +79,7 @@ def _against_grid(visit: Visit, summaries: list[CellSummary]) -> Figure:
                     "array": numbers((estimate.stderr for _, estimate in found), visit.scale),
                     "thickness": 1.2,
                 },
-                "text": [f"{estimate.n_seeds} {unit}{'s' * (estimate.n_seeds != 1)}" for _, estimate in found],
+                "text": [counted(estimate.n_seeds, unit) for _, estimate in found],
                 "mode": "lines+markers" if is_numeric else "markers",
                 "marker": {"color": color(index), "size": 8, "symbol": index % 5},
                 "offsetgroup": str(index if across else 0),
@@ -89,7 +90,7 @@ def _against_grid(visit: Visit, summaries: list[CellSummary]) -> Figure:
         x["type"] = "log" if 0 < 4 * min(places) <= max(places) else "linear"
         x |= {"tickvals": sorted(set(places))} if len(set(places)) <= 12 else {}
     caption = f"Mean ± standard error over the finished {unit}s, at the step that {summaries[0].rule} selects."
-    caption += f" Only the first {_MAX_SERIES} of {len(series):,} series are drawn." * (len(series) > _MAX_SERIES)
+    caption += left_out(len(series), _MAX_SERIES, "series")
     heading = f"{title[0].upper()}{title[1:]} against {across or 'method'}"
     layout = {"scattermode": "overlay" if is_numeric else "group", "scattergap": 0.5, "showlegend": bool(across)}
     return make_figure(metric, heading, traces, x, axis(visit.score_title), caption, **layout)
@@ -99,8 +100,6 @@ def _plotted(visit: Visit, rule: str) -> tuple[str, str]:
     if rule in RIDGE_SCORES:
         return RIDGE_SCORES[rule]
     name = visit.score_title.removesuffix(" (%)")
-    return (
-        (f"worst_env_{visit.score}", f"worst test {name}")
-        if visit.shows_test
-        else ("selection_score", f"validation {name}")
-    )
+    if visit.shows_test:
+        return f"worst_env_{visit.score}", f"worst test {name}"
+    return "selection_score", f"validation {name}"

@@ -4,7 +4,7 @@ from typing import Any
 
 from shiftsweep.results.analysis.ridges import tree_layout
 from shiftsweep.results.store.records import Ride, ridge_records
-from shiftsweep.results.ui.views.figures import GREY, Figure, axis, color, label, line, make_figure, numbers
+from shiftsweep.results.ui.views.figures import GREY, Figure, axis, color, label, left_out, line, make_figure, numbers
 from shiftsweep.results.ui.views.visit import Visit
 
 _MAX_DRAWN, _MAX_LISTED = 500, 100
@@ -68,12 +68,12 @@ def _tree(visit: Visit, trial_id: str, every: list[Ride], shown: Ride) -> Figure
         edges | {"mode": "lines", "hoverinfo": "skip", "line": {"color": GREY, "width": 1}},
         at([""]) | plain | {"marker": {"symbol": "square", "size": size, "color": GREY}},
         at([ride["fingerprint"] for ride in rides]) | nodes,
-        at([shown["fingerprint"]] * (shown["fingerprint"] in spots)) | plain | {"marker": ring},
+        at([shown["fingerprint"]] if shown["fingerprint"] in spots else []) | plain | {"marker": ring},
     ]
     caption = (
         "Each edge is a ride from the square, the start. A circle is a new solution. Click a node to see its ride."
     )
-    caption += f" Only the first {_MAX_DRAWN} of {len(every):,} rides are drawn." * (len(every) > _MAX_DRAWN)
+    caption += left_out(len(every), _MAX_DRAWN, "rides")
     y = axis("depth", autorange="reversed", dtick=1, zeroline=False)
     return make_figure(trial_id, "Tree", traces, {"visible": False}, y, caption, showlegend=False)
 

@@ -59,9 +59,11 @@ class _Drawing:
             "line": {"color": color(1), "shape": "hv"},
         }
         traces = [self._points("done", done, color(0)), self._points("pruned", pruned, GREY, "x"), best]
-        lost = len(outcomes) - len(done) - len(pruned)
-        caption = "Click a point to open its trial." + f" {lost:,} diverged or failed, and have no score." * bool(lost)
-        caption += f" {_MAX_POINTS:,} evenly spread ones are drawn." * (max(len(done), len(pruned)) > _MAX_POINTS)
+        caption = "Click a point to open its trial."
+        if lost := len(outcomes) - len(done) - len(pruned):
+            caption += f" {lost:,} diverged or failed, and have no score."
+        if max(len(done), len(pruned)) > _MAX_POINTS:
+            caption += f" {_MAX_POINTS:,} evenly spread ones are drawn."
         return make_figure(self._title, "History", traces, axis("proposal"), self._y, caption, showlegend=True)
 
     def parallel(self, ranked: list[Outcome]) -> Figure:

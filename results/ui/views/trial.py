@@ -7,16 +7,7 @@ from shiftsweep.results.analysis.trial_facts import TrialFacts
 from shiftsweep.results.report.status import match_trial, trial_commands
 from shiftsweep.results.store.config import TrainingConfig
 from shiftsweep.results.store.curves import Curves, Key
-from shiftsweep.results.ui.views.figures import (
-    GREY,
-    Figure,
-    axis,
-    color,
-    label,
-    line,
-    make_figure,
-    scale_for,
-)
+from shiftsweep.results.ui.views.figures import GREY, Figure, axis, color, label, line, make_figure, scale_for
 from shiftsweep.results.ui.views.visit import Visit
 
 _MAX_LINES, _MAX_FIGURES = 24, 16
@@ -51,14 +42,15 @@ def _figure(visit: Visit, trial: TrialFacts, curves: Curves, keys: list[Key]) ->
     places = list(dict.fromkeys(env for split, env, _ in trial.record.curves.keys if split in _SPLITS))
     traces = []
     for index, (split, env, _) in enumerate(keys[-_MAX_LINES:]):
-        name = " ".join([split] * (split in _SPLITS) + [env] * (env != "all")) or metric
+        name = " ".join(filter(None, [split if split in _SPLITS else "", "" if env == "all" else env])) or metric
         values = curves.values[:, curves.keys.index((split, env, metric))]
         shade = places.index(env) if env in places else index
         traces.append(line(name, curves.steps, values, shade, visit.scale if is_score else 1, _SPLITS.get(split, 0)))
     caption = _CAPTIONS.get(metric, "")
     if metric == "penalty" and (weights := curves.column("log", "all", "penalty_weight")) is not None:
         caption += f" Its weight is {weights[-1]:g}."
-    caption += f" Only {_MAX_LINES} of {len(keys):,} curves are drawn." * (len(keys) > _MAX_LINES)
+    if len(keys) > _MAX_LINES:
+        caption += f" Only {_MAX_LINES} of {len(keys):,} curves are drawn."
     title = visit.score_title if is_score else metric.replace("_", " ")
     config = trial.record.plan.config
     steps = config.steps if isinstance(config, TrainingConfig) else None
@@ -80,7 +72,7 @@ def _marks(trial: TrialFacts, is_named: bool) -> dict[str, Any]:
         for step, _, shade, dash, _ in marks
     ]
     names = [
-        {"x": step, "xanchor": "right", "y": 0.4 * (place == "middle"), "yref": "paper", "yanchor": place}
+        {"x": step, "xanchor": "right", "y": 0.4 if place == "middle" else 0.0, "yref": "paper", "yanchor": place}
         | {"text": label(name, 30), "textangle": -90, "showarrow": False, "borderpad": 0, "font": {"size": 10}}
         for step, name, _, _, place in marks
     ]

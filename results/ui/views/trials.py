@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 from shiftsweep.names import describe_duration
@@ -30,7 +30,7 @@ def gather(visit: Visit) -> dict[str, Any]:
     columns = _columns(visit)
     found, fault = _filtered(visit, columns)
     order = visit.get("sort") if visit.get("sort").removeprefix("-") in columns else ""
-    found = _sorted(found, columns, order or "-" * (SIGNS[visit.score] > 0) + "score", running_first=not order)
+    found = _sorted(found, columns, order or ("-score" if SIGNS[visit.score] > 0 else "score"), running_first=not order)
     pages = max(1, -(-len(found) // _PAGE_ROWS))
     page = min(pages, int(visit.get("page"))) if re.fullmatch(r"[1-9][0-9]{0,6}", visit.get("page")) else 1
     shown = found[(page - 1) * _PAGE_ROWS : page * _PAGE_ROWS]
@@ -54,6 +54,10 @@ def gather(visit: Visit) -> dict[str, Any]:
     }
 
 
+def _free(name: str, taken: Container[str]) -> str:
+    return f"setting.{name}" if name in taken else name
+
+
 def _setting(name: str) -> Column:
     return lambda trial: trial.settings.get(name)
 
@@ -73,7 +77,7 @@ def _columns(visit: Visit) -> dict[str, Column]:
     taken = {*results, "method"}
     if not visit.shows_test or visit.plan.searches_ridges:
         del results["test"]
-    varied = {"setting." * (name in taken) + name: _axis(visit, name) for name in (*visit.plan.axes, *searched)}
+    varied = {_free(name, taken): _axis(visit, name) for name in (*visit.plan.axes, *searched)}
     return {"method": lambda trial: trial.record.plan.label} | varied | results
 
 
@@ -166,5 +170,5 @@ def _differences(picked: list[TrialFacts]) -> dict[str, list[str]]:
     rows["held out"] = [plan.held_out or "" for plan in plans]
     for name in dict.fromkeys(name for trial in picked for name in trial.settings):
         values = [format_setting(trial.settings[name]) if name in trial.settings else "" for trial in picked]
-        rows["setting." * (name in rows) + name] = values
+        rows[_free(name, rows)] = values
     return {name: values for name, values in rows.items() if len(set(values)) > 1}
