@@ -59,7 +59,7 @@ def run_source(
     from shiftsweep.results.report.reporting import write_outputs
     from shiftsweep.results.run import load
     from shiftsweep.results.store.files import dump_yaml, write_atomically
-    from shiftsweep.results.store.outages import riding_out_outages
+    from shiftsweep.results.store.remote.outages import riding_out_outages
     from shiftsweep.results.store.run_folder import claim
     from shiftsweep.results.tables.text_formats import card_to_terminal
     from shiftsweep.sweeps.afterwards import attach_analyses, store_plan

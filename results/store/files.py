@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from shiftsweep.errors import InputError, SweepError
-from shiftsweep.results.store.filesystems import PARTIAL_SUFFIX as PARTIAL_SUFFIX
 from shiftsweep.results.store.places import Place, RemotePath, locate
+from shiftsweep.results.store.remote.filesystems import PARTIAL_SUFFIX as PARTIAL_SUFFIX
 
 
 @contextmanager

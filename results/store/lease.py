@@ -13,8 +13,8 @@ from contextlib import contextmanager, suppress
 
 from shiftsweep.errors import SweepError
 from shiftsweep.results.store.files import write_atomically
-from shiftsweep.results.store.outages import trying_once
 from shiftsweep.results.store.places import Place
+from shiftsweep.results.store.remote.outages import trying_once
 
 BEAT_SECONDS = 3.0
 _BEATS_UNTIL_DEAD = 5

@@ -14,9 +14,9 @@ from typing import BinaryIO, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from shiftsweep.errors import InputError
-from shiftsweep.results.store.filesystems import PARTIAL_SUFFIX, Filesystem, connect
-from shiftsweep.results.store.outages import with_patience
-from shiftsweep.results.store.remote_errors import as_storage_error
+from shiftsweep.results.store.remote.errors import as_storage_error
+from shiftsweep.results.store.remote.filesystems import PARTIAL_SUFFIX, Filesystem, connect
+from shiftsweep.results.store.remote.outages import with_patience
 
 Result = TypeVar("Result")
 

@@ -25,7 +25,6 @@ from shiftsweep.results.store.config import RidgeConfig
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.envelope import DamagedError, is_current, seal, unseal
 from shiftsweep.results.store.files import PARTIAL_SUFFIX, read_if_present, write_atomically
-from shiftsweep.results.store.outages import trying_once
 from shiftsweep.results.store.places import Place, RemotePath, files_under, remove_folder
 from shiftsweep.results.store.records import (
     Contents,
@@ -37,6 +36,7 @@ from shiftsweep.results.store.records import (
     TrialPlan,
     TrialRecord,
 )
+from shiftsweep.results.store.remote.outages import trying_once
 
 _REQUESTS_AT_ONCE = 16
 # Names with a leading dot are the shadow files that macOS adds to copies and archives.

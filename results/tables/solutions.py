@@ -16,7 +16,7 @@ from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.store.envelope import DamagedError, seal, unseal
 from shiftsweep.results.store.files import write_atomically
 from shiftsweep.results.store.places import Place, local_copy
-from shiftsweep.results.store.remote_errors import StorageError
+from shiftsweep.results.store.remote.errors import StorageError
 
 Arrays = dict[str, NDArray[Any]]
 

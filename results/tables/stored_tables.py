@@ -20,7 +20,7 @@ from shiftsweep.results.store.curves import NO_CURVES
 from shiftsweep.results.store.envelope import DamagedError, unseal, version_of
 from shiftsweep.results.store.places import Place, local_copy
 from shiftsweep.results.store.records import Proposal, TrialRecord
-from shiftsweep.results.store.remote_errors import StorageError
+from shiftsweep.results.store.remote.errors import StorageError
 from shiftsweep.results.store.store import PlanFile, Store, parse_plan, parse_record
 from shiftsweep.results.tables.parquet import RECORD_COLUMNS, RIDGES, RUN_KEY, SEAL_KEY, VERSION_KEY
 

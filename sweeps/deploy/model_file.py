@@ -19,7 +19,7 @@ from shiftsweep.core.tasks import Task
 from shiftsweep.errors import InputError, one_line
 from shiftsweep.results.migrations.models import MODEL_FORMAT, check_model_format, migrate_model
 from shiftsweep.results.store.places import local_copy, locate
-from shiftsweep.results.store.remote_errors import StorageError
+from shiftsweep.results.store.remote.errors import StorageError
 from shiftsweep.sweeps.deploy.training_summary import TrainingSummary
 from shiftsweep.sweeps.user_data.dataset import Preprocessing
 from shiftsweep.sweeps.user_data.target import Target

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from types import FrameType
 
-from shiftsweep.results.store.outages import stop_waiting
+from shiftsweep.results.store.remote.outages import stop_waiting
 
 
 class Interrupted(KeyboardInterrupt):

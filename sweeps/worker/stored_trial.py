@@ -16,8 +16,8 @@ from shiftsweep.errors import InputError, SweepError, is_device_fault, is_out_of
 from shiftsweep.results.analysis.selection import Rule
 from shiftsweep.results.store.curves import NO_CURVES, Curves
 from shiftsweep.results.store.files import write_atomically
-from shiftsweep.results.store.outages import riding_out_outages
 from shiftsweep.results.store.records import FAILURES, Status, TrialRecord
+from shiftsweep.results.store.remote.outages import riding_out_outages
 from shiftsweep.results.store.store import Checkpoint, Store, record_as_json
 from shiftsweep.sweeps.listeners.listener import Throttle
 from shiftsweep.sweeps.plan.measures import find_rule

@@ -27,11 +27,12 @@ from relay import Relay
 
 import shiftsweep
 from shiftsweep.errors import SweepError, one_line
-from shiftsweep.results.store import filesystems, lease, outages
+from shiftsweep.results.store import lease
 from shiftsweep.results.store.files import atomic_writer, write_atomically
-from shiftsweep.results.store.outages import riding_out_outages, stop_waiting
 from shiftsweep.results.store.places import RemotePath, files_under, locate, remove_folder
-from shiftsweep.results.store.remote_errors import StorageError, as_storage_error
+from shiftsweep.results.store.remote import filesystems, outages
+from shiftsweep.results.store.remote.errors import StorageError, as_storage_error
+from shiftsweep.results.store.remote.outages import riding_out_outages, stop_waiting
 from shiftsweep.results.store.run_folder import claim
 from shiftsweep.results.ui import watching
 from shiftsweep.results.ui.catalog import Catalog

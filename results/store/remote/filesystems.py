@@ -158,7 +158,7 @@ class _Fsspec(Filesystem):
     """Many of these, such as SFTP's, hold one connection that threads cannot share and that never mends itself."""
 
     def __init__(self, uri: str) -> None:
-        from shiftsweep.results.store.fsspec_handler import open_fsspec
+        from shiftsweep.results.store.remote.fsspec_handler import open_fsspec
 
         self._open = partial(open_fsspec, uri)
         arrow, path = self._open()

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from shiftsweep.results.store.remote_errors import StorageError
+from shiftsweep.results.store.remote.errors import StorageError
 
 Result = TypeVar("Result")
 Notify = Callable[[str], None]
