@@ -27,7 +27,7 @@ def check_method(owner: type[Any], name: str, parameters: Sequence[str]) -> None
     if not callable(method) or getattr(method, "__isabstractmethod__", False):
         raise InputError(f"{describe_code(owner)} has no function {expected}{suggest_renaming(owner, name)}")
     needs_self = inspect.isfunction(inspect.getattr_static(owner, name))
-    if not _takes(method, needs_self + len(parameters)):
+    if not _takes(method, len(parameters) + 1 if needs_self else len(parameters)):
         raise InputError(f"{describe_code(owner)} has `{name}{inspect.signature(method)}`, but needs {expected}")
 
 

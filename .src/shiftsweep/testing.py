@@ -119,7 +119,7 @@ def _check_forking(case: _Case) -> None:
             if parent := next(_parents(case, name, change.step), None):
                 fault = f"`{name}` acts before step {change.step}, but the change {change.name!r} lists it"
                 case.require_same_fork(parent, change.step, fault)
-        if change.after_erm and len(recipe.classes_until(0)) == 1 + bool(recipe.mask):
+        if change.after_erm and len(recipe.classes_until(0)) == (2 if recipe.mask else 1):
             fault = f"the steps before {change.name!r} are not ERM's, but it has `after_erm`"
             try:
                 case.require_same_fork(_erm_like(recipe), change.step, fault)

@@ -77,7 +77,7 @@ def tree_layout(rides: list[Ride]) -> dict[str, tuple[float, int]]:
     spots: dict[str, tuple[float, int]] = {}
 
     def place(name: str, depth: int, left: int) -> int:
-        right = left + (not children[name])
+        right = left if children[name] else left + 1
         for child in children[name]:
             right = place(child, depth + 1, right)
         spots[name] = ((left + right) / 2, depth)

@@ -23,8 +23,8 @@ _LEFT_BEHIND = ("store/planned/", "store/running/", "store/heartbeat.json")
 def is_fetched(name: str, checkpoints: bool) -> bool:
     """The tables and the report are left out, as they are rebuilt from the store."""
     is_source = name in ("spec.yaml", "provenance.json") or name.startswith(("store/", "ridges/"))
-    wanted = (".yaml", ".json", ".safetensors", *[".ckpt"] * checkpoints)
-    return is_source and name.endswith(wanted) and not name.startswith(_LEFT_BEHIND)
+    is_wanted = checkpoints if name.endswith(".ckpt") else name.endswith((".yaml", ".json", ".safetensors"))
+    return is_source and is_wanted and not name.startswith(_LEFT_BEHIND)
 
 
 def main() -> None:

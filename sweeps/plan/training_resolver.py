@@ -156,7 +156,8 @@ class TrainingResolver(Resolver):
         environments = len(self.facts(config).train_envs)
         found, recipe = [], self.recipe(config)
         steps = recipe.train.steps
-        if environments - has_folds == 1 and any(layer.compares_environments for layer in layers(recipe.algorithm)):
+        trained_on = environments - 1 if has_folds else environments
+        if trained_on == 1 and any(layer.compares_environments for layer in layers(recipe.algorithm)):
             where = "each fold has" if has_folds else "the data has"
             found.append(f"{where} a single training environment, so its penalty means nothing: it needs two or more")
         if _gains_from_sparse_kernels(config) and not has_extra("sparse"):

@@ -121,7 +121,8 @@ class Sample(ABC):
         """The fewest environments that a trial trains on, when each of `held_out` is left out in turn."""
         if self.dates is not None and held_out:
             return min(map(self.environments.levels.index, held_out))
-        return len(self.training_environments) - bool({*held_out} & {*self.training_environments})
+        count = len(self.training_environments)
+        return count - 1 if {*held_out} & {*self.training_environments} else count
 
     def repeats(self) -> Iterator[str] | None:
         """Warnings of rows that stand twice, if it can name them better than the data card."""

@@ -31,7 +31,8 @@ def gather(visit: Visit) -> dict[str, Any]:
             if visit.shows(key) and key[2] not in (("penalty_weight",) if curves is record.log else _NOT_DRAWN):
                 groups[curves is record.log, key[2]].append(key)
     first = [(False, visit.score), *((True, name) for name in ("risk", "penalty")), (False, "loss")]
-    order = sorted(groups, key=lambda group: first.index(group) if group in first else len(first) + (not group[0]))
+    logged_first = sorted((group for group in groups if group not in first), key=lambda group: not group[0])
+    order = [*(group for group in first if group in groups), *logged_first]
     figures = [_figure(visit, trial, record.log if g[0] else record.curves, groups[g]) for g in order[:_MAX_FIGURES]]
     return {"trial": trial, "figures": figures, "commands": trial_commands(visit.run, trial, visit.shows_test)}
 

@@ -101,10 +101,11 @@ def startable_nodes() -> list[NodeType]:
 
 def _node_types(config: dict[str, Any]) -> list[NodeType]:
     most = config.get("max_workers", MAX_SLOTS)
-    return [
-        (kind.get("resources") or {}, min(most, kind.get("max_workers", most)) + (name == config["head_node_type"]))
-        for name, kind in config["available_node_types"].items()
-    ]
+    found = []
+    for name, kind in config["available_node_types"].items():
+        workers = min(most, kind.get("max_workers", most))
+        found.append((kind.get("resources") or {}, workers + 1 if name == config["head_node_type"] else workers))
+    return found
 
 
 def _living() -> list[NodeType]:

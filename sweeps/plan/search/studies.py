@@ -10,6 +10,7 @@ from shiftsweep.search_spaces.search import Search
 from shiftsweep.sweeps.plan.search.points import Params
 from shiftsweep.sweeps.plan.search.samplers import Sampler
 from shiftsweep.sweeps.plan.search.space import Space, as_records
+from shiftsweep.wording import counted
 
 
 def plan_studies(
@@ -57,7 +58,7 @@ def study_key(study: Study) -> str:
 def describe_study(study: Study, search: Search) -> Iterator[str]:
     """Where it does not simply make the proposals that the spec asks for."""
     if study.points:
-        points = f"{study.points:,} point{'s' * (study.points > 1)}"
+        points = counted(study.points, "point")
         yield f"its space has only {points}, so the search ends once it has tried them, and not at {search.trials:,}"
     if len(study.given_starts) > search.trials:
         yield f"only {search.trials:,} of the {len(study.given_starts):,} settings in search.start_from are tried"

@@ -81,7 +81,7 @@ def assemble(
                     f"{table.source}, {table.unit} {line}: this looks like data, but the header is below it at "
                     f"{table.unit} {head[header][0]}; remove what is above the header, or give --columns"
                 )
-    if skipped := start - (header is not None):
+    if skipped := start if header is None else start - 1:
         table.notes.append(f"{counted(skipped, table.unit)} above the table skipped as a title")
     width = _usual_width(names, head[start:])
     body = read_at_once(head[start][0], width) if read_at_once and head[start:] else None
