@@ -47,7 +47,7 @@ def test_plain_pandas_opens_the_stamped_tables(grid_run):
         frame = pd.read_parquet(path)
         assert columns <= set(frame)
         pd.testing.assert_frame_equal(frame, getattr(grid_run, name))
-        assert pq.read_schema(path).metadata[b"shiftsweep.format_version"] == b"1"
+        assert pq.read_schema(path).metadata[b"shiftsweep.format_version"] == b"2"
 
 
 def test_the_summary_equals_one_worked_out_with_pandas(grid_run):
