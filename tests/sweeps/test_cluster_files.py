@@ -114,6 +114,13 @@ def test_a_job_ships_what_the_spec_needs_and_no_more(monkeypatch):
         shipping.gather(source, None, [])
 
 
+def test_a_job_gets_every_kind_of_file_in_the_package():
+    shipping.copy_package(Path("job"))
+    for name in ("core", "results", "search_spaces", "sweeps"):
+        own = {path.relative_to(ROOT) for path in (ROOT / name).rglob("[!.]*.*") if "__pycache__" not in path.parts}
+        assert [path for path in own if not Path("job/shiftsweep", path).is_file()] == []
+
+
 def test_a_relative_out_is_refused_before_connecting():
     with pytest.raises(shiftsweep.InputError, match="absolute path"):
         shiftsweep.submit("demo", "runs/demo", address="not an address://")

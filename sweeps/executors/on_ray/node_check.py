@@ -16,6 +16,8 @@ from shiftsweep.sweeps.plan.workplace import Workplace
 # Ray itself refuses a node with another Ray or Python.
 _PACKAGES = ("torch", "numpy", "pyarrow", "safetensors")
 
+_PACKAGE_SUFFIXES = (".py", ".yaml", ".json", ".j2", ".css", ".js", ".txt")
+
 
 @dataclass(frozen=True)
 class NodeCheck:
@@ -48,7 +50,7 @@ def package_files() -> dict[str, Path]:
     root, found = Path(shiftsweep.__file__).parent, {}
     for entry in root.iterdir():
         for path in entry.rglob("*") if entry.is_dir() else [entry]:
-            if path.suffix in (".py", ".yaml", ".j2") and not path.name.startswith("."):
+            if path.suffix in _PACKAGE_SUFFIXES and not path.name.startswith("."):
                 found[path.relative_to(root).as_posix()] = path
     return dict(sorted(found.items()))
 
