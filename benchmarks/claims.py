@@ -13,7 +13,7 @@ from itertools import product
 import numpy as np
 
 from shiftsweep.results.analysis.claims.against import compare_against
-from shiftsweep.results.run import Run
+from shiftsweep.results.report.run import Run
 from shiftsweep.results.store.config import ComponentConfig, TrainingConfig
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.records import Cell, Contents, DataFacts, Plan, Proposal, Study, TrialPlan, TrialRecord

@@ -22,7 +22,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from shiftsweep.core import Trial
 from shiftsweep.core.engine.arithmetic import gpu_arithmetic
-from shiftsweep.core.replay.lanes import MAX_LANES, Lane
+from shiftsweep.core.engine.replay.streams import MAX_LANES, Lane
 
 TURN_STEPS = 16
 

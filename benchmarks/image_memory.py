@@ -19,7 +19,7 @@ TRIAL = """
 import resource, sys, torch
 from shiftsweep.core import Trial, make_recipe
 from shiftsweep.core.models.conv_net import ConvNet
-from shiftsweep.sweeps.user_data.images import Images
+from shiftsweep.sweeps.data.images import Images
 
 torch.set_num_threads(1)
 data = Images(folder=sys.argv[1], size=128, test_env="0").build(0)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 from scipy.stats import ttest_rel
 
-from shiftsweep.results.plots.canvas import add_legend, panels, plot_style, series_style
+from shiftsweep.results.report.plots.canvas import add_legend, panels, plot_style, series_style
 
 RESULTS = Path(__file__).parent / "results"
 PAGE = Path(__file__).parent.parent / "docs" / "reproduction.md"

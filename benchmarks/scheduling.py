@@ -18,9 +18,9 @@ import sleeper
 import shiftsweep
 from shiftsweep.results.store.records import TrialRecord
 from shiftsweep.search_spaces.source import open_spec
-from shiftsweep.sweeps.api import run_source
+from shiftsweep.sweeps.executors.driver import run_source
 from shiftsweep.sweeps.executors.on_ray import tuning
-from shiftsweep.sweeps.listeners.listener import Listener
+from shiftsweep.sweeps.schedule.listeners.listener import Listener
 
 
 def main() -> None:

@@ -19,15 +19,15 @@ from click.testing import CliRunner
 import shiftsweep
 from shiftsweep.results.store.store import Store
 from shiftsweep.search_spaces.source import SpecSource, open_spec
-from shiftsweep.sweeps.api import run_source
+from shiftsweep.sweeps.api.compare.comparing import plan_comparison
 from shiftsweep.sweeps.cli.app import main
-from shiftsweep.sweeps.compare.comparing import plan_comparison
-from shiftsweep.sweeps.listeners.listener import Listener
+from shiftsweep.sweeps.executors.driver import run_source
 from shiftsweep.sweeps.plan.planning import plan_sweep
-from shiftsweep.sweeps.progress import Progress
 from shiftsweep.sweeps.schedule.dispatch import Dispatcher
 from shiftsweep.sweeps.schedule.interrupts import Interrupted, StopRequest
+from shiftsweep.sweeps.schedule.listeners.listener import Listener
 from shiftsweep.sweeps.schedule.pending_trials import PendingTrials
+from shiftsweep.sweeps.schedule.progress import Progress
 
 TESTS = Path(__file__).parent
 USER_MODEL = """

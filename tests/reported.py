@@ -3,7 +3,7 @@
 import pandas as pd
 
 import shiftsweep
-from shiftsweep.results.tables.parquet import TRIALS
+from shiftsweep.results.report.tables.parquet import TRIALS
 
 STORED_FORMS = ["config_id", "plan", "proposal"]
 

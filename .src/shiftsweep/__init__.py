@@ -4,28 +4,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from shiftsweep.errors import InputError, SweepError
+from shiftsweep.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from shiftsweep.results.report.reporting import report
+    from shiftsweep.results.report.run import Run, load
     from shiftsweep.results.report.shift_report import Shift
-    from shiftsweep.results.run import Run, load
     from shiftsweep.search_spaces.catalog import presets
-    from shiftsweep.sweeps.api import dry_run, run
+    from shiftsweep.sweeps.api.compare.comparing import compare
+    from shiftsweep.sweeps.api.exporting import export
+    from shiftsweep.sweeps.api.predicting import predict
+    from shiftsweep.sweeps.api.project.json_schema import schema
+    from shiftsweep.sweeps.api.project.starting import init
+    from shiftsweep.sweeps.api.running import dry_run, run
+    from shiftsweep.sweeps.api.shifting import shift
     from shiftsweep.sweeps.cluster.backends import logs, status, stop, submit
     from shiftsweep.sweeps.cluster.fetching import fetch
     from shiftsweep.sweeps.cluster.job import Job
     from shiftsweep.sweeps.cluster.slurm.client import slurm_script
     from shiftsweep.sweeps.cluster.slurm.options import Slurm
-    from shiftsweep.sweeps.compare.comparing import compare
-    from shiftsweep.sweeps.deploy.exporting import export
-    from shiftsweep.sweeps.deploy.predicting import predict
     from shiftsweep.sweeps.executors.on_ray.ray_session import local_ray
     from shiftsweep.sweeps.executors.on_ray.trainable import Trainable
-    from shiftsweep.sweeps.project.json_schema import schema
-    from shiftsweep.sweeps.project.starting import init
-    from shiftsweep.sweeps.shift_api import shift
-
-__version__ = "0.1.0"
 
 __all__ = [
     "InputError",
@@ -57,21 +56,21 @@ __all__ = [
 
 # Imported on first use, so that a report needs no torch and `core` needs no Ray.
 _HOMES = {
-    "Run": "results.run",
+    "Run": "results.report.run",
     "Trainable": "sweeps.executors.on_ray.trainable",
-    "dry_run": "sweeps.api",
-    "load": "results.run",
+    "dry_run": "sweeps.api.running",
+    "load": "results.report.run",
     "local_ray": "sweeps.executors.on_ray.ray_session",
     "presets": "search_spaces.catalog",
     "report": "results.report.reporting",
-    "run": "sweeps.api",
-    "compare": "sweeps.compare.comparing",
-    "shift": "sweeps.shift_api",
+    "run": "sweeps.api.running",
+    "compare": "sweeps.api.compare.comparing",
+    "shift": "sweeps.api.shifting",
     "Shift": "results.report.shift_report",
-    "export": "sweeps.deploy.exporting",
-    "predict": "sweeps.deploy.predicting",
-    "init": "sweeps.project.starting",
-    "schema": "sweeps.project.json_schema",
+    "export": "sweeps.api.exporting",
+    "predict": "sweeps.api.predicting",
+    "init": "sweeps.api.project.starting",
+    "schema": "sweeps.api.project.json_schema",
     "Job": "sweeps.cluster.job",
     "fetch": "sweeps.cluster.fetching",
     **dict.fromkeys(["logs", "status", "stop", "submit"], "sweeps.cluster.backends"),

@@ -1,4 +1,6 @@
-"""Data sets: each is a frozen dataclass of settings that builds its splits from a seed."""
+"""Data sets: each is a frozen dataclass of settings that builds its splits from a seed.
+It may import no other folder.
+"""
 
 from pathlib import Path
 from typing import Protocol

@@ -1,3 +1,3 @@
-"""Running a model fast, with no knowledge of methods.
+"""Running a model fast, replay included, with no knowledge of methods.
 It may import sparsity, evaluation and datasets.
 """

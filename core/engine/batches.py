@@ -11,9 +11,9 @@ from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.datasets.on_device import join_rows
 from shiftsweep.core.engine.augmenting import Augmentation
 from shiftsweep.core.engine.balancing import BalancedDraws, has_attributes
-from shiftsweep.core.replay.step_inputs import StepInputs
 from shiftsweep.core.seeding import stream
 from shiftsweep.core.settings import TrainSettings
+from shiftsweep.core.step_inputs import StepInputs
 
 
 class Batches:

@@ -16,10 +16,10 @@ from shiftsweep.core.engine.row_groups import group_rows
 from shiftsweep.core.engine.shrinking import Shrinker
 from shiftsweep.core.engine.sparse_perceptron import SparsePass, SparsePredictor, is_worth_it
 from shiftsweep.core.evaluation.evaluate import Forward, checked_outputs
-from shiftsweep.core.replay.step_inputs import StepInputs
 from shiftsweep.core.settings import TrainSettings
 from shiftsweep.core.sparsity.masking import masked_weights
 from shiftsweep.core.sparsity.substitution import call_with, find_aliases
+from shiftsweep.core.step_inputs import StepInputs
 from shiftsweep.errors import SettingError
 
 # A mask for each weight, by its name. A dense model has none.

@@ -1,4 +1,6 @@
-"""Models: each is a frozen dataclass of settings that builds a module for the data's shape."""
+"""Models: each is a frozen dataclass of settings that builds a module for the data's shape.
+It may import datasets.
+"""
 
 from typing import Protocol
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from shiftsweep.core.replay.graphs import Replayer, make_replayer
-from shiftsweep.core.replay.lanes import Lane
-from shiftsweep.core.replay.recorder import NotStaticError, Recorder
+from shiftsweep.core.engine.replay.graphs import Replayer, make_replayer
+from shiftsweep.core.engine.replay.recorder import Recorder
+from shiftsweep.core.engine.replay.streams import Lane
 from shiftsweep.core.ridge.curvature import Curvature, Loss, hessian_product, live_gradient
 from shiftsweep.core.seeding import stream
+from shiftsweep.core.step_inputs import NotStaticError
 from shiftsweep.errors import one_line
 
 # The kinds of device on which a replay is faster.

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from shiftsweep.core.optimizers import fused_adam, load_optimizer_state
-from shiftsweep.core.replay.step_inputs import StepInputs
 from shiftsweep.core.seeding import derive_seed, stream
 from shiftsweep.core.sparsity.column_mask import MaskedColumns
 from shiftsweep.core.sparsity.mask_settings import MaskSettings
 from shiftsweep.core.sparsity.masking import MaskedModel
+from shiftsweep.core.step_inputs import StepInputs
 
 
 class MaskSearch:

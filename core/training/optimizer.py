@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from shiftsweep.core.optimizers import fused_adam, load_optimizer_state, sgd_step
-from shiftsweep.core.replay.step_inputs import StepInputs
 from shiftsweep.core.settings import TrainSettings
+from shiftsweep.core.step_inputs import StepInputs
 from shiftsweep.core.training.timeline import Change, Stage
 
 

@@ -14,13 +14,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from shiftsweep.core.replay.compiling import compile_tape
-from shiftsweep.core.replay.graphs import Replayer, Work, make_replayer
-from shiftsweep.core.replay.lanes import Lane
-from shiftsweep.core.replay.recorder import NotStaticError, Recorder, address
-from shiftsweep.core.replay.step_inputs import StepDependence
-from shiftsweep.core.replay.tape import Tape
+from shiftsweep.core.engine.replay.compiling import compile_tape
+from shiftsweep.core.engine.replay.graphs import Replayer, Work, make_replayer
+from shiftsweep.core.engine.replay.recorder import Recorder, address
+from shiftsweep.core.engine.replay.streams import Lane
+from shiftsweep.core.engine.replay.trace import Tape
 from shiftsweep.core.seeding import derive_seed
+from shiftsweep.core.step_inputs import NotStaticError, StepDependence
 from shiftsweep.core.training.snapshot import Snapshot, live_tensors
 from shiftsweep.core.training.training_log import Entries
 from shiftsweep.core.training.training_loop import TrainingLoop

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shiftsweep.core.replay.recorder import address
+from shiftsweep.core.engine.replay.recorder import address
 from shiftsweep.core.serialization import copy_state
 from shiftsweep.core.training.training_loop import TrainingLoop
 

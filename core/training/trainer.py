@@ -14,7 +14,7 @@ from shiftsweep.core.engine.network import Masks, Network
 from shiftsweep.core.engine.row_subsets import take_rows
 from shiftsweep.core.evaluation.evaluate import outputs_for
 from shiftsweep.core.evaluation.features import find_head, with_features
-from shiftsweep.core.replay.step_inputs import StepInputs
+from shiftsweep.core.step_inputs import StepInputs
 from shiftsweep.core.training.step_outputs import StepOutputs
 from shiftsweep.core.training.timeline import Timeline
 

@@ -16,11 +16,11 @@ from shiftsweep.core.engine.squared_norm import squared_norm
 from shiftsweep.core.evaluation.evaluate import Forward, Metrics
 from shiftsweep.core.evaluation.features import with_features
 from shiftsweep.core.evaluation.probe import probe
-from shiftsweep.core.replay.step_inputs import StepInputs
 from shiftsweep.core.settings import TrainSettings
 from shiftsweep.core.sparsity.batch_norm import fit_statistics, keep_statistics, tracking_layers
 from shiftsweep.core.sparsity.counts import count_kept
 from shiftsweep.core.sparsity.masking import maskable_weights, weight_matrices
+from shiftsweep.core.step_inputs import StepInputs
 from shiftsweep.core.training.algorithm import Algorithm, check_task, checked_state, layers, overrides, runs_plain_model
 from shiftsweep.core.training.method_state import MethodState, explain_state_error, freeze_only, frozen_names
 from shiftsweep.core.training.optimizer import ModelOptimizer

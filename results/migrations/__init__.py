@@ -1,4 +1,3 @@
-"""The only code that knows what earlier releases stored.
-
-It works on plain JSON, and imports nothing else of `results`.
+"""The only code that knows what earlier releases stored in run folders and exported models.
+It works on plain JSON, and imports no other folder.
 """

@@ -1,3 +1,3 @@
-"""A run's report as a page, a notebook or text.
-It may import every other part of results.
+"""A run as Python sees it, and its report: tables, plots, paper output, trackers, the page and the notebook.
+It may import analysis and store.
 """

@@ -8,9 +8,9 @@ from shiftsweep.results.analysis.claims.entries import selection_metric
 from shiftsweep.results.analysis.selection import sees_test
 from shiftsweep.results.analysis.site_scores import without_site
 from shiftsweep.results.analysis.summary import CellSummary, Estimate, is_optimistic
-from shiftsweep.results.run import Run
+from shiftsweep.results.report.run import Run
+from shiftsweep.results.report.tables.layout import METRIC_TITLES, format_estimate, lay_out, plain_title
 from shiftsweep.results.store.curves import SIGNS
-from shiftsweep.results.tables.layout import METRIC_TITLES, format_estimate, lay_out, plain_title
 from shiftsweep.wording import counted
 
 

@@ -4,7 +4,7 @@ import nbformat
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from shiftsweep.results.analysis.selection import describe_rule
-from shiftsweep.results.run import Run
+from shiftsweep.results.report.run import Run
 
 _SETUP = """\
 %matplotlib inline

@@ -11,15 +11,15 @@ from shiftsweep.results.analysis.cells import format_setting
 from shiftsweep.results.analysis.claims.budgets import describe_protocol
 from shiftsweep.results.analysis.claims.finding import state_finding
 from shiftsweep.results.analysis.diagnoses import describe_diagnoses
-from shiftsweep.results.plots.canvas import encode_figure, plot_style
+from shiftsweep.results.analysis.shift.answers import answer, summarise
+from shiftsweep.results.analysis.shift.findings import stored_findings
+from shiftsweep.results.report.plots.canvas import encode_figure, plot_style
+from shiftsweep.results.report.run import Run
+from shiftsweep.results.report.tables.card import card_tables
 from shiftsweep.results.report.templating import render
-from shiftsweep.results.run import Run
-from shiftsweep.results.shift.answers import answer, summarise
-from shiftsweep.results.shift.findings import stored_findings
 from shiftsweep.results.store.attachments import ShiftAnalysis
 from shiftsweep.results.store.curves import SIGNS
 from shiftsweep.results.store.records import FAILURES
-from shiftsweep.results.tables.card import card_tables
 
 _MAX_CAUSES = 20
 _DOTS_PER_INCH = 150

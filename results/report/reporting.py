@@ -11,11 +11,11 @@ from shiftsweep.names import describe_unknown, find_name, printable
 from shiftsweep.results.analysis.best import write_best_specs
 from shiftsweep.results.analysis.claims.budgets import describe_protocol
 from shiftsweep.results.analysis.diagnoses import describe_diagnoses
-from shiftsweep.results.paper.manifest import render_manifest
-from shiftsweep.results.run import Run, load
+from shiftsweep.results.report.paper.manifest import render_manifest
+from shiftsweep.results.report.run import Run, load
+from shiftsweep.results.report.tables import parquet, text_formats
+from shiftsweep.results.report.tables.layout import TextTable
 from shiftsweep.results.store.files import write_atomically
-from shiftsweep.results.tables import parquet, text_formats
-from shiftsweep.results.tables.layout import TextTable
 
 FORMATS = ("table", "html", "csv", "markdown", "latex", "ipynb")
 
@@ -40,7 +40,7 @@ def report(
         run = load(*(path for item in runs for path in (item.folders if isinstance(item, Run) else [item])))
     text = _render(run, kind, rule, against)
     if figures is not None:
-        from shiftsweep.results.paper.figures import write_figures
+        from shiftsweep.results.report.paper.figures import write_figures
 
         write_figures(run, figures, rule)
     return text

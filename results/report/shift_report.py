@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import pandas as pd
 
 from shiftsweep.names import printable
+from shiftsweep.results.analysis.shift.advice import advise
+from shiftsweep.results.analysis.shift.answers import answer, summarise
+from shiftsweep.results.analysis.shift.findings import Findings
+from shiftsweep.results.report.tables.layout import TextTable
+from shiftsweep.results.report.tables.text_formats import to_terminal
 from shiftsweep.results.report.templating import render
-from shiftsweep.results.shift.advice import advise
-from shiftsweep.results.shift.answers import answer, summarise
-from shiftsweep.results.shift.findings import Findings
-from shiftsweep.results.tables.layout import TextTable
-from shiftsweep.results.tables.text_formats import to_terminal
 
 PAGE_START = "<!doctype html><!-- shift -->"
 _WIDTH = 100

@@ -10,7 +10,7 @@ from shiftsweep.errors import InputError
 from shiftsweep.names import describe_duration
 from shiftsweep.results.analysis.selection import sees_test
 from shiftsweep.results.analysis.trial_facts import TrialFacts
-from shiftsweep.results.run import Run
+from shiftsweep.results.report.run import Run
 from shiftsweep.results.store.records import Heartbeat, TrialRecord
 
 _ORDER = ("done", "running", "waiting", "pruned", "diverged", "failed", "timed_out")

@@ -11,12 +11,12 @@ from shiftsweep.results.analysis.diagnoses import describe_diagnoses
 from shiftsweep.results.analysis.trial_facts import TrialFacts, gather_facts
 from shiftsweep.results.report.leader import describe_leader
 from shiftsweep.results.report.reporting import paragraphs
+from shiftsweep.results.report.run import Run
 from shiftsweep.results.report.status import Standing, find_standing, format_score, match_trial, trial_commands
-from shiftsweep.results.run import Run
+from shiftsweep.results.report.tables.layout import TextTable
+from shiftsweep.results.report.tables.text_formats import to_terminal
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.store import Store
-from shiftsweep.results.tables.layout import TextTable
-from shiftsweep.results.tables.text_formats import to_terminal
 
 _MAX_LISTED, _MAX_ROWS, _MAX_COLUMNS = 10, 12, 8
 

@@ -12,8 +12,8 @@ from shiftsweep.results.analysis.search.objective import Outcome, judge
 from shiftsweep.results.analysis.selection import needs_folds
 from shiftsweep.results.analysis.summary import CellSummary
 from shiftsweep.results.analysis.trial_facts import TrialFacts, gather_facts
+from shiftsweep.results.report.run import Run, load
 from shiftsweep.results.report.status import Standing, find_standing
-from shiftsweep.results.run import Run, load
 from shiftsweep.results.store.following import FollowedStore
 from shiftsweep.results.store.places import Place
 from shiftsweep.results.store.records import Contents, DataFacts, Proposal, Study, TrialRecord

@@ -39,8 +39,8 @@ from shiftsweep.wording import counted
 @click.option("--dry-run", is_flag=True, help="Print the data card and estimate the cost.")
 def compare(files: tuple[str, ...], dry_run: bool, address: str | None, ray: bool, **options: Any) -> None:
     """Compare methods on your own files, holding out one site at a time."""
-    from shiftsweep.sweeps.api import list_source
-    from shiftsweep.sweeps.compare.comparing import plan_comparison
+    from shiftsweep.sweeps.api.compare.comparing import plan_comparison
+    from shiftsweep.sweeps.executors.driver import list_source
 
     if dry_run:
         source, folder = plan_comparison(files, **options)
@@ -114,7 +114,7 @@ def export(run: str, **options: Any) -> None:
 def predict(exported: str, file: str, out: str | None, **options: Any) -> None:
     """Predict each row of a file with an exported model. If the file has the target, score it too."""
     from shiftsweep.results.store.files import check_replaceable
-    from shiftsweep.sweeps.deploy.predicting import predictions_as_csv
+    from shiftsweep.sweeps.api.predicting import predictions_as_csv
 
     if out:
         check_replaceable(out, lambda start: start.startswith((b"row,prediction", b"file,prediction")), "predictions")

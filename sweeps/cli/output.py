@@ -11,7 +11,7 @@ from shiftsweep.wording import counted
 if TYPE_CHECKING:
     import pandas as pd
 
-    from shiftsweep.results.run import Run
+    from shiftsweep.results.report.run import Run
 
 _MAX_CAUSES = 10
 
@@ -28,7 +28,7 @@ def warn(warnings: list[str]) -> None:
 
 def show_ending(finished: "Run") -> None:
     from shiftsweep.results.report.reporting import closing_report
-    from shiftsweep.sweeps.progress import surviving_loss_of
+    from shiftsweep.sweeps.schedule.progress import surviving_loss_of
 
     text, failures = closing_report(finished), finished.failures()
     with surviving_loss_of(sys.stdout):

@@ -21,7 +21,7 @@ def init(folder: str) -> None:
 @click.option("--markdown", is_flag=True, help="Print the same keys as a reference page.")
 def schema(markdown: bool) -> None:
     """Print the JSON Schema of a spec, for an editor to complete and check it."""
-    from shiftsweep.sweeps.project.reference import reference_page
+    from shiftsweep.sweeps.api.project.reference import reference_page
 
     text = reference_page() if markdown else json.dumps(shiftsweep.schema(), indent=1) + "\n"
     click.echo(text.encode(), nl=False)

@@ -15,7 +15,7 @@ from shiftsweep.sweeps.cli.options import data_option, test_option
 from shiftsweep.sweeps.cli.output import warn
 
 if TYPE_CHECKING:
-    from shiftsweep.results.run import Run
+    from shiftsweep.results.report.run import Run
 
 
 @click.command()

@@ -1,3 +1,3 @@
-"""Submitting a sweep to a cluster, following it, and fetching its results.
-It may import api and what that may import.
+"""Submitting a sweep to Ray Jobs or Slurm, following it, and fetching its results.
+It may import executors and what that may import.
 """

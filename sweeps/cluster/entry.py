@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 from shiftsweep.errors import InputError, SweepError, scrub
 from shiftsweep.results.store.places import locate
 from shiftsweep.search_spaces.source import open_spec
-from shiftsweep.sweeps.api import run_source
 from shiftsweep.sweeps.cluster.bulletins import post
-from shiftsweep.sweeps.listeners.listener import Listener, SweepState, Throttle
+from shiftsweep.sweeps.executors.driver import run_source
+from shiftsweep.sweeps.schedule.listeners.listener import Listener, SweepState, Throttle
 
 if TYPE_CHECKING:
-    from shiftsweep.results.run import Run
+    from shiftsweep.results.report.run import Run
 
 # Exit statuses, as those of `shiftsweep run`.
 LIMIT_REACHED, INTERRUPTED = 3, 130
@@ -38,7 +38,7 @@ class _Reporter(Listener):
             self._posting.run(lambda: self._post(state))
 
     def _post(self, state: SweepState) -> None:
-        from shiftsweep.results.run import Run
+        from shiftsweep.results.report.run import Run
 
         facts = _describe(Run(state.contents(), [state.run_folder]))
         post(**facts, running=state.running, waiting=state.trials_left - state.running, seconds_left=state.seconds_left)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from shiftsweep.errors import InputError, SweepError
 from shiftsweep.results.report.reporting import write_outputs
-from shiftsweep.results.run import Run, load
+from shiftsweep.results.report.run import Run, load
 from shiftsweep.results.store.files import write_atomically
 from shiftsweep.results.store.places import Place, RemotePath, files_under, locate
 from shiftsweep.results.store.run_folder import claim

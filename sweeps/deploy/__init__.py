@@ -1,3 +1,3 @@
-"""Exporting a trained model, and predicting with it.
-It may import worker, plan and user_data.
+"""The parts of an exported model: choosing it, its file, its ONNX graph, and reading new rows for it.
+It may import worker, plan and data.
 """

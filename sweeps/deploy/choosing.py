@@ -11,12 +11,12 @@ from shiftsweep.results.analysis.auto import Candidate, choose_method
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.selection import Pick
 from shiftsweep.results.analysis.summary import finished_picks
+from shiftsweep.results.report.run import Run
 from shiftsweep.results.report.status import match_trial
-from shiftsweep.results.run import Run
 from shiftsweep.results.store.attachments import Ensemble
 from shiftsweep.results.store.config import RidgeConfig
 from shiftsweep.results.store.records import RidgeRecord, TrialRecord
-from shiftsweep.sweeps.user_data.files import match_environment
+from shiftsweep.sweeps.data.files import match_environment
 
 # The problem of each kind of run that has a model. A run that trains has none.
 _EXPORTABLE = ("supervised", "mnist")

@@ -4,9 +4,9 @@ from shiftsweep.core import Splits
 from shiftsweep.results.analysis.auto import is_penalised
 from shiftsweep.results.analysis.cells import describe_point
 from shiftsweep.results.analysis.selection import RIDGE_RULES, sees_test
-from shiftsweep.results.run import Run
-from shiftsweep.results.shift.advice import advise as advise_on_shift
-from shiftsweep.results.shift.findings import stored_findings
+from shiftsweep.results.analysis.shift.advice import advise as advise_on_shift
+from shiftsweep.results.analysis.shift.findings import stored_findings
+from shiftsweep.results.report.run import Run
 from shiftsweep.sweeps.deploy.choosing import Choice
 from shiftsweep.sweeps.deploy.model_file import ExportedModel
 from shiftsweep.wording import list_names

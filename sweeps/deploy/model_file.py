@@ -11,18 +11,21 @@ import safetensors
 import safetensors.torch
 import torch
 from pydantic import TypeAdapter
-from torch import Tensor
+from torch import Tensor, nn
 
 from shiftsweep.core.datasets.splits import digest_tensors
-from shiftsweep.core.portable import Layer
+from shiftsweep.core.portable import Layer, from_layers
+from shiftsweep.core.seeding import global_stream
 from shiftsweep.core.tasks import Task
 from shiftsweep.errors import InputError, one_line
 from shiftsweep.results.migrations.models import MODEL_FORMAT, check_model_format, migrate_model
 from shiftsweep.results.store.places import local_copy, locate
 from shiftsweep.results.store.remote.errors import StorageError
+from shiftsweep.sweeps.data.dataset import Preprocessing
+from shiftsweep.sweeps.data.target import Target
 from shiftsweep.sweeps.deploy.training_summary import TrainingSummary
-from shiftsweep.sweeps.user_data.dataset import Preprocessing
-from shiftsweep.sweeps.user_data.target import Target
+from shiftsweep.sweeps.plan.components import find_component
+from shiftsweep.sweeps.plan.workplace import add_import_paths
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,18 @@ def read_model(path: str | os.PathLike[str]) -> ExportedModel:
                 f"{path}: an ONNX file is for onnxruntime; `predict` needs an export without --onnx"
             ) from error
         raise InputError(f"{path}: not a whole model from `shiftsweep export` ({one_line(error)})") from error
+
+
+def network_of(saved: ExportedModel, code: str | None = None) -> nn.Module:
+    def build() -> nn.Module:
+        settings = saved.model or {}
+        add_import_paths([str(Path.cwd())])
+        made = find_component("model", code or settings["name"]).create(settings)
+        module: nn.Module = made.build(saved.preprocessing.shape, saved.task.outputs).to(getattr(torch, saved.dtype))
+        return module
+
+    with global_stream(0):
+        return from_layers(saved.layers, build)
 
 
 def _parse(described: dict[str, Any], tensors: dict[str, Tensor]) -> ExportedModel:

@@ -13,23 +13,23 @@ from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.datasets.npz import load_arrays
 from shiftsweep.errors import InputError
 from shiftsweep.names import encodable
+from shiftsweep.sweeps.data.arrays import as_inputs, channels_first, split_arrays
+from shiftsweep.sweeps.data.columns import Column, read_column
+from shiftsweep.sweeps.data.image_files.checking import find_faults, leave_out
+from shiftsweep.sweeps.data.image_files.decoding import ImageReader
+from shiftsweep.sweeps.data.image_files.layouts import folder_names
+from shiftsweep.sweeps.data.image_files.listing import list_images
+from shiftsweep.sweeps.data.labelling import NO_ENVIRONMENT
+from shiftsweep.sweeps.data.labelling.labels import read_as_written
+from shiftsweep.sweeps.data.labelling.periods import group_by_period, read_calendar_dates
+from shiftsweep.sweeps.data.preprocessing import encode_rows
+from shiftsweep.sweeps.data.reading import Problems, RawTable, ReadOptions, read_table
+from shiftsweep.sweeps.data.reading.options import listed
+from shiftsweep.sweeps.data.reading.text import MISSING, key_of, quoted
+from shiftsweep.sweeps.data.reading.typed_files import frame_as_arrow, from_arrow
+from shiftsweep.sweeps.data.reading.values import TableValues
 from shiftsweep.sweeps.deploy.model_file import ExportedModel
 from shiftsweep.sweeps.deploy.novelty import describe_novel_arrays, describe_novelty
-from shiftsweep.sweeps.user_data.arrays import as_inputs, channels_first, split_arrays
-from shiftsweep.sweeps.user_data.columns import Column, read_column
-from shiftsweep.sweeps.user_data.labelling import NO_ENVIRONMENT
-from shiftsweep.sweeps.user_data.labelling.labels import read_as_written
-from shiftsweep.sweeps.user_data.labelling.periods import group_by_period, read_calendar_dates
-from shiftsweep.sweeps.user_data.pictures.checking import find_faults, leave_out
-from shiftsweep.sweeps.user_data.pictures.decoding import ImageReader
-from shiftsweep.sweeps.user_data.pictures.layouts import folder_names
-from shiftsweep.sweeps.user_data.pictures.listing import list_images
-from shiftsweep.sweeps.user_data.preprocessing import encode_rows
-from shiftsweep.sweeps.user_data.reading import Problems, RawTable, ReadOptions, read_table
-from shiftsweep.sweeps.user_data.reading.options import listed
-from shiftsweep.sweeps.user_data.reading.text import MISSING, key_of, quoted
-from shiftsweep.sweeps.user_data.reading.typed_files import frame_as_arrow, from_arrow
-from shiftsweep.sweeps.user_data.reading.values import TableValues
 from shiftsweep.wording import first_few
 
 

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from shiftsweep.sweeps.data.columns import Column
+from shiftsweep.sweeps.data.preprocessing import Coding
+from shiftsweep.sweeps.data.reading.text import key_of, quoted
 from shiftsweep.sweeps.deploy.training_summary import Ellipsoid, TrainingSummary
-from shiftsweep.sweeps.user_data.columns import Column
-from shiftsweep.sweeps.user_data.preprocessing import Coding
-from shiftsweep.sweeps.user_data.reading.text import key_of, quoted
 
 # In standard deviations of the training rows.
 _FAR_AWAY = 10

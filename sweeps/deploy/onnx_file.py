@@ -14,15 +14,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-import shiftsweep
 from shiftsweep.errors import InputError, one_line
-from shiftsweep.sweeps.deploy.model_file import ExportedModel
+from shiftsweep.sweeps.data.columns import Column
+from shiftsweep.sweeps.data.dataset import Prepared
+from shiftsweep.sweeps.data.preprocessing import Coding
+from shiftsweep.sweeps.data.reading.text import key_of, quoted
+from shiftsweep.sweeps.deploy.model_file import ExportedModel, network_of
 from shiftsweep.sweeps.deploy.onnx_graph import WholeModel
-from shiftsweep.sweeps.deploy.predicting import network_of
-from shiftsweep.sweeps.user_data.columns import Column
-from shiftsweep.sweeps.user_data.dataset import Prepared
-from shiftsweep.sweeps.user_data.preprocessing import Coding
-from shiftsweep.sweeps.user_data.reading.text import key_of, quoted
+from shiftsweep.version import __version__
 from shiftsweep.wording import first_few
 
 _PRODUCER, _OPSET, _OPSET_OF_LABELS = "shiftsweep", 22, 2
@@ -169,7 +168,7 @@ def _name_ends(
     for item in graph.node:
         del item.metadata_props[:]  # Stack traces, with the exporting machine's paths.
     model.opset_import.append(helper.make_opsetid("ai.onnx.ml", _OPSET_OF_LABELS))
-    model.producer_name, model.producer_version = _PRODUCER, shiftsweep.__version__
+    model.producer_name, model.producer_version = _PRODUCER, __version__
 
 
 def _describe_inputs(saved: ExportedModel, names: list[str], columns: list[Column]) -> dict[str, str]:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from shiftsweep.sweeps.data.preprocessing import CLIP, Coding, cycles_of
 from shiftsweep.sweeps.deploy.class_rates import as_logits
 from shiftsweep.sweeps.deploy.model_file import ExportedModel
-from shiftsweep.sweeps.user_data.preprocessing import CLIP, Coding, cycles_of
 
 
 def _doubles(values: float | Sequence[float]) -> Tensor:

@@ -11,10 +11,10 @@ from shiftsweep.core.evaluation.evaluate import checked_outputs, outputs_for
 from shiftsweep.core.ridge.archive import disagreement
 from shiftsweep.core.ridge.model_problem import NetworkProblem
 from shiftsweep.errors import InputError
-from shiftsweep.results.run import Run
+from shiftsweep.results.report.run import Run
 from shiftsweep.results.store.records import Ride, RidgeRecord, TrialPlan
-from shiftsweep.sweeps.user_data.dataset import Prepared, Preprocessing
-from shiftsweep.sweeps.user_data.target import Target
+from shiftsweep.sweeps.data.dataset import Prepared, Preprocessing
+from shiftsweep.sweeps.data.target import Target
 from shiftsweep.sweeps.worker.building import create
 
 DEFAULT_WITHIN = 0.02

@@ -10,12 +10,12 @@ from torch import Tensor, nn
 
 from shiftsweep.core import Splits
 from shiftsweep.core.evaluation.evaluate import checked_outputs, outputs_for
+from shiftsweep.sweeps.data.columns import Column
+from shiftsweep.sweeps.data.dataset import Prepared
+from shiftsweep.sweeps.data.labelling.periods import Period
+from shiftsweep.sweeps.data.reading import Conventions
+from shiftsweep.sweeps.data.reading.text import key_of
 from shiftsweep.sweeps.deploy.class_rates import Calibration, as_logits, calibrate
-from shiftsweep.sweeps.user_data.columns import Column
-from shiftsweep.sweeps.user_data.dataset import Prepared
-from shiftsweep.sweeps.user_data.labelling.periods import Period
-from shiftsweep.sweeps.user_data.reading import Conventions
-from shiftsweep.sweeps.user_data.reading.text import key_of
 
 _MAX_JOINT_COLUMNS = 64
 _MIN_ROWS_PER_COLUMN = 20

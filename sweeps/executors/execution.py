@@ -11,13 +11,13 @@ from shiftsweep.sweeps.executors.in_process import InProcessExecutor
 from shiftsweep.sweeps.executors.provenance import describe_environment
 from shiftsweep.sweeps.executors.ridge_tasks import RidgeSearches
 from shiftsweep.sweeps.executors.tasks import TaskRunner
-from shiftsweep.sweeps.listeners.heartbeat import beating
-from shiftsweep.sweeps.listeners.listener import Listener
 from shiftsweep.sweeps.plan.planning import Sweep
-from shiftsweep.sweeps.progress import Progress
 from shiftsweep.sweeps.schedule.dispatch import Dispatcher
 from shiftsweep.sweeps.schedule.interrupts import StopRequest, stop_on_signals
+from shiftsweep.sweeps.schedule.listeners.heartbeat import beating
+from shiftsweep.sweeps.schedule.listeners.listener import Listener
 from shiftsweep.sweeps.schedule.pending_trials import PendingTrials
+from shiftsweep.sweeps.schedule.progress import Progress
 
 
 def execute(

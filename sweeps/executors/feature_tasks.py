@@ -13,11 +13,11 @@ from shiftsweep.sweeps.executors.tasks import Task, TaskRunner
 from shiftsweep.sweeps.plan.image_samples import ImageSource, with_frozen_backbones
 from shiftsweep.sweeps.plan.workplace import Workplace
 from shiftsweep.sweeps.worker.shared_cache import fetch_shared, share
-from shiftsweep.sweeps.worker.watch import Watch
+from shiftsweep.sweeps.worker.watchdog import Watch
 
 if TYPE_CHECKING:
-    from shiftsweep.sweeps.user_data.columns import Rows
-    from shiftsweep.sweeps.user_data.pictures.features import Extractor, Features
+    from shiftsweep.sweeps.data.columns import Rows
+    from shiftsweep.sweeps.data.image_files.features import Extractor, Features
 
 
 def extract_features(runner: TaskRunner) -> None:

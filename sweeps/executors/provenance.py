@@ -12,7 +12,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import shiftsweep
+from shiftsweep.version import __version__
 
 _PACKAGES = ("torch", "torchvision", "ray", "optuna", "cmaes", "numpy", "scipy", "pandas", "pyarrow", "scikit-learn")
 
@@ -23,7 +23,7 @@ def describe_environment(nodes: list[tuple[float, float]]) -> dict[str, Any]:
 
     entry: dict[str, Any] = {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        "shiftsweep": shiftsweep.__version__,
+        "shiftsweep": __version__,
         "commit": find_commit(),
         "python": platform.python_version(),
         "working_folder": str(Path.cwd()),

@@ -9,7 +9,7 @@ from shiftsweep.core.ridge import Problem
 from shiftsweep.core.ridge.rides import Ride, take_ride
 from shiftsweep.sweeps.executors.task_worker import TaskWorker
 from shiftsweep.sweeps.worker.assignment import RideOrder
-from shiftsweep.sweeps.worker.watch import Watch
+from shiftsweep.sweeps.worker.watchdog import Watch
 
 _CACHED_PROBLEMS = 2
 

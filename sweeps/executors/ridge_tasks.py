@@ -13,10 +13,10 @@ from shiftsweep.results.store.records import TrialPlan, TrialRecord
 from shiftsweep.sweeps.executors.ride_worker import SharedProblem, take_rides
 from shiftsweep.sweeps.executors.task_worker import TaskResult
 from shiftsweep.sweeps.executors.tasks import Task, TaskRunner
-from shiftsweep.sweeps.listeners.listener import Throttle
-from shiftsweep.sweeps.plan.ridge_resolver import RidgeResolver, problem_key
+from shiftsweep.sweeps.plan.resolving.ridge_resolver import RidgeResolver, problem_key
 from shiftsweep.sweeps.schedule.diagnosis import Death, describe_timeout
 from shiftsweep.sweeps.schedule.dispatch import failure_record
+from shiftsweep.sweeps.schedule.listeners.listener import Throttle
 from shiftsweep.sweeps.worker.assignment import RideOrder
 from shiftsweep.sweeps.worker.stored_search import StoredSearch
 

@@ -12,7 +12,7 @@ import torch
 from shiftsweep.errors import is_device_fault, one_line
 from shiftsweep.sweeps.plan.workplace import Workplace
 from shiftsweep.sweeps.schedule.diagnosis import Death
-from shiftsweep.sweeps.worker.watch import Watch, WatchOrder, describe_exit
+from shiftsweep.sweeps.worker.watchdog import Watch, WatchOrder, describe_exit
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from shiftsweep.sweeps.executors.executor import Executor
 from shiftsweep.sweeps.executors.task_worker import TaskOrder, TaskResult, Work
 from shiftsweep.sweeps.schedule.diagnosis import Death
 from shiftsweep.sweeps.schedule.dispatch import Dispatcher
-from shiftsweep.sweeps.worker.watch import WatchOrder
+from shiftsweep.sweeps.worker.watchdog import WatchOrder
 
 
 @dataclass(frozen=True)

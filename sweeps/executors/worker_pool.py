@@ -16,7 +16,7 @@ from shiftsweep.search_spaces.schema import Resources
 from shiftsweep.sweeps.schedule.diagnosis import Traces, diagnose
 from shiftsweep.sweeps.schedule.dispatch import Dispatcher
 from shiftsweep.sweeps.worker.assignment import Assignment, PackOrder, PackReport
-from shiftsweep.sweeps.worker.watch import WatchOrder
+from shiftsweep.sweeps.worker.watchdog import WatchOrder
 
 # Workers of a large cluster report less often, so that the driver hears about this many a second.
 _REPORTS_PER_SECOND = 16

@@ -1,3 +1,3 @@
 """From a spec to the configurations of its trials.
-It may import user_data.
+It may import data.
 """

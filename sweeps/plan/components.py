@@ -17,8 +17,8 @@ from shiftsweep.core.ridge import Problem
 from shiftsweep.core.ridge.problems import PROBLEMS
 from shiftsweep.errors import InputError, SettingError
 from shiftsweep.names import find_name, require_name
+from shiftsweep.results.report.trackers import TRACKERS
 from shiftsweep.results.store.config import ComponentConfig
-from shiftsweep.results.trackers import TRACKERS
 from shiftsweep.search_spaces.source import PYTHON_OBJECT
 from shiftsweep.search_spaces.values import coerce
 from shiftsweep.sweeps.plan.user_code import Code, blaming_key, import_object
@@ -100,7 +100,7 @@ def _built_in(section: str, name: str) -> Component:
         raise SettingError(key, "must be module:object; the built-in penalties are methods, such as irm and rex")
     if section == "data" and (known := find_name(name, FILE_DATASETS)):
         return Component(
-            known, getattr(importlib.import_module(f"shiftsweep.sweeps.user_data.{known}"), FILE_DATASETS[known])
+            known, getattr(importlib.import_module(f"shiftsweep.sweeps.data.{known}"), FILE_DATASETS[known])
         )
     ours = _BUILT_IN[section]
     if known := find_name(name, ours):

@@ -115,7 +115,7 @@ def _file_digest(name: str) -> str | None:
 
 def _image_digest(data: ComponentConfig, data_dir: Path) -> str | None:
     """Today's, if the stored one is that of the images' ends."""
-    from shiftsweep.sweeps.user_data.pictures.checking import hash_ends
+    from shiftsweep.sweeps.data.image_files.checking import hash_ends
 
     with suppress(InputError, OSError):  # The folder has moved or changed, which the sweep will say.
         sample = find_component("data", "images").create(data.settings).load(data_dir)

@@ -7,7 +7,7 @@ from shiftsweep.results.store.config import TrialConfig, content_id
 from shiftsweep.sweeps.plan.planning import Sweep
 
 if TYPE_CHECKING:
-    from shiftsweep.sweeps.user_data.images import Images, ImageSample
+    from shiftsweep.sweeps.data.images import Images, ImageSample
 
 
 @dataclass(frozen=True)

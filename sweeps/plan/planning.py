@@ -26,9 +26,10 @@ from shiftsweep.sweeps.plan.locating import find_workplace
 from shiftsweep.sweeps.plan.measures import find_rule
 from shiftsweep.sweeps.plan.methods import find_method
 from shiftsweep.sweeps.plan.profiles import write_out_profile
-from shiftsweep.sweeps.plan.resolver import Options, Resolver, take_key
-from shiftsweep.sweeps.plan.ridge_resolver import RidgeResolver
-from shiftsweep.sweeps.plan.routing import Given, Setting, Settings
+from shiftsweep.sweeps.plan.resolving.resolver import Options, Resolver, take_key
+from shiftsweep.sweeps.plan.resolving.ridge_resolver import RidgeResolver
+from shiftsweep.sweeps.plan.resolving.routing import Given, Setting, Settings
+from shiftsweep.sweeps.plan.resolving.training_resolver import TrainingResolver
 from shiftsweep.sweeps.plan.search.earlier_runs import write_out_runs
 from shiftsweep.sweeps.plan.search.samplers import Sampler, find_sampler
 from shiftsweep.sweeps.plan.search.space import Space, SpecSpace, as_settings, corner_points, narrow
@@ -37,7 +38,6 @@ from shiftsweep.sweeps.plan.search.studies import describe_study, plan_studies
 from shiftsweep.sweeps.plan.search.warm_start import WarmStart
 from shiftsweep.sweeps.plan.stored_sweep import StoredSweep, frozen_defaults
 from shiftsweep.sweeps.plan.trackers import create_trackers
-from shiftsweep.sweeps.plan.training_resolver import TrainingResolver
 from shiftsweep.sweeps.plan.workplace import Workplace, add_import_paths
 
 MAX_TRIALS = 200_000

@@ -13,7 +13,7 @@ from shiftsweep.search_spaces.source import SpecSource
 from shiftsweep.search_spaces.values import known_keys
 from shiftsweep.sweeps.plan.components import FILE_DATASETS, find_component
 from shiftsweep.sweeps.plan.locating import data_setting, find_workplace
-from shiftsweep.sweeps.plan.resolver import take_key
+from shiftsweep.sweeps.plan.resolving.resolver import take_key
 
 # Of the rows of the training environments. The others validate.
 _TRAINING_SHARE = 0.8

@@ -6,7 +6,7 @@ from shiftsweep.errors import SettingError
 from shiftsweep.results.store.config import content_id
 from shiftsweep.search_spaces.values import known_keys
 from shiftsweep.sweeps.plan.components import find_component
-from shiftsweep.sweeps.plan.resolver import take_key
+from shiftsweep.sweeps.plan.resolving.resolver import take_key
 
 
 def create_trackers(entries: list[dict[str, Any]]) -> list[tuple[dict[str, Any], Any]]:

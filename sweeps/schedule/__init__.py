@@ -1,3 +1,3 @@
-"""Which trial runs next. It needs no Ray.
-It may import plan and progress.
+"""Which trial runs next, and how far the sweep has come. It needs no Ray.
+It may import plan.
 """

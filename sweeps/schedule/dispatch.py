@@ -12,14 +12,14 @@ from shiftsweep.results.analysis.cells import describe_trial
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.records import TrialPlan, TrialRecord
 from shiftsweep.results.store.store import Store
-from shiftsweep.sweeps.listeners.listener import Listener, SweepState
 from shiftsweep.sweeps.plan.planning import Sweep
-from shiftsweep.sweeps.progress import Progress
 from shiftsweep.sweeps.schedule.compile_gain import is_too_short_to_compile
 from shiftsweep.sweeps.schedule.diagnosis import Death, Traces, diagnose, stalled_stack
 from shiftsweep.sweeps.schedule.interrupts import StopRequest
 from shiftsweep.sweeps.schedule.limits import Budget, FailureStreaks
+from shiftsweep.sweeps.schedule.listeners.listener import Listener, SweepState
 from shiftsweep.sweeps.schedule.pending_trials import PendingTrials
+from shiftsweep.sweeps.schedule.progress import Progress
 from shiftsweep.sweeps.schedule.retries import RetryPolicy
 
 STALL_SECONDS = 300.0

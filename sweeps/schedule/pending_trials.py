@@ -9,11 +9,11 @@ from shiftsweep.results.store.records import FAILURES, Contents, TrialPlan, Tria
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.plan.format_1 import mark_provisional
 from shiftsweep.sweeps.plan.planning import Sweep
-from shiftsweep.sweeps.schedule.picks import store_picks
 from shiftsweep.sweeps.schedule.search.driver import StudyDriver
 from shiftsweep.sweeps.schedule.search.halving import HalvingDriver
 from shiftsweep.sweeps.schedule.search.median import MedianDriver
 from shiftsweep.sweeps.schedule.trial_queue import TrialQueue
+from shiftsweep.sweeps.schedule.user_rule import store_picks
 
 
 class PendingTrials:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.plan.planning import Sweep
-from shiftsweep.sweeps.schedule.warm_ups import WarmUp, WarmUps
+from shiftsweep.sweeps.schedule.shared_checkpoints import WarmUp, WarmUps
 
 
 class TrialQueue:

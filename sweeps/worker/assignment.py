@@ -10,8 +10,8 @@ from shiftsweep.core.ridge.settings import RidgeSettings
 from shiftsweep.results.store.places import Place
 from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.sweeps.plan.workplace import Workplace
-from shiftsweep.sweeps.schedule.warm_ups import WarmUp
-from shiftsweep.sweeps.worker.watch import WatchOrder
+from shiftsweep.sweeps.schedule.shared_checkpoints import WarmUp
+from shiftsweep.sweeps.worker.watchdog import WatchOrder
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import psutil
 import torch
 
-from shiftsweep.core.replay.lanes import MAX_LANES
+from shiftsweep.core.engine.replay.streams import MAX_LANES
 
 # A full device shows as steps that take longer as trials are added. Past this, a further one gains nothing.
 _FULL_STEP_SECONDS = 0.01

@@ -11,15 +11,15 @@ from shiftsweep.core.evaluation.evaluate import Metrics
 from shiftsweep.core.ridge.search import ridge_search
 from shiftsweep.errors import InputError
 from shiftsweep.results.analysis.cells import describe_trial
+from shiftsweep.results.report.run import Run
 from shiftsweep.results.report.status import match_trial
-from shiftsweep.results.run import Run
 from shiftsweep.results.store.config import RidgeConfig, TrialConfig
 from shiftsweep.results.store.curves import SIGNS, Curves
 from shiftsweep.results.store.records import TrialPlan, TrialRecord
 from shiftsweep.results.store.store import Store
 from shiftsweep.search_spaces.source import PYTHON_OBJECT
 from shiftsweep.sweeps.plan.format_1 import with_todays_hashes
-from shiftsweep.sweeps.plan.ridge_resolver import RidgeResolver
+from shiftsweep.sweeps.plan.resolving.ridge_resolver import RidgeResolver
 from shiftsweep.sweeps.plan.user_code import check_unchanged, import_object
 from shiftsweep.sweeps.worker.building import build_splits, new_trial
 

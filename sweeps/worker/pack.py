@@ -8,8 +8,8 @@ from pathlib import Path
 
 import torch
 
-from shiftsweep.core.replay.graphs import release_cached_memory
-from shiftsweep.core.replay.lanes import Lane
+from shiftsweep.core.engine.replay.graphs import release_cached_memory
+from shiftsweep.core.engine.replay.streams import Lane
 from shiftsweep.errors import SweepError, is_out_of_memory
 from shiftsweep.sweeps.worker.assignment import Assignment, PackOrder, PackReport
 from shiftsweep.sweeps.worker.crowding import Load, free_bytes, has_room

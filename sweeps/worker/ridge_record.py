@@ -12,8 +12,8 @@ from shiftsweep.core.ridge.archive import Archive
 from shiftsweep.core.ridge.problem import initial_point
 from shiftsweep.core.ridge.rides import Ride
 from shiftsweep.core.ridge.riding import loss_at
+from shiftsweep.results.report.tables.parquet import RIDGES
 from shiftsweep.results.store.curves import Curves, Key
-from shiftsweep.results.tables.parquet import RIDGES
 
 # The solutions with the best validation scores are compared with each other.
 _COMPARED = 20

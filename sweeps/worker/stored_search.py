@@ -10,10 +10,10 @@ from shiftsweep.core.ridge.archive import Archive
 from shiftsweep.core.ridge.problem import names_solutions
 from shiftsweep.core.ridge.rides import START, Job, Ride, departure
 from shiftsweep.core.ridge.settings import RidgeSettings
+from shiftsweep.results.report.tables.solutions import RideFiles
 from shiftsweep.results.store.columns import flat_settings
 from shiftsweep.results.store.records import RidgeRecord, TrialPlan
 from shiftsweep.results.store.store import Store
-from shiftsweep.results.tables.solutions import RideFiles
 from shiftsweep.sweeps.worker.assignment import RideOrder
 from shiftsweep.sweeps.worker.ridge_record import describe_search, name_metrics, ride_rows, search_curves
 

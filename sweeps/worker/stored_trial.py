@@ -19,16 +19,16 @@ from shiftsweep.results.store.files import write_atomically
 from shiftsweep.results.store.records import FAILURES, Status, TrialRecord
 from shiftsweep.results.store.remote.outages import riding_out_outages
 from shiftsweep.results.store.store import Checkpoint, Store, record_as_json
-from shiftsweep.sweeps.listeners.listener import Throttle
 from shiftsweep.sweeps.plan.measures import find_rule
 from shiftsweep.sweeps.plan.user_code import check_unchanged
 from shiftsweep.sweeps.schedule.diagnosis import describe_timeout
+from shiftsweep.sweeps.schedule.listeners.listener import Throttle
 from shiftsweep.sweeps.schedule.search.median import should_prune
 from shiftsweep.sweeps.worker.assignment import Assignment, TrialReport
 from shiftsweep.sweeps.worker.building import build_trial
 from shiftsweep.sweeps.worker.selected_step import SelectedStep
 from shiftsweep.sweeps.worker.shared_cache import backbone_digests, fetch_shared
-from shiftsweep.sweeps.worker.watch import Watch, describe_exit
+from shiftsweep.sweeps.worker.watchdog import Watch, describe_exit
 
 # The older one is the fallback if the newer turns out to be damaged.
 _CHECKPOINTS_WHILE_RUNNING = 2

@@ -14,7 +14,7 @@ from torch import nn
 from shiftsweep.core import MLP, Environment, Splits, Task, Trial, make_recipe
 from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.engine.batches import Batches
-from shiftsweep.core.replay.step_inputs import StepInputs
+from shiftsweep.core.step_inputs import StepInputs
 from shiftsweep.errors import SettingError
 from shiftsweep.testing import check_algorithm
 

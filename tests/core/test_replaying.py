@@ -19,11 +19,11 @@ from shiftsweep.core import MLP, Algorithm, Environment, Trial, make_recipe
 from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.datasets.on_device import join_rows, to_device
 from shiftsweep.core.engine.arithmetic import gpu_arithmetic
+from shiftsweep.core.engine.replay import compiling
+from shiftsweep.core.engine.replay.graphs import make_replayer
+from shiftsweep.core.engine.replay.streams import Lane
 from shiftsweep.core.engine.squared_norm import squared_norm
 from shiftsweep.core.models.resnet import ResNet
-from shiftsweep.core.replay import compiling
-from shiftsweep.core.replay.graphs import make_replayer
-from shiftsweep.core.replay.lanes import Lane
 from shiftsweep.core.ridge import ModelProblem, replayed_curvature, ridge_search
 from shiftsweep.core.ridge.lanczos import Lanczos
 

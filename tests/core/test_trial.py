@@ -9,7 +9,7 @@ from shiftsweep.core import MLP, ColoredDigits, DivergedError, Trial, make_recip
 from shiftsweep.core.algorithms.penalized import balanced_risk
 from shiftsweep.core.engine.batches import Batches
 from shiftsweep.core.method_class import BUILT_IN_METHODS as METHODS
-from shiftsweep.core.replay.step_inputs import StepInputs
+from shiftsweep.core.step_inputs import StepInputs
 from shiftsweep.core.training.schedules import SCHEDULES
 
 # These need settings of their own to be short, which the contract tests give them.

@@ -10,11 +10,11 @@ from harness import SEARCH, TESTS, command, ride_here, tiny, train_here, write_s
 
 import shiftsweep
 from shiftsweep.errors import InputError
+from shiftsweep.results.report.tables import parquet
+from shiftsweep.results.report.tables.solutions import RideFiles
 from shiftsweep.results.store.envelope import DamagedError, seal, unseal
 from shiftsweep.results.store.records import Heartbeat
 from shiftsweep.results.store.store import Spending, Store
-from shiftsweep.results.tables import parquet
-from shiftsweep.results.tables.solutions import RideFiles
 
 SEARCHED = tiny(methods=["sparse_irm"], seeds=1, search=SEARCH | {"trials": 3})
 

@@ -18,7 +18,7 @@ from scored import score_here, spec
 
 import shiftsweep
 from shiftsweep.results.analysis.claims.budgets import expected_best
-from shiftsweep.results.paper.panel_data import panel_data
+from shiftsweep.results.report.paper.panel_data import panel_data
 
 LEADS = {"erm": 0.0, "irm": 0.1, "rex": 0.098, "$x_1 & 50%": 0.003}
 

@@ -17,7 +17,7 @@ from shiftsweep.results.analysis.claims.finding import state_finding
 from shiftsweep.results.analysis.claims.paired import Difference, Variance
 from shiftsweep.results.analysis.claims.verdict import judge_erm
 from shiftsweep.results.analysis.site_scores import MEAN, WORST
-from shiftsweep.results.tables.against import against_frame, against_table
+from shiftsweep.results.report.tables.against import against_frame, against_table
 
 
 def entries(scores, point=None, **fields):

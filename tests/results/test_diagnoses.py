@@ -11,7 +11,7 @@ from harness import EASY, command, compare_here, tiny, train_here
 from scipy.stats import ttest_rel
 
 from shiftsweep.results.analysis.diagnoses import diagnose_trial
-from shiftsweep.results.plots.canvas import plot_style
+from shiftsweep.results.report.plots.canvas import plot_style
 
 HEALTHY = {
     "data": {"name": "colored_digits", "train_size": 1000, "val_size": 500, "test_size": 100},

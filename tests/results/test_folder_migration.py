@@ -10,10 +10,10 @@ from harness import TESTS
 
 import shiftsweep
 from shiftsweep.results.migrations.folders import FORMAT_VERSION, migrate
+from shiftsweep.results.report.tables.card import card_tables
 from shiftsweep.results.store import store
 from shiftsweep.results.store.attachments import Card, ShiftAnalysis
 from shiftsweep.results.store.run_folder import claim
-from shiftsweep.results.tables.card import card_tables
 
 OLD = TESTS / "fixtures/format-1"
 

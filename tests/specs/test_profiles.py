@@ -9,7 +9,7 @@ from planted import planted_table
 import shiftsweep
 from shiftsweep.search_spaces import profiles
 from shiftsweep.search_spaces.source import open_spec
-from shiftsweep.sweeps.compare.comparing import plan_comparison
+from shiftsweep.sweeps.api.compare.comparing import plan_comparison
 from shiftsweep.sweeps.plan.planning import plan_sweep
 
 DATA = {"name": "table", "files": ["sites.csv"], "target": "ill", "env": "site"}

@@ -11,7 +11,7 @@ from jsonschema import Draft202012Validator
 import shiftsweep
 from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.search_spaces.yaml_reader import parse_yaml
-from shiftsweep.sweeps.project import keys
+from shiftsweep.sweeps.api.project import keys
 
 ROOT = TESTS.parent
 

@@ -10,8 +10,8 @@ from harness import SEARCH, command, tiny, train_here, write_spec
 from PIL import Image
 
 import shiftsweep
-from shiftsweep.sweeps.user_data.images import ImageSample
-from shiftsweep.sweeps.user_data.pictures.checking import hash_ends
+from shiftsweep.sweeps.data.image_files.checking import hash_ends
+from shiftsweep.sweeps.data.images import ImageSample
 
 SHORT = {"train": {"steps": 2}, "model": {"width": 4}, "methods": ["erm"], "seeds": 1}
 IMAGES = SHORT | {"data": {"name": "images", "folder": "img", "size": 8, "test_env": "b"}}

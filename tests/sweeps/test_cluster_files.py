@@ -19,7 +19,7 @@ from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.sweeps.cluster import connection, shipping
 from shiftsweep.sweeps.cluster.job import sweep_name
 from shiftsweep.sweeps.executors.on_ray import placement
-from shiftsweep.sweeps.progress import Progress
+from shiftsweep.sweeps.schedule.progress import Progress
 
 ROOT = TESTS.parent
 FILES = ["cluster.yaml", "clusters/lab.yaml"]

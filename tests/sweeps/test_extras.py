@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 
 import shiftsweep
 from shiftsweep.extras import EXTRAS
-from shiftsweep.results.plots.canvas import plot_each, plot_style, with_font_advice
+from shiftsweep.results.report.plots.canvas import plot_each, plot_style, with_font_advice
 
 PROJECT = tomllib.loads((TESTS.parent / "pyproject.toml").read_text())["project"]
 MODULES = [module for modules in EXTRAS.values() for module in modules]

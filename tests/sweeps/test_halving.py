@@ -11,9 +11,9 @@ from scored import peak_at_the_middle, score_here, spec
 
 import shiftsweep
 from shiftsweep.core import make_recipe
-from shiftsweep.results.plots.comparison import plot_comparison
-from shiftsweep.results.plots.search import plot_history
-from shiftsweep.results.plots.training import plot_layers, plot_training
+from shiftsweep.results.report.plots.comparison import plot_comparison
+from shiftsweep.results.report.plots.search import plot_history
+from shiftsweep.results.report.plots.training import plot_layers, plot_training
 from shiftsweep.results.report.reporting import write_outputs
 from shiftsweep.results.store.store import Store
 from shiftsweep.search_spaces.source import open_spec

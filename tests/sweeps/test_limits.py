@@ -10,9 +10,9 @@ from harness import EASY, SEARCH, command, dispatcher_for, sorted_rows, tiny, tr
 import shiftsweep
 from shiftsweep.results.report.reporting import closing_report
 from shiftsweep.search_spaces.source import open_spec
-from shiftsweep.sweeps.api import run_source
-from shiftsweep.sweeps.listeners.listener import Listener
+from shiftsweep.sweeps.executors.driver import run_source
 from shiftsweep.sweeps.schedule.diagnosis import Death, Traces, diagnose
+from shiftsweep.sweeps.schedule.listeners.listener import Listener
 
 FAULTY = {"name": "plugins:Faulty", "width": 8}
 OUTAGE = tiny(data=EASY, model=FAULTY | {"fault": "outage"}, methods=["sparse_irm"], search=SEARCH)

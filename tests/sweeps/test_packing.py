@@ -15,12 +15,12 @@ import shiftsweep
 from shiftsweep.core import Trial
 from shiftsweep.core.training.replaying import ReplayedSteps
 from shiftsweep.search_spaces.source import open_spec
-from shiftsweep.sweeps.dry_run.gpu_timing import time_on_gpu
 from shiftsweep.sweeps.executors import in_process
+from shiftsweep.sweeps.executors.dry_run.gpu_timing import time_on_gpu
 from shiftsweep.sweeps.plan.planning import plan_sweep
-from shiftsweep.sweeps.progress import Progress
 from shiftsweep.sweeps.schedule.compile_gain import is_too_short_to_compile
 from shiftsweep.sweeps.schedule.interrupts import Interrupted
+from shiftsweep.sweeps.schedule.progress import Progress
 from shiftsweep.sweeps.worker import pack as pack_module
 from shiftsweep.sweeps.worker.crowding import Load, has_room
 from shiftsweep.sweeps.worker.pack import Pack
@@ -169,7 +169,7 @@ def test_a_forecast_times_replayed_steps_in_lanes(device):
 
 
 def test_the_progress_shows_how_busy_the_gpus_are(capsys, monkeypatch):
-    monkeypatch.setattr("shiftsweep.sweeps.progress._HEARTBEAT_SECONDS", -1)
+    monkeypatch.setattr("shiftsweep.sweeps.schedule.progress._HEARTBEAT_SECONDS", -1)
     progress = Progress(quiet=False)
     for worker, percent in (("a", 10), ("a", 90), ("b", 80), ("c", 0), ("c", None)):
         progress.note_utilisation(worker, percent)

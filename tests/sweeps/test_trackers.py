@@ -9,7 +9,7 @@ from harness import command, tiny, train_here, write_spec
 from user_tracker import GIVEN
 
 import shiftsweep
-from shiftsweep.sweeps.listeners import tracking
+from shiftsweep.sweeps.schedule.listeners import tracking
 
 SPEC = tiny(methods={"a/../<b>": {"method": "irm"}}, seeds=1)
 

@@ -16,8 +16,8 @@ from shiftsweep.results.store.places import files_under
 from shiftsweep.results.store.records import Heartbeat
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.executors import execution
-from shiftsweep.sweeps.listeners.heartbeat import beating
-from shiftsweep.sweeps.listeners.listener import Listener, Throttle
+from shiftsweep.sweeps.schedule.listeners.heartbeat import beating
+from shiftsweep.sweeps.schedule.listeners.listener import Listener, Throttle
 from shiftsweep.sweeps.worker import stored_trial
 
 FAULTY = """

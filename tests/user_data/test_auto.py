@@ -12,9 +12,9 @@ from shiftsweep import InputError
 from shiftsweep.core.evaluation.blending import blend, fit_weights
 from shiftsweep.core.tasks import Task
 from shiftsweep.results.store.store import Store
-from shiftsweep.sweeps.compare.comparing import plan_comparison
-from shiftsweep.sweeps.compare.tuning import note_proposals
-from shiftsweep.sweeps.worker import ensembling
+from shiftsweep.sweeps.api.compare.comparing import plan_comparison
+from shiftsweep.sweeps.api.compare.tuning import note_proposals
+from shiftsweep.sweeps.executors.postprocessing import ensembling
 
 FEW = ["majority", "linear", "boosted_trees", "tabm", "sparse_irm"]
 WEST = {"env": "site", "test_env": "west"}

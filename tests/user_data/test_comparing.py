@@ -14,8 +14,8 @@ from planted import CAUSES, planted_table
 import shiftsweep
 from shiftsweep import InputError
 from shiftsweep.search_spaces.source import open_spec
+from shiftsweep.sweeps.api.compare.comparing import plan_comparison
 from shiftsweep.sweeps.cluster.shipping import gather
-from shiftsweep.sweeps.compare.comparing import plan_comparison
 
 HOSTILE = r"=1+1<img src=x onerror=alert(1)>$\b{$"
 

@@ -15,7 +15,7 @@ from torch.utils.data import TensorDataset
 
 import shiftsweep
 from shiftsweep import InputError
-from shiftsweep.sweeps.user_data.pictures.decoding import ImageReader
+from shiftsweep.sweeps.data.image_files.decoding import ImageReader
 
 MODEL = "model.safetensors"
 USER_CODE = f"""

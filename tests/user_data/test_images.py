@@ -18,10 +18,10 @@ from planted import planted_table
 import shiftsweep
 from shiftsweep import InputError
 from shiftsweep.core.models.backbone_weights import find_backbone, weights_path
-from shiftsweep.sweeps.user_data.card import make_card
-from shiftsweep.sweeps.user_data.images import Images
-from shiftsweep.sweeps.user_data.pictures import features
-from shiftsweep.sweeps.user_data.pictures.decoding import ImageReader, decode
+from shiftsweep.sweeps.data.card import make_card
+from shiftsweep.sweeps.data.image_files import features
+from shiftsweep.sweeps.data.image_files.decoding import ImageReader, decode
+from shiftsweep.sweeps.data.images import Images
 from shiftsweep.sweeps.worker.shared_cache import fetch_shared, share
 
 

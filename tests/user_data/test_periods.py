@@ -10,8 +10,8 @@ from harness import compare_here
 
 import shiftsweep
 from shiftsweep import InputError
-from shiftsweep.sweeps.compare.comparing import plan_comparison
-from shiftsweep.sweeps.user_data.table import Table
+from shiftsweep.sweeps.api.compare.comparing import plan_comparison
+from shiftsweep.sweeps.data.table import Table
 
 DAYS = pd.date_range("2023-08-01", "2024-03-31", freq="2D")
 

@@ -11,10 +11,10 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from shiftsweep.sweeps.user_data.card import make_card
-from shiftsweep.sweeps.user_data.columns import Column
-from shiftsweep.sweeps.user_data.preprocessing import fit_coding
-from shiftsweep.sweeps.user_data.table import Table
+from shiftsweep.sweeps.data.card import make_card
+from shiftsweep.sweeps.data.columns import Column
+from shiftsweep.sweeps.data.preprocessing import fit_coding
+from shiftsweep.sweeps.data.table import Table
 
 
 def as_data(frame, name="table.csv", **settings):

@@ -13,10 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shiftsweep import InputError
-from shiftsweep.sweeps.user_data.reading import ReadOptions, read_table
-from shiftsweep.sweeps.user_data.reading.typed_files import frame_as_arrow
-from shiftsweep.sweeps.user_data.reading.values import TableValues
-from shiftsweep.sweeps.user_data.table import Table
+from shiftsweep.sweeps.data.reading import ReadOptions, read_table
+from shiftsweep.sweeps.data.reading.typed_files import frame_as_arrow
+from shiftsweep.sweeps.data.reading.values import TableValues
+from shiftsweep.sweeps.data.table import Table
 
 CLEAN = """day,dose,ward,y
 2024-01-13,1234.5,Zürich,1

@@ -13,10 +13,10 @@ import pytest
 from harness import command
 
 from shiftsweep import InputError
-from shiftsweep.sweeps.compare.comparing import plan_comparison
-from shiftsweep.sweeps.user_data.card import make_card
-from shiftsweep.sweeps.user_data.reading import ReadOptions, read_table
-from shiftsweep.sweeps.user_data.table import Table
+from shiftsweep.sweeps.api.compare.comparing import plan_comparison
+from shiftsweep.sweeps.data.card import make_card
+from shiftsweep.sweeps.data.reading import ReadOptions, read_table
+from shiftsweep.sweeps.data.table import Table
 
 JANUARY_5 = np.datetime64("2024-01-05").astype(int)
 NOISE = np.random.default_rng(0).normal(size=2000).round(3)

@@ -14,12 +14,12 @@ from planted_shifts import shifted_table
 
 import shiftsweep
 from shiftsweep.results.analysis.merging import merge
+from shiftsweep.results.analysis.shift.findings import Findings
 from shiftsweep.results.report.page import render_page
-from shiftsweep.results.shift.findings import Findings
-from shiftsweep.sweeps import api
-from shiftsweep.sweeps.compare.comparing import plan_comparison
+from shiftsweep.sweeps.api.compare.comparing import plan_comparison
+from shiftsweep.sweeps.data.shift import analysis, extract
+from shiftsweep.sweeps.executors import driver as api
 from shiftsweep.sweeps.plan.components import find_component
-from shiftsweep.sweeps.shift import analysis, extract
 
 
 def explain(table, **options):

@@ -1,4 +1,6 @@
-"""The built-in problems: each is a frozen dataclass of settings that builds a problem from a seed."""
+"""The built-in problems: each is a frozen dataclass of settings that builds a problem from a seed.
+It may import the rest of ridge.
+"""
 
 from typing import Any
 

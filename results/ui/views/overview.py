@@ -8,9 +8,9 @@ from shiftsweep.results.analysis.cells import format_setting, row_title, unit_of
 from shiftsweep.results.analysis.claims.entries import RIDGE_SCORES
 from shiftsweep.results.analysis.summary import CellSummary
 from shiftsweep.results.report.leader import describe_leader
+from shiftsweep.results.report.tables.layout import lay_out
 from shiftsweep.results.store.config import content_id
 from shiftsweep.results.store.records import FAILURES
-from shiftsweep.results.tables.layout import lay_out
 from shiftsweep.results.ui.views.figures import Figure, axis, color, label, left_out, make_figure, numbers
 from shiftsweep.results.ui.views.visit import Visit
 from shiftsweep.wording import counted

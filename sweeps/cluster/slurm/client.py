@@ -12,7 +12,6 @@ from shiftsweep.errors import InputError, SweepError, scrub
 from shiftsweep.names import describe_unknown
 from shiftsweep.results.store.files import dump_yaml
 from shiftsweep.search_spaces.source import Overrides, SpecLike, SpecSource, open_spec
-from shiftsweep.sweeps.api import list_source
 from shiftsweep.sweeps.cluster.bulletins import split_log
 from shiftsweep.sweeps.cluster.job import Job, job_from_facts, sweep_name
 from shiftsweep.sweeps.cluster.slurm.commands import QueueEntry, call, read_queue, require
@@ -24,6 +23,7 @@ from shiftsweep.sweeps.cluster.slurm.script import (
     write_script,
 )
 from shiftsweep.sweeps.cluster.slurm.submissions import Submission, read_submissions, submissions_folder
+from shiftsweep.sweeps.executors.driver import list_source
 from shiftsweep.sweeps.plan.locating import choose_folder
 
 # Each question costs the controller time, and all of the cluster's users share it.

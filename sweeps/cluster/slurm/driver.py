@@ -4,14 +4,14 @@ import signal
 import sys
 from typing import TYPE_CHECKING
 
-from shiftsweep.sweeps.api import run_source
 from shiftsweep.sweeps.cluster.entry import run_and_post
 from shiftsweep.sweeps.cluster.slurm.script import Order
 from shiftsweep.sweeps.cluster.slurm.signals import unblock_in_forks
-from shiftsweep.sweeps.listeners.listener import Listener
+from shiftsweep.sweeps.executors.driver import run_source
+from shiftsweep.sweeps.schedule.listeners.listener import Listener
 
 if TYPE_CHECKING:
-    from shiftsweep.results.run import Run
+    from shiftsweep.results.report.run import Run
 
 
 def _start(listener: Listener) -> "Run":

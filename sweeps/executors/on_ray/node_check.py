@@ -3,15 +3,16 @@
 import hashlib
 from dataclasses import dataclass
 from importlib import metadata
+from importlib.resources import files
 from pathlib import Path
 
-import shiftsweep
 from shiftsweep.errors import SweepError, one_line
 from shiftsweep.results.store.config import TrainingConfig, TrialConfig
 from shiftsweep.results.store.files import write_atomically
 from shiftsweep.results.store.places import Place
 from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.sweeps.plan.workplace import Workplace
+from shiftsweep.version import __version__
 
 # Ray itself refuses a node with another Ray or Python.
 _PACKAGES = ("torch", "numpy", "pyarrow", "safetensors")
@@ -35,7 +36,7 @@ def describe_versions() -> dict[str, str]:
     code = hashlib.sha256()
     for path in package_files().values():
         code.update(path.read_bytes().replace(b"\r\n", b"\n"))
-    found = {"shiftsweep": f"{shiftsweep.__version__} ({code.hexdigest()[:8]})"}
+    found = {"shiftsweep": f"{__version__} ({code.hexdigest()[:8]})"}
     for package in _PACKAGES:
         try:
             # A CPU build on the head goes with a CUDA build on the workers.
@@ -47,7 +48,7 @@ def describe_versions() -> dict[str, str]:
 
 def package_files() -> dict[str, Path]:
     """By their path in the package. In a source checkout its folders are links, which rglob would skip."""
-    root, found = Path(shiftsweep.__file__).parent, {}
+    root, found = Path(str(files("shiftsweep"))), {}
     for entry in root.iterdir():
         for path in entry.rglob("*") if entry.is_dir() else [entry]:
             if path.suffix in _PACKAGE_SUFFIXES and not path.name.startswith("."):

@@ -8,7 +8,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from shiftsweep.sweeps.executors.on_ray.ray_session import log_folder
 from shiftsweep.sweeps.schedule.diagnosis import Traces
-from shiftsweep.sweeps.worker.watch import read_traces
+from shiftsweep.sweeps.worker.watchdog import read_traces
 
 _ANSWER_SECONDS = 30
 

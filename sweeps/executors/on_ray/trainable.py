@@ -16,7 +16,7 @@ from shiftsweep.search_spaces.shorthand import expand_component, expand_metrics
 from shiftsweep.search_spaces.values import coerce
 from shiftsweep.sweeps.executors.on_ray.ray_worker import assigned_device
 from shiftsweep.sweeps.plan.methods import find_method
-from shiftsweep.sweeps.plan.training_resolver import TrainingResolver
+from shiftsweep.sweeps.plan.resolving.training_resolver import TrainingResolver
 from shiftsweep.sweeps.plan.workplace import add_import_paths
 from shiftsweep.sweeps.worker.building import build_trial
 

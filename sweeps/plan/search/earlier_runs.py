@@ -24,7 +24,7 @@ def write_out_runs(source: SpecSource, own_folder: Place | None = None) -> None:
 
 
 def _winners(name: str, source: SpecSource, own_folder: Place | None) -> list[dict[str, Any]]:
-    from shiftsweep.results.run import load
+    from shiftsweep.results.report.run import load
 
     beside = (folder / name for folder in source.folders)
     folder = locate(name if "://" in name else next(filter(Path.is_dir, beside), name))

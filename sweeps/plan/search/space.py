@@ -9,7 +9,7 @@ from shiftsweep.errors import SettingError
 from shiftsweep.names import find_name, require_name
 from shiftsweep.search_spaces.distributions import Distribution
 from shiftsweep.search_spaces.values import show, type_members
-from shiftsweep.sweeps.plan.routing import Given, Router, Setting, Settings
+from shiftsweep.sweeps.plan.resolving.routing import Given, Router, Setting, Settings
 from shiftsweep.sweeps.plan.search.points import Params, active, contains
 
 

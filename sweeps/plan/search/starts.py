@@ -9,8 +9,8 @@ from shiftsweep.names import find_name, require_name
 from shiftsweep.results.store.config import content_id
 from shiftsweep.search_spaces.shorthand import flatten_sections
 from shiftsweep.search_spaces.values import show
-from shiftsweep.sweeps.plan.resolver import take_key
-from shiftsweep.sweeps.plan.routing import Router, Setting, Settings
+from shiftsweep.sweeps.plan.resolving.resolver import take_key
+from shiftsweep.sweeps.plan.resolving.routing import Router, Setting, Settings
 from shiftsweep.sweeps.plan.search.earlier_runs import FROM_RUN, KEY
 from shiftsweep.sweeps.plan.search.points import Params, contains
 from shiftsweep.sweeps.plan.search.space import Space, parents_first

@@ -1,3 +1,3 @@
 """Driving a study: drawing its proposals, pruning them, and rerunning the best.
-It may import the picks.
+It may import `user_rule`.
 """

@@ -19,8 +19,8 @@ from shiftsweep.results.store.config import TrialConfig
 from shiftsweep.results.store.records import Proposal, Study, TrialNames, TrialPlan, TrialRecord
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.plan.planning import PlannedCell, Sweep
-from shiftsweep.sweeps.schedule.picks import store_picks
 from shiftsweep.sweeps.schedule.search.drawing import Drawer
+from shiftsweep.sweeps.schedule.user_rule import store_picks
 
 
 @dataclass

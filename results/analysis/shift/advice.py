@@ -1,0 +1,121 @@
+"""Which kind of method the findings call for."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from shiftsweep.results.analysis.shift.findings import GIVES_AWAY, Findings, Loss
+from shiftsweep.wording import as_argument, list_names
+
+Method = Literal["boosted_trees", "adapt_prior", "invariant", "local_labels"]
+
+_TITLES: dict[Method, str] = {
+    "boosted_trees": "plain boosted trees",
+    "adapt_prior": "boosted trees, corrected for each site's class rates",
+    "invariant": "an invariant method, or trees without the unstable columns",
+    "local_labels": "boosted trees, and some labelled rows from each new site",
+}
+# The share of a site's loss that is worth a change of method.
+_WORTHWHILE = 0.1
+# Losses are shares of the target's variance.
+_LOSS_OF_THE_MEAN = 1.0
+# The AUROC that a site's classifier loses without a column.
+_RELIED_ON = 0.03
+
+
+@dataclass(frozen=True)
+class Advice:
+    method: Method
+    reasons: list[str]
+
+    @property
+    def title(self) -> str:
+        return _TITLES[self.method]
+
+
+def advise(findings: Findings) -> Advice:
+    advice = _for_unstable_columns(findings) if findings.unstable else _for_stable_columns(findings)
+    return Advice(advice.method, advice.reasons + _on_overlap(findings))
+
+
+def name_isolated(findings: Findings) -> str:
+    return "any site" if len(findings.isolated) == len(findings.sites) else list_names(findings.isolated)
+
+
+def _for_unstable_columns(findings: Findings) -> Advice:
+    names = sorted(relation.column for relation in findings.unstable)
+    worst = max(loss.here for loss in findings.losses.values())
+    without = max(loss.without_unstable or 0.0 for loss in findings.losses.values())
+    trial = f"Without {list_names(names)}, the trees' loss at their worst site is {without:.2f} instead of {worst:.2f}."
+    if without > (1 - _WORTHWHILE) * worst:
+        keep = (
+            "So leaving them out does not pay at these sites. Labelled rows from a new site let a model "
+            "learn its own relation. If a new site could differ more than these do, also try irm, rex and sparse_irm."
+        )
+        return Advice("local_labels" if _has_costly_relation(findings) else "boosted_trees", [f"{trial} {keep}"])
+    if without >= _LOSS_OF_THE_MEAN:
+        lost = (
+            "That is no better than predicting the mean, so the other columns are not enough. Labelled rows from a new "
+            "site let a model learn its own relation."
+        )
+        return Advice("local_labels", [f"{trial} {lost}"])
+    if len(findings.rates) > 2:
+        methods = (
+            "The command shiftsweep compare runs the invariant methods irm, rex and sparse_irm. Its auto column "
+            "shows whether one of them would be chosen without the labels of a new site."
+        )
+    else:
+        methods = "An invariant method needs two sites to train on, so testing one takes a third site."
+    return Advice("invariant", [trial, methods, f"To leave the unstable columns out, give --drop {as_argument(names)}"])
+
+
+def _for_stable_columns(findings: Findings) -> Advice:
+    if findings.is_label_shift:
+        reason = (
+            "The class rates differ, but within a class the sites cannot be told apart. The option --adapt-prior of "
+            "shiftsweep predict corrects for that without labels from the new site."
+        )
+        return Advice("adapt_prior", [reason])
+    if _has_costly_relation(findings):
+        reason = (
+            "For the same inputs, the target is different or noisier at some sites, and no single column is the cause. "
+            "Unlabelled rows cannot reveal that, so recalibrate or retrain with labelled ones."
+        )
+        return Advice("local_labels", [reason])
+    return Advice("boosted_trees", [_why_trees_suffice(findings)])
+
+
+def _why_trees_suffice(findings: Findings) -> str:
+    if len(findings.isolated) == len(findings.sites):
+        return "Nothing here speaks for another method, but the evidence is thin."
+    if "relation" in findings.differences:
+        return "The relation differs, but that does not raise the loss at any site by much."
+    if "inputs" in findings.differences:
+        return (
+            "The inputs differ, but no change was found in how they relate to the target. That gives an invariance "
+            "penalty nothing to remove. Train on all sites together."
+        )
+    return "No difference was found that another method could use. A small one can hide in few rows."
+
+
+def _has_costly_relation(findings: Findings) -> bool:
+    def is_costly(loss: Loss) -> bool:
+        # An unstable column has already ruled chance out, and the loss is the noisier evidence.
+        is_real = loss.relation_differs or bool(findings.unstable)
+        return is_real and min(loss.from_relation or 0, loss.here - loss.elsewhere) > _WORTHWHILE * loss.here
+
+    return any(site.level_differs for site in findings.sites) or any(map(is_costly, findings.losses.values()))
+
+
+def _on_overlap(findings: Findings) -> list[str]:
+    if not findings.isolated:
+        return []
+    lines = [
+        f"Too few rows of {name_isolated(findings)} resemble those of other sites, so a changed relation there "
+        "cannot be ruled out. Trees do not extrapolate: compare them with the linear model."
+    ]
+    telling = [column for column in findings.telling if column.site in findings.isolated]
+    alone = [column.name for column in telling if column.alone >= GIVES_AWAY]
+    # A month and a year give a quarter away only together.
+    if names := alone or [column.name for column in telling if column.importance >= _RELIED_ON]:
+        lines.append(f"To look past the columns that give a site away, run this again with --drop {as_argument(names)}")
+    return lines

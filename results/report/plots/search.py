@@ -1,0 +1,188 @@
+"""What each search tried and found. Every value here is a selection score on the search's seeds."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from shiftsweep.results.analysis.cells import CellResults, format_setting
+from shiftsweep.results.analysis.claims.budgets import expected_best, warn_of_budgets
+from shiftsweep.results.analysis.search.objective import Outcome, pareto_front
+from shiftsweep.results.analysis.search.studies import always_searched, has_importances, importances
+from shiftsweep.results.report.plots.canvas import (
+    BLUE,
+    MAX_SERIES,
+    ORANGE,
+    Plot,
+    by_grid_point,
+    count_seeds,
+    method_styles,
+    plot_each,
+)
+from shiftsweep.results.store.curves import SIGNS
+from shiftsweep.results.store.records import FAILURES, Study
+
+_GREY = "#888888"
+
+
+def plot_expected_best(cells: list[CellResults]) -> Plot | None:
+    styles = method_styles(cells)
+
+    def draw(panel: Axes, group: list[CellResults]) -> None:
+        for results in group[:MAX_SERIES]:
+            merits = [[o.merit for o in search.outcomes if o.merit is not None] for search in results.searches]
+            curves = [expected_best(found) for found in merits if found]
+            count = min(map(len, curves))
+            scores = np.mean([curve[:count] for curve in curves], axis=0) * _unit(results)
+            panel.plot(range(1, count + 1), scores, markevery=[-1], **styles[results.cell.label])
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+        panel.set(xlabel="proposals", ylabel=_score_title(group[0]))
+
+    named = by_grid_point(results for results in cells if _having(results, "done"))
+    caption = (
+        "The best validation score to expect from that many of the search's proposals, drawn at random. A pruned one "
+        "counts with the score that it had reached. A sampler that learns finds less than this with a small budget."
+    )
+    caption = " ".join([caption, *warn_of_budgets(cells)])
+    return plot_each("Expected best score against search budget", caption, named, draw)
+
+
+def plot_history(cells: list[CellResults]) -> Plot | None:
+    def draw(panel: Axes, results: CellResults) -> None:
+        for status, marker, color in (("done", "o", BLUE), ("pruned", "x", _GREY)):
+            if chosen := _having(results, status):
+                numbers = [outcome.proposal.number for outcome in chosen]
+                panel.plot(numbers, _scores(results, chosen), marker, color=color, label=status)
+        if done := _having(results, "done"):
+            best = np.maximum.accumulate([outcome.merit or 0.0 for outcome in done]) * _unit(results)
+            numbers = [outcome.proposal.number for outcome in done]
+            panel.step(numbers, best, where="post", color=ORANGE, label="best so far")
+        for outcome in _having(results, "diverged", *FAILURES):
+            panel.axvline(outcome.proposal.number, color="#B00020", alpha=0.3, label="diverged or failed")
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+        panel.set(xlabel="proposal", ylabel=_score_title(results))
+
+    caption = "Each proposal's score under the search's rule. A pruned one shows the score that it had reached."
+    return _plot("Search history", caption, [results for results in cells if results.outcomes], draw)
+
+
+def plot_map(cells: list[CellResults]) -> Plot | None:
+    mapped = [results for results in cells if _having(results, "done") and len(always_searched(_study(results))) >= 2]
+    scores = [score for results in mapped for score in _scores(results, _having(results, "done"))]
+    colors = Normalize(min(scores, default=0), max(scores, default=1))
+
+    def draw(panel: Axes, results: CellResults) -> None:
+        space = {name: _study(results).space[name] for name in always_searched(_study(results))}
+        leading = [name for name in ("keep", "penalty_weight") if name in space]
+        x, y = [*leading, *(name for name in space if name not in leading)][:2]
+        if x == "penalty_weight":
+            x, y = y, x
+
+        def spots(outcomes: Sequence[Outcome]) -> list[list[float]]:
+            values = [[outcome.proposal.params[name] for outcome in outcomes] for name in (x, y)]
+            return [
+                [space[name]["values"].index(v) for v in row] if space[name]["kind"] == "choice" else row
+                for name, row in zip((x, y), values, strict=True)
+            ]
+
+        done = _having(results, "done")
+        across, up = spots(done)
+        dots = panel.scatter(across, up, c=_scores(results, done), norm=colors, s=55, edgecolors="#333333", gid="done")
+        panel.figure.colorbar(dots, ax=panel, label=_score_title(results))
+        if stopped := _having(results, "pruned", "diverged", *FAILURES):
+            panel.plot(*spots(stopped), "x", color=_GREY, label="pruned, diverged or failed")
+        if results.winner:
+            panel.plot(*spots([results.winner]), "o", ms=14, mfc="none", mec=ORANGE, mew=2, label="winner")
+        for letter, name in (("x", x), ("y", y)):
+            axis = getattr(panel, f"{letter}axis")
+            axis.set_label_text("budget (keep)" if name == "keep" else name)
+            if space[name]["kind"] == "log":
+                _log_scale(panel, letter)
+            elif space[name]["kind"] == "choice":
+                axis.set_ticks(range(len(space[name]["values"])), map(format_setting, space[name]["values"]))
+        panel.margins(0.1)
+
+    caption = "Where each search looked: budget against penalty weight, or else its first two settings."
+    return _plot("Search map", caption, mapped, draw)
+
+
+def plot_importance(cells: list[CellResults]) -> Plot | None:
+    def draw(panel: Axes, results: CellResults) -> None:
+        done = _having(results, "done")
+        shares = importances(_study(results), results.cell.facts.score, done)
+        panel.barh(list(shares)[::-1], list(shares.values())[::-1], color=BLUE, height=0.6)
+        panel.set(xlim=(0, 1), xlabel=f"importance, from {len(done)} proposals")
+        panel.grid(axis="y", visible=False)
+
+    caption = (
+        "How much each setting matters for reaching the best 30% of the completed proposals (PED-ANOVA). "
+        "With tens of proposals, take it as a hint."
+    )
+    chosen = [r for r in cells if r.cell.study and has_importances(r.cell.study, _having(r, "done"))]
+    return _plot("Parameter importance", caption, chosen, draw)
+
+
+def plot_pareto(cells: list[CellResults]) -> Plot | None:
+    def draw(panel: Axes, results: CellResults) -> None:
+        done, front = _having(results, "done"), pareto_front(results.outcomes)[::-1]
+        panel.plot([o.kept_weights or 0 for o in done], _scores(results, done), "o", color=_GREY, label="proposal")
+        weights = [outcome.kept_weights or 0 for outcome in front]
+        panel.step(weights, _scores(results, front), "o-", where="post", color=ORANGE, label="Pareto front")
+        if max(weights) > 4 * min(weights) > 0:
+            _log_scale(panel, "x")
+        panel.set(xlabel="kept weights", ylabel=_score_title(results))
+
+    chosen = [results for results in cells if _having(results, "done") and _study(results).minimize_weights]
+    caption = "No proposal beats one on the front in both its score and its number of weights."
+    return _plot("Score against kept weights", caption, chosen, draw)
+
+
+def _plot(title: str, caption: str, cells: list[CellResults], draw: Callable[[Axes, CellResults], None]) -> Plot | None:
+    named = [(_panel_name(results), results) for results in cells]
+    if any(results.cell.repeats > 1 for results in cells):
+        caption += " This is the first repeat of each search."
+    return plot_each(title, caption, named, draw)
+
+
+def _panel_name(results: CellResults) -> str:
+    study = _study(results)
+    title = f"{results.title}, first repeat" if results.cell.repeats > 1 else results.title
+    bound = "up to " if study.rungs is not None and len(study.seeds) > 1 else ""
+    return f"{title}, {bound}{count_seeds([len(study.seeds)])}"
+
+
+def _log_scale(panel: Axes, letter: str) -> None:
+    # The default labels are formulas, and formula parsing is off.
+    getattr(panel, f"set_{letter}scale")("log")
+    axis = getattr(panel, f"{letter}axis")
+    low, high = axis.get_data_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 50 * low else (1,)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def _study(results: CellResults) -> Study:
+    assert results.cell.study is not None
+    return results.cell.study
+
+
+def _having(results: CellResults, *statuses: str) -> list[Outcome]:
+    return [outcome for outcome in results.outcomes if outcome.status in statuses]
+
+
+def _unit(results: CellResults) -> float:
+    score = results.cell.facts.score
+    return SIGNS[score] * (100 if score == "accuracy" else 1)
+
+
+def _scores(results: CellResults, outcomes: Sequence[Outcome]) -> list[float]:
+    return [(outcome.merit or 0.0) * _unit(results) for outcome in outcomes]
+
+
+def _score_title(results: CellResults) -> str:
+    return f"{_study(results).rule} score" + (" (%)" if results.cell.facts.score == "accuracy" else "")
+
+
+SEARCH_PLOTS = (plot_expected_best, plot_history, plot_map, plot_importance, plot_pareto)

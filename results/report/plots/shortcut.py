@@ -1,0 +1,65 @@
+"""The shortcut: how it looks in the data, and what it does to a model's representation."""
+
+import base64
+import io
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from shiftsweep.names import shorten
+from shiftsweep.results.analysis.summary import CellSummary
+from shiftsweep.results.report.plots.canvas import MAX_PANELS, Plot, first_few, panel_title, panels
+from shiftsweep.results.store.attachments import Samples
+from shiftsweep.results.store.curves import Floats
+
+# In deviations. A unit that is the spurious feature and nothing else changes by two.
+_COLOR_RANGE = 2
+
+
+def plot_samples(samples: Samples | None) -> Plot | None:
+    if samples is None:
+        return None
+    strips = [Image.open(io.BytesIO(base64.b64decode(png)), formats=["PNG"]) for _, png in samples.rows]
+    side = strips[0].width / len(samples.labels[0])
+    row_inches = min(1.2, 0.6 * strips[0].height / side) + 0.3
+    figure = Figure(figsize=(8.6, len(strips) * row_inches), layout="constrained")
+    axes = figure.subplots(len(strips), squeeze=False)[:, 0]
+    for panel, (name, _), strip, labels in zip(axes, samples.rows, strips, samples.labels, strict=True):
+        panel.imshow(np.asarray(strip), interpolation="nearest")
+        panel.vlines(side * np.arange(1, len(labels)) - 0.5, -0.5, strip.height - 0.5, color="white", linewidth=2)
+        panel.set_xticks(side * (np.arange(len(labels)) + 0.5) - 0.5, [f"{label:.3g}" for label in labels])
+        panel.set_yticks([strip.height / 2], [shorten(name, 24)])
+        panel.set(frame_on=False, anchor="W")
+        panel.tick_params(length=0)
+        panel.grid(visible=False)
+    caption = "The first rows of each environment, as seed 0 draws them at the first grid point."
+    return Plot("Sample images", f"{caption} Under each is its label, after any noise.", figure, is_picture=True)
+
+
+def plot_flips(summaries: list[CellSummary]) -> Plot | None:
+    pictures = [(summary, picture) for summary in summaries if (picture := _changes(summary)) is not None]
+    if not pictures:
+        return None
+    shown, left_out = first_few(pictures, MAX_PANELS, "models")
+    figure, axes = panels(len(shown), height=2.1)
+    for panel, (summary, picture) in zip(axes, shown, strict=True):
+        drawn = panel.imshow(picture, cmap="RdBu_r", vmin=-_COLOR_RANGE, vmax=_COLOR_RANGE, aspect="auto")
+        panel.set(title=panel_title(summary.results.title), xlabel="unit", ylabel="image", xticks=[], yticks=[])
+        panel.spines[:].set_visible(True)
+    figure.colorbar(drawn, ax=axes, extend="both", shrink=0.8, label="change, in typical deviations")
+    caption = (
+        "How the last layer's most varying inputs change when only the spurious feature does. White is no change. "
+        f"Each panel is the first finished seed, at the step that {summaries[0].rule} picks."
+    )
+    return Plot("The representation when the shortcut flips", caption + left_out, figure)
+
+
+def _changes(summary: CellSummary) -> Floats | None:
+    """Of the first finished seed, by image and unit."""
+    if not summary.picks:
+        return None
+    seed, pick = next(iter(summary.picks.items()))
+    curves = summary.results.trials[seed].curves
+    rows = {place.partition(",")[0] for split, place, _ in curves.keys if split == "flip"}
+    return curves.columns("change", "flip")[pick.row].reshape(len(rows), -1) if rows else None

@@ -1,0 +1,79 @@
+"""A comparison on a user's own data: the scores at each site, and the columns that the masks kept."""
+
+import math
+from statistics import fmean
+
+from matplotlib.figure import Figure
+
+from shiftsweep.names import shorten
+from shiftsweep.results.analysis.site_scores import SiteScores
+from shiftsweep.results.report.plots.canvas import (
+    MAX_SERIES,
+    Plot,
+    add_legend,
+    first_few,
+    legend_label,
+    panels,
+    series_style,
+)
+from shiftsweep.results.report.tables.layout import is_share
+from shiftsweep.results.report.tables.site_tables import metric_title
+
+_MAX_ENVIRONMENTS = 16
+_MAX_COLUMNS = 40
+_MAX_MASKS = 4
+
+
+def plot_sites(scores: SiteScores) -> Plot | None:
+    if not any(series.values for series in scores.series):
+        return None
+    names, more_names = first_few(scores.environments, _MAX_ENVIRONMENTS, "environments")
+    shown, more_series = first_few(scores.shown, MAX_SERIES, "methods")
+    height = 0.9 + len(names) * max(0.5, 0.1 * len(shown))
+    figure, axes = panels(len(scores.metrics), height=max(1.8, height), sharey=True)
+    for panel, metric in zip(axes, scores.metrics, strict=True):
+        scale = 100 if is_share(metric) else 1
+        for index, series in enumerate(shown):
+            estimates = [series.estimate(metric, [name]) for name in names]
+            panel.errorbar(
+                [scale * estimate.mean for estimate in estimates],
+                [row + 0.8 * ((index + 0.5) / len(shown) - 0.5) for row in range(len(names))],
+                xerr=[0 if math.isnan(estimate.stderr) else scale * estimate.stderr for estimate in estimates],
+                label=legend_label(series.title),
+                linestyle="none",
+                markersize=4.5,
+                **series_style(index),
+            )
+        for row in range(0, len(names), 2):
+            panel.axhspan(row - 0.5, row + 0.5, color="#000000", alpha=0.04, linewidth=0)
+        panel.set_yticks(range(len(names)), [shorten(name, 24) for name in names])
+        panel.set(ylim=(len(names) - 0.5, -0.5), xlabel=metric_title(metric))
+        panel.grid(axis="y", visible=False)
+    add_legend(figure, axes)
+    title = "Scores in each held-out environment" if scores.is_held_out else "Scores in each environment"
+    rule = f"{scores.rule} (OPTIMISTIC)" if scores.is_optimistic else scores.rule
+    caption = f"Under the rule {rule}. Error bars are standard errors over {scores.error_bar}."
+    if scores.score == "rmse":
+        caption += " Lower is better."
+    return Plot(title, caption + more_names + more_series, figure)
+
+
+def plot_columns(scores: SiteScores) -> Plot | None:
+    masked, more_masks = first_few([series for series in scores.series if series.kept], _MAX_MASKS, "methods")
+    if not masked:
+        return None
+    often = sorted(masked[0].kept, key=lambda name: -sum(fmean(series.kept[name]) for series in masked))
+    names, more_names = first_few(often, _MAX_COLUMNS, "columns")
+    figure = Figure(figsize=(4.4 + 2 * len(masked), 1.1 + 0.21 * len(names)), layout="constrained")
+    for panel, series in zip(figure.subplots(1, len(masked), sharey=True, squeeze=False).flat, masked, strict=True):
+        color = series_style(scores.series.index(series))["color"]
+        bars = panel.barh(range(len(names)), [100 * fmean(series.kept[name]) for name in names], color=color)
+        panel.bar_label(bars, [f"{sum(series.kept[name]):.0f}" for name in names], padding=2)
+        panel.set_yticks(range(len(names)), [shorten(name, 30) for name in names])
+        panel.set(xlim=(0, 108), ylim=(len(names) - 0.4, -0.6), xlabel="trials that keep it (%)")
+        panel.set_title(f"{shorten(series.title, 40)}, {len(series.kept[names[0]])} trials")
+        panel.grid(axis="y", visible=False)
+    caption = (
+        f"How often the mask keeps each column at the step that {scores.rule} picks, over seeds and test environments."
+    )
+    return Plot("Kept columns", caption + more_names + more_masks, figure)

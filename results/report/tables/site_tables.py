@@ -1,0 +1,82 @@
+"""The tables of a comparison: a row for each test environment, and a column for each method."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from shiftsweep.names import shorten
+from shiftsweep.results.analysis.selection import describe_rule
+from shiftsweep.results.analysis.site_scores import MEAN, WORST, SiteScores
+from shiftsweep.results.analysis.summary import Estimate
+from shiftsweep.results.report.tables.layout import TextTable, format_estimate, mark_notes, plain_title
+
+_TITLES = {
+    "accuracy": "Accuracy (%)",
+    "worst_group_accuracy": "Worst-group accuracy (%)",
+    "balanced_accuracy": "Balanced accuracy (%)",
+    "auroc": "AUROC",
+    "rmse": "RMSE",
+    "mae": "MAE",
+}
+
+
+def metric_title(metric: str) -> str:
+    return _TITLES.get(metric) or plain_title(metric)
+
+
+def site_tables(scores: SiteScores, verdict: str) -> list[TextTable]:
+    """The first has the captions, of which the last is the verdict."""
+    where = "in each held-out environment" if scores.is_held_out else "on test rows of each training environment"
+    method = f"Mean ± standard error over {scores.error_bar}. Rule {scores.rule}: {describe_rule(scores.rule)}."
+    tables: list[TextTable] = []
+    captions = [method + _describe_auto(scores) + _describe_ensemble(scores), verdict]
+    for metric in scores.metrics:
+        rows = dict(_rows(scores, metric))
+        marks, notes = mark_notes([_remarks(scores, metric, name) for name in rows])
+        body = [
+            [name, *(format_estimate(metric, estimate) for estimate in estimates), mark]
+            for (name, estimates), mark in zip(rows.items(), marks, strict=True)
+        ]
+        title = f"{metric_title(metric)} {where}, under {scores.rule}{' (OPTIMISTIC)' if scores.is_optimistic else ''}"
+        headers = ["environment", *(series.title for series in scores.shown), "note" if notes else ""]
+        tables.append(TextTable(scores.rule, title, headers, body, notes, [] if tables else captions))
+    return tables
+
+
+def _describe_auto(scores: SiteScores) -> str:
+    places: dict[str, list[str]] = {}
+    for name, title in scores.chosen.items():
+        places.setdefault(title, []).append(name)
+    listed = "; ".join(f"{title} for {shorten(', '.join(names), 200)}" for title, names in places.items())
+    return f" auto is the method that validation chose, as `export` does: {listed}." if places else ""
+
+
+def _describe_ensemble(scores: SiteScores) -> str:
+    listed = shorten(", ".join(f"{title} {share:.0%}" for title, share in scores.shares.items()), 300)
+    return f" ensemble averages the best models, with weights from validation: {listed}." if listed else ""
+
+
+def site_frame(scores: SiteScores) -> pd.DataFrame:
+    rows = [
+        {"method": series.title, "rule": scores.rule, "env": name, "metric": metric, **vars(estimate)}
+        for metric in scores.metrics
+        for name, estimates in _rows(scores, metric)
+        for series, estimate in zip(scores.shown, estimates, strict=True)
+    ]
+    return pd.DataFrame(rows)
+
+
+def _rows(scores: SiteScores, metric: str) -> Iterator[tuple[str, list[Estimate]]]:
+    for name in scores.environments:
+        yield name, [series.estimate(metric, [name]) for series in scores.shown]
+    if len(scores.environments) > 1:
+        defined = scores.having(metric)
+        yield MEAN, [series.estimate(metric, defined) for series in scores.shown]
+        yield WORST, [series.estimate(metric, series.worst(metric, defined)) for series in scores.shown]
+
+
+def _remarks(scores: SiteScores, metric: str, name: str) -> list[str]:
+    if name in scores.environments and name not in scores.having(metric):
+        return ["it has one class" if metric == "auroc" else "it is undefined there"]
+    gaps = [f"{s.title} ({', '.join(sorted(s.gaps[name]))})" for s in scores.series if name in s.gaps]
+    return [f"seeds are left out for {', '.join(gaps)}"] if gaps else []

@@ -1,3 +1,0 @@
-"""What differs between the sites of a table, and what that calls for, in words and tables.
-It may import tables and store.
-"""

@@ -1,0 +1,145 @@
+"""From files and a target to the spec of a comparison."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from shiftsweep.core.datasets.paths import find_path, resolve_data_dir
+from shiftsweep.errors import InputError, SettingError
+from shiftsweep.results.store.places import Place, locate
+from shiftsweep.search_spaces.source import Overrides, SpecSource, open_spec
+from shiftsweep.sweeps.api.compare.given_data import as_paths, as_settings, blaming_flags, is_listing, load_naming_dates
+from shiftsweep.sweeps.api.compare.in_memory import save_objects
+from shiftsweep.sweeps.api.compare.tuning import note_proposals, search_block
+from shiftsweep.sweeps.data.arrays import has_blocks
+from shiftsweep.sweeps.data.dataset import Sample
+from shiftsweep.sweeps.data.reading.options import Name
+from shiftsweep.sweeps.executors.driver import run_source
+from shiftsweep.sweeps.plan.components import find_component
+from shiftsweep.sweeps.plan.profiles import write_out_profile
+
+if TYPE_CHECKING:
+    from shiftsweep.results.report.run import Run
+
+_ENSEMBLE_MEMBERS = 5
+_KINDS = {"table": "a table", "arrays": "arrays of images", "images": "a folder of images"}
+
+
+def compare(
+    data: Any,
+    target: Name | None = None,
+    *,
+    address: str | None = None,
+    ray: bool = True,
+    quiet: bool = False,
+    **options: Any,
+) -> "Run":
+    """Compare the methods and the baselines on `data`, holding out one environment at a time.
+
+    `data` is one or more paths, a DataFrame, or a mapping from each environment's name to its DataFrame
+    or its torch data set. `options` are the flags of `shiftsweep compare`, and `overrides` as in `run`.
+    """
+    source, folder = plan_comparison(data, target, **options)
+    if options.get("tune") is not None:
+        note_proposals(source, folder, options["tune"])
+    return run_source(source, folder, address, None, quiet, ray=ray)
+
+
+def plan_comparison(
+    data: Any,
+    target: Name | None = None,
+    *,
+    out: str | Path | None = None,
+    test_env: Name | Sequence[Name] | None = None,
+    train_on_all: bool = False,
+    keep_columns: int | None = None,
+    model: str | None = None,
+    penalty: str | None = None,
+    finetune: bool = False,
+    tune: float | None = None,
+    ensemble: bool = False,
+    overrides: Overrides = (),
+    **settings: Any,
+) -> tuple[SpecSource, Place]:
+    paths, are_paths = as_paths(data)
+    subject = Path(paths[0]).resolve().name if are_paths and paths and settings.get("backbone") else target or ""
+    name = "-".join(["compare", *re.findall(r"\w+", str(subject).lower())])[:60]
+    name += ("-finetune" if finetune else "") + ("-all" if train_on_all else "")
+    folder = Path("runs", name) if out is None else locate(out)
+    given = as_settings({"target": target, **settings})
+    if not are_paths:
+        paths, given = save_objects(paths, given, folder)
+    data_dir = folder.absolute() if isinstance(folder, Path) and not are_paths else resolve_data_dir(None)
+    with blaming_flags():
+        section = _data_section([os.fspath(path) for path in paths], given, data_dir)
+        created, backbone = find_component("data", section["name"]).create(section), section.get("backbone")
+        if finetune and (model or not backbone):
+            raise SettingError("finetune", "needs --backbone, and cannot go with --model")
+        if backbone and keep_columns is not None:
+            raise SettingError("keep_columns", "cannot go with --backbone, whose features are no columns")
+        if finetune:
+            del section["backbone"]
+            section["size"] = created.size
+        sample = load_naming_dates(section, data_dir)
+    held_out = _held_out(sample, test_env, train_on_all)
+    document: dict[str, Any] = {"data": section, "profile": _choose_profile(sample, backbone, finetune)}
+    asked = {
+        "model": {"backbone": backbone} if finetune else model,
+        "penalty": penalty,
+        "train": None if keep_columns is None else {"keep_columns": keep_columns},
+        "grid": {"test_env": held_out} if held_out else None,
+        "ensemble": _ENSEMBLE_MEMBERS if ensemble else None,
+    }
+    document |= {key: value for key, value in asked.items() if value}
+    source = _write_spec(document, overrides, data_dir)
+    source.name = name
+    if not are_paths:
+        source.path = data_dir / "compare"  # So that the saved files are found beside the spec.
+    if tune is not None:
+        with blaming_flags():
+            source.document["search"] = search_block(source, folder, tune)
+    return source, folder
+
+
+def _choose_profile(sample: Sample, backbone: str | None, finetune: bool) -> str:
+    if backbone:
+        return "fine_tuning" if finetune else "features"
+    return "table" if sample.columns else "images"
+
+
+def _write_spec(document: dict[str, Any], overrides: Overrides, data_dir: Path) -> SpecSource:
+    """The profile's methods are listed before the overrides act, so that one of them can change or add a method."""
+    unlisted = open_spec(document, overrides).without("methods", "search")
+    unlisted.title = "compare"
+    write_out_profile(unlisted, data_dir)
+    source = open_spec(document | {"methods": list(unlisted.parse().methods)}, overrides)
+    source.title = "compare"
+    write_out_profile(source, data_dir)
+    return source
+
+
+def _data_section(paths: list[str], given: dict[str, Any], data_dir: Path) -> dict[str, Any]:
+    found = [find_path(path, data_dir) for path in paths]
+    if not found:
+        raise InputError("name at least one file")
+    is_folder = len(found) == 1 and found[0].is_dir()
+    kind = "images" if is_folder else "arrays" if found[0].is_file() and has_blocks(found[0]) else "table"
+    known = find_component("data", kind).setting_types()
+    for key in given:
+        if key not in known or key in ("files", "folder"):
+            hint = "; to read tables, name the files and not their folder" if is_folder else ""
+            raise SettingError(key, f"is not an option for {_KINDS[kind]}{hint}")
+    if not is_folder and "target" not in given:
+        raise SettingError("target", "is missing; name the column to predict")
+    return {"name": kind, **({"folder": paths[0]} if is_folder else {"files": paths}), **given}
+
+
+def _held_out(sample: Sample, given: Any, train_on_all: bool) -> list[str]:
+    asked = [] if given is None else list(given) if is_listing(given) else [given]
+    if asked and train_on_all:
+        raise InputError("--test-env and --train-on-all exclude each other")
+    if asked:
+        return list(dict.fromkeys(map(sample.find_environment, asked)))
+    return [] if train_on_all else sample.usual_tests

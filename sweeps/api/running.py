@@ -1,0 +1,46 @@
+"""Running a sweep, or listing its trials. The command line is a thin layer over these functions."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from shiftsweep.search_spaces.source import Overrides, SpecLike, open_spec
+from shiftsweep.sweeps.executors.driver import list_source, run_source
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from shiftsweep.results.report.run import Run
+
+
+def run(
+    spec: SpecLike,
+    out: str | Path | None = None,
+    *,
+    overrides: Overrides = (),
+    address: str | None = None,
+    ray: bool = True,
+    data_dir: str | Path | None = None,
+    quiet: bool = False,
+) -> "Run":
+    """Run whatever `spec` asks for that the folder `out` does not hold yet, and write the report.
+
+    `spec` is a file, a preset or a mapping. `overrides` are `KEY=VALUE` strings or a mapping of
+    dotted keys. A trial that fails does not raise: see `Run.ok`. Nor does a limit: see `Run.stopped_by`.
+    With `ray=False`, everything runs in this process.
+    """
+    return run_source(open_spec(spec, overrides), out, address, data_dir, quiet, ray=ray)
+
+
+def dry_run(
+    spec: SpecLike,
+    out: str | Path | None = None,
+    *,
+    overrides: Overrides = (),
+    data_dir: str | Path | None = None,
+    estimate: bool = False,
+) -> "pd.DataFrame":
+    """Check `spec` and list its trials with their state in `out`. Writes nothing there and starts no Ray.
+
+    With `estimate`, a few steps are timed here, and `attrs["estimate"]` has the time and the memory.
+    """
+    return list_source(open_spec(spec, overrides), out, data_dir, estimate)

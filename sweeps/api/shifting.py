@@ -1,0 +1,67 @@
+"""`shiftsweep.shift`. It stands above compare, whose ways of giving data it shares."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from shiftsweep.core.datasets.paths import resolve_data_dir
+from shiftsweep.errors import InputError, SettingError
+from shiftsweep.results.report.shift_report import Shift
+from shiftsweep.sweeps.api.compare.given_data import as_paths, as_settings, blaming_flags, load_naming_dates
+from shiftsweep.sweeps.api.compare.in_memory import save_objects
+from shiftsweep.sweeps.data.card import make_card
+from shiftsweep.sweeps.data.dataset import Sample
+from shiftsweep.sweeps.data.reading.options import Name
+from shiftsweep.sweeps.data.shift.analysis import analyse
+from shiftsweep.sweeps.plan.components import find_component
+
+_ONLY_FOR_TRAINING = ("files", "group", "test_env", "val_share")
+
+
+def shift(data: Any, target: Name, *, seed: int = 0, **options: Any) -> Shift:
+    """Say what differs between the sites of a table, and which kind of method that calls for. It starts no Ray.
+
+    `data` is one or more paths, a DataFrame, or a mapping from each site's name to its DataFrame.
+    `options` are the flags of `shiftsweep shift`, such as `env`.
+    """
+    if not isinstance(seed, int) or seed < 0:
+        raise InputError(f"--seed must be a whole number from 0 on, and is {seed!r}")
+    given = as_settings({"target": target, **options})
+    paths, are_paths = as_paths(data)
+    if are_paths:
+        sample = _read([os.fspath(path) for path in paths], given, resolve_data_dir(None))
+    else:
+        sample = _read_frames(paths, given)
+    findings, card = analyse(sample, seed), make_card(sample, None)
+    return Shift(findings, card.notes, card.warnings)
+
+
+def _read_frames(frames: Any, options: dict[str, Any]) -> Sample:
+    """Through files, so that they are read exactly as `compare` reads them."""
+    with TemporaryDirectory() as folder:
+        paths, options = save_objects(frames, options, Path(folder))
+        try:
+            return _read(paths, options, Path(folder))
+        except InputError as error:
+            message = str(error)
+            names = (
+                [f"the DataFrame of {key!r}" for key in frames] if isinstance(frames, Mapping) else ["the DataFrame"]
+            )
+            for path, name in zip(paths, names, strict=False):
+                message = message.replace(str(Path(folder, path)), name)
+            raise InputError(message) from error
+
+
+def _read(paths: list[str], options: dict[str, Any], data_dir: Path) -> Sample:
+    table = find_component("data", "table")
+    if not paths:
+        raise InputError("name at least one file")
+    with blaming_flags():
+        for key in options:
+            if key not in table.setting_types() or key in _ONLY_FOR_TRAINING:
+                raise SettingError(key, "is not an option of shift")
+        if "target" not in options:
+            raise SettingError("target", "is missing; name the column to predict")
+        return load_naming_dates({"name": "table", "files": paths, **options}, data_dir)

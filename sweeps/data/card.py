@@ -1,0 +1,225 @@
+"""The data card: what was read, and what in it could make a result misleading."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from shiftsweep.names import shorten
+from shiftsweep.results.store.attachments import Card, ColumnSummary, EnvironmentSummary
+from shiftsweep.sweeps.data.columns import Column
+from shiftsweep.sweeps.data.dataset import Sample
+from shiftsweep.sweeps.data.labelling.labels import find_lookalikes
+from shiftsweep.sweeps.data.preprocessing import MAX_CATEGORIES
+from shiftsweep.sweeps.data.reading.text import quoted
+from shiftsweep.sweeps.data.splitting import TRAIN
+from shiftsweep.sweeps.data.suspects.bookkeeping import find_total, is_identifier
+from shiftsweep.sweeps.data.suspects.leaks import find_leaks
+from shiftsweep.sweeps.data.suspects.placeholders import find_placeholders
+from shiftsweep.wording import as_argument, counted, first_few, list_names
+
+_MAX_COLUMNS = 60
+_MAX_NAMES = 8
+
+
+def make_card(sample: Sample, held_out: Sequence[str] | None) -> Card:
+    """`held_out` are the environments that take a turn as the test. It is None if no sweep is trained."""
+    rows, count = len(sample.labels.values), len(sample.environments.levels)
+    shape = "×".join(map(str, sample.fit(np.arange(rows)).shape)) if not sample.columns else ""
+    inputs = f"inputs of shape {shape}" if shape else counted(len(sample.columns), "input column")
+    summary = f"{counted(rows, 'row')} in {counted(count, 'environment')}, with {inputs}."
+    notes = [*sample.notes, *_periods(sample, held_out), *_groups_and_splits(sample), *_merged_spellings(sample)]
+    if len(sample.columns) > _MAX_COLUMNS:
+        notes.append(f"{len(sample.columns) - _MAX_COLUMNS:,} more columns are not listed")
+    leaks, targets = [*_leaks(sample)], sample.target.code(sample.labels)
+    return Card(
+        summary=f"{summary} Target: {sample.target.describe()}.",
+        environments=[_describe_environment(sample, targets, place) for place in range(count)],
+        columns=[_describe_column(column) for column in list(sample.columns.values())[:_MAX_COLUMNS]],
+        notes=notes,
+        warnings=[
+            *sample.warnings,
+            *_lookalikes(sample),
+            *_placeholders(sample),
+            *_totals(sample),
+            *leaks,
+            *_odd_columns(sample),
+            *(sample.repeats() or _duplicates(sample)),
+            *_odd_environments(sample, held_out or ()),
+        ],
+        has_leak=bool(leaks),
+    )
+
+
+def _describe_environment(sample: Sample, targets: NDArray[Any], place: int) -> EnvironmentSummary:
+    in_environment = sample.environments.values == place
+    values, classes = targets[in_environment], sample.target.classes
+    gaps = np.mean([column.is_missing[in_environment].mean() for column in sample.columns.values()] or [0])
+    summary = EnvironmentSummary(sample.environments.levels[place], len(values), float(gaps))
+    if not classes:
+        return replace(summary, mean=float(values.mean()), deviation=float(values.std()))
+    shares = np.bincount(values, minlength=len(classes)) / len(values)
+    commonest = sorted(np.argsort(-shares, kind="stable")[:5].tolist())
+    class_shares = [(_short(classes[c]), float(shares[c])) for c in commonest]
+    return replace(summary, class_shares=class_shares, has_more_classes=len(classes) > len(commonest))
+
+
+def _describe_column(column: Column) -> ColumnSummary:
+    values = column.values[~column.is_missing]
+    summary = ColumnSummary(column.name, column.kind, float(column.is_missing.mean()))
+    if not len(values):
+        return summary
+    if column.kind == "category":
+        return replace(summary, categories=[*map(_short, column.levels[:3])], category_count=len(column.levels))
+    if column.kind == "number":
+        return replace(summary, lowest=float(values.min()), highest=float(values.max()))
+    return replace(summary, lowest=column.describe(values.min()), highest=column.describe(values.max()))
+
+
+def _periods(sample: Sample, held_out: Sequence[str] | None) -> Iterator[str]:
+    if sample.dates is None or held_out is None:
+        return
+    start = f"the environments are periods of {quoted(sample.environments.name)}, which is not an input"
+    if not held_out:
+        yield f"{start}. The latest rows of {quoted(sample.environments.levels[-1])} are the test, and all others train"
+        return
+    which = " (by default the latest; see --test-env)" if list(held_out) == sample.usual_tests else ""
+    yield f"{start}. Held out in turn: {_names(held_out)}{which}. Each is tested with models of the periods before it"
+
+
+def _lookalikes(sample: Sample) -> Iterator[str]:
+    labels, places = sample.labels, sample.environments
+    sites = places.levels if places.name != "file" and sample.dates is None else ()
+    classes = sample.target.classes if labels.kind == "category" else ()
+    for name, levels, noun in ((labels.name, classes, "classes"), (places.name, sites, "environments")):
+        if groups := find_lookalikes(levels):
+            named = "; ".join(first_few([_names(group) for group in groups], _MAX_NAMES))
+            yield (
+                f"labels: {quoted(name)} has {noun} that differ only in spacing, punctuation or zeros: {named}. "
+                "If they mean the same, give --merge-labels"
+            )
+
+
+def _placeholders(sample: Sample) -> Iterator[str]:
+    found = [(column, find_placeholders(column)) for column in (sample.labels, *sample.columns.values())]
+    for kind, title in (("number", "missing-value code"), ("date", "placeholder date")):
+        cases = [(c.name, value, rows) for c, values in found if c.kind == kind for value, rows in values.items()]
+        if cases := cases[: 4 * _MAX_NAMES]:
+            named = ", ".join(f"{value} in {quoted(name)} ({counted(rows, 'row')})" for name, value, rows in cases)
+            argument = as_argument([f"{name}={value}" for name, value, _ in cases])
+            yield f"{title}: {named}, far from the other values. If that means no value, give --missing {argument}"
+
+
+def _groups_and_splits(sample: Sample) -> Iterator[str]:
+    if sample.splits is not None:
+        train, val, test = np.bincount(sample.splits, minlength=3).tolist()
+        yield f"the data's own split has {train:,} rows for training, {val:,} for validation and {test:,} for the test"
+    if attributes := sample.attributes:
+        members = pd.DataFrame({"class": sample.target.code(sample.labels), "value": attributes.values})
+        sizes, where = members.value_counts(), ""
+        if sample.splits is not None:  # A balanced test would hide how rare a group is.
+            in_training = members[sample.splits == TRAIN].value_counts().reindex(sizes.index, fill_value=0)
+            sizes, where = in_training.sort_values(ascending=False, kind="stable"), " in training"
+        label, value = sizes.index[-1]
+        smallest = f"{quoted(sample.target.classes[label])} with {quoted(attributes.levels[value])}"
+        groups = f"the classes and {quoted(attributes.name)} make {len(sizes):,} groups"
+        yield f"{groups}; the smallest{where} is {smallest}, with {counted(int(sizes.iloc[-1]), 'row')}"
+
+
+def _merged_spellings(sample: Sample) -> list[str]:
+    merged = [column for column in (sample.labels, sample.environments, *sample.columns.values()) if column.merged]
+    return [
+        f"in {quoted(column.name)}, spellings such as {_names(column.merged)} count as one"
+        for column in merged[:_MAX_NAMES]
+    ]
+
+
+def _totals(sample: Sample) -> Iterator[str]:
+    if found := find_total(sample):
+        yield (
+            f"totals: the last row of {quoted(found[0])} has in {quoted(found[1])} the sum of the rows above it; "
+            "if it is a row of totals, remove it"
+        )
+
+
+def _leaks(sample: Sample) -> Iterator[str]:
+    for leak in find_leaks(sample)[:_MAX_NAMES]:
+        how = f"a weighted sum of {_names(leak.names)}" if len(leak.names) > 1 else f"{_names(leak.names)} alone"
+        target = f"the target {quoted(sample.target.name)}"
+        what = f"gives {target} almost exactly" if leak.is_exact else f"nearly gives {target} away"
+        yield f"leak: {how} {what}. Unless that is known when you predict, give {_drop(leak.names)}"
+
+
+def _odd_columns(sample: Sample) -> Iterator[str]:
+    columns = list(sample.columns.values())
+    identifiers = [column.name for column in columns if is_identifier(column, sample.environments)]
+    if identifiers:
+        verbs = "names or numbers" if len(identifiers) == 1 else "name or number"
+        harm = f"which says nothing about new ones; give {_drop(identifiers)}"
+        yield f"identifier: {_names(identifiers)} {verbs} the rows, {harm}"
+    for column in [column for column in columns if column.kind == "category"][: 10 * _MAX_COLUMNS]:
+        with_digits = np.mean([any(map(str.isdigit, level)) for level in column.levels[:1000]] or [False])
+        if len(column.levels) > (20 if with_digits > 0.9 else MAX_CATEGORIES):
+            yield (
+                f"text: {quoted(column.name)} has {len(column.levels):,} values such as {quoted(column.levels[0])}. "
+                f"They are read as categories and not as numbers or dates, and up to {MAX_CATEGORIES} are told apart"
+            )
+    if empty := [column.name for column in columns if column.is_missing.all()]:
+        yield f"empty: {_names(empty)} {'has' if len(empty) == 1 else 'have'} no value in any row"
+
+
+def _duplicates(sample: Sample) -> Iterator[str]:
+    rows = pd.DataFrame({"inputs": sample.fingerprints(), "target": sample.labels.values})
+    rows["env"] = sample.environments.values
+    places = rows.groupby(["inputs", "target"])["env"]
+    across = int((places.transform("min") != places.transform("max")).sum())
+    within = int(rows.duplicated().sum())
+    if across:
+        yield (
+            f"duplicates: {counted(across, 'row')} also stand in another environment, with the same inputs and "
+            "target, so a test may repeat training rows"
+        )
+    if within:
+        yield (
+            f"duplicates: {counted(within, 'row')} {'repeats' if within == 1 else 'repeat'} another of the same "
+            "environment, so validation may repeat training rows"
+        )
+
+
+def _odd_environments(sample: Sample, held_out: Sequence[str]) -> Iterator[str]:
+    names, classes = sample.environments.levels, sample.target.classes
+    if sample.count_trained_on(held_out) == 1:
+        yield "there is a single training environment, so invariance cannot be learned: that needs two or more"
+    if not classes:
+        return
+    counts = np.zeros((len(names), len(classes)), int)
+    np.add.at(counts, (sample.environments.values, sample.target.code(sample.labels)), 1)
+    if single := [name for name, by_class in zip(names, counts, strict=True) if np.count_nonzero(by_class) == 1]:
+        yield f"one class: every row of {_names(single)} has the same class, so AUROC is undefined there"
+    for name in held_out:
+        by_class = counts[names.index(name)]
+        if sample.dates is not None:
+            is_new = (by_class > 0) & (counts[: names.index(name)].sum(axis=0) == 0)
+            if new := [classes[c] for c in np.flatnonzero(is_new)]:
+                yield f"unseen class: no period before {quoted(name)} has {_names(new)}, so no model predicts that"
+        elif unseen := [classes[c] for c in np.flatnonzero((by_class > 0) & (by_class == counts.sum(axis=0)))]:
+            yield f"unseen class: only {quoted(name)} has {_names(unseen)}, so with it held out no model predicts that"
+    if sample.splits is not None and (is_trained_on := sample.splits == TRAIN).any():
+        trained = set(sample.target.code(sample.labels)[is_trained_on].tolist())
+        if unseen := [name for number, name in enumerate(classes) if number not in trained]:
+            yield f"unseen class: the data's own split has no training row of {_names(unseen)}; check the spelling"
+
+
+def _short(text: str) -> str:
+    return shorten(text, 20)
+
+
+def _names(names: Sequence[str]) -> str:
+    return list_names(names, _MAX_NAMES)
+
+
+def _drop(names: Sequence[str]) -> str:
+    return f"--drop {as_argument(names[:_MAX_NAMES])}"

@@ -1,0 +1,233 @@
+"""What all of a user's data sets share: environments, one of them held out, and a split of the others."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from shiftsweep.core.checks import check_range
+from shiftsweep.core.datasets import Environment, Splits
+from shiftsweep.core.datasets.lazy import LazyRows
+from shiftsweep.core.datasets.paths import find_path
+from shiftsweep.errors import InputError
+from shiftsweep.names import describe_unknown
+from shiftsweep.sweeps.data.columns import Column, Rows
+from shiftsweep.sweeps.data.files import digest_file, match_environment
+from shiftsweep.sweeps.data.preprocessing import Coding
+from shiftsweep.sweeps.data.reading.options import Conventions, Name
+from shiftsweep.sweeps.data.reading.text import key_of, quoted
+from shiftsweep.sweeps.data.splitting import TRAIN, Parts, split_in_time, split_rows
+from shiftsweep.sweeps.data.target import Target
+
+MAX_ENVIRONMENTS = 200
+MIN_ROWS = 3
+_PERIODS_HELD_OUT = 3
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How rows become inputs: by `codings` for a table, and else as arrays or image files of `shape`.
+
+    `has_bytes` says that the arrays were uint8 pixels, which are scaled.
+    """
+
+    kind: Literal["table", "arrays", "images"]
+    shape: tuple[int, ...]
+    codings: tuple[Coding, ...] = ()
+    has_bytes: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample(ABC):
+    """All rows, read and not yet split. `labels` is the target's column, and `columns` are a table's, by key.
+
+    With `attributes`, a class and an attribute make a group. `splits` is there if the data gives each row its split.
+    With `dates`, the environments are periods in the order of time. `conventions` say how a table was written.
+    """
+
+    environments: Column
+    labels: Column
+    target: Target
+    notes: list[str]
+    columns: dict[str, Column] = field(default_factory=dict)
+    attributes: Column | None = None
+    splits: Rows | None = None
+    dates: NDArray[np.float64] | None = None
+    warnings: list[str] = field(default_factory=list)
+    conventions: Conventions = field(default_factory=Conventions)
+
+    def __post_init__(self) -> None:
+        if self.attributes and not (self.target.classes and len(self.attributes.levels) <= MAX_ENVIRONMENTS):
+            raise InputError(
+                f"--group {quoted(self.attributes.name)}: a group is a class with one of up to {MAX_ENVIRONMENTS} "
+                f"values, and there are {len(self.target.classes):,} classes and {len(self.attributes.levels):,} values"
+            )
+        names = self.environments.levels
+        if len(names) > MAX_ENVIRONMENTS:
+            advice = (
+                "group them, or give --period if they are dates" if self.dates is None else "give a longer --period"
+            )
+            raise InputError(
+                f"{quoted(self.environments.name)} has {len(names):,} values, and there may be {MAX_ENVIRONMENTS} "
+                f"environments; {advice}"
+            )
+        sized = zip(names, np.bincount(self.environments.values, minlength=len(names)), strict=True)
+        if small := [f"{quoted(name)} has {size}" for name, size in sized if size < MIN_ROWS]:
+            raise InputError(
+                f"an environment needs {MIN_ROWS} rows with a target, but {', '.join(small)}; "
+                "remove each, or merge it with another"
+            )
+
+    @abstractmethod
+    def fit(self, rows: Rows) -> Preprocessing: ...
+
+    @abstractmethod
+    def inputs(self, preprocessing: Preprocessing, rows: Rows) -> Tensor | LazyRows: ...
+
+    @abstractmethod
+    def fingerprints(self) -> NDArray[np.uint64]:
+        """A hash of each row's inputs."""
+
+    @property
+    def training_environments(self) -> list[str]:
+        """Those with rows to train on, unless they are held out."""
+        places = self.environments.values[slice(None) if self.splits is None else self.splits == TRAIN]
+        return [self.environments.levels[place] for place in np.unique(places).tolist()]
+
+    @property
+    def testable_environments(self) -> list[str]:
+        """The first period has no past to train on."""
+        return self.environments.levels if self.dates is None else self.environments.levels[1:]
+
+    @property
+    def usual_tests(self) -> list[str]:
+        """The environments that are held out in turn, unless others are asked for."""
+        names = self.environments.levels
+        if self.dates is not None:  # The latest, and with two periods before them if there are that many.
+            return (names[2:] or names[1:])[-_PERIODS_HELD_OUT:]
+        # Where the data's own split has environments that never train, those are the test.
+        return [] if len(names) == 1 or self.training_environments != names else names
+
+    def count_trained_on(self, held_out: Sequence[str]) -> int:
+        """The fewest environments that a trial trains on, when each of `held_out` is left out in turn."""
+        if self.dates is not None and held_out:
+            return min(map(self.environments.levels.index, held_out))
+        count = len(self.training_environments)
+        return count - 1 if {*held_out} & {*self.training_environments} else count
+
+    def repeats(self) -> Iterator[str] | None:
+        """Warnings of rows that stand twice, if it can name them better than the data card."""
+        return None
+
+    @cached_property
+    def digest(self) -> str:
+        return self.digest_with(self.fingerprints())
+
+    def digest_with(self, fingerprints: NDArray[np.uint64]) -> str:
+        names = [list(self.columns), self.environments.levels, self.target.plain_classes or self.target.classes]
+        digest = hashlib.sha256(json.dumps(names).encode())
+        for values in (fingerprints, self.environments.values, self.target.code(self.labels)):
+            digest.update(values.tobytes())
+        if self.attributes:
+            digest.update(self.attributes.values.tobytes())
+        if self.dates is not None:
+            digest.update(self.dates.tobytes())
+        # With just the folders `train` and `test`, the environments already say what the splits are.
+        if self.splits is not None and set(map(key_of, self.environments.levels)) != {"train", "test"}:
+            digest.update(self.splits.tobytes())
+        return digest.hexdigest()[:16]
+
+    def find_environment(self, given: Name) -> str:
+        """By its name, or by that of its file."""
+        names = self.environments.levels
+        if name := match_environment(str(given), names, are_files=self.environments.name == "file"):
+            if name not in self.testable_environments:
+                raise InputError(f"--test-env: {quoted(name)} is the first period, so it has no past to train on")
+            return name
+        raise InputError(f"--test-env: {describe_unknown('environment', str(given), names)}")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """`training` are the rows of `sample` that train, if it is a user's own."""
+
+    splits: Splits
+    preprocessing: Preprocessing
+    target: Target
+    sample: Sample | None = None
+    training: Rows | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class UserData(ABC):
+    """With no `test_env`, every environment trains, and sets a share as large as `val_share` aside as its test."""
+
+    test_env: Name | None = None
+    val_share: float = 0.2
+
+    def __post_init__(self) -> None:
+        check_range("val_share", self.val_share, 0.01, 0.4)
+
+    @abstractmethod
+    def paths(self) -> list[str]: ...
+
+    @abstractmethod
+    def load(self, data_dir: Path | None) -> Sample: ...
+
+    def file_digests(self, data_dir: Path | None) -> dict[str, str]:
+        return {name: digest_file(find_path(name, data_dir)) for name in self.paths()}
+
+    def build(self, seed: int, data_dir: Path | None = None) -> Splits:
+        return self.prepare(seed, data_dir).splits
+
+    def prepare(self, seed: int, data_dir: Path | None) -> Prepared:
+        sample = self.load(data_dir)
+        rows = self.split(sample, seed)
+        training = np.concatenate(list(rows["train"].values()))
+        preprocessing, target = sample.fit(training), sample.target
+        if not target.classes:
+            values = sample.labels.values[training]
+            target = replace(target, centre=float(values.mean()), unit=float(values.std()) or 1.0)
+        targets = torch.from_numpy(target.code(sample.labels)).to(torch.int64 if target.classes else torch.float32)
+
+        def environment(part: Rows) -> Environment:
+            attributes = torch.from_numpy(sample.attributes.values[part]) if sample.attributes else None
+            return Environment(sample.inputs(preprocessing, part), targets[part], attributes=attributes)
+
+        environments: dict[str, Any] = {
+            split: {name: environment(part) for name, part in parts.items()} for split, parts in rows.items()
+        }
+        environments["notes_mistakes"] = preprocessing.kind == "images"
+        columns = {coding.name: coding.width for coding in preprocessing.codings} or None
+        splits = Splits(task=target.task, source_digest=sample.digest, columns=columns, detailed=True, **environments)
+        return Prepared(splits, preprocessing, target, sample, training)
+
+    def split(self, sample: Sample, seed: int) -> Parts:
+        held_out = None if self.test_env is None else sample.find_environment(self.test_env)
+        strata = sample.target.code(sample.labels) if sample.target.classes else np.zeros(len(sample.labels.values))
+        if sample.attributes:  # So that a small group has validation rows too.
+            strata = strata * len(sample.attributes.levels) + sample.attributes.values
+        if sample.dates is not None:
+            return split_in_time(sample.environments, strata, sample.dates, held_out, self.val_share, seed)
+        return split_rows(sample.environments, strata, sample.splits, held_out, self.val_share, seed)
+
+
+_latest: dict[object, Sample] = {}
+
+
+def load_once(data: UserData, state: object, read: Callable[[], Sample]) -> Sample:
+    """A sweep builds the same rows for each seed and held-out environment. `state` tells if the files changed."""
+    key = (replace(data, test_env=None, val_share=0.2), state)
+    if key not in _latest:
+        _latest.clear()
+        _latest[key] = read()
+    return _latest[key]

@@ -1,0 +1,169 @@
+"""The data set `images`: a folder of image files, read a batch at a time or as a frozen backbone's features."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from shiftsweep.core.checks import check_range
+from shiftsweep.core.datasets.lazy import LazyRows
+from shiftsweep.core.datasets.paths import find_path
+from shiftsweep.core.models.backbone_weights import find_backbone, open_backbone
+from shiftsweep.errors import SettingError
+from shiftsweep.names import encodable
+from shiftsweep.sweeps.data.columns import Rows
+from shiftsweep.sweeps.data.dataset import Preprocessing, Sample, UserData, load_once
+from shiftsweep.sweeps.data.files import digest_file, signature
+from shiftsweep.sweeps.data.image_files.checking import find_unreadable, fingerprint_all, leave_out
+from shiftsweep.sweeps.data.image_files.decoding import ImageReader
+from shiftsweep.sweeps.data.image_files.features import Extractor, FeatureCache
+from shiftsweep.sweeps.data.image_files.layouts import label_by_folders
+from shiftsweep.sweeps.data.image_files.listing import list_images, state_of
+from shiftsweep.sweeps.data.image_files.metadata import label_by_table
+from shiftsweep.sweeps.data.reading.options import Name
+from shiftsweep.sweeps.data.target import choose_target
+
+_SIZE_WITHOUT_A_BACKBONE = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageSample(Sample):
+    """`names` are paths from `root`. With an `extractor`, the inputs are its features."""
+
+    root: Path
+    names: list[str]
+    size: int
+    hashes: NDArray[np.uint64]
+    extractor: Extractor | None
+
+    def paths(self, rows: Rows) -> list[str]:
+        return [f"{self.root}/{self.names[row]}" for row in rows.tolist()]
+
+    def fit(self, rows: Rows) -> Preprocessing:
+        return Preprocessing("images", (self.extractor.feature_count,) if self.extractor else (3, self.size, self.size))
+
+    def inputs(self, preprocessing: Preprocessing, rows: Rows) -> Tensor | LazyRows:
+        """Planning needs only the features' shape, so those that are missing wait until they are read."""
+        if self.feature_cache is None:
+            return self._reader.rows(rows)
+        if "_features" not in vars(self) and self.feature_cache.missing():
+            return LazyRows(lambda numbers: self._features[numbers], torch.from_numpy(rows), preprocessing.shape)
+        return self._features[rows]
+
+    def fingerprints(self) -> NDArray[np.uint64]:
+        return self.hashes
+
+    def repeats(self) -> Iterator[str]:
+        sides = self.environments.values * 3 + (0 if self.splits is None else self.splits)
+        firsts = pd.Series(range(len(sides))).groupby(self.fingerprints()).transform("first").to_numpy()
+        for is_repeat, where, harm in (
+            (sides != sides[firsts], "in another environment or split", "a test may repeat training images"),
+            (sides == sides[firsts], "beside them", "validation may repeat training images"),
+        ):
+            if len(rows := np.flatnonzero(is_repeat & (firsts != np.arange(len(sides))))):
+                example = encodable(f"{self.names[rows[0]]} of {self.names[firsts[rows[0]]]}")
+                yield f"duplicates: {len(rows):,} of the images are copies of one {where}, such as {example}, so {harm}"
+
+    @cached_property
+    def feature_cache(self) -> FeatureCache | None:
+        return FeatureCache(self.extractor, self.fingerprints()) if self.extractor else None
+
+    @cached_property
+    def _features(self) -> Tensor:
+        """A sweep has extracted them on Ray by now. Whoever else asks waits for those that are missing."""
+        assert self.feature_cache is not None
+        for rows in self.feature_cache.missing():
+            self.feature_cache.write(rows, self.feature_cache.extractor.extract(self.paths(rows)))
+        return torch.from_numpy(self.feature_cache.read()).to(torch.get_default_dtype())
+
+    @cached_property
+    def _reader(self) -> ImageReader:
+        return ImageReader(self.paths(np.arange(len(self.names))), self.size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Images(UserData):
+    """`target`, `env` and `group` name columns of the table `metadata`. `size` and `backbone_digest` are filled in."""
+
+    folder: str
+    size: int | None = None
+    backbone: str | None = None
+    backbone_digest: str | None = None
+    metadata: str | None = None
+    target: Name | None = None
+    env: Name | None = None
+    group: Name | None = None
+    skip_unreadable: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        digest = self.backbone and (self.backbone_digest or find_backbone(self.backbone))
+        size = self.size
+        if size is None:
+            size = open_backbone(str(self.backbone), digest)[0].default_size if digest else _SIZE_WITHOUT_A_BACKBONE
+        check_range("size", size, 4, 2048)
+        object.__setattr__(self, "backbone_digest", digest or None)
+        object.__setattr__(self, "size", size)
+        for key in () if self.metadata else ("target", "env", "group"):
+            if getattr(self, key) is not None:
+                hint = "to read tables, name the files and not their folder"
+                raise SettingError(key, f"is not an option for a folder of images without --metadata; {hint}")
+
+    def paths(self) -> list[str]:
+        return [self.folder]
+
+    def load(self, data_dir: Path | None) -> ImageSample:
+        root = find_path(self.folder, data_dir).absolute()
+        (names, others), table = list_images(root), self._table(root, data_dir)
+        state = state_of(root, names), table and signature(table)
+        sample = load_once(self, state, lambda: self._read(root, names, others, table))
+        assert isinstance(sample, ImageSample)
+        return sample
+
+    def file_digests(self, data_dir: Path | None) -> dict[str, str]:
+        sample = self.load(data_dir)
+        names = (Path(self.folder, name).as_posix() for name in sample.names)
+        digests = {name: f"{digest:016x}" for name, digest in zip(names, sample.fingerprints().tolist(), strict=True)}
+        table = self._table(sample.root, data_dir)
+        return digests | ({str(self.metadata): digest_file(table)} if table else {})
+
+    def _table(self, root: Path, data_dir: Path | None) -> Path | None:
+        if self.metadata is None:
+            return None
+        return inside if (inside := root / self.metadata).is_file() else find_path(self.metadata, data_dir)
+
+    def _read(self, root: Path, names: list[str], others: list[str], table: Path | None) -> Sample:
+        notes, others = [], [name for name in others if root / name != table]
+        if others:
+            notes.append(f"{len(others):,} files that are not images are left out, such as {root / others[0]}")
+        if table:
+            found = label_by_table(table, root, names, {"target": self.target, "env": self.env, "group": self.group})
+            if unlisted := len(names) - len(found.names):
+                notes.append(f"{unlisted:,} images that {table} does not list are left out")
+        else:
+            found = label_by_folders(root, names)
+        paths = [f"{root}/{name}" for name in found.names]
+        hashes = fingerprint_all(paths)
+        if faults := find_unreadable(paths, hashes):
+            rows, note = leave_out(faults, found.names, self.skip_unreadable)
+            found, hashes, notes = found.take(rows), hashes[rows], [*notes, note]
+        size = int(self.size or 0)
+        return ImageSample(
+            environments=found.environments,
+            labels=found.labels,
+            target=choose_target(found.labels, None, None),
+            attributes=found.attributes,
+            splits=found.splits,
+            notes=list(map(encodable, notes)),
+            root=root,
+            names=found.names,
+            size=size,
+            hashes=hashes,
+            extractor=Extractor(self.backbone, str(self.backbone_digest), size) if self.backbone else None,
+        )

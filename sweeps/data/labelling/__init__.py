@@ -1,0 +1,156 @@
+"""The target and the environment of each row of some files."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shiftsweep.core.checks import check_range
+from shiftsweep.errors import InputError, SettingError
+from shiftsweep.sweeps.data.columns import Column, Rows, read_column
+from shiftsweep.sweeps.data.dataset import MIN_ROWS, Sample, UserData, load_once
+from shiftsweep.sweeps.data.files import environment_names, find_files, signature
+from shiftsweep.sweeps.data.labelling.labels import merge_lookalikes, read_target
+from shiftsweep.sweeps.data.labelling.periods import (
+    Period,
+    group_by_period,
+    read_calendar_dates,
+    refuse_placeholders,
+)
+from shiftsweep.sweeps.data.labelling.small_environments import SmallEnvs, settle_small
+from shiftsweep.sweeps.data.reading import Problems
+from shiftsweep.sweeps.data.reading.options import Name, Names, listed
+from shiftsweep.sweeps.data.reading.raw_table import MAX_ROWS
+from shiftsweep.sweeps.data.reading.text import MISSING_NUMBER, key_of, quoted
+from shiftsweep.sweeps.data.reading.values import TableValues
+from shiftsweep.sweeps.data.target import TaskChoice
+from shiftsweep.wording import as_argument
+
+MAX_FILES = 1000
+# Not NA, which may be North America.
+NO_ENVIRONMENT = frozenset(["", "?", "nan", "null", "#n/a"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelledFiles(UserData):
+    """Without `env`, each file is an environment. With `period`, `env` is a column of dates."""
+
+    files: Names
+    target: Name
+    env: Name | None = None
+    group: Name | None = None
+    threshold: float | None = None
+    task: TaskChoice | None = None
+    period: Period | None = None
+    merge_labels: bool = False
+    small_envs: SmallEnvs | None = None
+    min_env_rows: int = MIN_ROWS
+
+    def __post_init__(self) -> None:
+        UserData.__post_init__(self)
+        if not 1 <= len(self.paths()) <= MAX_FILES:
+            raise SettingError("files", f"must name from 1 to {MAX_FILES:,} files")
+        if self.env is not None and key_of(str(self.env)) == key_of(str(self.target)):
+            raise SettingError("env", "is the target too; name the column of the site, or give one file for each")
+        if self.threshold is not None and self.task == "regression":
+            raise SettingError("threshold", "makes two classes, so the task cannot be regression")
+        if self.period is not None and self.env is None:
+            raise SettingError("period", "needs --env, the column of the dates")
+        check_range("min_env_rows", self.min_env_rows, MIN_ROWS, MAX_ROWS)
+
+    def paths(self) -> list[str]:
+        return listed(self.files)
+
+    def load(self, data_dir: Path | None) -> Sample:
+        paths = find_files(self.paths(), data_dir)
+        return load_once(self, tuple(map(signature, paths)), lambda: self._read(paths))
+
+    @abstractmethod
+    def _read(self, paths: Sequence[Path]) -> Sample: ...
+
+    def label_names(self) -> list[str]:
+        return [str(name) for name in (self.target, self.env, self.group) if name is not None]
+
+    def read_labels(
+        self, files: Sequence[TableValues], as_text: bool = False
+    ) -> tuple[dict[str, Any], NDArray[np.bool_]]:
+        """The fields of a `Sample`, and which of the rows it has: those with a target and an environment."""
+        problems = Problems()
+        for file in files:
+            for name in self.label_names():
+                with problems.noting():
+                    file.table.require(name)
+        problems.check()
+        key, notes, attributes = key_of(str(self.target)), list[str](), None
+        read_target_of = partial(read_target, files, key, self.threshold, self.task, as_text, self.merge_labels)
+        has_target = np.ones(len(_owners(files)), bool)
+        with problems.noting():
+            labels, target = read_target_of(kept=None)
+            has_target = ~labels.is_missing
+        if left_out := int((~has_target).sum()):
+            notes.append(f"{left_out:,} row{' has' if left_out == 1 else 's have'} no target, and cannot be used")
+        kept = has_target.copy()
+        with problems.noting():
+            environments, dates = self._environments(files, has_target, notes, problems)
+            kept[has_target] = ~environments.is_missing
+        if self.group is not None:
+            attributes = read_column(files, key_of(str(self.group)), "category", NO_ENVIRONMENT)
+            with problems.noting():
+                _refuse_gaps(files, attributes, kept, "group; fill it in, or remove the row")
+        problems.check()
+        if (kept != has_target).any():  # A class may have gone with the rows.
+            labels, target = read_target_of(kept=kept)
+        if len(target.classes) > 2 and target.is_numeric and self.task is None:
+            notes.append(f"the numbers of {target.name} are taken as classes; see --threshold and --task regression")
+        return {
+            "environments": environments.take(kept[has_target]),
+            "labels": labels.take(kept),
+            "target": target,
+            "attributes": attributes and attributes.take(kept),
+            "dates": dates and dates.values[kept],
+            "notes": notes,
+        }, kept
+
+    def _environments(
+        self, files: Sequence[TableValues], kept: NDArray[np.bool_], notes: list[str], problems: Problems
+    ) -> tuple[Column, Column | None]:
+        """Those of the `kept` rows, missing in the ones to leave out. With `period`, also the dates of all rows."""
+        dates = None
+        if self.env is None:
+            column = Column("file", "category", _owners(files), environment_names(self.paths()))
+        elif self.period:
+            dates = read_calendar_dates(files, key_of(str(self.env)))
+            refuse_placeholders(dates.take(kept))
+            column = group_by_period(replace(dates, values=np.where(kept, dates.values, np.nan)), self.period)
+        else:
+            column = read_column(files, key_of(str(self.env)), "category", NO_ENVIRONMENT)
+            column = merge_lookalikes(column) if self.merge_labels else column
+            notes += [
+                f"{quoted(name)} in {quoted(column.name)} is taken as an environment's name; if it means none, give "
+                f"--missing {as_argument([f'{column.name}={name}'])} --small-envs drop"
+                for name in column.levels
+                if key_of(name) in MISSING_NUMBER | {"unknown"}
+            ]
+        if self.small_envs is None or (self.period and self.small_envs == "pool"):
+            with problems.noting():
+                _refuse_gaps(files, column, kept, "environment; fill it in, or give --small-envs drop")
+        column, done = settle_small(column.take(kept), self.min_env_rows, self.small_envs, bool(self.period))
+        notes += done
+        return column, dates
+
+
+def _refuse_gaps(files: Sequence[TableValues], column: Column, kept: NDArray[np.bool_], lack: str) -> None:
+    if (is_lost := column.is_missing & kept).any():
+        owners, row = _owners(files), int(is_lost.argmax())
+        place = files[owners[row]].table.where(row - int((owners < owners[row]).sum()), key_of(column.name))
+        like = f", like {is_lost.sum() - 1:,} more," if is_lost.sum() > 1 else ""
+        raise InputError(f"{place}: the row{like} has no {lack}")
+
+
+def _owners(files: Sequence[TableValues]) -> Rows:
+    return np.repeat(np.arange(len(files)), [len(file.table.lines) for file in files])

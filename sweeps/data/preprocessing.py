@@ -1,0 +1,86 @@
+"""From columns to a model's inputs. scikit-learn fits it, and what it has learned is kept as plain numbers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from shiftsweep.sweeps.data.columns import Column, Rows
+from shiftsweep.sweeps.data.reading.text import key_of
+from shiftsweep.sweeps.data.reading.values import Kind
+
+MAX_CATEGORIES = 64
+# In standard deviations. A wild value at a new site must not overflow.
+CLIP = 100.0
+_CYCLES_IN_DAYS = (365.2425, 7.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Coding:
+    """A number or a date becomes (its value, or else `fill`, − `mean`) × `factor`, and perhaps a flag for
+    being missing. A category becomes a flag for each of `levels`, where the empty one is a missing value.
+    """
+
+    name: str
+    kind: Kind
+    fill: tuple[float, ...] = ()
+    mean: tuple[float, ...] = ()
+    factor: tuple[float, ...] = ()
+    flags_missing: bool = False
+    levels: tuple[str, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return max(1, len(self.levels)) if self.kind == "category" else len(self.mean) + self.flags_missing
+
+    def encode(self, column: Column) -> NDArray[Any]:
+        if self.kind == "category":
+            known = {level: place for place, level in enumerate(self.levels)}
+            places = np.array([known.get(key_of(level), -1) for level in [*column.levels, ""]])
+            flags: NDArray[Any] = places[column.values][:, None] == np.arange(self.width)
+            return flags
+        values = _expanded(column)
+        scaled = ((np.where(np.isnan(values), self.fill, values) - self.mean) * self.factor).clip(-CLIP, CLIP)
+        return np.column_stack([scaled, column.is_missing]) if self.flags_missing else scaled
+
+
+def fit_coding(column: Column) -> Coding:
+    """`column` has the training rows alone."""
+    from sklearn.impute import SimpleImputer
+    from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+    if column.kind == "category":
+        encoder = OneHotEncoder(min_frequency=2, max_categories=MAX_CATEGORIES).fit(column.values[:, None])
+        rare = encoder.infrequent_categories_[0]
+        common = np.setdiff1d(encoder.categories_[0], [] if rare is None else rare)
+        return Coding(column.name, "category", levels=tuple(key_of(column.levels[c]) if c >= 0 else "" for c in common))
+    imputer = SimpleImputer(strategy="median", keep_empty_features=True)
+    filled = imputer.fit_transform(_expanded(column))
+    scaler = StandardScaler().fit(filled)
+    # Nothing was learned of a column that is constant in training, so other values must have no effect.
+    factor = np.where(np.ptp(filled, axis=0) > 0, 1 / scaler.scale_, 0.0)
+    fill, mean, factors = (tuple(array.tolist()) for array in (imputer.statistics_, scaler.mean_, factor))
+    return Coding(column.name, column.kind, fill, mean, factors, flags_missing=bool(0 < column.is_missing.mean() < 1))
+
+
+def encode_rows(codings: Sequence[Coding], columns: Mapping[str, Column], rows: Rows) -> Tensor:
+    """`columns` are by key."""
+    inputs, start = np.empty((len(rows), sum(coding.width for coding in codings)), np.float32), 0
+    for coding in codings:
+        inputs[:, start : start + coding.width] = coding.encode(columns[key_of(coding.name)].take(rows))
+        start += coding.width
+    return torch.from_numpy(inputs).to(torch.get_default_dtype())
+
+
+def cycles_of(kind: Kind) -> tuple[float, ...]:
+    """A date is a trend, and a place on the circles of the year, the week and the day. A time has only the last."""
+    return _CYCLES_IN_DAYS if kind == "date" else _CYCLES_IN_DAYS[-1:] if kind == "time" else ()
+
+
+def _expanded(column: Column) -> NDArray[np.float64]:
+    turns = [2 * np.pi * (column.values % cycle) / cycle for cycle in cycles_of(column.kind)]
+    return np.column_stack([column.values, *(wave(turn).round(12) for turn in turns for wave in (np.sin, np.cos))])

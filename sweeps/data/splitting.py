@@ -1,0 +1,88 @@
+"""Which rows of each environment train, validate and test."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from shiftsweep.core.seeding import stream
+from shiftsweep.errors import InputError
+from shiftsweep.sweeps.data.columns import Column, Rows
+from shiftsweep.sweeps.data.reading.text import key_of, quoted
+
+TRAIN, VAL, TEST = range(3)
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], TRAIN),
+    **dict.fromkeys(["val", "valid", "validation", "dev", "id_val"], VAL),
+    **dict.fromkeys(["test", "testing", "id_test"], TEST),
+}
+
+# By split and environment.
+Parts = dict[str, dict[str, Rows]]
+
+
+def split_rows(
+    environments: Column, classes: NDArray[Any], given: Rows | None, held_out: str | None, val_share: float, seed: int
+) -> Parts:
+    """`given` is the split that the data itself gives each row. Whatever it lacks is set aside from training."""
+    rows_of = {name: np.flatnonzero(environments.values == place) for place, name in enumerate(environments.levels)}
+    parts: Parts = {
+        "train": {},
+        "val": {},
+        "shifted_val": {},
+        "test": {held_out: rows_of.pop(held_out)} if held_out else {},
+    }
+    if not rows_of:
+        raise InputError(f"--test-env: {quoted(str(held_out))} is the only environment, so nothing is left to train on")
+    if given is None or not any((given[rows] == TRAIN).any() for rows in rows_of.values()):
+        given = np.full(len(classes), TRAIN)
+    for name, rows in rows_of.items():
+        train, val, test = (rows[given[rows] == split] for split in (TRAIN, VAL, TEST))
+        found = {"train": train, "val" if len(train) else "shifted_val": val, "test": test[: 0 if held_out else None]}
+        for split, part in found.items():
+            parts[split] |= {name: part} if len(part) else {}
+    # A folder `val` beside `train` is no other environment.
+    twins = [name for name in parts["shifted_val"] if SPLIT_NAMES.get(key_of(name)) == VAL]
+    if twins and len(parts["train"]) == 1 and not parts["val"]:
+        parts["val"] = dict.fromkeys(parts["train"], parts["shifted_val"].pop(twins[0]))
+    wanted = ("val",) if parts["test"] else ("val", "test")
+    for name, rows in parts["train"].items():
+        rows = rows[torch.randperm(len(rows), generator=stream(seed, "split", len(rows))).numpy()]
+        size = max(1, round(val_share * len(rows)))
+        for split in (split for split in wanted if name not in parts[split]):
+            parts[split][name], rows = _set_aside(rows, classes[rows], size)
+        parts["train"][name] = rows
+    return parts
+
+
+def split_in_time(
+    periods: Column,
+    classes: NDArray[Any],
+    dates: NDArray[np.float64],
+    held_out: str | None,
+    val_share: float,
+    seed: int,
+) -> Parts:
+    """No row that trains or validates is later than a test row. With none held out, the last period's end tests."""
+    if held_out is not None:
+        until_then = replace(periods, levels=periods.levels[: periods.levels.index(held_out) + 1])
+        return split_rows(until_then, classes, None, held_out, val_share, seed)
+    last = np.flatnonzero(periods.values == len(periods.levels) - 1)
+    # Rows of one date may be sorted by anything.
+    last = last[torch.randperm(len(last), generator=stream(seed, "split in time")).numpy()]
+    given = np.full(len(classes), TRAIN)
+    given[last[np.argsort(dates[last], kind="stable")][-max(1, round(val_share * len(last))) :]] = TEST
+    return split_rows(periods, classes, given, None, val_share, seed)
+
+
+def _set_aside(rows: Rows, classes: NDArray[Any], size: int) -> tuple[Rows, Rows]:
+    """Each class gives its share of `size`, but keeps a row if it can. `rows` are in random order."""
+    order = np.argsort(classes, kind="stable")
+    _, starts, counts = np.unique(classes[order], return_index=True, return_counts=True)
+    depth = np.empty(len(rows))
+    depth[order] = (np.arange(len(rows)) - starts.repeat(counts) + 1) / counts.repeat(counts)
+    is_taken = np.zeros(len(rows), bool)
+    is_taken[np.argsort(depth, kind="stable")[:size]] = True
+    return rows[is_taken], rows[~is_taken]

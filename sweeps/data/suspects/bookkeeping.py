@@ -1,0 +1,46 @@
+"""What a table has for its keeper's sake: identifiers and totals."""
+
+import re
+
+import numpy as np
+
+from shiftsweep.sweeps.data.columns import Column
+from shiftsweep.sweeps.data.dataset import Sample
+
+_MIN_ROWS = 20
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|uuid|key|no|nr|number|index|mrn)$)|[a-z]I[Dd]$")
+
+
+def is_identifier(column: Column, environments: Column) -> bool:
+    values = column.values[~column.is_missing]
+    if column.kind in ("date", "time") or len(values) < _MIN_ROWS or (values % 1).any():
+        return False
+    distinct = len(np.unique(values))
+    if _ID_NAME.search(column.name) and distinct > max(_MIN_ROWS, len(values) / 50):
+        return True
+    if column.kind == "category":
+        return distinct > len(values) / 2
+    # A count that starts again at each site repeats itself over all rows.
+    parts = [values[environments.values[~column.is_missing] == place] for place in range(len(environments.levels))]
+    if sum(len(np.unique(part)) for part in parts) < 0.98 * len(values):
+        return False
+    is_ordered = all((np.diff(part) > 0).all() or (np.diff(part) < 0).all() for part in parts)
+    return is_ordered or bool(np.ptp(values) < 2 * len(values))
+
+
+def find_total(sample: Sample) -> tuple[str, str] | None:
+    """An environment whose last row sums a column over that environment or over all rows, and that column."""
+    numbers = [column for column in (sample.labels, *sample.columns.values()) if column.kind == "number"]
+    for place, name in enumerate(sample.environments.levels):
+        members = np.flatnonzero(sample.environments.values == place)
+        ends_the_table = members[-1] + 1 == len(sample.labels.values)
+        for rows in (members, np.arange(members[-1] + 1)) if ends_the_table else (members,):
+            for column in numbers:
+                values = np.nan_to_num(column.values[rows])
+                if (
+                    values.min() >= 0
+                    and np.count_nonzero(values) > 5
+                    and np.isclose(2 * values[-1], values.sum(), rtol=1e-6, atol=0)
+                ):
+                    return name, column.name
+    return None

@@ -1,0 +1,155 @@
+"""The data set `table`: rows of text files, workbooks, and the files of Arrow, NumPy and statistics packages."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from torch import Tensor
+
+from shiftsweep.errors import InputError
+from shiftsweep.names import describe_unknown
+from shiftsweep.sweeps.data.columns import Column, Rows, read_column
+from shiftsweep.sweeps.data.dataset import Preprocessing, Sample
+from shiftsweep.sweeps.data.labelling import LabelledFiles
+from shiftsweep.sweeps.data.preprocessing import encode_rows, fit_coding
+from shiftsweep.sweeps.data.reading import Conventions, Problems, RawTable, ReadOptions, read_table
+from shiftsweep.sweeps.data.reading.options import Names, listed
+from shiftsweep.sweeps.data.reading.text import key_of, natural_order, quoted
+from shiftsweep.sweeps.data.reading.values import Kind, TableValues
+from shiftsweep.wording import as_argument
+
+MAX_INPUT_VALUES = 2_000_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableSample(Sample):
+    """`hidden_dates` names the columns that look like dates or times, and are read so only if `dates` lists them."""
+
+    hidden_dates: list[str] = field(default_factory=list)
+
+    def fit(self, rows: Rows) -> Preprocessing:
+        codings = tuple(fit_coding(column.take(rows)) for column in self.columns.values())
+        width = sum(coding.width for coding in codings)
+        if width * len(self.labels.values) > MAX_INPUT_VALUES:
+            raise InputError(f"the rows become {width:,} inputs each, and all may have {MAX_INPUT_VALUES:,} values")
+        return Preprocessing("table", (width,), codings)
+
+    def inputs(self, preprocessing: Preprocessing, rows: Rows) -> Tensor:
+        return encode_rows(preprocessing.codings, self.columns, rows)
+
+    def fingerprints(self) -> NDArray[np.uint64]:
+        hashes = np.zeros(len(self.labels.values), np.uint64)
+        for column in self.columns.values():
+            if column.kind == "category":
+                column_hashes = pd.util.hash_array(np.array([*map(key_of, column.levels), ""], object))[column.values]
+            else:
+                column_hashes = pd.util.hash_array(np.nan_to_num(column.values, nan=np.inf))
+            hashes = pd.util.hash_array(hashes) + column_hashes
+        return hashes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table(LabelledFiles, ReadOptions):
+    """Every column is an input, but for the target, the environment and those in `drop`."""
+
+    drop: Names = ()
+    categorical: Names = ()
+    dates: Names | None = None
+
+    def __post_init__(self) -> None:
+        LabelledFiles.__post_init__(self)
+        ReadOptions.__post_init__(self)
+
+    def _read(self, paths: Sequence[Path]) -> Sample:
+        problems, tables = Problems(), []
+        for path in paths:
+            with problems.noting():
+                tables.append(read_table(path, self.label_names(), self, problems))
+        if len(tables) < len(paths):
+            problems.check()
+        files = [TableValues(table, self, dropped=self._keys("drop")) for table in tables]
+        as_text, columns = self._keys("categorical"), {}
+        with problems.noting():
+            fields, kept = self.read_labels(files, key_of(str(self.target)) in as_text)
+        for key in self._input_keys(tables, problems):
+            with problems.noting():
+                columns[key] = read_column(files, key, self._given_kind(files, key))
+        problems.check()
+        guessed = {key: column for key, column in columns.items() if key not in as_text}
+        hidden = [column.name for key, column in guessed.items() if _hides_dates(files, key, column)]
+        fields["notes"] += [f"{table.source}: {note}" for table in tables for note in dict.fromkeys(table.notes)]
+        fields["notes"] += _notes_on_codes(files, guessed)
+        warnings = list(dict.fromkeys(warning for table in tables for warning in table.warnings))
+        if hidden:
+            warnings.append(
+                f"dates: {', '.join(map(quoted, hidden))} may hold dates or times of day, but they are read as numbers "
+                f"or categories; list them under data.dates, or give --dates {as_argument(hidden)}"
+            )
+        return TableSample(
+            columns={key: column.take(kept) for key, column in columns.items()},
+            hidden_dates=hidden,
+            warnings=warnings,
+            conventions=self._conventions(files),
+            **fields,
+        )
+
+    def _keys(self, option: str) -> set[str]:
+        return set(map(key_of, listed(getattr(self, option) or ())))
+
+    def _given_kind(self, files: Sequence[TableValues], key: str) -> Kind | None:
+        if key in self._keys("categorical"):
+            return "category"
+        if key in self._keys("dates"):
+            return "time" if all(file.has_times(key) for file in files) else "date"
+        return None
+
+    def _conventions(self, files: Sequence[TableValues]) -> Conventions:
+        sheet = None if self.sheet is None else str(self.sheet)
+        marks, orders = _agreed([file.found.marks for file in files]), _agreed([file.found.orders for file in files])
+        return Conventions(marks, orders, self.separator, self.encoding, sheet)
+
+    def _input_keys(self, tables: Sequence[RawTable], problems: Problems) -> list[str]:
+        """Those that all files have. Sorted, so that the order of a file's columns changes nothing."""
+        owners = {key: table for table in reversed(tables) for key in table.names}
+        for option in ("drop", "categorical", "dates"):
+            for name in listed(getattr(self, option) or ()):
+                if key_of(name) not in owners:
+                    known = [table.names[key] for key, table in owners.items()][:500]
+                    problems.add(f"--{option}: {describe_unknown('column', name, known)}")
+        left_out = self._keys("drop") | set(map(key_of, self.label_names()))
+        left_out |= {copy for table in tables for key in left_out for copy in table.copies.get(key, ())}
+        keys = sorted(owners.keys() - left_out, key=natural_order)
+        for table in tables:
+            if absent := [key for key in keys if key not in table.names]:
+                names = ", ".join(quoted(owners[key].names[key]) for key in absent[:10])
+                problems.add(
+                    f"{table.source}: it lacks {names}, which {owners[absent[0]].source} has; "
+                    "add or rename what is missing, or --drop it"
+                )
+        if not keys:
+            problems.add(f"{tables[0].source}: no column is left to predict from")
+        return [key for key in keys if all(key in table.names for table in tables)]
+
+
+def _hides_dates(files: Sequence[TableValues], key: str, column: Column) -> bool:
+    if column.kind in ("date", "time"):
+        return False
+    return {file.hidden_kind(key) for file in files if file.kind(key)} in ({"date"}, {"time"})
+
+
+def _notes_on_codes(files: Sequence[TableValues], columns: dict[str, Column]) -> Iterator[str]:
+    numbers = [key for key, column in columns.items() if column.kind == "number"]
+    codes = {columns[key].name: code for key in numbers for file in files if (code := file.long_code(key))}
+    if names := list(codes)[:10]:
+        yield (
+            f"values such as {quoted(codes[names[0]])} in {', '.join(map(quoted, names))} are read as numbers; "
+            f"if they are codes, give --categorical {as_argument(names)}"
+        )
+
+
+def _agreed(by_file: Sequence[dict[str, str]]) -> dict[str, str]:
+    merged = {key: value for found in by_file for key, value in found.items()}
+    return {key: value for key, value in merged.items() if all(found.get(key, value) == value for found in by_file)}

@@ -1,0 +1,120 @@
+"""How long a sweep's missing trials will take on this machine, and how much memory each needs."""
+
+import math
+import os
+import time
+from dataclasses import dataclass, replace
+
+import torch
+
+from shiftsweep.core.engine.replay.streams import MAX_LANES
+from shiftsweep.names import describe_duration
+from shiftsweep.results.store.config import TrainingConfig, content_id
+from shiftsweep.results.store.records import TrialPlan
+from shiftsweep.results.store.store import Store
+from shiftsweep.sweeps.executors.dry_run.gpu_timing import MIN_STEPS, time_on_gpu
+from shiftsweep.sweeps.executors.dry_run.timing import Timing, time_search, time_training
+from shiftsweep.sweeps.plan.image_samples import with_frozen_backbones
+from shiftsweep.sweeps.plan.planning import Sweep
+from shiftsweep.sweeps.plan.resolving.ridge_resolver import RidgeResolver
+from shiftsweep.sweeps.plan.user_code import describe_with_place
+from shiftsweep.sweeps.schedule.compile_gain import is_too_short_to_compile
+from shiftsweep.sweeps.schedule.trial_queue import TrialQueue
+from shiftsweep.wording import counted
+
+# No new timing starts after this. The other configurations are scaled from the nearest that has one.
+_TIMING_SECONDS = 6.0
+
+
+class TimingError(Exception):
+    """A trial failed while it was timed."""
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """`is_bound`: pruning or short rides may end it sooner."""
+
+    seconds: float
+    worker_seconds: float
+    workers: int
+    peak_bytes: float
+    is_bound: bool
+    trials_at_once: int = 1
+
+    def __str__(self) -> str:
+        packed = f" of up to {self.trials_at_once} trials" if self.trials_at_once > 1 else ""
+        duration, work = (describe_duration(max(1, seconds)) for seconds in (self.seconds, self.worker_seconds))
+        return (
+            f"Estimate: {'up to' if self.is_bound else 'about'} {duration} on this machine "
+            f"with {counted(self.workers, 'worker')}{packed} ({work} of work), once Ray has started. "
+            f"The largest trial needs about {math.ceil(self.peak_bytes / 1e7) * 10:,} MB beside its worker's own."
+        )
+
+
+def forecast(sweep: Sweep, store: Store, plans: list[TrialPlan]) -> Forecast:
+    for cache in (source.sample.feature_cache for source in with_frozen_backbones(sweep)):
+        if cache and (missing := sum(map(len, cache.missing()))):
+            raise TimingError(f"the features of {missing:,} images are not extracted yet")
+    resources = sweep.spec.resources
+    gpus = 0 if resources.gpus == 0 else torch.cuda.device_count()
+    threads = torch.get_num_threads()
+    torch.set_num_threads(resources.cpus)
+    try:
+        timings = _time_all(sweep, plans, "cuda" if gpus else "cpu")
+    finally:
+        torch.set_num_threads(threads)
+    queue, total, longest = TrialQueue(sweep, store), 0.0, 0.0
+    for plan in plans:
+        timing, steps = timings[plan.config.key], queue.inherited_steps(plan)
+        freeze = (plan.training.freeze_step or steps) if steps else 0
+        inherited = min(timing.seconds, min(steps, freeze) * timing.early_step)
+        total, longest = total + timing.seconds - inherited, max(longest, timing.seconds)
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    workers = min(cpus // resources.cpus, int(gpus / (resources.gpus or 1)) or cpus, resources.max_concurrent or cpus)
+    if sweep.plan.searches_ridges:  # All workers share the rides of one search, which may run out of ridges early.
+        workers, longest, is_bound = max(1, workers), 0.0, True
+    else:
+        workers, is_bound = max(1, min(workers, len(plans))), bool(sweep.spec.search and not sweep.spec.search.halves)
+    seconds = max(total / workers, longest)
+    seconds += sum({timing.compiling for timing in timings.values()})
+    at_once = max(timing.trials_at_once for timing in timings.values())
+    peak = max(timing.peak_bytes for timing in timings.values())
+    return Forecast(seconds, total, workers, peak, is_bound, at_once)
+
+
+def _time_all(sweep: Sweep, plans: list[TrialPlan], device: str) -> dict[str, Timing]:
+    """The costliest come first, as they decide both figures."""
+    resolver, deadline = sweep.resolver, time.monotonic() + _TIMING_SECONDS
+    distinct = sorted({plan.config.key: plan for plan in plans}.values(), key=lambda plan: -resolver.cost(plan.config))
+    measured: dict[str, tuple[float, Timing]] = {}
+    timings, tried = {}, set()
+    for plan in distinct:
+        config, cost = plan.config, resolver.cost(plan.config)
+        # Each of the user's own methods is tried, since its cost is unknown and it may not run at all.
+        own = config.method.name if config.method.code else None
+        parts = [part.identity for section, part in config.sections.items() if section in ("model", "problem")]
+        kind = content_id([cost, parts, isinstance(config, TrainingConfig) and bool(config.mask), own])
+        if kind not in measured and (own not in tried or time.monotonic() < deadline):
+            try:
+                measured[kind] = cost, _time_one(sweep, plan, len(plans), device)
+            except Exception as error:  # From the user's own code.
+                raise TimingError(f"a timed step of {plan.label} failed: {describe_with_place(error)}") from error
+            tried.add(own)
+        known, timing = measured.get(kind) or min(measured.values(), key=lambda pair: abs(math.log(pair[0] / cost)))
+        scale = cost / known
+        timings[plan.config.key] = replace(timing, seconds=scale * timing.seconds, early_step=scale * timing.early_step)
+    return timings
+
+
+def _time_one(sweep: Sweep, plan: TrialPlan, trials: int, device: str) -> Timing:
+    resolver, resources = sweep.resolver, sweep.spec.resources
+    if isinstance(resolver, RidgeResolver):
+        return time_search(plan, resolver.build(plan.config.sections, plan.seed).to(torch.device(device)))
+    config = plan.training
+    if device == "cuda" and config.steps >= MIN_STEPS and "batch_size" in config.train:
+        most_trials = resources.trials_per_worker or (MAX_LANES if resources.gpus is None else 1)
+        most_trials = min(most_trials, trials, resources.max_concurrent or most_trials)
+        compiles = not is_too_short_to_compile(sweep)
+        return time_on_gpu(plan, sweep.workplace.data_dir, device, compiles, most_trials, resources.cuda_graphs)
+    work = resolver.cost(config.with_settings(steps=1, first_updates=0))
+    return time_training(plan, sweep.workplace.data_dir, work, device)

@@ -1,3 +1,0 @@
-"""Who hears of a sweep as it runs: the heartbeat in its folder, and the trackers.
-It may import plan, progress and results.
-"""

@@ -1,0 +1,77 @@
+"""What planning keeps of a data set and of a model, after building each once."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from shiftsweep.core.datasets import Splits
+from shiftsweep.core.engine.balancing import has_attributes
+from shiftsweep.core.seeding import global_stream
+from shiftsweep.errors import SettingError
+from shiftsweep.results.store.attachments import Samples
+from shiftsweep.results.store.config import ComponentConfig
+from shiftsweep.results.store.records import DataFacts
+from shiftsweep.sweeps.plan.components import Component
+from shiftsweep.sweeps.plan.resolving.samples import take_samples
+
+MAX_WEIGHTS = 2_000_000_000
+
+
+@dataclass(frozen=True)
+class DataShape:
+    facts: DataFacts
+    digest: str
+    input_shape: tuple[int, ...]
+    outputs: int
+    train_rows: list[int]
+    columns: int
+    has_probe: bool
+    has_attributes: bool
+    samples: Samples | None
+
+    @property
+    def has_classes(self) -> bool:
+        return self.facts.score != "rmse"
+
+
+@dataclass(frozen=True)
+class ModelShape:
+    weights: int
+    has_statistics: bool
+
+
+def build_data(component: Component, config: ComponentConfig, seed: int, data_dir: Path) -> Splits:
+    with global_stream(seed, "data"):
+        splits = component.create(config.settings).build(seed, data_dir)
+    if not isinstance(splits, Splits):
+        raise SettingError("name", f"`build` of {config.name} must return shiftsweep.core.Splits")
+    return splits
+
+
+def check_weights(weights: int) -> None:
+    if weights > MAX_WEIGHTS:
+        raise SettingError("name", f"the model has {weights:,} weights; the limit is {MAX_WEIGHTS:,}")
+
+
+def describe_data(splits: Splits) -> DataShape:
+    task = splits.task
+    facts = DataFacts(
+        score=task.score_name,
+        train_envs=list(splits.train),
+        test_envs=list(splits.test),
+        has_shifted_val=bool(splits.shifted_val),
+        chance=None if task.kind == "regression" else 1 / max(2, task.outputs),
+        ceiling=splits.ceiling,
+        has_groups=task.kind != "regression" and all(env.attributes is not None for _, _, env in splits.environments()),
+    )
+    rows = [len(environment) for environment in splits.train.values()]
+    return DataShape(
+        facts,
+        splits.digest(),
+        splits.input_shape,
+        task.outputs,
+        rows,
+        splits.column_count,
+        splits.probe is not None,
+        has_attributes(splits.train.values()),
+        take_samples(splits),
+    )

@@ -1,0 +1,295 @@
+"""Resolving the trials of a sweep that trains a model on data."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import or_
+from pathlib import Path
+from typing import Any
+
+from shiftsweep.core.algorithms.groups.group_dro import GroupDRO
+from shiftsweep.core.algorithms.mrm import MRM
+from shiftsweep.core.algorithms.penalized import PENALTY_STARTS
+from shiftsweep.core.defaults import Defaults, off_values
+from shiftsweep.core.method_class import BUILT_IN_METHODS, GENERAL_OFF_VALUES, GENERAL_TYPES, MethodClass
+from shiftsweep.core.models import MLP
+from shiftsweep.core.recipe import Recipe
+from shiftsweep.core.settings import steps_for_epochs
+from shiftsweep.core.sparsity.batch_norm import tracking_layers
+from shiftsweep.core.sparsity.column_mask import check_column_budget
+from shiftsweep.core.sparsity.masking import count_budget, maskable_weights
+from shiftsweep.core.training.algorithm import check_task, layers
+from shiftsweep.core.training.schedules import STEP_SETTINGS, find_schedule
+from shiftsweep.core.trial import sketch
+from shiftsweep.errors import SettingError, one_line
+from shiftsweep.extras import describe_missing, has_extra
+from shiftsweep.results.analysis.selection import TRAINING_RULES
+from shiftsweep.results.store.attachments import Card
+from shiftsweep.results.store.config import ComponentConfig, TrainingConfig, TrialConfig, content_id
+from shiftsweep.results.store.records import DataFacts
+from shiftsweep.sweeps.plan.components import FILE_DATASETS
+from shiftsweep.sweeps.plan.measures import find_metric
+from shiftsweep.sweeps.plan.methods import Method
+from shiftsweep.sweeps.plan.resolving.resolver import Options, Resolver, section_values
+from shiftsweep.sweeps.plan.resolving.routing import Setting, Settings
+from shiftsweep.sweeps.plan.resolving.shapes import DataShape, ModelShape, check_weights
+
+# A step's fixed cost, in units of one row through one weight.
+_STEP_OVERHEAD = 2e7
+# Under a frozen mask, in dense weights.
+_COST_OF_A_KEPT_WEIGHT = 4
+_PASSES_OF_A_BASELINE = 100
+
+
+class TrainingResolver(Resolver):
+    rules = TRAINING_RULES
+
+    def __init__(
+        self,
+        sections: Mapping[str, Mapping[str, Any]],
+        data_dir: Path,
+        defaults: Defaults,
+        methods: Sequence[Method],
+        metrics: Sequence[str],
+    ) -> None:
+        self.methods: dict[str, Method] = {name: Method(name, kind) for name, kind in BUILT_IN_METHODS.items()}
+        self.methods |= {method.name: method for method in methods}
+        self._metrics = _describe_metrics(metrics)
+        known = [method.kind for method in self.methods.values()]
+        used = {name for method in methods for name in _own_types(method.kind)}
+        own_types = _merged_types(known) | _merged_types([method.kind for method in methods])
+        steps = {f"train.{name}" for name in STEP_SETTINGS}
+        steps |= {f"method.{name}" for kind in known for name in kind.step_fields}
+        classes = [kind for method in methods if method.code for layer in method.kind.layers for kind in layer.__mro__]
+        own_off = off_values(item for kind in known for item in kind.fields.values())
+        super().__init__(
+            sections,
+            data_dir,
+            defaults,
+            {"train": GENERAL_TYPES, "method": own_types},
+            method_off={"train": GENERAL_OFF_VALUES, "method": own_off},
+            unused=[f"method.{name}" for name in own_types.keys() - used],
+            steps=steps,
+            users_methods=classes,
+        )
+        self._sparse = self.router.find("", "train.sparse")
+        self._models: dict[str, ModelShape] = {}
+        self._prepared: set[tuple[str, str]] = set()
+
+    def applies(self, setting: Setting, method: str, options: Options) -> bool:
+        kind = self.methods[method].kind
+        if setting.spec_section != "train":
+            return setting.section in _sections(kind)
+        if setting.section == "method" and setting.name in GENERAL_TYPES:
+            return setting.name in kind.shadowing
+        is_sparse = any(options.get(self._sparse, [self._sparse in self.base and self.base[self._sparse].value]))
+        has_mask = is_sparse and kind.can_be_sparse
+        return setting.name in kind.setting_types or (has_mask and setting.name in kind.with_mask.setting_types)
+
+    @property
+    def component_names(self) -> set[str]:
+        return super().component_names | {*self.methods, *(metric.name for metric in self._metrics.values())}
+
+    def shadowing(self, method: str) -> set[str]:
+        return self.methods[method].kind.shadowing
+
+    def rank(self, setting: Setting, method: str) -> int:
+        found = self.methods[method]
+        if found.code and setting.section == "method" and setting.name in found.kind.fields:
+            return 2
+        return int(self.applies(setting, method, {self._sparse: [True]}))
+
+    def why_not(self, setting: Setting, method: str) -> str:
+        needs_mask = self.applies(setting, method, {self._sparse: [True]})
+        return super().why_not(setting, method) + (" without `sparse: true`" if needs_mask else "")
+
+    def resolve(self, method: str, overrides: Settings) -> TrainingConfig:
+        settings, found = self.base | overrides, self.methods[method]
+        with self.component("data", settings) as data:
+            shape = self.shape(data)
+        parts = {"data": replace(data, digest=shape.digest)}
+        model = ModelShape(weights=0, has_statistics=False)
+        if found.kind.uses_model:
+            with self.component("model", settings) as network:
+                parts["model"], model = network, self._model_shape(network, shape)
+                self._check_bins(network, settings)
+        if found.kind.takes_penalty:
+            if "penalty" not in self.components:
+                raise SettingError("methods", f"{method} needs a penalty of your own: `penalty: module:object`")
+            with self.component("penalty", settings) as penalty:
+                parts["penalty"] = penalty
+        with section_values("train", settings):
+            recipe, schedule = self._resolve_recipe(found, settings, shape)
+            _check_fits(recipe, data, shape, model)
+            own, mask = found.as_config(recipe), recipe.mask_settings()
+        check_task(recipe.algorithm, shape.has_classes)
+        if found.kind.overrides("prepare_data"):
+            self._try_preparing(recipe, data)
+        used = ["training", *(f"method.{name}" for name in sorted(found.built_in_parts))]
+        used += [f"metric.{label}" for label, metric in self._metrics.items() if not metric.code]
+        if mask:
+            used.append("mask")
+        changes_weights = mask or found.kind.overrides("masks") or recipe.train.weight_averaging
+        if model.has_statistics and changes_weights and not recipe.train.freeze_batch_norm:
+            used.append("batch_norm")
+        return TrainingConfig(
+            method=own,
+            data=parts["data"],
+            model=parts.get("model"),
+            penalty=parts.get("penalty"),
+            train=recipe.general_settings(),
+            mask=mask and {"schedule": schedule} | mask,
+            metrics=self._metrics,
+            dtype=self.dtype,
+            versions=self.versions(parts, used),
+        )
+
+    def recipe(self, config: TrialConfig) -> Recipe:
+        """From the code as it was planned with, whatever has been edited since."""
+        assert isinstance(config, TrainingConfig)
+        penalty = self.create("penalty", config.penalty) if config.penalty else None
+        return self.methods[config.method.name].recipe_in(config, penalty)
+
+    def warnings(self, config: TrialConfig, has_folds: bool) -> list[str]:
+        environments = len(self.facts(config).train_envs)
+        found, recipe = [], self.recipe(config)
+        steps = recipe.train.steps
+        trained_on = environments - 1 if has_folds else environments
+        if trained_on == 1 and any(layer.compares_environments for layer in layers(recipe.algorithm)):
+            where = "each fold has" if has_folds else "the data has"
+            found.append(f"{where} a single training environment, so its penalty means nothing: it needs two or more")
+        if _gains_from_sparse_kernels(config) and not has_extra("sparse"):
+            found.append(describe_missing("sparse", "on a CPU, training at full speed under a mask"))
+        return found + [
+            f"the warm-up lasts all {steps} steps, so no penalty acts"
+            if change.name == PENALTY_STARTS
+            else f"{change.name!r} comes after step {change.step}, but training ends at {steps}"
+            for change in recipe.timeline.changes
+            if change.step > steps or (change.step == steps and (change.settings or change.name == PENALTY_STARTS))
+        ]
+
+    def facts(self, config: TrialConfig) -> DataFacts:
+        return self.shape(config.source).facts
+
+    def default_rule(self, facts: DataFacts) -> str:
+        return "worst_env" if facts.has_shifted_val else "train_domain"
+
+    def card(self, configs: list[TrialConfig]) -> Card | None:
+        """The data card, if these trials share the rows of a user's own files."""
+        if configs[0].source.name not in FILE_DATASETS:
+            return None
+        from shiftsweep.sweeps.data.card import make_card
+
+        # Where a grid changes the rows or the columns, there is no one sample to describe or to judge by.
+        if len({config.source.digest for config in configs}) > 1:
+            return None
+        sample = self.create("data", configs[0].source).load(self.data_dir)
+        holding_out = [config for config in configs if config.source.settings["test_env"] is not None]
+        held_out = [name for config in holding_out for name in self.facts(config).test_envs]
+        return make_card(sample, list(dict.fromkeys(held_out)))
+
+    def cost(self, config: TrialConfig) -> float:
+        assert isinstance(config, TrainingConfig)
+        shape, own = self.shape(config.data), config.method.settings
+        if config.model is None:
+            return float(
+                _PASSES_OF_A_BASELINE * (sum(shape.train_rows) * math.prod(shape.input_shape) + _STEP_OVERHEAD)
+            )
+        rows = sum(min(rows, config.batch_size or rows) for rows in shape.train_rows)
+        weights, updates = self._model_shape(config.model, shape).weights, config.steps
+        if config.method.name == "ridge_rider":
+            updates = updates * own["updates"] + own["first_updates"]
+        work = updates * weights
+        if config.mask and config.freeze_step is not None:
+            frozen_weights = min(weights, _COST_OF_A_KEPT_WEIGHT * count_budget(config.mask["keep"], weights))
+            work -= max(0, updates - config.freeze_step) * (weights - frozen_weights)
+        return float(rows * work + updates * _STEP_OVERHEAD)
+
+    def _resolve_recipe(self, method: Method, settings: Settings, shape: DataShape) -> tuple[Recipe, str]:
+        """With the name of its schedule."""
+        given, shadowing = {}, {}
+        for setting, item in settings.items():
+            if setting.section == "method" and setting.name in GENERAL_TYPES:
+                shadowing[setting.name] = item.value
+            elif setting.spec_section == "train":
+                given[setting.name] = item.value
+        name, schedule = find_schedule(given, self.defaults)
+        if given.get("epochs") is not None and method.kind.uses_train_settings:
+            if "steps" in given:
+                raise SettingError("epochs", "cannot stand beside `steps`; give one of them")
+            given["steps"] = steps_for_epochs(given["epochs"], shape.train_rows, (schedule | given).get("batch_size"))
+        return method.resolve(given, shadowing, self.defaults), name
+
+    def _check_bins(self, model: ComponentConfig, settings: Settings) -> None:
+        is_given = any((setting.section, setting.name) == ("model", "bins") for setting in settings)
+        if is_given and self.components["model"].settings_class is MLP and not model.settings["embedding"]:
+            raise SettingError("bins", "needs `embedding`, the number of values that a column becomes, such as 8")
+
+    def _try_preparing(self, recipe: Recipe, data: ComponentConfig) -> None:
+        if (key := (recipe.method, content_id(data.settings))) not in self._prepared:
+            try:
+                recipe.algorithm.prepare_data(self.build_data(data))
+            except Exception as error:
+                raise SettingError("methods", one_line(error)) from error
+            self._prepared.add(key)
+
+    def _model_shape(self, model: ComponentConfig, shape: DataShape) -> ModelShape:
+        key = content_id([model.settings, shape.input_shape, shape.outputs])
+        if key not in self._models:
+            module = sketch(self.create("model", model), shape.input_shape, shape.outputs)
+            weights = sum(weight.numel() for weight in maskable_weights(module).values())
+            self._models[key] = ModelShape(weights, bool(tracking_layers(module)))
+        check_weights(self._models[key].weights)
+        return self._models[key]
+
+
+def _check_fits(recipe: Recipe, data: ComponentConfig, shape: DataShape, model: ModelShape) -> None:
+    """Refuse settings that the data or the model rules out."""
+    recipe.train.check_data(shape.input_shape, shape.has_classes, shape.has_attributes)
+    if recipe.train.probe and not shape.has_probe:
+        raise SettingError("probe", f"needs probe rows, which the built-in image sets have and {data.name} lacks")
+    if recipe.mask:
+        count_budget(recipe.mask.keep, model.weights)
+        check_column_budget(recipe.mask.keep_columns or 0, shape.columns)
+    for layer in layers(recipe.algorithm):
+        if isinstance(layer, MRM) and layer.prune_keep is not None:
+            count_budget(layer.prune_keep, model.weights, "prune_keep")
+        if isinstance(layer, GroupDRO):
+            layer.check_data(shape.has_attributes)
+
+
+def _sections(kind: MethodClass) -> list[str]:
+    """The components that a method uses."""
+    uses = {"data": True, "model": kind.uses_model, "penalty": kind.takes_penalty}
+    return [section for section, is_used in uses.items() if is_used]
+
+
+def _own_types(kind: MethodClass) -> dict[str, Any]:
+    return {name: hint for name, hint in kind.field_types.items() if name not in kind.replaced}
+
+
+def _merged_types(kinds: Sequence[MethodClass]) -> dict[str, Any]:
+    """A setting that several methods have is one, and may have the type of any of them."""
+    hints: dict[str, list[Any]] = defaultdict(list)
+    for kind in kinds:
+        for name, hint in _own_types(kind).items():
+            hints[name].append(hint)
+    return {name: reduce(or_, found) for name, found in hints.items()}
+
+
+def _describe_metrics(names: Sequence[str]) -> dict[str, ComponentConfig]:
+    described = {}
+    for name in names:
+        label, function, code = find_metric(name)
+        if label in described:
+            raise SettingError("metrics", f"lists two metrics named {label!r}")
+        settings = {"higher_is_better": bool(getattr(function, "higher_is_better", True))}
+        described[label] = ComponentConfig(name if code else label, settings, code.digest if code else None)
+    return described
+
+
+def _gains_from_sparse_kernels(config: TrialConfig) -> bool:
+    is_masked_on_all_rows = isinstance(config, TrainingConfig) and config.mask and config.batch_size is None
+    return bool(is_masked_on_all_rows and config.model and config.model.name == "mlp")

@@ -1,3 +1,0 @@
-"""Measuring what differs between the sites of a table, with scikit-learn in this process.
-It may import plan and user_data.
-"""

@@ -1,3 +1,0 @@
-"""Image files: finding and labelling them, decoding them, and a backbone's features of them.
-It may import the rest of user_data, but for `images`.
-"""
