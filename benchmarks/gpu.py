@@ -22,7 +22,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from shiftsweep.core import Trial
 from shiftsweep.core.engine.arithmetic import gpu_arithmetic
-from shiftsweep.core.engine.replay.streams import MAX_LANES, Lane
+from shiftsweep.core.engine.replay.streams import MAX_STREAMS, TrialStream
 
 TURN_STEPS = 16
 
@@ -45,22 +45,22 @@ def step_operations(workload: Workload) -> int:
     return int(counter.get_total_flops())
 
 
-def run_in_lanes(workload: Workload, count: int, settings: dict[str, Any]) -> tuple[Result, list[Trial]]:
+def run_on_streams(workload: Workload, count: int, settings: dict[str, Any]) -> tuple[Result, list[Trial]]:
     """Seeds 0 to `count` − 1 together, taking turns as in a worker. The accuracy is that of seed 0."""
-    lanes, trials = [Lane(torch.device(workload.device)) for _ in range(count)], []
-    for seed, lane in enumerate(lanes):
-        with lane.turn():
+    trial_streams, trials = [TrialStream(torch.device(workload.device)) for _ in range(count)], []
+    for seed, trial_stream in enumerate(trial_streams):
+        with trial_stream.turn():
             trials.append(workload.trial(seed, settings, replay=True))
 
     def take_steps(steps: int) -> None:
         for first in range(0, steps, TURN_STEPS):
-            for lane, trial in zip(lanes, trials, strict=True):
-                with lane.turn():
+            for trial_stream, trial in zip(trial_streams, trials, strict=True):
+                with trial_stream.turn():
                     for _ in range(min(TURN_STEPS, steps - first)):
                         trial.step()
 
     seconds = workload.train(take_steps) / count
-    with lanes[0].turn():
+    with trial_streams[0].turn():
         return Result(seconds, test_accuracy(trials[0])), trials
 
 
@@ -93,7 +93,7 @@ def measure(name: str, options: argparse.Namespace) -> Iterator[str]:
     for label, settings in variants.items():
         runs = []
         for count, way in ((1, "one graph"), (options.trials, f"{options.trials} at once")):
-            result, trials = run_in_lanes(workload, count, settings)
+            result, trials = run_on_streams(workload, count, settings)
             show(f"{way}, {label}", result, settings.get("precision", "fp32"))
             notes = {note for trial in trials if trial.replay for note in trial.replay.notes}
             yield from (f"{name}, {way}, {label}: {note}" for note in notes)
@@ -108,7 +108,7 @@ def main() -> None:
     parser.add_argument("--device", default="cuda", help="`cpu` tries the script itself")
     parser.add_argument("--rows", type=int, default=20_000)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--trials", type=int, default=MAX_LANES, help="on the full card")
+    parser.add_argument("--trials", type=int, default=MAX_STREAMS, help="on the full card")
     parser.add_argument("--no-compile", dest="compile", action="store_false")
     parser.add_argument("--baseline", type=Path, help="a checkout of an earlier release, to time first")
     options = parser.parse_args()

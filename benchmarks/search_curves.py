@@ -18,7 +18,7 @@ TABLE = Path(__file__).with_name("results") / "search-curves.parquet"
 SPEC = open_spec(Path(__file__).with_name("search-curves.yaml")).document
 GRID: dict[str, list[Any]] = SPEC["grid"]
 STEPS = list(range(SPEC["train"]["eval_every"], SPEC["train"]["steps"] + 1, SPEC["train"]["eval_every"]))
-# The worst of the validation environments, which is the merit under worst_env, and the worst of the test ones.
+# The worst of the validation environments, which is what worst_env maximises, and the worst of the test ones.
 _KEYS = (("val", "worst", "accuracy"), ("test", "worst", "accuracy"))
 
 

@@ -10,7 +10,7 @@ import optuna
 from ray.tune.schedulers import ASHAScheduler
 from search_curves import GRID, STEPS, Recorded
 
-# Given a trial, a step and its merit there, it says whether to stop.
+# Given a trial, a step and its objective value there, it says whether to stop.
 Stopper = Callable[[optuna.Trial, int, float], bool]
 _MOST_PROPOSALS = 300
 
@@ -52,28 +52,34 @@ class Rival:
         while len(study.trials) < proposals and self.seeds * sum(paid.values()) < steps:
             trial = study.ask()
             params = {name: trial.suggest_categorical(name, values) for name, values in GRID.items()}
-            merits = recorded.merits(params, seeds[: self.seeds])
-            stops = (step for step, merit in zip(STEPS[:-1], merits, strict=False) if should_stop(trial, step, merit))
+            objective_values = recorded.merits(params, seeds[: self.seeds])
+            stops = (
+                step
+                for step, objective_value in zip(STEPS[:-1], objective_values, strict=False)
+                if should_stop(trial, step, objective_value)
+            )
             last = next(stops, STEPS[-1])
             paid[repr(params)] = max(last, paid.get(repr(params), 0))
             if last < STEPS[-1]:
                 study.tell(trial, state=optuna.trial.TrialState.PRUNED)
             else:
-                study.tell(trial, merits[-1])
+                study.tell(trial, objective_values[-1])
         return Found(study.best_params, self.seeds * sum(paid.values()), len(study.trials))
 
     def _stopper(self) -> Stopper:
         asha = ASHAScheduler("step", "merit", "max", max_t=STEPS[-1], grace_period=self.grace, reduction_factor=3)
         known: dict[int, Any] = {}
 
-        def by_median(trial: optuna.Trial, step: int, merit: float) -> bool:
-            trial.report(merit, step)
+        def by_median(trial: optuna.Trial, step: int, objective_value: float) -> bool:
+            trial.report(objective_value, step)
             return trial.should_prune()
 
-        def by_asha(trial: optuna.Trial, step: int, merit: float) -> bool:
+        def by_asha(trial: optuna.Trial, step: int, objective_value: float) -> bool:
             if trial.number not in known:
                 known[trial.number] = SimpleNamespace(trial_id=str(trial.number))
                 asha.on_trial_add(None, known[trial.number])
-            return bool(asha.on_trial_result(None, known[trial.number], {"step": step, "merit": merit}) == asha.STOP)
+            return bool(
+                asha.on_trial_result(None, known[trial.number], {"step": step, "merit": objective_value}) == asha.STOP
+            )
 
         return {"median": by_median, "ASHA": by_asha, None: lambda *_: False}[self.pruner]

@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 import shiftsweep
-from shiftsweep.results.analysis.summary import pick_for
+from shiftsweep.results.analysis.summary import selected_step_for
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -26,7 +26,7 @@ def seed_rows(run: shiftsweep.Run) -> Iterator[dict[str, object]]:
                 "method": summary.results.cell.label,
                 "width": trial.plan.config.model.settings["width"],
                 "seed": seed,
-                "accuracy": curves.merits("test")[pick_for(summary.results, seed, "worst_env").row].min(),
+                "accuracy": curves.merits("test")[selected_step_for(summary.results, seed, "worst_env").row].min(),
                 "mask_entropy": last.get(("model", "all", "mask_entropy")),
             } | {f"kept_{layer}": value for (_, layer, name), value in last.items() if name == "kept_fraction"}
 

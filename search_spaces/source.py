@@ -38,7 +38,7 @@ class SpecSource:
         return [folder for folder in (self.path and self.path.parent, Path.cwd()) if folder]
 
     def parse(self) -> Spec:
-        with self.blaming():
+        with self.error_context():
             return Spec.parse(self.document)
 
     def without(self, *keys: str) -> "SpecSource":
@@ -46,7 +46,7 @@ class SpecSource:
         return replace(self, document=kept)
 
     @contextmanager
-    def blaming(self) -> Iterator[None]:
+    def error_context(self) -> Iterator[None]:
         """Put the file and line before the message of any wrong setting."""
         try:
             yield
@@ -83,7 +83,7 @@ class SpecSource:
         self.overridden.append(folded)
 
     def _expanded(self, name: str, value: Any) -> Any:
-        with self.blaming():
+        with self.error_context():
             if value is not None and fold(name) == "methods":
                 return expand_methods(name, value)
             if value is not None and fold(name) in ("data", "model", "penalty", "problem"):

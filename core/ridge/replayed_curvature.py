@@ -8,7 +8,7 @@ from torch import Tensor
 
 from shiftsweep.core.engine.replay.graphs import Replayer, make_replayer
 from shiftsweep.core.engine.replay.recorder import Recorder
-from shiftsweep.core.engine.replay.streams import Lane
+from shiftsweep.core.engine.replay.streams import TrialStream
 from shiftsweep.core.ridge.curvature import Curvature, Loss, hessian_product, live_gradient
 from shiftsweep.core.seeding import stream
 from shiftsweep.core.step_inputs import NotStaticError
@@ -80,9 +80,9 @@ def _record(loss: Loss, start: Tensor) -> _Replays:
         value, gradient = live_gradient(loss, theta)
     with second.recording():
         product = hessian_product(gradient, theta, vector)
-    times = second.tape([product])
-    # The product reads what the gradient's pass saved, so the first tape hands all of that on.
-    at = first.tape([value, gradient, *times.inputs.values()])
+    times = second.trace([product])
+    # The product reads what the gradient's pass saved, so the first trace hands all of that on.
+    at = first.trace([value, gradient, *times.inputs.values()])
     if at.is_random:
         raise NotStaticError("the loss draws random numbers")
     saved: list[Tensor] = []
@@ -92,10 +92,12 @@ def _record(loss: Loss, start: Tensor) -> _Replays:
         saved[:] = found[2:]
         return found
 
-    lane = Lane(device)
-    replay_at = make_replayer(run_at, False, device, lane)
+    trial_stream = TrialStream(device)
+    replay_at = make_replayer(run_at, False, device, trial_stream)
     replay_at()
-    return _Replays(theta.detach(), vector, replay_at, make_replayer(lambda: times.run(saved), False, device, lane))
+    return _Replays(
+        theta.detach(), vector, replay_at, make_replayer(lambda: times.run(saved), False, device, trial_stream)
+    )
 
 
 def _check(replayed: Curvature, plain: Curvature) -> None:

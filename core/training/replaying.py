@@ -14,11 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from shiftsweep.core.engine.replay.compiling import compile_tape
+from shiftsweep.core.engine.replay.compiling import compile_trace
 from shiftsweep.core.engine.replay.graphs import Replayer, Work, make_replayer
 from shiftsweep.core.engine.replay.recorder import Recorder, address
-from shiftsweep.core.engine.replay.streams import Lane
-from shiftsweep.core.engine.replay.trace import Tape
+from shiftsweep.core.engine.replay.streams import TrialStream
+from shiftsweep.core.engine.replay.trace import Trace
 from shiftsweep.core.seeding import derive_seed
 from shiftsweep.core.step_inputs import NotStaticError, StepDependence
 from shiftsweep.core.training.snapshot import Snapshot, live_tensors
@@ -36,11 +36,11 @@ _MAX_PREPARATIONS = 12
 class _Record:
     """`moved` pairs each tensor of the state that the step replaces with the one that takes its place.
 
-    The tape's results are the new one of each pair, the loss, and the tensors of `logged`.
+    The trace's results are the new one of each pair, the loss, and the tensors of `logged`.
     """
 
     step: int
-    tape: Tape
+    trace: Trace
     dependence: StepDependence
     moved: list[tuple[Tensor, Tensor]]
     logged: Entries
@@ -152,9 +152,9 @@ class ReplayedSteps:
         trainer = self._trainer
         with self._isolated(record.step):
             work = record.carrying_state(
-                compile_tape(record.tape, trainer.device) if self._compiles else record.tape.run
+                compile_trace(record.trace, trainer.device) if self._compiles else record.trace.run
             )
-            self._current = record, make_replayer(work, record.tape.is_random, trainer.device, Lane.current())
+            self._current = record, make_replayer(work, record.trace.is_random, trainer.device, TrialStream.current())
         before.rewind(trainer)
         loss = self._replay(*self._current)
         tolerance = _COMPILED_TOLERANCE if self._compiles else _TOLERANCE
@@ -183,8 +183,8 @@ class ReplayedSteps:
             raise NotStaticError(f"{changed} changes in Python, and not only in tensors")
         pairs = ((old[path], new) for path, new in live_tensors(trainer).items())
         moved = [(first, second) for first, second in pairs if address(first) != address(second)]
-        tape = recorder.tape([*(new for _, new in moved), loss, *logged.all_tensors()])
-        return _Record(step, tape, dependence, moved, replace(logged, gradients=()))
+        trace = recorder.trace([*(new for _, new in moved), loss, *logged.all_tensors()])
+        return _Record(step, trace, dependence, moved, replace(logged, gradients=()))
 
     def _give_up(self, cause: str) -> None:
         self.has_given_up = True

@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from shiftsweep.results.analysis.cells import CellResults
-from shiftsweep.results.analysis.selection import Pick
+from shiftsweep.results.analysis.selection import SelectedStep
 from shiftsweep.results.store.curves import Floats
 from shiftsweep.results.store.records import TrialPlan
 
@@ -18,29 +18,29 @@ _NO_LEAD, _DIFFERENT = 1.0, 3.0
 
 @dataclass(frozen=True)
 class Candidate:
-    """`picks` has the selected step of each seed that counts."""
+    """`selected_steps` has the selected step of each seed that counts."""
 
     results: CellResults
-    picks: Mapping[int, Pick]
+    selected_steps: Mapping[int, SelectedStep]
 
     @property
-    def merit(self) -> float:
-        return fmean(pick.merit for pick in self.picks.values())
+    def objective_value(self) -> float:
+        return fmean(selected.objective_value for selected in self.selected_steps.values())
 
     @property
     def has_penalty(self) -> bool:
-        return is_penalised(self.results.trials[next(iter(self.picks))].plan)
+        return is_penalised(self.results.trials[next(iter(self.selected_steps))].plan)
 
     def by_site(self) -> tuple[Floats, Floats] | None:
-        """The validation merit at each training site and its variance, if the trials stored the latter."""
-        merits, errors = [], []
-        for seed, pick in self.picks.items():
+        """The validation objective value at each training site and its variance, if the trials stored the latter."""
+        objective_values, errors = [], []
+        for seed, selected in self.selected_steps.items():
             curves = self.results.trials[seed].curves
-            merits.append(curves.merits("val")[pick.row])
-            errors.append(curves.columns("score_stderr", "val")[pick.row])
-        if len(errors[0]) != len(merits[0]):
+            objective_values.append(curves.merits("val")[selected.row])
+            errors.append(curves.columns("score_stderr", "val")[selected.row])
+        if len(errors[0]) != len(objective_values[0]):
             return None
-        return np.mean(merits, axis=0), np.mean(np.square(errors), axis=0) / len(errors)
+        return np.mean(objective_values, axis=0), np.mean(np.square(errors), axis=0) / len(errors)
 
 
 def is_penalised(plan: TrialPlan) -> bool:
@@ -48,13 +48,13 @@ def is_penalised(plan: TrialPlan) -> bool:
 
 
 def choose_method(candidates: Sequence[Candidate], rule: str) -> Candidate:
-    """The one with the best mean merit, unless its lead looks like a shortcut's.
+    """The one with the best mean objective value, unless its lead looks like a shortcut's.
 
     A shortcut helps more at some sites than at others, and may hurt at the next. So the leader gives way to a method
     with an invariance penalty if its lead over that differs between the training sites, and is gone at one of them.
     Other rules look beyond the mean over those sites themselves.
     """
-    leader = max(candidates, key=lambda candidate: candidate.merit)
+    leader = max(candidates, key=lambda candidate: candidate.objective_value)
     if rule != "train_domain":
         return leader
     rivals = [item for item in candidates if item.has_penalty and item is not leader]

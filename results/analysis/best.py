@@ -7,12 +7,12 @@ from typing import Any
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.search.standing import StudyResults
 from shiftsweep.results.store.files import dump_yaml, write_atomically
-from shiftsweep.results.store.places import Place
+from shiftsweep.results.store.places import PathOrUri
 
 _HEADING = "# The best proposal"
 
 
-def write_best_specs(folder: Place, cells: list[CellResults]) -> None:
+def write_best_specs(folder: PathOrUri, cells: list[CellResults]) -> None:
     specs = best_specs(cells)
     for name, text in specs.items():
         write_atomically(folder / name, text)

@@ -10,7 +10,7 @@ import numpy as np
 import scipy  # Its parts are slow to import, and this loads each at its first use.
 
 from shiftsweep.results.analysis.cells import CellResults, format_setting
-from shiftsweep.results.analysis.selection import RULES, needs_folds, pick_step, sees_test
+from shiftsweep.results.analysis.selection import RULES, needs_folds, sees_test, select_step
 from shiftsweep.results.analysis.summary import CHANCE_MARGIN
 from shiftsweep.results.store.config import RidgeConfig, TrainingConfig
 from shiftsweep.results.store.curves import Curves, Floats
@@ -73,15 +73,15 @@ def diagnose_search(results: CellResults) -> Iterator[Diagnosis]:
             continue
         having = [outcome for outcome in done if name in outcome.proposal.params]
         place = position_in(dimension, best)
-        values, merits = [o.proposal.params[name] for o in having], [o.merit for o in having]
+        values, objective_values = [o.proposal.params[name] for o in having], [o.objective_value for o in having]
         if not _is_ordered(dimension) or _OUTER_SHARE < place < 1 - _OUTER_SHARE or len({*values}) < 3:
             continue
         is_high = place > 0.5
         edge = (max if is_high else min)(dimension["values"])
         is_natural_limit = edge == 0 or (edge == 1 and name.rpartition(".")[2] in ("keep", "prune_keep"))
-        if is_natural_limit or len({*merits}) == 1:
+        if is_natural_limit or len({*objective_values}) == 1:
             continue
-        trend = scipy.stats.kendalltau(values, merits, alternative="greater" if is_high else "less")
+        trend = scipy.stats.kendalltau(values, objective_values, alternative="greater" if is_high else "less")
         if trend.pvalue < _TREND_BY_CHANCE / len(study.space):
             yield Diagnosis(
                 "edge_of_range",
@@ -243,8 +243,8 @@ def _idle_penalty(record: TrialRecord, rule: str, risks: Floats) -> Diagnosis | 
     if penalty is not None and weight is not None and not (np.abs(weight * penalty) >= _NEGLIGIBLE * risks).any():
         share = f"below {_NEGLIGIBLE:.0%} of the risk"
         return because(f": with its weight, it stayed {share}", f"a higher penalty_weight than {weight[-1]:g}")
-    pick = None if needs_folds(rule) or sees_test(rule) else pick_step(rule, record)
-    if pick and (step := record.curves.steps[pick.row]) <= start:
+    selected = None if needs_folds(rule) or sees_test(rule) else select_step(rule, record)
+    if selected and (step := record.curves.steps[selected.row]) <= start:
         cause = f" on the selected model: {rule} picks step {step:,}, and the penalty begins after step {start:,}"
         return because(cause, "`eval_from: last_change`, so that only later steps can be picked")
     return None
@@ -252,13 +252,13 @@ def _idle_penalty(record: TrialRecord, rule: str, risks: Floats) -> Diagnosis | 
 
 def _still_improving(record: TrialRecord, rule: str) -> Diagnosis | None:
     curves = record.curves
-    merits = RULES["train_domain" if rule in ("train_domain", "leave_one_out") else "worst_env"].score(curves)
+    objective_values = RULES["train_domain" if rule in ("train_domain", "leave_one_out") else "worst_env"].score(curves)
     first = max([0, *(step for step, _ in record.timeline if step < curves.steps[-1])])
     is_earlier = np.array(curves.steps) <= first + 0.75 * (curves.steps[-1] - first)
-    if not is_earlier.any() or merits.argmax() < len(merits) - 1:
+    if not is_earlier.any() or objective_values.argmax() < len(objective_values) - 1:
         return None
-    before, is_accuracy = merits[is_earlier].max(), curves.score_name == "accuracy"
-    gain = merits[-1] - before
+    before, is_accuracy = objective_values[is_earlier].max(), curves.score_name == "accuracy"
+    gain = objective_values[-1] - before
     if not gain > max(_GAINS[curves.score_name] * (1 if is_accuracy else abs(before)), 2 * _noise_of_rows(record)):
         return None
     size = f"{100 * gain:.1f} points" if is_accuracy else f"{gain / abs(before):.0%}"

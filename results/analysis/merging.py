@@ -51,7 +51,7 @@ def merge(runs: dict[str, Contents]) -> Contents:
         for trial_id, record in run.records.items():
             if trial_id not in merged.records or merged.records[trial_id].status in FAILURES:
                 merged.records[trial_id] = record
-            merged.records[trial_id].picks.update(record.picks)
+            merged.records[trial_id].selected_steps.update(record.selected_steps)
         for study_id, proposals in run.proposals.items():
             merged.proposals[study_id] = max(merged.proposals.get(study_id, {}), proposals, key=len)
         merged.provenance += run.provenance

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.cross_play import summarize_cross_play
-from shiftsweep.results.analysis.selection import Pick
+from shiftsweep.results.analysis.selection import SelectedStep
 from shiftsweep.results.analysis.summary import CellSummary, Estimate, average_seeds, notes_on_cell
 from shiftsweep.results.store.curves import Curves, Floats
 from shiftsweep.results.store.records import Ride, RidgeRecord, TrialRecord
@@ -29,12 +29,12 @@ def summarize_ridges(results: CellResults, rule: str, cells: Sequence[CellResult
     return replace(summary, estimates=estimates, notes=notes, free_of_test=summary.only(*_FREE_OF_TEST))
 
 
-def _after_last_ride(curves: Curves, pick: Pick) -> dict[str, float]:
+def _after_last_ride(curves: Curves, selected: SelectedStep) -> dict[str, float]:
     last = zip(curves.keys, curves.values[-1].tolist(), strict=True)
     return {metric: value for (_, _, metric), value in last if math.isfinite(value)}
 
 
-def _caveats(record: TrialRecord, pick: Pick) -> list[str]:
+def _caveats(record: TrialRecord, selected: SelectedStep) -> list[str]:
     return ["stopped by max_seconds"] if isinstance(record, RidgeRecord) and record.search["out_of_time"] else []
 
 

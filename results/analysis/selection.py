@@ -1,6 +1,6 @@
 """The selection rules: which step of a trial counts, and how good it looked without the test.
 
-A merit is a score signed so that higher is better. A name that is not in `RULES` is a user's own rule, whose
+An objective value is a score signed so that higher is better. A name that is not in `RULES` is a user's own rule, whose
 picks the driver has stored.
 """
 
@@ -19,19 +19,19 @@ _MIN_TRAIN_ACCURACY = 0.6
 
 
 @dataclass(frozen=True)
-class Pick:
+class SelectedStep:
     """`row` indexes the trial's curves. `fell_back`: no step was eligible, so it is the last one."""
 
     row: int
-    merit: float
+    objective_value: float
     fell_back: bool = False
 
 
 @dataclass(frozen=True)
 class Rule:
-    """`score` gives each evaluation a merit, which is better when higher. The best `eligible` one is picked.
+    """`score` gives each evaluation an objective value, which is better when higher. The best `eligible` one is picked.
 
-    With `needs_folds`, the merits are means over one further trial for each training environment, of which
+    With `needs_folds`, the objective values are means over one further trial for each training environment, of which
     `score` is shown only the validation rows that it left out. `fallback` says why no step was eligible.
     """
 
@@ -45,14 +45,16 @@ class Rule:
     needs_groups: bool = False
     for_ridges: bool = False
 
-    def pick(self, curves: Curves) -> Pick:
+    def select(self, curves: Curves) -> SelectedStep:
         shown = curves if self.sees_test else curves.without_test()
-        merits = self.score(shown)
-        eligible = ~np.isnan(merits) & (self.eligible(shown) if self.eligible else True)
+        objective_values = self.score(shown)
+        eligible = ~np.isnan(objective_values) & (self.eligible(shown) if self.eligible else True)
         if not eligible.any():
-            return Pick(len(merits) - 1, float(merits[-1]), fell_back=self.eligible is not _only_last)
-        row = int(np.where(eligible, merits, -np.inf).argmax())
-        return Pick(row, float(merits[row]))
+            return SelectedStep(
+                len(objective_values) - 1, float(objective_values[-1]), fell_back=self.eligible is not _only_last
+            )
+        row = int(np.where(eligible, objective_values, -np.inf).argmax())
+        return SelectedStep(row, float(objective_values[row]))
 
 
 def _only_last(curves: Curves) -> Flags:
@@ -133,15 +135,15 @@ def needs_folds(name: str) -> bool:
     return name in RULES and RULES[name].needs_folds
 
 
-def pick_step(name: str, record: TrialRecord) -> Pick | None:
+def select_step(name: str, record: TrialRecord) -> SelectedStep | None:
     """None if it is a user's rule that has not scored this trial."""
     if name in RULES:
-        return RULES[name].pick(record.curves)
-    return Pick(*record.picks[name]) if name in record.picks else None
+        return RULES[name].select(record.curves)
+    return SelectedStep(*record.selected_steps[name]) if name in record.selected_steps else None
 
 
-def pick_by_folds(name: str, folds: Sequence[TrialRecord]) -> Pick:
+def select_by_folds(name: str, folds: Sequence[TrialRecord]) -> SelectedStep:
     """From one trial for each training environment that was left out."""
     shown = [fold.curves.of_environment("val", str(fold.plan.held_out)) for fold in folds]
-    merits = np.mean([RULES[name].score(curves) for curves in shown], axis=0)
-    return Pick(int(merits.argmax()), float(merits.max()))
+    objective_values = np.mean([RULES[name].score(curves) for curves in shown], axis=0)
+    return SelectedStep(int(objective_values.argmax()), float(objective_values.max()))

@@ -8,7 +8,7 @@ from typing import Any
 
 from shiftsweep.results.analysis.auto import Candidate, choose_method
 from shiftsweep.results.analysis.cells import BySeed, CellResults, row_title
-from shiftsweep.results.analysis.summary import Estimate, finished_picks, has_peeked, pick_for
+from shiftsweep.results.analysis.summary import Estimate, finished_selections, has_peeked, selected_step_for
 from shiftsweep.results.store.attachments import Ensemble
 
 # Which way each is better.
@@ -138,9 +138,9 @@ def gather_site_scores(cells: list[CellResults], rule: str, ensembles: Sequence[
 def _choose_in_each_fold(cells: list[CellResults], rule: str) -> list[CellResults]:
     folds: dict[tuple[str, ...], list[Candidate]] = defaultdict(list)
     for results in cells:
-        picks = finished_picks(results, rule)
-        if picks and results.cell.config.method.name != "oracle":
-            folds[tuple(results.cell.facts.test_envs)].append(Candidate(results, picks))
+        selected_steps = finished_selections(results, rule)
+        if selected_steps and results.cell.config.method.name != "oracle":
+            folds[tuple(results.cell.facts.test_envs)].append(Candidate(results, selected_steps))
     return [choose_method(candidates, rule).results for candidates in folds.values()]
 
 
@@ -157,13 +157,13 @@ def _add_ensembles(series: Series, ensembles: Sequence[Ensemble], any_cell: Cell
 def _add(series: Series, results: CellResults, rule: str) -> None:
     found: dict[tuple[str, str], BySeed] = defaultdict(dict)
     for seed in results.seeds:
-        pick = pick_for(results, seed, rule)
-        if isinstance(pick, str):
+        selected = selected_step_for(results, seed, rule)
+        if isinstance(selected, str):
             for name in results.cell.facts.test_envs:
-                series.gaps[name].add(pick)
+                series.gaps[name].add(selected)
             continue
         curves = results.trials[seed].curves
-        for (split, name, metric), value in zip(curves.keys, curves.values[pick.row].tolist(), strict=True):
+        for (split, name, metric), value in zip(curves.keys, curves.values[selected.row].tolist(), strict=True):
             if split == "test":
                 found[metric, name][seed] = value
             elif split == "column":

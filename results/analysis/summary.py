@@ -11,11 +11,11 @@ from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.selection import (
     RULES,
     TRAINING_RULES,
-    Pick,
+    SelectedStep,
     needs_folds,
-    pick_by_folds,
-    pick_step,
     sees_test,
+    select_by_folds,
+    select_step,
 )
 from shiftsweep.results.store.curves import SIGNS, Curves
 from shiftsweep.results.store.records import Plan, TrialRecord
@@ -27,7 +27,7 @@ CHANCE_MARGIN = 0.02
 AT_CHANCE = "no better than chance in its worst test environment"
 
 # All that a summary says of one trial.
-Measure = Callable[[Curves, Pick], dict[str, float]]
+Measure = Callable[[Curves, SelectedStep], dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class CellSummary:
     estimates: dict[str, Estimate]
     notes: list[str]
     by_seed: dict[str, dict[int, float]]
-    picks: dict[int, Pick]
+    selected_steps: dict[int, SelectedStep]
     measure: Measure
     free_of_test: dict[str, Estimate] = field(default_factory=dict)
 
@@ -94,12 +94,12 @@ def available_rules(plan: Plan, cells: list[CellResults]) -> list[str]:
 
 
 def summarize_training(results: CellResults, rule: str) -> CellSummary:
-    def caveats(record: TrialRecord, pick: Pick) -> Iterator[str]:
+    def caveats(record: TrialRecord, selected: SelectedStep) -> Iterator[str]:
         for limit, count in (("budget", "kept_weights"), ("column_budget", "kept_columns")):
             budget, kept = (record.curves.column("model", "all", name) for name in (limit, count))
-            if budget is not None and kept is not None and kept[pick.row] > budget[pick.row]:
+            if budget is not None and kept is not None and kept[selected.row] > budget[selected.row]:
                 yield "picked before the mask reached its budget"
-        if pick.fell_back:
+        if selected.fell_back:
             yield f"{RULES[rule].fallback}, so taken at the last step"
 
     facts, measure = results.cell.facts, partial(_measure, further=results.cell.metric_signs)
@@ -119,33 +119,33 @@ def average_seeds(
     rule: str,
     headline: list[str],
     measure: Measure,
-    caveats: Callable[[TrialRecord, Pick], Iterable[str]],
+    caveats: Callable[[TrialRecord, SelectedStep], Iterable[str]],
 ) -> CellSummary:
     """It has the `headline` estimates even before a trial has ended. Its notes count the seeds with each caveat."""
     values: dict[str, dict[int, float]] = defaultdict(dict)
     problems: Counter[str] = Counter()
-    picks = {}
+    selected_steps = {}
     for seed in results.seeds:
-        pick = pick_for(results, seed, rule)
-        if isinstance(pick, str):
-            problems[f"{pick} and left out"] += 1
+        selected = selected_step_for(results, seed, rule)
+        if isinstance(selected, str):
+            problems[f"{selected} and left out"] += 1
             continue
-        picks[seed] = pick
-        for metric, value in measure(results.trials[seed].curves, pick).items():
+        selected_steps[seed] = selected
+        for metric, value in measure(results.trials[seed].curves, selected).items():
             values[metric][seed] = value
-        problems.update(caveats(results.trials[seed], pick))
+        problems.update(caveats(results.trials[seed], selected))
     values = {metric: results.by_repeat(found) for metric, found in values.items()}
     estimates = dict.fromkeys(headline, Estimate())
     estimates |= {metric: Estimate.of(found.values()) for metric, found in values.items()}
     winners = [search.winner for search in results.searches if search.winner and search.study.rule == rule]
     if winners and (results.cell.repeats > 1 or results.searches[0].study.finalists):
         sign = SIGNS[results.cell.facts.score]
-        estimates["search_score"] = Estimate.of([sign * (best.merit or 0) for best in winners])
+        estimates["search_score"] = Estimate.of([sign * (best.objective_value or 0) for best in winners])
     notes = [f"{count} of {len(results.seeds)} seeds {problem}" for problem, count in problems.items()]
-    return CellSummary(results, rule, estimates, notes, values, picks, measure)
+    return CellSummary(results, rule, estimates, notes, values, selected_steps, measure)
 
 
-def pick_for(results: CellResults, seed: int, rule: str) -> Pick | str:
+def selected_step_for(results: CellResults, seed: int, rule: str) -> SelectedStep | str:
     """The chosen step, or why this seed has none."""
     trial = results.trials.get(seed)
     folds = results.folds.get(seed, []) if needs_folds(rule) else []
@@ -154,16 +154,16 @@ def pick_for(results: CellResults, seed: int, rule: str) -> Pick | str:
     for record in (trial, *folds):
         if record.status != "done":
             return record.status.replace("_", " ")
-    return pick_by_folds(rule, folds) if folds else pick_step(rule, trial) or "not scored by this rule"
+    return select_by_folds(rule, folds) if folds else select_step(rule, trial) or "not scored by this rule"
 
 
-def finished_picks(results: CellResults, rule: str, only_seed: int | None = None) -> dict[int, Pick]:
-    found = {seed: pick_for(results, seed, rule) for seed in results.seeds if only_seed in (None, seed)}
-    return {seed: pick for seed, pick in found.items() if isinstance(pick, Pick)}
+def finished_selections(results: CellResults, rule: str, only_seed: int | None = None) -> dict[int, SelectedStep]:
+    found = {seed: selected_step_for(results, seed, rule) for seed in results.seeds if only_seed in (None, seed)}
+    return {seed: selected for seed, selected in found.items() if isinstance(selected, SelectedStep)}
 
 
-def _measure(curves: Curves, pick: Pick, further: dict[str, int]) -> dict[str, float]:
-    score, row = curves.score_name, pick.row
+def _measure(curves: Curves, selected: SelectedStep, further: dict[str, int]) -> dict[str, float]:
+    score, row = curves.score_name, selected.row
     tests = curves.merits("test")[row]
     measured = {f"test_{score}": curves.sign * tests[0], f"worst_env_{score}": curves.sign * tests.min()}
     first_test = next(env for split, env, _ in curves.keys if split == "test")
@@ -178,7 +178,7 @@ def _measure(curves: Curves, pick: Pick, further: dict[str, int]) -> dict[str, f
     if len(flips := curves.columns("flip_rate", "test")[row]):
         measured["flip_rate"] = flips[0]
     measured[f"train_{score}"] = curves.columns(score, "train")[row].mean()
-    measured["selection_score"] = curves.sign * pick.merit
+    measured["selection_score"] = curves.sign * selected.objective_value
     measured["selected_step"] = curves.steps[row]
     for count in ("kept_weights", "kept_columns", "recovery_rate", "probe_accuracy"):
         if (kept := curves.column("model", "all", count)) is not None:

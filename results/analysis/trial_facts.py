@@ -5,8 +5,8 @@ from typing import Any
 
 from shiftsweep.results.analysis.cells import CellResults, role_in
 from shiftsweep.results.analysis.diagnoses import Diagnosis, diagnose_trial
-from shiftsweep.results.analysis.selection import Pick, needs_folds, pick_step
-from shiftsweep.results.analysis.summary import pick_for
+from shiftsweep.results.analysis.selection import SelectedStep, needs_folds, select_step
+from shiftsweep.results.analysis.summary import selected_step_for
 from shiftsweep.results.store.records import OUTPUT_TITLE, Plan, TrialRecord
 
 
@@ -49,15 +49,21 @@ def gather_facts(record: TrialRecord, owner: CellResults | None, plan: Plan) -> 
     title, role = (owner.title, role_in(owner, record.plan)) if owner else (None, "unused")
     is_same_kind = type(record.plan.config) is type(plan.cells[0].config)
     known = record, title, role, settings, diagnose_trial(record, facts, plan.rule) if is_same_kind else []
-    if not curves.steps or not is_same_kind or (pick := _pick(record, owner, plan.rule)) is None:
+    if not curves.steps or not is_same_kind or (selected := _select(record, owner, plan.rule)) is None:
         return TrialFacts(*known)
-    tests = curves.merits("test")[pick.row]
+    tests = curves.merits("test")[selected.row]
     test = curves.sign * float(min(tests)) if len(tests) else None
-    return TrialFacts(*known, curves.steps[pick.row], curves.sign * pick.merit, test)
+    return TrialFacts(*known, curves.steps[selected.row], curves.sign * selected.objective_value, test)
 
 
-def _pick(record: TrialRecord, owner: CellResults | None, rule: str) -> Pick | None:
+def _select(record: TrialRecord, owner: CellResults | None, rule: str) -> SelectedStep | None:
     if not needs_folds(rule):
-        return pick_step(rule, record)
+        return select_step(rule, record)
     is_reported = owner is not None and owner.trials.get(record.plan.seed) is record
-    return pick if owner and is_reported and isinstance(pick := pick_for(owner, record.plan.seed, rule), Pick) else None
+    return (
+        selected
+        if owner
+        and is_reported
+        and isinstance(selected := selected_step_for(owner, record.plan.seed, rule), SelectedStep)
+        else None
+    )

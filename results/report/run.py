@@ -31,7 +31,7 @@ from shiftsweep.results.report.tables.predictors import predictor_tables
 from shiftsweep.results.report.tables.site_tables import site_frame, site_tables
 from shiftsweep.results.report.tables.solutions import load_into, read_solution
 from shiftsweep.results.report.tables.stored_tables import StoredTables
-from shiftsweep.results.store.places import Place, locate
+from shiftsweep.results.store.places import PathOrUri, locate
 from shiftsweep.results.store.records import FAILURES, Contents, TrialRecord
 from shiftsweep.results.store.store import Store
 
@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 class Run:
     """What `shiftsweep.run` and `shiftsweep.load` return. Its public members are listed in docs/python.md."""
 
-    def __init__(self, contents: Contents, folders: list[Place]) -> None:
+    def __init__(self, contents: Contents, folders: list[PathOrUri]) -> None:
         self.contents = contents
         self.folders = folders
         self.cells = self._gather_cells()
@@ -63,7 +63,7 @@ class Run:
         return f"<Run {self.contents.plan.name}: {self.describe_progress()}>"
 
     @property
-    def folder(self) -> Place:
+    def folder(self) -> PathOrUri:
         return self.folders[0]
 
     @cached_property
@@ -296,7 +296,7 @@ class Run:
             return [canvas.with_font_advice(plot) for plot in drawn if plot]
 
 
-def load(*runs: str | os.PathLike[str] | Place, from_tables: bool = False) -> Run:
+def load(*runs: str | os.PathLike[str] | PathOrUri, from_tables: bool = False) -> Run:
     """Open a run folder, finished or not. Several folders are merged.
 
     The folder's store is read if it is there. `from_tables` reads the Parquet tables alone.
@@ -312,7 +312,7 @@ def load(*runs: str | os.PathLike[str] | Place, from_tables: bool = False) -> Ru
     return Run(merge(dict(zip(names, contents, strict=True))), folders)
 
 
-def _read(folder: Place, from_tables: bool) -> Contents:
+def _read(folder: PathOrUri, from_tables: bool) -> Contents:
     sources: list[Store] = [StoredTables(folder)] if from_tables else [Store(folder), StoredTables(folder)]
     try:
         if source := next((source for source in sources if source.exists()), None):

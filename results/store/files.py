@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from shiftsweep.errors import InputError, SweepError
-from shiftsweep.results.store.places import Place, RemotePath, locate
+from shiftsweep.results.store.places import PathOrUri, RemotePath, locate
 from shiftsweep.results.store.remote.filesystems import PARTIAL_SUFFIX as PARTIAL_SUFFIX
 
 
 @contextmanager
-def atomic_writer(path: Place) -> Iterator[BinaryIO]:
+def atomic_writer(path: PathOrUri) -> Iterator[BinaryIO]:
     try:
         with _uploading(path) if isinstance(path, RemotePath) else _replacing(path) as file:
             yield file
@@ -48,12 +48,12 @@ def _uploading(path: RemotePath) -> Iterator[BinaryIO]:
         path.upload(file)
 
 
-def write_atomically(path: Place, content: bytes | str) -> None:
+def write_atomically(path: PathOrUri, content: bytes | str) -> None:
     with atomic_writer(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)
 
 
-def read_if_present(path: Place) -> bytes | None:
+def read_if_present(path: PathOrUri) -> bytes | None:
     try:
         return path.read_bytes()
     except FileNotFoundError:

@@ -5,7 +5,7 @@ from typing import Any
 
 from shiftsweep.results.migrations.folders import Kind
 from shiftsweep.results.store.files import read_if_present
-from shiftsweep.results.store.places import Place
+from shiftsweep.results.store.places import PathOrUri
 from shiftsweep.results.store.records import FAILURES
 from shiftsweep.results.store.store import PlanFile, Store
 
@@ -13,7 +13,7 @@ from shiftsweep.results.store.store import PlanFile, Store
 class FollowedStore(Store):
     """What is final is read once, and is the same object in each `read`. A new run of the sweep starts afresh."""
 
-    def __init__(self, run_folder: Place) -> None:
+    def __init__(self, run_folder: PathOrUri) -> None:
         super().__init__(run_folder)
         self._stamp: list[bytes | None] = []
         self._plan: PlanFile | None = None

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 
 from shiftsweep.errors import SweepError
 from shiftsweep.results.store.files import write_atomically
-from shiftsweep.results.store.places import Place
+from shiftsweep.results.store.places import PathOrUri
 from shiftsweep.results.store.remote.outages import trying_once
 
 BEAT_SECONDS = 3.0
@@ -27,7 +27,7 @@ class TakenError(Exception):
 
 
 @contextmanager
-def lease(folder: Place, lost: threading.Event) -> Iterator[None]:
+def lease(folder: PathOrUri, lost: threading.Event) -> Iterator[None]:
     """`folder` holds the markers. `lost` is set if another driver takes over."""
     marker = _acquire(folder)
     stop = threading.Event()
@@ -55,7 +55,7 @@ def lease(folder: Place, lost: threading.Event) -> Iterator[None]:
                 write_atomically(marker, _RELEASED)
 
 
-def _wait_out(marker: Place) -> None:
+def _wait_out(marker: PathOrUri) -> None:
     """A marker that stays unchanged for a while is a dead driver's. No two clocks are compared."""
     first, was_missing = None, False
     for _ in range(4 * _BEATS_UNTIL_DEAD + 1):
@@ -69,7 +69,7 @@ def _wait_out(marker: Place) -> None:
         time.sleep(BEAT_SECONDS / 4)
 
 
-def _acquire(folder: Place) -> Place:
+def _acquire(folder: PathOrUri) -> PathOrUri:
     while True:
         earlier = _markers(folder)
         highest = max(map(_number, earlier), default=0)
@@ -89,20 +89,20 @@ def _acquire(folder: Place) -> Place:
         time.sleep(random.SystemRandom().uniform(0, BEAT_SECONDS / 2))
 
 
-def _markers(folder: Place) -> list[Place]:
+def _markers(folder: PathOrUri) -> list[PathOrUri]:
     return [path for path in folder.glob("*-*") if path.name.partition("-")[0].isdecimal()]
 
 
-def _number(marker: Place) -> int:
+def _number(marker: PathOrUri) -> int:
     return int(marker.name.partition("-")[0])
 
 
-def _renew(marker: Place) -> None:
+def _renew(marker: PathOrUri) -> None:
     # As long as `_RELEASED`, since a reader on S3 learns the size first and the content after.
     write_atomically(marker, uuid.uuid4().hex[: len(_RELEASED)])
 
 
-def _read(marker: Place) -> bytes | None:
+def _read(marker: PathOrUri) -> bytes | None:
     try:
         return marker.read_bytes()
     except FileNotFoundError:

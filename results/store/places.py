@@ -98,10 +98,10 @@ class RemotePath:
         return with_patience(attempt)
 
 
-Place = Path | RemotePath
+PathOrUri = Path | RemotePath
 
 
-def locate(place: str | os.PathLike[str] | RemotePath) -> Place:
+def locate(place: str | os.PathLike[str] | RemotePath) -> PathOrUri:
     if isinstance(place, RemotePath):
         return place
     text = os.fspath(place)
@@ -137,14 +137,14 @@ def _parse(scheme: str, rest: str) -> RemotePath:
     return RemotePath(f"{scheme}://{authority}", "/".join(parts))
 
 
-def files_under(folder: Place) -> dict[str, Place]:
+def files_under(folder: PathOrUri) -> dict[str, PathOrUri]:
     """Every file, by its path from `folder`."""
     if isinstance(folder, RemotePath):
         return {name: folder / name for name in folder._files(recursive=True)}
     return {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
 
 
-def remove_folder(folder: Place) -> None:
+def remove_folder(folder: PathOrUri) -> None:
     if isinstance(folder, Path):
         shutil.rmtree(folder, ignore_errors=True)
         return
@@ -153,7 +153,7 @@ def remove_folder(folder: Place) -> None:
 
 
 @contextmanager
-def local_copy(place: Place) -> Iterator[Path]:
+def local_copy(place: PathOrUri) -> Iterator[Path]:
     if isinstance(place, Path):
         yield place
         return

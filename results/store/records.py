@@ -87,10 +87,10 @@ class TrialPlan:
 @dataclass(frozen=True)
 class TrialRecord:
     """How a trial ended. `resumed_from` is the step of the checkpoint that its last attempt began at.
-    `forked_at` is that step instead if the checkpoint was a shared warm-up.
+    `forked_at` is that step instead if the checkpoint was a shared checkpoint.
 
-    `picks` has the row and the merit that a user's own rule gave it, by the rule's name. They are stored apart,
-    so that a report never runs the user's code.
+    `selected_steps` has the row and the objective value that a user's own rule gave it, by the rule's name. They
+    are stored apart, so that a report never runs the user's code.
 
     `log` is the training log, `timeline` has the step and the name of each change of the method, and `last_output`
     is the end of what it printed.
@@ -105,7 +105,7 @@ class TrialRecord:
     resumed_from: int = 0
     device: str | None = None
     forked_at: int = 0
-    picks: dict[str, tuple[int, float]] = field(default_factory=dict)
+    selected_steps: dict[str, tuple[int, float]] = field(default_factory=dict)
     log: Curves = NO_CURVES
     timeline: list[tuple[int, str]] = field(default_factory=list)
     last_output: str | None = None

@@ -12,7 +12,7 @@ import psutil
 
 from shiftsweep.errors import InputError, SweepError
 from shiftsweep.results.store.lease import TakenError, lease
-from shiftsweep.results.store.places import Place
+from shiftsweep.results.store.places import PathOrUri
 from shiftsweep.results.store.store import Store
 
 # What a run writes beside its store.
@@ -23,7 +23,7 @@ _LOCAL_LOCK_OPTIONS = {"localflock", "nolock", "local_lock=flock", "local_lock=a
 
 
 @contextmanager
-def claim(folder: Place) -> Iterator[Store]:
+def claim(folder: PathOrUri) -> Iterator[Store]:
     store = Store(folder)
     with ExitStack() as stack:
         try:

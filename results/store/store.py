@@ -25,7 +25,7 @@ from shiftsweep.results.store.config import RidgeConfig
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.envelope import DamagedError, is_current, seal, unseal
 from shiftsweep.results.store.files import PARTIAL_SUFFIX, read_if_present, write_atomically
-from shiftsweep.results.store.places import Place, RemotePath, files_under, remove_folder
+from shiftsweep.results.store.places import PathOrUri, RemotePath, files_under, remove_folder
 from shiftsweep.results.store.records import (
     Contents,
     Heartbeat,
@@ -64,7 +64,7 @@ class Checkpoint(NamedTuple):
     """`seconds` is the training time behind it."""
 
     step: int
-    path: Place
+    path: PathOrUri
     seconds: float
 
 
@@ -76,7 +76,7 @@ class Spending(NamedTuple):
 
 
 class Store:
-    def __init__(self, run_folder: Place) -> None:
+    def __init__(self, run_folder: PathOrUri) -> None:
         self.run_folder = run_folder
         self.root = run_folder / "store"
         self.warnings: list[str] = []
@@ -103,9 +103,9 @@ class Store:
         self.conversions |= plan.conversions
         records = _at_the_plans_paths(self.read_records(), plan)
         if plan.rule_code:
-            for name, row, merit in self._read_all(f"picks/{plan.rule_id}", "pick"):
+            for name, row, objective_value in self._read_all(f"picks/{plan.rule_id}", "pick"):
                 if name in records:
-                    records[name].picks[plan.rule] = row, merit
+                    records[name].selected_steps[plan.rule] = row, objective_value
         studies = {study.study_id for cell in plan.cells for study in cell.studies}
         proposals = {study: self.read_proposals(study) for study in sorted(studies)}
         unfinished, running = (self._read_beside(folder, records) for folder in ("unfinished", "running"))
@@ -207,9 +207,11 @@ class Store:
     def write_tracked(self, tracker_id: str, trial_id: str) -> None:
         write_atomically(self.root / "tracked" / tracker_id / trial_id, "")
 
-    def write_pick(self, plan: Plan, trial_id: str, row: int, merit: float) -> None:
+    def write_selection(self, plan: Plan, trial_id: str, row: int, objective_value: float) -> None:
         """What the plan's rule, a user's own, made of a trial."""
-        self._write(f"picks/{plan.rule_id}/{trial_id}.json", {"trial_id": trial_id, "row": row, "merit": merit})
+        self._write(
+            f"picks/{plan.rule_id}/{trial_id}.json", {"trial_id": trial_id, "row": row, "merit": objective_value}
+        )
 
     def forget_record(self, trial_id: str) -> None:
         _discard(self.root / "results" / f"{trial_id}.json")
@@ -250,7 +252,7 @@ class Store:
         name = f"{step}-{round(seconds * 1000)}ms.ckpt"
         write_atomically(self.root / "checkpoints" / trial_id / name, state)
 
-    def selected_path(self, trial_id: str) -> Place:
+    def selected_path(self, trial_id: str) -> PathOrUri:
         """The checkpoint at the step that the sweep's rule picks. Only some trials have one."""
         return self.root / "checkpoints" / trial_id / "selected.ckpt"
 
@@ -261,10 +263,10 @@ class Store:
         for checkpoint in self.checkpoints(trial_id)[keep:]:
             _discard(checkpoint.path)
 
-    def warm_up_path(self, name: str) -> Place:
+    def shared_checkpoint_path(self, name: str) -> PathOrUri:
         return self.root / "warm-ups" / f"{name}.ckpt"
 
-    def remove_warm_ups(self) -> None:
+    def remove_shared_checkpoints(self) -> None:
         remove_folder(self.root / "warm-ups")
 
     def remove_partial_files(self) -> None:
@@ -306,7 +308,7 @@ class Store:
             list(pool.map(self._upgrade_record, records, records.values()))
         _discard(marker)
 
-    def _upgrade_record(self, path: Place, kind: Kind) -> None:
+    def _upgrade_record(self, path: PathOrUri, kind: Kind) -> None:
         """One that cannot be parsed stays as it is, since a checksum would vouch for it."""
         content = read_if_present(path) if fnmatch.fnmatchcase(path.name, _DOCUMENTS) else None
         if content and not is_current(content) and self._parse(content, kind, path) is not None:
@@ -340,18 +342,18 @@ class Store:
                 return sorted(fnmatch.filter(os.listdir(path), _DOCUMENTS))  # noqa: PTH208
         return sorted(path.name for path in self._list(folder, _DOCUMENTS))
 
-    def _list(self, folder: str, pattern: str) -> list[Place]:
+    def _list(self, folder: str, pattern: str) -> list[PathOrUri]:
         try:
             return list((self.root / folder).glob(pattern))
         except OSError as error:
             raise SweepError(f"cannot read {self.root / folder}: {error.strerror}") from error
 
-    def _read(self, path: Place, kind: Kind) -> Any:
+    def _read(self, path: PathOrUri, kind: Kind) -> Any:
         """What the kind's parser gives, or None if the record is missing or damaged."""
         content = read_if_present(path)
         return None if content is None else self._parse(content, kind, path)
 
-    def _parse(self, content: bytes, kind: Kind, path: Place) -> Any:
+    def _parse(self, content: bytes, kind: Kind, path: PathOrUri) -> Any:
         try:
             return unseal(content, kind, self._parsers[kind], path)
         except DamagedError:
@@ -361,7 +363,7 @@ class Store:
             return None
 
 
-def _discard(path: Place) -> None:
+def _discard(path: PathOrUri) -> None:
     with suppress(OSError):
         path.unlink(missing_ok=True)
 
@@ -371,7 +373,7 @@ def record_as_json(record: TrialRecord) -> str:
 
 
 def _record_as_dict(record: TrialRecord) -> Json:
-    data = {item.name: getattr(record, item.name) for item in fields(record) if item.name != "picks"}
+    data = {item.name: getattr(record, item.name) for item in fields(record) if item.name != "selected_steps"}
     data |= {key: data[key] and scrub(data[key]) for key in ("error", "traceback", "last_output")}
     return data | {"plan": record.plan.as_json(), "curves": record.curves.as_json(), "log": record.log.as_json()}
 

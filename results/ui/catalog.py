@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from shiftsweep.errors import InputError, SweepError
-from shiftsweep.results.store.places import Place, files_under
+from shiftsweep.results.store.places import PathOrUri, files_under
 from shiftsweep.results.store.store import Store
 from shiftsweep.results.ui.watching import WatchedRun
 
@@ -14,7 +14,7 @@ _RUNS_IN_MEMORY = 4
 
 
 class Catalog:
-    def __init__(self, folder: Place) -> None:
+    def __init__(self, folder: PathOrUri) -> None:
         self.folder = folder
         self._watched: dict[str, WatchedRun] = {}
         try:
@@ -55,7 +55,7 @@ class Catalog:
             with suppress(OSError):
                 self.runs = self._find_runs()
 
-    def _find_runs(self) -> dict[str, Place]:
+    def _find_runs(self) -> dict[str, PathOrUri]:
         if isinstance(self.folder, Path):
             inside = sorted(self.folder.iterdir()) if self.folder.is_dir() else []
             # A name that is no valid text could not be put in an address.
@@ -64,7 +64,7 @@ class Catalog:
         return {name: self.folder / name for name, _, rest in paths if rest in _MARKS}
 
 
-def _is_run(folder: Place) -> bool:
+def _is_run(folder: PathOrUri) -> bool:
     return any((folder / mark).is_file() for mark in _MARKS)
 
 

@@ -15,7 +15,7 @@ from shiftsweep.results.analysis.trial_facts import TrialFacts, gather_facts
 from shiftsweep.results.report.run import Run, load
 from shiftsweep.results.report.status import Standing, find_standing
 from shiftsweep.results.store.following import FollowedStore
-from shiftsweep.results.store.places import Place
+from shiftsweep.results.store.places import PathOrUri
 from shiftsweep.results.store.records import Contents, DataFacts, Proposal, Study, TrialRecord
 
 _FRESH_SECONDS = 0.5
@@ -24,7 +24,7 @@ _FRESH_SECONDS = 0.5
 class LiveRun(Run):
     """`known` is shared with the earlier states of the same plan. Its keys say what each value was worked out from."""
 
-    def __init__(self, contents: Contents, folder: Place, known: dict[Any, Any]) -> None:
+    def __init__(self, contents: Contents, folder: PathOrUri, known: dict[Any, Any]) -> None:
         self.known = known
         super().__init__(contents, [folder])
         # What a view has made of this state's ended trials.
@@ -74,7 +74,7 @@ class LiveRun(Run):
     def _facts_of(self, record: TrialRecord) -> TrialFacts:
         owner, plan = self.owners.of(record), self.contents.plan
         folds = len(owner.folds.get(record.plan.seed, ())) if owner and needs_folds(plan.rule) else 0
-        sources = id(record), len(record.picks), owner and id(owner.cell), folds
+        sources = id(record), len(record.selected_steps), owner and id(owner.cell), folds
         if (earlier := self.known.get(record.plan.trial_id)) is None or earlier[0] != sources:
             earlier = self.known[record.plan.trial_id] = sources, gather_facts(record, owner, plan)
         facts: TrialFacts = earlier[1]
@@ -87,7 +87,7 @@ class WatchedRun:
     run: LiveRun
     standing: Standing
 
-    def __init__(self, folder: Place) -> None:
+    def __init__(self, folder: PathOrUri) -> None:
         self.version = 0
         self._store = FollowedStore(folder)
         self._read_at = -_FRESH_SECONDS
@@ -125,4 +125,4 @@ class WatchedRun:
 
 def _identities(records: list[TrialRecord]) -> list[object]:
     """A failed trial is read anew each time. A user's rule scores a trial a moment after it has ended."""
-    return [(record.plan.trial_id, record.status, record.seconds, len(record.picks)) for record in records]
+    return [(record.plan.trial_id, record.status, record.seconds, len(record.selected_steps)) for record in records]

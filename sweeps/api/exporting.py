@@ -89,7 +89,7 @@ def export(
             model, prepared, warnings = _from_search(loaded, choice, choice.record, rule, folder, wanted)
         else:
             model, prepared, warnings = _from_training(loaded, choice, rule, folder)
-        period = plan.config.source.settings.get("period") if prepared.sample else None
+        period = plan.config.source.settings.get("period") if prepared.data_set else None
         model = replace(model, training=summarise_training(prepared, network_of(model), model.needed, period))
         model = _behind_frozen_backbone(model, plan, folder)
         content, usage = model_as_onnx(model, prepared) if onnx else (model_as_bytes(model), "")
@@ -119,7 +119,7 @@ def _from_training(run: Run, choice: Choice, rule: str, data_dir: Path) -> tuple
         selection: dict[str, Any] = {"method": "ensemble", "point": {}, "members": members}
     else:
         steps, selection = {plan.trial_id: choice.step}, {"step": choice.step}
-        row = curves.values[choice.pick.row]
+        row = curves.values[choice.selected.row]
         stored = {name: row[curves.keys.index(("test", name, score))] for name in splits.test}
     networks = []
     for name, step in steps.items():
@@ -190,7 +190,7 @@ def _as_model(networks: list[_Network], prepared: Prepared, choice: Choice, sele
     if any(settings != coded[0] for settings in coded):
         raise InputError("the ensemble's members need code with different settings; export one of them with --method")
     used = torch.stack(uses).any(dim=0)
-    by_column = used.split([coding.width for coding in codings]) if codings else ()
+    by_column = used.split([encoder.width for encoder in codings]) if codings else ()
     data = config.data.as_section() if config.data and splits.source_digest and not config.data.code else {}
     origin = {
         "shiftsweep": __version__,
@@ -206,7 +206,7 @@ def _as_model(networks: list[_Network], prepared: Prepared, choice: Choice, sele
         target=prepared.target,
         env=None if data.get("env") is None or data["name"] == "images" else str(data["env"]),
         preprocessing=prepared.preprocessing,
-        needed=[coding.name for coding, flags in zip(codings, by_column, strict=True) if flags.any()],
+        needed=[encoder.name for encoder, flags in zip(codings, by_column, strict=True) if flags.any()],
         reading={key: data[key] for key in ("columns", "missing", "decimal", "date_order") if data.get(key)},
         dtype=config.dtype,
         model=coded[0] if coded else None,

@@ -9,10 +9,10 @@ from typing import Any
 from shiftsweep.core.datasets.paths import resolve_data_dir
 from shiftsweep.errors import InputError, SettingError
 from shiftsweep.results.report.shift_report import Shift
-from shiftsweep.sweeps.api.compare.given_data import as_paths, as_settings, blaming_flags, load_naming_dates
+from shiftsweep.sweeps.api.compare.given_data import as_paths, as_settings, flag_context, load_naming_dates
 from shiftsweep.sweeps.api.compare.in_memory import save_objects
 from shiftsweep.sweeps.data.card import make_card
-from shiftsweep.sweeps.data.dataset import Sample
+from shiftsweep.sweeps.data.dataset import DataSet
 from shiftsweep.sweeps.data.reading.options import Name
 from shiftsweep.sweeps.data.shift.analysis import analyse
 from shiftsweep.sweeps.plan.components import find_component
@@ -31,14 +31,14 @@ def shift(data: Any, target: Name, *, seed: int = 0, **options: Any) -> Shift:
     given = as_settings({"target": target, **options})
     paths, are_paths = as_paths(data)
     if are_paths:
-        sample = _read([os.fspath(path) for path in paths], given, resolve_data_dir(None))
+        data_set = _read([os.fspath(path) for path in paths], given, resolve_data_dir(None))
     else:
-        sample = _read_frames(paths, given)
-    findings, card = analyse(sample, seed), make_card(sample, None)
+        data_set = _read_frames(paths, given)
+    findings, card = analyse(data_set, seed), make_card(data_set, None)
     return Shift(findings, card.notes, card.warnings)
 
 
-def _read_frames(frames: Any, options: dict[str, Any]) -> Sample:
+def _read_frames(frames: Any, options: dict[str, Any]) -> DataSet:
     """Through files, so that they are read exactly as `compare` reads them."""
     with TemporaryDirectory() as folder:
         paths, options = save_objects(frames, options, Path(folder))
@@ -54,11 +54,11 @@ def _read_frames(frames: Any, options: dict[str, Any]) -> Sample:
             raise InputError(message) from error
 
 
-def _read(paths: list[str], options: dict[str, Any], data_dir: Path) -> Sample:
+def _read(paths: list[str], options: dict[str, Any], data_dir: Path) -> DataSet:
     table = find_component("data", "table")
     if not paths:
         raise InputError("name at least one file")
-    with blaming_flags():
+    with flag_context():
         for key in options:
             if key not in table.setting_types() or key in _ONLY_FOR_TRAINING:
                 raise SettingError(key, "is not an option of shift")

@@ -15,7 +15,7 @@ from shiftsweep.errors import InputError, SweepError
 from shiftsweep.results.report.reporting import write_outputs
 from shiftsweep.results.report.run import Run, load
 from shiftsweep.results.store.files import write_atomically
-from shiftsweep.results.store.places import Place, RemotePath, files_under, locate
+from shiftsweep.results.store.places import PathOrUri, RemotePath, files_under, locate
 from shiftsweep.results.store.run_folder import claim
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.cluster.bulletins import split_log
@@ -65,7 +65,7 @@ def _is_readable(source: RemotePath) -> bool:
     return False
 
 
-def _store(files: Iterable[tuple[str, bytes]], source: Place, out: str | Path | None) -> Run:
+def _store(files: Iterable[tuple[str, bytes]], source: PathOrUri, out: str | Path | None) -> Run:
     target = Path("runs") / source.name if out is None else locate(out)
     if not isinstance(target, Path):
         raise InputError(f"--out {target}: must be a folder on this machine")
@@ -102,7 +102,7 @@ def _read_directly(source: RemotePath, checkpoints: bool) -> Iterator[tuple[str,
         raise InputError(f"{source}: cannot be read ({error.strerror})") from error
 
 
-def _read_through(client: Client, source: Place, checkpoints: bool) -> Iterator[tuple[str, bytes]]:
+def _read_through(client: Client, source: PathOrUri, checkpoints: bool) -> Iterator[tuple[str, bytes]]:
     """The dashboard serves only logs, so a small job writes the folder among them, as text."""
     job_id = f"shiftsweep-fetch-{uuid.uuid4().hex[:8]}"
     with tempfile.TemporaryDirectory() as scratch:

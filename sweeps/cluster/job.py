@@ -7,7 +7,7 @@ from typing import Any
 from shiftsweep.errors import scrub
 from shiftsweep.names import describe_duration
 from shiftsweep.results.store.config import content_id
-from shiftsweep.results.store.places import Place
+from shiftsweep.results.store.places import PathOrUri
 from shiftsweep.search_spaces.source import SpecSource
 from shiftsweep.sweeps.plan.locating import run_folder_of
 
@@ -83,7 +83,7 @@ def job_from_facts(job_id: str, name: str, state: str, facts: dict[str, Any], lo
     )
 
 
-def sweep_name(source: SpecSource, folder: Place | None) -> str:
+def sweep_name(source: SpecSource, folder: PathOrUri | None) -> str:
     """Unless `folder` is given it also names the folder, so different sweeps must not share one."""
     spec_folder = run_folder_of(source)
     given = folder.name if folder else spec_folder.resolve().name if spec_folder else source.name

@@ -16,7 +16,7 @@ from torch import Tensor
 from shiftsweep.core.datasets.npz import load_arrays
 from shiftsweep.errors import InputError
 from shiftsweep.sweeps.data.columns import Rows
-from shiftsweep.sweeps.data.dataset import Preprocessing, Sample
+from shiftsweep.sweeps.data.dataset import DataSet, Preprocessing
 from shiftsweep.sweeps.data.labelling import LabelledFiles
 from shiftsweep.sweeps.data.reading import ReadOptions
 from shiftsweep.sweeps.data.reading.text import key_of
@@ -25,7 +25,7 @@ from shiftsweep.sweeps.data.reading.values import TableValues
 
 
 @dataclass(frozen=True, kw_only=True)
-class ArraySample(Sample):
+class ArrayDataSet(DataSet):
     blocks: NDArray[Any]
 
     def fit(self, rows: Rows) -> Preprocessing:
@@ -43,7 +43,7 @@ class ArraySample(Sample):
 class Arrays(LabelledFiles):
     """`target` and `env` name arrays of a value for each row. The inputs are `x`, or the only other array."""
 
-    def _read(self, paths: Sequence[Path]) -> Sample:
+    def _read(self, paths: Sequence[Path]) -> DataSet:
         parts, files, notes = [], [], []
         for path in paths:
             arrays = load_arrays(path)
@@ -60,7 +60,7 @@ class Arrays(LabelledFiles):
             files.append(labels)
         fields, kept = self.read_labels(files)
         fields["notes"] += notes
-        return ArraySample(blocks=np.concatenate(parts)[kept], **fields)
+        return ArrayDataSet(blocks=np.concatenate(parts)[kept], **fields)
 
 
 def split_arrays(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from shiftsweep.names import shorten
 from shiftsweep.results.store.attachments import Card, ColumnSummary, EnvironmentSummary
 from shiftsweep.sweeps.data.columns import Column
-from shiftsweep.sweeps.data.dataset import Sample
+from shiftsweep.sweeps.data.dataset import DataSet
 from shiftsweep.sweeps.data.labelling.labels import find_lookalikes
 from shiftsweep.sweeps.data.preprocessing import MAX_CATEGORIES
 from shiftsweep.sweeps.data.reading.text import quoted
@@ -25,40 +25,45 @@ _MAX_COLUMNS = 60
 _MAX_NAMES = 8
 
 
-def make_card(sample: Sample, held_out: Sequence[str] | None) -> Card:
+def make_card(data_set: DataSet, held_out: Sequence[str] | None) -> Card:
     """`held_out` are the environments that take a turn as the test. It is None if no sweep is trained."""
-    rows, count = len(sample.labels.values), len(sample.environments.levels)
-    shape = "×".join(map(str, sample.fit(np.arange(rows)).shape)) if not sample.columns else ""
-    inputs = f"inputs of shape {shape}" if shape else counted(len(sample.columns), "input column")
+    rows, count = len(data_set.labels.values), len(data_set.environments.levels)
+    shape = "×".join(map(str, data_set.fit(np.arange(rows)).shape)) if not data_set.columns else ""
+    inputs = f"inputs of shape {shape}" if shape else counted(len(data_set.columns), "input column")
     summary = f"{counted(rows, 'row')} in {counted(count, 'environment')}, with {inputs}."
-    notes = [*sample.notes, *_periods(sample, held_out), *_groups_and_splits(sample), *_merged_spellings(sample)]
-    if len(sample.columns) > _MAX_COLUMNS:
-        notes.append(f"{len(sample.columns) - _MAX_COLUMNS:,} more columns are not listed")
-    leaks, targets = [*_leaks(sample)], sample.target.code(sample.labels)
+    notes = [
+        *data_set.notes,
+        *_periods(data_set, held_out),
+        *_groups_and_splits(data_set),
+        *_merged_spellings(data_set),
+    ]
+    if len(data_set.columns) > _MAX_COLUMNS:
+        notes.append(f"{len(data_set.columns) - _MAX_COLUMNS:,} more columns are not listed")
+    leaks, targets = [*_leaks(data_set)], data_set.target.code(data_set.labels)
     return Card(
-        summary=f"{summary} Target: {sample.target.describe()}.",
-        environments=[_describe_environment(sample, targets, place) for place in range(count)],
-        columns=[_describe_column(column) for column in list(sample.columns.values())[:_MAX_COLUMNS]],
+        summary=f"{summary} Target: {data_set.target.describe()}.",
+        environments=[_describe_environment(data_set, targets, place) for place in range(count)],
+        columns=[_describe_column(column) for column in list(data_set.columns.values())[:_MAX_COLUMNS]],
         notes=notes,
         warnings=[
-            *sample.warnings,
-            *_lookalikes(sample),
-            *_placeholders(sample),
-            *_totals(sample),
+            *data_set.warnings,
+            *_lookalikes(data_set),
+            *_placeholders(data_set),
+            *_totals(data_set),
             *leaks,
-            *_odd_columns(sample),
-            *(sample.repeats() or _duplicates(sample)),
-            *_odd_environments(sample, held_out or ()),
+            *_odd_columns(data_set),
+            *(data_set.repeats() or _duplicates(data_set)),
+            *_odd_environments(data_set, held_out or ()),
         ],
         has_leak=bool(leaks),
     )
 
 
-def _describe_environment(sample: Sample, targets: NDArray[Any], place: int) -> EnvironmentSummary:
-    in_environment = sample.environments.values == place
-    values, classes = targets[in_environment], sample.target.classes
-    gaps = np.mean([column.is_missing[in_environment].mean() for column in sample.columns.values()] or [0])
-    summary = EnvironmentSummary(sample.environments.levels[place], len(values), float(gaps))
+def _describe_environment(data_set: DataSet, targets: NDArray[Any], place: int) -> EnvironmentSummary:
+    in_environment = data_set.environments.values == place
+    values, classes = targets[in_environment], data_set.target.classes
+    gaps = np.mean([column.is_missing[in_environment].mean() for column in data_set.columns.values()] or [0])
+    summary = EnvironmentSummary(data_set.environments.levels[place], len(values), float(gaps))
     if not classes:
         return replace(summary, mean=float(values.mean()), deviation=float(values.std()))
     shares = np.bincount(values, minlength=len(classes)) / len(values)
@@ -79,21 +84,22 @@ def _describe_column(column: Column) -> ColumnSummary:
     return replace(summary, lowest=column.describe(values.min()), highest=column.describe(values.max()))
 
 
-def _periods(sample: Sample, held_out: Sequence[str] | None) -> Iterator[str]:
-    if sample.dates is None or held_out is None:
+def _periods(data_set: DataSet, held_out: Sequence[str] | None) -> Iterator[str]:
+    if data_set.dates is None or held_out is None:
         return
-    start = f"the environments are periods of {quoted(sample.environments.name)}, which is not an input"
+    start = f"the environments are periods of {quoted(data_set.environments.name)}, which is not an input"
     if not held_out:
-        yield f"{start}. The latest rows of {quoted(sample.environments.levels[-1])} are the test, and all others train"
+        latest = quoted(data_set.environments.levels[-1])
+        yield f"{start}. The latest rows of {latest} are the test, and all others train"
         return
-    which = " (by default the latest; see --test-env)" if list(held_out) == sample.usual_tests else ""
+    which = " (by default the latest; see --test-env)" if list(held_out) == data_set.usual_tests else ""
     yield f"{start}. Held out in turn: {_names(held_out)}{which}. Each is tested with models of the periods before it"
 
 
-def _lookalikes(sample: Sample) -> Iterator[str]:
-    labels, places = sample.labels, sample.environments
-    sites = places.levels if places.name != "file" and sample.dates is None else ()
-    classes = sample.target.classes if labels.kind == "category" else ()
+def _lookalikes(data_set: DataSet) -> Iterator[str]:
+    labels, places = data_set.labels, data_set.environments
+    sites = places.levels if places.name != "file" and data_set.dates is None else ()
+    classes = data_set.target.classes if labels.kind == "category" else ()
     for name, levels, noun in ((labels.name, classes, "classes"), (places.name, sites, "environments")):
         if groups := find_lookalikes(levels):
             named = "; ".join(first_few([_names(group) for group in groups], _MAX_NAMES))
@@ -103,8 +109,8 @@ def _lookalikes(sample: Sample) -> Iterator[str]:
             )
 
 
-def _placeholders(sample: Sample) -> Iterator[str]:
-    found = [(column, find_placeholders(column)) for column in (sample.labels, *sample.columns.values())]
+def _placeholders(data_set: DataSet) -> Iterator[str]:
+    found = [(column, find_placeholders(column)) for column in (data_set.labels, *data_set.columns.values())]
     for kind, title in (("number", "missing-value code"), ("date", "placeholder date")):
         cases = [(c.name, value, rows) for c, values in found if c.kind == kind for value, rows in values.items()]
         if cases := cases[: 4 * _MAX_NAMES]:
@@ -113,49 +119,51 @@ def _placeholders(sample: Sample) -> Iterator[str]:
             yield f"{title}: {named}, far from the other values. If that means no value, give --missing {argument}"
 
 
-def _groups_and_splits(sample: Sample) -> Iterator[str]:
-    if sample.splits is not None:
-        train, val, test = np.bincount(sample.splits, minlength=3).tolist()
+def _groups_and_splits(data_set: DataSet) -> Iterator[str]:
+    if data_set.splits is not None:
+        train, val, test = np.bincount(data_set.splits, minlength=3).tolist()
         yield f"the data's own split has {train:,} rows for training, {val:,} for validation and {test:,} for the test"
-    if attributes := sample.attributes:
-        members = pd.DataFrame({"class": sample.target.code(sample.labels), "value": attributes.values})
+    if attributes := data_set.attributes:
+        members = pd.DataFrame({"class": data_set.target.code(data_set.labels), "value": attributes.values})
         sizes, where = members.value_counts(), ""
-        if sample.splits is not None:  # A balanced test would hide how rare a group is.
-            in_training = members[sample.splits == TRAIN].value_counts().reindex(sizes.index, fill_value=0)
+        if data_set.splits is not None:  # A balanced test would hide how rare a group is.
+            in_training = members[data_set.splits == TRAIN].value_counts().reindex(sizes.index, fill_value=0)
             sizes, where = in_training.sort_values(ascending=False, kind="stable"), " in training"
         label, value = sizes.index[-1]
-        smallest = f"{quoted(sample.target.classes[label])} with {quoted(attributes.levels[value])}"
+        smallest = f"{quoted(data_set.target.classes[label])} with {quoted(attributes.levels[value])}"
         groups = f"the classes and {quoted(attributes.name)} make {len(sizes):,} groups"
         yield f"{groups}; the smallest{where} is {smallest}, with {counted(int(sizes.iloc[-1]), 'row')}"
 
 
-def _merged_spellings(sample: Sample) -> list[str]:
-    merged = [column for column in (sample.labels, sample.environments, *sample.columns.values()) if column.merged]
+def _merged_spellings(data_set: DataSet) -> list[str]:
+    merged = [
+        column for column in (data_set.labels, data_set.environments, *data_set.columns.values()) if column.merged
+    ]
     return [
         f"in {quoted(column.name)}, spellings such as {_names(column.merged)} count as one"
         for column in merged[:_MAX_NAMES]
     ]
 
 
-def _totals(sample: Sample) -> Iterator[str]:
-    if found := find_total(sample):
+def _totals(data_set: DataSet) -> Iterator[str]:
+    if found := find_total(data_set):
         yield (
             f"totals: the last row of {quoted(found[0])} has in {quoted(found[1])} the sum of the rows above it; "
             "if it is a row of totals, remove it"
         )
 
 
-def _leaks(sample: Sample) -> Iterator[str]:
-    for leak in find_leaks(sample)[:_MAX_NAMES]:
+def _leaks(data_set: DataSet) -> Iterator[str]:
+    for leak in find_leaks(data_set)[:_MAX_NAMES]:
         how = f"a weighted sum of {_names(leak.names)}" if len(leak.names) > 1 else f"{_names(leak.names)} alone"
-        target = f"the target {quoted(sample.target.name)}"
+        target = f"the target {quoted(data_set.target.name)}"
         what = f"gives {target} almost exactly" if leak.is_exact else f"nearly gives {target} away"
         yield f"leak: {how} {what}. Unless that is known when you predict, give {_drop(leak.names)}"
 
 
-def _odd_columns(sample: Sample) -> Iterator[str]:
-    columns = list(sample.columns.values())
-    identifiers = [column.name for column in columns if is_identifier(column, sample.environments)]
+def _odd_columns(data_set: DataSet) -> Iterator[str]:
+    columns = list(data_set.columns.values())
+    identifiers = [column.name for column in columns if is_identifier(column, data_set.environments)]
     if identifiers:
         verbs = "names or numbers" if len(identifiers) == 1 else "name or number"
         harm = f"which says nothing about new ones; give {_drop(identifiers)}"
@@ -171,9 +179,9 @@ def _odd_columns(sample: Sample) -> Iterator[str]:
         yield f"empty: {_names(empty)} {'has' if len(empty) == 1 else 'have'} no value in any row"
 
 
-def _duplicates(sample: Sample) -> Iterator[str]:
-    rows = pd.DataFrame({"inputs": sample.fingerprints(), "target": sample.labels.values})
-    rows["env"] = sample.environments.values
+def _duplicates(data_set: DataSet) -> Iterator[str]:
+    rows = pd.DataFrame({"inputs": data_set.fingerprints(), "target": data_set.labels.values})
+    rows["env"] = data_set.environments.values
     places = rows.groupby(["inputs", "target"])["env"]
     across = int((places.transform("min") != places.transform("max")).sum())
     within = int(rows.duplicated().sum())
@@ -189,26 +197,26 @@ def _duplicates(sample: Sample) -> Iterator[str]:
         )
 
 
-def _odd_environments(sample: Sample, held_out: Sequence[str]) -> Iterator[str]:
-    names, classes = sample.environments.levels, sample.target.classes
-    if sample.count_trained_on(held_out) == 1:
+def _odd_environments(data_set: DataSet, held_out: Sequence[str]) -> Iterator[str]:
+    names, classes = data_set.environments.levels, data_set.target.classes
+    if data_set.count_trained_on(held_out) == 1:
         yield "there is a single training environment, so invariance cannot be learned: that needs two or more"
     if not classes:
         return
     counts = np.zeros((len(names), len(classes)), int)
-    np.add.at(counts, (sample.environments.values, sample.target.code(sample.labels)), 1)
+    np.add.at(counts, (data_set.environments.values, data_set.target.code(data_set.labels)), 1)
     if single := [name for name, by_class in zip(names, counts, strict=True) if np.count_nonzero(by_class) == 1]:
         yield f"one class: every row of {_names(single)} has the same class, so AUROC is undefined there"
     for name in held_out:
         by_class = counts[names.index(name)]
-        if sample.dates is not None:
+        if data_set.dates is not None:
             is_new = (by_class > 0) & (counts[: names.index(name)].sum(axis=0) == 0)
             if new := [classes[c] for c in np.flatnonzero(is_new)]:
                 yield f"unseen class: no period before {quoted(name)} has {_names(new)}, so no model predicts that"
         elif unseen := [classes[c] for c in np.flatnonzero((by_class > 0) & (by_class == counts.sum(axis=0)))]:
             yield f"unseen class: only {quoted(name)} has {_names(unseen)}, so with it held out no model predicts that"
-    if sample.splits is not None and (is_trained_on := sample.splits == TRAIN).any():
-        trained = set(sample.target.code(sample.labels)[is_trained_on].tolist())
+    if data_set.splits is not None and (is_trained_on := data_set.splits == TRAIN).any():
+        trained = set(data_set.target.code(data_set.labels)[is_trained_on].tolist())
         if unseen := [name for number, name in enumerate(classes) if number not in trained]:
             yield f"unseen class: the data's own split has no training row of {_names(unseen)}; check the spelling"
 

@@ -22,7 +22,7 @@ from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown
 from shiftsweep.sweeps.data.columns import Column, Rows
 from shiftsweep.sweeps.data.files import digest_file, match_environment
-from shiftsweep.sweeps.data.preprocessing import Coding
+from shiftsweep.sweeps.data.preprocessing import ColumnEncoder
 from shiftsweep.sweeps.data.reading.options import Conventions, Name
 from shiftsweep.sweeps.data.reading.text import key_of, quoted
 from shiftsweep.sweeps.data.splitting import TRAIN, Parts, split_in_time, split_rows
@@ -42,12 +42,12 @@ class Preprocessing:
 
     kind: Literal["table", "arrays", "images"]
     shape: tuple[int, ...]
-    codings: tuple[Coding, ...] = ()
+    codings: tuple[ColumnEncoder, ...] = ()
     has_bytes: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sample(ABC):
+class DataSet(ABC):
     """All rows, read and not yet split. `labels` is the target's column, and `columns` are a table's, by key.
 
     With `attributes`, a class and an attribute make a group. `splits` is there if the data gives each row its split.
@@ -158,12 +158,12 @@ class Sample(ABC):
 
 @dataclass(frozen=True)
 class Prepared:
-    """`training` are the rows of `sample` that train, if it is a user's own."""
+    """`training` are the rows of `data_set` that train, if it is a user's own."""
 
     splits: Splits
     preprocessing: Preprocessing
     target: Target
-    sample: Sample | None = None
+    data_set: DataSet | None = None
     training: Rows | None = None
 
 
@@ -181,7 +181,7 @@ class UserData(ABC):
     def paths(self) -> list[str]: ...
 
     @abstractmethod
-    def load(self, data_dir: Path | None) -> Sample: ...
+    def load(self, data_dir: Path | None) -> DataSet: ...
 
     def file_digests(self, data_dir: Path | None) -> dict[str, str]:
         return {name: digest_file(find_path(name, data_dir)) for name in self.paths()}
@@ -190,41 +190,43 @@ class UserData(ABC):
         return self.prepare(seed, data_dir).splits
 
     def prepare(self, seed: int, data_dir: Path | None) -> Prepared:
-        sample = self.load(data_dir)
-        rows = self.split(sample, seed)
+        data_set = self.load(data_dir)
+        rows = self.split(data_set, seed)
         training = np.concatenate(list(rows["train"].values()))
-        preprocessing, target = sample.fit(training), sample.target
+        preprocessing, target = data_set.fit(training), data_set.target
         if not target.classes:
-            values = sample.labels.values[training]
+            values = data_set.labels.values[training]
             target = replace(target, centre=float(values.mean()), unit=float(values.std()) or 1.0)
-        targets = torch.from_numpy(target.code(sample.labels)).to(torch.int64 if target.classes else torch.float32)
+        targets = torch.from_numpy(target.code(data_set.labels)).to(torch.int64 if target.classes else torch.float32)
 
         def environment(part: Rows) -> Environment:
-            attributes = torch.from_numpy(sample.attributes.values[part]) if sample.attributes else None
-            return Environment(sample.inputs(preprocessing, part), targets[part], attributes=attributes)
+            attributes = torch.from_numpy(data_set.attributes.values[part]) if data_set.attributes else None
+            return Environment(data_set.inputs(preprocessing, part), targets[part], attributes=attributes)
 
         environments: dict[str, Any] = {
             split: {name: environment(part) for name, part in parts.items()} for split, parts in rows.items()
         }
         environments["notes_mistakes"] = preprocessing.kind == "images"
-        columns = {coding.name: coding.width for coding in preprocessing.codings} or None
-        splits = Splits(task=target.task, source_digest=sample.digest, columns=columns, detailed=True, **environments)
-        return Prepared(splits, preprocessing, target, sample, training)
+        columns = {encoder.name: encoder.width for encoder in preprocessing.codings} or None
+        splits = Splits(task=target.task, source_digest=data_set.digest, columns=columns, detailed=True, **environments)
+        return Prepared(splits, preprocessing, target, data_set, training)
 
-    def split(self, sample: Sample, seed: int) -> Parts:
-        held_out = None if self.test_env is None else sample.find_environment(self.test_env)
-        strata = sample.target.code(sample.labels) if sample.target.classes else np.zeros(len(sample.labels.values))
-        if sample.attributes:  # So that a small group has validation rows too.
-            strata = strata * len(sample.attributes.levels) + sample.attributes.values
-        if sample.dates is not None:
-            return split_in_time(sample.environments, strata, sample.dates, held_out, self.val_share, seed)
-        return split_rows(sample.environments, strata, sample.splits, held_out, self.val_share, seed)
+    def split(self, data_set: DataSet, seed: int) -> Parts:
+        held_out = None if self.test_env is None else data_set.find_environment(self.test_env)
+        strata = (
+            data_set.target.code(data_set.labels) if data_set.target.classes else np.zeros(len(data_set.labels.values))
+        )
+        if data_set.attributes:  # So that a small group has validation rows too.
+            strata = strata * len(data_set.attributes.levels) + data_set.attributes.values
+        if data_set.dates is not None:
+            return split_in_time(data_set.environments, strata, data_set.dates, held_out, self.val_share, seed)
+        return split_rows(data_set.environments, strata, data_set.splits, held_out, self.val_share, seed)
 
 
-_latest: dict[object, Sample] = {}
+_latest: dict[object, DataSet] = {}
 
 
-def load_once(data: UserData, state: object, read: Callable[[], Sample]) -> Sample:
+def load_once(data: UserData, state: object, read: Callable[[], DataSet]) -> DataSet:
     """A sweep builds the same rows for each seed and held-out environment. `state` tells if the files changed."""
     key = (replace(data, test_env=None, val_share=0.2), state)
     if key not in _latest:

@@ -18,7 +18,7 @@ from shiftsweep.core.models.backbone_weights import find_backbone, open_backbone
 from shiftsweep.errors import SettingError
 from shiftsweep.names import encodable
 from shiftsweep.sweeps.data.columns import Rows
-from shiftsweep.sweeps.data.dataset import Preprocessing, Sample, UserData, load_once
+from shiftsweep.sweeps.data.dataset import DataSet, Preprocessing, UserData, load_once
 from shiftsweep.sweeps.data.files import digest_file, signature
 from shiftsweep.sweeps.data.image_files.checking import find_unreadable, fingerprint_all, leave_out
 from shiftsweep.sweeps.data.image_files.decoding import ImageReader
@@ -33,7 +33,7 @@ _SIZE_WITHOUT_A_BACKBONE = 64
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImageSample(Sample):
+class ImageDataSet(DataSet):
     """`names` are paths from `root`. With an `extractor`, the inputs are its features."""
 
     root: Path
@@ -118,19 +118,19 @@ class Images(UserData):
     def paths(self) -> list[str]:
         return [self.folder]
 
-    def load(self, data_dir: Path | None) -> ImageSample:
+    def load(self, data_dir: Path | None) -> ImageDataSet:
         root = find_path(self.folder, data_dir).absolute()
         (names, others), table = list_images(root), self._table(root, data_dir)
         state = state_of(root, names), table and signature(table)
-        sample = load_once(self, state, lambda: self._read(root, names, others, table))
-        assert isinstance(sample, ImageSample)
-        return sample
+        data_set = load_once(self, state, lambda: self._read(root, names, others, table))
+        assert isinstance(data_set, ImageDataSet)
+        return data_set
 
     def file_digests(self, data_dir: Path | None) -> dict[str, str]:
-        sample = self.load(data_dir)
-        names = (Path(self.folder, name).as_posix() for name in sample.names)
-        digests = {name: f"{digest:016x}" for name, digest in zip(names, sample.fingerprints().tolist(), strict=True)}
-        table = self._table(sample.root, data_dir)
+        data_set = self.load(data_dir)
+        names = (Path(self.folder, name).as_posix() for name in data_set.names)
+        digests = {name: f"{digest:016x}" for name, digest in zip(names, data_set.fingerprints().tolist(), strict=True)}
+        table = self._table(data_set.root, data_dir)
         return digests | ({str(self.metadata): digest_file(table)} if table else {})
 
     def _table(self, root: Path, data_dir: Path | None) -> Path | None:
@@ -138,7 +138,7 @@ class Images(UserData):
             return None
         return inside if (inside := root / self.metadata).is_file() else find_path(self.metadata, data_dir)
 
-    def _read(self, root: Path, names: list[str], others: list[str], table: Path | None) -> Sample:
+    def _read(self, root: Path, names: list[str], others: list[str], table: Path | None) -> DataSet:
         notes, others = [], [name for name in others if root / name != table]
         if others:
             notes.append(f"{len(others):,} files that are not images are left out, such as {root / others[0]}")
@@ -154,7 +154,7 @@ class Images(UserData):
             rows, note = leave_out(faults, found.names, self.skip_unreadable)
             found, hashes, notes = found.take(rows), hashes[rows], [*notes, note]
         size = int(self.size or 0)
-        return ImageSample(
+        return ImageDataSet(
             environments=found.environments,
             labels=found.labels,
             target=choose_target(found.labels, None, None),

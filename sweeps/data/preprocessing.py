@@ -20,7 +20,7 @@ _CYCLES_IN_DAYS = (365.2425, 7.0, 1.0)
 
 
 @dataclass(frozen=True)
-class Coding:
+class ColumnEncoder:
     """A number or a date becomes (its value, or else `fill`, − `mean`) × `factor`, and perhaps a flag for
     being missing. A category becomes a flag for each of `levels`, where the empty one is a missing value.
     """
@@ -48,7 +48,7 @@ class Coding:
         return np.column_stack([scaled, column.is_missing]) if self.flags_missing else scaled
 
 
-def fit_coding(column: Column) -> Coding:
+def fit_encoder(column: Column) -> ColumnEncoder:
     """`column` has the training rows alone."""
     from sklearn.impute import SimpleImputer
     from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -57,22 +57,26 @@ def fit_coding(column: Column) -> Coding:
         encoder = OneHotEncoder(min_frequency=2, max_categories=MAX_CATEGORIES).fit(column.values[:, None])
         rare = encoder.infrequent_categories_[0]
         common = np.setdiff1d(encoder.categories_[0], [] if rare is None else rare)
-        return Coding(column.name, "category", levels=tuple(key_of(column.levels[c]) if c >= 0 else "" for c in common))
+        return ColumnEncoder(
+            column.name, "category", levels=tuple(key_of(column.levels[c]) if c >= 0 else "" for c in common)
+        )
     imputer = SimpleImputer(strategy="median", keep_empty_features=True)
     filled = imputer.fit_transform(_expanded(column))
     scaler = StandardScaler().fit(filled)
     # Nothing was learned of a column that is constant in training, so other values must have no effect.
     factor = np.where(np.ptp(filled, axis=0) > 0, 1 / scaler.scale_, 0.0)
     fill, mean, factors = (tuple(array.tolist()) for array in (imputer.statistics_, scaler.mean_, factor))
-    return Coding(column.name, column.kind, fill, mean, factors, flags_missing=bool(0 < column.is_missing.mean() < 1))
+    return ColumnEncoder(
+        column.name, column.kind, fill, mean, factors, flags_missing=bool(0 < column.is_missing.mean() < 1)
+    )
 
 
-def encode_rows(codings: Sequence[Coding], columns: Mapping[str, Column], rows: Rows) -> Tensor:
+def encode_rows(codings: Sequence[ColumnEncoder], columns: Mapping[str, Column], rows: Rows) -> Tensor:
     """`columns` are by key."""
-    inputs, start = np.empty((len(rows), sum(coding.width for coding in codings)), np.float32), 0
-    for coding in codings:
-        inputs[:, start : start + coding.width] = coding.encode(columns[key_of(coding.name)].take(rows))
-        start += coding.width
+    inputs, start = np.empty((len(rows), sum(encoder.width for encoder in codings)), np.float32), 0
+    for encoder in codings:
+        inputs[:, start : start + encoder.width] = encoder.encode(columns[key_of(encoder.name)].take(rows))
+        start += encoder.width
     return torch.from_numpy(inputs).to(torch.get_default_dtype())
 
 

@@ -12,9 +12,9 @@ from torch import Tensor
 from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown
 from shiftsweep.sweeps.data.columns import Column, Rows, read_column
-from shiftsweep.sweeps.data.dataset import Preprocessing, Sample
+from shiftsweep.sweeps.data.dataset import DataSet, Preprocessing
 from shiftsweep.sweeps.data.labelling import LabelledFiles
-from shiftsweep.sweeps.data.preprocessing import encode_rows, fit_coding
+from shiftsweep.sweeps.data.preprocessing import encode_rows, fit_encoder
 from shiftsweep.sweeps.data.reading import Conventions, Problems, RawTable, ReadOptions, read_table
 from shiftsweep.sweeps.data.reading.options import Names, listed
 from shiftsweep.sweeps.data.reading.text import key_of, natural_order, quoted
@@ -25,14 +25,14 @@ MAX_INPUT_VALUES = 2_000_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableSample(Sample):
+class TableDataSet(DataSet):
     """`hidden_dates` names the columns that look like dates or times, and are read so only if `dates` lists them."""
 
     hidden_dates: list[str] = field(default_factory=list)
 
     def fit(self, rows: Rows) -> Preprocessing:
-        codings = tuple(fit_coding(column.take(rows)) for column in self.columns.values())
-        width = sum(coding.width for coding in codings)
+        codings = tuple(fit_encoder(column.take(rows)) for column in self.columns.values())
+        width = sum(encoder.width for encoder in codings)
         if width * len(self.labels.values) > MAX_INPUT_VALUES:
             raise InputError(f"the rows become {width:,} inputs each, and all may have {MAX_INPUT_VALUES:,} values")
         return Preprocessing("table", (width,), codings)
@@ -63,7 +63,7 @@ class Table(LabelledFiles, ReadOptions):
         LabelledFiles.__post_init__(self)
         ReadOptions.__post_init__(self)
 
-    def _read(self, paths: Sequence[Path]) -> Sample:
+    def _read(self, paths: Sequence[Path]) -> DataSet:
         problems, tables = Problems(), []
         for path in paths:
             with problems.noting():
@@ -88,7 +88,7 @@ class Table(LabelledFiles, ReadOptions):
                 f"dates: {', '.join(map(quoted, hidden))} may hold dates or times of day, but they are read as numbers "
                 f"or categories; list them under data.dates, or give --dates {as_argument(hidden)}"
             )
-        return TableSample(
+        return TableDataSet(
             columns={key: column.take(kept) for key, column in columns.items()},
             hidden_dates=hidden,
             warnings=warnings,

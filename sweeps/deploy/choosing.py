@@ -9,8 +9,8 @@ from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown, find_name
 from shiftsweep.results.analysis.auto import Candidate, choose_method
 from shiftsweep.results.analysis.cells import CellResults
-from shiftsweep.results.analysis.selection import Pick
-from shiftsweep.results.analysis.summary import finished_picks
+from shiftsweep.results.analysis.selection import SelectedStep
+from shiftsweep.results.analysis.summary import finished_selections
 from shiftsweep.results.report.run import Run
 from shiftsweep.results.report.status import match_trial
 from shiftsweep.results.store.attachments import Ensemble
@@ -28,13 +28,13 @@ class Choice:
 
     results: CellResults
     record: TrialRecord
-    pick: Pick
+    selected: SelectedStep
     rivals: int
     ensemble: Ensemble | None = None
 
     @property
     def step(self) -> int:
-        return self.record.curves.steps[self.pick.row]
+        return self.record.curves.steps[self.selected.row]
 
 
 def choose_trial(
@@ -61,7 +61,7 @@ def choose_trial(
     cells = _of_method(run.cells if trial is None else [_with_only(run, trial)], method)
     if seed is not None and not any(seed in results.seeds for results in cells):
         raise InputError(f"--seed {seed}: the run's seeds are {', '.join(map(str, cells[0].seeds[:20]))}")
-    cells = [results for results in cells if finished_picks(results, rule, seed)]
+    cells = [results for results in cells if finished_selections(results, rule, seed)]
     if not cells:
         causes = [f"{count} failed, {cause}" for cause, count in run.failures().most_common(1)]
         raise InputError(
@@ -75,9 +75,9 @@ def choose_trial(
     cells = _of_one_fold(run, cells, test_env)
     if derived == "ensemble":
         return _choose_ensemble(run, cells, rule, seed)
-    best = choose_method([Candidate(results, finished_picks(results, rule, seed)) for results in cells], rule)
-    number, pick = max(best.picks.items(), key=lambda item: item[1].merit)
-    return Choice(best.results, best.results.trials[number], pick, len({results.cell.label for results in cells}))
+    best = choose_method([Candidate(results, finished_selections(results, rule, seed)) for results in cells], rule)
+    number, selected = max(best.selected_steps.items(), key=lambda item: item[1].objective_value)
+    return Choice(best.results, best.results.trials[number], selected, len({results.cell.label for results in cells}))
 
 
 def _choose_ensemble(run: Run, cells: list[CellResults], rule: str, seed: int | None) -> Choice:
@@ -91,7 +91,9 @@ def _choose_ensemble(run: Run, cells: list[CellResults], rule: str, seed: int | 
         raise InputError(f"--rule {rule}: the ensemble exists only under the run's own rule, {plan.rule}")
     best = min(found, key=lambda item: item.val_loss)
     results = owners[next(iter(best.members))]
-    return Choice(results, results.trials[best.seed], finished_picks(results, rule)[best.seed], len(best.steps), best)
+    return Choice(
+        results, results.trials[best.seed], finished_selections(results, rule)[best.seed], len(best.steps), best
+    )
 
 
 def describe_unexportable(label: str) -> str:

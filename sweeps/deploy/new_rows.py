@@ -69,7 +69,7 @@ def read_rows(model: ExportedModel, data: Any, options: ReadOptions, skip_unread
 
 def _read_file(model: ExportedModel, path: Path, options: ReadOptions) -> RawTable:
     """A file with no header may lack the target, as new rows do. The table's `faults` are left to the caller."""
-    wanted = [*model.needed, *(coding.name for coding in model.preprocessing.codings), model.target.name]
+    wanted = [*model.needed, *(encoder.name for encoder in model.preprocessing.codings), model.target.name]
     usual = model.training.conventions
     if not options.columns or listed(options.columns) != listed(model.reading.get("columns", ())):
         return read_table(path, wanted, options, Problems(), usual)
@@ -88,7 +88,7 @@ def _read_file(model: ExportedModel, path: Path, options: ReadOptions) -> RawTab
 
 def _matrix(model: ExportedModel, values: Any, options: ReadOptions) -> NewRows:
     """For a model whose columns were those of one array."""
-    names = [coding.name for coding in model.preprocessing.codings]
+    names = [encoder.name for encoder in model.preprocessing.codings]
     stem = names[0].removesuffix("0")
     if names != [f"{stem}{index}" for index in range(len(names))]:
         raise InputError("this model's columns have names, so it takes a file or a DataFrame, and not an array")
@@ -104,16 +104,16 @@ def _table(model: ExportedModel, table: RawTable, options: ReadOptions) -> NewRo
         noun, names = "column" if len(absent) == 1 else "columns", ", ".join(first_few([*map(quoted, absent)], 30))
         problems.add(f"{table.source}: it lacks the {noun} {names}, which the model needs")
     columns, present, codings = {}, set(model.needed) - set(absent), model.preprocessing.codings
-    for coding in codings:
-        key = key_of(coding.name)
-        if coding.name in present:
+    for encoder in codings:
+        key = key_of(encoder.name)
+        if encoder.name in present:
             with problems.noting():
-                columns[key] = read_column([file], key, coding.kind)
+                columns[key] = read_column([file], key, encoder.kind)
         else:
-            missing = -1 if coding.kind == "category" else np.nan
-            columns[key] = Column(coding.name, coding.kind, np.broadcast_to(missing, count))
+            missing = -1 if encoder.kind == "category" else np.nan
+            columns[key] = Column(encoder.name, encoder.kind, np.broadcast_to(missing, count))
     problems.check()
-    warnings = describe_novelty([coding for coding in codings if coding.name in present], columns, model.training)
+    warnings = describe_novelty([encoder for encoder in codings if encoder.name in present], columns, model.training)
     warnings += [*table.warnings, *(f"{table.source}: {note}" for note in table.notes)]
     inputs = encode_rows(codings, columns, np.arange(count))
     return _with_labels(NewRows(inputs, table=table, warnings=warnings), model, file)

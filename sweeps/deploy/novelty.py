@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from shiftsweep.sweeps.data.columns import Column
-from shiftsweep.sweeps.data.preprocessing import Coding
+from shiftsweep.sweeps.data.preprocessing import ColumnEncoder
 from shiftsweep.sweeps.data.reading.text import key_of, quoted
 from shiftsweep.sweeps.deploy.training_summary import Ellipsoid, TrainingSummary
 
@@ -20,7 +20,9 @@ _MARGIN, _MIN_SHARE = 0.1, 0.01
 _MIN_UNUSUAL_SHARE, _MIN_UNUSUAL_ROWS = 0.1, 5
 
 
-def describe_novelty(codings: Sequence[Coding], columns: Mapping[str, Column], training: TrainingSummary) -> list[str]:
+def describe_novelty(
+    codings: Sequence[ColumnEncoder], columns: Mapping[str, Column], training: TrainingSummary
+) -> list[str]:
     """`columns` are by key."""
     ranges = training.ranges
     warnings = [text for c in codings for text in _in_column(c, columns[key_of(c.name)], ranges.get(c.name))]
@@ -43,20 +45,20 @@ def _is_outside(values: NDArray[Any], ends: Sequence[float]) -> NDArray[np.bool_
     return (values < ends[0] - margin) | (values > ends[1] + margin)
 
 
-def _in_column(coding: Coding, column: Column, ends: Sequence[float] | None) -> Iterator[str]:
-    name, values = quoted(coding.name), column.values[~column.is_missing]
+def _in_column(encoder: ColumnEncoder, column: Column, ends: Sequence[float] | None) -> Iterator[str]:
+    name, values = quoted(encoder.name), column.values[~column.is_missing]
     if not len(values):
         yield f"{name} has no value in any row"
         return
-    knows_gaps = "" in coding.levels if coding.kind == "category" else coding.flags_missing
+    knows_gaps = "" in encoder.levels if encoder.kind == "category" else encoder.flags_missing
     if not knows_gaps and column.is_missing.mean() >= _MIN_SHARE:
         yield f"{name} is missing in {int(column.is_missing.sum()):,} of the rows, which the model has not learned"
-    if coding.kind == "category":
-        new = [place for place, level in enumerate(column.levels) if key_of(level) not in coding.levels]
+    if encoder.kind == "category":
+        new = [place for place, level in enumerate(column.levels) if key_of(level) not in encoder.levels]
         if count := int(np.isin(values, new).sum()):
             yield f"{name} is new or rare to the model in {count:,} of the rows, as in {quoted(column.levels[new[0]])}"
         return
-    is_far = np.abs(values - coding.mean[0]) * coding.factor[0] > _FAR_AWAY
+    is_far = np.abs(values - encoder.mean[0]) * encoder.factor[0] > _FAR_AWAY
     is_outside = _is_outside(values, ends) if ends else is_far
     seen = " to ".join(map(column.describe, ends or ()))
     if count := int((is_far & is_outside).sum()):

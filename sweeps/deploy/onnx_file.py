@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from shiftsweep.errors import InputError, one_line
 from shiftsweep.sweeps.data.columns import Column
 from shiftsweep.sweeps.data.dataset import Prepared
-from shiftsweep.sweeps.data.preprocessing import Coding
+from shiftsweep.sweeps.data.preprocessing import ColumnEncoder
 from shiftsweep.sweeps.data.reading.text import key_of, quoted
 from shiftsweep.sweeps.deploy.model_file import ExportedModel, network_of
 from shiftsweep.sweeps.deploy.onnx_graph import WholeModel
@@ -47,9 +47,9 @@ def model_as_onnx(saved: ExportedModel, prepared: Prepared) -> tuple[bytes, str]
 
     if saved.preprocessing.codings and not saved.needed:
         raise InputError("--onnx: this model reads no column, so it would have no input; name another with --method")
-    codings = [coding for coding in saved.preprocessing.codings if coding.name in saved.needed]
+    codings = [encoder for encoder in saved.preprocessing.codings if encoder.name in saved.needed]
     names = [f"{item.name} (input)" if item.name in _OUTPUTS else item.name for item in codings] or ["x"]
-    columns = [prepared.sample.columns[key_of(coding.name)] for coding in codings] if prepared.sample else []
+    columns = [prepared.data_set.columns[key_of(encoder.name)] for encoder in codings] if prepared.data_set else []
     whole = WholeModel(saved, network_of(saved)).eval()
     given, feed = _some_rows(codings, columns) if codings else _some_arrays(saved)
     try:
@@ -93,21 +93,21 @@ def _quietly() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-def _spellings(coding: Coding, column: Column) -> dict[str, int]:
+def _spellings(encoder: ColumnEncoder, column: Column) -> dict[str, int]:
     """ONNX cannot fold the case of text, so each level is listed as the files wrote it, and in the usual ways."""
-    places = {key: place for place, key in enumerate(coding.levels)}
+    places = {key: place for place, key in enumerate(encoder.levels)}
     usual = [text for key in places for text in (key, key.upper(), key.title(), key.capitalize(), f"{key}.0")]
     return {text: places[key] for text in (*column.written, *column.levels, *usual) if (key := key_of(text)) in places}
 
 
-def _some_rows(codings: list[Coding], columns: list[Column]) -> tuple[list[torch.Tensor], list[NDArray[Any]]]:
+def _some_rows(codings: list[ColumnEncoder], columns: list[Column]) -> tuple[list[torch.Tensor], list[NDArray[Any]]]:
     """Rows from all over the table, as the module takes them and as the file does."""
     rows = np.linspace(0, len(columns[0].values) - 1, _CHECKED_ROWS).astype(np.intp)
     given, feed = [], []
-    for coding, whole in zip(codings, columns, strict=True):
+    for encoder, whole in zip(codings, columns, strict=True):
         column = whole.take(rows)
-        if coding.kind == "category":
-            flags = coding.encode(column)
+        if encoder.kind == "category":
+            flags = encoder.encode(column)
             given.append(torch.from_numpy(np.where(flags.any(axis=1), flags.argmax(axis=1), -1)))
             feed.append(np.array([*column.levels, ""], object)[column.values])
         else:
@@ -127,7 +127,7 @@ def _some_arrays(saved: ExportedModel) -> tuple[list[torch.Tensor], list[NDArray
 
 
 def _name_ends(
-    model: Any, saved: ExportedModel, names: list[str], codings: list[Coding], columns: list[Column], prefix: str
+    model: Any, saved: ExportedModel, names: list[str], codings: list[ColumnEncoder], columns: list[Column], prefix: str
 ) -> None:
     """Gives the inputs their columns' names, and lets categories and classes be text, which torch lacks."""
     from onnx import TensorProto, helper
@@ -140,9 +140,9 @@ def _name_ends(
         last.append(helper.make_node(kind, inputs, [output], **options))
         return output
 
-    for entry, name, coding, column in zip_longest(graph.input, names, codings, columns):
-        if coding and column and coding.kind == "category":
-            places = _spellings(coding, column) or {"": -1}
+    for entry, name, encoder, column in zip_longest(graph.input, names, codings, columns):
+        if encoder and column and encoder.kind == "category":
+            places = _spellings(encoder, column) or {"": -1}
             table = {"keys_strings": [*places], "values_int64s": [*places.values()], "default_int64": -1}
             first.append(helper.make_node("LabelEncoder", [name], [entry.name], domain="ai.onnx.ml", **table))
             is_unknown = node("Less", [entry.name, node("Constant", [], value_int=0)])

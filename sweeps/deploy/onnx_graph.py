@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from shiftsweep.sweeps.data.preprocessing import CLIP, Coding, cycles_of
+from shiftsweep.sweeps.data.preprocessing import CLIP, ColumnEncoder, cycles_of
 from shiftsweep.sweeps.deploy.class_rates import as_logits
 from shiftsweep.sweeps.deploy.model_file import ExportedModel
 
@@ -16,19 +16,19 @@ def _doubles(values: float | Sequence[float]) -> Tensor:
     return torch.tensor(values, dtype=torch.float64)
 
 
-def encode(coding: Coding, values: Tensor) -> Tensor:
-    """`Coding.encode` in torch. A category comes as its place among the levels, or -1."""
+def encode(encoder: ColumnEncoder, values: Tensor) -> Tensor:
+    """`ColumnEncoder.encode` in torch. A category comes as its place among the levels, or -1."""
     values = values[:, None]
-    if coding.kind == "category":
-        return (values == torch.arange(coding.width)).double()
+    if encoder.kind == "category":
+        return (values == torch.arange(encoder.width)).double()
     is_known, parts = values.abs() < _doubles(math.inf), [values]
-    for cycle in map(_doubles, cycles_of(coding.kind)):
+    for cycle in map(_doubles, cycles_of(encoder.kind)):
         turn = _doubles(2 * math.pi) * (values - (values / cycle).floor() * cycle) / cycle
         # Before version 1.29, onnxruntime has a sine of doubles but no cosine.
         parts += [turn.sin(), (turn + _doubles(math.pi / 2)).sin()]
-    filled = torch.cat(parts, dim=1).where(is_known, _doubles(coding.fill))
-    scaled = ((filled - _doubles(coding.mean)) * _doubles(coding.factor)).clamp(-CLIP, CLIP)
-    return torch.cat([scaled, (~is_known).double()], dim=1) if coding.flags_missing else scaled
+    filled = torch.cat(parts, dim=1).where(is_known, _doubles(encoder.fill))
+    scaled = ((filled - _doubles(encoder.mean)) * _doubles(encoder.factor)).clamp(-CLIP, CLIP)
+    return torch.cat([scaled, (~is_known).double()], dim=1) if encoder.flags_missing else scaled
 
 
 class WholeModel(nn.Module):
@@ -43,10 +43,10 @@ class WholeModel(nn.Module):
         if codings := saved.preprocessing.codings:
             columns = dict(zip(saved.needed, given, strict=False))
             parts = [
-                encode(coding, columns[coding.name])
-                if coding.name in columns
-                else _doubles(0).expand(rows, coding.width)
-                for coding in codings
+                encode(encoder, columns[encoder.name])
+                if encoder.name in columns
+                else _doubles(0).expand(rows, encoder.width)
+                for encoder in codings
             ]
             inputs = torch.cat(parts, dim=1).float()
         else:

@@ -51,11 +51,11 @@ class TrainingSummary:
 def summarise_training(
     prepared: Prepared, network: nn.Module, needed: Sequence[str], period: Period | None
 ) -> TrainingSummary:
-    sample, splits = prepared.sample, prepared.splits
+    data_set, splits = prepared.data_set, prepared.splits
     calibration = _calibration(splits, network) if prepared.target.classes else None
-    if sample is None or prepared.training is None:
+    if data_set is None or prepared.training is None:
         return TrainingSummary(calibration)
-    columns = [sample.columns[key_of(name)].take(prepared.training) for name in needed]
+    columns = [data_set.columns[key_of(name)].take(prepared.training) for name in needed]
     columns = [column for column in columns if column.kind != "category" and not column.is_missing.all()]
     ranges = {column.name: [float(np.nanmin(column.values)), float(np.nanmax(column.values))] for column in columns}
     array_range = None
@@ -63,7 +63,7 @@ def summarise_training(
         blocks = [env.inputs for env in splits.train.values() if isinstance(env.inputs, Tensor)]
         array_range = [min(float(block.min()) for block in blocks), max(float(block.max()) for block in blocks)]
     numbers = [column for column in columns if column.kind == "number" and np.ptp(ranges[column.name])]
-    return TrainingSummary(calibration, sample.conventions, period, ranges, _ellipsoid(numbers), array_range)
+    return TrainingSummary(calibration, data_set.conventions, period, ranges, _ellipsoid(numbers), array_range)
 
 
 def _calibration(splits: Splits, network: nn.Module) -> Calibration | None:

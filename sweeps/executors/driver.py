@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from shiftsweep.results.report.run import Run
-    from shiftsweep.results.store.places import Place
+    from shiftsweep.results.store.places import PathOrUri
     from shiftsweep.results.store.store import Store
     from shiftsweep.sweeps.plan.planning import Sweep
     from shiftsweep.sweeps.schedule.listeners.listener import Listener
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def run_source(
     source: SpecSource,
-    out: "str | Place | None",
+    out: "str | PathOrUri | None",
     address: str | None,
     data_dir: str | Path | None,
     quiet: bool,
@@ -68,7 +68,7 @@ def run_source(
         if source.path != resolved.absolute() or source.overridden:  # Else it is the user's own edit.
             write_atomically(resolved, dump_yaml(sweep.spec.as_document()))
         try:
-            with source.blaming(), tracking(sweep, store, progress) as trackers:
+            with source.error_context(), tracking(sweep, store, progress) as trackers:
                 stopped_by = _train_missing(sweep, store, progress, [*listeners, *trackers], ray, address)
             if report:
                 attach_analyses(sweep, store, earlier, progress, is_whole=not stopped_by)
@@ -78,7 +78,7 @@ def run_source(
                     write_outputs(load(store.run_folder))
             raise
         if sweep.spec.checkpoints.retain == "none" and not stopped_by:
-            store.remove_warm_ups()
+            store.remove_shared_checkpoints()
         finished = load(store.run_folder)
         finished.stopped_by = stopped_by
         if report:
@@ -87,7 +87,7 @@ def run_source(
 
 
 def list_source(
-    source: SpecSource, out: "str | Place | None", data_dir: str | Path | None, estimate: bool
+    source: SpecSource, out: "str | PathOrUri | None", data_dir: str | Path | None, estimate: bool
 ) -> "pd.DataFrame":
     sweep = _plan(source, out, data_dir)
 
@@ -114,7 +114,7 @@ def list_source(
     return trials
 
 
-def _plan(source: SpecSource, out: "str | Place | None", data_dir: str | Path | None) -> "Sweep":
+def _plan(source: SpecSource, out: "str | PathOrUri | None", data_dir: str | Path | None) -> "Sweep":
     source.parse()
 
     from shiftsweep.core.datasets.paths import resolve_data_dir

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Hashable
 from typing import Protocol, TypeVar
 
 from shiftsweep.sweeps.executors.task_worker import TaskOrder, TaskResult
-from shiftsweep.sweeps.schedule.diagnosis import Death
+from shiftsweep.sweeps.schedule.diagnosis import WorkerFailure
 
 Value = TypeVar("Value")
 
@@ -37,7 +37,7 @@ class Executor(Protocol):
 
     def submit(self, order: TaskOrder) -> Hashable: ...
 
-    def wait(self, handles: Collection[Hashable]) -> dict[Hashable, TaskResult | Death]:
+    def wait(self, handles: Collection[Hashable]) -> dict[Hashable, TaskResult | WorkerFailure]:
         """Those that have ended or lost their worker. It may be none, so that the caller can notice a stop."""
 
     def cancel(self, handle: Hashable) -> None: ...

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 from shiftsweep.core.datasets.paths import find_path
 from shiftsweep.core.models.backbone_weights import weights_path
 from shiftsweep.errors import SweepError
-from shiftsweep.results.store.places import Place
+from shiftsweep.results.store.places import PathOrUri
 from shiftsweep.sweeps.executors.task_worker import TaskResult, TaskWorker
 from shiftsweep.sweeps.executors.tasks import Task, TaskRunner
 from shiftsweep.sweeps.plan.image_samples import ImageSource, with_frozen_backbones
 from shiftsweep.sweeps.plan.workplace import Workplace
 from shiftsweep.sweeps.worker.shared_cache import fetch_shared, share
-from shiftsweep.sweeps.worker.watchdog import Watch
+from shiftsweep.sweeps.worker.watchdog import Watchdog
 
 if TYPE_CHECKING:
     from shiftsweep.sweeps.data.columns import Rows
@@ -24,12 +24,12 @@ def extract_features(runner: TaskRunner) -> None:
     dispatcher = runner.dispatcher
     for source in with_frozen_backbones(dispatcher.sweep):
         _extract_missing(runner, source)
-        if runner.executor.has_other_machines and source.sample.feature_cache and not dispatcher.stopping:
-            share(dispatcher.store.run_folder, source.sample.feature_cache.files())
+        if runner.executor.has_other_machines and source.data_set.feature_cache and not dispatcher.stopping:
+            share(dispatcher.store.run_folder, source.data_set.feature_cache.files())
 
 
 def _extract_missing(runner: TaskRunner, source: ImageSource) -> None:
-    dispatcher, cache, folder = runner.dispatcher, source.sample.feature_cache, source.data.folder
+    dispatcher, cache, folder = runner.dispatcher, source.data_set.feature_cache, source.data.folder
     assert cache is not None
     missing = list(cache.missing())
     extract = partial(
@@ -44,7 +44,7 @@ def _extract_missing(runner: TaskRunner, source: ImageSource) -> None:
             count(len(rows))
 
         def task(rows: "Rows") -> Task:
-            names = [source.sample.names[row] for row in rows]
+            names = [source.data_set.names[row] for row in rows]
             return Task("features", f"the features of {folder}", partial(extract, names), partial(keep, rows))
 
         tasks = map(task, missing)
@@ -55,13 +55,13 @@ def _extract(
     extractor: "Extractor",
     folder: str,
     workplace: Workplace,
-    run_folder: Place,
+    run_folder: PathOrUri,
     names: list[str],
     worker: TaskWorker,
-    watch: Watch,
+    watchdog: Watchdog,
 ) -> Iterator["Features"]:
     root = find_path(folder, workplace.enter())
     if not weights_path(extractor.digest).exists():
         fetch_shared(run_folder)
-    with watch.over(0, is_setting_up=True):
+    with watchdog.over(0, is_setting_up=True):
         yield extractor.extract([f"{root}/{name}" for name in names], worker.device)

@@ -9,7 +9,7 @@ from shiftsweep.errors import SettingError, SweepError, is_device_fault, one_lin
 from shiftsweep.sweeps.executors.executor import Value
 from shiftsweep.sweeps.executors.task_worker import TaskOrder, TaskResult, TaskWorker, run_task
 from shiftsweep.sweeps.executors.worker_pool import WorkerPool, trials_per_worker
-from shiftsweep.sweeps.schedule.diagnosis import Death
+from shiftsweep.sweeps.schedule.diagnosis import WorkerFailure
 from shiftsweep.sweeps.schedule.dispatch import Dispatcher
 from shiftsweep.sweeps.worker.pack import Pack
 
@@ -53,7 +53,7 @@ class InProcessExecutor:
         with _as_a_worker():
             return run_task(order, self._worker)
 
-    def wait(self, handles: Collection[Hashable]) -> dict[Hashable, TaskResult | Death]:
+    def wait(self, handles: Collection[Hashable]) -> dict[Hashable, TaskResult | WorkerFailure]:
         return {handle: handle for handle in handles if isinstance(handle, TaskResult)}
 
     def cancel(self, handle: Hashable) -> None:

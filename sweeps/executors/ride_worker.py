@@ -9,7 +9,7 @@ from shiftsweep.core.ridge import Problem
 from shiftsweep.core.ridge.rides import Ride, take_ride
 from shiftsweep.sweeps.executors.task_worker import TaskWorker
 from shiftsweep.sweeps.worker.assignment import RideOrder
-from shiftsweep.sweeps.worker.watchdog import Watch
+from shiftsweep.sweeps.worker.watchdog import Watchdog
 
 _CACHED_PROBLEMS = 2
 
@@ -23,12 +23,12 @@ class SharedProblem:
 
 
 def take_rides(
-    order: RideOrder, shared: SharedProblem, seconds_used: float, worker: TaskWorker, watch: Watch
+    order: RideOrder, shared: SharedProblem, seconds_used: float, worker: TaskWorker, watchdog: Watchdog
 ) -> Iterator[Ride]:
     is_new_worker = not worker.cache
     problem = _problem_on_device(shared, worker)
     torch.set_default_dtype(getattr(torch, order.dtype))  # After the user's module is imported.
-    with watch.over(seconds_used, is_setting_up=is_new_worker):
+    with watchdog.over(seconds_used, is_setting_up=is_new_worker):
         if is_new_worker:
             load_lazy_modules()
         for job, given in order.jobs:

@@ -14,7 +14,7 @@ from shiftsweep.sweeps.executors.ride_worker import SharedProblem, take_rides
 from shiftsweep.sweeps.executors.task_worker import TaskResult
 from shiftsweep.sweeps.executors.tasks import Task, TaskRunner
 from shiftsweep.sweeps.plan.resolving.ridge_resolver import RidgeResolver, problem_key
-from shiftsweep.sweeps.schedule.diagnosis import Death, describe_timeout
+from shiftsweep.sweeps.schedule.diagnosis import WorkerFailure, describe_timeout
 from shiftsweep.sweeps.schedule.dispatch import failure_record
 from shiftsweep.sweeps.schedule.listeners.listener import Throttle
 from shiftsweep.sweeps.worker.assignment import RideOrder
@@ -69,7 +69,7 @@ class RidgeSearches:
         except SweepError:
             raise
         except Exception as error:
-            self._end(failure_record(plan, Death(one_line(error), traceback.format_exc())))
+            self._end(failure_record(plan, WorkerFailure(one_line(error), traceback.format_exc())))
             return
         for warning in search.warnings:
             self._dispatcher.progress.warn(warning)
@@ -101,7 +101,7 @@ class RidgeSearches:
         if search.is_over:
             self._end(search.record(opened.device, is_final=True))
         elif self._limit and search.seconds >= self._limit:
-            timeout = Death(describe_timeout(self._limit), status="timed_out", seconds=search.seconds)
+            timeout = WorkerFailure(describe_timeout(self._limit), status="timed_out", seconds=search.seconds)
             self._end(failure_record(search.plan, timeout))
         else:
             self._dispatcher.advance(search.plan, search.progress)

@@ -11,8 +11,8 @@ import torch
 
 from shiftsweep.errors import is_device_fault, one_line
 from shiftsweep.sweeps.plan.workplace import Workplace
-from shiftsweep.sweeps.schedule.diagnosis import Death
-from shiftsweep.sweeps.worker.watchdog import Watch, WatchOrder, describe_exit
+from shiftsweep.sweeps.schedule.diagnosis import WorkerFailure
+from shiftsweep.sweeps.worker.watchdog import Watchdog, WatchdogOrder, describe_exit
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class TaskWorker:
 
 
 # It yields its outputs one by one, so that those before an error are kept.
-Work = Callable[[TaskWorker, Watch], Iterator[Any]]
+Work = Callable[[TaskWorker, Watchdog], Iterator[Any]]
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class TaskOrder:
     work: Work
     workplace: Workplace
     threads: int
-    watch: WatchOrder
+    watchdog: WatchdogOrder
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class TaskResult:
 
     outputs: list[Any]
     device: str = "cpu"
-    failure: Death | None = None
+    failure: WorkerFailure | None = None
 
 
 def run_task(order: TaskOrder, worker: TaskWorker) -> TaskResult:
@@ -53,15 +53,15 @@ def run_task(order: TaskOrder, worker: TaskWorker) -> TaskResult:
     torch.set_grad_enabled(True)
     device = torch.cuda.get_device_name() if worker.device == "cuda" else worker.device
     outputs = []
-    with closing(Watch(worker.log_folder, order.watch)) as watch:
+    with closing(Watchdog(worker.log_folder, order.watchdog)) as watchdog:
         try:
-            for output in order.work(worker, watch):
+            for output in order.work(worker, watchdog):
                 outputs.append(output)
         except (Exception, SystemExit) as error:
             cause = describe_exit(error) if isinstance(error, SystemExit) else one_line(error)
             if is_device_fault(error):
                 if worker.log_folder is None:
                     raise
-                watch.end_process(cause)
-            return TaskResult(outputs, device, Death(cause, watch.with_output(traceback.format_exc()) or ""))
+                watchdog.end_process(cause)
+            return TaskResult(outputs, device, WorkerFailure(cause, watchdog.with_output(traceback.format_exc()) or ""))
     return TaskResult(outputs, device)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from shiftsweep.sweeps.executors.executor import Executor
 from shiftsweep.sweeps.executors.task_worker import TaskOrder, TaskResult, Work
-from shiftsweep.sweeps.schedule.diagnosis import Death
+from shiftsweep.sweeps.schedule.diagnosis import WorkerFailure
 from shiftsweep.sweeps.schedule.dispatch import Dispatcher
-from shiftsweep.sweeps.worker.watchdog import WatchOrder
+from shiftsweep.sweeps.worker.watchdog import WatchdogOrder
 
 
 @dataclass(frozen=True)
@@ -57,18 +57,18 @@ class TaskRunner:
     def _order(self, task: Task) -> TaskOrder:
         dispatcher = self.dispatcher
         name = f"{dispatcher.watch_name(task.owner)}-{next(self._numbers)}-task"
-        watch = WatchOrder(name, task.time_limit, dispatcher.stall_seconds)
-        return TaskOrder(task.work, dispatcher.sweep.workplace, dispatcher.sweep.spec.resources.cpus, watch)
+        watchdog = WatchdogOrder(name, task.time_limit, dispatcher.stall_seconds)
+        return TaskOrder(task.work, dispatcher.sweep.workplace, dispatcher.sweep.spec.resources.cpus, watchdog)
 
     def _submit(self, task: Task, order: TaskOrder) -> None:
         self._submitted[self.executor.submit(order)] = task, order
 
-    def _receive(self, task: Task, order: TaskOrder, result: TaskResult | Death) -> None:
+    def _receive(self, task: Task, order: TaskOrder, result: TaskResult | WorkerFailure) -> None:
         if isinstance(result, TaskResult):
             task.finish(result)
         elif self.dispatcher.stopping:
             return
-        elif failure := self.dispatcher.retries.give_up(order.watch.name, result):
+        elif failure := self.dispatcher.retries.give_up(order.watchdog.name, result):
             task.finish(TaskResult([], failure=failure))
         else:
             self.dispatcher.progress.warn(f"a worker of {task.title} died: {result.cause}; its task runs again")

@@ -16,7 +16,7 @@ from shiftsweep.search_spaces.schema import Resources
 from shiftsweep.sweeps.schedule.diagnosis import Traces, diagnose
 from shiftsweep.sweeps.schedule.dispatch import Dispatcher
 from shiftsweep.sweeps.worker.assignment import Assignment, PackOrder, PackReport
-from shiftsweep.sweeps.worker.watchdog import WatchOrder
+from shiftsweep.sweeps.worker.watchdog import WatchdogOrder
 
 # Workers of a large cluster report less often, so that the driver hears about this many a second.
 _REPORTS_PER_SECOND = 16
@@ -113,8 +113,8 @@ class WorkerPool:
                 last_line = message.strip().rpartition("\n")[2]
                 dispatcher.abort(SweepError(f"no worker can start: {last_line}"))
         if worker.plans:
-            deaths = dispatcher.diagnose(message, list(map(dispatcher.watch_name, worker.plans)))
-            verdicts = dispatcher.retries.assign_blame(dict(zip(worker.plans, deaths, strict=True)))
+            failures = dispatcher.diagnose(message, list(map(dispatcher.watch_name, worker.plans)))
+            verdicts = dispatcher.retries.assign_blame(dict(zip(worker.plans, failures, strict=True)))
             orphans = [plan for name, plan in worker.plans.items() if dispatcher.lose(plan, *verdicts[name])]
             self._waiting.extendleft(reversed(orphans))
 
@@ -152,11 +152,11 @@ def assign(dispatcher: Dispatcher, plan: TrialPlan) -> Assignment:
         checkpoint_seconds=checkpoints.every_seconds,
         retain_checkpoint=checkpoints.retain == "all" or (checkpoints.retain == "reported" and is_reported),
         threads=sweep.spec.resources.cpus,
-        warm_ups=dispatcher.pending.warm_ups(plan),
+        shared_checkpoints=dispatcher.pending.shared_checkpoints(plan),
         rule=None if needs_folds(sweep.plan.rule) else sweep.plan.rule,
         replays_on_gpu=sweep.spec.resources.cuda_graphs,
         compiles_on_gpu=dispatcher.compiles_on_gpu,
-        watch=WatchOrder(
+        watchdog=WatchdogOrder(
             dispatcher.watch_name(plan.trial_id), sweep.spec.limits.trial_seconds, dispatcher.stall_seconds
         ),
     )

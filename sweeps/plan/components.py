@@ -21,7 +21,7 @@ from shiftsweep.results.report.trackers import TRACKERS
 from shiftsweep.results.store.config import ComponentConfig
 from shiftsweep.search_spaces.source import PYTHON_OBJECT
 from shiftsweep.search_spaces.values import coerce
-from shiftsweep.sweeps.plan.user_code import Code, blaming_key, import_object
+from shiftsweep.sweeps.plan.user_code import Code, import_object, key_context
 
 _BUILT_IN: dict[str, Mapping[str, type[Any]]] = {
     "data": DATASETS,
@@ -81,12 +81,12 @@ def find_component(section: str, name: str, objects: Mapping[str, Any] | None = 
         if name not in (objects or {}):
             raise SettingError(key, "this problem was passed from Python; continue the run from there")
         # The code is left out of its identity: it is often in the script that is edited to add a seed.
-        with blaming_key(key):
+        with key_context(key):
             return Component(name, _settings_class(section, (objects or {})[name]))
     if ":" not in name:
         return _built_in(section, name)
     found, code = import_object(key, name)
-    with blaming_key(key):
+    with key_context(key):
         return Component(name, _settings_class(section, found), code)
 
 

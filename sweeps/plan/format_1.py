@@ -20,7 +20,7 @@ from shiftsweep.errors import InputError
 from shiftsweep.results.migrations.configurations import format_1_defaults
 from shiftsweep.results.migrations.conversions import Conversions, convert
 from shiftsweep.results.store.config import ComponentConfig, TrialConfig
-from shiftsweep.results.store.places import Place, local_copy
+from shiftsweep.results.store.places import PathOrUri, local_copy
 from shiftsweep.results.store.records import Cell, Plan, Proposal, Study
 from shiftsweep.results.store.store import Store
 from shiftsweep.search_spaces.source import open_spec
@@ -60,7 +60,7 @@ def with_todays_hashes(config: TrialConfig, data_dir: Path) -> TrialConfig:
     return TrialConfig.from_json(convert(asdict(config), conversions))
 
 
-def with_study_settings(plan: Plan, run_folder: Place) -> Plan:
+def with_study_settings(plan: Plan, run_folder: PathOrUri) -> Plan:
     """Only the spec had them."""
     if all(study.settings for cell in plan.cells for study in cell.studies):
         return plan
@@ -118,10 +118,10 @@ def _image_digest(data: ComponentConfig, data_dir: Path) -> str | None:
     from shiftsweep.sweeps.data.image_files.checking import hash_ends
 
     with suppress(InputError, OSError):  # The folder has moved or changed, which the sweep will say.
-        sample = find_component("data", "images").create(data.settings).load(data_dir)
-        if sample.digest != data.digest:
-            paths = sample.paths(np.arange(len(sample.names)))
+        data_set = find_component("data", "images").create(data.settings).load(data_dir)
+        if data_set.digest != data.digest:
+            paths = data_set.paths(np.arange(len(data_set.names)))
             ends = b"".join(hash_ends(Path(path).read_bytes()).digest() for path in paths)
-            if sample.digest_with(np.frombuffer(ends, np.uint64)) == data.digest:
-                return str(sample.digest)
+            if data_set.digest_with(np.frombuffer(ends, np.uint64)) == data.digest:
+                return str(data_set.digest)
     return None

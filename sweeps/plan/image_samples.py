@@ -7,13 +7,13 @@ from shiftsweep.results.store.config import TrialConfig, content_id
 from shiftsweep.sweeps.plan.planning import Sweep
 
 if TYPE_CHECKING:
-    from shiftsweep.sweeps.data.images import Images, ImageSample
+    from shiftsweep.sweeps.data.images import ImageDataSet, Images
 
 
 @dataclass(frozen=True)
 class ImageSource:
     data: "Images"
-    sample: "ImageSample"
+    data_set: "ImageDataSet"
 
 
 def open_images(sweep: Sweep, config: TrialConfig) -> ImageSource | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from shiftsweep.names import find_name
-from shiftsweep.results.store.places import Place, locate
+from shiftsweep.results.store.places import PathOrUri, locate
 from shiftsweep.results.store.store import Store
 from shiftsweep.search_spaces.source import SpecSource
 from shiftsweep.sweeps.plan.workplace import Workplace
@@ -53,7 +53,7 @@ def run_folder_of(source: SpecSource) -> Path | None:
     return None
 
 
-def choose_folder(source: SpecSource, out: str | Place | None) -> Place:
+def choose_folder(source: SpecSource, out: str | PathOrUri | None) -> PathOrUri:
     if out is not None:
         return locate(out)
     return run_folder_of(source) or Path("runs") / source.name

@@ -12,7 +12,7 @@ from shiftsweep.errors import InputError, SettingError, SweepError, one_line
 from shiftsweep.names import require_name
 from shiftsweep.results.analysis.selection import RULES, USER_RULE, Rule
 from shiftsweep.results.store.curves import Curves, Floats
-from shiftsweep.sweeps.plan.user_code import Code, blaming_key, import_object
+from shiftsweep.sweeps.plan.user_code import Code, import_object, key_context
 
 # What a trial measures anyway.
 _TAKEN_METRICS = {
@@ -26,7 +26,7 @@ def find_rule(name: str, known: Iterable[str] = RULES) -> tuple[str, Rule, Code 
         name = require_name("rule", "rule", name, known)
         return name, RULES[name], None
     function, code = _import_function("rule", name, ["curves"])
-    return name, Rule(USER_RULE, partial(_checked_merits, function)), code
+    return name, Rule(USER_RULE, partial(_checked_objective_values, function)), code
 
 
 def find_metric(name: str) -> tuple[str, Any, Code | None]:
@@ -41,7 +41,7 @@ def find_metric(name: str) -> tuple[str, Any, Code | None]:
 
 def _import_function(key: str, name: str, parameters: list[str]) -> tuple[Any, Code]:
     found, code = import_object(key, name)
-    with blaming_key(key):
+    with key_context(key):
         if not isinstance(found, type):
             check_function(found, parameters)
             return found, code
@@ -52,15 +52,15 @@ def _import_function(key: str, name: str, parameters: list[str]) -> tuple[Any, C
             raise InputError(f"{describe_code(found)} cannot be made with no arguments: {one_line(error)}") from error
 
 
-def _checked_merits(function: Callable[[Curves], Any], curves: Curves) -> Floats:
-    """An evaluation whose merit is not finite is never picked."""
+def _checked_objective_values(function: Callable[[Curves], Any], curves: Curves) -> Floats:
+    """An evaluation whose objective value is not finite is never picked."""
     try:
-        merits = np.array(function(curves), dtype=float)
+        objective_values = np.array(function(curves), dtype=float)
     except Exception as error:
         raise SweepError(f"the rule {describe_code(function)} failed: {one_line(error)}") from error
-    if merits.shape != (len(curves.steps),):
+    if objective_values.shape != (len(curves.steps),):
         raise SweepError(
-            f"the rule {describe_code(function)} returned shape {merits.shape}, and must return a number for each "
-            f"of the {len(curves.steps)} evaluations"
+            f"the rule {describe_code(function)} returned shape {objective_values.shape}, and must return a number "
+            f"for each of the {len(curves.steps)} evaluations"
         )
-    return np.where(np.isfinite(merits), merits, np.nan)
+    return np.where(np.isfinite(objective_values), objective_values, np.nan)

@@ -12,7 +12,7 @@ from shiftsweep.core.training.algorithm import Algorithm, Wrapper
 from shiftsweep.names import require_name
 from shiftsweep.results.store.config import ComponentConfig, TrainingConfig
 from shiftsweep.search_spaces.values import coerce
-from shiftsweep.sweeps.plan.user_code import Code, blaming_key, import_object
+from shiftsweep.sweeps.plan.user_code import Code, import_object, key_context
 
 
 @dataclass(frozen=True)
@@ -67,5 +67,5 @@ def find_method(key: str, name: str) -> Method:
         known = require_name(key, "method", name, BUILT_IN_METHODS)
         return Method(known, BUILT_IN_METHODS[known])
     found, code = import_object(key, name)
-    with blaming_key(key):
+    with key_context(key):
         return Method(name, MethodClass(found), code)

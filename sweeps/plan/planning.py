@@ -101,7 +101,7 @@ def plan_sweep(source: SpecSource, data_dir: Path, store: Store | None = None) -
     spec, defaults = source.parse(), Defaults(frozen)
     workplace = find_workplace(source, data_dir)
     add_import_paths(workplace.import_paths)
-    with source.blaming():
+    with source.error_context():
         resolver = _choose_resolver(spec, source, workplace.data_dir, defaults)
         stored = StoredSweep.read(store, resolver.component_names, workplace.data_dir)
         planner = _Planner(spec, resolver, stored)
@@ -109,7 +109,7 @@ def plan_sweep(source: SpecSource, data_dir: Path, store: Store | None = None) -
     configs = [item.cell.config for item in cells]
     card = resolver.card(configs) if isinstance(resolver, TrainingResolver) else None
     if spec.ensemble and card is None:
-        with source.blaming():
+        with source.error_context():
             raise SettingError("ensemble", "needs one `table`, `arrays` or `images` data set, which no grid changes")
     plan = Plan(
         source.name,

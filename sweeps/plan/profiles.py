@@ -24,7 +24,7 @@ def write_out_profile(source: SpecSource, data_dir: Path) -> None:
     plain = source.without("search")
     if (spec := plain.parse()).profile is None:
         return
-    with source.blaming():
+    with source.error_context():
         sections = with_profile(spec, _traits(spec, find_workplace(plain, data_dir).data_dir))
     source.document = source.without("profile", *sections).document | sections
 
@@ -42,24 +42,24 @@ def _traits(spec: Spec, data_dir: Path) -> Traits:
     held_out: list[Any] = axes.pop("test_env", [data_setting(given, "test_env")])
     settings = known_keys("data", given, known) | {key: values[0] for key, values in axes.items()}
     try:
-        sample = component.create(settings).load(data_dir)
+        data_set = component.create(settings).load(data_dir)
     except SettingError as error:
         raise SettingError(f"data.{error.key}", error.cause) from error
-    if (spec.profile == "table") != bool(sample.columns):
+    if (spec.profile == "table") != bool(data_set.columns):
         raise SettingError("profile", f"{spec.profile} does not suit this data, and `table` is for tables alone")
-    if held_out == ["each"] and not find_name("each", sample.testable_environments):
-        held_out = sample.testable_environments
-    tests = [sample.find_environment(site) for site in held_out if site is not None]
-    rows, environments = len(sample.labels.values), max(1, sample.count_trained_on(tests))
+    if held_out == ["each"] and not find_name("each", data_set.testable_environments):
+        held_out = data_set.testable_environments
+    tests = [data_set.find_environment(site) for site in held_out if site is not None]
+    rows, environments = len(data_set.labels.values), max(1, data_set.count_trained_on(tests))
     return Traits(
         rows=rows,
-        training_rows=_TRAINING_SHARE * rows * min(1, environments / len(sample.environments.levels)),
+        training_rows=_TRAINING_SHARE * rows * min(1, environments / len(data_set.environments.levels)),
         environments=environments,
-        columns=len(sample.columns),
-        input_dimensions=len(sample.fit(np.arange(1)).shape) if spec.profile == "images" else 1,
-        has_classes=bool(sample.target.classes),
-        has_groups=bool(sample.attributes),
+        columns=len(data_set.columns),
+        input_dimensions=len(data_set.fit(np.arange(1)).shape) if spec.profile == "images" else 1,
+        has_classes=bool(data_set.target.classes),
+        has_groups=bool(data_set.attributes),
         has_penalty=bool(spec.penalty),
         names_model=bool(find_name("name", spec.model)),
-        masks_columns=bool(sample.columns or find_name("keep_columns", spec.train)),
+        masks_columns=bool(data_set.columns or find_name("keep_columns", spec.train)),
     )

@@ -86,7 +86,7 @@ def describe_with_place(error: BaseException) -> str:
 
 
 @contextmanager
-def blaming_key(key: str) -> Iterator[None]:
+def key_context(key: str) -> Iterator[None]:
     """For checks that know the code at fault but not the spec."""
     try:
         yield

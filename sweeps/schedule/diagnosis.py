@@ -34,7 +34,7 @@ class Traces:
 
 
 @dataclass(frozen=True)
-class Death:
+class WorkerFailure:
     """`is_final` if another try would end the same way. `is_own_fault` if the worker's other trials are cleared."""
 
     cause: str
@@ -49,26 +49,30 @@ def describe_timeout(limit: float) -> str:
     return f"timed out after {limit:g} s (limits.trial_seconds)"
 
 
-def diagnose(message: str, traces: Traces, trial_seconds: float | None) -> Death:
+def diagnose(message: str, traces: Traces, trial_seconds: float | None) -> WorkerFailure:
     """`message` is the text of Ray's error."""
     stack = _trial_stack(traces.dump)
     sections = {"Ray's message:\n": message, "Stack, innermost call first:\n": stack, OUTPUT_TITLE: traces.output}
     details = "\n\n".join(title + text.rstrip() for title, text in sections.items() if text.strip())
     if LAST_WORDS in traces.dump:
         cause = traces.dump.rpartition(LAST_WORDS)[2].partition("\n")[0]
-        return Death(cause + _place(stack), details, is_final=True, is_own_fault=True)
+        return WorkerFailure(cause + _place(stack), details, is_final=True, is_own_fault=True)
     if crash := _CRASH.search(traces.dump):
-        return Death(f"it crashed in native code ({crash[1].lower()}){_place(stack)}", details, is_own_fault=True)
+        return WorkerFailure(
+            f"it crashed in native code ({crash[1].lower()}){_place(stack)}", details, is_own_fault=True
+        )
     if trial_seconds and _TIMEOUT.search(traces.dump):
         details = details.removeprefix(f"Ray's message:\n{message.rstrip()}").lstrip()  # It only guesses at a cause.
-        return Death(describe_timeout(trial_seconds) + _place(stack), details, "timed_out", True, True, trial_seconds)
+        return WorkerFailure(
+            describe_timeout(trial_seconds) + _place(stack), details, "timed_out", True, True, trial_seconds
+        )
     if _KILLED_BY_RAY.search(message) or traces.kernel_killed_for_memory:
-        return Death(f"out of memory, so its worker was killed: {MEMORY_ADVICE}", details)
+        return WorkerFailure(f"out of memory, so its worker was killed: {MEMORY_ADVICE}", details)
     if traces.node_is_gone or _LOST_NODE.search(message):
-        return Death("its node was lost", details)
+        return WorkerFailure("its node was lost", details)
     if _RAISED.search(message):
-        return Death(f"its worker failed: {message.strip().splitlines()[-1][:400]}", details)
-    return Death("its worker was killed from outside, or native code called exit", details)
+        return WorkerFailure(f"its worker failed: {message.strip().splitlines()[-1][:400]}", details)
+    return WorkerFailure("its worker was killed from outside, or native code called exit", details)
 
 
 def stalled_stack(traces: Traces) -> str | None:

@@ -14,7 +14,7 @@ from shiftsweep.results.store.records import TrialPlan, TrialRecord
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.plan.planning import Sweep
 from shiftsweep.sweeps.schedule.compile_gain import is_too_short_to_compile
-from shiftsweep.sweeps.schedule.diagnosis import Death, Traces, diagnose, stalled_stack
+from shiftsweep.sweeps.schedule.diagnosis import Traces, WorkerFailure, diagnose, stalled_stack
 from shiftsweep.sweeps.schedule.interrupts import StopRequest
 from shiftsweep.sweeps.schedule.limits import Budget, FailureStreaks
 from shiftsweep.sweeps.schedule.listeners.listener import Listener, SweepState
@@ -100,24 +100,24 @@ class Dispatcher:
             self._name_stalled()
             self._looked_at = time.monotonic()
 
-    def diagnose(self, message: str, watch_names: list[str]) -> list[Death]:
+    def diagnose(self, message: str, watch_names: list[str]) -> list[WorkerFailure]:
         """The worker of those watches has died, and `message` is Ray's."""
         traces, limit = self.collect_traces(watch_names, True), self.sweep.spec.limits.trial_seconds
         return [diagnose(message, traces.get(name, Traces()), limit) for name in watch_names]
 
-    def lose(self, plan: TrialPlan, death: Death, is_to_blame: bool = True) -> bool:
+    def lose(self, plan: TrialPlan, failure: WorkerFailure, is_to_blame: bool = True) -> bool:
         """The trial's worker has died. Returns whether to run it again."""
         self._silent_since.pop(plan.trial_id, None)
         with self.holding_errors():
             record = self.store.read_record(plan.trial_id)  # It may have died just after it wrote its result.
             if record is None and not self.stopping:
                 saved_step = max((saved.step for saved in self.store.checkpoints(plan.trial_id)), default=0)
-                failure = self.retries.give_up(plan.trial_id, death, saved_step, is_to_blame)
-                if failure is None:
+                final = self.retries.give_up(plan.trial_id, failure, saved_step, is_to_blame)
+                if final is None:
                     title = describe_trial(plan, self.sweep.plan)
-                    self.progress.warn(f"the worker of {title} died: {death.cause}; it goes on from its checkpoint")
+                    self.progress.warn(f"the worker of {title} died: {failure.cause}; it goes on from its checkpoint")
                     return True
-                record = failure_record(plan, failure)
+                record = failure_record(plan, final)
                 if seen := self.store.read_running(plan.trial_id):
                     record = replace(record, curves=seen.curves, log=seen.log, timeline=seen.timeline)
                 self.store.write_record(record)
@@ -193,5 +193,7 @@ class Dispatcher:
                 )
 
 
-def failure_record(plan: TrialPlan, death: Death) -> TrialRecord:
-    return TrialRecord(plan, death.status, Curves.from_history({}), death.seconds, death.cause, death.details or None)
+def failure_record(plan: TrialPlan, failure: WorkerFailure) -> TrialRecord:
+    return TrialRecord(
+        plan, failure.status, Curves.from_history({}), failure.seconds, failure.cause, failure.details or None
+    )

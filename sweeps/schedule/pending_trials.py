@@ -13,7 +13,7 @@ from shiftsweep.sweeps.schedule.search.driver import StudyDriver
 from shiftsweep.sweeps.schedule.search.halving import HalvingDriver
 from shiftsweep.sweeps.schedule.search.median import MedianDriver
 from shiftsweep.sweeps.schedule.trial_queue import TrialQueue
-from shiftsweep.sweeps.schedule.user_rule import store_picks
+from shiftsweep.sweeps.schedule.user_rule import store_selections
 
 
 class PendingTrials:
@@ -23,9 +23,9 @@ class PendingTrials:
         self._cost = sweep.resolver.cost
         self._records = {name: record for name, record in contents.records.items() if record.status not in FAILURES}
         self.failed_before = contents.records.keys() - self._records.keys()
-        self._store_picks = partial(store_picks, sweep, store, self._records)
+        self._store_selections = partial(store_selections, sweep, store, self._records)
         self._queue = TrialQueue(sweep, store)
-        self.warm_ups, self.release = self._queue.warm_ups, self._queue.release
+        self.shared_checkpoints, self.release = self._queue.shared_checkpoints, self._queue.release
         self._unfinished: dict[str, float] = {}
         self._studies: deque[StudyDriver] = deque()
         fixed: list[TrialPlan] = []
@@ -66,7 +66,7 @@ class PendingTrials:
         self._records[record.plan.trial_id] = record
         self._queue.release(record.plan.trial_id)
         del self._unfinished[record.plan.trial_id]
-        self._store_picks([record.plan.trial_id])
+        self._store_selections([record.plan.trial_id])
 
     def give_up(self, label: str) -> int:
         """Start no more trials of that method. Returns how many were left."""
@@ -92,6 +92,6 @@ class PendingTrials:
 
     def _enqueue(self, plans: Iterable[TrialPlan]) -> None:
         for plan in plans:
-            self._store_picks([plan.trial_id])
+            self._store_selections([plan.trial_id])
             if plan.trial_id not in self._records and plan.trial_id not in self._unfinished:
                 self._unfinished[plan.trial_id] = self._queue.add(plan)

@@ -7,53 +7,55 @@ Ray's memory monitor kills.
 from collections import Counter
 from dataclasses import replace
 
-from shiftsweep.sweeps.schedule.diagnosis import Death
+from shiftsweep.sweeps.schedule.diagnosis import WorkerFailure
 
 WORKER_RETRIES = 3
 # One death is most likely a lost node. After two, each trial runs alone, so that only the one at fault fails.
-_DEATHS_IN_COMPANY = 2
+_FAILURES_IN_COMPANY = 2
 
 
 class RetryPolicy:
     """Trials are known by their ids, and tasks by names of their own."""
 
     def __init__(self) -> None:
-        self._deaths: Counter[str] = Counter()
-        self._deaths_in_company: Counter[str] = Counter()
+        self._failures: Counter[str] = Counter()
+        self._failures_in_company: Counter[str] = Counter()
         self._saved_steps: Counter[str] = Counter()
         self._failed_starts = 0
 
-    def give_up(self, name: str, death: Death, saved_step: int = 0, is_to_blame: bool = True) -> Death | None:
+    def give_up(
+        self, name: str, failure: WorkerFailure, saved_step: int = 0, is_to_blame: bool = True
+    ) -> WorkerFailure | None:
         """Returns why the work has failed for good, or None if it is to run again.
 
         Deaths count from its newest checkpoint on, since a long trial on spot machines loses many and still ends.
         """
         if saved_step > self._saved_steps[name]:
-            self._saved_steps[name], self._deaths[name] = saved_step, 0
+            self._saved_steps[name], self._failures[name] = saved_step, 0
         if is_to_blame:
-            self._deaths[name] += 1
-        if death.is_final:
-            return death
-        if self._deaths[name] > WORKER_RETRIES:
-            return replace(death, cause=f"its worker died {self._deaths[name]} times: {death.cause}")
+            self._failures[name] += 1
+        if failure.is_final:
+            return failure
+        if self._failures[name] > WORKER_RETRIES:
+            return replace(failure, cause=f"its worker died {self._failures[name]} times: {failure.cause}")
         return None
 
-    def assign_blame(self, deaths: dict[str, Death]) -> dict[str, tuple[Death, bool]]:
+    def assign_blame(self, failures: dict[str, WorkerFailure]) -> dict[str, tuple[WorkerFailure, bool]]:
         """For each trial of one dead worker: the cause to give, and whether the trial is to blame."""
-        is_explained = any(death.is_own_fault for death in deaths.values())
+        is_explained = any(failure.is_own_fault for failure in failures.values())
         verdicts = {}
-        for name, death in deaths.items():
-            if death.is_own_fault or len(deaths) == 1:
-                verdicts[name] = death, True
+        for name, failure in failures.items():
+            if failure.is_own_fault or len(failures) == 1:
+                verdicts[name] = failure, True
             elif is_explained:
-                verdicts[name] = Death("another of its trials brought it down"), False
+                verdicts[name] = WorkerFailure("another of its trials brought it down"), False
             else:
-                self._deaths_in_company[name] += 1
-                verdicts[name] = death, False
+                self._failures_in_company[name] += 1
+                verdicts[name] = failure, False
         return verdicts
 
     def must_run_alone(self, name: str) -> bool:
-        return self._deaths_in_company[name] >= _DEATHS_IN_COMPANY
+        return self._failures_in_company[name] >= _FAILURES_IN_COMPANY
 
     def note_start(self) -> None:
         self._failed_starts = 0

@@ -11,14 +11,14 @@ from shiftsweep.results.store.config import ComponentConfig, TrainingConfig, Tri
 from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.results.store.versions import FIXES
 
-# Each costs a checkpoint for each seed, and a search over the warm-up's length would add one for each proposal.
+# Each costs a checkpoint for each seed, and a search over `warmup_steps` would add one for each proposal.
 _MAX_FORK_STEPS = 8
 # A recipe, and the digest of its method's code if that is a user's.
 _Member = tuple[Recipe, str | None]
 
 
 @dataclass(frozen=True)
-class WarmUp:
+class SharedCheckpoint:
     """The checkpoint after `step` steps of every trial that begins in the same way."""
 
     step: int
@@ -42,7 +42,7 @@ class _Family:
                 self.sharing.update(_beginning(other, step) for other in self.recipes.values())
 
 
-class WarmUps:
+class SharedCheckpoints:
     def __init__(self, configs: Iterable[TrialConfig], recipe_of: Callable[[TrialConfig], Recipe]) -> None:
         self._recipe_of = recipe_of
         self._families: dict[str, _Family] = defaultdict(_Family)
@@ -51,8 +51,8 @@ class WarmUps:
         for config in configs:
             self._note(config)
 
-    def of(self, plan: TrialPlan) -> list[WarmUp]:
-        """The warm-ups that `plan` shares with another configuration, shortest first."""
+    def of(self, plan: TrialPlan) -> list[SharedCheckpoint]:
+        """The checkpoints that `plan` shares with another configuration, shortest first."""
         family_id = self._note(plan.config)
         family = self._families[family_id]
         if self._found.get(plan.config.key, (0,))[0] != len(family.recipes):
@@ -61,7 +61,7 @@ class WarmUps:
         # A fork must not jump over a step at which it could have been pruned.
         limit = (plan.pauses_at or plan.pruning["thresholds"][0][0]) if plan.pruning else plan.training.steps
         return [
-            WarmUp(step, content_id([family_id, beginning, plan.seed, plan.held_out]))
+            SharedCheckpoint(step, content_id([family_id, beginning, plan.seed, plan.held_out]))
             for step, beginning in self._found[plan.config.key][1]
             if step <= limit
         ]
@@ -71,7 +71,7 @@ class WarmUps:
             assert isinstance(config, TrainingConfig)
             member = self._recipe_of(config), config.method.code
             rest = replace(config, method=ComponentConfig(""), train={}, mask=None, versions={})
-            # Methods of any versions may begin alike, so every fix leaves the stored warm-ups behind.
+            # Methods of any versions may begin alike, so every fix leaves the stored checkpoints behind.
             family_id = content_id([rest.key, _beginning(member, 0), {name: len(FIXES[name]) for name in FIXES}])
             self._family_of[config.key] = family_id
             self._families[family_id].add(config.key, member)

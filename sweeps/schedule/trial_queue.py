@@ -1,4 +1,4 @@
-"""The trials that are due, less those that wait for another trial to finish their warm-up."""
+"""The trials that are due, less those that wait for another trial to write a checkpoint that they share."""
 
 import math
 from collections import deque
@@ -7,7 +7,7 @@ from contextlib import suppress
 from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.plan.planning import Sweep
-from shiftsweep.sweeps.schedule.shared_checkpoints import WarmUp, WarmUps
+from shiftsweep.sweeps.schedule.shared_checkpoints import SharedCheckpoint, SharedCheckpoints
 
 
 class TrialQueue:
@@ -16,19 +16,19 @@ class TrialQueue:
         self._cost = sweep.resolver.cost
         is_sharing = sweep.spec.checkpoints.share_warmups and not sweep.spec.problem
         configs = (config for cell in sweep.cells for config in cell.corners)
-        self._warm_ups = WarmUps(configs, sweep.training.recipe) if is_sharing else None
+        self._shared_checkpoints = SharedCheckpoints(configs, sweep.training.recipe) if is_sharing else None
         self._due: deque[TrialPlan] = deque()
-        self._stored: set[WarmUp] = set()
-        self._promised: set[WarmUp] = set()
-        # For each warm-up under way: the trial that is taking it, and those that wait.
-        self._under_way: dict[WarmUp, tuple[str, list[TrialPlan]]] = {}
+        self._stored: set[SharedCheckpoint] = set()
+        self._promised: set[SharedCheckpoint] = set()
+        # For each shared checkpoint under way: the trial that trains up to it, and those that wait.
+        self._under_way: dict[SharedCheckpoint, tuple[str, list[TrialPlan]]] = {}
 
-    def warm_ups(self, plan: TrialPlan) -> list[WarmUp]:
-        return self._warm_ups.of(plan) if self._warm_ups and not plan.continues else []
+    def shared_checkpoints(self, plan: TrialPlan) -> list[SharedCheckpoint]:
+        return self._shared_checkpoints.of(plan) if self._shared_checkpoints and not plan.continues else []
 
     def inherited_steps(self, plan: TrialPlan) -> int:
         """How many steps `plan` gets from the store or from the plans asked about before it."""
-        shared = self.warm_ups(plan)
+        shared = self.shared_checkpoints(plan)
         steps = [item.step for item in shared if item in self._promised or self._is_stored(item)]
         self._promised.update(shared)
         return max(steps, default=0)
@@ -53,7 +53,7 @@ class TrialQueue:
         return plan
 
     def release(self, trial_id: str, step: float = math.inf) -> None:
-        """That trial has passed `step`, or has ended. If it left no warm-up, the first that waited takes over."""
+        """That trial has passed `step`, or has ended. If it left no checkpoint, the first that waited takes over."""
         for item in [item for item, (taker, _) in self._under_way.items() if taker == trial_id and item.step <= step]:
             self._due.extendleft(reversed(self._under_way.pop(item)[1]))
 
@@ -70,16 +70,16 @@ class TrialQueue:
     def _cost_until(self, plan: TrialPlan, step: int) -> float:
         return self._cost(plan.training.with_settings(steps=step))
 
-    def _missing(self, plan: TrialPlan) -> list[WarmUp]:
-        if not (shared := self.warm_ups(plan)):
+    def _missing(self, plan: TrialPlan) -> list[SharedCheckpoint]:
+        if not (shared := self.shared_checkpoints(plan)):
             return []
         reached = [saved.step for saved in self._store.checkpoints(plan.trial_id)]
         reached += [item.step for item in shared if self._is_stored(item)]
         return [item for item in shared if item.step > max(reached, default=0)]
 
-    def _is_stored(self, item: WarmUp) -> bool:
+    def _is_stored(self, item: SharedCheckpoint) -> bool:
         # Remembered, since on S3 each look is a request. A trial that finds it gone takes the steps itself.
         with suppress(OSError):
-            if item not in self._stored and self._store.warm_up_path(item.name).is_file():
+            if item not in self._stored and self._store.shared_checkpoint_path(item.name).is_file():
                 self._stored.add(item)
         return item in self._stored

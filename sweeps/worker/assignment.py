@@ -7,11 +7,11 @@ from torch import Tensor
 
 from shiftsweep.core.ridge.rides import Job
 from shiftsweep.core.ridge.settings import RidgeSettings
-from shiftsweep.results.store.places import Place
+from shiftsweep.results.store.places import PathOrUri
 from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.sweeps.plan.workplace import Workplace
-from shiftsweep.sweeps.schedule.shared_checkpoints import WarmUp
-from shiftsweep.sweeps.worker.watchdog import WatchOrder
+from shiftsweep.sweeps.schedule.shared_checkpoints import SharedCheckpoint
+from shiftsweep.sweeps.worker.watchdog import WatchdogOrder
 
 
 @dataclass(frozen=True)
@@ -19,16 +19,16 @@ class Assignment:
     """A trial, and how to run it."""
 
     plan: TrialPlan
-    run_folder: Place
+    run_folder: PathOrUri
     workplace: Workplace
     checkpoint_seconds: float
     retain_checkpoint: bool
     threads: int = 1
-    warm_ups: Sequence[WarmUp] = ()
+    shared_checkpoints: Sequence[SharedCheckpoint] = ()
     rule: str | None = None
     replays_on_gpu: bool = True
     compiles_on_gpu: bool = True
-    watch: WatchOrder = field(default_factory=WatchOrder)
+    watchdog: WatchdogOrder = field(default_factory=WatchdogOrder)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from shiftsweep.core.seeding import global_stream
 from shiftsweep.core.trial import Trial
 from shiftsweep.errors import InputError
 from shiftsweep.results.store.config import TrainingConfig, TrialConfig, content_id
-from shiftsweep.results.store.places import Place
+from shiftsweep.results.store.places import PathOrUri
 from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.search_spaces.source import SpecSource
 from shiftsweep.sweeps.plan.components import FILE_DATASETS, find_component
@@ -92,7 +92,7 @@ def _build_once(source: str, seed: int, data_dir: Path, cache: Path | None) -> S
 
 
 @contextmanager
-def as_a_worker(run_folder: Place, plan: TrialPlan, data_dir: str | Path | None) -> Iterator[Path]:
+def as_a_worker(run_folder: PathOrUri, plan: TrialPlan, data_dir: str | Path | None) -> Iterator[Path]:
     """Make this process like a worker of that run, to build one of its trials again. Gives the data's folder.
 
     The user's modules can be imported, and may change torch's default dtype.

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import psutil
 import torch
 
-from shiftsweep.core.engine.replay.streams import MAX_LANES
+from shiftsweep.core.engine.replay.streams import MAX_STREAMS
 
 # A full device shows as steps that take longer as trials are added. Past this, a further one gains nothing.
 _FULL_STEP_SECONDS = 0.01
@@ -59,7 +59,7 @@ def has_room(loads: Sequence[Load], free_bytes: float, wanted: int | None = None
     if not loads:
         return True
     # The number at most doubles before the newcomers are measured.
-    if len(loads) >= (wanted or MAX_LANES) or unmeasured >= len(measured):
+    if len(loads) >= (wanted or MAX_STREAMS) or unmeasured >= len(measured):
         return False
     if free_bytes < (1 + unmeasured) * _MEMORY_MARGIN * max(load.peak_bytes for load in loads):
         return False
@@ -70,7 +70,7 @@ def has_room(loads: Sequence[Load], free_bytes: float, wanted: int | None = None
 def trials_that_fill(step_seconds_alone: float, peak_bytes: float, device: torch.device) -> int:
     """About the number that `has_room` arrives at, for a forecast."""
     by_time = max(2, math.ceil(_FULL_STEP_SECONDS / step_seconds_alone))
-    return max(1, min(MAX_LANES, by_time, int(free_bytes(device) / (_MEMORY_MARGIN * peak_bytes))))
+    return max(1, min(MAX_STREAMS, by_time, int(free_bytes(device) / (_MEMORY_MARGIN * peak_bytes))))
 
 
 def free_bytes(device: torch.device) -> int:

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from shiftsweep.core.engine.replay.graphs import release_cached_memory
-from shiftsweep.core.engine.replay.streams import Lane
+from shiftsweep.core.engine.replay.streams import TrialStream
 from shiftsweep.errors import SweepError, is_out_of_memory
 from shiftsweep.sweeps.worker.assignment import Assignment, PackOrder, PackReport
 from shiftsweep.sweeps.worker.crowding import Load, free_bytes, has_room
@@ -29,7 +29,7 @@ class _Member:
     most_trials: int | None = None
     load: Load = field(default_factory=Load)
     steps_in_turn: int | None = None
-    lane: Lane | None = None
+    trial_stream: TrialStream | None = None
 
 
 class Pack:
@@ -75,7 +75,7 @@ class Pack:
 
     def checkpoint(self) -> None:
         for member in self._running:
-            with suppress(SweepError), member.lane.turn() if member.lane else nullcontext():
+            with suppress(SweepError), member.trial_stream.turn() if member.trial_stream else nullcontext():
                 member.stored.checkpoint()
 
     def _work_alone(self, seconds: float) -> None:
@@ -91,7 +91,7 @@ class Pack:
         while True:
             while self._waiting and self._has_room(self._waiting[0].most_trials):
                 self._running.append(self._waiting.popleft())
-                self._running[-1].lane = Lane(self._device)
+                self._running[-1].trial_stream = TrialStream(self._device)
             had_turns = self._give_turns()
             if self._ended or time.monotonic() >= deadline:
                 return
@@ -120,7 +120,11 @@ class Pack:
         return has_room([member.load for member in self._running], free_bytes(self._device), self._wanted)
 
     def _give_turns(self) -> bool:
-        ready = [(member, member.lane) for member in self._running if member.lane and not member.lane.is_busy]
+        ready = [
+            (member, member.trial_stream)
+            for member in self._running
+            if member.trial_stream and not member.trial_stream.is_busy
+        ]
         before = self.running
         has_turns = bool(ready)
         while ready:
@@ -129,15 +133,15 @@ class Pack:
             release_cached_memory(self._device)
         return has_turns
 
-    def _give_turn(self, member: _Member, lane: Lane) -> None:
+    def _give_turn(self, member: _Member, trial_stream: TrialStream) -> None:
         stored = member.stored
         if member.steps_in_turn is not None:
-            on_host, until_done = lane.turn_seconds()
+            on_host, until_done = trial_stream.turn_seconds()
             stored.add_seconds(until_done - on_host)
             member.load.add_turn(member.steps_in_turn, until_done)
         first_step = stored.steps_done
         try:
-            with lane.turn(), member.load.measuring_memory(self._device):
+            with trial_stream.turn(), member.load.measuring_memory(self._device):
                 stored.work(_TURN_SECONDS, _TURN_STEPS, has_neighbours=self.running > 1)
         except Exception as error:
             if not is_out_of_memory(error):
@@ -150,6 +154,6 @@ class Pack:
             if not stored.ended:
                 return
             self._ended.append(member)
-        lane.wait()
-        member.lane = None  # So that its stream is free for the next trial.
+        trial_stream.wait()
+        member.trial_stream = None  # So that its stream is free for the next trial.
         self._running.remove(member)

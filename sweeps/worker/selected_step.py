@@ -14,14 +14,14 @@ from shiftsweep.errors import SweepError
 from shiftsweep.results.analysis.selection import Rule
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.files import write_atomically
-from shiftsweep.results.store.places import Place
+from shiftsweep.results.store.places import PathOrUri
 from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.worker.building import new_trial
 
 
-class SelectedStep:
-    def __init__(self, rule: Rule, path: Place) -> None:
+class SelectedCheckpoint:
+    def __init__(self, rule: Rule, path: PathOrUri) -> None:
         self._rule = rule
         self._path = path
         self._unwritten: dict[str, Any] | None = None
@@ -29,8 +29,8 @@ class SelectedStep:
     def consider(self, trial: Trial) -> None:
         """Call it after each evaluation. The last step has a checkpoint anyway."""
         with suppress(SweepError):  # A user's rule may need more evaluations. The driver reports a real fault.
-            pick = self._rule.pick(Curves.from_history(trial.history))
-            if pick.row == len(trial.history) - 1:
+            selected = self._rule.select(Curves.from_history(trial.history))
+            if selected.row == len(trial.history) - 1:
                 self._unwritten = None if trial.finished else copy_state(trial.state())
 
     def write(self) -> None:

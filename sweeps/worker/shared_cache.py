@@ -7,14 +7,14 @@ from shiftsweep.core.datasets.paths import cache_dir
 from shiftsweep.errors import SweepError
 from shiftsweep.results.store.config import TrialConfig
 from shiftsweep.results.store.files import write_atomically
-from shiftsweep.results.store.places import Place, files_under
+from shiftsweep.results.store.places import PathOrUri, files_under
 
 
 def backbone_digests(config: TrialConfig) -> list[str]:
     return [digest for part in config.sections.values() if (digest := part.settings.get("backbone_digest"))]
 
 
-def share(run_folder: Place, files: Iterable[Path]) -> None:
+def share(run_folder: PathOrUri, files: Iterable[Path]) -> None:
     """`files` are in this machine's cache."""
     shared = _shared_files(run_folder)
     for path in files:
@@ -22,13 +22,13 @@ def share(run_folder: Place, files: Iterable[Path]) -> None:
             write_atomically(run_folder / "cache" / name, path.read_bytes())
 
 
-def fetch_shared(run_folder: Place) -> None:
+def fetch_shared(run_folder: PathOrUri) -> None:
     for name, place in _shared_files(run_folder).items():
         if not (path := cache_dir() / name).exists():
             write_atomically(path, place.read_bytes())
 
 
-def _shared_files(run_folder: Place) -> dict[str, Place]:
+def _shared_files(run_folder: PathOrUri) -> dict[str, PathOrUri]:
     try:
         found = files_under(run_folder / "cache")
     except OSError as error:

@@ -26,9 +26,9 @@ from shiftsweep.sweeps.schedule.listeners.listener import Throttle
 from shiftsweep.sweeps.schedule.search.median import should_prune
 from shiftsweep.sweeps.worker.assignment import Assignment, TrialReport
 from shiftsweep.sweeps.worker.building import build_trial
-from shiftsweep.sweeps.worker.selected_step import SelectedStep
+from shiftsweep.sweeps.worker.selected_step import SelectedCheckpoint
 from shiftsweep.sweeps.worker.shared_cache import backbone_digests, fetch_shared
-from shiftsweep.sweeps.worker.watchdog import Watch, describe_exit
+from shiftsweep.sweeps.worker.watchdog import Watchdog, describe_exit
 
 # The older one is the fallback if the newer turns out to be damaged.
 _CHECKPOINTS_WHILE_RUNNING = 2
@@ -43,16 +43,18 @@ class StoredTrial:
         replay: bool | None = None,
         log_folder: Path | None = None,
     ) -> None:
-        """`replay` is that of `Trial`. `log_folder` is for its `Watch`."""
-        self._watch = Watch(log_folder, assignment.watch)
+        """`replay` is that of `Trial`. `log_folder` is for its `Watchdog`."""
+        self._watchdog = Watchdog(log_folder, assignment.watchdog)
         self._replay = replay
-        self._selected: SelectedStep | None = None
+        self._selected: SelectedCheckpoint | None = None
         self._assignment = assignment
         self._plan = assignment.plan
         self._device = device
         self._data_cache = data_cache
         self._store = Store(assignment.run_folder)
-        self._warm_ups = {item.step: self._store.warm_up_path(item.name) for item in assignment.warm_ups}
+        self._shared_checkpoints = {
+            item.step: self._store.shared_checkpoint_path(item.name) for item in assignment.shared_checkpoints
+        }
         self._live_rows = Throttle()
         self._trial: Trial | None = None
         self._rule: Rule | None = None
@@ -64,7 +66,7 @@ class StoredTrial:
         self._saved_at_time = time.monotonic()
         self.warnings: list[str] = []
         self.record: TrialRecord | None = None
-        # The deepest step whose warm-up other trials can now fork from.
+        # The deepest step whose shared checkpoint other trials can now fork from.
         self.shared_step = 0
 
     @property
@@ -111,7 +113,7 @@ class StoredTrial:
         else:
             if status == "timed_out":
                 self.checkpoint()
-                self._end(status, error=describe_timeout(self._assignment.watch.trial_seconds or 0))
+                self._end(status, error=describe_timeout(self._assignment.watchdog.trial_seconds or 0))
             elif status:
                 self._end(status)
             else:
@@ -156,7 +158,7 @@ class StoredTrial:
         if is_as_on_gpu and self._plan.training.train.get("compile") and not self._assignment.compiles_on_gpu:
             compiles = False
             self.warnings.append("`compile` is skipped: the sweep has too few steps to win back the time it takes")
-        with self._watch.over(0, is_setting_up=True):
+        with self._watchdog.over(0, is_setting_up=True):
             trial = build_trial(
                 self._plan,
                 data_dir,
@@ -174,13 +176,13 @@ class StoredTrial:
             and self._assignment.rule
         ):
             path = self._store.selected_path(self._plan.trial_id)
-            self._selected = SelectedStep(find_rule(self._assignment.rule)[1], path)
+            self._selected = SelectedCheckpoint(find_rule(self._assignment.rule)[1], path)
         if (pruning := self._plan.pruning) and not self._plan.pauses_at:
             _, self._rule, code = find_rule(pruning["rule"])
             if code:
                 check_unchanged(code.name, pruning["rule_code"])
         earlier = self._store.checkpoints(self._plan.trial_id)
-        shared = [Checkpoint(step, path, 0.0) for step, path in self._warm_ups.items() if path.exists()]
+        shared = [Checkpoint(step, path, 0.0) for step, path in self._shared_checkpoints.items() if path.exists()]
         if self._plan.continues:
             shared += [saved._replace(seconds=0.0) for saved in self._store.checkpoints(self._plan.continues[0])]
         damaged = []
@@ -208,10 +210,10 @@ class StoredTrial:
         """The store is written outside the watch, since waiting for it is not the trial's fault."""
         deadline, first_step = time.monotonic() + seconds, trial.steps_done
         while True:
-            with self._watch.over(self._counted_seconds, is_setting_up=self._setup_seconds is None):
+            with self._watchdog.over(self._counted_seconds, is_setting_up=self._setup_seconds is None):
                 reason = self._compute(trial, deadline, first_step, most_steps)
             if reason == "share":
-                if not (path := self._warm_ups.pop(trial.steps_done)).exists():
+                if not (path := self._shared_checkpoints.pop(trial.steps_done)).exists():
                     write_atomically(path, trial.save())
                 self.shared_step = trial.steps_done
             elif reason != "pause":
@@ -222,17 +224,17 @@ class StoredTrial:
     def _compute(
         self, trial: Trial, deadline: float, first_step: int, most_steps: int | None
     ) -> Status | Literal["share", "pause"] | None:
-        limit = self._assignment.watch.trial_seconds or math.inf
+        limit = self._assignment.watchdog.trial_seconds or math.inf
         while True:
             started, queued = time.monotonic(), trial.steps_done - first_step
-            would_wait = trial.evaluation_due or trial.steps_done in self._warm_ups
+            would_wait = trial.evaluation_due or trial.steps_done in self._shared_checkpoints
             if most_steps and queued and (would_wait or queued == most_steps):
                 return None
             if trial.evaluation_due:
                 trial.evaluate()
                 if self._selected:
                     self._selected.consider(trial)
-            elif trial.steps_done in self._warm_ups:
+            elif trial.steps_done in self._shared_checkpoints:
                 return "share"
             elif trial.finished:
                 return "done"
@@ -280,14 +282,14 @@ class StoredTrial:
             forked_at=self._forked_at,
             log=log,
             timeline=[(change.step, change.name) for change in trial.timeline.changes] if trial else [],
-            last_output=self._watch.output() or None,
+            last_output=self._watchdog.output() or None,
         )
 
     def _end(self, status: Status, error: str | None = None, trace: str | None = None) -> None:
         trial = self._trial
-        trace = self._watch.with_output(trace) if status in FAILURES else trace
+        trace = self._watchdog.with_output(trace) if status in FAILURES else trace
         record = replace(self._as_record(status), error=error, traceback=trace)
-        self._watch.close()
+        self._watchdog.close()
         self._store.write_record(record)
         if self._live_rows.has_run:
             self._store.forget_running(self._plan.trial_id)

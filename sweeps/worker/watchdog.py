@@ -27,7 +27,7 @@ _exit = os._exit
 
 
 @dataclass(frozen=True)
-class WatchOrder:
+class WatchdogOrder:
     """`name` is that of the files. With no `trial_seconds`, the stack is dumped after `stall_seconds`."""
 
     name: str = ""
@@ -35,10 +35,10 @@ class WatchOrder:
     stall_seconds: float = 1e9
 
 
-class Watch:
+class Watchdog:
     """Over one trial. With no `folder` it does nothing."""
 
-    def __init__(self, folder: Path | None, order: WatchOrder) -> None:
+    def __init__(self, folder: Path | None, order: WatchdogOrder) -> None:
         self._order = order
         self._paths = [folder / f"{order.name}{suffix}" for suffix in (".out", ".stack")] if folder else []
         self._files: list[BinaryIO] = []

@@ -46,15 +46,15 @@ def test_the_average_is_a_plain_mean_at_first_and_is_what_is_evaluated():
 
 def test_a_fresh_optimiser_starts_from_the_average_and_starts_it_anew():
     settings = {"lr": 0.05, "weight_averaging": 0.9, "penalty_optimizer": "sgd", "penalty_lr": 1e-12}
-    trial, warm_up = start(**settings), start(**settings)
+    trial, shared_checkpoint = start(**settings), start(**settings)
     for _ in range(6):
-        warm_up.step()
-    trained = weights(warm_up)
-    warm_up.adopt_average()
-    assert not torch.allclose(weights(warm_up), trained)
+        shared_checkpoint.step()
+    trained = weights(shared_checkpoint)
+    shared_checkpoint.adopt_average()
+    assert not torch.allclose(weights(shared_checkpoint), trained)
     for _ in range(7):
         trial.step()
-    torch.testing.assert_close(weights(trial), weights(warm_up))
+    torch.testing.assert_close(weights(trial), weights(shared_checkpoint))
     moving = start(**settings | {"penalty_lr": 1})
     for _ in range(7):
         moving.step()

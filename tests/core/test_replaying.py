@@ -21,7 +21,7 @@ from shiftsweep.core.datasets.on_device import join_rows, to_device
 from shiftsweep.core.engine.arithmetic import gpu_arithmetic
 from shiftsweep.core.engine.replay import compiling
 from shiftsweep.core.engine.replay.graphs import make_replayer
-from shiftsweep.core.engine.replay.streams import Lane
+from shiftsweep.core.engine.replay.streams import TrialStream
 from shiftsweep.core.engine.squared_norm import squared_norm
 from shiftsweep.core.models.resnet import ResNet
 from shiftsweep.core.ridge import ModelProblem, replayed_curvature, ridge_search
@@ -110,12 +110,12 @@ def test_a_stretch_is_recorded_once_and_then_runs_none_of_the_methods_code():
 @pytest.mark.parametrize("device", DEVICES)
 def test_neighbours_in_other_lanes_change_nothing(device):
     cases = [CASES["dropout"] | {"seed": seed, "steps": 12} for seed in range(3)]
-    lanes, trials = [Lane(torch.device(device)) for _ in cases], []
-    for lane, case in zip(lanes, cases, strict=True):
-        with lane.turn():
+    trial_streams, trials = [TrialStream(torch.device(device)) for _ in cases], []
+    for trial_stream, case in zip(trial_streams, cases, strict=True):
+        with trial_stream.turn():
             trials.append(start(device, True, **case))
-    for _, (lane, trial) in itertools.product(range(12), zip(lanes, trials, strict=True)):
-        with lane.turn():
+    for _, (trial_stream, trial) in itertools.product(range(12), zip(trial_streams, trials, strict=True)):
+        with trial_stream.turn():
             trial.step()
             if trial.evaluation_due:
                 trial.evaluate()
@@ -192,7 +192,7 @@ def test_a_step_is_compiled_whole_and_once_for_all_trials_of_a_shape(device, pre
 
 
 def test_a_step_that_does_not_compile_is_still_replayed(monkeypatch):
-    monkeypatch.setattr("shiftsweep.core.training.replaying.compile_tape", lambda *_: 1 / 0)
+    monkeypatch.setattr("shiftsweep.core.training.replaying.compile_trace", lambda *_: 1 / 0)
     trial = finish(start("cpu", True, "irm", compile=True))
     assert trial.replay.notes == ["its steps are not compiled: ZeroDivisionError: division by zero"]
     assert trial.replay.replayed_steps > 18

@@ -47,7 +47,7 @@ def stored(tmp_path_factory):
     run, _ = train_here(SEARCHED, folder)
     store, record = Store(folder), next(iter(run.contents.records.values()))
     store.write_trial_plan(record.plan)
-    store.write_pick(run.contents.plan, record.plan.trial_id, 0, 0.5)
+    store.write_selection(run.contents.plan, record.plan.trial_id, 0, 0.5)
     store.write_heartbeat(Heartbeat(0, 0, 0, 1, None, has_ended=True))
     store.write_spending(Spending(1, 0))
     store.write_file_digests("data", {"a.csv": "0"})

@@ -50,9 +50,11 @@ def test_a_true_lead_is_found_also_after_a_search():
 
 
 def test_the_expected_best_is_the_mean_over_all_subsets():
-    merits = np.random.default_rng(0).normal(size=6)
-    expected = [np.mean([max(drawn) for drawn in itertools.combinations(merits, size)]) for size in range(1, 7)]
-    assert expected_best(merits) == pytest.approx(expected)
+    objective_values = np.random.default_rng(0).normal(size=6)
+    expected = [
+        np.mean([max(drawn) for drawn in itertools.combinations(objective_values, size)]) for size in range(1, 7)
+    ]
+    assert expected_best(objective_values) == pytest.approx(expected)
 
 
 def test_verdicts_and_bold(run):

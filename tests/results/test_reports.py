@@ -54,9 +54,9 @@ def test_the_summary_equals_one_worked_out_with_pandas(grid_run):
     metrics, summary = grid_run.metrics, grid_run.summary
     accuracy = metrics[metrics.metric == "accuracy"]
     worst_val = accuracy[accuracy.split.isin(["val", "shifted_val"])].groupby(["trial_id", "step"]).value.min()
-    picks = worst_val.groupby("trial_id").idxmax()
+    selected_steps = worst_val.groupby("trial_id").idxmax()
     worst_test = accuracy[accuracy.split == "test"].groupby(["trial_id", "step"]).value.min()
-    picked = worst_test[list(picks)].reset_index().merge(grid_run.trials, on="trial_id")
+    picked = worst_test[list(selected_steps)].reset_index().merge(grid_run.trials, on="trial_id")
     expected = picked.groupby(["method", "width"]).value.agg(mean="mean", stderr="sem", n_seeds="count")
     rows = summary[(summary.rule == "worst_env") & (summary.metric == "worst_env_accuracy")]
     pd.testing.assert_frame_equal(rows.set_index(["method", "width"])[list(expected)].sort_index(), expected)

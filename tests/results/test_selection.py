@@ -4,13 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shiftsweep.results.analysis.search.objective import Outcome, pareto_front
-from shiftsweep.results.analysis.selection import RULES, pick_by_folds
+from shiftsweep.results.analysis.selection import RULES, select_by_folds
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.records import Proposal, TrialPlan, TrialRecord
 
 
-def pick_step(rule, curves):
-    return RULES[rule].pick(curves)
+def select_step(rule, curves):
+    return RULES[rule].select(curves)
 
 
 def curves(metric="accuracy", **columns):
@@ -30,26 +30,26 @@ EXAMPLE = curves(
 
 
 @pytest.mark.parametrize(
-    ("rule", "row", "merit"),
+    ("rule", "row", "objective_value"),
     [("worst_env", 2, 0.65), ("train_domain", 1, 0.85), ("last", 4, 0.55), ("test_peek", 3, 0.8)],
 )
-def test_each_rule_picks_its_own_step(rule, row, merit):
-    pick = pick_step(rule, EXAMPLE)
-    assert (pick.row, pick.merit) == (row, pytest.approx(merit))
+def test_each_rule_picks_its_own_step(rule, row, objective_value):
+    selected = select_step(rule, EXAMPLE)
+    assert (selected.row, selected.objective_value) == (row, pytest.approx(objective_value))
 
 
 @pytest.mark.parametrize("rule", ["worst_env", "train_domain", "last"])
 def test_honest_rules_need_no_test_split(rule):
-    assert pick_step(rule, EXAMPLE.without_test()) == pick_step(rule, EXAMPLE)
+    assert select_step(rule, EXAMPLE.without_test()) == select_step(rule, EXAMPLE)
 
 
 def test_peeking_falls_back_to_the_last_step_if_training_never_passes_60_percent():
-    pick = pick_step("test_peek", curves(train__a=[0.5, 0.6], test__t=[0.9, 0.4]))
-    assert (pick.row, pick.fell_back) == (1, True)
+    selected = select_step("test_peek", curves(train__a=[0.5, 0.6], test__t=[0.9, 0.4]))
+    assert (selected.row, selected.fell_back) == (1, True)
 
 
 def test_a_lower_error_is_better():
-    assert pick_step("worst_env", curves("rmse", val__a=[1, 3, 2], val__b=[4, 1, 2.5])).row == 2
+    assert select_step("worst_env", curves("rmse", val__a=[1, 3, 2], val__b=[4, 1, 2.5])).row == 2
 
 
 def test_leave_one_out_scores_each_fold_on_its_held_out_environment():
@@ -57,12 +57,12 @@ def test_leave_one_out_scores_each_fold_on_its_held_out_environment():
         return TrialRecord(TrialPlan({}, 0, "irm", name), "done", curves(**columns))
 
     folds = [fold("a", val__a=[0.5, 0.7], val__b=[1, 0]), fold("b", val__a=[1, 0], val__b=[0.6, 0.5])]
-    pick = pick_by_folds("leave_one_out", folds)
-    assert (pick.row, pick.merit) == (1, pytest.approx(0.6))
+    selected = select_by_folds("leave_one_out", folds)
+    assert (selected.row, selected.objective_value) == (1, pytest.approx(0.6))
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(1, 6)), max_size=12))
 def test_the_pareto_front_is_what_nothing_dominates(points):
     outcomes = [Outcome(Proposal(n, {}, None, []), "done", *point) for n, point in enumerate(points)]
     expected = {p for p in points if not any(q != p and q[0] >= p[0] and q[1] <= p[1] for q in points)}
-    assert sorted((o.merit, o.kept_weights) for o in pareto_front(outcomes)) == sorted(expected)
+    assert sorted((o.objective_value, o.kept_weights) for o in pareto_front(outcomes)) == sorted(expected)

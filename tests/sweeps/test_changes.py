@@ -11,7 +11,7 @@ from PIL import Image
 
 import shiftsweep
 from shiftsweep.sweeps.data.image_files.checking import hash_ends
-from shiftsweep.sweeps.data.images import ImageSample
+from shiftsweep.sweeps.data.images import ImageDataSet
 
 SHORT = {"train": {"steps": 2}, "model": {"width": 4}, "methods": ["erm"], "seeds": 1}
 IMAGES = SHORT | {"data": {"name": "images", "folder": "img", "size": 8, "test_env": "b"}}
@@ -68,15 +68,15 @@ def test_a_changed_image_is_named_and_its_old_trials_are_not_reported(change, sa
     assert sorted(train_here(IMAGES, "run")[0].trials.role) == ["reported", "unused"]
 
 
-def digest_of_the_ends(sample):
-    ends = (hash_ends((sample.root / name).read_bytes()).digest() for name in sample.names)
-    return sample.digest_with(np.frombuffer(b"".join(ends), np.uint64))
+def digest_of_the_ends(data_set):
+    ends = (hash_ends((data_set.root / name).read_bytes()).digest() for name in data_set.names)
+    return data_set.digest_with(np.frombuffer(b"".join(ends), np.uint64))
 
 
 @pytest.mark.usefixtures("images")
 def test_a_folder_of_an_earlier_release_keeps_its_trials_until_an_image_changes(monkeypatch):
     with monkeypatch.context() as earlier:
-        earlier.setattr(ImageSample, "digest", property(digest_of_the_ends))
+        earlier.setattr(ImageDataSet, "digest", property(digest_of_the_ends))
         (first,) = train_here(IMAGES, "run")[1]
     assert first.config.data.digest == "040c084a9fc30933"  # As in the release c0e2f3d.
     shiftsweep.export("run", "before.safetensors")

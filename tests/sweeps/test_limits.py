@@ -11,7 +11,7 @@ import shiftsweep
 from shiftsweep.results.report.reporting import closing_report
 from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.sweeps.executors.driver import run_source
-from shiftsweep.sweeps.schedule.diagnosis import Death, Traces, diagnose
+from shiftsweep.sweeps.schedule.diagnosis import Traces, WorkerFailure, diagnose
 from shiftsweep.sweeps.schedule.listeners.listener import Listener
 
 FAULTY = {"name": "plugins:Faulty", "width": 8}
@@ -122,7 +122,7 @@ def test_a_bad_limit_is_named(given):
 
 
 def test_lost_workers_count_only_while_the_trial_makes_no_progress():
-    dispatcher, lost = dispatcher_for(tiny(methods=["erm"], seeds=1)), Death("its node was lost")
+    dispatcher, lost = dispatcher_for(tiny(methods=["erm"], seeds=1)), WorkerFailure("its node was lost")
     plan = dispatcher.start_next()
     for step in range(1, 7):
         dispatcher.store.write_checkpoint(plan.trial_id, step, 0, b"")

@@ -270,7 +270,7 @@ def test_patience_runs_out_once_for_an_outage_and_returns_with_the_storage(uri, 
 
 
 def test_waiting_draws_none_of_a_trials_random_numbers():
-    faults, before = [StorageError("read", "away", is_passing=True)] * 2, random.getstate()
+    faults, before = [StorageError("read", "away", is_transient=True)] * 2, random.getstate()
 
     def operation():
         if faults:
@@ -308,7 +308,7 @@ def test_storage_that_is_away_is_not_taken_for_empty(remote, relay, monkeypatch)
         with pytest.raises(StorageError) as caught:
             operation()
         copy = pickle.loads(pickle.dumps(caught.value))
-        assert (copy.is_passing, str(copy)) == (True, str(caught.value))
+        assert (copy.is_transient, str(copy)) == (True, str(caught.value))
     with pytest.raises(shiftsweep.InputError, match="cannot be read"):
         shiftsweep.load(remote)
 
@@ -344,8 +344,8 @@ def test_hdfs_without_its_name_node_is_not_taken_for_empty(tmp_path):
         (OSError("When reading key 'timeout/503' in bucket 'lab': AWS Error ACCESS_DENIED during HeadObject"), False),
     ],
 )
-def test_the_errors_of_each_client_are_told_apart(error, is_passing):
-    assert as_storage_error(error, "read").is_passing == is_passing
+def test_the_errors_of_each_client_are_told_apart(error, is_transient):
+    assert as_storage_error(error, "read").is_transient == is_transient
 
 
 def test_an_error_repeats_no_credential(monkeypatch):

@@ -77,8 +77,8 @@ def test_a_death_that_one_trial_explains_fails_that_trial_alone():
 
 
 @pytest.mark.parametrize(("deaths", "error"), [(3, "None"), (4, "no worker can start: ImportError: torch")])
-def test_workers_that_never_start_end_the_sweep(deaths, error):
+def test_workers_that_never_start_end_the_sweep(failures, error):
     pool, dispatcher = pool_for(2)
-    for _ in range(deaths):
+    for _ in range(failures):
         pool.lose(*fill(pool, 1), "Traceback\nImportError: torch\n")
     assert str(dispatcher.error) == error

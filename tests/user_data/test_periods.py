@@ -41,11 +41,11 @@ def test_the_latest_periods_are_held_out(period, names, tests):
 @pytest.mark.parametrize(("test_env", "rows"), [("2023-11", 61), ("2024-03", 122), (None, 122)])
 def test_no_row_that_trains_or_validates_is_later_than_a_test_row(test_env, rows):
     data = dated(test_env=test_env)
-    sample = data.load(None)
+    data_set = data.load(None)
     parts = {
-        split: [*np.concatenate([[], *found.values()]).astype(int)] for split, found in data.split(sample, 0).items()
+        split: [*np.concatenate([[], *found.values()]).astype(int)] for split, found in data.split(data_set, 0).items()
     }
-    past, test = sample.labels.values[parts["train"] + parts["val"]], sample.labels.values[parts["test"]]
+    past, test = data_set.labels.values[parts["train"] + parts["val"]], data_set.labels.values[parts["test"]]
     assert (past.max() < test.min(), len(past) + len(test), parts["shifted_val"]) == (True, rows, [])
 
 

@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 from shiftsweep.sweeps.data.card import make_card
 from shiftsweep.sweeps.data.columns import Column
-from shiftsweep.sweeps.data.preprocessing import fit_coding
+from shiftsweep.sweeps.data.preprocessing import fit_encoder
 from shiftsweep.sweeps.data.table import Table
 
 
@@ -28,15 +28,15 @@ def warnings_of(frame, **settings):
 
 def test_numbers_are_coded_as_scikit_learn_would():
     train, new = np.array([1, np.nan, 4, 9.0]), np.array([np.nan, -3, 5.0])
-    found = fit_coding(Column("x", "number", train)).encode(Column("x", "number", new))
+    found = fit_encoder(Column("x", "number", train)).encode(Column("x", "number", new))
     pipeline = make_pipeline(SimpleImputer(strategy="median"), StandardScaler()).fit(train[:, None])
     np.testing.assert_allclose(found, np.column_stack([pipeline.transform(new[:, None]), [1, 0, 0]]))
 
 
 def test_a_category_is_known_by_its_name_and_a_new_one_sets_no_flag():
-    coding = fit_coding(Column("x", "category", np.array([0, 0, 1, 1, -1, -1]), ["a", "b"]))
-    found = coding.encode(Column("x", "category", np.array([0, 1, -1]), ["B", "c"]))
-    assert (coding.levels, found.tolist()) == (("", "a", "b"), [[0, 0, 1], [0, 0, 0], [1, 0, 0]])
+    encoder = fit_encoder(Column("x", "category", np.array([0, 0, 1, 1, -1, -1]), ["a", "b"]))
+    found = encoder.encode(Column("x", "category", np.array([0, 1, -1]), ["B", "c"]))
+    assert (encoder.levels, found.tolist()) == (("", "a", "b"), [[0, 0, 1], [0, 0, 0], [1, 0, 0]])
 
 
 @pytest.mark.parametrize("test_env", ["west", None])
@@ -107,7 +107,7 @@ def test_the_heart_files_are_used_whole(tables_dir):
 
 
 def test_the_bike_file_has_its_row_number_and_its_leak_flagged(tables_dir):
-    sample = Table(files=str(tables_dir / "bike_sharing/hour.csv"), target="cnt", env="season").load(None)
-    leak, identifier = make_card(sample, ["1"]).warnings
+    data_set = Table(files=str(tables_dir / "bike_sharing/hour.csv"), target="cnt", env="season").load(None)
+    leak, identifier = make_card(data_set, ["1"]).warnings
     assert ("--drop casual,registered" in leak, "--drop instant" in identifier) == (True, True)
-    assert (sample.target.task.kind, sample.columns["dteday"].kind) == ("regression", "date")
+    assert (data_set.target.task.kind, data_set.columns["dteday"].kind) == ("regression", "date")

@@ -47,13 +47,13 @@ def load(*contents, **options):
     return Table(files=tuple(names), **{"target": "y"} | options).load(None)
 
 
-def assert_is_the_table(sample, copies=1):
-    columns = sample.columns
+def assert_is_the_table(data_set, copies=1):
+    columns = data_set.columns
     assert list(columns) == ["day", "dose", "ward"]
     np.testing.assert_array_equal(columns["day"].values, [19735, 19754, 19784, 19786] * copies)
     np.testing.assert_array_equal(columns["dose"].values, [1234.5, np.nan, -0.25, 7] * copies)
     assert (columns["ward"].levels, list(columns["ward"].values)) == (["a, b", "Zürich"], [1, 0, 1, -1] * copies)
-    assert list(sample.target.code(sample.labels)) == [1, 0, 1, 0] * copies
+    assert list(data_set.target.code(data_set.labels)) == [1, 0, 1, 0] * copies
 
 
 @pytest.mark.parametrize(
@@ -108,16 +108,16 @@ def test_a_fault_far_down_is_named_by_its_line(note, line, ending):
 
 
 def test_stray_quotation_marks_swallow_no_rows():
-    sample = load('x\ty\tnote\n1\t0\tfine\n2\t1\t"stopped early\n3\t0\tfine\n4\t1\tcut was 2"\n5\t0\tfine\n')
-    assert list(sample.columns["x"].values) == [1, 2, 3, 4, 5]
-    assert sample.columns["note"].levels == ['"stopped early', 'cut was 2"', "fine"]
-    assert "the quotation marks in lines 3 and 5 enclose whole rows" in sample.notes[0]
+    data_set = load('x\ty\tnote\n1\t0\tfine\n2\t1\t"stopped early\n3\t0\tfine\n4\t1\tcut was 2"\n5\t0\tfine\n')
+    assert list(data_set.columns["x"].values) == [1, 2, 3, 4, 5]
+    assert data_set.columns["note"].levels == ['"stopped early', 'cut was 2"', "fine"]
+    assert "the quotation marks in lines 3 and 5 enclose whole rows" in data_set.notes[0]
 
 
 def test_a_cell_of_several_lines_stays_whole_and_is_noted():
-    sample = load("y,address\n" + '0,"1 Elm St\nSalem, OR"\n1,Rome\n' * 2)
-    assert sample.columns["address"].levels == ["1 Elm St Salem, OR", "Rome"]
-    assert "lines 2 to 3 are one row" in sample.notes[0]
+    data_set = load("y,address\n" + '0,"1 Elm St\nSalem, OR"\n1,Rome\n' * 2)
+    assert data_set.columns["address"].levels == ["1 Elm St Salem, OR", "Rome"]
+    assert "lines 2 to 3 are one row" in data_set.notes[0]
 
 
 def test_typed_cells_give_the_values_and_the_digest_of_their_text():
@@ -143,9 +143,9 @@ def test_a_column_of_lists_is_refused_unless_it_is_dropped():
 
 
 def test_files_may_differ_in_their_form():
-    sample = load(CLEAN, GERMAN.encode("cp1252"), FRAME.iloc[:, ::-1].rename(columns=str.upper).to_parquet())
-    assert_is_the_table(sample, copies=3)
-    assert sample.environments.levels == ["site0", "site1", "site2"]
+    data_set = load(CLEAN, GERMAN.encode("cp1252"), FRAME.iloc[:, ::-1].rename(columns=str.upper).to_parquet())
+    assert_is_the_table(data_set, copies=3)
+    assert data_set.environments.levels == ["site0", "site1", "site2"]
 
 
 def test_columns_names_a_file_with_no_header_and_leaves_a_header_alone():
@@ -222,14 +222,14 @@ def test_options_settle_what_is_ambiguous():
     ],
 )
 def test_short_years(text, order, day):
-    sample = load("x;y\n" + f"{text};0\n{text};1\n" * 2, date_order=order)
-    assert sample.columns["x"].values[0] == np.datetime64(day).astype(int)
-    assert any("1969 to 2068" in note for note in sample.notes) == ("2024" not in text)
+    data_set = load("x;y\n" + f"{text};0\n{text};1\n" * 2, date_order=order)
+    assert data_set.columns["x"].values[0] == np.datetime64(day).astype(int)
+    assert any("1969 to 2068" in note for note in data_set.notes) == ("2024" not in text)
 
 
 def test_a_version_is_no_date_and_a_repeated_header_no_row():
-    sample = load("x,y\n1.2.10,no\n1.3.11,yes\nX,Y\n1.2.10,no\n")
-    assert (sample.columns["x"].levels, sample.target.classes) == (["1.2.10", "1.3.11"], ("no", "yes"))
+    data_set = load("x,y\n1.2.10,no\n1.3.11,yes\nX,Y\n1.2.10,no\n")
+    assert (data_set.columns["x"].levels, data_set.target.classes) == (["1.2.10", "1.3.11"], ("no", "yes"))
 
 
 @pytest.mark.parametrize(("first", "second"), [("28%", "80"), ("$5", "€5")])

@@ -93,9 +93,9 @@ def test_a_trailing_minus_and_full_width_digits():
     ],
 )
 def test_classes_are_named_as_written(labels, task):
-    sample = load(written(y=labels * 2, x=range(6)), task=task)
-    assert sorted(sample.target.classes) == sorted(labels)
-    assert [sample.target.classes[place] for place in sample.target.code(sample.labels)] == labels * 2
+    data_set = load(written(y=labels * 2, x=range(6)), task=task)
+    assert sorted(data_set.target.classes) == sorted(labels)
+    assert [data_set.target.classes[place] for place in data_set.target.code(data_set.labels)] == labels * 2
 
 
 def test_a_classs_spelling_leaves_the_digest_of_earlier_runs():
@@ -108,8 +108,8 @@ def test_labels_that_look_alike_are_named_and_merged_but_signs_count():
     assert ": '<=50K' and '<=50K.'; '>50K' and '>50K.'. If they mean the same, give --merge-labels" in warnings_of(
         content, "labels"
     )
-    sample = load(content, merge_labels=True)
-    found = [sample.target.classes[place] for place in sample.target.code(sample.labels)]
+    data_set = load(content, merge_labels=True)
+    found = [data_set.target.classes[place] for place in data_set.target.code(data_set.labels)]
     assert found == ["<=50K", "<=50K", ">50K", ">50K", ">50K", "A", "A-", "A+"]
     sites = written(site=["St. Mary", "St Mary", "St Mary"] * 3, x=range(9))
     assert load(sites, env="site", merge_labels=True).environments.levels == ["St Mary"]
@@ -147,8 +147,8 @@ def test_a_near_leak_is_found_whatever_the_classes_sizes(rate):
 
 
 def test_the_students_earlier_grade_is_a_leak(tables_dir):
-    sample = Table(files=str(tables_dir / "student_performance/student-mat.csv"), target="G3", env="Mjob").load(None)
-    assert [text[-9:] for text in make_card(sample, []).warnings if text.startswith("leak")] == ["--drop G2"]
+    data_set = Table(files=str(tables_dir / "student_performance/student-mat.csv"), target="G3", env="Mjob").load(None)
+    assert [text[-9:] for text in make_card(data_set, []).warnings if text.startswith("leak")] == ["--drop G2"]
 
 
 SITES = written(site=[*"aaaabbbccde", ""], x=range(12))
@@ -192,8 +192,8 @@ def test_repeated_names_are_numbered_and_dropped_together():
     ids=["R", "R with names", "header", "index"],
 )
 def test_whatever_is_left_out_is_noted(content, note):
-    sample = load(content)
-    assert (list(sample.columns["x"].values), note in sample.notes[0]) == ([5, 6, 7], True)
+    data_set = load(content)
+    assert (list(data_set.columns["x"].values), note in data_set.notes[0]) == ([5, 6, 7], True)
 
 
 def test_all_of_a_files_problems_are_in_one_message():
@@ -250,8 +250,8 @@ def test_compare_knows_dates_and_times_in_disguise(name, values, kind, first):
 
 
 def test_a_spec_that_lists_no_dates_keeps_its_reading_and_is_warned():
-    sample = load(written(date=[45296, 45305, 45314]))
-    assert (sample.columns["date"].kind, sample.warnings[0].endswith("--dates date")) == ("number", True)
+    data_set = load(written(date=[45296, 45305, 45314]))
+    assert (data_set.columns["date"].kind, data_set.warnings[0].endswith("--dates date")) == ("number", True)
 
 
 @pytest.mark.parametrize("package", ["Stata", "SPSS", "SAS", "Feather"])
@@ -268,13 +268,13 @@ def test_the_files_of_statistics_packages(package):
         pyreadstat.write_xport(frame.assign(day=[23380, 23381, 23382]), "rows", variable_format={"day": "MMDDYYS10."})
     else:
         frame.to_feather("rows")
-    sample = load(Path("rows").read_bytes())
-    assert (sample.columns["day"].kind, sample.columns["day"].values[0]) == ("date", JANUARY_5)
-    np.testing.assert_array_equal(sample.columns["dose"].values, [1.234, np.nan, 99])
+    data_set = load(Path("rows").read_bytes())
+    assert (data_set.columns["day"].kind, data_set.columns["day"].values[0]) == ("date", JANUARY_5)
+    np.testing.assert_array_equal(data_set.columns["dose"].values, [1.234, np.nan, 99])
     has_labels = package in ("Stata", "SPSS")
-    assert sample.target.classes == (("no", "yes") if has_labels else ("1", "2"))
-    assert any("'refused' for 99" in note for note in sample.notes) == has_labels
-    assert package != "Stata" or sample.columns["month"].values[0] == JANUARY_5 - 4
+    assert data_set.target.classes == (("no", "yes") if has_labels else ("1", "2"))
+    assert any("'refused' for 99" in note for note in data_set.notes) == has_labels
+    assert package != "Stata" or data_set.columns["month"].values[0] == JANUARY_5 - 4
 
 
 def test_a_cell_that_is_merged_downwards_holds_for_each_of_its_rows():

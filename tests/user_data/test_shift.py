@@ -118,7 +118,7 @@ def test_a_table_is_read_as_compare_reads_it(monkeypatch):
     table.loc[0, "site"] = "tiny"
     table.to_csv("t.csv", index=False)
     samples = []
-    monkeypatch.setattr(analysis, "extract_rows", lambda sample, random: samples.append(sample) or sys.exit())
+    monkeypatch.setattr(analysis, "extract_rows", lambda data_set, random: samples.append(data_set) or sys.exit())
     flags = ("--merge-labels", "--small-envs", "drop", "--min-env-rows", "5")
     command("shift", "t.csv", "--target", "y", "--env", "site", *flags)
     source, _ = plan_comparison("t.csv", "y", env="site", merge_labels=True, small_envs="drop", min_env_rows=5)
@@ -203,7 +203,7 @@ def test_the_report_has_the_answers_and_only_new_data_computes_them_again(run_dr
     first = run_driver(table)
     assert "The relation reverses for &#39;b&#39;." in render_page(first, ["last"])
 
-    monkeypatch.setattr(analysis, "analyse", lambda sample: 1 / 0)
+    monkeypatch.setattr(analysis, "analyse", lambda data_set: 1 / 0)
     assert run_driver(table, test_env="s1").contents.attachments.shift == first.contents.attachments.shift
     changed = run_driver(table.tail(-1))
     assert "what differs between the sites: ZeroDivisionError" in " ".join(capsys.readouterr().err.split())

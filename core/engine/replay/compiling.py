@@ -1,4 +1,4 @@
-"""Compiling a whole tape, once for all tapes that differ only in their tensors and their numbers."""
+"""Compiling a whole trace, once for all traces that differ only in their tensors and their numbers."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, fx
 
 from shiftsweep.core.engine.replay.graphs import Work
-from shiftsweep.core.engine.replay.trace import Operation, Slot, Tape
+from shiftsweep.core.engine.replay.trace import Operation, Slot, Trace
 
 aten = torch.ops.aten
 # So that the compiled step draws and rounds as the recorded one, and gives the same result in every process.
@@ -25,11 +25,11 @@ _ARITHMETIC = {
 _compiled: dict[str, Callable[..., list[Tensor]]] = {}
 
 
-def compile_tape(tape: Tape, device: torch.device) -> Work:
+def compile_trace(trace: Trace, device: torch.device) -> Work:
     """The code is generated at the first call."""
-    graph, numbers = _as_graph(tape)
+    graph, numbers = _as_graph(trace)
     module = fx.GraphModule(torch.nn.Module(), graph)
-    inputs = [torch.tensor(numbers, dtype=torch.float64, device=device), *tape.inputs.values()]
+    inputs = [torch.tensor(numbers, dtype=torch.float64, device=device), *trace.inputs.values()]
     shapes = [(item.shape, item.stride(), item.dtype, item.device) for item in inputs]
     key = repr((module.code, shapes, torch.backends.cuda.matmul.fp32_precision))
     if key not in _compiled:
@@ -45,11 +45,11 @@ def compile_tape(tape: Tape, device: torch.device) -> Work:
     return work
 
 
-def _as_graph(tape: Tape) -> tuple[fx.Graph, list[float]]:
+def _as_graph(trace: Trace) -> tuple[fx.Graph, list[float]]:
     graph = fx.Graph()
     numbers: list[float] = []
     table = graph.placeholder("numbers")
-    nodes: dict[Slot, Any] = {slot: graph.placeholder(f"input_{index}") for index, slot in enumerate(tape.inputs)}
+    nodes: dict[Slot, Any] = {slot: graph.placeholder(f"input_{index}") for index, slot in enumerate(trace.inputs)}
 
     def lifted(value: Any) -> Any:
         if not isinstance(value, int | float):
@@ -57,7 +57,7 @@ def _as_graph(tape: Tape) -> tuple[fx.Graph, list[float]]:
         numbers.append(value)
         return graph.call_function(operator.getitem, (table, len(numbers) - 1))
 
-    for item in tape.operations:
+    for item in trace.operations:
         arguments, options = item.filled(nodes)
         if _has_free_number(item):
             name = item.function.overloadpacket.__name__
@@ -68,7 +68,7 @@ def _as_graph(tape: Tape) -> tuple[fx.Graph, list[float]]:
         else:
             node = graph.call_function(item.function, tuple(arguments), options)
         _name_outputs(graph, node, item, nodes)
-    graph.output([nodes[slot] for slot in tape.results])
+    graph.output([nodes[slot] for slot in trace.results])
     return graph, numbers
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 import torch
 from torch import Tensor
 
-from shiftsweep.core.engine.replay.streams import Lane
+from shiftsweep.core.engine.replay.streams import TrialStream
 
 Work = Callable[[], list[Tensor]]
 
@@ -27,19 +27,19 @@ class Replayer:
             return self._work()
 
     def close(self) -> None:
-        """Call it before another is made in the same lane."""
+        """Call it before another is made in the same stream."""
 
 
 class GraphReplayer(Replayer):
-    """Making one runs `work` once. `lane` must have no graph but those that are closed together with this one."""
+    """Making one runs `work` once. `trial_stream` must have no graph but those that are closed with this one."""
 
-    def __init__(self, work: Work, is_random: bool, device: torch.device, lane: Lane) -> None:
+    def __init__(self, work: Work, is_random: bool, device: torch.device, trial_stream: TrialStream) -> None:
         super().__init__(work, is_random)
-        self._lane = lane
+        self._trial_stream = trial_stream
         self._device = device
         self._generator = torch.Generator(device)
         self._graph = torch.cuda.CUDAGraph()
-        outer, stream = torch.cuda.current_stream(device), lane.stream
+        outer, stream = torch.cuda.current_stream(device), trial_stream.stream
         assert stream is not None
         stream.wait_stream(outer)
         try:
@@ -67,7 +67,7 @@ class GraphReplayer(Replayer):
 
     def _capture(self, work: Work, index: int) -> list[Tensor]:
         pool = torch.cuda.graph_pool_handle()
-        # Not `torch.cuda.graph`, which waits for every other lane. Ray's threads may go on using CUDA.
+        # Not `torch.cuda.graph`, which waits for every other stream. Ray's threads may go on using CUDA.
         self._graph.capture_begin(pool=pool, capture_error_mode="thread_local")
         try:
             results = work()
@@ -89,14 +89,16 @@ class GraphReplayer(Replayer):
             raise
 
 
-def make_replayer(work: Work, is_random: bool, device: torch.device, lane: Lane | None = None) -> Replayer:
+def make_replayer(
+    work: Work, is_random: bool, device: torch.device, trial_stream: TrialStream | None = None
+) -> Replayer:
     if device.type != "cuda":
         return Replayer(work, is_random)
-    return GraphReplayer(work, is_random, device, lane or Lane(device))
+    return GraphReplayer(work, is_random, device, trial_stream or TrialStream(device))
 
 
 def release_cached_memory(device: torch.device) -> None:
-    """That of closed graphs is not reused, and a capture cannot free it. Freeing stalls every lane, so it waits."""
+    """That of closed graphs is not reused, and a capture cannot free it. Freeing stalls every stream, so it waits."""
     free, total = torch.cuda.mem_get_info(device)
     if free < total / 2:
         torch.cuda.empty_cache()

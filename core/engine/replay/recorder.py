@@ -1,4 +1,4 @@
-"""Making a tape of the operations that some code runs, its backward pass included."""
+"""Making a trace of the operations that some code runs, its backward pass included."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from shiftsweep.core.engine.replay.trace import Operation, Slot, Tape, flatten, substitute
+from shiftsweep.core.engine.replay.trace import Operation, Slot, Trace, flatten, substitute
 from shiftsweep.core.step_inputs import NotStaticError
 
 aten = torch.ops.aten
@@ -22,7 +22,7 @@ def address(tensor: Tensor) -> tuple[Any, ...]:
 
 
 class Recorder(TorchDispatchMode):
-    """It sits below autograd and autocast, so a tape needs neither."""
+    """It sits below autograd and autocast, so a trace needs neither."""
 
     def __init__(self, device: torch.device) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -38,9 +38,9 @@ class Recorder(TorchDispatchMode):
         with _RefusingReads(), self:
             yield
 
-    def tape(self, results: Sequence[Tensor]) -> Tape:
+    def trace(self, results: Sequence[Tensor]) -> Trace:
         slots = [self._slot_of(tensor) for tensor in results]
-        return Tape(list(self._operations), dict(self._inputs), slots)
+        return Trace(list(self._operations), dict(self._inputs), slots)
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Mapping[str, Any] | None = None

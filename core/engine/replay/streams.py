@@ -1,4 +1,4 @@
-"""Lanes: queues of work on one device that run side by side. On a GPU each is a CUDA stream."""
+"""Streams: queues of work on one device that run side by side. On a GPU each is a CUDA stream."""
 
 import time
 import weakref
@@ -9,9 +9,9 @@ from contextvars import ContextVar
 import torch
 
 # CUDA has eight hardware queues unless it is told otherwise.
-MAX_LANES = 8
+MAX_STREAMS = 8
 
-_current: ContextVar["Lane | None"] = ContextVar("lane", default=None)
+_current: ContextVar["TrialStream | None"] = ContextVar("stream", default=None)
 # Torch hands out the same 32 streams in turn, so those in use must be tracked. Two graphs must never share one:
 # they would share cuBLAS's workspace, which destroying either of them frees.
 _taken: set[torch.cuda.Stream] = set()
@@ -19,7 +19,7 @@ _free: list[torch.cuda.Stream] = []
 _TORCH_STREAMS = 32
 
 
-class Lane:
+class TrialStream:
     def __init__(self, device: torch.device) -> None:
         self.stream = _take_stream(device) if device.type == "cuda" else None
         self._events: list[torch.cuda.Event] = []
@@ -28,7 +28,7 @@ class Lane:
             weakref.finalize(self, _free.append, self.stream)
 
     @staticmethod
-    def current() -> "Lane | None":
+    def current() -> "TrialStream | None":
         return _current.get()
 
     @property
@@ -41,7 +41,7 @@ class Lane:
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        """The block's work is queued in this lane."""
+        """The block's work is queued in this stream."""
         token, started = _current.set(self), time.perf_counter()
         try:
             with torch.cuda.stream(self.stream) if self.stream is not None else nullcontext():
@@ -53,7 +53,7 @@ class Lane:
             _current.reset(token)
 
     def turn_seconds(self) -> tuple[float, float]:
-        """Of the last turn, once the lane is idle: until the block ended, and until its work was done."""
+        """Of the last turn, once the stream is idle: until the block ended, and until its work was done."""
         if len(self._events) < 2:
             return self._host_seconds, self._host_seconds
         return self._host_seconds, max(self._host_seconds, self._events[0].elapsed_time(self._events[1]) / 1000)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Slot:
-    """Stands for one tensor of a tape."""
+    """Stands for one tensor of a trace."""
 
     number: int
 
@@ -40,7 +40,7 @@ class Operation:
 
 
 @dataclass(frozen=True)
-class Tape:
+class Trace:
     """`inputs` are the tensors that it reads or writes and does not make: weights, data and optimiser state."""
 
     operations: Sequence[Operation]

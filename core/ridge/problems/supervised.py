@@ -71,10 +71,10 @@ class SupervisedProblem(NetworkProblem):
         return self._risk(theta, batch)
 
     def validation(self, theta: Tensor) -> float:
-        merits = [self._sign * self._score(theta, env) for env in self._data.val.values()]
+        objective_values = [self._sign * self._score(theta, env) for env in self._data.val.values()]
         if self._settings.rank_by == "train_domain":
-            return fmean(merits)
-        return min(merits + [self._sign * self._score(theta, env) for env in self._data.shifted_val.values()])
+            return fmean(objective_values)
+        return min(objective_values + [self._sign * self._score(theta, env) for env in self._data.shifted_val.values()])
 
     def metrics(self, theta: Tensor) -> dict[str, float]:
         task, first = self._data.task, next(iter(self._data.test.values()))

@@ -15,13 +15,13 @@ _NOTHING_TO_TUNE = ("majority", "linear", "oracle")
 _MAX_SEEDS = 10
 
 
-def expected_best(merits: Sequence[float]) -> Floats:
-    """Of 1, 2, ... draws from `merits` without replacement (after Dodge et al. 2019).
+def expected_best(objective_values: Sequence[float]) -> Floats:
+    """Of 1, 2, ... draws from `objective_values` without replacement (after Dodge et al. 2019).
 
     >>> expected_best([1, 2, 3]).round(2).tolist()
     [2.0, 2.67, 3.0]
     """
-    ordered, count = np.sort(merits), len(merits)
+    ordered, count = np.sort(objective_values), len(objective_values)
     # The chance that all draws so far are among the lowest `rank`.
     ranks, within, expected = np.arange(count + 1), np.ones(count + 1), []
     for drawn in range(count):

@@ -11,7 +11,7 @@ from shiftsweep.results.analysis.cells import BySeed, CellResults
 from shiftsweep.results.analysis.claims.paired import Variance
 from shiftsweep.results.analysis.search.objective import Outcome
 from shiftsweep.results.analysis.search.standing import contenders
-from shiftsweep.results.analysis.selection import Pick, needs_folds, pick_by_folds, pick_step
+from shiftsweep.results.analysis.selection import SelectedStep, needs_folds, select_by_folds, select_step
 from shiftsweep.results.analysis.site_scores import MEAN, WORST, is_site_axis, without_site
 from shiftsweep.results.analysis.summary import CellSummary, Estimate
 from shiftsweep.results.store.config import content_id
@@ -126,10 +126,10 @@ def _in_environments(summary: CellSummary, names: list[str], records: Mapping[st
     results = summary.results
     metric = _WORST_GROUP if summary.rule == "worst_group" else results.cell.facts.score
 
-    def score(curves: Curves, pick: Pick) -> float:
-        return fmean(curves.values[pick.row, curves.keys.index(("test", name, metric))] for name in names)
+    def score(curves: Curves, selected: SelectedStep) -> float:
+        return fmean(curves.values[selected.row, curves.keys.index(("test", name, metric))] for name in names)
 
-    scores = {seed: score(results.trials[seed].curves, pick) for seed, pick in summary.picks.items()}
+    scores = {seed: score(results.trials[seed].curves, selected) for seed, selected in summary.selected_steps.items()}
     return replace(
         _described(summary),
         scores=results.by_repeat(scores),
@@ -154,7 +154,7 @@ def _described(summary: CellSummary) -> Entry:
 
 
 def _search_variance(
-    results: CellResults, test_score: Callable[[Curves, Pick], float], records: Mapping[str, TrialRecord]
+    results: CellResults, test_score: Callable[[Curves, SelectedStep], float], records: Mapping[str, TrialRecord]
 ) -> Variance:
     """How far the winner's test score might move if the search were run again, or NaN.
 
@@ -171,13 +171,15 @@ def _search_variance(
     return Variance(variance(scores), len(scores) - 1) if len(scores) > 1 else Variance(math.nan, 1)
 
 
-def _selected(results: CellResults, outcome: Outcome, records: Mapping[str, TrialRecord]) -> tuple[Curves, Pick]:
+def _selected(
+    results: CellResults, outcome: Outcome, records: Mapping[str, TrialRecord]
+) -> tuple[Curves, SelectedStep]:
     rule = results.searches[0].study.rule
     folds = outcome.proposal.trial_ids[: len(results.cell.facts.train_envs)]
     trials = [records[name] for name in (folds if needs_folds(rule) else [outcome.trial_id])]
-    pick = pick_by_folds(rule, trials) if needs_folds(rule) else pick_step(rule, trials[0])
-    assert pick is not None
-    return trials[0].curves, pick
+    selected = select_by_folds(rule, trials) if needs_folds(rule) else select_step(rule, trials[0])
+    assert selected is not None
+    return trials[0].curves, selected
 
 
 def _row_variance(summary: CellSummary, environment: str) -> float:
@@ -187,12 +189,12 @@ def _row_variance(summary: CellSummary, environment: str) -> float:
     """
     metric = "worst_group_stderr" if summary.rule == "worst_group" else "score_stderr"
     variances = []
-    for seed, pick in summary.picks.items():
+    for seed, selected in summary.selected_steps.items():
         curves = summary.results.trials[seed].curves
         if curves.column("test", environment, "score_stderr") is None:
             return 0.0
         errors = curves.column("test", environment, metric)
-        variances.append(math.nan if errors is None else errors[pick.row] ** 2)
+        variances.append(math.nan if errors is None else errors[selected.row] ** 2)
     return fmean(variances) if variances else 0.0
 
 

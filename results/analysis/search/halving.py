@@ -17,11 +17,11 @@ REDUCTION = 3
 
 @dataclass(frozen=True)
 class Climb:
-    """A cohort has `outcomes` once it has no `needed` trials left. `merits` are by rung."""
+    """A cohort has `outcomes` once it has no `needed` trials left. `objective_values` are by rung."""
 
     outcomes: list[Outcome] = field(default_factory=list)
     needed: list[str] = field(default_factory=list)
-    merits: list[list[float]] = field(default_factory=list)
+    objective_values: list[list[float]] = field(default_factory=list)
 
 
 class Ladder:
@@ -31,7 +31,7 @@ class Ladder:
         self._seed_counts = [1]
         while self._seed_counts[-1] < len(study.seeds):
             self._seed_counts.append(min(REDUCTION * self._seed_counts[-1], len(study.seeds)))
-        self._merits: list[list[float]] = [[] for _ in range(self._early_rungs + len(self._seed_counts))]
+        self._objective_values: list[list[float]] = [[] for _ in range(self._early_rungs + len(self._seed_counts))]
 
     def climb(self, cohort: Sequence[Proposal]) -> Climb:
         """As far as the records go. One that breaks down gives its place at each rung to the next best."""
@@ -44,28 +44,28 @@ class Ladder:
             broken[found.proposal.number] = found
 
     def close(self, climb: Climb) -> None:
-        """Later cohorts are ranked among this one's merits too."""
-        for known, merits in zip(self._merits, climb.merits, strict=True):
-            known += merits
+        """Later cohorts are ranked among this one's objective values too."""
+        for known, objective_values in zip(self._objective_values, climb.objective_values, strict=True):
+            known += objective_values
 
     def _climb(self, climbing: Sequence[Proposal]) -> Climb | Outcome:
         """An outcome is that of a proposal that diverged or failed."""
         outcomes: dict[int, Outcome] = {}
-        merits: list[list[float]] = []
-        for rung, earlier in enumerate(self._merits):
+        objective_values: list[list[float]] = []
+        for rung, earlier in enumerate(self._objective_values):
             judged = [(item, self._judge(item, rung)) for item in climbing]
             if waiting := [name for item, found in judged if found is None for name in self._trial_ids(item, rung)]:
                 return Climb(needed=waiting)
             reached = [found for _, found in judged if found]
-            if broken := next((found for found in reached if found.merit is None), None):
+            if broken := next((found for found in reached if found.objective_value is None), None):
                 return broken
             outcomes |= {found.proposal.number: found for found in reached}
-            merits.append([found.merit or 0.0 for found in reached])
+            objective_values.append([found.objective_value or 0.0 for found in reached])
             # A stable sort, so a tie goes to the earlier proposal.
-            ranked = sorted(enumerate(earlier + merits[-1]), key=lambda pair: -pair[1])
+            ranked = sorted(enumerate(earlier + objective_values[-1]), key=lambda pair: -pair[1])
             best = {index - len(earlier) for index, _ in ranked[: math.ceil(len(ranked) / REDUCTION)]}
             climbing = [item for index, item in enumerate(climbing) if index in best]
-        return Climb(list(outcomes.values()), [], merits)
+        return Climb(list(outcomes.values()), [], objective_values)
 
     def _trial_ids(self, proposal: Proposal, rung: int) -> list[str]:
         if rung < self._early_rungs:
@@ -79,5 +79,5 @@ class Ladder:
         study = replace(self._study, seeds=self._study.seeds[: len(names)])
         if (found := judge(study, replace(proposal, trial_ids=names), self._records)) is None:
             return None
-        is_stopped = found.status == "done" and rung < len(self._merits) - 1
+        is_stopped = found.status == "done" and rung < len(self._objective_values) - 1
         return replace(found, proposal=proposal, status="pruned" if is_stopped else found.status, rung=rung)

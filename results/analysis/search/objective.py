@@ -4,28 +4,28 @@ from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass
 from statistics import fmean
 
-from shiftsweep.results.analysis.selection import needs_folds, pick_by_folds, pick_step
+from shiftsweep.results.analysis.selection import needs_folds, select_by_folds, select_step
 from shiftsweep.results.store.records import FAILURES, Proposal, Status, Study, TrialRecord
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A finished proposal. `merit` and `kept_weights` are means over the search seeds.
+    """A finished proposal. `objective_value` and `kept_weights` are means over the search seeds.
 
-    A pruned proposal has the merit that its first seed had reached at `step`. Under halving, it has that of the
-    last `rung` that it reached. One with a merit has the `config_key` of its trials.
+    A pruned proposal has the objective value that its first seed had reached at `step`. Under halving, it has that of
+    the last `rung` that it reached. One with an objective value has the `config_key` of its trials.
     """
 
     proposal: Proposal
     status: Status
-    merit: float | None = None
+    objective_value: float | None = None
     kept_weights: float | None = None
     step: int | None = None
     rung: int = 0
     config_key: str | None = None
 
     def has_passed(self, early_rungs: Sized) -> bool:
-        return self.merit is not None and self.rung >= len(early_rungs)
+        return self.objective_value is not None and self.rung >= len(early_rungs)
 
     @property
     def trial_id(self) -> str:
@@ -54,35 +54,40 @@ def judge(study: Study, proposal: Proposal, records: Mapping[str, TrialRecord]) 
         return None
     if unfinished := [trial.status for trial in trials if trial.status != "done"]:
         return Outcome(proposal, min(unfinished, key=lambda status: status not in FAILURES))
-    merits, kept = [], []
+    objective_values, kept = [], []
     for seed in study.seeds:
         runs = [trial for trial in trials if trial.plan.seed == seed]
-        pick = pick_by_folds(study.rule, runs) if needs_folds(study.rule) else pick_step(study.rule, runs[0])
-        if pick is None:
+        selected = select_by_folds(study.rule, runs) if needs_folds(study.rule) else select_step(study.rule, runs[0])
+        if selected is None:
             return None
-        merits.append(pick.merit)
+        objective_values.append(selected.objective_value)
         for run in runs:
             weights = run.curves.column("model", "all", "kept_weights")
-            kept.append(0.0 if weights is None else float(weights[pick.row]))
+            kept.append(0.0 if weights is None else float(weights[selected.row]))
     return Outcome(
-        proposal, "done", fmean(merits), fmean(kept), trials[0].curves.steps[-1], config_key=trials[0].plan.config.key
+        proposal,
+        "done",
+        fmean(objective_values),
+        fmean(kept),
+        trials[0].curves.steps[-1],
+        config_key=trials[0].plan.config.key,
     )
 
 
 def pruned_outcome(study: Study, proposal: Proposal, stopped: TrialRecord, rung: int = 0) -> Outcome | None:
-    if (pick := pick_step(study.rule, stopped)) is None:
+    if (selected := select_step(study.rule, stopped)) is None:
         return None
     step, config = stopped.curves.steps[-1], stopped.plan.config
-    return Outcome(proposal, "pruned", pick.merit, step=step, rung=rung, config_key=config.key)
+    return Outcome(proposal, "pruned", selected.objective_value, step=step, rung=rung, config_key=config.key)
 
 
 def winner(outcomes: Iterable[Outcome]) -> Outcome | None:
-    """The best merit. A tie goes to fewer weights, then to the earlier proposal."""
+    """The best objective value. A tie goes to fewer weights, then to the earlier proposal."""
     return min(_done(outcomes), key=_rank, default=None)
 
 
 def pareto_front(outcomes: Iterable[Outcome]) -> list[Outcome]:
-    """The outcomes that no other beats in both merit and kept weights, best merit first."""
+    """The outcomes that no other beats in both objective value and kept weights, best objective value first."""
     front: list[Outcome] = []
     for outcome in sorted(_done(outcomes), key=_rank):
         if not front or _rank(outcome)[1] < _rank(front[-1])[1]:
@@ -95,5 +100,5 @@ def _done(outcomes: Iterable[Outcome]) -> list[Outcome]:
 
 
 def _rank(outcome: Outcome) -> tuple[float, float, int]:
-    assert outcome.merit is not None
-    return -outcome.merit, outcome.kept_weights or 0.0, outcome.proposal.number
+    assert outcome.objective_value is not None
+    return -outcome.objective_value, outcome.kept_weights or 0.0, outcome.proposal.number

@@ -44,7 +44,7 @@ class StudyResults:
 
     @cached_property
     def winner(self) -> Outcome | None:
-        """So far, and with its merit in the search."""
+        """So far, and with its objective value in the search."""
         if not self.finalists or self.searching:
             return winner(self.outcomes)
         best = winner(item.result for item in self.finalists if item.result)
@@ -86,9 +86,9 @@ def with_finalists(
 
 def contenders(study: Study, outcomes: Iterable[Outcome]) -> list[Outcome]:
     """Best first, and each configuration once. Halving lets too few finish, so there it is all, by their rung."""
-    scored = [o for o in outcomes if o.status == "done" or (study.rungs is not None and o.merit is not None)]
+    scored = [o for o in outcomes if o.status == "done" or (study.rungs is not None and o.objective_value is not None)]
     distinct: dict[str | None, Outcome] = {}
-    for outcome in sorted(scored, key=lambda outcome: (-outcome.rung, -(outcome.merit or 0))):
+    for outcome in sorted(scored, key=lambda outcome: (-outcome.rung, -(outcome.objective_value or 0))):
         distinct.setdefault(outcome.config_key, outcome)
     return list(distinct.values())
 

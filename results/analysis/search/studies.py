@@ -59,7 +59,7 @@ def always_searched(study: Study) -> list[str]:
 def has_importances(study: Study, done: Sequence[Outcome]) -> bool:
     return (
         len(done) >= MIN_FOR_IMPORTANCE
-        and len({outcome.merit for outcome in done}) > 1
+        and len({outcome.objective_value for outcome in done}) > 1
         and len(always_searched(study)) >= 2
     )
 
@@ -89,12 +89,16 @@ def quiet_optuna() -> Iterator[None]:
 def as_trial(study: Study, sign: float, space: dict[str, BaseDistribution], item: Outcome | Proposal) -> FrozenTrial:
     proposal, status = (item.proposal, item.status) if isinstance(item, Outcome) else (item, "running")
     values, intermediate = None, {}
-    if isinstance(item, Outcome) and item.merit is not None:
+    if isinstance(item, Outcome) and item.objective_value is not None:
         if status == "done":
-            values = [sign * item.merit, item.kept_weights or 0.0] if study.minimize_weights else [sign * item.merit]
+            values = (
+                [sign * item.objective_value, item.kept_weights or 0.0]
+                if study.minimize_weights
+                else [sign * item.objective_value]
+            )
         if not study.minimize_weights and item.step is not None:
             # TPE ranks pruned trials by how far they came, which under halving is their rung.
-            intermediate = {item.step if study.rungs is None else item.rung: sign * item.merit}
+            intermediate = {item.step if study.rungs is None else item.rung: sign * item.objective_value}
     return create_trial(
         state=_STATES.get(status, TrialState.FAIL),
         values=values,

@@ -32,8 +32,11 @@ def plot_expected_best(cells: list[CellResults]) -> Plot | None:
 
     def draw(panel: Axes, group: list[CellResults]) -> None:
         for results in group[:MAX_SERIES]:
-            merits = [[o.merit for o in search.outcomes if o.merit is not None] for search in results.searches]
-            curves = [expected_best(found) for found in merits if found]
+            objective_values = [
+                [o.objective_value for o in search.outcomes if o.objective_value is not None]
+                for search in results.searches
+            ]
+            curves = [expected_best(found) for found in objective_values if found]
             count = min(map(len, curves))
             scores = np.mean([curve[:count] for curve in curves], axis=0) * _unit(results)
             panel.plot(range(1, count + 1), scores, markevery=[-1], **styles[results.cell.label])
@@ -56,7 +59,7 @@ def plot_history(cells: list[CellResults]) -> Plot | None:
                 numbers = [outcome.proposal.number for outcome in chosen]
                 panel.plot(numbers, _scores(results, chosen), marker, color=color, label=status)
         if done := _having(results, "done"):
-            best = np.maximum.accumulate([outcome.merit or 0.0 for outcome in done]) * _unit(results)
+            best = np.maximum.accumulate([outcome.objective_value or 0.0 for outcome in done]) * _unit(results)
             numbers = [outcome.proposal.number for outcome in done]
             panel.step(numbers, best, where="post", color=ORANGE, label="best so far")
         for outcome in _having(results, "diverged", *FAILURES):
@@ -178,7 +181,7 @@ def _unit(results: CellResults) -> float:
 
 
 def _scores(results: CellResults, outcomes: Sequence[Outcome]) -> list[float]:
-    return [(outcome.merit or 0.0) * _unit(results) for outcome in outcomes]
+    return [(outcome.objective_value or 0.0) * _unit(results) for outcome in outcomes]
 
 
 def _score_title(results: CellResults) -> str:

@@ -57,9 +57,9 @@ def plot_flips(summaries: list[CellSummary]) -> Plot | None:
 
 def _changes(summary: CellSummary) -> Floats | None:
     """Of the first finished seed, by image and unit."""
-    if not summary.picks:
+    if not summary.selected_steps:
         return None
-    seed, pick = next(iter(summary.picks.items()))
+    seed, selected = next(iter(summary.selected_steps.items()))
     curves = summary.results.trials[seed].curves
     rows = {place.partition(",")[0] for split, place, _ in curves.keys if split == "flip"}
-    return curves.columns("change", "flip")[pick.row].reshape(len(rows), -1) if rows else None
+    return curves.columns("change", "flip")[selected.row].reshape(len(rows), -1) if rows else None

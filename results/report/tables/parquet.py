@@ -19,7 +19,7 @@ from shiftsweep.results.store.columns import SettingColumns
 from shiftsweep.results.store.curves import SIGNS, Key
 from shiftsweep.results.store.envelope import seal
 from shiftsweep.results.store.files import atomic_writer
-from shiftsweep.results.store.places import Place
+from shiftsweep.results.store.places import PathOrUri
 from shiftsweep.results.store.records import Cell, Contents, RidgeRecord, TrialRecord, ridge_records
 
 VERSION_KEY = b"shiftsweep.format_version"
@@ -177,7 +177,11 @@ def proposals_table(cells: list[CellResults]) -> pa.Table:
 
 def _proposal_rows(cell: Cell, search: StudyResults) -> Iterator[Row]:
     def value(outcome: Outcome | None) -> float:
-        return math.nan if outcome is None or outcome.merit is None else SIGNS[cell.facts.score] * outcome.merit
+        return (
+            math.nan
+            if outcome is None or outcome.objective_value is None
+            else SIGNS[cell.facts.score] * outcome.objective_value
+        )
 
     study, front = search.study, {outcome.proposal.number for outcome in pareto_front(search.outcomes)}
     finals = {finalist.rerun.number: finalist.result for finalist in search.finalists}
@@ -205,13 +209,15 @@ def ridges_table(contents: Contents, cells: list[CellResults]) -> pa.Table:
     return _table(RIDGES, rows, settings_after="method", always=())
 
 
-def write_table(path: Place, pieces: Iterable[pa.Table], contents: Contents | None = None) -> None:
+def write_table(path: PathOrUri, pieces: Iterable[pa.Table], contents: Contents | None = None) -> None:
     """Write a stamped table. With `contents`, the plan and all else that has no table go into its metadata."""
     stamp = {VERSION_KEY: str(FORMAT_VERSION).encode(), SEAL_KEY: seal({})}
     if contents:
-        picks = {name: record.picks for name, record in contents.records.items() if record.picks}
+        selected_steps = {
+            name: record.selected_steps for name, record in contents.records.items() if record.selected_steps
+        }
         run = {"plan": asdict(contents.plan), "attachments": contents.attachments.as_json()}
-        stamp[RUN_KEY] = seal(run | {"provenance": contents.provenance, "picks": picks})
+        stamp[RUN_KEY] = seal(run | {"provenance": contents.provenance, "picks": selected_steps})
     remaining = iter(pieces)
     first = next(remaining)
     schema = first.schema.with_metadata(stamp)

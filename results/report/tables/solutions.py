@@ -15,7 +15,7 @@ from shiftsweep.names import describe_unknown
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.store.envelope import DamagedError, seal, unseal
 from shiftsweep.results.store.files import write_atomically
-from shiftsweep.results.store.places import Place, local_copy
+from shiftsweep.results.store.places import PathOrUri, local_copy
 from shiftsweep.results.store.remote.errors import StorageError
 
 Arrays = dict[str, NDArray[Any]]
@@ -29,7 +29,7 @@ class RideFiles:
     Its header has the facts of each ride, and the checksum of each tensor.
     """
 
-    def __init__(self, run_folder: Place, search_id: str) -> None:
+    def __init__(self, run_folder: PathOrUri, search_id: str) -> None:
         self._run_folder = run_folder
         self._folder = f"ridges/{search_id}"
         self.file_of: dict[str, str] = {}
@@ -37,7 +37,7 @@ class RideFiles:
 
     def read_facts(self) -> dict[str, dict[str, Any]]:
         facts: dict[str, dict[str, Any]] = {}
-        paths: list[Place] = list((self._run_folder / self._folder).glob("[!.]*.safetensors"))
+        paths: list[PathOrUri] = list((self._run_folder / self._folder).glob("[!.]*.safetensors"))
         for path in sorted(paths, key=str):
             try:
                 found = {ride["fingerprint"]: ride for ride in _read_file(path)[0]}
@@ -68,7 +68,7 @@ class RideFiles:
 def read_solution(
     ridges: pd.DataFrame,
     cells: list[CellResults],
-    folders: list[Place],
+    folders: list[PathOrUri],
     fingerprint: str | None,
     which: Mapping[str, Any],
 ) -> NDArray[Any]:
@@ -102,7 +102,7 @@ def load_into(model: Any, solution: NDArray[Any]) -> None:
         start += parameter.numel()
 
 
-def _read_arrays(path: Place, fingerprint: str, names: Iterable[str]) -> Arrays:
+def _read_arrays(path: PathOrUri, fingerprint: str, names: Iterable[str]) -> Arrays:
     keys = {f"{fingerprint}:{name}": name for name in names}
     try:
         return {keys[key]: array for key, array in _read_file(path, keys)[1].items()}
@@ -112,7 +112,7 @@ def _read_arrays(path: Place, fingerprint: str, names: Iterable[str]) -> Arrays:
         raise InputError(f"{path}: missing or damaged ({error})") from error
 
 
-def _read_file(path: Place, wanted: Container[str] | None = None) -> tuple[list[dict[str, Any]], Arrays]:
+def _read_file(path: PathOrUri, wanted: Container[str] | None = None) -> tuple[list[dict[str, Any]], Arrays]:
     """The facts of its rides, and all its arrays or the `wanted` ones."""
     with local_copy(path) as copy, safetensors.safe_open(copy, "np") as file:
         header = unseal(file.metadata()["rides"].encode(), "rides", dict, path)

@@ -19,7 +19,7 @@ from shiftsweep.results.report.tables.parquet import RECORD_COLUMNS, RIDGES, RUN
 from shiftsweep.results.store.attachments import Attachments, parse_attachments
 from shiftsweep.results.store.curves import NO_CURVES
 from shiftsweep.results.store.envelope import DamagedError, unseal, version_of
-from shiftsweep.results.store.places import Place, local_copy
+from shiftsweep.results.store.places import PathOrUri, local_copy
 from shiftsweep.results.store.records import Proposal, TrialRecord
 from shiftsweep.results.store.remote.errors import StorageError
 from shiftsweep.results.store.store import PlanFile, Store, parse_plan, parse_record
@@ -39,7 +39,7 @@ class StoredTables(Store):
         return list(self._run["provenance"])
 
     def _read_plan_file(self) -> PlanFile:
-        with self._blaming("trials"):
+        with self._error_context("trials"):
             attachments = Attachments(**parse_attachments(self._run["attachments"]))
             return PlanFile(parse_plan(self._run["plan"], self.conversions), attachments)
 
@@ -47,24 +47,26 @@ class StoredTables(Store):
         if folder == "results":
             yield from self._results()
         elif kind == "pick":
-            yield from ((name, *pick) for name, by_rule in self._run["picks"].items() for pick in by_rule.values())
+            yield from (
+                (name, *selected) for name, by_rule in self._run["picks"].items() for selected in by_rule.values()
+            )
         elif kind == "proposal":
             yield from self._proposals[folder.removeprefix("studies/")]
 
     @cached_property
     def _trials(self) -> pa.Table:
-        with self._blaming("trials") as path:
+        with self._error_context("trials") as path:
             return _read(path)
 
     @cached_property
     def _run(self) -> Json:
-        with self._blaming("trials") as path:
+        with self._error_context("trials") as path:
             return unseal(self._trials.schema.metadata[RUN_KEY], "run", dict, path)
 
     @cached_property
     def _proposals(self) -> dict[str, list[Proposal]]:
         by_study = defaultdict(list)
-        with self._blaming("proposals") as path:
+        with self._error_context("proposals") as path:
             table = _read(path)
             for row in table.select(["study_id", "proposal"]).to_pylist():
                 proposal = migrate("proposal", json.loads(row["proposal"]), _version_of(table))
@@ -72,10 +74,10 @@ class StoredTables(Store):
         return by_study
 
     def _results(self) -> Iterator[TrialRecord]:
-        with self._blaming("metrics") as path:
+        with self._error_context("metrics") as path:
             metrics = _read(path, read_dictionary=["trial_id", "split", "env", "metric"]).to_pandas()
             curves, logs = (_split_curves(metrics[(metrics["split"] == "log") == is_log]) for is_log in (False, True))
-        with self._blaming("trials"):
+        with self._error_context("trials"):
             trials, stored = self._trials, {"trial_id", *_JSON_COLUMNS, *RECORD_COLUMNS}
             for row in trials.select([key for key in trials.column_names if key in stored]).to_pylist():
                 name = row.pop("trial_id")
@@ -89,13 +91,13 @@ class StoredTables(Store):
     @cached_property
     def _rides(self) -> dict[str, list[Json]]:
         by_trial = defaultdict(list)
-        with self._blaming("ridges") as path:
+        with self._error_context("ridges") as path:
             for row in _read(path).to_pylist():
                 by_trial[row["trial_id"]].append(row)
         return by_trial
 
     @contextmanager
-    def _blaming(self, name: str) -> Iterator[Place]:
+    def _error_context(self, name: str) -> Iterator[PathOrUri]:
         """The path of that table, which any fault in the block then names."""
         path = self.run_folder / f"{name}.parquet"
         try:
@@ -108,7 +110,7 @@ class StoredTables(Store):
             raise InputError(f"{path}: damaged, or not written by shiftsweep ({error})") from error
 
 
-def _read(path: Place, **options: Any) -> pa.Table:
+def _read(path: PathOrUri, **options: Any) -> pa.Table:
     with local_copy(path) as copy:
         table = pq.read_table(copy, page_checksum_verification=True, **options)
     if version_of(table.schema.metadata.get(SEAL_KEY, b"{}"), path) != _version_of(table):

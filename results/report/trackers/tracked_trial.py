@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from shiftsweep.results.analysis.cells import describe_trial
-from shiftsweep.results.analysis.selection import needs_folds, pick_step
+from shiftsweep.results.analysis.selection import needs_folds, select_step
 from shiftsweep.results.store.curves import Key, is_curve
-from shiftsweep.results.store.places import Place
+from shiftsweep.results.store.places import PathOrUri
 from shiftsweep.results.store.records import Plan, TrialRecord
 
 
 @dataclass(frozen=True)
 class TrackedTrial:
-    """`points` has the metrics by step, and `selected` those at the step that the sweep's rule picks.
+    """`points` has the metrics by step, and `at_selected_step` those at the step that the sweep's rule picks.
 
     `folder` is on this machine, for the tracker's own files.
     """
@@ -31,17 +31,19 @@ class TrackedTrial:
     folder: Path
 
 
-def as_tracked(record: TrialRecord, plan: Plan, run_folder: Place) -> TrackedTrial:
+def as_tracked(record: TrialRecord, plan: Plan, run_folder: PathOrUri) -> TrackedTrial:
     points: dict[int, dict[str, float]] = defaultdict(dict)
     for curves in (record.curves, record.log):
         columns = {index: _name(key) for index, key in enumerate(curves.keys) if is_curve(key)}
         for step, row in zip(curves.steps, curves.values.tolist(), strict=True):
             points[step] |= {name: row[index] for index, name in columns.items() if math.isfinite(row[index])}
-    selected = {}
-    if record.status == "done" and not needs_folds(plan.rule) and (pick := pick_step(plan.rule, record)):
-        step = record.curves.steps[pick.row]
-        selected = {"selected/step": float(step)}
-        selected |= {f"selected/{name}": value for name, value in points[step].items() if not name.startswith("log/")}
+    at_selected_step = {}
+    if record.status == "done" and not needs_folds(plan.rule) and (selected := select_step(plan.rule, record)):
+        step = record.curves.steps[selected.row]
+        at_selected_step = {"selected/step": float(step)}
+        at_selected_step |= {
+            f"selected/{name}": value for name, value in points[step].items() if not name.startswith("log/")
+        }
     settings = {"method": record.plan.label, "seed": record.plan.seed, "held_out": record.plan.held_out}
     settings = plan.columns.flatten(record.plan.config) | settings | {"rule": plan.rule}
     return TrackedTrial(
@@ -51,7 +53,7 @@ def as_tracked(record: TrialRecord, plan: Plan, run_folder: Place) -> TrackedTri
         record.status,
         {key: value for key, value in settings.items() if value is not None},
         dict(sorted(points.items())),
-        selected,
+        at_selected_step,
         run_folder.absolute() if isinstance(run_folder, Path) else Path("runs", run_folder.name).absolute(),
     )
 

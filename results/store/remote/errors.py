@@ -30,26 +30,26 @@ _MAX_LENGTH = 400
 class StorageError(OSError, SweepError):
     """An `OSError` to code that also handles disks. Where nothing catches it, it ends the sweep in one line."""
 
-    def __init__(self, action: str, cause: str, is_passing: bool = False) -> None:
+    def __init__(self, action: str, cause: str, is_transient: bool = False) -> None:
         super().__init__(errno.EIO, cause)
         self.action = action
-        self.is_passing = is_passing
+        self.is_transient = is_transient
 
     def __str__(self) -> str:
         return f"cannot {self.action}: {self.strerror}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StorageError, (self.action, self.strerror, self.is_passing)
+        return StorageError, (self.action, self.strerror, self.is_transient)
 
 
 def as_storage_error(error: Exception, action: str) -> StorageError:
     text = " ".join(str(getattr(error, "strerror", None) or error).split()) or type(error).__name__
     # What is cut only repeats the path or the cause.
     cause = re.sub(r"^.*(AWS Error |Azure Error: |google::cloud::Status\()| error_info=.*", "", text)
-    return StorageError(action, _URL_SECRETS.sub("", scrub(cause))[:_MAX_LENGTH], _is_passing(error))
+    return StorageError(action, _URL_SECRETS.sub("", scrub(cause))[:_MAX_LENGTH], _is_transient(error))
 
 
-def _is_passing(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     status = getattr(error, "status", None) or getattr(error, "code", None)
     return bool(
         isinstance(error, ConnectionError | EOFError | TimeoutError | socket.gaierror)
@@ -57,5 +57,5 @@ def _is_passing(error: BaseException) -> bool:
         or (isinstance(status, int) and (status in (408, 429) or 500 <= status < 600))
         or _PASSING_WORDS.search(str(error))
         or _PASSING_CLASSES.search(type(error).__name__)
-        or (error.__cause__ and _is_passing(error.__cause__))
+        or (error.__cause__ and _is_transient(error.__cause__))
     )

@@ -45,7 +45,7 @@ class _Outage:
             self._tell(f"the storage is unavailable, so waiting for up to {_duration(PATIENCE_SECONDS)} ({error})")
         if lasted >= PATIENCE_SECONDS:
             cause = f"still unavailable after {_duration(lasted)}: {error.strerror}"
-            raise StorageError(error.action, cause, is_passing=True) from None
+            raise StorageError(error.action, cause, is_transient=True) from None
 
     def note_answer(self) -> None:
         """Reads may work while writes fail, so an outage lasts as long as any thread is waiting."""
@@ -124,7 +124,7 @@ def with_patience(operation: Callable[[], Result]) -> Result:
 
 def _is_waited_for(error: BaseException) -> bool:
     is_patient = bool(_outage.listeners) and not _outage.is_abandoned and not _tries_once.get()
-    return is_patient and isinstance(error, StorageError) and error.is_passing
+    return is_patient and isinstance(error, StorageError) and error.is_transient
 
 
 def _duration(seconds: float) -> str:

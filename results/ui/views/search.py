@@ -29,7 +29,7 @@ def gather(visit: Visit) -> dict[str, Any]:
 def _of_study(visit: Visit, results: CellResults) -> dict[str, Any]:
     assert results.cell.study is not None
     done = [outcome for outcome in results.outcomes if outcome.status == "done"]
-    ranked = sorted(done, key=lambda outcome: -(outcome.merit or 0))
+    ranked = sorted(done, key=lambda outcome: -(outcome.objective_value or 0))
     drawing = _Drawing(visit, results.title, results.cell.study)
     figures = [drawing.history(results.outcomes, done), drawing.parallel(ranked)] if done else []
     figures += [drawing.importance(done)] if has_importances(results.cell.study, done) else []
@@ -38,7 +38,7 @@ def _of_study(visit: Visit, results: CellResults) -> dict[str, Any]:
         "results": results,
         "figures": figures,
         "diagnoses": list(diagnose_search(results)),
-        "best": [(outcome, SIGNS[visit.score] * (outcome.merit or 0)) for outcome in ranked[:_MAX_LISTED]],
+        "best": [(outcome, SIGNS[visit.score] * (outcome.objective_value or 0)) for outcome in ranked[:_MAX_LISTED]],
     }
 
 
@@ -49,7 +49,7 @@ class _Drawing:
 
     def history(self, outcomes: list[Outcome], done: list[Outcome]) -> Figure:
         pruned = [outcome for outcome in outcomes if outcome.status == "pruned"]
-        is_record = np.diff(np.maximum.accumulate([o.merit or 0 for o in done]), prepend=-np.inf) > 0
+        is_record = np.diff(np.maximum.accumulate([o.objective_value or 0 for o in done]), prepend=-np.inf) > 0
         records = [outcome for outcome, flag in zip(done, is_record, strict=True) if flag]
         best = {"x": [o.proposal.number for o in (*records, outcomes[-1])], "y": self._scores([*records, records[-1]])}
         best |= {
@@ -145,7 +145,7 @@ class _Drawing:
         }
 
     def _scores(self, outcomes: list[Outcome]) -> list[float | None]:
-        return numbers((outcome.merit for outcome in outcomes), SIGNS[self._visit.score] * self._visit.scale)
+        return numbers((outcome.objective_value for outcome in outcomes), SIGNS[self._visit.score] * self._visit.scale)
 
     def _link(self, outcome: Outcome) -> str:
         return self._visit.link(f"trials/{outcome.trial_id}")

@@ -152,8 +152,8 @@ def _overlays(visit: Visit, picked: list[TrialFacts], curves: dict[str, Key]) ->
     for index, trial in enumerate(picked):
         name, own = f"{trial.trial_id[:8]} {visit.title_of(trial)}", trial.record.curves
         if own.steps:
-            merits = own.merits("val", "shifted_val").min(axis=1)
-            worst.append(line(name, own.steps, own.sign * merits, index, visit.scale))
+            objective_values = own.merits("val", "shifted_val").min(axis=1)
+            worst.append(line(name, own.steps, own.sign * objective_values, index, visit.scale))
         for source in (own, trial.record.log):
             if (values := source.column(*curves[chosen])) is not None:
                 other.append(line(name, source.steps, values, index))

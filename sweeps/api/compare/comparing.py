@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from shiftsweep.core.datasets.paths import find_path, resolve_data_dir
 from shiftsweep.errors import InputError, SettingError
-from shiftsweep.results.store.places import Place, locate
+from shiftsweep.results.store.places import PathOrUri, locate
 from shiftsweep.search_spaces.source import Overrides, SpecSource, open_spec
-from shiftsweep.sweeps.api.compare.given_data import as_paths, as_settings, blaming_flags, is_listing, load_naming_dates
+from shiftsweep.sweeps.api.compare.given_data import as_paths, as_settings, flag_context, is_listing, load_naming_dates
 from shiftsweep.sweeps.api.compare.in_memory import save_objects
 from shiftsweep.sweeps.api.compare.tuning import note_proposals, search_block
 from shiftsweep.sweeps.data.arrays import has_blocks
-from shiftsweep.sweeps.data.dataset import Sample
+from shiftsweep.sweeps.data.dataset import DataSet
 from shiftsweep.sweeps.data.reading.options import Name
 from shiftsweep.sweeps.executors.driver import run_source
 from shiftsweep.sweeps.plan.components import find_component
@@ -62,7 +62,7 @@ def plan_comparison(
     ensemble: bool = False,
     overrides: Overrides = (),
     **settings: Any,
-) -> tuple[SpecSource, Place]:
+) -> tuple[SpecSource, PathOrUri]:
     paths, are_paths = as_paths(data)
     subject = Path(paths[0]).resolve().name if are_paths and paths and settings.get("backbone") else target or ""
     name = "-".join(["compare", *re.findall(r"\w+", str(subject).lower())])[:60]
@@ -72,7 +72,7 @@ def plan_comparison(
     if not are_paths:
         paths, given = save_objects(paths, given, folder)
     data_dir = folder.absolute() if isinstance(folder, Path) and not are_paths else resolve_data_dir(None)
-    with blaming_flags():
+    with flag_context():
         section = _data_section([os.fspath(path) for path in paths], given, data_dir)
         created, backbone = find_component("data", section["name"]).create(section), section.get("backbone")
         if finetune and (model or not backbone):
@@ -82,9 +82,9 @@ def plan_comparison(
         if finetune:
             del section["backbone"]
             section["size"] = created.size
-        sample = load_naming_dates(section, data_dir)
-    held_out = _held_out(sample, test_env, train_on_all)
-    document: dict[str, Any] = {"data": section, "profile": _choose_profile(sample, backbone, finetune)}
+        data_set = load_naming_dates(section, data_dir)
+    held_out = _held_out(data_set, test_env, train_on_all)
+    document: dict[str, Any] = {"data": section, "profile": _choose_profile(data_set, backbone, finetune)}
     asked = {
         "model": {"backbone": backbone} if finetune else model,
         "penalty": penalty,
@@ -98,15 +98,15 @@ def plan_comparison(
     if not are_paths:
         source.path = data_dir / "compare"  # So that the saved files are found beside the spec.
     if tune is not None:
-        with blaming_flags():
+        with flag_context():
             source.document["search"] = search_block(source, folder, tune)
     return source, folder
 
 
-def _choose_profile(sample: Sample, backbone: str | None, finetune: bool) -> str:
+def _choose_profile(data_set: DataSet, backbone: str | None, finetune: bool) -> str:
     if backbone:
         return "fine_tuning" if finetune else "features"
-    return "table" if sample.columns else "images"
+    return "table" if data_set.columns else "images"
 
 
 def _write_spec(document: dict[str, Any], overrides: Overrides, data_dir: Path) -> SpecSource:
@@ -136,10 +136,10 @@ def _data_section(paths: list[str], given: dict[str, Any], data_dir: Path) -> di
     return {"name": kind, **({"folder": paths[0]} if is_folder else {"files": paths}), **given}
 
 
-def _held_out(sample: Sample, given: Any, train_on_all: bool) -> list[str]:
+def _held_out(data_set: DataSet, given: Any, train_on_all: bool) -> list[str]:
     asked = [] if given is None else list(given) if is_listing(given) else [given]
     if asked and train_on_all:
         raise InputError("--test-env and --train-on-all exclude each other")
     if asked:
-        return list(dict.fromkeys(map(sample.find_environment, asked)))
-    return [] if train_on_all else sample.usual_tests
+        return list(dict.fromkeys(map(data_set.find_environment, asked)))
+    return [] if train_on_all else data_set.usual_tests

@@ -1,4 +1,4 @@
-"""The data and the options that `compare` and `shift` are given, on their way to a `Sample`."""
+"""The data and the options that `compare` and `shift` are given, on their way to a `DataSet`."""
 
 import os
 from collections.abc import Iterator
@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from shiftsweep.errors import InputError, SettingError
-from shiftsweep.sweeps.data.dataset import Sample
-from shiftsweep.sweeps.data.table import TableSample
+from shiftsweep.sweeps.data.dataset import DataSet
+from shiftsweep.sweeps.data.table import TableDataSet
 from shiftsweep.sweeps.plan.components import find_component
 
 
@@ -26,21 +26,21 @@ def as_settings(options: dict[str, Any]) -> dict[str, Any]:
     return {key: list(value) if is_listing(value) else value for key, value in options.items() if value is not None}
 
 
-def load_naming_dates(section: dict[str, Any], data_dir: Path) -> Sample:
+def load_naming_dates(section: dict[str, Any], data_dir: Path) -> DataSet:
     """Adds to `section` the columns that look like dates or times, unless it lists some.
 
     A spec reads such a column as dates only if it names it.
     """
     component = find_component("data", section["name"])
-    sample: Sample = component.create(section).load(data_dir)
-    if isinstance(sample, TableSample) and sample.hidden_dates and "dates" not in section:
-        section["dates"] = sample.hidden_dates
-        sample = component.create(section).load(data_dir)
-    return sample
+    data_set: DataSet = component.create(section).load(data_dir)
+    if isinstance(data_set, TableDataSet) and data_set.hidden_dates and "dates" not in section:
+        section["dates"] = data_set.hidden_dates
+        data_set = component.create(section).load(data_dir)
+    return data_set
 
 
 @contextmanager
-def blaming_flags() -> Iterator[None]:
+def flag_context() -> Iterator[None]:
     try:
         yield
     except SettingError as error:

@@ -13,7 +13,7 @@ from torch.utils.data import IterableDataset
 
 from shiftsweep.errors import InputError, one_line
 from shiftsweep.results.store.files import write_output
-from shiftsweep.results.store.places import Place
+from shiftsweep.results.store.places import PathOrUri
 from shiftsweep.sweeps.data.reading.raw_table import MAX_BYTES
 from shiftsweep.sweeps.data.reading.text import key_of
 from shiftsweep.sweeps.data.reading.typed_files import frame_as_arrow
@@ -21,7 +21,7 @@ from shiftsweep.sweeps.data.reading.typed_files import frame_as_arrow
 _ENVIRONMENT = "environment"
 
 
-def save_objects(data: Any, settings: dict[str, Any], folder: Place) -> tuple[list[str], dict[str, Any]]:
+def save_objects(data: Any, settings: dict[str, Any], folder: PathOrUri) -> tuple[list[str], dict[str, Any]]:
     """The files, by their path in `folder`, and the settings that read them."""
     if not isinstance(folder, Path):
         raise InputError("data from Python needs a run folder on disk; for S3, save the data to files first")

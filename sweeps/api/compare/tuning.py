@@ -11,7 +11,7 @@ from shiftsweep.core.datasets.paths import resolve_data_dir
 from shiftsweep.errors import InputError
 from shiftsweep.names import find_name
 from shiftsweep.results.store.files import write_atomically
-from shiftsweep.results.store.places import Place
+from shiftsweep.results.store.places import PathOrUri
 from shiftsweep.results.store.run_folder import claim
 from shiftsweep.results.store.store import Store
 from shiftsweep.search_spaces.source import SpecSource
@@ -32,7 +32,7 @@ _OF_TREES: Ranges = {
 }
 
 
-def search_block(source: SpecSource, folder: Place, minutes: float) -> dict[str, Any]:
+def search_block(source: SpecSource, folder: PathOrUri, minutes: float) -> dict[str, Any]:
     """A penalty's weight is not searched: validation rows from the training sites would always turn it off.
 
     Nor is what `--set` has fixed. What it says under `search` holds.
@@ -52,14 +52,14 @@ def search_block(source: SpecSource, folder: Place, minutes: float) -> dict[str,
     return {"trials": trials, "prune": False, **starts, **given, "space": space}
 
 
-def note_proposals(source: SpecSource, folder: Place, minutes: float) -> None:
+def note_proposals(source: SpecSource, folder: PathOrUri, minutes: float) -> None:
     """Timings vary, and the same command must continue the same search."""
     if search := source.parse().search:
         with claim(folder) as store:
             write_atomically(store.root / _NOTE, json.dumps({"minutes": minutes, "trials": search.trials}))
 
 
-def _count_proposals(source: SpecSource, folder: Place, minutes: float) -> int:
+def _count_proposals(source: SpecSource, folder: PathOrUri, minutes: float) -> int:
     store, fewest = Store(folder), _FEWEST_PROPOSALS
     with suppress(OSError, ValueError, KeyError, TypeError):
         if (noted := json.loads((store.root / _NOTE).read_bytes()))["minutes"] == minutes:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from shiftsweep.results.store.places import Place, files_under
+from shiftsweep.results.store.places import PathOrUri, files_under
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.cluster.slurm.commands import Timing
 
@@ -30,7 +30,7 @@ def requeue_cause(timing: Timing, was_warned: bool, restarts: int) -> str | None
     return TIME_LIMIT if timing.reason == "TimeLimit" else None
 
 
-def saved_work(folder: Place) -> list[int]:
+def saved_work(folder: PathOrUri) -> list[int]:
     """Finished trials, files of rides, and checkpointed steps. Compared as a list, it grows with any progress."""
     store = Store(folder)
     if not store.exists():

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from shiftsweep.core.checks import check_range
 from shiftsweep.errors import InputError, SettingError
 from shiftsweep.sweeps.data.columns import Column, Rows, read_column
-from shiftsweep.sweeps.data.dataset import MIN_ROWS, Sample, UserData, load_once
+from shiftsweep.sweeps.data.dataset import MIN_ROWS, DataSet, UserData, load_once
 from shiftsweep.sweeps.data.files import environment_names, find_files, signature
 from shiftsweep.sweeps.data.labelling.labels import merge_lookalikes, read_target
 from shiftsweep.sweeps.data.labelling.periods import (
@@ -66,12 +66,12 @@ class LabelledFiles(UserData):
     def paths(self) -> list[str]:
         return listed(self.files)
 
-    def load(self, data_dir: Path | None) -> Sample:
+    def load(self, data_dir: Path | None) -> DataSet:
         paths = find_files(self.paths(), data_dir)
         return load_once(self, tuple(map(signature, paths)), lambda: self._read(paths))
 
     @abstractmethod
-    def _read(self, paths: Sequence[Path]) -> Sample: ...
+    def _read(self, paths: Sequence[Path]) -> DataSet: ...
 
     def label_names(self) -> list[str]:
         return [str(name) for name in (self.target, self.env, self.group) if name is not None]
@@ -79,7 +79,7 @@ class LabelledFiles(UserData):
     def read_labels(
         self, files: Sequence[TableValues], as_text: bool = False
     ) -> tuple[dict[str, Any], NDArray[np.bool_]]:
-        """The fields of a `Sample`, and which of the rows it has: those with a target and an environment."""
+        """The fields of a `DataSet`, and which of the rows it has: those with a target and an environment."""
         problems = Problems()
         for file in files:
             for name in self.label_names():

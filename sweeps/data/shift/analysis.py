@@ -4,7 +4,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from shiftsweep.results.analysis.shift.findings import Findings, Site, TellingColumn
-from shiftsweep.sweeps.data.dataset import Sample
+from shiftsweep.sweeps.data.dataset import DataSet
 from shiftsweep.sweeps.data.shift.extract import extract_rows
 from shiftsweep.sweeps.data.shift.inputs import SiteClassifier
 from shiftsweep.sweeps.data.shift.losses import split_loss
@@ -13,9 +13,9 @@ from shiftsweep.sweeps.data.shift.relations import RelationTests
 from shiftsweep.sweeps.data.shift.trees import predict_outcomes
 
 
-def analyse(sample: Sample, seed: int = 0) -> Findings:
+def analyse(data_set: DataSet, seed: int = 0) -> Findings:
     random = np.random.default_rng(seed)
-    extract = extract_rows(sample, random)
+    extract = extract_rows(data_set, random)
     # OpenMP's threads spin while they wait for each other, so on a busy machine two are far slower than one.
     with threadpool_limits(1):
         classifiers = [SiteClassifier(extract, site) for site in range(len(extract.site_names))]
@@ -29,9 +29,11 @@ def analyse(sample: Sample, seed: int = 0) -> Findings:
             loss = split_loss(extract, classifier, unstable)
             sites.append(Site(name, inputs, classifier.overlaps, loss, tests.level_differs(site)))
             telling += classifier.telling_columns(random) if inputs.differ else []
-    target = sample.target
+    target = data_set.target
     name = target.name if target.threshold is None else f"{target.name} > {target.threshold:g}"
-    return Findings(name, extract.classes, compare_rates(sample), sites, _each_once(telling), relations, extract.notes)
+    return Findings(
+        name, extract.classes, compare_rates(data_set), sites, _each_once(telling), relations, extract.notes
+    )
 
 
 def _each_once(telling: list[TellingColumn]) -> list[TellingColumn]:

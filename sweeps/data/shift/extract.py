@@ -8,7 +8,7 @@ from scipy import stats
 
 from shiftsweep.errors import InputError
 from shiftsweep.sweeps.data.columns import Column, Rows
-from shiftsweep.sweeps.data.dataset import Sample
+from shiftsweep.sweeps.data.dataset import DataSet
 from shiftsweep.sweeps.data.reading.text import quoted
 from shiftsweep.sweeps.data.shift.evidence import Values
 from shiftsweep.wording import counted
@@ -66,24 +66,24 @@ class Extract:
         )
 
 
-def extract_rows(sample: Sample, random: np.random.Generator) -> Extract:
-    classes, labels = common_classes(sample)
-    places, notes = _choose_sites(sample, MAX_SITES_FOR_CLASSES if len(classes) > 2 else MAX_SITES)
-    if len(sample.target.classes) > MAX_CLASSES:
-        notes.append(f"The {len(sample.target.classes) - MAX_CLASSES + 1:,} rarest classes count as one.")
-    columns = list(sample.columns.values())
+def extract_rows(data_set: DataSet, random: np.random.Generator) -> Extract:
+    classes, labels = common_classes(data_set)
+    places, notes = _choose_sites(data_set, MAX_SITES_FOR_CLASSES if len(classes) > 2 else MAX_SITES)
+    if len(data_set.target.classes) > MAX_CLASSES:
+        notes.append(f"The {len(data_set.target.classes) - MAX_CLASSES + 1:,} rarest classes count as one.")
+    columns = list(data_set.columns.values())
     # For each site: its classifier, its loss, and the target with and without the unstable columns.
     models = len(places) * (2 + 2 * (len(classes) if len(classes) > 2 else 1))
     budget = min(MAX_ROWS, _MAX_WORK // (models * min(len(columns), MAX_COLUMNS)))
-    members = [random.permutation(np.flatnonzero(sample.environments.values == place)) for place in places]
+    members = [random.permutation(np.flatnonzero(data_set.environments.values == place)) for place in places]
     available = sum(map(len, members))
     if len(columns) > MAX_COLUMNS:
         # On other rows than those that are tested, or the choice itself would look like a shift.
         screening = _share_out([rows[: len(rows) // 4] for rows in members], MAX_ROWS // 4)
         members = [rows[len(used) :] for rows, used in zip(members, screening, strict=True)]
-        columns = _screen(sample, labels, screening)
+        columns = _screen(data_set, labels, screening)
         notes.append(
-            f"Of the {len(sample.columns):,} columns, the {MAX_COLUMNS} that say most about the site and the target "
+            f"Of the {len(data_set.columns):,} columns, the {MAX_COLUMNS} that say most about the site and the target "
             "were modelled. A shift in one of the others can look like a changed relation."
         )
     members = _share_out(members, budget)
@@ -100,21 +100,23 @@ def extract_rows(sample: Sample, random: np.random.Generator) -> Extract:
     if classes:
         outcomes = np.eye(len(classes))[labels][:, 1 if len(classes) == 2 else 0 :]
     else:
-        outcomes = _standardised(sample.labels.values[rows])[:, None]
+        outcomes = _standardised(data_set.labels.values[rows])[:, None]
     if not np.ptp(outcomes, axis=0).any():
-        raise TooLittleDataError(f"the target {quoted(sample.target.name)} hardly varies, so there is nothing to model")
+        raise TooLittleDataError(
+            f"the target {quoted(data_set.target.name)} hardly varies, so there is nothing to model"
+        )
     bins = np.column_stack([binned(column, _BINS) for column in columns])
-    are_periods = sample.dates is not None
-    names, leaves = [sample.environments.levels[place] for place in places], _LEAVES_OF_ALL_MODELS // models
+    are_periods = data_set.dates is not None
+    names, leaves = [data_set.environments.levels[place] for place in places], _LEAVES_OF_ALL_MODELS // models
     return Extract(names, are_periods, sites, columns, bins, classes, labels, outcomes, folds, leaves, notes)
 
 
-def common_classes(sample: Sample) -> tuple[list[str], Rows]:
+def common_classes(data_set: DataSet) -> tuple[list[str], Rows]:
     """The names of the classes with the rarest merged, and each row's place among them."""
-    classes = list(sample.target.classes)
+    classes = list(data_set.target.classes)
     if not classes:
-        return [], np.zeros(len(sample.labels.values), np.intp)
-    labels = sample.target.code(sample.labels).astype(np.intp)
+        return [], np.zeros(len(data_set.labels.values), np.intp)
+    labels = data_set.target.code(data_set.labels).astype(np.intp)
     if len(classes) <= MAX_CLASSES:
         return classes, labels
     kept = np.sort(np.argsort(-np.bincount(labels), kind="stable")[: MAX_CLASSES - 1])
@@ -135,8 +137,8 @@ def binned(column: Column, count: int) -> NDArray[np.uint8]:
     return bins
 
 
-def _choose_sites(sample: Sample, most: int) -> tuple[list[int], list[str]]:
-    sizes, are_periods = np.bincount(sample.environments.values), sample.dates is not None
+def _choose_sites(data_set: DataSet, most: int) -> tuple[list[int], list[str]]:
+    sizes, are_periods = np.bincount(data_set.environments.values), data_set.dates is not None
     if len(sizes) == 1 and are_periods:
         raise TooLittleDataError("all rows are in one period; give a shorter --period, or add rows of another")
     if len(sizes) == 1:
@@ -166,18 +168,18 @@ def _share_out(members: list[Rows], budget: int) -> list[Rows]:
     return [rows[:most] for rows in members]
 
 
-def _screen(sample: Sample, labels: Rows, members: list[Rows]) -> list[Column]:
+def _screen(data_set: DataSet, labels: Rows, members: list[Rows]) -> list[Column]:
     """By the chi-squared statistic against pairs of site and class, which any kind of shift or signal raises."""
     rows = np.concatenate(members)
-    outcomes = labels[rows] if sample.target.classes else binned(sample.labels.take(rows), 3)
-    pairs = sample.environments.values[rows] * MAX_CLASSES + outcomes
+    outcomes = labels[rows] if data_set.target.classes else binned(data_set.labels.take(rows), 3)
+    pairs = data_set.environments.values[rows] * MAX_CLASSES + outcomes
 
     def strength(column: Column) -> float:
         counts = stats.contingency.crosstab(binned(column.take(rows), _SCREENING_BINS), pairs).count
         test = stats.chi2_contingency(counts, correction=False)
         return float((test.statistic - test.dof) / np.sqrt(test.dof)) if test.dof else -np.inf
 
-    columns = list(sample.columns.values())
+    columns = list(data_set.columns.values())
     strongest = np.argsort([-strength(column) for column in columns], kind="stable")[:MAX_COLUMNS]
     return [columns[place] for place in sorted(strongest)]
 

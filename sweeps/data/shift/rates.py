@@ -5,7 +5,7 @@ from scipy import special, stats
 
 from shiftsweep.results.analysis.shift.findings import Rate
 from shiftsweep.sweeps.data.columns import Rows
-from shiftsweep.sweeps.data.dataset import Sample
+from shiftsweep.sweeps.data.dataset import DataSet
 from shiftsweep.sweeps.data.shift.evidence import FALSE_ALARM_RATE, Effect, Values
 from shiftsweep.sweeps.data.shift.extract import common_classes
 
@@ -13,11 +13,11 @@ _SMALLEST_LOG_ODDS = 0.2
 _SMALLEST_AUROC_GAIN = 0.03
 
 
-def compare_rates(sample: Sample) -> list[Rate]:
-    sites, names = sample.environments.values, sample.environments.levels
-    if sample.target.classes:
-        return _class_rates(names, sites, common_classes(sample)[1])
-    return _means(names, sites, sample.labels.values)
+def compare_rates(data_set: DataSet) -> list[Rate]:
+    sites, names = data_set.environments.values, data_set.environments.levels
+    if data_set.target.classes:
+        return _class_rates(names, sites, common_classes(data_set)[1])
+    return _means(names, sites, data_set.labels.values)
 
 
 def _class_rates(names: list[str], sites: Rows, labels: Rows) -> list[Rate]:

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from shiftsweep.sweeps.data.columns import Column
-from shiftsweep.sweeps.data.dataset import Sample
+from shiftsweep.sweeps.data.dataset import DataSet
 
 _MIN_ROWS = 20
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|uuid|key|no|nr|number|index|mrn)$)|[a-z]I[Dd]$")
@@ -28,12 +28,12 @@ def is_identifier(column: Column, environments: Column) -> bool:
     return is_ordered or bool(np.ptp(values) < 2 * len(values))
 
 
-def find_total(sample: Sample) -> tuple[str, str] | None:
+def find_total(data_set: DataSet) -> tuple[str, str] | None:
     """An environment whose last row sums a column over that environment or over all rows, and that column."""
-    numbers = [column for column in (sample.labels, *sample.columns.values()) if column.kind == "number"]
-    for place, name in enumerate(sample.environments.levels):
-        members = np.flatnonzero(sample.environments.values == place)
-        ends_the_table = members[-1] + 1 == len(sample.labels.values)
+    numbers = [column for column in (data_set.labels, *data_set.columns.values()) if column.kind == "number"]
+    for place, name in enumerate(data_set.environments.levels):
+        members = np.flatnonzero(data_set.environments.values == place)
+        ends_the_table = members[-1] + 1 == len(data_set.labels.values)
         for rows in (members, np.arange(members[-1] + 1)) if ends_the_table else (members,):
             for column in numbers:
                 values = np.nan_to_num(column.values[rows])

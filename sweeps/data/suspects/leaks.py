@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from shiftsweep.sweeps.data.columns import Column, Rows
-from shiftsweep.sweeps.data.dataset import Sample
+from shiftsweep.sweeps.data.dataset import DataSet
 
 _MIN_ROWS = 20
 _MAX_ROWS = 20_000
@@ -25,23 +25,23 @@ class Leak:
     is_exact: bool
 
 
-def find_leaks(sample: Sample) -> list[Leak]:
+def find_leaks(data_set: DataSet) -> list[Leak]:
     """Groups of columns from which the target can be read off, the surest first."""
-    if len(sample.labels.values) < _MIN_ROWS:
+    if len(data_set.labels.values) < _MIN_ROWS:
         return []
-    shuffled = np.random.default_rng(0).permutation(len(sample.labels.values))
-    rows, classes = shuffled[:_MAX_ROWS], sample.target.code(sample.labels)
-    numbers = sample.labels.values[rows] if sample.target.is_numeric else None
-    skills = dict.fromkeys((column.name for column in sample.columns.values()), 0.0)
-    if sample.target.classes and len(of_each := _rows_of_each_class(classes, shuffled)):
-        for column in sample.columns.values():
+    shuffled = np.random.default_rng(0).permutation(len(data_set.labels.values))
+    rows, classes = shuffled[:_MAX_ROWS], data_set.target.code(data_set.labels)
+    numbers = data_set.labels.values[rows] if data_set.target.is_numeric else None
+    skills = dict.fromkeys((column.name for column in data_set.columns.values()), 0.0)
+    if data_set.target.classes and len(of_each := _rows_of_each_class(classes, shuffled)):
+        for column in data_set.columns.values():
             skills[column.name] = _skill_at_classes(column.take(of_each), classes[of_each])
     # Grades are taken as classes, but a column that is nearly the grade is a leak all the same.
-    if numbers is not None and len(np.unique(numbers)) > (2 if sample.target.classes else 1):
-        for column in sample.columns.values():
+    if numbers is not None and len(np.unique(numbers)) > (2 if data_set.target.classes else 1):
+        for column in data_set.columns.values():
             skills[column.name] = max(skills[column.name], _skill_at_numbers(column.take(rows), numbers))
     alone = [name for name, skill in skills.items() if skill >= _ALONE]
-    others = [column.take(rows) for column in sample.columns.values() if column.kind == "number"]
+    others = [column.take(rows) for column in data_set.columns.values() if column.kind == "number"]
     summed = _summed([column for column in others if column.name not in alone], numbers) if numbers is not None else []
     if not summed and numbers is not None and alone:  # The largest part of a sum may be nearly all of it.
         summed = _summed(others, numbers)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from shiftsweep.core.engine.replay.streams import MAX_LANES
+from shiftsweep.core.engine.replay.streams import MAX_STREAMS
 from shiftsweep.names import describe_duration
 from shiftsweep.results.store.config import TrainingConfig, content_id
 from shiftsweep.results.store.records import TrialPlan
@@ -52,7 +52,7 @@ class Forecast:
 
 
 def forecast(sweep: Sweep, store: Store, plans: list[TrialPlan]) -> Forecast:
-    for cache in (source.sample.feature_cache for source in with_frozen_backbones(sweep)):
+    for cache in (source.data_set.feature_cache for source in with_frozen_backbones(sweep)):
         if cache and (missing := sum(map(len, cache.missing()))):
             raise TimingError(f"the features of {missing:,} images are not extracted yet")
     resources = sweep.spec.resources
@@ -112,7 +112,7 @@ def _time_one(sweep: Sweep, plan: TrialPlan, trials: int, device: str) -> Timing
         return time_search(plan, resolver.build(plan.config.sections, plan.seed).to(torch.device(device)))
     config = plan.training
     if device == "cuda" and config.steps >= MIN_STEPS and "batch_size" in config.train:
-        most_trials = resources.trials_per_worker or (MAX_LANES if resources.gpus is None else 1)
+        most_trials = resources.trials_per_worker or (MAX_STREAMS if resources.gpus is None else 1)
         most_trials = min(most_trials, trials, resources.max_concurrent or most_trials)
         compiles = not is_too_short_to_compile(sweep)
         return time_on_gpu(plan, sweep.workplace.data_dir, device, compiles, most_trials, resources.cuda_graphs)

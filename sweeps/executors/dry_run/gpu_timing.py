@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from shiftsweep.core import Trial
-from shiftsweep.core.engine.replay.streams import Lane
+from shiftsweep.core.engine.replay.streams import TrialStream
 from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.sweeps.executors.dry_run.timing import Timing, timed, training_bytes
 from shiftsweep.sweeps.worker.building import build_splits, new_trial
@@ -28,13 +28,13 @@ def time_on_gpu(
     steps, freeze = planned.steps, planned.freeze_step
     hurried = {"ramp_start": 0, "ramp_end": 0, "freeze_step": _FREEZE_STEP} if freeze else {}
     config = planned.with_settings(**hurried, warmup_steps=0)
-    running: list[tuple[Lane, Trial]] = []
+    running: list[tuple[TrialStream, Trial]] = []
 
     def start() -> float:
         started = time.perf_counter()
-        with (lane := Lane(torch.device(device))).turn():
+        with (trial_stream := TrialStream(torch.device(device))).turn():
             trial = new_trial(config, splits, plan.seed, device, replay=replay, compiles=None if compiles else False)
-        running.append((lane, trial))
+        running.append((trial_stream, trial))
         _step_seconds(running[-1:], _PREPARING_STEPS)
         return time.perf_counter() - started
 
@@ -62,12 +62,12 @@ def time_on_gpu(
     return Timing(seconds, early, peak, len(running), compiling)
 
 
-def _step_seconds(running: list[tuple[Lane, Trial]], steps: int) -> float:
+def _step_seconds(running: list[tuple[TrialStream, Trial]], steps: int) -> float:
     started = time.perf_counter()
-    for lane, trial in running:
-        with lane.turn():
+    for trial_stream, trial in running:
+        with trial_stream.turn():
             for _ in range(steps):
                 trial.step()
-    for lane, _ in running:
-        lane.wait()
+    for trial_stream, _ in running:
+        trial_stream.wait()
     return (time.perf_counter() - started) / (steps * len(running))

@@ -22,7 +22,7 @@ from shiftsweep.sweeps.executors.on_ray.ray_worker import fetch, run_ray_task
 from shiftsweep.sweeps.executors.on_ray.traces import collect_traces
 from shiftsweep.sweeps.executors.on_ray.tuning import run_tuner
 from shiftsweep.sweeps.executors.task_worker import TaskOrder, TaskResult
-from shiftsweep.sweeps.schedule.diagnosis import Death
+from shiftsweep.sweeps.schedule.diagnosis import WorkerFailure
 from shiftsweep.sweeps.schedule.dispatch import Dispatcher
 from shiftsweep.sweeps.worker.shared_cache import backbone_digests, share
 
@@ -91,17 +91,17 @@ class RayExecutor:
 
     def submit(self, order: TaskOrder) -> Any:
         handle = self._task.remote(order)
-        self._watch_names[handle] = order.watch.name
+        self._watch_names[handle] = order.watchdog.name
         return handle
 
-    def wait(self, handles: Collection[Any]) -> dict[Any, TaskResult | Death]:
+    def wait(self, handles: Collection[Any]) -> dict[Any, TaskResult | WorkerFailure]:
         return {handle: self._result(handle) for handle in ray.wait(list(handles), timeout=_POLL_SECONDS)[0]}
 
     def cancel(self, handle: Any) -> None:
         self._watch_names.pop(handle, None)
         ray.cancel(handle, force=True)
 
-    def _result(self, handle: Any) -> TaskResult | Death:
+    def _result(self, handle: Any) -> TaskResult | WorkerFailure:
         watch_name = self._watch_names.pop(handle)
         try:
             result: TaskResult = ray.get(handle)

@@ -9,7 +9,7 @@ from pathlib import Path
 from shiftsweep.errors import SweepError, one_line
 from shiftsweep.results.store.config import TrainingConfig, TrialConfig
 from shiftsweep.results.store.files import write_atomically
-from shiftsweep.results.store.places import Place
+from shiftsweep.results.store.places import PathOrUri
 from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.sweeps.plan.workplace import Workplace
 from shiftsweep.version import __version__
@@ -24,8 +24,8 @@ _PACKAGE_SUFFIXES = (".py", ".yaml", ".json", ".j2", ".css", ".js", ".txt")
 class NodeCheck:
     """`marker` is a file that the driver has just written. `plans` stand for the data, and `configs` for the code."""
 
-    marker: Place
-    run_folder: Place
+    marker: PathOrUri
+    run_folder: PathOrUri
     versions: dict[str, str]
     workplace: Workplace
     plans: list[TrialPlan]

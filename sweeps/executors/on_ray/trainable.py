@@ -58,7 +58,7 @@ class Trainable(tune.Trainable):
         result: dict[str, Any] = {"/".join(key): value for key, value in self._trial.advance().items()}
         curves = Curves.from_history(self._trial.history)
         for rule in ("worst_env", "train_domain", "last"):
-            result[rule] = curves.sign * RULES[rule].pick(curves).merit
+            result[rule] = curves.sign * RULES[rule].select(curves).objective_value
         return result | {"step": self._trial.steps_done, "done": self._trial.finished}
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:

@@ -11,7 +11,7 @@ from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.evaluation.blending import blend, fit_weights
 from shiftsweep.core.evaluation.evaluate import evaluate
 from shiftsweep.results.analysis.cells import CellResults, gather_cells
-from shiftsweep.results.analysis.summary import finished_picks
+from shiftsweep.results.analysis.summary import finished_selections
 from shiftsweep.results.store.attachments import Ensemble
 from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.results.store.store import Store
@@ -43,10 +43,10 @@ def _rank(cells: list[CellResults], rule: str) -> list[list[Member]]:
     groups: dict[tuple[int, tuple[str, ...]], list[tuple[float, Member]]] = defaultdict(list)
     for results in cells:
         if find_method("method", results.cell.config.method.name).kind.exportable:
-            for seed, pick in finished_picks(results, rule).items():
+            for seed, selected in finished_selections(results, rule).items():
                 record = results.trials[seed]
-                member = record.plan, record.curves.steps[pick.row]
-                groups[seed, tuple(results.cell.facts.test_envs)].append((pick.merit, member))
+                member = record.plan, record.curves.steps[selected.row]
+                groups[seed, tuple(results.cell.facts.test_envs)].append((selected.objective_value, member))
     ranked = ([member for _, member in sorted(group, key=lambda pair: -pair[0])] for group in groups.values())
     return [[member for member in group if _inputs_of(member) == _inputs_of(group[0])] for group in ranked]
 

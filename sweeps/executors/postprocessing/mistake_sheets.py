@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 
 from shiftsweep.results.analysis.cells import CellResults
-from shiftsweep.results.analysis.selection import Pick
-from shiftsweep.results.analysis.summary import pick_for
+from shiftsweep.results.analysis.selection import SelectedStep
+from shiftsweep.results.analysis.summary import selected_step_for
 from shiftsweep.results.store.attachments import Mistakes
 from shiftsweep.sweeps.plan.image_samples import open_images
 from shiftsweep.sweeps.plan.planning import Sweep
@@ -19,30 +19,33 @@ _SIDE, _MAX_SHEETS = 96, 12
 
 def gather_mistakes(sweep: Sweep, cells: list[CellResults]) -> list[Mistakes]:
     """For each test environment, of the method and then the seed with the best score under the rule."""
-    best: dict[str, tuple[float, CellResults, int, Pick]] = {}
+    best: dict[str, tuple[float, CellResults, int, SelectedStep]] = {}
     for results in cells:
         if sweep.plan.searches_ridges or results.cell.config.source.name != "images":
             continue
-        found = {seed: pick_for(results, seed, sweep.plan.rule) for seed in results.seeds}
-        if picks := {seed: pick for seed, pick in found.items() if isinstance(pick, Pick)}:
-            merit, seed = fmean(pick.merit for pick in picks.values()), max(picks, key=lambda seed: picks[seed].merit)
+        found = {seed: selected_step_for(results, seed, sweep.plan.rule) for seed in results.seeds}
+        if selected_steps := {seed: selected for seed, selected in found.items() if isinstance(selected, SelectedStep)}:
+            objective_value, seed = (
+                fmean(selected.objective_value for selected in selected_steps.values()),
+                max(selected_steps, key=lambda seed: selected_steps[seed].objective_value),
+            )
             for name in results.cell.facts.test_envs:
-                if name not in best or merit > best[name][0]:
-                    best[name] = merit, results, seed, picks[seed]
+                if name not in best or objective_value > best[name][0]:
+                    best[name] = objective_value, results, seed, selected_steps[seed]
     sheets = (_sheet(sweep, name, *chosen[1:]) for name, chosen in list(best.items())[:_MAX_SHEETS])
     return [sheet for sheet in sheets if sheet]
 
 
-def _sheet(sweep: Sweep, environment: str, results: CellResults, seed: int, pick: Pick) -> Mistakes | None:
+def _sheet(sweep: Sweep, environment: str, results: CellResults, seed: int, selected: SelectedStep) -> Mistakes | None:
     from shiftsweep.sweeps.data.image_files.decoding import decode
 
     record = results.trials[seed]
-    at_step = zip(record.curves.keys, record.curves.values[pick.row].tolist(), strict=True)
+    at_step = zip(record.curves.keys, record.curves.values[selected.row].tolist(), strict=True)
     noted = {key[2]: value for key, value in at_step if key[:2] == ("test", environment) and not np.isnan(value)}
     if "mistake/0/row" not in noted or not (source := open_images(sweep, record.plan.config)):
         return None
-    sample, classes = source.sample, list(source.sample.target.classes)
-    rows, truth = source.data.split(sample, seed)["test"][environment], sample.target.code(sample.labels)
+    data_set, classes = source.data_set, list(source.data_set.target.classes)
+    rows, truth = source.data.split(data_set, seed)["test"][environment], data_set.target.code(data_set.labels)
     pictures = []
     captions: list[tuple[str, str, float, str]] = []
     while (place := noted.get(f"mistake/{len(captions)}/row", -1)) >= 0:
@@ -50,12 +53,12 @@ def _sheet(sweep: Sweep, environment: str, results: CellResults, seed: int, pick
             rows[int(place)],
             *(noted[f"mistake/{len(captions)}/{k}"] for k in ("class", "confidence")),
         )
-        pictures.append(decode(sample.root / sample.names[row], _SIDE))
-        captions.append((classes[truth[row]], classes[int(predicted)], confidence, sample.names[row]))
+        pictures.append(decode(data_set.root / data_set.names[row], _SIDE))
+        captions.append((classes[truth[row]], classes[int(predicted)], confidence, data_set.names[row]))
     buffer = io.BytesIO()
     if pictures:
         Image.fromarray(np.concatenate(pictures, axis=1)).save(buffer, format="png")
     counts = [int(value) for name, value in noted.items() if name.startswith("confusion/")]
     confusion = np.reshape(counts, (-1, len(classes))).tolist()
-    title = f"{results.cell.label}, seed {seed}, step {record.curves.steps[pick.row]:,}"
+    title = f"{results.cell.label}, seed {seed}, step {record.curves.steps[selected.row]:,}"
     return Mistakes(environment, title, classes, confusion, base64.b64encode(buffer.getvalue()).decode(), captions)

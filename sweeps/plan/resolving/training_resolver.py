@@ -185,10 +185,10 @@ class TrainingResolver(Resolver):
         # Where a grid changes the rows or the columns, there is no one sample to describe or to judge by.
         if len({config.source.digest for config in configs}) > 1:
             return None
-        sample = self.create("data", configs[0].source).load(self.data_dir)
+        data_set = self.create("data", configs[0].source).load(self.data_dir)
         holding_out = [config for config in configs if config.source.settings["test_env"] is not None]
         held_out = [name for config in holding_out for name in self.facts(config).test_envs]
-        return make_card(sample, list(dict.fromkeys(held_out)))
+        return make_card(data_set, list(dict.fromkeys(held_out)))
 
     def cost(self, config: TrialConfig) -> float:
         assert isinstance(config, TrainingConfig)

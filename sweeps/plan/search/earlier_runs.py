@@ -6,24 +6,24 @@ from typing import Any
 from shiftsweep.errors import InputError, SettingError
 from shiftsweep.names import find_name
 from shiftsweep.results.analysis.selection import sees_test
-from shiftsweep.results.store.places import Place, locate
+from shiftsweep.results.store.places import PathOrUri, locate
 from shiftsweep.search_spaces.source import SpecSource
 
 KEY = "search.start_from"
 FROM_RUN = "from_run"
 
 
-def write_out_runs(source: SpecSource, own_folder: Place | None = None) -> None:
+def write_out_runs(source: SpecSource, own_folder: PathOrUri | None = None) -> None:
     """Put each run's winners in the place of its name. The spec then repeats itself, whatever becomes of that run."""
     search = source.parse().search
     if search and any(isinstance(entry, str) for entry in search.start_from):
-        with source.blaming():
+        with source.error_context():
             groups = [_winners(e, source, own_folder) if isinstance(e, str) else [e] for e in search.start_from]
         block = source.document[find_name("search", source.document) or ""]
         block[find_name("start_from", block)] = [entry for group in groups for entry in group]
 
 
-def _winners(name: str, source: SpecSource, own_folder: Place | None) -> list[dict[str, Any]]:
+def _winners(name: str, source: SpecSource, own_folder: PathOrUri | None) -> list[dict[str, Any]]:
     from shiftsweep.results.report.run import load
 
     beside = (folder / name for folder in source.folders)

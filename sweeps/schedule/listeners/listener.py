@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from shiftsweep.results.store.places import Place
+from shiftsweep.results.store.places import PathOrUri
 from shiftsweep.results.store.records import Contents, TrialRecord
 
 
@@ -19,7 +19,7 @@ class SweepState:
     running: int
     share_done: float
     seconds_left: float | None
-    run_folder: Place
+    run_folder: PathOrUri
     contents: Callable[[], Contents]
 
 

@@ -19,7 +19,7 @@ from shiftsweep.sweeps.plan.search.samplers import Sampler
 from shiftsweep.sweeps.plan.user_code import describe_with_place
 
 
-class Drawer:
+class ProposalSampler:
     """`horizon` says how many outcomes the proposal with that number was drawn from."""
 
     def __init__(self, study: Study, sampler: Sampler, seed: int, score: str, horizon: Callable[[int], int]) -> None:
@@ -77,10 +77,10 @@ class Drawer:
     def _as_told(self, outcome: Outcome, known: list[Outcome]) -> Outcome:
         """Samplers ignore failed trials, and would keep returning to where they diverge."""
         if self._sampler.ranks_pruned:
-            return Outcome(outcome.proposal, "pruned") if outcome.merit is None else outcome
-        if outcome.merit is not None:
+            return Outcome(outcome.proposal, "pruned") if outcome.objective_value is None else outcome
+        if outcome.objective_value is not None:
             return replace(outcome, status="done")
-        worst = min((item.merit for item in known if item.merit is not None), default=None)
+        worst = min((item.objective_value for item in known if item.objective_value is not None), default=None)
         heaviest = max(item.kept_weights or 0 for item in known)
         return outcome if worst is None else Outcome(outcome.proposal, "done", worst, heaviest)
 

@@ -19,8 +19,8 @@ from shiftsweep.results.store.config import TrialConfig
 from shiftsweep.results.store.records import Proposal, Study, TrialNames, TrialPlan, TrialRecord
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.plan.planning import PlannedCell, Sweep
-from shiftsweep.sweeps.schedule.search.drawing import Drawer
-from shiftsweep.sweeps.schedule.user_rule import store_picks
+from shiftsweep.sweeps.schedule.search.drawing import ProposalSampler
+from shiftsweep.sweeps.schedule.user_rule import store_selections
 
 
 @dataclass
@@ -41,7 +41,7 @@ class StudyDriver(ABC):
         assert sampler is not None
         self.search = search
         self.trial_cost = self.sweep.resolver.cost(cell.config)
-        self._drawer = Drawer(self.study, sampler, search.sampler_seed, cell.facts.score, self.horizon)
+        self._sampler = ProposalSampler(self.study, sampler, search.sampler_seed, cell.facts.score, self.horizon)
         self._proposals: list[Proposal] = []
         self._outcomes: dict[int, Outcome] = {}
         self._open: dict[int, Proposal] = {}
@@ -102,8 +102,8 @@ class StudyDriver(ABC):
         """Under the ids that a stored proposal has `promised`, or else those that the folder has for the same work."""
         return [self.names.name(plan, name) for plan, name in zip_longest(plans, promised)]
 
-    def store_picks(self, proposal: Proposal) -> None:
-        store_picks(self.sweep, self.store, self.records, proposal.all_trial_ids)
+    def store_selections(self, proposal: Proposal) -> None:
+        store_selections(self.sweep, self.store, self.records, proposal.all_trial_ids)
 
     def _has_ended(self, proposal: Proposal) -> bool:
         found = [self.records.get(name) for name in proposal.all_trial_ids]
@@ -114,7 +114,7 @@ class StudyDriver(ABC):
         results = with_finalists(self.planned.cell, self.study, history, self.records)
         if results.finalists:
             for finalist in results.finalists:
-                self.store_picks(finalist.rerun)
+                self.store_selections(finalist.rerun)
             results = with_finalists(self.planned.cell, self.study, history, self.records)
         if not results.searching:
             self._finished, best = True, results.winner
@@ -158,7 +158,7 @@ class StudyDriver(ABC):
         self.stored[number] = proposal
 
     def _propose(self, number: int, known: list[Outcome]) -> Proposal:
-        params = self._drawer.draw(known, self._proposals)
+        params = self._sampler.draw(known, self._proposals)
         try:
             config = self.planned.config(params)
         except SettingError as error:  # Each range was checked, but not every combination of them.

@@ -48,7 +48,7 @@ class HalvingDriver(StudyDriver):
         if not cohort:
             return [], []
         for proposal in cohort:
-            self.store_picks(proposal)
+            self.store_selections(proposal)
         following = cohort[-1].number + 1
         if following < self.study.trials and self.horizon(following) == cohort[0].cohort:
             return [], self._unsent(cohort, [name for proposal in cohort for name in proposal.all_trial_ids[:1]])

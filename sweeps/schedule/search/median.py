@@ -63,7 +63,7 @@ class MedianDriver(StudyDriver):
     def review(self, unjudged: Sequence[Proposal]) -> tuple[list[Outcome], list[TrialPlan]]:
         outcomes, ready = [], []
         for proposal in unjudged:
-            self.store_picks(proposal)
+            self.store_selections(proposal)
             if outcome := judge(self.study, proposal, self.records):
                 outcomes.append(outcome)
                 self._unsent.pop(proposal.number, None)
@@ -105,16 +105,16 @@ def pruning_thresholds(
     rule: Rule, train: TrainSettings, judged_from: int, peers: Iterable[tuple[int, Curves]]
 ) -> list[list[float]]:
     """Each step with its threshold. `peers` are completed trials, each with the first step at which it is judged."""
-    merits: dict[int, list[float]] = {}
+    objective_values: dict[int, list[float]] = {}
     for peer_judged_from, curves in peers:
         for step in curves.steps:
             is_judged = max(judged_from, peer_judged_from) <= step < train.steps and step % train.eval_every == 0
-            if is_judged and not math.isnan(merit := rule.pick(curves.until(step)).merit):
-                merits.setdefault(step, []).append(merit)
-    return [[step, median(found)] for step, found in sorted(merits.items()) if len(found) >= MIN_PEERS]
+            if is_judged and not math.isnan(objective_value := rule.select(curves.until(step)).objective_value):
+                objective_values.setdefault(step, []).append(objective_value)
+    return [[step, median(found)] for step, found in sorted(objective_values.items()) if len(found) >= MIN_PEERS]
 
 
 def should_prune(rule: Rule, pruning: Mapping[str, Any], curves: Curves) -> bool:
-    """Whether the merit so far is under the threshold of the latest evaluation in `curves`."""
+    """Whether the objective value so far is under the threshold of the latest evaluation in `curves`."""
     threshold = dict(pruning["thresholds"]).get(curves.steps[-1])
-    return threshold is not None and bool(rule.pick(curves).merit < threshold)
+    return threshold is not None and bool(rule.select(curves).objective_value < threshold)
