@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import sys
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
@@ -65,13 +66,26 @@ def read_if_present(path: PathOrUri) -> bytes | None:
 def dump_yaml(value: Any, flow_style: bool | None = None) -> str:
     """In the order given. By default the innermost lists and mappings are written in brackets, as in a spec."""
     from ruamel.yaml import YAML
+    from ruamel.yaml.representer import SafeRepresenter
 
+    class Representer(SafeRepresenter):
+        """Its own class, since the library keeps the ways to write each type on the class."""
+
+    Representer.add_representer(str, _represent_text)
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Representer = Representer
+    yaml.width = sys.maxsize  # Where the library folds a line, it can add or lose spaces.
     yaml.default_flow_style = flow_style
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.representer.ignore_aliases = lambda _: True
     yaml.dump(value, text)
     return text.getvalue()
+
+
+def _represent_text(representer: Any, text: str) -> Any:
+    """The library leaves out the quotes of some texts that it then cannot read back."""
+    needs_quotes = text.startswith(("?", ":")) or not text.isprintable()
+    return representer.represent_scalar("tag:yaml.org,2002:str", text, style='"' if needs_quotes else None)
 
 
 def write_output(out: str | os.PathLike[str], content: bytes | str) -> None:

@@ -210,3 +210,9 @@ SCALARS = st.one_of(st.none(), st.booleans(), st.integers(), st.floats(allow_nan
 @given(st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner), max_leaves=8))
 def test_written_yaml_reads_back(value):
     assert parse_yaml(dump_yaml({"key": value}), str)[0] == {"key": value}
+
+
+@pytest.mark.parametrize("text", ["??", "?unknown", ":id", "\x85", "two  spaces  " * 12 + "end", "a\tb\\" * 30])
+def test_a_columns_name_reads_back_as_it_was_written(text):
+    value = {"data": {"target": text, "drop": [text, text]}, "labels": {text: 1}}
+    assert parse_yaml(dump_yaml(value), str)[0] == value
