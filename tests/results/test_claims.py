@@ -18,6 +18,7 @@ from scored import score_here, spec
 
 import shiftsweep
 from shiftsweep.results.analysis.claims.budgets import expected_best
+from shiftsweep.results.analysis.claims.paired import Difference
 from shiftsweep.results.report.paper.panel_data import panel_data
 
 LEADS = {"erm": 0.0, "irm": 0.1, "rex": 0.098, "$x_1 & 50%": 0.003}
@@ -47,6 +48,10 @@ def test_equal_methods_seldom_get_a_winner_and_intervals_cover(world):
 
 def test_a_true_lead_is_found_also_after_a_search():
     assert rates(World(5, 8, 1, lead=8), 20)[0] >= 0.9
+
+
+def test_a_tie_on_the_same_test_rows_is_no_evidence():
+    assert Difference(0.0, seeds=3, seed_variance=1e-4, row_variance=1e-3).p_value == 1
 
 
 def test_the_expected_best_is_the_mean_over_all_subsets():

@@ -65,6 +65,8 @@ class Difference:
             return float(2 * scipy.special.stdtr(freedom, -size / math.sqrt(self.seed_variance / self.seeds)))
         if self.margin(_SMALLEST_P) <= size:
             return _SMALLEST_P
+        if self.margin(1) >= size:  # A tie. In older SciPy this margin is not quite zero.
+            return 1.0
         log_p = scipy.optimize.brentq(lambda log_p: self.margin(math.exp(log_p)) - size, math.log(_SMALLEST_P), 0)
         return math.exp(log_p)
 
