@@ -36,7 +36,7 @@ from shiftsweep.sweeps.plan.search.space import Space, SpecSpace, as_settings, c
 from shiftsweep.sweeps.plan.search.starts import Starts
 from shiftsweep.sweeps.plan.search.studies import describe_study, plan_studies
 from shiftsweep.sweeps.plan.search.warm_start import WarmStart
-from shiftsweep.sweeps.plan.stored_sweep import StoredSweep, frozen_defaults
+from shiftsweep.sweeps.plan.stored_sweep import StoredSweep, frozen_defaults, own_plan
 from shiftsweep.sweeps.plan.trackers import create_trackers
 from shiftsweep.sweeps.plan.workplace import Workplace, add_import_paths
 
@@ -97,7 +97,8 @@ def plan_sweep(source: SpecSource, data_dir: Path, store: Store | None = None) -
     """`store` is that of the run folder. Its own spec is resolved with the defaults that it has frozen."""
     write_out_runs(source, store.run_folder if store else None)
     write_out_profile(source, data_dir)
-    frozen = frozen_defaults(source, store)
+    continued = own_plan(source, store)
+    frozen = frozen_defaults(source, continued)
     spec, defaults = source.parse(), Defaults(frozen)
     workplace = find_workplace(source, data_dir)
     add_import_paths(workplace.import_paths)
@@ -112,7 +113,7 @@ def plan_sweep(source: SpecSource, data_dir: Path, store: Store | None = None) -
         with source.error_context():
             raise SettingError("ensemble", "needs one `table`, `arrays` or `images` data set, which no grid changes")
     plan = Plan(
-        source.name,
+        continued.name if continued else source.name,
         planner.rule,
         [axis.label for axis in planner.grid],
         [item.cell for item in cells],

@@ -36,11 +36,15 @@ class StoredSweep:
         return cls(store, with_study_settings(plan, store.run_folder), store.conversions, warnings)
 
 
-def frozen_defaults(source: SpecSource, store: Store | None) -> Table:
-    """Those of the run folder whose own spec this is. Those of `search` are written into the spec."""
+def own_plan(source: SpecSource, store: Store | None) -> Plan | None:
+    """That of the run folder whose own spec this is."""
     folder = run_folder_of(source)
     owner = Store(folder) if folder else store if store and _is_copy_of_its_spec(source, store) else None
-    plan = owner.recover_plan() if owner else None
+    return owner.recover_plan() if owner else None
+
+
+def frozen_defaults(source: SpecSource, plan: Plan | None) -> Table:
+    """Those of `search` are written into the spec."""
     if plan is None:
         return {}
     if isinstance(search := source.document.get(find_name("search", source.document) or "search"), dict):

@@ -172,6 +172,7 @@ def test_the_manifest_says_what_ran_and_how_to_run_it_again():
     manifest = yaml.safe_load(Path("my run/manifest.yaml").read_text())
     assert manifest["compute"]["all_stored_trials"]["steps"] == (6 - run.trials.forked_at).sum()
     assert manifest["data"][0]["fingerprint"] == run.cells[0].cell.config.data.digest
+    assert manifest["name"] == shiftsweep.load(TESTS / "fixtures/format-1/training").contents.plan.name != "spec"
     assert manifest["runs"][0]["versions"]["torch"]
     listing = command(*shlex.split(manifest["reproduce"]["command"])[1:], "--dry-run").stdout
     assert run.cells[0].trials[0].plan.key in listing
