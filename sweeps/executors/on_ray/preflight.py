@@ -66,5 +66,5 @@ def preflight(sweep: Sweep, store: Store, placement: Placement) -> list[str]:
 
 
 def _name(addresses: list[str]) -> str:
-    more = f" and {len(addresses) - _NAMED_NODES} more" * (len(addresses) > _NAMED_NODES)
+    more = f" and {len(addresses) - _NAMED_NODES} more" if len(addresses) > _NAMED_NODES else ""
     return f"node {addresses[0]}" if len(addresses) == 1 else f"each of {', '.join(addresses[:_NAMED_NODES])}{more}"
