@@ -38,9 +38,11 @@ def dry_run(
     overrides: Overrides = (),
     data_dir: str | Path | None = None,
     estimate: bool = False,
+    ray: bool = True,
 ) -> "pd.DataFrame":
     """Check `spec` and list its trials with their state in `out`. Writes nothing there and starts no Ray.
 
     With `estimate`, a few steps are timed here, and `attrs["estimate"]` has the time and the memory.
+    With `ray=False`, that is the time in one process.
     """
-    return list_source(open_spec(spec, overrides), out, data_dir, estimate)
+    return list_source(open_spec(spec, overrides), out, data_dir, estimate, ray)

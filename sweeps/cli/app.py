@@ -63,7 +63,7 @@ def main() -> None:
 def run(spec: str, out: str | None, address: str | None, ray: bool, dry_run: bool, **options: Any) -> None:
     """Run a sweep, or whatever is missing from it, and write its report."""
     if dry_run:
-        show_listing(shiftsweep.dry_run(spec, out, estimate=True, **options))
+        show_listing(shiftsweep.dry_run(spec, out, estimate=True, ray=ray, **options))
     else:
         show_ending(shiftsweep.run(spec, out, address=address, ray=ray, **options))
 

@@ -43,8 +43,8 @@ def compare(files: tuple[str, ...], dry_run: bool, address: str | None, ray: boo
     from shiftsweep.sweeps.executors.driver import list_source
 
     if dry_run:
-        source, folder = plan_comparison(files, **options)
-        show_listing(list_source(source, folder, None, estimate=True), each_trial=False)
+        source, folder = plan_comparison(files, ray=ray, **options)
+        show_listing(list_source(source, folder, None, estimate=True, ray=ray), each_trial=False)
     else:
         show_ending(shiftsweep.compare(files, address=address, ray=ray, **options))
 

@@ -87,7 +87,7 @@ def run_source(
 
 
 def list_source(
-    source: SpecSource, out: "str | PathOrUri | None", data_dir: str | Path | None, estimate: bool
+    source: SpecSource, out: "str | PathOrUri | None", data_dir: str | Path | None, estimate: bool, ray: bool = True
 ) -> "pd.DataFrame":
     sweep = _plan(source, out, data_dir)
 
@@ -108,7 +108,7 @@ def list_source(
         from shiftsweep.sweeps.executors.dry_run.forecast import TimingError, forecast
 
         try:
-            trials.attrs["estimate"] = forecast(sweep, store, missing)
+            trials.attrs["estimate"] = forecast(sweep, store, missing, ray)
         except TimingError as error:
             trials.attrs["warnings"].append(f"no estimate, as {error}")
     return trials

@@ -36,6 +36,11 @@ def test_a_dry_run_lists_the_trials():
     assert list(Path().iterdir()) == [Path("sweep.yaml")]
 
 
+def test_the_estimate_without_ray_is_for_one_worker():
+    result = CliRunner().invoke(main, ["run", write_spec(tiny()), "--dry-run", "--no-ray"])
+    assert re.search(r"about (\d+ s) on this machine with 1 worker \(\1 of work\)\. ", result.stdout)
+
+
 def test_an_address_where_nothing_listens_is_refused_at_once():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

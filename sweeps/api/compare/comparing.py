@@ -41,7 +41,7 @@ def compare(
     `data` is one or more paths, a DataFrame, or a mapping from each environment's name to its DataFrame
     or its torch data set. `options` are the flags of `shiftsweep compare`, and `overrides` as in `run`.
     """
-    source, folder = plan_comparison(data, target, **options)
+    source, folder = plan_comparison(data, target, ray=ray, **options)
     if options.get("tune") is not None:
         note_proposals(source, folder, options["tune"])
     return run_source(source, folder, address, None, quiet, ray=ray)
@@ -60,6 +60,7 @@ def plan_comparison(
     finetune: bool = False,
     tune: float | None = None,
     ensemble: bool = False,
+    ray: bool = True,
     overrides: Overrides = (),
     **settings: Any,
 ) -> tuple[SpecSource, PathOrUri]:
@@ -99,7 +100,7 @@ def plan_comparison(
         source.path = data_dir / "compare"  # So that the saved files are found beside the spec.
     if tune is not None:
         with flag_context():
-            source.document["search"] = search_block(source, folder, tune)
+            source.document["search"] = search_block(source, folder, tune, ray)
     return source, folder
 
 

@@ -32,7 +32,7 @@ _OF_TREES: Ranges = {
 }
 
 
-def search_block(source: SpecSource, folder: PathOrUri, minutes: float) -> dict[str, Any]:
+def search_block(source: SpecSource, folder: PathOrUri, minutes: float, ray: bool) -> dict[str, Any]:
     """A penalty's weight is not searched: validation rows from the training sites would always turn it off.
 
     Nor is what `--set` has fixed. What it says under `search` holds.
@@ -48,7 +48,7 @@ def search_block(source: SpecSource, folder: PathOrUri, minutes: float) -> dict[
     ranges = {name: entry for name, entry in ranges.items() if find_name(name, fixed) is None}
     space = {name: span for name, (span, _) in ranges.items()} | (given.get("space") or {})
     starts = {"start_from": {name: first for name, (_, first) in ranges.items()}} if ranges else {}
-    trials = given.get("trials") or _count_proposals(plain, folder, minutes)
+    trials = given.get("trials") or _count_proposals(plain, folder, minutes, ray)
     return {"trials": trials, "prune": False, **starts, **given, "space": space}
 
 
@@ -59,7 +59,7 @@ def note_proposals(source: SpecSource, folder: PathOrUri, minutes: float) -> Non
             write_atomically(store.root / _NOTE, json.dumps({"minutes": minutes, "trials": search.trials}))
 
 
-def _count_proposals(source: SpecSource, folder: PathOrUri, minutes: float) -> int:
+def _count_proposals(source: SpecSource, folder: PathOrUri, minutes: float, ray: bool) -> int:
     store, fewest = Store(folder), _FEWEST_PROPOSALS
     with suppress(OSError, ValueError, KeyError, TypeError):
         if (noted := json.loads((store.root / _NOTE).read_bytes()))["minutes"] == minutes:
@@ -72,7 +72,7 @@ def _count_proposals(source: SpecSource, folder: PathOrUri, minutes: float) -> i
     if not one_round:
         raise InputError("--tune: none of the methods has a setting to search")
     try:
-        estimate = forecast(sweep, store, one_round)
+        estimate = forecast(sweep, store, one_round, ray)
     except TimingError as error:
         raise InputError(f"--tune cannot time the methods, as {error}; run it without --tune first") from error
     rounds = 60 * minutes * estimate.workers / estimate.worker_seconds

@@ -40,18 +40,20 @@ class Forecast:
     peak_bytes: float
     is_bound: bool
     trials_at_once: int = 1
+    is_on_ray: bool = True
 
     def __str__(self) -> str:
         packed = f" of up to {self.trials_at_once} trials" if self.trials_at_once > 1 else ""
         duration, work = (describe_duration(max(1, seconds)) for seconds in (self.seconds, self.worker_seconds))
+        start = ", once Ray has started" if self.is_on_ray else ""
         return (
             f"Estimate: {'up to' if self.is_bound else 'about'} {duration} on this machine "
-            f"with {counted(self.workers, 'worker')}{packed} ({work} of work), once Ray has started. "
+            f"with {counted(self.workers, 'worker')}{packed} ({work} of work){start}. "
             f"The largest trial needs about {math.ceil(self.peak_bytes / 1e7) * 10:,} MB beside its worker's own."
         )
 
 
-def forecast(sweep: Sweep, store: Store, plans: list[TrialPlan]) -> Forecast:
+def forecast(sweep: Sweep, store: Store, plans: list[TrialPlan], ray: bool) -> Forecast:
     for cache in (source.data_set.feature_cache for source in with_frozen_backbones(sweep)):
         if cache and (missing := sum(map(len, cache.missing()))):
             raise TimingError(f"the features of {missing:,} images are not extracted yet")
@@ -71,6 +73,8 @@ def forecast(sweep: Sweep, store: Store, plans: list[TrialPlan]) -> Forecast:
         total, longest = total + timing.seconds - inherited, max(longest, timing.seconds)
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = min(cpus // resources.cpus, int(gpus / (resources.gpus or 1)) or cpus, resources.max_concurrent or cpus)
+    if not ray:
+        workers = 1
     if sweep.plan.searches_ridges:  # All workers share the rides of one search, which may run out of ridges early.
         workers, longest, is_bound = max(1, workers), 0.0, True
     else:
@@ -79,7 +83,7 @@ def forecast(sweep: Sweep, store: Store, plans: list[TrialPlan]) -> Forecast:
     seconds += sum({timing.compiling for timing in timings.values()})
     at_once = max(timing.trials_at_once for timing in timings.values())
     peak = max(timing.peak_bytes for timing in timings.values())
-    return Forecast(seconds, total, workers, peak, is_bound, at_once)
+    return Forecast(seconds, total, workers, peak, is_bound, at_once, ray)
 
 
 def _time_all(sweep: Sweep, plans: list[TrialPlan], device: str) -> dict[str, Timing]:
