@@ -62,7 +62,7 @@ class TestOnARunningRay:
         assert list(Path(results[0].checkpoint.path).glob("trial.ckpt"))
 
     def test_adding_a_seed_trains_only_that_seed(self):
-        train_here(tiny(), "run")
+        train_here(tiny(), "run", {"checkpoints.retain": "none"})
         before = result_files("run")
         overrides = {"seeds": 3, "checkpoints.retain": "none", "resources.max_concurrent": 1}
         run = shiftsweep.run(tiny(), "run", overrides=overrides, quiet=True)

@@ -32,7 +32,7 @@ def test_colored_object_runs_from_a_coco_folder_to_a_report_and_a_model(tmp_path
     marked = run.trials[["batch_norm" in json.loads(plan)["config"]["versions"] for plan in run.trials.plan]]
     assert list(marked.method) == ["sparse_irm"]
     figures = run.figures("last")
-    assert [len(panel.images) for panel in figures["DataSet images"].axes] == [1] * 5
+    assert [len(panel.images) for panel in figures["Sample images"].axes] == [1] * 5
     blind, sparse = (
         panel.images[0].get_array() for panel in figures["The representation when the shortcut flips"].axes[:2]
     )

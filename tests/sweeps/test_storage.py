@@ -334,7 +334,7 @@ def test_hdfs_without_its_name_node_is_not_taken_for_empty(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("error", "is_passing"),
+    ("error", "is_transient"),
     [
         (OSError("google::cloud::Status(UNAVAILABLE: Retry policy exhausted)"), True),
         (ValueError("google::cloud::Status(RESOURCE_EXHAUSTED: rate limit)"), True),

@@ -76,7 +76,7 @@ def test_a_death_that_one_trial_explains_fails_that_trial_alone():
     assert give_seeds(pool, *fill(pool, 1), orders=3) == [0, 2]
 
 
-@pytest.mark.parametrize(("deaths", "error"), [(3, "None"), (4, "no worker can start: ImportError: torch")])
+@pytest.mark.parametrize(("failures", "error"), [(3, "None"), (4, "no worker can start: ImportError: torch")])
 def test_workers_that_never_start_end_the_sweep(failures, error):
     pool, dispatcher = pool_for(2)
     for _ in range(failures):
