@@ -73,8 +73,10 @@ class Recipe:
         later = {name for change in self.timeline.changes if change.step >= step for name in change.settings}
         if self._is_erm_until(step):  # `erm` itself lacks such a setting, and is the same as long as it is off.
             later |= {name for name, value in _values(layers(self.algorithm)[0]).items() if not value}
-        later -= self.method_class.shadowing
-        acted = {name: value for name, value in self.settings().items() if name not in later}
+        shadowing = self.method_class.shadowing
+        acted = {name: value for name, value in self.settings().items() if name not in later - shadowing}
+        own_later = later.difference(self.mask_settings() or ())  # The mask's changes name its own settings.
+        acted |= {f"method.{name}": self.method_settings()[name] for name in shadowing - own_later}
         # The fast paths round differently.
         return acted | {"runs_plain_model": runs_plain_model(self.algorithm)}
 

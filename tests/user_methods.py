@@ -108,6 +108,21 @@ class Late(Algorithm):
         return step.risks.mean() + self.strength * step.risks.std() if step.number >= self.start else step.risks.mean()
 
 
+@dataclass(frozen=True)
+class Namesakes(Algorithm):
+    """Both fields have the name of a general setting. Only `temperature` acts from the first step."""
+
+    temperature: float = 1.0
+    weight_decay: float = 1.0
+
+    def timeline(self, steps):
+        return [Change(5, "spread counts", settings=["weight_decay"])]
+
+    def loss(self, step):
+        risk = step.risks.mean() / self.temperature
+        return risk + self.weight_decay * step.risks.std() if step.number >= 5 else risk
+
+
 def feature_gap(step):
     return (step.features[0].mean(0) - step.features[1].mean(0)).square().sum()
 

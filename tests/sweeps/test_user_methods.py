@@ -51,6 +51,7 @@ def test_its_settings_are_searched_and_the_best_spec_names_it():
         ({"staged": mine("HeadFirst")}, {"later_lr": [0.1, 0.2]}, [0, 12]),
         ({"dann": {"method": "dann:DANN", "sparse": True}}, {"strength": [1, 2]}, [0, 6]),
         ({"mine": mine("Spread")}, {"strength": [1, 2]}, [0, 0]),
+        ({"mine": mine("Namesakes")}, {"method.temperature": [1, 2], "method.weight_decay": [1, 2]}, [0, 0, 5, 5]),
     ],
 )
 def test_its_timeline_decides_which_steps_are_shared(methods, grid, forks):
