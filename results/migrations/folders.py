@@ -93,7 +93,7 @@ def _cell(cell: Json) -> Json:
 
 def _study(study: Json) -> Json:
     added: Json = {"rungs": None, "starts": [], "points": None, "finalists": 0, "finalist_seeds": [], "repeat": 0}
-    added["settings"] = {}  # Only the spec had them, so the next run fills them in.
+    added |= {"settings": {}, "key": None}  # They need the spec, so the next run fills them in.
     study = added | study
     inherited = study.pop("inherited", [])
     untrained = {"trial_ids": [], "judged_from": 0, "pruning": None, "error": None}

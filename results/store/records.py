@@ -181,7 +181,8 @@ class Study:
     which count among its `trials`: first those that it has `inherited`, with their trials, and then the settings that
     the spec gives, which a draw completes. `rungs` is None without halving.
     `points` is the size of the space if the search covers all of it. `settings` are the others that its proposals
-    depend on. Like a trial's id, `study_id` is a stored name.
+    depend on. Like a trial's id, `study_id` is a stored name, and `key` is the same for equal work. A migration cannot
+    work that out, so it is None until the next run.
     """
 
     study_id: str
@@ -198,6 +199,7 @@ class Study:
     finalist_seeds: list[int] = field(default_factory=list)
     repeat: int = 0
     settings: dict[str, Any] = field(default_factory=dict)
+    key: str | None = None
 
     @property
     def inherited(self) -> list[Proposal]:

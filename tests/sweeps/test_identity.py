@@ -1,10 +1,11 @@
 """What makes two trials the same, and how a folder outlasts a change of the defaults or a fix."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from harness import SEARCH, TESTS, result_files, tiny, train_here
+from harness import SEARCH, TESTS, dispatcher_for, result_files, tiny, train_here
 
 import shiftsweep
 from shiftsweep.results.store import versions
@@ -78,6 +79,27 @@ def test_a_folder_is_extended_with_its_own_defaults(search, request):
     assert before.items() <= result_files("run").items()
     assert run.summary.equals(expected.summary)
     assert train_here("run", "run", more)[1] == []
+
+
+@pytest.mark.parametrize("is_migrated", [False, True])
+def test_searches_with_the_same_lowest_corner_are_not_mixed(is_migrated):
+    """`keep` does not act at the corner where `sparse` is false."""
+
+    def stop_before_any_result(grid):
+        dispatcher = dispatcher_for(spec | {"grid": grid})
+        while dispatcher.start_next():
+            pass
+        if is_migrated:
+            store, plan = dispatcher.store, dispatcher.store.read_plan()
+            cells = [replace(cell, study=replace(cell.study, key=None)) for cell in plan.cells]
+            store.write_plan(replace(plan, cells=cells))
+        return [cell.study.study_id for cell in dispatcher.store.read_plan().cells]
+
+    search = {"trials": 2, "space": {"sparse": {"choice": [False, True]}}, "start_from": {"sparse": True}}
+    spec = tiny(train=SHORT, methods=["irm"], search=search, seeds=1)
+    first = stop_before_any_result({"keep": [0.2, 0.8]})
+    assert stop_before_any_result({"keep": [0.2, 0.8]}) == first
+    assert len({*first, *stop_before_any_result({"keep": [0.5]})}) == 3
 
 
 def test_a_copy_of_a_folders_spec_counts_as_its_own(request):

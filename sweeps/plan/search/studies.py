@@ -41,7 +41,8 @@ def plan_studies(
             repeat=repeat,
             settings=settings,
         )
-        yield replace(study, study_id=content_id([study_key(study), [corner.key for corner in corners], rule_code]))
+        key = content_id([search_key(study), [corner.key for corner in corners], rule_code])
+        yield replace(study, study_id=key, key=key)
 
 
 def study_settings(search: Search) -> dict[str, Any]:
@@ -49,7 +50,7 @@ def study_settings(search: Search) -> dict[str, Any]:
     return {"sampler_seed": search.sampler_seed, "startup_trials": search.startup_trials, "prune_after": prune_after}
 
 
-def study_key(study: Study) -> str:
+def search_key(study: Study) -> str:
     """`trials`, `parallel` and the finalists are left out: changing them continues a study."""
     names = ("space", "rule", "seeds", "sampler", "minimize_weights", "rungs", "given_starts", "repeat", "settings")
     return content_id([getattr(study, name) for name in names])

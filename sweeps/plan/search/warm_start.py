@@ -1,5 +1,6 @@
 """The proposals that a study opens with: what it inherits from its run folder, and then what the spec gives."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -9,7 +10,7 @@ from shiftsweep.results.store.columns import SettingColumns
 from shiftsweep.results.store.config import TrialConfig, content_id
 from shiftsweep.results.store.records import FAILURES, Cell, Proposal, Study
 from shiftsweep.sweeps.plan.search.points import Params, active, contains, few_points
-from shiftsweep.sweeps.plan.search.studies import study_key
+from shiftsweep.sweeps.plan.search.studies import search_key
 from shiftsweep.sweeps.plan.stored_sweep import StoredSweep
 
 _ConfigOf = Callable[[Params], TrialConfig]
@@ -20,11 +21,18 @@ class WarmStart:
         self._store = stored.store
         cells = stored.plan.cells if stored.plan and stored.plan.rule_code == rule_code else []
         self._studies = {_place(cell, study): study for cell in cells for study in cell.studies}
-        self._by_key = {(cell.config.key, study_key(study)): study for cell in cells for study in cell.studies}
+        self._names: dict[str | None, str] = {}
+        self._without_key: dict[tuple[str, str], list[Study]] = defaultdict(list)
+        for cell in cells:
+            for study in cell.studies:
+                if study.key:
+                    self._names[study.key] = study.study_id
+                else:
+                    self._without_key[cell.config.key, search_key(study)].append(study)
 
     def complete(self, cell: Cell, study: Study, config_of: _ConfigOf) -> Study:
         """With inherited proposals as its first starts, on top of its `trials`, and no more trials than points."""
-        study = self._under_its_stored_name(cell, study, config_of)
+        study = replace(study, study_id=self._stored_name(cell, study, config_of))
         inherited = self._inherited(study, self._studies.get(_place(cell, study)), config_of)
         starts = [replace(start, number=number) for number, start in enumerate([*inherited, *study.starts])]
         study = replace(study, starts=starts, trials=study.trials + len(inherited))
@@ -36,21 +44,27 @@ class WarmStart:
         trials = len(points) + repeats
         return replace(study, trials=trials, points=len(points)) if trials < study.trials else study
 
-    def _under_its_stored_name(self, cell: Cell, study: Study, config_of: _ConfigOf) -> Study:
+    def _stored_name(self, cell: Cell, study: Study, config_of: _ConfigOf) -> str:
         """A migration may have changed the keys that a stored study's id was made from."""
-        earlier = self._by_key.get((cell.config.key, study_key(study)))
-        if earlier is None or earlier.study_id == study.study_id:
-            return study
+        if study.key not in self._names:
+            for earlier in self._without_key[cell.config.key, search_key(study)]:
+                if earlier.study_id not in self._names.values() and self._has_same_trials(earlier, config_of):
+                    self._names[study.key] = earlier.study_id
+                    break
+        return self._names.get(study.key, study.study_id)
+
+    def _has_same_trials(self, earlier: Study, config_of: _ConfigOf) -> bool:
+        """A cell has only the lowest corner of its space, so the trials that have started must show the rest."""
         assert self._store is not None
-        # The cell has only the lowest corner of the space, so the trials must show that the rest is the same too.
-        for proposal in self._stored(earlier).values():
-            record = None if proposal.error else self._store.read_record(proposal.all_trial_ids[0])
+        for proposal in (item for item in self._stored(earlier).values() if not item.error):
+            record = self._store.read_record(name := proposal.all_trial_ids[0])
+            plans = [record.plan] if record else self._store.read_trial_plans(name)
             try:
-                if record and record.plan.config.key != config_of(proposal.params).key:
-                    return study
+                if any(plan.config.key != config_of(proposal.params).key for plan in plans):
+                    return False
             except SettingError:
-                return study
-        return replace(study, study_id=earlier.study_id)
+                return False
+        return True
 
     def _stored(self, study: Study) -> dict[int, Proposal]:
         return self._store.read_proposals(study.study_id) if self._store else {}
