@@ -74,7 +74,10 @@ def _training(old: Json, used: list[str]) -> Json:
         train = {key: value for key, value in _completed(train, "train").items() if key in general}
     mask = _completed({key: flat[key] for key in _MASK_SETTINGS if key in flat}, "mask") if "keep" in flat else None
     others = {*general, *_MASK_SETTINGS, "sparse"} - own_names
-    own = _completed({key: value for key, value in flat.items() if key not in others}, f"method.{name}")
+    own = {key: value for key, value in flat.items() if key not in others}
+    # A user's field may have the name of a model's or a data set's setting, and its None is a value.
+    inheritable = {key: value for key, value in own.items() if key in format_1_defaults()["method"]}
+    own |= _completed(inheritable, f"method.{name}")
     metrics = {
         label: {"name": item["name"], "settings": {"higher_is_better": item["higher_is_better"]}, "code": item["code"]}
         for label, item in old.get("metrics", {}).items()

@@ -89,6 +89,13 @@ def test_a_trial_from_before_the_training_log_gets_one_and_a_timeline():
     assert record.log.columns("risk", "log").tolist() == record.curves.columns("loss", "train").tolist()
 
 
+def test_none_in_a_users_own_field_stays_none():
+    old = json.loads((TESTS / "fixtures/shared-names-ca4ac87/store/plan.json").read_text())
+    old["cells"][0]["config"]["train"] |= {"bins": None, "risk_balance": None}
+    settings = migrate("plan", old, 1)["cells"][0]["config"]["method"]["settings"]
+    assert (settings["bins"], settings["risk_balance"]) == (None, 0)
+
+
 def test_shift_findings_leave_the_plan_for_a_file():
     plan = shutil.copytree(OLD / "own-data", Path("run")) / "store/plan.json"
     shift = {"version": 2, "data": "id", "findings": {"sites": []}}
