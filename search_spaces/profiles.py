@@ -7,13 +7,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from shiftsweep.names import find_name
+from shiftsweep.names import find_name, fold
 from shiftsweep.search_spaces.schema import Spec
 from shiftsweep.search_spaces.shorthand import flatten_sections
 from shiftsweep.search_spaces.yaml_reader import parse_yaml
 
 _FILE = Path(__file__).with_suffix(".yaml")
 _Settings = dict[str, Any]
+# A profile's value for the second would refuse or override a spec's for the first.
+_ALTERNATIVES = {"epochs": "steps", "keep": "keep_columns"}
 
 
 @dataclass(frozen=True)
@@ -32,19 +34,21 @@ class Traits:
     masks_columns: bool
 
 
-def with_profile(spec: Spec, traits: Traits) -> dict[str, Any]:
+def with_profile(spec: Spec, searched: Collection[str], traits: Traits) -> dict[str, Any]:
     """The spec's `model`, `train`, `methods` and `rule`, completed by its profile. Whatever the spec says wins."""
     assert spec.profile is not None
     profile = _profile_values(spec.profile, traits)
     given = spec.methods if "methods" in spec.model_fields_set else {label: {} for label in profile["methods"]}
-    for_all = [*spec.train] if traits.names_model else [*spec.train, *spec.model]
+    varied = [fold(key).removeprefix("train.") for key in (*spec.grid, *searched)]
+    in_train = [*spec.train, *(name for name in _ALTERNATIVES if name in varied)]
+    for_all = in_train if traits.names_model else [*in_train, *spec.model]
     methods = {}
     for label, settings in given.items():
         own = _of_method(label, settings, profile["methods"])
         methods[label] = _without(own, [*for_all, *flatten_sections("", settings)]) | settings
     return {
         "model": spec.model if traits.names_model else _without(profile["model"], spec.model) | spec.model,
-        "train": _without(profile["train"], spec.train) | spec.train,
+        "train": _without(profile["train"], in_train) | spec.train,
         "methods": methods,
         "rule": spec.rule or profile["rule"],
     }
@@ -78,8 +82,7 @@ def _of_method(label: str, settings: _Settings, methods: dict[str, _Settings]) -
 
 def _without(defaults: _Settings, given: Collection[str]) -> _Settings:
     names = [key.rpartition(".")[2] for key in given]
-    if find_name("epochs", names):
-        names.append("steps")
+    names += [other for name, other in _ALTERNATIVES.items() if find_name(name, names)]
     return {name: value for name, value in defaults.items() if not find_name(name, names)}
 
 

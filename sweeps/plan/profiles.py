@@ -9,6 +9,7 @@ from shiftsweep.errors import SettingError
 from shiftsweep.names import find_name, fold
 from shiftsweep.search_spaces.profiles import Traits, with_profile
 from shiftsweep.search_spaces.schema import Spec
+from shiftsweep.search_spaces.shorthand import flatten_sections
 from shiftsweep.search_spaces.source import SpecSource
 from shiftsweep.search_spaces.values import known_keys
 from shiftsweep.sweeps.plan.components import FILE_DATASETS, find_component
@@ -20,13 +21,22 @@ _TRAINING_SHARE = 0.8
 
 
 def write_out_profile(source: SpecSource, data_dir: Path) -> None:
-    # The search has no bearing on a profile, and that of `compare --tune` is not complete yet.
+    # The search of `compare --tune` is not complete yet.
     plain = source.without("search")
     if (spec := plain.parse()).profile is None:
         return
     with source.error_context():
-        sections = with_profile(spec, _traits(spec, find_workplace(plain, data_dir).data_dir))
+        sections = with_profile(spec, _searched(source), _traits(spec, find_workplace(plain, data_dir).data_dir))
     source.document = source.without("profile", *sections).document | sections
+
+
+def _searched(source: SpecSource) -> list[str]:
+    block: Any = source.document
+    for key in ("search", "space"):
+        block = block.get(find_name(key, block))
+        if not isinstance(block, dict):
+            return []
+    return list(flatten_sections("search.space", block))
 
 
 def _traits(spec: Spec, data_dir: Path) -> Traits:

@@ -49,6 +49,20 @@ def test_whatever_the_spec_says_wins():
     assert (own_model.model, "tabm" in own_model.methods) == ({"name": "mlp"}, False)
 
 
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"train": {"keep": 0.3, "epochs": 20}},
+        {"grid": {"keep": [0.3, 0.5], "train.epochs": [20]}},
+        {"search": {"space": {"keep": {"log": [0.3, 0.5]}, "train": {"epochs": {"int": [20, 30]}}}}},
+    ],
+)
+def test_keep_and_epochs_replace_their_alternatives(given):
+    spec = {"data": DATA, "profile": "table", "methods": ["sparse_irm"]} | given
+    config = plan_sweep(open_spec(spec), Path("unused")).plan.cells[0].config
+    assert (config.mask["keep"], config.mask["keep_columns"], config.steps) == (0.3, None, 20)
+
+
 def test_the_written_spec_no_longer_needs_the_profile(monkeypatch):
     document = written_out(methods=["irm"]).as_document()
     before = shiftsweep.dry_run({"data": DATA, "profile": "table", "methods": ["irm"]})
