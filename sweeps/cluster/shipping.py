@@ -16,7 +16,7 @@ from shiftsweep.results.store.files import dump_yaml
 from shiftsweep.search_spaces.source import SpecSource
 from shiftsweep.sweeps.executors.on_ray.node_check import package_files
 from shiftsweep.sweeps.plan.imports import imported_names
-from shiftsweep.sweeps.plan.locating import data_paths, data_setting, find_workplace, folders_in_grid
+from shiftsweep.sweeps.plan.locating import data_paths, data_setting, find_workplace, folders_in_grid, run_folder_of
 from shiftsweep.sweeps.plan.search.earlier_runs import write_out_runs
 
 ORDER_FILE = "shiftsweep-order.json"
@@ -142,6 +142,8 @@ def stage(folder: Path, shipment: Shipment, source: SpecSource, order: dict[str,
     if as_given and source.path:
         spec = f"./{source.path.name}"
         files[source.path.name] = source.path
+    if run_folder := run_folder_of(source):  # Its plan has the defaults that it was made with.
+        files |= {f"store/{path.name}": path for path in run_folder.glob("store/plan*.json")}
     copy_package(folder)
     _copy(files, folder)
     data_dir = DATA_FOLDER if (folder / DATA_FOLDER).exists() else None

@@ -10,6 +10,7 @@ from harness import SEARCH, TESTS, dispatcher_for, result_files, tiny, train_her
 import shiftsweep
 from shiftsweep.results.store import versions
 from shiftsweep.search_spaces.source import open_spec
+from shiftsweep.sweeps.cluster.shipping import gather, stage
 from shiftsweep.sweeps.plan.planning import plan_sweep
 
 SHORT = {"steps": 8, "warmup_steps": 4}
@@ -107,6 +108,19 @@ def test_a_copy_of_a_folders_spec_counts_as_its_own(request):
     shutil.copy("run/spec.yaml", "spec.yaml")
     request.getfixturevalue("changed_defaults")
     assert [plan.seed for plan in train_here("spec.yaml", "run", ["seeds=2"])[1]] == [1]
+
+
+@pytest.mark.parametrize("as_given", [True, False])
+def test_a_submitted_folder_brings_its_defaults(as_given, request):
+    """The cluster's spec.yaml is no longer that of the fetched folder."""
+    train_here(tiny(train=SHORT, methods=["erm"], seeds=1), "run")
+    shutil.copytree("run", "fetched")
+    train_here("run", "run", ["seeds=2"])
+    request.getfixturevalue("changed_defaults")
+    Path("job").mkdir()
+    source = open_spec("fetched", ["seeds=3"])
+    stage(Path("job"), gather(source, None, []), source, {}, as_given)
+    assert [plan.seed for plan in train_here("job/spec.yaml", "run", ["seeds=3"])[1]] == [2]
 
 
 def test_a_damaged_plan_does_not_lose_the_frozen_defaults(request):
