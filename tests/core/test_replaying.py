@@ -16,6 +16,7 @@ from reference import DEVICES, DIGITS, NEEDS_CUDA
 from torch import nn
 
 from shiftsweep.core import MLP, Algorithm, Environment, Trial, make_recipe
+from shiftsweep.core.algorithms.registry import METHODS
 from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.datasets.on_device import join_rows, to_device
 from shiftsweep.core.engine.arithmetic import gpu_arithmetic
@@ -57,6 +58,15 @@ CASES = {
     "jtt": {"method": JTT, "batch_size": 16},
     "annealed": {"method": user_methods.Annealed},
 }
+SHORT = {
+    "ridge_rider": {"ridge_steps": 3, "first_updates": 2, "updates": 1},
+    "custom": {"penalty": user_methods.feature_gap},
+    "sparse_custom": {"penalty": user_methods.feature_gap},
+    "oracle": {"data": SMALL},
+    "swad": {"swad_every": 4},
+    "diwa": {"diwa_runs": 2},
+    "xrm": {"xrm_twin_steps": 3},
+}
 
 
 def start(device, replay, method="sparse_irm", model=None, data=SMALL, seed=0, **settings):
@@ -85,6 +95,19 @@ def test_replayed_steps_equal_the_written_ones_and_resume_exactly(case, device):
     resumed = start(device, True, **CASES[case])
     resumed.restore(saved)
     assert finish(resumed).save() == replayed.save()
+
+
+@NEEDS_CUDA
+@pytest.mark.parametrize("method", METHODS)
+def test_every_built_in_method_replays_on_cuda_and_resumes_exactly(method):
+    """tests/core/test_contract.py does the same on a CPU."""
+    case = {"method": method, "data": Blobs("multiclass", rows=16).build(0)} | SHORT.get(method, {})
+    replayed = start("cuda", True, **case)
+    replayed.advance()
+    resumed = start("cuda", True, **case)
+    resumed.restore(replayed.save())
+    assert finish(resumed).save() == finish(replayed).save() == finish(start("cuda", False, **case)).save()
+    assert replayed.replay is None or replayed.replay.notes == []
 
 
 @pytest.mark.parametrize("case", ["paper", "balanced", "columns", "mrm", "multiclass", "files", "annealed"])
