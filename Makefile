@@ -7,7 +7,9 @@ LOWEST := build/lowest
 unexport PYTHONDONTWRITEBYTECODE
 
 # Ray's workers give way to every other process by default, so beside the other tests they would starve.
-test test-end-to-end test-cluster: export RAY_worker_niceness := 0
+test test-long test-end-to-end test-cluster: export RAY_worker_niceness := 0
+# An idle thread of OpenMP spins by default, on a core that another test needs.
+test: export OMP_WAIT_POLICY := PASSIVE
 
 # The files without Ray that train whole sweeps or draw reports. `make check` runs every other one, new ones included.
 SLOW_TESTS := $(addprefix tests/, \
@@ -17,14 +19,15 @@ SLOW_TESTS := $(addprefix tests/, \
 	sweeps/test_user_methods.py sweeps/test_user_rules.py sweeps/test_warm_ups.py \
 	results/test_claims.py sweeps/test_search_spaces.py sweeps/test_limits.py sweeps/test_random_faults.py \
 	user_data/test_images.py user_data/test_comparing.py user_data/test_exporting.py)
-PYTEST = $(BIN)/pytest
+WHICH := not long
+PYTEST = $(BIN)/pytest -m '$(WHICH)'
 WITHOUT_RAY := --ignore tests/cluster --ignore tests/end_to_end
 QUICK_TESTS := --numprocesses 2 --dist worksteal $(WITHOUT_RAY) $(addprefix --ignore ,$(SLOW_TESTS))
 # Each job's output in one piece, where make is new enough.
 SIDE_BY_SIDE := --no-print-directory $(if $(filter output-sync,$(.FEATURES)),--output-sync=target)
 
 .PHONY: slurm-rehearsal test-lowest gpu-kit gpu-check gpu-tests gpu-steps gpu-sweep gpu-sweep-baseline finds-cuda
-.PHONY: demo check test test-quick test-cluster test-end-to-end test-in-process lint rehearsal install install-dev
+.PHONY: demo check test test-long test-quick test-cluster test-end-to-end test-in-process lint rehearsal install install-dev
 
 demo: install
 	@echo "To watch it, run this in another terminal: $(BIN)/shiftsweep ui runs/demo"
@@ -37,6 +40,9 @@ check: install-dev
 # Five processes for two cores, since the tests on Ray spend much of their time waiting.
 test: install-dev
 	$(MAKE) $(SIDE_BY_SIDE) --jobs 3 lint test-end-to-end test-in-process test-cluster
+
+test-long: install-dev
+	$(MAKE) --no-print-directory WHICH=long test-cluster
 
 test-quick: install-dev
 	$(PYTEST) $(QUICK_TESTS)

@@ -108,6 +108,7 @@ def test_a_sweep_survives_a_stop_and_the_loss_of_a_node(cluster):
     assert command("report", folder).stdout == command("report", "runs/loss").stdout
 
 
+@pytest.mark.long
 def test_gpus_are_shared_out_and_a_failure_is_no_success(cluster, tmp_path):
     seen = tmp_path / "seen"
     seen.mkdir()
@@ -132,6 +133,7 @@ def test_gpus_are_shared_out_and_a_failure_is_no_success(cluster, tmp_path):
     assert [str(path) for path in written if cluster.secret.encode() in path.read_bytes()] == []
 
 
+@pytest.mark.long
 def test_the_examples_reach_the_workers(cluster):
     examples = Path(shutil.copytree(TESTS.parent / "examples", "examples")).absolute()
     methods = {name: {"method": f"{name}:{name.upper()}"} for name in ("coral", "dann", "jtt")}

@@ -31,8 +31,8 @@ def runs(tmp_path_factory):
         train_here(tiny(data=EASY, methods=["sparse_irm"], seeds=1, search=SEARCH | {"trials": 6}), "search")
         ride_here("ridge-surface", "tree", {"seeds": 1})
     for stored in TESTS.glob("fixtures/format-*/*"):
-        shutil.copytree(stored, folder / f"old-{stored.name}")
-    shutil.copytree(folder / "old-training", folder / "old-tables", ignore=shutil.ignore_patterns("store"))
+        shutil.copytree(stored, folder / f"old-{stored.parent.name}-{stored.name}")
+    shutil.copytree(folder / "old-format-1-training", folder / "old-tables", ignore=shutil.ignore_patterns("store"))
     return folder
 
 
