@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from torch import Tensor
-
-from shiftsweep.core.ridge.rides import Job
-from shiftsweep.core.ridge.settings import RidgeSettings
 from shiftsweep.results.store.places import PathOrUri
 from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.sweeps.plan.workplace import Workplace
-from shiftsweep.sweeps.schedule.shared_checkpoints import SharedCheckpoint
 from shiftsweep.sweeps.worker.watchdog import WatchdogOrder
+
+# These would bring torch into the workers of benchmarks/scheduling.py, of which 64 must fit in memory.
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from shiftsweep.core.ridge.rides import Job
+    from shiftsweep.core.ridge.settings import RidgeSettings
+    from shiftsweep.sweeps.schedule.shared_checkpoints import SharedCheckpoint
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class Assignment:
     checkpoint_seconds: float
     retain_checkpoint: bool
     threads: int = 1
-    shared_checkpoints: Sequence[SharedCheckpoint] = ()
+    shared_checkpoints: "Sequence[SharedCheckpoint]" = ()
     rule: str | None = None
     replays_on_gpu: bool = True
     compiles_on_gpu: bool = True
@@ -67,7 +71,7 @@ class RideOrder:
     """The rides that one task is to take. It is handed the problem too."""
 
     method: str
-    settings: RidgeSettings
+    settings: "RidgeSettings"
     seed: int
-    jobs: list[tuple[Job, dict[str, Tensor]]]
+    jobs: "list[tuple[Job, dict[str, Tensor]]]"
     dtype: str
