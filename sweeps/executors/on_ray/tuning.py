@@ -180,10 +180,8 @@ def _naming_memory_kills() -> Iterator[None]:
     except RuntimeError as error:
         if not isinstance(error.__cause__, OutOfMemoryError):
             raise
-        raise SweepError(
-            "the machine ran out of memory, so Ray killed a worker; lower resources.max_concurrent and run the same "
-            "command again, which continues from the checkpoints"
-        ) from error
+        cause = "the machine ran out of memory, so Ray killed a worker; lower resources.max_concurrent"
+        raise SweepError(cause) from error
 
 
 @contextmanager
