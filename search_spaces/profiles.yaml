@@ -115,6 +115,7 @@
 
 # What every profile has.
 - profiles: &all [table, images, features, fine_tuning]
+  train: {schedule: early_freeze}
   rule: train_domain
 - profiles: *all
   when: {has_groups: true}
