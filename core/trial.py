@@ -20,7 +20,7 @@ from shiftsweep.core.models import Model
 from shiftsweep.core.recipe import Recipe
 from shiftsweep.core.seeding import all_global_streams, global_stream
 from shiftsweep.core.serialization import pack, unpack
-from shiftsweep.core.training.algorithm import layers
+from shiftsweep.core.training.algorithm import layers, seeks_invariance
 from shiftsweep.core.training.checkpoint_migration import CHECKPOINT_FORMAT, migrate_checkpoint
 from shiftsweep.core.training.method_state import AttributeWatch
 from shiftsweep.core.training.replaying import ReplayedSteps
@@ -97,6 +97,15 @@ class Trial:
         return self._trainer.timeline
 
     @property
+    def seeks_invariance(self) -> bool:
+        return seeks_invariance(self._recipe.algorithm)
+
+    @property
+    def unused_settings(self) -> list[str]:
+        """The general settings that the method has bypassed in every step so far."""
+        return sorted(self._trainer.usage.unused - {"objective"})
+
+    @property
     def finished(self) -> bool:
         return self.steps_done >= self._recipe.train.steps
 
@@ -154,7 +163,7 @@ class Trial:
 
     def state(self) -> dict[str, Any]:
         """What `save` packs. Its tensors are the live ones."""
-        return {
+        state = {
             "format": CHECKPOINT_FORMAT,
             "steps_done": self.steps_done,
             "model": self.model.state_dict(),
@@ -162,6 +171,7 @@ class Trial:
             "history": {step: list(metrics.items()) for step, metrics in self.history.items()},
             "log": {step: list(row.items()) for step, row in self.log.items()},
         }
+        return state | ({"unused": sorted(unused)} if (unused := self._trainer.usage.unused) else {})
 
     def predict(self, inputs: Tensor | LazyRows) -> Tensor:
         return self._trainer.predict(inputs)
@@ -177,6 +187,7 @@ class Trial:
         self._trainer.load(state["learner"], state["steps_done"])
         self.model.load_state_dict(state["model"])
         self.history = {step: row | self._trainer.constant_metrics for step, row in _rows(state["history"]).items()}
+        self._trainer.usage.unused = set(state.get("unused", ()))
         self._trainer.log.load(_rows(state["log"]))
 
 

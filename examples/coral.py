@@ -14,6 +14,7 @@ class CORAL(Algorithm):
 
     strength: float = 1.0
     needs_features = True
+    seeks_invariance = True
 
     def loss(self, step: StepOutputs) -> Tensor:
         distances = [_distance(first, second) for first, second in combinations(step.features, 2)]

@@ -19,6 +19,7 @@ class DANN(Algorithm):
     discriminator_width: int = 32
     discriminator_lr: float = 1e-3
     needs_features = True
+    seeks_invariance = True
 
     def setup(self, trainer: Trainer) -> dict[str, Any]:
         width = self.discriminator_width

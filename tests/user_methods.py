@@ -1,5 +1,6 @@
 """Methods, rules and metrics that tests name as `user_methods:Name`, written against the public interface."""
 
+import copy
 import random
 from collections import deque
 from dataclasses import dataclass
@@ -181,3 +182,49 @@ class Annealed(Algorithm):
         step.state["recent"].append(step.risks.detach())
         loss = step.risks @ step.state["recent"][0].softmax(0) + step.risks.std() * step.number_tensor / 10
         return 3 * loss + step.risks[0] * torch.rand((), device=loss.device) if step.number >= 13 else loss
+
+
+@dataclass(frozen=True)
+class Reptile(Algorithm):
+    """Like Fish, it trains a copy of the model and moves towards that. So it bypasses the optimiser and any mask."""
+
+    meta_lr: float = 0.5
+    static = False
+
+    def inner_lr(self, trainer):
+        return 0.05
+
+    def train_step(self, trainer):
+        inner = copy.deepcopy(trainer.model)
+        optimizer = torch.optim.SGD(inner.parameters(), self.inner_lr(trainer))
+        for inputs, targets in zip(trainer.inputs(), trainer.targets(), strict=True):
+            optimizer.zero_grad()
+            (loss := trainer.task.risk(inner(inputs), targets)).backward()
+            optimizer.step()
+        with torch.no_grad():
+            for weight, reached in zip(trainer.model.parameters(), inner.parameters(), strict=True):
+                weight.lerp_(reached, self.meta_lr)
+        return loss
+
+
+@dataclass(frozen=True)
+class ReptileAtTheRate(Reptile):
+    def inner_lr(self, trainer):
+        return trainer.lr
+
+
+@dataclass(frozen=True)
+class SignVote(Algorithm):
+    """Like the AND-mask, it works on the weights' gradients, and minimises a stand-in with that gradient."""
+
+    teaches_mask: bool = False
+
+    def train_step(self, trainer):
+        step, weights = trainer.forward(), list(trainer.model.parameters())
+        gradients = [torch.autograd.grad(risk, weights, retain_graph=True) for risk in step.risks]
+        if self.teaches_mask:
+            step.risks.mean().backward()
+            trainer.model.zero_grad()
+        votes = [torch.stack(parts).sign().mean(dim=0) for parts in zip(*gradients, strict=True)]
+        trainer.minimize(sum((weight * vote).sum() for weight, vote in zip(weights, votes, strict=True)))
+        return step.risks.mean()

@@ -16,7 +16,7 @@ from shiftsweep.core.models import Model
 from shiftsweep.core.recipe import Recipe, resolve_recipe
 from shiftsweep.core.serialization import pack, unpack
 from shiftsweep.core.training.algorithm import runs_plain_model
-from shiftsweep.errors import InputError
+from shiftsweep.errors import InputError, SettingError
 
 __all__ = ["ContractError", "check_algorithm"]
 
@@ -54,7 +54,12 @@ class _Case:
     def __init__(self, recipe: Recipe, model: Model, data: Splits, penalty: Penalty | None) -> None:
         self.recipe, self.data = recipe, data
         self._model, self._penalty = model, penalty
-        self.whole = _run(self.start())
+        try:
+            self.whole = _run(self.start())
+        except SettingError as error:
+            if error.key != "sparse":
+                raise
+            self.fail(f"{error.cause}, and pass `sparse=False` here")
         self.outcome = self.whole.save()
         steps = recipe.train.steps
         around = {change.step + offset for change in recipe.timeline.changes for offset in (-1, 0, 1)}

@@ -46,6 +46,10 @@ class Penalized(Algorithm):
         if self.penalty_batch_size is not None:
             check_range("penalty_batch_size", self.penalty_batch_size, 2)
 
+    @property
+    def seeks_invariance(self) -> bool:  # type: ignore[override]
+        return self.penalty_weight > 0
+
     def penalty(self, step: StepOutputs) -> Tensor:
         raise NotImplementedError
 

@@ -101,6 +101,7 @@ class RidgeRider(Algorithm):
     feature_scaling: Literal["tanh", "standardize"] = "tanh"
 
     compares_environments = True
+    seeks_invariance = True
     uses_train_settings = False
     needs_plain_model = True
     static = False

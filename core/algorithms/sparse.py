@@ -64,6 +64,8 @@ class Sparse(Wrapper, MaskSettings):
         return _both(drawn, super().masks(trainer) if inner is None else inner)
 
     def evaluation_metrics(self, trainer: Trainer) -> Metrics:
+        if trainer.steps_done:
+            _search(trainer).require_gradient()
         return super().evaluation_metrics(trainer) | {("model", "all", "mask_entropy"): _search(trainer).entropy()}
 
     def constant_metrics(self, trainer: Trainer) -> Metrics:

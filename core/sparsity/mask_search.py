@@ -13,6 +13,7 @@ from shiftsweep.core.sparsity.column_mask import MaskedColumns
 from shiftsweep.core.sparsity.mask_settings import MaskSettings
 from shiftsweep.core.sparsity.masking import MaskedModel
 from shiftsweep.core.step_inputs import StepInputs
+from shiftsweep.errors import SettingError
 
 
 class MaskSearch:
@@ -57,7 +58,15 @@ class MaskSearch:
         """Apply the gradient that the last backward pass left on the scores."""
         self._optimizer.step()
         self._optimizer.zero_grad()
+        if steps_done == self._settings.freeze_step:
+            self.require_gradient()
         self._settle(steps_done)
+
+    def require_gradient(self) -> None:
+        """With none, all probabilities stay equal, and the mask is an arbitrary one."""
+        if self.frozen is None and not self._optimizer.state:
+            cause = "the mask gets no gradient, as no backward pass goes through `trainer.forward()`"
+            raise SettingError("sparse", f"{cause}; add one, or train the method without a mask")
 
     def state_dict(self) -> dict[str, Any]:
         optimizer = self._optimizer.state_dict()["state"]

@@ -18,6 +18,16 @@ from shiftsweep.errors import InputError, SettingError
 Steps = Annotated[float, "steps"]
 # From a number of outputs to the spec's model.
 BuildNetwork = Callable[[int], nn.Module]
+_OF_BATCHES = {"batch_size", "augment", "balance"}
+# What acts only through these members of the trainer.
+_ACTS_THROUGH = {
+    "minimize": {"lr", "lr_decay", "lr_warmup", "optimizer", "momentum", "weight_decay", "backbone_lr"},
+    "lr": {"lr"},
+    "l2_term": {"l2"},
+    "inputs": _OF_BATCHES,
+    "forward": {*_OF_BATCHES, "input_dropout"},
+    "objective": {"objective"},
+}
 
 
 class Algorithm:
@@ -45,6 +55,8 @@ class Algorithm:
     uses_train_settings: ClassVar[bool] = True
     # It learns from how the training environments differ, so a sweep warns if there is only one.
     compares_environments: ClassVar[bool] = False
+    # It gives up some fit to predict alike in all environments, so `auto` prefers it to a leader that has a shortcut.
+    seeks_invariance: bool = False
     # It cannot train on a regression, which a sweep then refuses when it plans.
     needs_classes: ClassVar[bool] = False
     # By default a method can be exported unless it changes the data or the model.
@@ -54,7 +66,7 @@ class Algorithm:
 
     def loss(self, step: StepOutputs) -> Tensor:
         """The number to minimise."""
-        raise NotImplementedError
+        raise InputError(f"{type(self).__name__} has no `loss`, which `trainer.objective` needs")
 
     def objective(self, step: StepOutputs) -> Tensor:
         """The loss with the L2 term."""
@@ -161,6 +173,33 @@ class Wrapper(Algorithm):
         return self.inner.constant_metrics(trainer)
 
 
+class Usage:
+    """What a method that takes its own steps has bypassed.
+
+    `unused` has the general settings that have had no effect so far, and `objective` while a wrapper's has had none.
+    """
+
+    def __init__(self, algorithm: Algorithm) -> None:
+        self._method, *wrappers = map(type, layers(algorithm))
+        # One with a `train_step` of its own can apply its objective there.
+        self._waiting = [
+            kind for kind in wrappers if overrides(kind, "objective") and not overrides(kind, "train_step")
+        ]
+        self.unused: set[str] = set().union(*_ACTS_THROUGH.values()) if self._method.uses_train_settings else set()
+        if not self._waiting:
+            self.unused.discard("objective")
+
+    def note(self, member: str) -> None:
+        self.unused -= _ACTS_THROUGH[member]
+
+    def check_objective(self) -> None:
+        if "objective" in self.unused:
+            raise InputError(
+                f"the objective of {self._waiting[0].__name__} has no effect, as the `train_step` of "
+                f"{self._method.__name__} never calls `trainer.objective(step)`"
+            )
+
+
 def layers(algorithm: Algorithm) -> list[Algorithm]:
     """The method itself, then each wrapper around it."""
     return [*layers(algorithm.inner), algorithm] if isinstance(algorithm, Wrapper) else [algorithm]
@@ -168,6 +207,10 @@ def layers(algorithm: Algorithm) -> list[Algorithm]:
 
 def runs_plain_model(algorithm: Algorithm) -> bool:
     return any(layer.needs_features or layer.needs_plain_model for layer in layers(algorithm))
+
+
+def seeks_invariance(algorithm: Algorithm) -> bool:
+    return any(layer.seeks_invariance for layer in layers(algorithm))
 
 
 def check_task(algorithm: Algorithm, has_classes: bool) -> None:

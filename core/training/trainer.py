@@ -59,10 +59,18 @@ class Trainer(ABC):
         with self._evaluating():
             return find_head(self.model, self._run_on_two_rows)
 
+    @property
+    @abstractmethod
+    def lr(self) -> float:
+        """The general setting, for a method that steps an optimiser of its own."""
+
+    @abstractmethod
     def inputs(self) -> list[Tensor]:
         """This step's rows of each training environment. They are copies, as other trials may share the data."""
-        batches, number = self._network.batches, self.timeline.steps_since_restart(self._step)
-        return list(batches.inputs(number).clone().split([len(rows) for rows in batches.rows(number)]))
+
+    @abstractmethod
+    def targets(self) -> list[Tensor]:
+        """Copies of their targets."""
 
     @abstractmethod
     def forward(self, inputs: list[Tensor] | None = None) -> StepOutputs:

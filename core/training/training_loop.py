@@ -21,7 +21,15 @@ from shiftsweep.core.sparsity.batch_norm import fit_statistics, keep_statistics,
 from shiftsweep.core.sparsity.counts import count_kept
 from shiftsweep.core.sparsity.masking import maskable_weights, weight_matrices
 from shiftsweep.core.step_inputs import StepInputs
-from shiftsweep.core.training.algorithm import Algorithm, check_task, checked_state, layers, overrides, runs_plain_model
+from shiftsweep.core.training.algorithm import (
+    Algorithm,
+    Usage,
+    check_task,
+    checked_state,
+    layers,
+    overrides,
+    runs_plain_model,
+)
 from shiftsweep.core.training.method_state import MethodState, explain_state_error, freeze_only, frozen_names
 from shiftsweep.core.training.optimizer import ModelOptimizer
 from shiftsweep.core.training.step_outputs import StepOutputs
@@ -68,6 +76,7 @@ class TrainingLoop(Trainer):
         self._is_head_only = False
         self._chooses_weights = any(overrides(type(layer), "evaluated_weights") for layer in layers(algorithm))
         self._has_adopted = False
+        self.usage = Usage(algorithm)
         self.state.update(checked_state(algorithm.setup(self)))
         self._state = MethodState(self.state, self.device)
         taken = {*self._weights, *self._state.optimized_parameters()}
@@ -80,7 +89,21 @@ class TrainingLoop(Trainer):
         self._average = WeightAverage(self._weights, train.weight_averaging) if train.weight_averaging else None
         self.constant_metrics = algorithm.constant_metrics(self)
 
+    @property
+    def lr(self) -> float:
+        self.usage.note("lr")
+        return self._settings.lr
+
+    def inputs(self) -> list[Tensor]:
+        self.usage.note("inputs")
+        batches, number = self._network.batches, self.timeline.steps_since_restart(self._step)
+        return list(batches.inputs(number).clone().split([len(rows) for rows in batches.rows(number)]))
+
+    def targets(self) -> list[Tensor]:
+        return [rows.clone() for rows in self._network.batches.targets(self.timeline.steps_since_restart(self._step))]
+
     def forward(self, inputs: list[Tensor] | None = None) -> StepOutputs:
+        self.usage.note("forward")
         batches, number = self._network.batches, self.timeline.steps_since_restart(self._step)
         masks, targets = self._training_masks(), batches.targets(number)
         sizes = [len(rows) for rows in (targets if inputs is None else inputs)]
@@ -107,9 +130,13 @@ class TrainingLoop(Trainer):
         return step
 
     def objective(self, step: StepOutputs) -> Tensor:
+        self.usage.note("objective")
+        if self._logged_step and self._logged_step.outputs is step.outputs:
+            self._logged_step = step  # The same pass, whose risks the method may have redefined.
         return self._algorithm.objective(step)
 
     def minimize(self, loss: Tensor) -> None:
+        self.usage.note("minimize")
         loss.backward()
         if self.log.entries:
             self.log.entries.gradients = [w.grad for w in self._weights if w.grad is not None and not w.grad.is_sparse]
@@ -176,6 +203,8 @@ class TrainingLoop(Trainer):
 
     def predictor(self) -> tuple[Forward, Metrics]:
         """The function to evaluate, and the metrics of the model itself."""
+        if self._step:
+            self.usage.check_objective()
         self.model.eval()
         masks = self.masks()
         counts = count_kept(masks, self._maskable, self._data) if self._algorithm.uses_model else {}
@@ -270,6 +299,7 @@ class TrainingLoop(Trainer):
         return self._fixed_masks
 
     def _l2_term(self) -> Tensor | float:
+        self.usage.note("l2_term")
         return self._settings.l2 * squared_norm(self._weights)
 
     def _number_tensor(self, number: int) -> Tensor:

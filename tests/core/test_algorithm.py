@@ -139,6 +139,52 @@ def test_a_wrapper_changes_the_objective_and_cannot_change_the_loss():
         start(Ignored.around(user_methods.Spread))
 
 
+def test_a_wrappers_objective_cannot_be_bypassed_in_silence():
+    @dataclass(frozen=True)
+    class Doubled(Wrapper):
+        def objective(self, step):
+            return 2 * super().objective(step)
+
+    with pytest.raises(InputError, match="objective of Doubled has no effect, as the `train_step` of SignVote"):
+        finish(start(Doubled.around(user_methods.SignVote)))
+
+
+@pytest.mark.parametrize("freeze_step", [3, None])
+@pytest.mark.parametrize("method", [user_methods.Reptile, user_methods.SignVote])
+def test_a_mask_that_gets_no_gradient_is_refused_before_any_result(method, freeze_step):
+    trial = start(method, sparse=True, keep=0.5, ramp_start=0, ramp_end=2, freeze_step=freeze_step, eval_every=6)
+    with pytest.raises(InputError, match="sparse: the mask gets no gradient"):
+        finish(trial)
+    assert not trial.history
+
+
+def test_a_further_backward_pass_teaches_the_mask_and_leaves_the_weights_to_the_method():
+    def scores(trial):
+        trial.step()
+        return trial._trainer.state["sparse.mask"].masked.scores.detach()
+
+    masked = {"sparse": True, "keep": 0.9, "initial_score": 0.5, "ramp_start": 0, "ramp_end": 0, "freeze_step": None}
+    taught, untaught = (start(user_methods.SignVote, teaches_mask=flag, **masked) for flag in (True, False))
+    torch.testing.assert_close(scores(taught), scores(start("erm", **masked)))
+    assert len(scores(untaught).unique()) == 1
+    assert_same_weights(taught.model, untaught.model)
+
+
+def test_a_method_reads_the_rate_and_its_unused_settings_outlast_a_checkpoint():
+    fixed = finish(start(user_methods.Reptile, batch_size=8))
+    reading, slower = (finish(start(user_methods.ReptileAtTheRate, batch_size=8, lr=lr)) for lr in (0.05, 0.01))
+    assert_same_weights(reading.model, fixed.model)
+    assert not torch.equal(next(reading.model.parameters()), next(slower.model.parameters()))
+    assert set(fixed.unused_settings) - set(reading.unused_settings) == {"lr"}
+    assert {"l2", "momentum"} < set(reading.unused_settings)
+    assert finish(start(user_methods.SignVote)).unused_settings == ["l2"]
+    assert finish(start("irm")).unused_settings == finish(start("majority")).unused_settings == []
+    resumed = start(user_methods.Reptile, batch_size=8)
+    resumed.restore(fixed.save())
+    assert resumed.unused_settings == fixed.unused_settings
+    assert "batch_size" not in resumed.unused_settings
+
+
 def test_a_change_can_stop_the_weights():
     stopping = method_with(timeline=lambda _, steps: [Change(5, "stop", lr=0.0)])
     assert_same_weights(finish(start(stopping)).model, finish(start("erm", steps=5)).model)

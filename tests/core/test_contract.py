@@ -37,6 +37,10 @@ def test_a_users_method_keeps_it(method):
     check_algorithm(method)
 
 
+def test_a_method_that_bypasses_the_mask_keeps_it_without_one():
+    check_algorithm(user_methods.ReptileAtTheRate, sparse=False, steps=4, batch_size=16)
+
+
 def test_it_holds_on_other_models_data_and_schedules():
     check_algorithm("sparse_irm", model=TiedConvNet(), schedule="balanced", steps=12)
     check_algorithm(JTT, data=Blobs("multiclass", 3).build(0), lr_decay="cosine")
@@ -116,6 +120,7 @@ class ReadsAValue(Algorithm):
         (ReadsAValue, "reads a tensor's value .* set `static = False`"),
         (ChangesLate, "comes at step 500, which 24 steps would not test"),
         (UnseededOnMinibatches, "on minibatches under a mask: two trials"),
+        (user_methods.SignVote, "under a mask: the mask gets no gradient.*pass `sparse=False`"),
     ],
 )
 def test_a_broken_method_is_caught(method, fault):

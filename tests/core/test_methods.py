@@ -14,14 +14,16 @@ from sklearn.linear_model import Lasso
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from shiftsweep.core import MLP, Algorithm, Environment, Splits, Task, Trial, make_recipe
+from shiftsweep.core import MLP, Algorithm, Environment, Splits, Task, Trial, Wrapper, make_recipe
 from shiftsweep.core.algorithms.averaging import swad
 from shiftsweep.core.algorithms.domains.eqrm import smoothed_quantile
-from shiftsweep.core.algorithms.domains.mixup import draw_partners
+from shiftsweep.core.algorithms.domains.mixup import Mixup, draw_partners
 from shiftsweep.core.algorithms.groups.dfr import balanced_subsets
 from shiftsweep.core.algorithms.groups.lasso import fit_lasso
 from shiftsweep.core.algorithms.groups.xrm import train_twins
+from shiftsweep.core.algorithms.registry import METHODS
 from shiftsweep.core.seeding import CPU, global_stream, stream
+from shiftsweep.core.training.algorithm import seeks_invariance
 from shiftsweep.errors import InputError
 
 DATA = Blobs("multiclass", environments=3, rows=20).build(0)
@@ -120,16 +122,38 @@ def test_danns_discriminator_learns_from_its_own_loss_alone():
     torch.testing.assert_close(state(trial)["dann.discriminator"].state_dict(), rival.state_dict(), atol=1e-3, rtol=0)
 
 
-def test_mixup_trains_on_mixed_inputs_and_mixed_labels():
+def mixed_losses(model):
+    """Of the first step, with a row for each environment."""
+    with global_stream(0, "step", 0):
+        shares, partners = torch.distributions.Beta(2.0, 2.0).sample((3,)), draw_partners([20] * 3, CPU)
+    inputs, labels = torch.cat([env.inputs for env in ENVS]), torch.eye(3)[torch.cat([e.targets for e in ENVS])]
+    t, others = shares.repeat_interleave(20)[:, None], torch.cat(partners)
+    outputs = model(t * inputs + (1 - t) * inputs[others])
+    return cross_entropy(outputs, t * labels + (1 - t) * labels[others], reduction="none").view(3, 20)
+
+
+def test_mixup_trains_on_mixed_inputs_and_mixed_labels_and_logs_their_risks():
     def loss_of(model, trial):
-        with global_stream(0, "step", 0):
-            shares, partners = torch.distributions.Beta(2.0, 2.0).sample((3,)), draw_partners([20] * 3, CPU)
-        inputs, labels = torch.cat([env.inputs for env in ENVS]), torch.eye(3)[torch.cat([e.targets for e in ENVS])]
-        t, others = shares.repeat_interleave(20)[:, None], torch.cat(partners)
-        risk = cross_entropy(model(t * inputs + (1 - t) * inputs[others]), t * labels + (1 - t) * labels[others])
-        return risk + 0.1 * sum(weight.square().sum() for weight in model.parameters())
+        return mixed_losses(model).mean() + 0.1 * sum(weight.square().sum() for weight in model.parameters())
 
     assert_step_descends("mixup", loss_of, mixup_alpha=2, l2=0.1)
+    trial = start("mixup", mixup_alpha=2)
+    expected = mixed_losses(trial.model).mean(dim=1).tolist()
+    trial.step()
+    assert [trial.log[0]["log", name, "risk"] for name in DATA.train] == pytest.approx(expected)
+
+
+def test_a_wrappers_objective_applies_to_mixups_risks_and_losses():
+    @dataclass(frozen=True)
+    class Cautious(Wrapper):
+        def objective(self, step):
+            return super().objective(step) + step.risks.std() + torch.cat(step.losses).max()
+
+    def loss_of(model, trial):
+        losses = mixed_losses(model)
+        return losses.mean() + losses.mean(dim=1).std() + losses.max()
+
+    assert_step_descends(Cautious.around(Mixup), loss_of, mixup_alpha=2)
 
 
 def test_mixup_pairs_each_environment_with_any_other():
@@ -150,6 +174,36 @@ def test_eqrm_has_the_value_and_the_gradient_of_the_quantile(level):
     slopes = [(slow(values + nudge) - slow(values - nudge)) / 2e-5 for nudge in 1e-5 * torch.eye(4).double()]
     assert found.item() == pytest.approx(slow(values), abs=1e-6)
     assert torch.autograd.grad(found, given)[0].tolist() == pytest.approx(slopes, abs=1e-4)
+
+
+def bisected_quantile(risks, level=0.75):
+    """Between the quantiles of the lowest and the highest risk's kernels, with gradients through both ends."""
+    width = 1.06 * risks.std() * len(risks) ** -0.2
+    low, high = (end + width * norm.ppf(level) for end in (risks.min(), risks.max()))
+    for _ in range(45):
+        middle = (low + high) / 2
+        low, high = (low, middle) if torch.special.ndtr((middle - risks) / width).mean() > level else (middle, high)
+    return middle
+
+
+@pytest.mark.parametrize(("values", "cosine"), [([0.2, 0.9], 1.0), ([0.2, 0.25, 0.3, 0.9], 0.76)])
+def test_eqrm_follows_the_slope_of_a_bisected_quantile_which_the_bisections_own_gradient_misses(values, cosine):
+    risks = torch.tensor(values, dtype=torch.float64, requires_grad=True)
+    nudges = 1e-5 * torch.eye(len(values), dtype=torch.float64)
+    slopes = torch.stack([bisected_quantile(risks + step) - bisected_quantile(risks - step) for step in nudges]) / 2e-5
+    ours, bisected = smoothed_quantile(risks, 0.75), bisected_quantile(risks)
+    (gradient,), (through_bisection,) = torch.autograd.grad(ours, risks), torch.autograd.grad(bisected, risks)
+    torch.testing.assert_close(ours, bisected)
+    torch.testing.assert_close(gradient, slopes, atol=1e-5, rtol=0)
+    assert torch.cosine_similarity(through_bisection, slopes, dim=0).item() == pytest.approx(cosine, abs=0.005)
+
+
+def test_a_method_says_whether_it_seeks_invariance():
+    seeking = {name for name in METHODS if seeks_invariance(make_recipe(name).algorithm)}
+    assert {"irm", "sparse_rex", "mrm", "fishr", "coral", "dann", "eqrm", "ridge_rider"} <= seeking
+    assert not seeking & {"erm", "sparse_erm", "mixup", "swad", "group_dro", "jtt", "linear"}
+    for name, weight in {"sparse_irm": "penalty_weight", "coral": "coral_weight", "dann": "dann_weight"}.items():
+        assert not seeks_invariance(make_recipe(name, **{weight: 0}).algorithm)
 
 
 def test_eqrm_is_erm_and_then_starts_adam_again_at_a_lower_rate():

@@ -23,6 +23,10 @@ class CORAL(Algorithm):
     def __post_init__(self) -> None:
         check_range("coral_weight", self.coral_weight, 0)
 
+    @property
+    def seeks_invariance(self) -> bool:  # type: ignore[override]
+        return self.coral_weight > 0
+
     def loss(self, step: StepOutputs) -> Tensor:
         if len(step.features) < 2:
             return step.risks.mean()

@@ -29,6 +29,10 @@ class DANN(Algorithm):
         check_positive("dann_lr", self.dann_lr)
         check_range("dann_width", self.dann_width, 1, 8192)
 
+    @property
+    def seeks_invariance(self) -> bool:  # type: ignore[override]
+        return self.dann_weight > 0
+
     def setup(self, trainer: Trainer) -> dict[str, Any]:
         width = self.dann_width
         hidden = nn.Linear(trainer.feature_count, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()

@@ -21,6 +21,7 @@ class EQRM(Algorithm):
     eqrm_burn_in: Steps = 0.5
     eqrm_lr_factor: float = 0.1
     compares_environments = True
+    seeks_invariance = True
 
     def __post_init__(self) -> None:
         check_range("eqrm_quantile", self.eqrm_quantile, 0.5, 0.999999)
@@ -50,6 +51,7 @@ def smoothed_quantile(risks: Tensor, level: float) -> Tensor:
 
     With z_e = (x − R_e)/h, implicit differentiation gives dx = Σ w_e·(dR_e + z_e·dh), for weights w_e ∝ φ(z_e).
     So Σ w_e·(R_e + z_e·h), with w and z held constant, has both the value and the gradient of x.
+    Differentiating the bisection would hold its comparisons constant, and miss how x moves with the middle risks.
     """
     width = 1.06 * len(risks) ** -0.2 * (risks.var() + 1e-12).sqrt()
     with torch.no_grad():

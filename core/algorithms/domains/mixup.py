@@ -1,18 +1,20 @@
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.distributions import Beta
 
+from shiftsweep.core.algorithms.erm import ERM
 from shiftsweep.core.checks import check_range
-from shiftsweep.core.training.algorithm import Algorithm
+from shiftsweep.core.training.step_outputs import StepOutputs
 from shiftsweep.core.training.trainer import Trainer
 from shiftsweep.errors import InputError
 
 
 @dataclass(frozen=True)
-class Mixup(Algorithm):
+class Mixup(ERM):
     """Trains on t·x + (1 − t)·x′ with t·loss(y) + (1 − t)·loss(y′), where x′ is from another environment.
 
     Each environment has its own t ~ Beta(`mixup_alpha`, `mixup_alpha`). A single one is mixed with itself.
@@ -33,10 +35,28 @@ class Mixup(Algorithm):
         mixed = [t * own + (1 - t) * pooled[other] for t, own, other in zip(shares, inputs, partners, strict=True)]
         step = trainer.forward(mixed)
         targets = torch.cat(list(step.targets))
-        others = torch.stack([step.task.risk(z, targets[rows]) for z, rows in zip(step.outputs, partners, strict=True)])
-        loss = (shares * step.risks + (1 - shares) * others).mean() + step.l2_term()
+        own = {item.name: getattr(step, item.name) for item in fields(step)}
+        loss = trainer.objective(_MixedStep(**own, shares=shares, partner_targets=[targets[rows] for rows in partners]))
         trainer.minimize(loss)
         return loss
+
+
+@dataclass(frozen=True, kw_only=True)
+class _MixedStep(StepOutputs):
+    """Its risks and losses are those of the mixed labels, so a wrapper's objective can build on them."""
+
+    shares: Tensor
+    partner_targets: Sequence[Tensor]
+
+    @cached_property
+    def risks(self) -> Tensor:
+        others = torch.stack(list(map(self.task.risk, self.outputs, self.partner_targets)))
+        return self.shares * super().risks + (1 - self.shares) * others
+
+    @cached_property
+    def losses(self) -> list[Tensor]:
+        others = map(self.task.losses, self.outputs, self.partner_targets)
+        return [t * own + (1 - t) * other for t, own, other in zip(self.shares, super().losses, others, strict=True)]
 
 
 def draw_partners(sizes: Sequence[int], device: torch.device) -> list[Tensor]:
