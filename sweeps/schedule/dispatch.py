@@ -133,6 +133,7 @@ class Dispatcher:
             if record.status == "done":
                 self._cost_done += self.pending.cost(plan.trial_id) * (1 - first_share)
             self.pending.finish(record)
+            self.progress.finished += 1
             self.show_progress()
             self.progress.trial_ended(record, self.sweep.plan)
             for listener in self.listeners:

@@ -65,7 +65,7 @@ class Progress:
         )
         self._live = Live(console=self._console, transient=True, auto_refresh=False)
         self._is_live = self._console.is_terminal and not quiet
-        self._finished = 0
+        self.finished = 0
         self.trials_left = 0
         self.share_done = 0.0
         self.seconds_left: float | None = None
@@ -144,8 +144,7 @@ class Progress:
         self._live.update(line, refresh=True)
 
     def trial_ended(self, record: TrialRecord, sweep: Plan) -> None:
-        """Call `update` first, without this trial among those left."""
-        self._finished += 1
+        """First count it as `finished`, and call `update` without it among those left."""
         if self._is_live and record.status in ("done", "pruned"):
             return
         is_paused = record.status == "pruned" and record.plan.pauses_at
@@ -165,7 +164,7 @@ class Progress:
             self.say(textwrap.indent("\n".join(["Its last output:", *output.splitlines()[-_SHOWN_LINES:]]), "    "))
 
     def _count(self) -> str:
-        return f"[{self._finished}/{self._finished + self.trials_left}]"
+        return f"[{self.finished}/{self.finished + self.trials_left}]"
 
     def _estimate(self) -> str:
         gpus = f", GPU {fmean(self._utilisation.values()):.0f}% busy" if self._utilisation else ""

@@ -1,5 +1,6 @@
 """Several trials in one worker, on the CPU and on CUDA. tests/end_to_end runs the same worker on Ray."""
 
+import re
 import signal
 from contextlib import nullcontext
 from dataclasses import replace
@@ -175,6 +176,13 @@ def test_the_progress_shows_how_busy_the_gpus_are(capsys, monkeypatch):
         progress.note_utilisation(worker, percent)
     progress.update(3, 1, 1)
     assert "GPU 85% busy" in capsys.readouterr().err
+
+
+def test_every_line_of_the_progress_counts_all_trials(capsys, monkeypatch):
+    monkeypatch.setattr("shiftsweep.sweeps.schedule.progress._HEARTBEAT_SECONDS", -1)
+    shiftsweep.run(tiny(seeds=1), out="run", ray=False)
+    counts = re.findall(r"^\[(\d)/(\d)\] \d+% of the work done", capsys.readouterr().err, re.MULTILINE)
+    assert set(counts) == {("0", "2"), ("1", "2"), ("2", "2")}
 
 
 @pytest.mark.parametrize("is_on", [True, False])
