@@ -65,37 +65,49 @@ def open_backbone(name: str, digest: str) -> tuple[Architecture, Path]:
 
 
 @cache
-def _download(name: str) -> tuple[Path, Path]:
+def _download(name: str) -> tuple[Path, Path | None]:
+    """The weights, and their config.json if it describes this model."""
     import timm
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     repository = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
+    files = ["model.safetensors", "config.json"]
     if "/" not in repository:
         known = timm.list_pretrained()
         if repository not in known and not any(item.startswith(f"{repository}.") for item in known):
             raise SettingError("backbone", describe_unknown("backbone", repository, known))
-        repository = "timm/" + (name if name in known else f"{name}.{timm.get_pretrained_cfg(name).tag}")
+        source = timm.get_pretrained_cfg(repository)
+        if not source.hf_hub_id:
+            raise SettingError("backbone", f"timm has no weights of {name} on the Hugging Face hub; choose another")
+        repository = source.hf_hub_id
+        # Any other repository is another library's, or is shared with a model that has other activations.
+        if repository != f"timm/{source.architecture}.{source.tag}":
+            files.remove("config.json")
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     found = []
     try:
-        for file in ("model.safetensors", "config.json"):
+        for file in files:
             cached = try_to_load_from_cache(repository, file)
             found.append(Path(cached if isinstance(cached, str) else hf_hub_download(repository, file)))
     except Exception as error:  # Its errors share no base class with those of its HTTP client.
+        target = "into a folder, and give that folder" if len(files) > 1 else f"to {name}.safetensors, and give that"
         raise SettingError(
             "backbone",
-            f"cannot get {repository} ({type(error).__name__}); download model.safetensors and config.json from "
-            f"https://huggingface.co/{repository} into a folder, and give that folder as the backbone",
+            f"cannot get {repository} ({type(error).__name__}); download {' and '.join(files)} from "
+            f"https://huggingface.co/{repository} {target} as the backbone",
         ) from error
-    return found[0], found[1]
+    return found[0], found[1] if len(found) > 1 else None
 
 
 @cache
-def _store(name: str, weights: Path, config: Path, folder: Path, modified: int) -> str:
+def _store(name: str, weights: Path, config: Path | None, folder: Path, modified: int) -> str:
     """`folder` and `modified` only tell when to look again."""
     try:
         tensors = safetensors.torch.load_file(weights)
-        described = json.loads(config.read_text("utf-8-sig")) if config.is_file() else _config_by_name(weights)
+        if config and config.is_file():
+            described = json.loads(config.read_text("utf-8-sig"))
+        else:
+            described = _config_by_name(weights.stem if config else name, weights)
         if described.get("model_type") == "dinov2":
             described, tensors = _dinov2_config(described), _dinov2_tensors(tensors)
         architecture = json.dumps(asdict(_architecture(described)))
@@ -121,10 +133,9 @@ def _store(name: str, weights: Path, config: Path, folder: Path, modified: int) 
     return digest
 
 
-def _config_by_name(weights: Path) -> dict[str, Any]:
+def _config_by_name(name: str, weights: Path) -> dict[str, Any]:
     import timm
 
-    name = weights.stem
     if name not in timm.list_pretrained() + timm.list_models():
         raise SettingError(
             "backbone",
