@@ -18,7 +18,7 @@ from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.cluster.bulletins import bulletin, split_log
 from shiftsweep.sweeps.cluster.entry import run_and_post
 from shiftsweep.sweeps.cluster.job import describe_job
-from shiftsweep.sweeps.cluster.slurm import client, node, requeuing, signals
+from shiftsweep.sweeps.cluster.slurm import batch, client, commands, node, requeuing, signals
 from shiftsweep.sweeps.cluster.slurm.commands import Timing
 from shiftsweep.sweeps.cluster.slurm.ray_nodes import ray_environment
 from shiftsweep.sweeps.cluster.slurm.script import Order
@@ -219,6 +219,54 @@ def test_following_the_log_goes_on_through_a_requeue(slurm):
 )
 def test_a_cancelled_job_is_told_from_one_to_requeue(timing, was_warned, cause):
     assert requeuing.requeue_cause(timing, was_warned, restarts=1) == cause
+
+
+TIMED_OUT = "echo 'slurm_load_jobs error: Socket timed out on send/recv operation' >&2; exit 1"
+
+
+def failing_once(fault, then):
+    return f'if [ -e "$0.failed" ]; then {then}; else touch "$0.failed"; {fault}; fi'
+
+
+@pytest.mark.parametrize(
+    ("squeue", "scontrol", "requeues", "state"),
+    [
+        (failing_once(TIMED_OUT, "cat timing"), "echo >> requeued", 1, "queued"),
+        (failing_once("exec sleep 600", "cat timing"), "echo >> requeued", 1, "queued"),
+        ("cat timing", failing_once(TIMED_OUT, "echo >> requeued"), 1, "queued"),
+        ("cat timing", f"echo >> requeued; echo COMPLETING 9 N/A 1 None > timing; {TIMED_OUT}", 1, "queued"),
+        ("cat timing", failing_once(f"echo COMPLETING 9 N/A 0 None > timing; {TIMED_OUT}", "exit"), 0, "stopped"),
+        ("cat timing", "echo Requested operation is presently disabled >&2; exit 1", 0, "stopped"),
+        (TIMED_OUT, "echo >> requeued", 0, "stopped"),
+    ],
+    ids=["busy", "hung", "request lost", "answer lost", "cancelled meanwhile", "refused", "down"],
+)
+def test_a_busy_controller_does_not_cost_the_requeue(slurm, monkeypatch, capsys, squeue, scontrol, requeues, state):
+    monkeypatch.setattr(commands, "BRIEF_SECONDS", 1 if "sleep" in squeue else 60)
+    monkeypatch.setattr(commands, "_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(commands, "_PATIENCE_SECONDS", 0.1 if squeue == TIMED_OUT else 600)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    Path("timing").write_text("RUNNING 9 N/A 0 None")
+    Path("requeued").touch()
+    slurm.write("squeue", squeue)
+    slurm.write("scontrol", scontrol)
+    job = batch._Batch(SimpleNamespace(run_folder="run"), "7")
+    job._note(signal.SIGUSR1, None)
+    job._end_early(requeuing.History([0, 0, 0], 0))
+    assert (Path("requeued").read_text().count("\n"), split_log(capsys.readouterr().out)[1]["state"]) == (
+        requeues,
+        state,
+    )
+
+
+def test_following_the_log_outlasts_a_busy_controller(slurm, monkeypatch):
+    monkeypatch.setattr(commands, "_PAUSE_SECONDS", 0)
+    Path(shiftsweep.submit("sweep.yaml", slurm=True).log).write_text("a\nb")
+    slurm.show("RUNNING")
+    pieces = shiftsweep.logs(follow=True)
+    assert next(pieces) == "a\n"
+    slurm.write("squeue", failing_once(TIMED_OUT, "true"))
+    assert list(pieces) == ["b"]
 
 
 def test_only_a_new_result_or_a_later_checkpoint_is_progress():

@@ -17,7 +17,7 @@ from shiftsweep.results.store.places import locate
 from shiftsweep.sweeps.cluster.bulletins import post, split_log
 from shiftsweep.sweeps.cluster.entry import INTERRUPTED, LIMIT_REACHED
 from shiftsweep.sweeps.cluster.slurm import requeuing
-from shiftsweep.sweeps.cluster.slurm.commands import call, read_timing
+from shiftsweep.sweeps.cluster.slurm.commands import BRIEF_SECONDS, call, read_timing, until_answered
 from shiftsweep.sweeps.cluster.slurm.ray_nodes import RayNodes
 from shiftsweep.sweeps.cluster.slurm.script import Order, python_command
 from shiftsweep.sweeps.cluster.slurm.signals import sigterm_blocked
@@ -128,37 +128,38 @@ class _Batch:
         return status if status in (0, LIMIT_REACHED) else INTERRUPTED
 
     def _seconds_to_stop(self) -> float:
+        ends_at = time.time() + _KILL_WAIT_SECONDS
         with suppress(InputError):
-            timing = read_timing(self._number)
+            timing = read_timing(self._number, BRIEF_SECONDS)
             if timing.state == "RUNNING" and timing.ends_at:
-                return max(timing.ends_at - time.time() - _REQUEUE_SECONDS, 1)
-        return _KILL_WAIT_SECONDS - _REQUEUE_SECONDS
+                ends_at = timing.ends_at
+        return max(ends_at - time.time() - _REQUEUE_SECONDS, 1)
 
     def _end_early(self, history: requeuing.History) -> int:
-        was_warned, restarts = signal.SIGUSR1 in self._signals, int(os.environ.get("SLURM_RESTART_COUNT", 0))
         # Seconds are short now, so the store is read only if this run could be the last.
         is_last_chance = history.idle_runs + 1 >= requeuing.MAX_IDLE_RUNS_AT_TIME_LIMIT
         idle_runs = history.after_run(self._saved_work()).idle_runs if is_last_chance else 0
-        # Asked last, as `scontrol requeue` would also bring back a job that has just been cancelled.
-        timing = read_timing(self._number)
+        try:
+            until_answered(lambda seconds: self._requeue_unless_cancelled(idle_runs, seconds))
+        except InputError as error:
+            post(state="stopped", reason=f"it was cut short, and Slurm did not requeue it ({error})")
+            print(f"error: {error}\nSubmit it again to continue from here.", flush=True)
+        return INTERRUPTED
+
+    def _requeue_unless_cancelled(self, idle_runs: int, seconds: float) -> None:
+        was_warned, restarts = signal.SIGUSR1 in self._signals, int(os.environ.get("SLURM_RESTART_COUNT", 0))
+        # Asked before each try, as `scontrol requeue` would also bring back a job that has just been cancelled.
+        timing = read_timing(self._number, seconds)
         if (cause := requeuing.requeue_cause(timing, was_warned, restarts)) is None:
-            post(state="stopped")
+            post(state="stopped", reason=None)
             print("Stopped. Submit it again to continue from here.", flush=True)
-            return INTERRUPTED
+            return
         if cause == requeuing.TIME_LIMIT and idle_runs:
             raise SweepError(f"{cause}, and {idle_runs} runs in a row saved nothing; submit it with a longer --time")
         post(state="queued", reason=cause)
         print(f"The job goes back into the queue, as {cause}.", flush=True)
         if timing.restarts == restarts:
-            self._requeue(cause)
-        return INTERRUPTED
-
-    def _requeue(self, cause: str) -> None:
-        try:
-            call("scontrol", "requeue", self._number)
-        except InputError as error:
-            post(state="stopped", reason=f"{cause}, and Slurm did not requeue it ({error})")
-            print(f"error: {error}\nSubmit it again to continue from here.", flush=True)
+            call("scontrol", "requeue", self._number, seconds=seconds)
 
 
 def main() -> int:

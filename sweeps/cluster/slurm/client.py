@@ -14,7 +14,7 @@ from shiftsweep.results.store.files import dump_yaml
 from shiftsweep.search_spaces.source import Overrides, SpecLike, SpecSource, open_spec
 from shiftsweep.sweeps.cluster.bulletins import split_log
 from shiftsweep.sweeps.cluster.job import Job, job_from_facts, sweep_name
-from shiftsweep.sweeps.cluster.slurm.commands import QueueEntry, call, read_queue, require
+from shiftsweep.sweeps.cluster.slurm.commands import QueueEntry, call, read_queue, require, until_answered
 from shiftsweep.sweeps.cluster.slurm.options import Slurm, sbatch_options
 from shiftsweep.sweeps.cluster.slurm.script import (
     Order,
@@ -71,7 +71,7 @@ def submit(
     job = Job(submission.id, order.name, "queued", order.run_folder, log=submission.log)
     while wait and job.is_active:
         time.sleep(POLL_SECONDS)
-        job = _read_job(submission, read_queue())[0]
+        job = _read_job(submission, until_answered(read_queue))[0]
     return job
 
 
@@ -118,7 +118,7 @@ def watch(job: str | None) -> Iterator[tuple[Job, str]]:
     while True:
         yield _read_job(submission, queue)
         time.sleep(POLL_SECONDS)
-        queue = read_queue()
+        queue = until_answered(read_queue)
 
 
 def stop(job: str | None) -> Job:
@@ -128,7 +128,7 @@ def stop(job: str | None) -> Job:
         if queue[submission.queue_key].state != "COMPLETING":
             call("scancel", submission.number)
         time.sleep(POLL_SECONDS / 5)
-        queue = read_queue()
+        queue = until_answered(read_queue)
     return _read_job(submission, queue)[0]
 
 
