@@ -7,8 +7,11 @@ from pathlib import Path
 import pytest
 from harness import command, tiny, train_here, write_spec
 from user_tracker import GIVEN
+from wandb_server import wandb_server
 
 import shiftsweep
+from shiftsweep.results.report.trackers import MLflow, WeightsAndBiases
+from shiftsweep.results.report.trackers.tracked_trial import TrackedTrial
 from shiftsweep.sweeps.schedule.listeners import tracking
 
 SPEC = tiny(methods={"a/../<b>": {"method": "irm"}}, seeds=1)
@@ -76,6 +79,36 @@ def test_each_trial_and_point_arrives_once_however_the_sweep_is_resumed(name):
     expected = sorted(list(zip(own.step, own.value, strict=True)) for _, own in rows.groupby("trial_id"))
     assert sorted(globals()[f"read_{name}"]()) == expected
     assert len(expected) == 2
+
+
+def tracked(folder):
+    return TrackedTrial("abc", "erm", "sweep", "done", {"method": "erm"}, {1: {"a": 1}, 2: {"a": 0}}, {}, Path(folder))
+
+
+def test_a_deleted_mlflow_experiment_stays_deleted_and_another_takes_its_place():
+    client = pytest.importorskip("mlflow").MlflowClient(uri := f"sqlite:///{Path('mlflow.db').absolute()}")
+    client.delete_experiment(client.create_experiment("sweep"))
+    for _ in range(2):
+        MLflow(uri).log_trial(tracked("run"))
+    assert client.get_experiment_by_name("sweep").lifecycle_stage == "deleted"
+    (run,) = client.search_runs([client.get_experiment_by_name("sweep (2)").experiment_id])
+    assert run.info.status == "FINISHED"
+
+
+def test_a_deleted_wandb_run_does_not_keep_its_trial_from_being_sent(monkeypatch):
+    wandb = pytest.importorskip("wandb")
+    with wandb_server() as server:
+        settings = {"MODE": "online", "BASE_URL": f"http://127.0.0.1:{server.server_port}", "API_KEY": "0" * 40}
+        for name, value in settings.items():
+            monkeypatch.setenv(f"WANDB_{name}", value)
+        wandb.teardown()
+        try:
+            for folder in ("run", "anew", "anew"):  # The last is as after a kill before the trial was noted as sent.
+                server.deleted |= server.runs.keys()
+                WeightsAndBiases().log_trial(tracked(folder))
+        finally:
+            wandb.teardown()
+    assert list(server.runs.values()) == [[1, 2]] * 3
 
 
 def test_a_users_tracker_hears_of_each_trial_as_it_ends():

@@ -2,6 +2,7 @@ import logging
 import os
 import time
 from dataclasses import dataclass
+from typing import Any
 
 from shiftsweep.results.report.trackers.tracked_trial import TrackedTrial, plain_name
 
@@ -25,9 +26,8 @@ class MLflow:
         if not (uri := self.destination()):
             trial.folder.mkdir(parents=True, exist_ok=True)
             uri = f"sqlite:///{trial.folder / 'mlflow.db'}"
-        client, name = MlflowClient(uri), self.experiment or trial.sweep
-        known = client.get_experiment_by_name(name)
-        experiment = known.experiment_id if known else client.create_experiment(name)
+        client = MlflowClient(uri)
+        experiment = _experiment_id(client, self.experiment or trial.sweep)
         for earlier in client.search_runs([experiment], f"tags.trial_id = '{trial.trial_id}'"):
             if earlier.info.status != "RUNNING":
                 return
@@ -39,3 +39,12 @@ class MLflow:
         settings = [Param(plain_name(key), str(value)[:500]) for key, value in trial.settings.items()]
         client.log_batch(run_id, metrics, settings, synchronous=True)
         client.set_terminated(run_id, "FAILED" if trial.status == "diverged" else "FINISHED")
+
+
+def _experiment_id(client: Any, wanted: str) -> str:
+    """A deleted experiment keeps its name and takes no runs. Restoring it would bring back all that was deleted."""
+    name, number = wanted, 1
+    while (known := client.get_experiment_by_name(name)) and known.lifecycle_stage == "deleted":
+        number += 1
+        name = f"{wanted} ({number})"
+    return str(known.experiment_id if known else client.create_experiment(name))

@@ -1,4 +1,5 @@
 import os
+import secrets
 import shutil
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ from shiftsweep.results.report.trackers.tracked_trial import TrackedTrial, plain
 
 @dataclass(frozen=True)
 class WeightsAndBiases:
-    """A run for each trial, with the trial's id. The project is by default $WANDB_PROJECT, or else the sweep's name."""
+    """A run for each trial. The project is by default $WANDB_PROJECT, or else the sweep's name."""
 
     project: str | None = None
     entity: str | None = None
@@ -28,18 +29,31 @@ class WeightsAndBiases:
         if is_online and not wandb.login(prompt=False, verify=False):
             raise InputError("it is not logged in; run `wandb login`, or set WANDB_MODE=offline")
         trial.folder.mkdir(parents=True, exist_ok=True)
-        for earlier in trial.folder.glob(f"wandb/offline-run-*-{trial.trial_id}"):  # A kill has cut it short.
+        # What is there already was cut short by a kill. The folders are named run-TIME-ID.
+        for earlier in trial.folder.glob(f"wandb/offline-run-*-{trial.trial_id}*"):
             shutil.rmtree(earlier)
+        if is_online and (begun := sorted(trial.folder.glob(f"wandb/run-*-{trial.trial_id}*"))):
+            try:
+                return self._send(trial, begun[-1].name.split("-", 2)[2], mode, resume=True)
+            except wandb.errors.CommError as error:
+                if "deleted" not in str(error):
+                    raise
+        # W&B never takes the id of a deleted run again, so the trial's id alone could serve only once.
+        return self._send(trial, f"{trial.trial_id}-{secrets.token_hex(3)}", mode, resume=False)
+
+    def _send(self, trial: TrackedTrial, run_id: str, mode: Any, resume: bool) -> None:
+        import wandb
+
         with wandb.init(
             project=self.project or os.environ.get("WANDB_PROJECT") or plain_name(trial.sweep),
             entity=self.entity,
-            id=trial.trial_id,
+            id=run_id,
             name=trial.title,
             group=str(trial.settings["method"]),
             config=trial.settings,
             dir=trial.folder,
             mode=mode,
-            resume="allow" if is_online else None,
+            resume="allow" if resume else None,
             reinit="create_new",
             # These would describe the driver, which did not train the trial.
             settings=wandb.Settings(console="off", disable_git=True, x_disable_stats=True, x_disable_meta=True),
