@@ -13,6 +13,7 @@ from torch import Tensor
 
 from shiftsweep.errors import InputError, one_line
 from shiftsweep.extras import require_extra
+from shiftsweep.size_limits import check_pixels
 
 ANNOTATIONS = "annotations/instances_train2017.json"
 IMAGES = "train2017"
@@ -77,6 +78,7 @@ def _cut_out(folder: Path, image: Record, annotation: Record) -> Tensor:
     path = folder / IMAGES / str(image.get("file_name"))
     try:
         with Image.open(path) as opened:
+            check_pixels(*opened.size)
             (width, height), photo = opened.size, opened.convert("RGB").resize((SIDE, SIDE), Image.Resampling.BOX)
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"{path}: cannot be read as an image ({one_line(error)})") from error

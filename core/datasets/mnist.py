@@ -12,6 +12,7 @@ from torch import Tensor
 from shiftsweep.core.datasets.paths import download, resolve_data_dir
 from shiftsweep.core.datasets.shortcut import Labelled
 from shiftsweep.errors import InputError
+from shiftsweep.size_limits import check_expansion
 
 FILES = (
     "train-images-idx3-ubyte",
@@ -104,6 +105,8 @@ def _read_idx(path: Path, dimensions: int) -> Tensor:
             size = math.prod(shape)
             if not 0 < size <= MAX_BYTES:
                 raise InputError(f"{path}: its header gives {size:,} bytes; the range is 1 to {MAX_BYTES:,}")
+            if is_gzip:
+                check_expansion(path, size)
             body = bytearray(file.read(size + 1))
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path}: cannot be read ({error}); fetch the file again") from error

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shiftsweep.errors import InputError, one_line
+from shiftsweep.size_limits import check_expansion
 
 MAX_BYTES = 16 * 2**30
 
@@ -15,8 +16,10 @@ MAX_BYTES = 16 * 2**30
 def load_arrays(path: Path) -> dict[str, NDArray[Any]]:
     try:
         with zipfile.ZipFile(path) as archive:
-            if sum(item.file_size for item in archive.infolist()) > MAX_BYTES:
-                raise InputError(f"{path}: its arrays may have at most {MAX_BYTES:,} bytes")
+            size = sum(item.file_size for item in archive.infolist())
+        if size > MAX_BYTES:
+            raise InputError(f"{path}: its arrays may have at most {MAX_BYTES:,} bytes")
+        check_expansion(path, size)
         with np.load(path, allow_pickle=False) as arrays:
             return {name: np.asarray(arrays[name]) for name in arrays.files}
     except InputError:

@@ -1,11 +1,13 @@
 """From an image file to a model's input, a batch at a time."""
 
 import struct
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +16,7 @@ from PIL import Image, ImageOps
 
 from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.errors import InputError, one_line
+from shiftsweep.size_limits import MAX_PIXELS, check_pixels
 from shiftsweep.sweeps.data.arrays import as_inputs
 from shiftsweep.sweeps.data.columns import Rows
 
@@ -24,6 +27,9 @@ _MALFORMED = (TypeError, AttributeError, struct.error)
 # Each worker keeps this much of what it has decoded.
 _CACHE_BYTES = 256 * 2**20
 _DECODING_THREADS, _MOST_AHEAD = 2, 1024
+# Threads take turns at large images, and a conversion that needs several copies goes a strip at a time.
+_LARGE_PIXELS, _STRIP_PIXELS = 13_000_000, 2**20
+_ONE_LARGE_IMAGE = threading.Lock()
 
 
 class ImageReader:
@@ -65,11 +71,16 @@ def decode(path: str | Path, size: int) -> Pixels:
     """The image is turned upright, cropped to its middle square, and scaled to `size` in three colours."""
     try:
         with Image.open(path, formats=_FORMATS) as image:
+            whole = image.size
             image.draft("RGB", (2 * size, 2 * size))
-            # Pillow turns the pixels and then rewrites the EXIF block, which fails on a camera's malformed tag.
-            with suppress(*_MALFORMED):
-                ImageOps.exif_transpose(image, in_place=True)
-            return np.asarray(ImageOps.fit(_in_three_colours(image), (size, size)))
+            # A progressive JPEG is held whole even for a draft, and WebP's decoder keeps two copies of its own.
+            width, height = whole if image.info.get("progressive") else image.size
+            check_pixels(width, height, MAX_PIXELS // 2 if image.format == "WEBP" else MAX_PIXELS)
+            with _ONE_LARGE_IMAGE if width * height > _LARGE_PIXELS else nullcontext(), closing(image):
+                # Pillow turns the pixels and then rewrites the EXIF block, which fails on a camera's malformed tag.
+                with suppress(*_MALFORMED):
+                    ImageOps.exif_transpose(image, in_place=True)
+                return np.asarray(ImageOps.fit(_in_three_colours(image), (size, size)))
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError, *_MALFORMED) as error:
         raise InputError(f"{path}: not an image that can be read ({one_line(error)})") from error
 
@@ -80,11 +91,33 @@ def pixels_as_inputs(images: Sequence[Pixels]) -> torch.Tensor:
 
 def _in_three_colours(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # Pillow would clip these, and their files do not say how many bits are used.
-        values = np.nan_to_num(np.asarray(image, np.float64), posinf=0, neginf=0)
-        image = Image.fromarray(((values - values.min()) * 255 / (np.ptp(values) or 1)).round().astype(np.uint8))
-    if image.has_transparency_data:  # On grey, both a black and a white drawing show.
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
-    return image.convert("RGB")
+        image = _stretched(image)
+    if not image.has_transparency_data:
+        return image if image.mode == "RGB" else image.convert("RGB")
+    flat = Image.new("RGB", image.size)
+    for top, strip in _strips(image):  # On grey, both a black and a white drawing show.
+        flat.paste(Image.alpha_composite(Image.new("RGBA", strip.size, "grey"), strip.convert("RGBA")), (0, top))
+    return flat
+
+
+def _stretched(image: Image.Image) -> Image.Image:
+    """To 8 bits, from its darkest to its brightest value."""
+
+    def values(strip: Image.Image) -> NDArray[Any]:
+        return np.nan_to_num(np.asarray(strip), posinf=0, neginf=0)
+
+    parts = (values(strip) for _, strip in _strips(image))
+    ends, grey = np.array([(part.min(), part.max()) for part in parts], np.float64), Image.new("L", image.size)
+    for top, strip in _strips(image):
+        scaled = (values(strip).astype(np.float64) - ends.min()) * 255 / (np.ptp(ends) or 1)
+        grey.paste(Image.fromarray(scaled.round().astype(np.uint8)), (0, top))
+    return grey
+
+
+def _strips(image: Image.Image) -> Iterator[tuple[int, Image.Image]]:
+    rows = _STRIP_PIXELS // image.width
+    for top in range(0, image.height, rows):
+        yield top, image.crop((0, top, image.width, min(top + rows, image.height)))
 
 
 # For good, since a filter that is set and undone around each file is not safe in threads.

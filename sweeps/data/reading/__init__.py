@@ -1,6 +1,7 @@
 """Tables as people save them. Whatever could be read in two ways is named, with the option that settles it."""
 
 import csv
+import re
 import zipfile
 import zlib
 from collections.abc import Collection
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from shiftsweep.core.datasets.npz import load_arrays
 from shiftsweep.errors import InputError
+from shiftsweep.size_limits import check_expansion
 from shiftsweep.sweeps.data.reading.delimited import read_delimited
 from shiftsweep.sweeps.data.reading.options import Conventions, ReadOptions
 from shiftsweep.sweeps.data.reading.problems import Problems
@@ -17,6 +19,8 @@ from shiftsweep.sweeps.data.reading.typed_files import from_arrays, read_feather
 from shiftsweep.sweeps.data.reading.workbooks import read_workbook
 
 __all__ = ["Conventions", "Problems", "RawTable", "ReadOptions", "read_table"]
+
+_OTHER_COMPRESSIONS = {"bzip2": rb"BZh\d1AY&SY", "xz": rb"\xfd7zXZ\x00", "Zstandard": rb"\x28\xb5\x2f\xfd"}
 
 
 def read_table(
@@ -51,10 +55,14 @@ def _read(path: Path, wanted: Collection[str], options: ReadOptions, usual: Conv
             size, members = sum(item.file_size for item in archive.infolist()), archive.namelist()
     if size > MAX_BYTES:
         raise InputError(f"{path}: a table may have at most {MAX_BYTES:,} bytes")
+    check_expansion(path, size)
+    for name, mark in _OTHER_COMPRESSIONS.items():
+        if re.match(mark, start):
+            raise InputError(f"{path}: it is compressed with {name}, and only gzip is read; unpack it")
     if start.startswith(b"PAR1"):
         return read_parquet(path)
     if start.startswith((b"ARROW1\0\0", b"FEA1\0")):
-        return read_feather(path)
+        return read_feather(path, is_first_version=start.startswith(b"FEA1"))
     if package := find_package(start):
         return read_statistics_file(path, package, options.encoding)
     if is_zip and all(name.endswith(".npy") for name in members):

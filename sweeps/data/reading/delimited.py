@@ -20,11 +20,13 @@ from bs4.dammit import UnicodeDammit
 from pyarrow import csv as arrow_csv
 
 from shiftsweep.errors import InputError
+from shiftsweep.size_limits import check_expansion
 from shiftsweep.sweeps.data.reading.layout import HEAD_ROWS, NUMBER, Body, Row, assemble, filled_rows, find_header
 from shiftsweep.sweeps.data.reading.options import Conventions, ReadOptions, listed
 from shiftsweep.sweeps.data.reading.raw_table import MAX_BYTES, RawTable, check_size
 
 MAX_LINE = 10_000_000
+_HELD_WHILE_MEASURING = 2**29
 
 # A comma is last, as a file of decimal commas also splits evenly by it.
 _DELIMITERS = "\t;|,"
@@ -73,14 +75,23 @@ def _read_text(path: Path, given: str | None, usual: str | None, notes: list[str
 
 
 def _read_bytes(path: Path) -> bytes:
+    """A gzip file does not say its size, so a large one is measured first and then read again."""
     chunks, size = [], 0
     with path.open("rb") as raw:
-        stream = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+        if raw.peek(2)[:2] != b"\x1f\x8b":
+            return raw.read()
+        stream = gzip.GzipFile(fileobj=raw)
         while chunk := stream.read(2**24):
-            chunks.append(chunk)
             if (size := size + len(chunk)) > MAX_BYTES:
                 raise InputError(f"{path}: a table may have at most {MAX_BYTES:,} bytes")
-    return b"".join(chunks)
+            check_expansion(path, size, packed=raw.tell())
+            if size <= _HELD_WHILE_MEASURING:
+                chunks.append(chunk)
+        if size <= _HELD_WHILE_MEASURING:
+            return b"".join(chunks)
+        chunks.clear()
+        stream.seek(0)
+        return stream.read(size)
 
 
 def _read_with_arrow(path: Path, text: str, delimiter: str, first_line: int, width: int) -> Body | None:

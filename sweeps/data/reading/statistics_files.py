@@ -39,7 +39,7 @@ def read_statistics_file(path: Path, package: str, encoding: str | None) -> RawT
     read = getattr(pyreadstat, _PACKAGES[package][1])
     try:
         described = read(str(path), metadataonly=True, encoding=encoding)[1]
-        check_cells(str(path), described.number_rows or 0, described.number_columns)
+        check_cells(path, described.number_rows or 0, described.number_columns)
         formats = {name: shown or "" for name, shown in described.original_variable_types.items()}
         frame = read(
             str(path),

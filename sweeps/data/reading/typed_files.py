@@ -8,40 +8,80 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from pyarrow import feather
 
 from shiftsweep.errors import InputError, one_line
+from shiftsweep.size_limits import check_expansion
 from shiftsweep.sweeps.data.reading.raw_table import RawTable, check_size
 from shiftsweep.sweeps.data.reading.text import key_of
 
 _MAX_CELLS = 1_000_000_000
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 def read_parquet(path: Path) -> RawTable:
     try:
         file = pq.ParquetFile(path)
-        check_cells(str(path), file.metadata.num_rows, file.metadata.num_columns)
+        check_cells(path, file.metadata.num_rows, file.metadata.num_columns)
+        _check_pages(path, file.metadata)
         return from_arrow(str(path), file.read())
     except (pa.ArrowException, json.JSONDecodeError) as error:
         raise InputError(f"{path}: a damaged Parquet file ({one_line(error)})") from error
 
 
-def read_feather(path: Path) -> RawTable:
+def _check_pages(path: Path, metadata: pq.FileMetaData) -> None:
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    chunks = [group.column(place) for group in groups for place in range(metadata.num_columns)]
+    # A list has many values in one cell, and a run of equal values takes no room in a page.
+    size = sum(max(chunk.total_uncompressed_size, chunk.num_values) for chunk in chunks)
+    check_expansion(path, size)
+    coded = [item for item in chunks if item.physical_type == "BYTE_ARRAY" and item.has_dictionary_page]
+    if names := {item.path_in_schema for item in coded}:
+        texts = pq.ParquetFile(path, metadata=metadata, read_dictionary=names).read(names)
+        check_expansion(path, size + _spelled_out_bytes(texts))
+
+
+def read_feather(path: Path, is_first_version: bool) -> RawTable:
+    """The first version has no compression."""
     try:
-        table = feather.read_table(path)
-        check_cells(str(path), table.num_rows, table.num_columns)
+        table = feather.read_table(path) if is_first_version else _read_in_batches(path)
+        check_cells(path, table.num_rows, table.num_columns)
         table.validate(full=True)
+        check_expansion(path, _spelled_out_bytes(table))
         return from_arrow(str(path), table)
     except pa.ArrowException as error:
         raise InputError(f"{path}: a damaged Feather file ({one_line(error)})") from error
 
 
-def check_cells(source: str, rows: int, columns: int) -> None:
-    check_size(source, rows, columns)
+def _read_in_batches(path: Path) -> pa.Table:
+    from pyarrow import dataset  # Slow to import. It counts the rows without unpacking them.
+
+    described = dataset.dataset(path, format="ipc")
+    check_cells(path, described.count_rows(), len(described.schema))
+    batches, size = [], 0
+    with pa.OSFile(str(path)) as file, pa.ipc.open_file(file) as reader:
+        for number in range(reader.num_record_batches):
+            batches.append(reader.get_batch(number))
+            size += batches[-1].nbytes
+            check_expansion(path, size)
+        return pa.Table.from_batches(batches, reader.schema)
+
+
+def _spelled_out_bytes(table: pa.Table) -> int:
+    """Of the texts that its dictionaries' codes stand for."""
+    coded = (part for cells in table.columns if pa.types.is_dictionary(cells.type) for part in cells.chunks)
+    texts = (part for part in coded if part.type.value_type in _TEXT_TYPES)
+    return sum(pc.sum(pc.binary_length(part.dictionary).take(part.indices)).as_py() or 0 for part in texts)
+
+
+def check_cells(path: Path, rows: int, columns: int) -> None:
+    check_size(str(path), rows, columns)
     if rows * columns > _MAX_CELLS:
-        raise InputError(f"{source}: a table may have at most {_MAX_CELLS:,} cells")
+        raise InputError(f"{path}: a table may have at most {_MAX_CELLS:,} cells")
+    check_expansion(path, rows * columns)
 
 
 def from_arrow(source: str, table: pa.Table) -> RawTable:

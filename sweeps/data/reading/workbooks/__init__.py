@@ -16,6 +16,7 @@ from shiftsweep.sweeps.data.reading.layout import HEAD_ROWS, Row, assemble, fill
 from shiftsweep.sweeps.data.reading.options import ReadOptions, listed
 from shiftsweep.sweeps.data.reading.raw_table import RawTable
 from shiftsweep.sweeps.data.reading.text import key_of, quoted
+from shiftsweep.sweeps.data.reading.workbooks.repeats import check_repeats
 from shiftsweep.sweeps.data.reading.workbooks.stray_cells import without_gaps
 
 _FRACTION_OR_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
@@ -23,6 +24,7 @@ _FRACTION_OR_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 def read_workbook(path: Path, wanted: Collection[str], options: ReadOptions, usual_sheet: str | None) -> RawTable:
     typed_as_text: set[str] = set()
+    check_repeats(path)
     compact, numbering = without_gaps(path) or (None, None)
     try:
         with compact or path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:

@@ -13,6 +13,8 @@ from pathlib import Path
 from string import ascii_uppercase
 
 from shiftsweep.errors import InputError
+from shiftsweep.size_limits import check_expansion
+from shiftsweep.sweeps.data.reading.workbooks.repeats import CELL_BYTES
 
 _MAX_GAP = 100
 _HARMLESS_AREA, _MAX_AREA = 1_000_000, 200_000_000
@@ -54,10 +56,10 @@ def without_gaps(path: Path) -> tuple[io.BytesIO, Axis] | None:
                 columns.update(numbers[column] for column in {column for column, _ in cells})
         used = [(rows, columns) for rows, columns in used if rows]
         if all(max(rows) * max(columns) <= _HARMLESS_AREA + 4 * len(rows) * len(columns) for rows, columns in used):
+            _check_area(path, max((max(rows) * max(columns) for rows, columns in used), default=0))
             return None
         down, across = (Axis(set().union(*axis)) for axis in zip(*used, strict=True))
-        if any(down.shorten(max(rows)) * across.shorten(max(columns)) > _MAX_AREA for rows, columns in used):
-            raise InputError(f"{path}: a sheet's cells are scattered too widely; copy the table to a new workbook")
+        _check_area(path, max(down.shorten(max(rows)) * across.shorten(max(columns)) for rows, columns in used))
 
         def move(place: re.Match[bytes]) -> bytes:
             column = place[1] and names[across.shorten(numbers[place[1]]) - 1]
@@ -72,6 +74,12 @@ def without_gaps(path: Path) -> tuple[io.BytesIO, Axis] | None:
                 written.writestr(name, content)
     copy.seek(0)
     return copy, down
+
+
+def _check_area(path: Path, area: int) -> None:
+    if area > _MAX_AREA:
+        raise InputError(f"{path}: a sheet's cells are scattered too widely; copy the table to a new workbook")
+    check_expansion(path, CELL_BYTES * area)
 
 
 def _cells_in_chunks(archive: zipfile.ZipFile, sheet: str) -> Iterator[list[tuple[bytes, bytes]]]:
