@@ -21,7 +21,7 @@ TABLES = {
     "accuracy": (
         "test_accuracy",
         [
-            ("`test_peek`", "test_peek", "test_accuracy"),
+            ("`test_peek`", "test_peek", "test/reversed/accuracy"),
             ("`worst_env`", "worst_env", "worst_env_accuracy"),
             ("`last`", "last", "worst_env_accuracy"),
             ("Flip rate", "worst_env", "flip_rate"),

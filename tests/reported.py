@@ -8,6 +8,16 @@ from shiftsweep.results.report.tables.parquet import TRIALS
 STORED_FORMS = ["config_id", "plan", "proposal"]
 
 
+def with_first_environment_as_test(summary):
+    """Format 1 reported the first test environment's figures under the bare names, and no others."""
+    summary, figures = summary.copy(), ["mean", "stderr", "n_seeds"]
+    summary["is_single"] = summary.metric.str.startswith("test/")
+    summary["metric"] = summary.metric.str.replace(r"^test/.*/", "test_", regex=True)
+    keys = list(summary.columns.drop([*figures, "is_single"]))
+    firsts = summary.sort_values("is_single", ascending=False, kind="stable").drop_duplicates(keys)
+    return summary[~summary.is_single][keys].merge(firsts, how="left")[summary.columns.drop("is_single")]
+
+
 def assert_as_reported(run, folder, tables, **tolerance):
     # A trial that starts today gets another id than that release would have given it.
     ids = {record.plan.key: name for name, record in shiftsweep.load(folder).contents.records.items()}
@@ -22,6 +32,8 @@ def assert_as_reported(run, folder, tables, **tolerance):
             found = found.assign(trial_id=found.trial_id.astype(str).map(as_stored))
             assert set(found.trial_id) == set(expected.trial_id)
             found = expected.drop(columns="value").merge(found, how="left")
+        if table == "summary" and not expected.metric.str.startswith("test/").any():
+            found = with_first_environment_as_test(found)
         if table == "trials":  # A setting that was None is now written out.
             written_out = [name for name in expected if name not in TRIALS and expected[name].isna().any()]
             for name in written_out:

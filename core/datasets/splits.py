@@ -47,7 +47,7 @@ class Environment:
 class Splits:
     """Environments by name in each split. `val` has fresh rows of each training environment.
 
-    The first test environment gives `test_accuracy`, and the worst of them `worst_env_accuracy`.
+    The mean over the test environments gives `test_accuracy`, and the worst of them `worst_env_accuracy`.
     `ceiling` is the best accuracy possible without the spurious feature, and `remove_spurious`
     maps inputs to what the Oracle sees. `source_digest` identifies the data behind all seeds.
     `columns` names the input's columns, with the number of neighbouring inputs that each has become.

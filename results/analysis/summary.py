@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import fmean
 
+import numpy as np
+
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.selection import (
     RULES,
@@ -164,19 +166,22 @@ def finished_selections(results: CellResults, rule: str, only_seed: int | None =
 
 def _measure(curves: Curves, selected: SelectedStep, further: dict[str, int]) -> dict[str, float]:
     score, row = curves.score_name, selected.row
-    tests = curves.merits("test")[row]
-    measured = {f"test_{score}": curves.sign * tests[0], f"worst_env_{score}": curves.sign * tests.min()}
-    first_test = next(env for split, env, _ in curves.keys if split == "test")
-    for metric in ("balanced_accuracy", "auroc", "mae", *further):
-        if (detail := curves.column("test", first_test, metric)) is not None:
-            measured[f"test_{metric}"] = detail[row]
-    for metric, sign in further.items():
-        if len(values := curves.columns(metric, "test")[row]):
-            measured[f"worst_env_{metric}"] = sign * (sign * values).min()
-    if len(groups := curves.columns("worst_group_accuracy", "test")[row]):
-        measured["worst_group_accuracy"] = groups.min()
-    if len(flips := curves.columns("flip_rate", "test")[row]):
-        measured["flip_rate"] = flips[0]
+    tests: dict[str, dict[str, float]] = defaultdict(dict)
+    for (split, env, metric), value in zip(curves.keys, curves.values[row].tolist(), strict=True):
+        if split == "test":
+            tests[metric][env] = value
+
+    def worst(metric: str, sign: float) -> float:
+        return sign * float(np.min([sign * value for value in tests[metric].values()]))
+
+    measured = {f"test_{score}": fmean(tests[score].values()), f"worst_env_{score}": worst(score, curves.sign)}
+    details = [metric for metric in ("balanced_accuracy", "auroc", "mae", *further) if metric in tests]
+    measured |= {f"test_{metric}": fmean(tests[metric].values()) for metric in details}
+    measured |= {f"worst_env_{metric}": worst(metric, sign) for metric, sign in further.items() if metric in tests}
+    if "worst_group_accuracy" in tests:
+        measured["worst_group_accuracy"] = worst("worst_group_accuracy", 1)
+    if "flip_rate" in tests:
+        measured["flip_rate"] = fmean(tests["flip_rate"].values())
     measured[f"train_{score}"] = curves.columns(score, "train")[row].mean()
     measured["selection_score"] = curves.sign * selected.objective_value
     measured["selected_step"] = curves.steps[row]
@@ -185,6 +190,8 @@ def _measure(curves: Curves, selected: SelectedStep, further: dict[str, int]) ->
             measured[count] = kept[row]
     if "recovery_rate" in measured:
         measured["full_recovery_rate"] = measured["recovery_rate"] == 1
+    if len(tests[score]) > 1:
+        measured |= {f"test/{env}/{name}": value for name in (score, *details) for env, value in tests[name].items()}
     return {metric: float(value) for metric, value in measured.items()}
 
 

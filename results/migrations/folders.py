@@ -8,7 +8,7 @@ A step writes out every value that it adds, so that no old record depends on tod
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, Literal
 
 from shiftsweep.results.migrations.configurations import config_to_2, format_1_defaults, pruning_to_2, trial_plan_to_2
@@ -160,8 +160,15 @@ def _result(result: Json) -> Json:
         result["log"] = _log_from_evaluations(result["curves"]) if train else {"steps": [], "keys": [], "values": []}
     rides, search = result.pop("rides", []), result.pop("search", None)
     if rides or search:  # The record of a training had these two keys too.
-        result["rides"] = [{"predicts_as": None, "gradients": math.nan} | ride for ride in rides]
+        result["rides"] = [{"predicts_as": None} | _ride(ride) for ride in rides]
         result["search"] = search or {}
+        if "metrics" in result["search"]:
+            result["search"] = search | {"metrics": _true_names(search["metrics"])}
+        keys = result["curves"]["keys"]
+        names = _true_names([metric for _, _, metric in keys])
+        result["curves"] = result["curves"] | {
+            "keys": [(*key[:2], name) for key, name in zip(keys, names, strict=True)]
+        }
     if rides and all(metric != "gradients" for _, _, metric in result["curves"]["keys"]):
         result["curves"] = _with_unknown_cost(result["curves"])
     return result | {"plan": trial_plan_to_2(result["plan"])}
@@ -196,7 +203,18 @@ def _run(run: Json) -> Json:
 
 
 def _rides(rides: list[Json]) -> Json:
-    return {"rides": [{"gradients": math.nan} | ride for ride in rides], "array_checksums": {}}
+    return {"rides": list(map(_ride, rides)), "array_checksums": {}}
+
+
+def _ride(ride: Json) -> Json:
+    metrics = dict(zip(_true_names(ride["metrics"]), ride["metrics"].values(), strict=True))
+    return {"gradients": math.nan} | ride | {"metrics": metrics}
+
+
+def _true_names(metrics: Collection[str]) -> list[str]:
+    """The supervised problem's test score was that of its first test environment, whose name it did not store."""
+    first_only = {f"test_{score}" for score in ("accuracy", "rmse") if f"worst_env_{score}" in metrics}
+    return [f"first_{name}" if name in first_only else name for name in metrics]
 
 
 _STEPS = (_to_format_2,)

@@ -144,11 +144,9 @@ def _from_search(
     networks = choose_networks(run, record, problem, splits, wanted)
     selection = {"solutions": list(networks), "rule": rule if wanted.solution is None else "its fingerprint"}
     model = _as_model([_Network(module, {}, plan.config) for module in networks.values()], prepared, choice, selection)
-    stored = {
-        next(iter(splits.test)): ride["metrics"][f"test_{splits.task.score_name}"]
-        for ride in record.rides
-        if [ride["fingerprint"]] == list(networks)
-    }
+    score, alone = splits.task.score_name, [ride for ride in record.rides if [ride["fingerprint"]] == list(networks)]
+    keys = {name: f"test/{name}/{score}" if len(splits.test) > 1 else f"test_{score}" for name in splits.test}
+    stored = {name: ride["metrics"][key] for ride in alone for name, key in keys.items() if key in ride["metrics"]}
     warnings = _check(model, splits, stored)
     if len(networks) < (wanted.ensemble or 1):
         warnings.append(

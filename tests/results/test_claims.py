@@ -108,6 +108,13 @@ def test_the_extension_gives_the_format_and_the_caption_gives_the_protocol(run):
     assert "--figures" in command("report", run.folder, "--out", "plot.pdf").stderr
 
 
+def test_a_papers_table_never_has_the_baseline_bold_beside_a_better_method(run):
+    rows = [line.split(" & ") for line in shiftsweep.report(run, format="latex", against="erm").splitlines()]
+    at_one_width = [row for row in rows if row[1:2] == ["4"]]
+    assert [row[0] for row in at_one_width if "better" in row] == ["irm", "rex"]
+    assert [row[0] for row in at_one_width if "textbf" in row[2]] == ["irm", "rex"]
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex, with booktabs")
 @pytest.mark.parametrize("packages", ["", r"\usepackage{booktabs,graphicx}"])
 def test_the_tables_compile_and_fit_a_column(run, packages):

@@ -124,3 +124,16 @@ def test_an_old_card_gets_its_numbers_back_and_reads_the_same():
     north, south = card.environments
     assert (north.rows, north.class_shares[1], south.mean) == (1234, ("10%", 0.42), -1.5e6)
     assert (card.columns[0].highest, card.columns[3].category_count) == (1e7, 1200)
+
+
+def test_an_old_rides_score_of_the_first_test_environment_is_named_so():
+    old = json.loads(next((OLD / "ridges/store/results").glob("*.json")).read_text())
+    scores = {"test_accuracy": 0.9, "worst_env_accuracy": 0.2}
+    rides = [ride | {"metrics": scores} for ride in old["rides"]]
+    curves = {"steps": [1], "keys": [["test", "all", name] for name in scores], "values": [[0.9, 0.2]]}
+    old |= {"rides": rides, "curves": curves, "search": old["search"] | {"metrics": list(scores)}}
+    new, renamed = migrate("result", old, 1), {"first_test_accuracy": 0.9, "worst_env_accuracy": 0.2}
+    assert new["rides"][0]["metrics"] == migrate("rides", rides, 1)["rides"][0]["metrics"] == renamed
+    assert new["search"]["metrics"] == [name for _, _, name in new["curves"]["keys"][:2]] == list(renamed)
+    alone = [rides[0] | {"metrics": {"test_accuracy": 0.9}}]
+    assert migrate("rides", alone, 1)["rides"][0]["metrics"] == {"test_accuracy": 0.9}

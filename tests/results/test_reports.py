@@ -36,6 +36,19 @@ def search_run(tmp_path_factory):
     return train_here(spec, tmp_path_factory.mktemp("search"), outputs=True)[0]
 
 
+def test_a_bare_test_score_is_the_mean_over_the_environments_and_each_has_its_own():
+    run, _ = train_here(tiny(methods=["erm"], metrics=["auroc"]), "run")
+    last = run.metrics.query("split == 'test' and step == 24").groupby(["metric", "env"], observed=True).value.mean()
+    means = run.summary.query("rule == 'last'").set_index("metric")["mean"]
+    assert last["accuracy", "aligned"] > last["accuracy", "reversed"] + 0.3
+    for metric in ("accuracy", "auroc"):
+        assert means[f"test_{metric}"] == pytest.approx(last[metric].mean())
+        assert {env: means[f"test/{env}/{metric}"] for env in last[metric].index} == pytest.approx(dict(last[metric]))
+    table = run.text_table("last")
+    assert table.headers[1:4] == [f"{name} accuracy (%)" for name in ("worst-env", "reversed test", "aligned test")]
+    assert table.rows[0][3].startswith(f"{100 * means['test/aligned/accuracy']:.1f}")
+
+
 def test_plain_pandas_opens_the_stamped_tables(grid_run):
     expected = {
         "trials": {"trial_id", "method", "width", "seed", "status", "seconds", "lr", "keep"},

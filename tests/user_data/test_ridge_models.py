@@ -53,6 +53,16 @@ def test_a_solution_keeps_its_score_and_an_ensemble_is_the_mean_of_its_members(k
     np.testing.assert_allclose(together.filter(regex=values), mean, atol=1e-4)
 
 
+def test_a_rides_test_score_is_the_mean_over_several_environments():
+    spec = table_spec()
+    run = ride_here(spec | {"data": spec["data"] | {"test_env": None}})
+    each = run.ridges.filter(regex="^test/.*/accuracy$")
+    assert len(each.columns) == planted_table(60, 0).site.nunique()
+    assert (each.nunique(axis=1) > 1).any()
+    assert list(run.ridges.test_accuracy) == pytest.approx(list(each.mean(axis=1)))
+    assert shiftsweep.export(run, MODEL)["warnings"] == []
+
+
 def test_an_ensemble_of_the_users_own_model_needs_its_code():
     Path("ridge_net.py").write_text(USER_MODEL)
     run = ride_here(table_spec(model="ridge_net:Net", methods=["random_restarts"]))

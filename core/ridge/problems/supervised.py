@@ -77,17 +77,18 @@ class SupervisedProblem(NetworkProblem):
         return min(objective_values + [self._sign * self._score(theta, env) for env in self._data.shifted_val.values()])
 
     def metrics(self, theta: Tensor) -> dict[str, float]:
-        task, first = self._data.task, next(iter(self._data.test.values()))
-        tests = [self._score(theta, env) for env in self._data.test.values()]
+        task = self._data.task
+        tests = {f"test/{name}/{task.score_name}": self._score(theta, env) for name, env in self._data.test.items()}
         found = {
             f"train_{task.score_name}": fmean(self._score(theta, env) for env in self._data.train.values()),
-            f"test_{task.score_name}": tests[0],
-            f"worst_env_{task.score_name}": min(tests, key=lambda score: self._sign * score),
+            f"test_{task.score_name}": fmean(tests.values()),
+            f"worst_env_{task.score_name}": min(tests.values(), key=lambda score: self._sign * score),
         }
-        if first.flipped is not None and task.kind != "regression":
-            before, after = (task.predict(self._all_outputs(theta, rows)) for rows in (first.inputs, first.flipped))
-            found["flip_rate"] = float((before != after).double().mean())
-        return found
+        pairs = [(env.inputs, env.flipped) for env in self._data.test.values() if env.flipped is not None]
+        if pairs and task.kind != "regression":
+            predicted = ([task.predict(self._all_outputs(theta, rows)) for rows in pair] for pair in pairs)
+            found["flip_rate"] = fmean(float((before != after).double().mean()) for before, after in predicted)
+        return found | (tests if len(tests) > 1 else {})
 
     def predictions(self, theta: Tensor) -> Tensor | None:
         task = self._data.task

@@ -26,7 +26,7 @@ _MAX_TICKS = 8
 _MEANINGS = {
     "worst_env": "The lowest score over the test environments ({all}). A model cannot raise it by using "
     "the shortcut backwards.",
-    "test": "The score in the test environment {first}.",
+    "test": "The mean score over the test environments ({all}).",
     "full_recovery": "The share of the seeds whose mask keeps every invariant feature.",
     "flip": "The share of test predictions that change when only the spurious feature changes. "
     "0 is a model that ignores it.",
@@ -49,7 +49,7 @@ def plot_comparison(metric: str, axes: list[str], by_rule: dict[str, list[CellSu
     name = METRIC_TITLES[metric].removesuffix(" (%)").replace("-env", "-environment")
     return Plot(
         title=f"{name[0].upper()}{name[1:]} by {axis or 'method'}",
-        caption=meaning.format(all=", ".join(tests), first=tests[0])
+        caption=meaning.format(all=", ".join(tests))
         + f" Each panel is a selection rule; error bars are standard errors over {unit}s."
         + left_out,
         figure=figure,

@@ -52,6 +52,7 @@ _SEARCH_SCORE = (
     "The fresh one is from the reported seeds, which took no part in choosing the settings."
 )
 _MAX_CAPTIONS = 20
+_MAX_ENVIRONMENT_COLUMNS = 3
 # How a caption on the bold cells starts. A terminal marks them with a star.
 BOLD = "Bold"
 _ERROR_BARS = {
@@ -84,7 +85,17 @@ def is_share(metric: str) -> bool:
 
 
 def plain_title(metric: str) -> str:
-    return metric.replace("_", " ") + (" (%)" if is_share(metric) else "")
+    unit = " (%)" if is_share(metric) else ""
+    if metric.startswith("test/"):
+        environment, _, name = metric.removeprefix("test/").rpartition("/")
+        return f"{environment} test {'RMSE' if name == 'rmse' else name}{unit}"
+    return metric.replace("_", " ") + unit
+
+
+def with_few_environments(metrics: Collection[str]) -> list[str]:
+    """Without the scores of single test environments, if they are too many for a table."""
+    others = [name for name in metrics if not name.startswith("test/")]
+    return list(metrics) if len(metrics) - len(others) <= _MAX_ENVIRONMENT_COLUMNS else others
 
 
 def lay_out(rule: str, axes: list[str], summaries: list[CellSummary]) -> TextTable:
@@ -126,10 +137,18 @@ def _training_columns(summaries: list[CellSummary], present: Collection[str]) ->
         for key, where in (("test", "test"), ("worst_env", "worst-env"))
     }
     headline = {name: title for name, title in METRIC_TITLES.items() if name.startswith(("test_", "worst_env_"))}
+    rest = {name: title for name, title in METRIC_TITLES.items() if name not in headline}
+    score = summaries[0].results.cell.facts.score
+    mean, each = f"test_{score}", [name for name in present if name.startswith("test/") and name.endswith(f"/{score}")]
+    if with_few_environments(each) and len({tuple(s.results.cell.facts.test_envs) for s in summaries}) == 1:
+        del headline[mean]
+        headline |= {name: plain_title(name) for name in each}
+    elif each:
+        headline[mean] = f"mean {headline[mean]}"
     if "search_score" in present:
-        unit = " (%)" if summaries[0].results.cell.facts.score == "accuracy" else ""
+        unit = " (%)" if score == "accuracy" else ""
         further |= {"selection_score": f"validation, fresh{unit}", "search_score": f"validation, search{unit}"}
-    return {name: title for name, title in (headline | further | METRIC_TITLES).items() if name in present}
+    return {name: title for name, title in (headline | further | rest).items() if name in present}
 
 
 def _ridge_columns(summaries: list[CellSummary], present: Collection[str]) -> dict[str, str]:
@@ -138,7 +157,9 @@ def _ridge_columns(summaries: list[CellSummary], present: Collection[str]) -> di
     repeats_loss = all(found["validation"].mean == -found["loss"].mean for found in scored)
     hidden = ("products", "validation") if repeats_loss else ("products",)
     titles = {name: title for name, title in _RIDGE_TITLES.items() if name in present}
-    others = sorted((name for name in present if name not in (*titles, *hidden)), key=_COUNTS.__contains__)
+    others = sorted(
+        (name for name in with_few_environments(present) if name not in (*titles, *hidden)), key=_COUNTS.__contains__
+    )
     return titles | {name: plain_title(name) for name in others}
 
 

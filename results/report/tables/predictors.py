@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.summary import Estimate
-from shiftsweep.results.report.tables.layout import TextTable, format_estimate, plain_title
+from shiftsweep.results.report.tables.layout import TextTable, format_estimate, plain_title, with_few_environments
 from shiftsweep.results.store.records import Ride, RidgeRecord
 
 # A model with a flip rate this close to 0 or 1 uses only one of the two features.
@@ -41,7 +41,7 @@ def predictor_tables(rule: str, cells: list[CellResults]) -> list[TextTable]:
     ]
     if not found:
         return []
-    metrics = list(dict.fromkeys(name for _, _, group in found for name in group[0]["metrics"]))
+    metrics = with_few_environments(dict.fromkeys(name for _, _, group in found for name in group[0]["metrics"]))
     rows = []
     for title, seed, (best, *others) in found:
         scores = {"validation": best["validation"]} | {name: best["metrics"].get(name) for name in metrics}
