@@ -1,3 +1,3 @@
-from shiftsweep.sweeps.cli.app import main
+from shiftsweep.sweeps.cli import main
 
 main()

@@ -2,6 +2,6 @@
 It may import every other part of sweeps.
 """
 
-from shiftsweep.sweeps.cli.app import main
+from shiftsweep.sweeps.cli.process import main
 
 __all__ = ["main"]

@@ -2,10 +2,11 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import FrameType
+from typing import NoReturn
 
 from shiftsweep.results.store.remote.outages import stop_waiting
 
@@ -25,11 +26,28 @@ class StopRequest:
             raise Interrupted(self.signal_number)
 
 
+@dataclass
+class _Process:
+    """Only the command line sets `exit_at_once`. In a user's program, the process is not ours to end."""
+
+    exit_at_once: Callable[[int], NoReturn] | None = None
+    was_signalled: bool = False
+
+    def note_signal(self, number: int) -> None:
+        if self.was_signalled and self.exit_at_once:
+            self.exit_at_once(number)
+        self.was_signalled = True
+
+
+this_process = _Process()
+
+
 @contextmanager
 def stop_on_signals(request: StopRequest) -> Iterator[None]:
     """The first signal fills in `request`. A second one interrupts at once."""
 
     def handle(number: int, _: FrameType | None) -> None:
+        this_process.note_signal(number)
         request.raise_if_made()
         request.signal_number = number
         stop_waiting()
