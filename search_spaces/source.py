@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from shiftsweep.errors import InputError, SettingError
+from shiftsweep.errors import InputError, SettingError, without_credentials
 from shiftsweep.names import describe_unknown, find_name, fold
 from shiftsweep.search_spaces.catalog import preset_texts
 from shiftsweep.search_spaces.schema import Spec
@@ -44,6 +44,13 @@ class SpecSource:
     def without(self, *keys: str) -> "SpecSource":
         kept = {key: value for key, value in self.document.items() if not find_name(str(key), keys)}
         return replace(self, document=kept)
+
+    def refuse_credentials(self, reason: str) -> None:
+        """In any address that the spec gives."""
+        with self.error_context():
+            for key, text in texts_in(self.document):
+                if without_credentials(text) != text:
+                    raise SettingError(key, f"has an address with a password or a token, {reason}")
 
     @contextmanager
     def error_context(self) -> Iterator[None]:
@@ -89,6 +96,18 @@ class SpecSource:
             if value is not None and fold(name) in ("data", "model", "penalty", "problem"):
                 return expand_component(name, value)
         return value
+
+
+def texts_in(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """Every value that is text or a path, after its dotted key."""
+    if isinstance(value, str | os.PathLike):
+        yield key, os.fspath(value)
+    elif isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from texts_in(item, f"{key}.{name}" if key else str(name))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from texts_in(item, key)
 
 
 def open_spec(spec: SpecLike, overrides: Overrides = ()) -> SpecSource:

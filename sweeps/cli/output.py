@@ -23,7 +23,7 @@ def fail(message: str, status: int) -> NoReturn:
 
 def warn(warnings: list[str]) -> None:
     for warning in warnings:
-        click.echo(f"warning: {warning}", err=True)
+        click.echo(scrub(f"warning: {warning}"), err=True)
 
 
 def show_ending(finished: "Run") -> None:

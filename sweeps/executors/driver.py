@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shiftsweep.errors import InputError, SweepError
+from shiftsweep.errors import InputError, SweepError, without_secrets
 from shiftsweep.search_spaces.source import SpecSource
 
 if TYPE_CHECKING:
@@ -66,7 +66,8 @@ def run_source(
         earlier = store_plan(sweep, store)
         resolved = store.run_folder / "spec.yaml"
         if source.path != resolved.absolute() or source.overridden:  # Else it is the user's own edit.
-            write_atomically(resolved, dump_yaml(sweep.spec.as_document()))
+            document = sweep.spec.as_document() | {"track": without_secrets(sweep.spec.track)}
+            write_atomically(resolved, dump_yaml(document))
         try:
             with source.error_context(), tracking(sweep, store, progress) as trackers:
                 stopped_by = _train_missing(sweep, store, progress, [*listeners, *trackers], ray, address)
@@ -119,9 +120,11 @@ def _plan(source: SpecSource, out: "str | PathOrUri | None", data_dir: str | Pat
 
     from shiftsweep.core.datasets.paths import resolve_data_dir
     from shiftsweep.results.store.store import Store
-    from shiftsweep.sweeps.plan.locating import choose_folder
+    from shiftsweep.sweeps.plan.locating import choose_folder, run_folder_of
     from shiftsweep.sweeps.plan.planning import plan_sweep
 
+    if source.overridden or not run_folder_of(source):  # Else refusing it would protect nothing.
+        source.without("track").refuse_credentials("which every trial would store; read it from a variable instead")
     return plan_sweep(source, resolve_data_dir(data_dir), Store(choose_folder(source, out)))
 
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NoReturn
 
+from shiftsweep.errors import scrub
 from shiftsweep.results.store.records import OUTPUT_TITLE
 from shiftsweep.sweeps.schedule.diagnosis import LAST_WORDS, Traces
 
@@ -114,7 +115,7 @@ def describe_exit(error: SystemExit) -> str:
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     if str(frames[-1].f_globals.get("__name__")).startswith("ray."):
         raise error
-    return f"it called sys.exit({'' if error.code is None else repr(error.code)[:400]})"
+    return f"it called sys.exit({'' if error.code is None else scrub(repr(error.code))[:400]})"
 
 
 def read_traces(folder: Path, prefixes: Iterable[str], has_died: bool) -> dict[str, Traces]:
@@ -131,7 +132,9 @@ def read_traces(folder: Path, prefixes: Iterable[str], has_died: bool) -> dict[s
 
 
 def _read_output(path: Path) -> str:
-    return "\n".join(_read_end(path, _OUTPUT_BYTES).splitlines()[-_OUTPUT_LINES:])
+    # Only this node knows its own secrets, and none could be found once it is cut in two.
+    output = scrub(_read_end(path, 2 * _OUTPUT_BYTES))[-_OUTPUT_BYTES:]
+    return "\n".join(output.splitlines()[-_OUTPUT_LINES:])
 
 
 def _read_end(path: Path, size: int) -> str:

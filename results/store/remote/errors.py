@@ -23,7 +23,8 @@ _PASSING_WORDS = re.compile(
 )
 # The packages behind fsspec each have their own classes, such as aiohttp's ClientConnectorError.
 _PASSING_CLASSES = re.compile(r"Connect|Timeout|Disconnected")
-_URL_SECRETS = re.compile(r"(?<=://)[^/\s:]*:[^/\s]*@|\?[^\s'\"]*=[^\s'\"]*")
+# Each storage has its own names for the parts of a signature.
+_URL_QUERY = re.compile(r"\?[^\s'\"]*=[^\s'\"]*")
 _MAX_LENGTH = 400
 
 
@@ -46,7 +47,7 @@ def as_storage_error(error: Exception, action: str) -> StorageError:
     text = " ".join(str(getattr(error, "strerror", None) or error).split()) or type(error).__name__
     # What is cut only repeats the path or the cause.
     cause = re.sub(r"^.*(AWS Error |Azure Error: |google::cloud::Status\()| error_info=.*", "", text)
-    return StorageError(action, _URL_SECRETS.sub("", scrub(cause))[:_MAX_LENGTH], _is_transient(error))
+    return StorageError(action, _URL_QUERY.sub("", scrub(cause))[:_MAX_LENGTH], _is_transient(error))
 
 
 def _is_transient(error: BaseException) -> bool:

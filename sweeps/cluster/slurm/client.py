@@ -80,6 +80,7 @@ def _prepare(
 ) -> tuple[list[str], Order]:
     if source.objects:
         raise InputError("a problem that is passed from Python cannot be submitted; name it as module:object")
+    source.refuse_credentials("which the batch script would show; set it in a variable, such as MLFLOW_TRACKING_URI")
     options = sbatch_options(slurm, source.parse().resources.cpus)
     folder = choose_folder(source, out)
     folder = folder.resolve() if isinstance(folder, Path) else folder

@@ -145,6 +145,8 @@ def _check_reachable(address: str) -> None:
     """Ray itself retries for minutes."""
     if address == "auto":
         return
+    if "@" in address:
+        raise InputError("--address takes no credentials; the token comes from ~/.ray/auth_token or RAY_AUTH_TOKEN")
     try:
         parts = urlsplit(f"//{address}")
         if "://" in address or not parts.hostname or not parts.port:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from shiftsweep.errors import one_line
+from shiftsweep.errors import one_line, without_secrets
 from shiftsweep.extras import describe_missing
 from shiftsweep.results.report.trackers import TRACKERS
 from shiftsweep.results.report.trackers.tracked_trial import as_tracked
@@ -60,7 +60,7 @@ class _Feeder(Listener):
 
     def _send_all(self) -> None:
         destination = self._tracker.destination() if hasattr(self._tracker, "destination") else None
-        tracker_id = content_id([self._settings, destination])
+        tracker_id = content_id(without_secrets([self._settings, destination]))
         sent, failures = self._store.read_tracked(tracker_id), 0
         for record in self._earlier_and_new(sent):
             if self._is_abandoned or failures == _FAILURES_IN_A_ROW:
@@ -85,7 +85,7 @@ class _Feeder(Listener):
         yield from iter(self._records.get, None)
 
     def _warn(self, error: BaseException) -> None:
-        cause = one_line(error)
+        cause = one_line(error, self._settings)
         if isinstance(error, ModuleNotFoundError) and self._name in TRACKERS:
             cause = describe_missing(self._name, "it")
         self._progress.warn_once(f"the tracker {self._name} failed: {cause}. The sweep goes on, and {_AGAIN}")

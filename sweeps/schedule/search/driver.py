@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
-from shiftsweep.errors import SettingError
+from shiftsweep.errors import SettingError, scrub
 from shiftsweep.results.analysis.search.objective import Outcome
 from shiftsweep.results.analysis.search.standing import with_finalists
 from shiftsweep.results.store.config import TrialConfig
@@ -162,5 +162,5 @@ class StudyDriver(ABC):
         try:
             config = self.planned.config(params)
         except SettingError as error:  # Each range was checked, but not every combination of them.
-            return self.with_trials(Proposal(number, params, [], error=str(error)), None, known)
+            return self.with_trials(Proposal(number, params, [], error=scrub(str(error))), None, known)
         return self.with_trials(Proposal(number, params, []), config, known)
