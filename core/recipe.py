@@ -27,6 +27,9 @@ from shiftsweep.core.training.timeline import Timeline
 from shiftsweep.errors import InputError, SettingError
 from shiftsweep.names import describe_unknown, require_name
 
+# Of the steps after a method's last change, the share that it gets to act before any may be selected.
+_SETTLING_SHARE = 0.5
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -44,6 +47,11 @@ class Recipe:
     @property
     def mask(self) -> Sparse | None:
         return next((layer for layer in layers(self.algorithm) if isinstance(layer, Sparse)), None)
+
+    @property
+    def judged_steps(self) -> range:
+        """Those in which a pruner may compare trials: after the last change, and open to the selection rule."""
+        return range(max(self.timeline.last_change, self.train.select_from or 0), self.train.steps)
 
     def general_settings(self) -> dict[str, Any]:
         general = asdict(self.train)
@@ -75,6 +83,7 @@ class Recipe:
             later |= {name for name, value in _values(layers(self.algorithm)[0]).items() if not value}
         shadowing = self.method_class.shadowing
         acted = {name: value for name, value in self.settings().items() if name not in later - shadowing}
+        acted.pop("select_from", None)  # It changes no training and no evaluation.
         own_later = later.difference(self.mask_settings() or ())  # The mask's changes name its own settings.
         acted |= {f"method.{name}": self.method_settings()[name] for name in shadowing - own_later}
         # The fast paths round differently.
@@ -152,7 +161,10 @@ def resolve_recipe(
     # No rule may pick a step whose weights a restart throws away.
     settled = [*recipe.timeline.restarts, recipe.timeline.last_change] if from_last_change else recipe.timeline.restarts
     eval_from = max([recipe.train.eval_from, *(step + 1 for step in settled)])
-    return replace(recipe, train=replace(recipe.train, eval_from=eval_from))
+    if (select_from := recipe.train.select_from) is None:
+        select_from = recipe.timeline.settled_step(defaults.of("selection", {"settling": _SETTLING_SHARE})["settling"])
+    select_from = min(select_from, recipe.train.steps)
+    return replace(recipe, train=replace(recipe.train, eval_from=eval_from, select_from=select_from))
 
 
 def build_recipe(

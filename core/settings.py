@@ -16,7 +16,7 @@ MAX_EVALUATIONS = 10_000
 class TrainSettings:
     """Settings of every method. `batch_size` is rows per environment; None is the full batch.
 
-    `epochs` only records what `steps` was computed from.
+    `epochs` only records what `steps` was computed from. A recipe works out `select_from` from the method's timeline.
     """
 
     steps: int
@@ -30,6 +30,7 @@ class TrainSettings:
     precision: Literal["tf32", "bf16"] | None = None
     compile: bool = False
     eval_from: int = 0
+    select_from: int | None = None
     probe: bool = False
     input_dropout: float = 0.0
     weight_averaging: float = 0.0

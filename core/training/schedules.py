@@ -15,7 +15,7 @@ DEFAULT_EVALUATIONS = 25
 
 # Below 1, these are a share of `steps`, so a shorter run keeps its shape.
 STEP_SETTINGS: tuple[str, ...] = ("warmup_steps", "ramp_start", "ramp_end", "freeze_step", "eval_every", "eval_from")
-STEP_SETTINGS += ("lr_warmup", "head_steps")
+STEP_SETTINGS += ("select_from", "lr_warmup", "head_steps")
 
 _PAPER = {
     "steps": 1500,

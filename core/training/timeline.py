@@ -1,4 +1,4 @@
-"""The steps at which a method changes. The trainer, shared warm-ups, the pruner and `eval_from` all read them here."""
+"""The steps at which a method changes. The trainer, shared warm-ups, the rules and the pruners all go by them."""
 
 import math
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ class Change:
     From here on the model gets a fresh `optimizer`, or the same one with its state cleared, and the rate `lr`.
     With `lr_decay`, the rate decays in that way from here to the end of the stage. `batch_size` replaces the spec's.
     `lr_factor` gives the rate as a multiple of the spec's. With `head_only`, only the last linear layer trains.
+    A change `needs_time` to act before a rule may select a step, unless it only prepares the training or marks a step.
     """
 
     step: int
@@ -32,6 +33,7 @@ class Change:
     batch_size: int | None = None
     lr_factor: float | None = None
     head_only: bool | None = None
+    needs_time: bool = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.step, int) or self.step < 0:
@@ -70,7 +72,7 @@ def _head_changes(changes: Sequence[Change], head_steps: int, steps: int) -> lis
     added: list[Change] = []
     for start, end in pairwise([*restarts, steps]):
         if head_steps:
-            added.append(Change(start, "the head trains alone", head_only=True))
+            added.append(Change(start, "the head trains alone", head_only=True, needs_time=False))
         if head_steps and start + head_steps < end:
             added.append(Stage(start + head_steps, "fine-tuning starts", head_only=False))
     return added
@@ -92,6 +94,11 @@ class Timeline:
     @property
     def last_change(self) -> int:
         return self.changes[-1].step if self.changes else 0
+
+    def settled_step(self, share: float) -> int:
+        """Where that share of the steps after the last change has passed. It is 0 if no change needs time."""
+        changed = [change.step for change in self.changes if change.needs_time]
+        return min(self.steps, changed[-1] + math.ceil(share * (self.steps - changed[-1]))) if changed else 0
 
     @property
     def fork_steps(self) -> list[int]:

@@ -16,8 +16,8 @@ from shiftsweep.results.store.config import RidgeConfig, TrainingConfig
 from shiftsweep.results.store.curves import Curves, Floats
 from shiftsweep.results.store.records import PENALTY_STARTS, DataFacts, TrialRecord
 
-# Each is a multiple or a share: of the first risk, of the targets' spread, and of the risk at that step.
-_BLOWN_UP, _FITTED, _CONSTANT, _NEGLIGIBLE = 100, 0.02, 0.01, 0.01
+# Each is a multiple or a share: of the first risk, and of the risk at that step.
+_BLOWN_UP, _FITTED, _NEGLIGIBLE = 100, 0.02, 0.01
 # Of the first gradient's norm, and of the training risk.
 _STILL_STEEP, _OVERFITTED = 0.5, 3
 # Over the last quarter of the steps: in accuracy, or as a share of the RMSE.
@@ -171,9 +171,8 @@ def _masked_out(record: TrialRecord) -> Diagnosis | None:
 
 def _collapsed(record: TrialRecord, facts: DataFacts, risks: Floats) -> Diagnosis | None:
     curves, train = record.curves, _settings(record)
-    spread, when = curves.column("model", "all", "prediction_spread"), f"at step {curves.steps[-1]:,}"
+    is_constant, when = curves.is_constant(-1), f"at step {curves.steps[-1]:,}"
     over_chance = _training_accuracy(curves) - facts.chance if facts.chance else math.inf
-    is_constant = spread is not None and spread[-1] < _CONSTANT
     if not is_constant and over_chance > CHANCE_MARGIN:
         return None
     slopes = record.log.column("log", "all", "gradient_norm")
@@ -246,7 +245,7 @@ def _idle_penalty(record: TrialRecord, rule: str, risks: Floats) -> Diagnosis | 
     selected = None if needs_folds(rule) or sees_test(rule) else select_step(rule, record)
     if selected and (step := record.curves.steps[selected.row]) <= start:
         cause = f" on the selected model: {rule} picks step {step:,}, and the penalty begins after step {start:,}"
-        return because(cause, "`eval_from: last_change`, so that only later steps can be picked")
+        return because(cause, "`select_from: null`, which gives the penalty time to act")
     return None
 
 

@@ -45,10 +45,12 @@ class Rule:
     needs_groups: bool = False
     for_ridges: bool = False
 
-    def select(self, curves: Curves) -> SelectedStep:
+    def select(self, curves: Curves, first_step: int) -> SelectedStep:
+        """Among the evaluations from `first_step` on. Until a trial gets there, its latest stands in."""
         shown = curves if self.sees_test else curves.without_test()
         objective_values = self.score(shown)
         eligible = ~np.isnan(objective_values) & (self.eligible(shown) if self.eligible else True)
+        eligible &= np.array(curves.steps) >= first_step
         if not eligible.any():
             return SelectedStep(
                 len(objective_values) - 1, float(objective_values[-1]), fell_back=self.eligible is not _only_last
@@ -138,7 +140,7 @@ def needs_folds(name: str) -> bool:
 def select_step(name: str, record: TrialRecord) -> SelectedStep | None:
     """None if it is a user's rule that has not scored this trial."""
     if name in RULES:
-        return RULES[name].select(record.curves)
+        return RULES[name].select(record.curves, record.plan.config.select_from)
     return SelectedStep(*record.selected_steps[name]) if name in record.selected_steps else None
 
 
@@ -146,4 +148,5 @@ def select_by_folds(name: str, folds: Sequence[TrialRecord]) -> SelectedStep:
     """From one trial for each training environment that was left out."""
     shown = [fold.curves.of_environment("val", str(fold.plan.held_out)) for fold in folds]
     objective_values = np.mean([RULES[name].score(curves) for curves in shown], axis=0)
+    objective_values[np.array(shown[0].steps) < folds[0].plan.config.select_from] = -np.inf
     return SelectedStep(int(objective_values.argmax()), float(objective_values.max()))

@@ -82,6 +82,11 @@ class TrialConfig:
         return self.method.name
 
     @property
+    def select_from(self) -> int:
+        """The earliest step that a selection rule may pick."""
+        return 0
+
+    @property
     def user_code(self) -> dict[str, str]:
         """The digest of each part of the user's, by its `module:object`."""
         return {part.name: part.code for part in self.parts if part.code}
@@ -145,6 +150,10 @@ class TrainingConfig(TrialConfig):
     @property
     def batch_size(self) -> int | None:
         return self.train.get("batch_size")
+
+    @property
+    def select_from(self) -> int:
+        return int(self.train.get("select_from", 0))
 
     @property
     def freeze_step(self) -> int | None:

@@ -14,6 +14,8 @@ Floats = NDArray[np.float64]
 
 # A score times its sign is better when higher.
 SIGNS = {"accuracy": 1.0, "rmse": -1.0, "validation": 1.0}
+# As a share of the targets' spread.
+_SPREAD_OF_A_CONSTANT = 0.01
 
 
 def is_curve(key: Key) -> bool:
@@ -63,6 +65,11 @@ class Curves:
     def merits(self, *splits: str) -> Floats:
         """The scores of `splits`, signed so that higher is better."""
         return self.sign * self.columns(self.score_name, *splits)
+
+    def is_constant(self, row: int) -> bool:
+        """Whether the model predicted the same for nearly every training row at that evaluation."""
+        spread = self.column("model", "all", "prediction_spread")
+        return spread is not None and bool(spread[row] < _SPREAD_OF_A_CONSTANT)
 
     def until(self, step: int) -> "Curves":
         """As they were at `step`, one of the evaluations."""

@@ -14,7 +14,7 @@ def store_selections(sweep: Sweep, store: Store, records: Mapping[str, TrialReco
     for name in trial_ids if sweep.plan.rule_code else ():
         record = records.get(name)
         if record and record.status in ("done", "pruned") and rule not in record.selected_steps:
-            selected = sweep.rule.select(record.curves)
+            selected = sweep.rule.select(record.curves, record.plan.config.select_from)
             if selected.fell_back:
                 raise SweepError(f"the rule {rule} gives no step of {record.plan.label} a finite score")
             store.write_selection(sweep.plan, name, selected.row, selected.objective_value)

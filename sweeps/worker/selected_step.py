@@ -21,15 +21,18 @@ from shiftsweep.sweeps.worker.building import new_trial
 
 
 class SelectedCheckpoint:
-    def __init__(self, rule: Rule, path: PathOrUri) -> None:
+    def __init__(self, rule: Rule, select_from: int, path: PathOrUri) -> None:
         self._rule = rule
+        self._select_from = select_from
         self._path = path
         self._unwritten: dict[str, Any] | None = None
 
     def consider(self, trial: Trial) -> None:
         """Call it after each evaluation. The last step has a checkpoint anyway."""
+        if trial.steps_done < self._select_from:
+            return
         with suppress(SweepError):  # A user's rule may need more evaluations. The driver reports a real fault.
-            selected = self._rule.select(Curves.from_history(trial.history))
+            selected = self._rule.select(Curves.from_history(trial.history), self._select_from)
             if selected.row == len(trial.history) - 1:
                 self._unwritten = None if trial.finished else copy_state(trial.state())
 

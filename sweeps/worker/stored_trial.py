@@ -176,7 +176,7 @@ class StoredTrial:
             and self._assignment.rule
         ):
             path = self._store.selected_path(self._plan.trial_id)
-            self._selected = SelectedCheckpoint(find_rule(self._assignment.rule)[1], path)
+            self._selected = SelectedCheckpoint(find_rule(self._assignment.rule)[1], config.select_from, path)
         if (pruning := self._plan.pruning) and not self._plan.pauses_at:
             _, self._rule, code = find_rule(pruning["rule"])
             if code:
@@ -266,7 +266,7 @@ class StoredTrial:
             return True
         if pruning is None or self._rule is None or trial.steps_done not in trial.history:
             return False
-        return should_prune(self._rule, pruning, Curves.from_history(trial.history))
+        return should_prune(self._rule, pruning, Curves.from_history(trial.history), self._plan.config.select_from)
 
     def _as_record(self, status: Status) -> TrialRecord:
         trial, log = self._trial, NO_CURVES

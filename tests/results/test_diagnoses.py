@@ -26,7 +26,7 @@ FAULTS = {
     "timid": ({"method": "erm", "lr": 1e-7, "steps": 20}, {"data": EASY}, "still_improving", "a higher lr"),
     "late": ({"method": "irm", "warmup_steps": 500}, {}, "penalty_never_acted", "fewer warmup_steps"),
     "weak": ({"method": "irm", "penalty_weight": 0.01}, {}, "penalty_never_acted", "higher penalty_weight than 0.01"),
-    "picked early": ({"method": "irm"}, {"rule": "train_domain"}, "penalty_never_acted", "eval_from: last_change"),
+    "picked early": ({"method": "irm", "select_from": 0}, {"rule": "train_domain"}, "penalty_never_acted", "null"),
     "memorised": ({"method": "irm", "l2": 0, "warmup_steps": 150}, CLEAN, "fitted_before_penalty", "a higher l2"),
     "starved": ({"method": "sparse_irm", "keep": 2}, {}, "layer_masked_out", "a higher keep"),
     "short": ({"method": "irm", "steps": 54, "eval_every": 2, "lr": 0.02}, {}, "still_improving", "more steps than 54"),

@@ -26,14 +26,16 @@ def halving(**search):
     return spec(**{"prune": "halving", "rungs": [0.25, 0.5], "trials": 15, "startup_trials": 9, "parallel": 3} | search)
 
 
-def test_rungs_count_from_the_last_change_and_fall_on_evaluations():
+def test_rungs_count_from_the_first_step_that_may_be_selected_and_fall_on_evaluations():
     def rungs(method, **settings):
         return rung_steps(make_recipe(method, **{"steps": 100, "eval_every": 5} | settings), [0.1, 0.5])
 
     assert rungs("erm") == [10, 50]
-    assert rungs("irm", warmup_steps=60) == [65, 80]
-    assert rungs("sparse_irm", warmup_steps=20, freeze_step=80) == [85, 90]
-    assert rungs("irm", warmup_steps=60, eval_from=72) == [75, 80]
+    assert rungs("irm", warmup_steps=60) == [85, 90]
+    assert rungs("irm", warmup_steps=60, select_from=0) == [65, 80]
+    assert rungs("irm", warmup_steps=200) == [100, 100]
+    assert rungs("sparse_irm", warmup_steps=20, ramp_end=20, freeze_step=80) == [95, 95]
+    assert rungs("irm", warmup_steps=60, select_from=0, eval_from=72) == [75, 80]
     assert rungs("erm", eval_every=60, eval_from=61) == [100, 100]
 
 
@@ -78,7 +80,7 @@ def test_a_promoted_trial_goes_on_from_its_checkpoint_to_the_numbers_of_an_unbro
     run, _ = train_here(document, "run")
     climbed = run.trials.query("keep == @run.study().best_params['keep'] and seed == 10000").sort_values("forked_at")
     last_steps = run.metrics.groupby("trial_id").step.max()[climbed.trial_id]
-    assert (list(climbed.forked_at[1:]), list(last_steps)) == ([12, 18], [12, 18, 24])
+    assert (list(climbed.forked_at[1:]), list(last_steps)) == ([18, 21], [18, 21, 24])
     assert list(climbed.role) == ["rung", "rung", "search"]
     kept = [path.parent.name for path in Path("run/store/checkpoints").glob("*/*")]
     assert kept == list(run.trials.query("role == 'reported'").trial_id)

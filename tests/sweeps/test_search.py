@@ -45,7 +45,7 @@ def test_every_method_gets_the_same_trials_over_its_own_settings():
 
 
 def test_the_objective_is_the_rule_averaged_over_the_search_seeds(reference):
-    metrics = reference.metrics.query("metric == 'accuracy' and split in ['val', 'shifted_val']")
+    metrics = reference.metrics.query("metric == 'accuracy' and split in ['val', 'shifted_val'] and step >= 16")
     best = metrics.groupby(["trial_id", "step"]).value.min().groupby("trial_id").max()
     done = reference.proposals.query("status == 'done'")
     expected = [best[json.loads(text)["trial_ids"]].mean() for text in done.proposal]
@@ -103,8 +103,8 @@ def test_a_search_peeks_only_when_asked_and_every_number_then_says_so():
 def test_pruning_waits_for_the_penalty_and_spares_the_other_seeds(reference):
     pruned = reference.trials.query("status == 'pruned'")
     last_steps = reference.metrics.groupby("trial_id").step.max()[pruned.trial_id]
-    # The warm-up ends at step 8, and 40% of the remaining 16 steps pass first.
-    assert last_steps.between(15, 23).all()
+    # The warm-up ends at step 8, steps may be selected from 16 on, and 40% of those pass first.
+    assert last_steps.between(20, 23).all()
     assert len(pruned) > 0
     assert (reference.trials.config_id.value_counts()[pruned.config_id] == 1).all()
     assert "pruned" not in set(train_here(searching(**LONGER, prune=False), "run")[0].trials.status)
@@ -139,11 +139,14 @@ def test_a_search_of_release_c0e2f3d_resumes_to_the_same_proposals():
     assert run.contents.proposals == shiftsweep.load(stored).contents.proposals
 
 
-def test_two_objectives_give_optunas_own_pareto_front():
-    run, _ = train_here(searching(minimize_weights=True), "run")
-    front = {trial.number for trial in run.study().best_trials}
-    assert set(run.proposals.query("pareto").number) == front
-    assert len(front) > 1
+def test_the_front_has_only_finished_models_and_no_constant():
+    space = {"keep": {"choice": [2, 300, 600]}}
+    run, _ = train_here(searching(minimize_weights=True, space=space), "run")
+    assert run.proposals.kept_weights.tolist() == run.proposals.keep.tolist()
+    # Two weights make a constant, which nothing beats in weights.
+    scores = run.proposals.set_index("keep").value
+    assert set(run.proposals.query("pareto").keep) == ({300, 600} if scores[600] > scores[300] else {300})
+    assert 2 in {trial.params["keep"] for trial in run.study().best_trials}
 
 
 def test_diverged_and_failed_proposals_do_not_stop_the_search():

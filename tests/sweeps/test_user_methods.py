@@ -62,12 +62,12 @@ def test_its_timeline_decides_which_steps_are_shared(methods, grid, forks):
 
 
 def test_the_pruner_waits_for_the_second_warm_up_of_mrm():
-    assert first_judged_step(make_recipe("mrm", steps=90, prune_steps=30, warmup_steps=10), 0) == 70
+    assert first_judged_step(make_recipe("mrm", steps=90, prune_steps=30, warmup_steps=10), 0) == 80
     search = SEARCH | {"trials": 12, "prune_after": 0.01, "space": {"lr": {"log": [1e-4, 0.1]}}}
     train = {"steps": 36, "eval_every": 1, "warmup_steps": 6, "prune_steps": 8}
     run, _ = train_here(tiny(data=EASY, train=train, methods=["mrm"], search=search, seeds=1), "run")
     stops = run.metrics.groupby("trial_id").step.max()[run.trials.query("status == 'pruned'").trial_id]
-    assert stops.min() >= 14 + 8 + 6
+    assert stops.min() >= 14 + 8 + 6 + 4
 
 
 def test_settings_of_one_name_keep_their_own_columns():

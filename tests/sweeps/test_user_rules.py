@@ -18,8 +18,8 @@ def selected_steps(run, rule):
 
 
 def test_a_rule_picks_its_best_step_and_trains_nothing_new():
-    train_here(tiny(seeds=1), "run")
-    run, trained = train_here(tiny(seeds=1, rule=RULE), "run")
+    train_here(tiny(seeds=1), "run", {"train.select_from": 0})
+    run, trained = train_here(tiny(seeds=1, rule=RULE), "run", {"train.select_from": 0})
     worst = run.metrics.query("split == 'val' and metric == 'loss'").groupby(["trial_id", "step"]).value.max()
     by_hand = [worst[trial].idxmin() for trial in run.trials.sort_values("method").trial_id]
     assert (selected_steps(run, RULE), trained) == (by_hand, [])
@@ -51,8 +51,9 @@ def test_an_edited_rule_picks_anew():
     picked = []
     for sign in ("+", "- "):
         Path("my_rule.py").write_text(f"def pick(curves):\n    return [{sign}step for step in curves.steps]\n")
-        picked += selected_steps(train_here(tiny(methods=["erm"], rule="my_rule:pick"), "run")[0], "my_rule:pick")
-    assert picked == [24, 3]
+        run, _ = train_here(tiny(methods=["erm", "irm"], seeds=1, rule="my_rule:pick"), "run")
+        picked += selected_steps(run, "my_rule:pick")
+    assert picked == [24, 24, 3, 18]  # IRM's steps count from 16 on.
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ class XRM(Algorithm):
 
     def timeline(self, steps: int) -> Sequence[Change]:
         # Not in `setup`, which runs again at each resumption.
-        return [Change(0, "environments are inferred")]
+        return [Change(0, "environments are inferred", needs_time=False)]
 
     def on_change(self, change: Change, trainer: Trainer) -> None:
         environments = [*trainer.train.values(), *trainer.own_val]

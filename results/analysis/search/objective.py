@@ -14,6 +14,7 @@ class Outcome:
 
     A pruned proposal has the objective value that its first seed had reached at `step`. Under halving, it has that of
     the last `rung` that it reached. One with an objective value has the `config_key` of its trials.
+    It `is_constant` if the selected model of one of its trials predicts the same for every row.
     """
 
     proposal: Proposal
@@ -23,6 +24,7 @@ class Outcome:
     step: int | None = None
     rung: int = 0
     config_key: str | None = None
+    is_constant: bool = False
 
     def has_passed(self, early_rungs: Sized) -> bool:
         return self.objective_value is not None and self.rung >= len(early_rungs)
@@ -54,7 +56,7 @@ def judge(study: Study, proposal: Proposal, records: Mapping[str, TrialRecord]) 
         return None
     if unfinished := [trial.status for trial in trials if trial.status != "done"]:
         return Outcome(proposal, min(unfinished, key=lambda status: status not in FAILURES))
-    objective_values, kept = [], []
+    objective_values, kept, is_constant = [], [], False
     for seed in study.seeds:
         runs = [trial for trial in trials if trial.plan.seed == seed]
         selected = select_by_folds(study.rule, runs) if needs_folds(study.rule) else select_step(study.rule, runs[0])
@@ -64,6 +66,7 @@ def judge(study: Study, proposal: Proposal, records: Mapping[str, TrialRecord]) 
         for run in runs:
             weights = run.curves.column("model", "all", "kept_weights")
             kept.append(0.0 if weights is None else float(weights[selected.row]))
+            is_constant |= run.curves.is_constant(selected.row)
     return Outcome(
         proposal,
         "done",
@@ -71,6 +74,7 @@ def judge(study: Study, proposal: Proposal, records: Mapping[str, TrialRecord]) 
         fmean(kept),
         trials[0].curves.steps[-1],
         config_key=trials[0].plan.config.key,
+        is_constant=is_constant,
     )
 
 
@@ -87,10 +91,13 @@ def winner(outcomes: Iterable[Outcome]) -> Outcome | None:
 
 
 def pareto_front(outcomes: Iterable[Outcome]) -> list[Outcome]:
-    """The outcomes that no other beats in both objective value and kept weights, best objective value first."""
+    """The outcomes that no other beats in both objective value and kept weights, best objective value first.
+
+    A constant needs no weights, and can outscore a model that takes the shortcut, so it would push real ones off.
+    """
     front: list[Outcome] = []
     for outcome in sorted(_done(outcomes), key=_rank):
-        if not front or _rank(outcome)[1] < _rank(front[-1])[1]:
+        if not outcome.is_constant and (not front or _rank(outcome)[1] < _rank(front[-1])[1]):
             front.append(outcome)
     return front
 

@@ -133,12 +133,12 @@ def plot_pareto(cells: list[CellResults]) -> Plot | None:
         panel.plot([o.kept_weights or 0 for o in done], _scores(results, done), "o", color=_GREY, label="proposal")
         weights = [outcome.kept_weights or 0 for outcome in front]
         panel.step(weights, _scores(results, front), "o-", where="post", color=ORANGE, label="Pareto front")
-        if max(weights) > 4 * min(weights) > 0:
+        if weights and max(weights) > 4 * min(weights) > 0:
             _log_scale(panel, "x")
         panel.set(xlabel="kept weights", ylabel=_score_title(results))
 
     chosen = [results for results in cells if _having(results, "done") and _study(results).minimize_weights]
-    caption = "No proposal beats one on the front in both its score and its number of weights."
+    caption = "No proposal beats one on the front in both its score and its number of weights. Constants are left off."
     return _plot("Score against kept weights", caption, chosen, draw)
 
 

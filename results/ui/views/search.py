@@ -124,7 +124,9 @@ class _Drawing:
         front = self._points("Pareto front", pareto_front(done)[::-1], color(1), by_weights=True)
         front |= {"mode": "lines+markers", "line": {"shape": "hv"}}
         traces = [self._points("proposal", done, GREY, by_weights=True), front]
-        caption = "No proposal beats one on the front in both its score and its number of weights."
+        caption = (
+            "No proposal beats one on the front in both its score and its number of weights. Constants are left off."
+        )
         x = axis("weights kept", rangemode="tozero")
         return make_figure(self._title, "Score against weights kept", traces, x, self._y, caption, showlegend=True)
 

@@ -49,6 +49,7 @@ class Trainable(tune.Trainable):
         settings = resolver.router.check("", given, rank=partial(resolver.rank, method=method.name))
         plan = TrialPlan(resolver.resolve(method.name, settings), seed, method.name)
         self._trial = build_trial(plan, data_dir, assigned_device())
+        self._select_from = plan.config.select_from
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.setup(new_config)
@@ -58,7 +59,7 @@ class Trainable(tune.Trainable):
         result: dict[str, Any] = {"/".join(key): value for key, value in self._trial.advance().items()}
         curves = Curves.from_history(self._trial.history)
         for rule in ("worst_env", "train_domain", "last"):
-            result[rule] = curves.sign * RULES[rule].select(curves).objective_value
+            result[rule] = curves.sign * RULES[rule].select(curves, self._select_from).objective_value
         return result | {"step": self._trial.steps_done, "done": self._trial.finished}
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:

@@ -13,9 +13,9 @@ from shiftsweep.sweeps.schedule.search.driver import StudyDriver
 
 
 def rung_steps(recipe: Recipe, shares: Sequence[float]) -> list[int]:
-    """The first evaluations after those shares of the steps that follow the timeline's last change."""
-    train, settled = recipe.train, recipe.timeline.last_change
-    wanted = [max(settled + max(1, round(share * (train.steps - settled))), train.eval_from) for share in shares]
+    """The first evaluations after those shares of the steps in which a trial may be judged."""
+    train, judged = recipe.train, recipe.judged_steps
+    wanted = [max(judged.start + max(1, round(share * len(judged))), train.eval_from) for share in shares]
     return [min(train.steps, math.ceil(step / train.eval_every) * train.eval_every) for step in wanted]
 
 

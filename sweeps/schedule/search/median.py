@@ -1,4 +1,4 @@
-"""Median pruning that waits for the last change in a method's timeline.
+"""Median pruning that waits until the last change in a method's timeline has acted.
 
 A trial gets its thresholds before it starts, from proposals that have finished. So its fate does not
 depend on what runs beside it, and a resumed search prunes exactly as an unbroken one.
@@ -16,7 +16,7 @@ from shiftsweep.results.analysis.search.objective import Outcome, judge
 from shiftsweep.results.analysis.selection import Rule
 from shiftsweep.results.store.config import TrialConfig
 from shiftsweep.results.store.curves import Curves
-from shiftsweep.results.store.records import Proposal, TrialPlan
+from shiftsweep.results.store.records import Proposal, TrialPlan, TrialRecord
 from shiftsweep.sweeps.schedule.search.driver import StudyDriver
 
 MIN_PEERS = 3
@@ -51,7 +51,7 @@ class MedianDriver(StudyDriver):
             return replace(proposal, trial_ids=twin.trial_ids, judged_from=judged_from, pruning=twin.pruning)
         if self._prunes:
             firsts = {o.proposal.trial_ids[0]: o.proposal.judged_from for o in known if o.status == "done"}
-            peers = [(start, self.records[name].curves) for name, start in firsts.items()]
+            peers = [(start, self.records[name]) for name, start in firsts.items()]
             if thresholds := pruning_thresholds(
                 self.sweep.rule, self.sweep.training.recipe(config).train, judged_from, peers
             ):
@@ -97,24 +97,24 @@ class MedianDriver(StudyDriver):
 
 def first_judged_step(recipe: Recipe, prune_after: float) -> int:
     """Every IRM run scores about 10% until its penalty acts, and a mask must first reach its budget."""
-    settled = recipe.timeline.last_change
-    return settled + math.ceil(prune_after * (recipe.train.steps - settled))
+    return recipe.judged_steps.start + math.ceil(prune_after * len(recipe.judged_steps))
 
 
 def pruning_thresholds(
-    rule: Rule, train: TrainSettings, judged_from: int, peers: Iterable[tuple[int, Curves]]
+    rule: Rule, train: TrainSettings, judged_from: int, peers: Iterable[tuple[int, TrialRecord]]
 ) -> list[list[float]]:
     """Each step with its threshold. `peers` are completed trials, each with the first step at which it is judged."""
     objective_values: dict[int, list[float]] = {}
-    for peer_judged_from, curves in peers:
-        for step in curves.steps:
-            is_judged = max(judged_from, peer_judged_from) <= step < train.steps and step % train.eval_every == 0
-            if is_judged and not math.isnan(objective_value := rule.select(curves.until(step)).objective_value):
-                objective_values.setdefault(step, []).append(objective_value)
+    for peer_judged_from, peer in peers:
+        for step in peer.curves.steps:
+            if max(judged_from, peer_judged_from) <= step < train.steps and step % train.eval_every == 0:
+                selected = rule.select(peer.curves.until(step), peer.plan.config.select_from)
+                if not math.isnan(selected.objective_value):
+                    objective_values.setdefault(step, []).append(selected.objective_value)
     return [[step, median(found)] for step, found in sorted(objective_values.items()) if len(found) >= MIN_PEERS]
 
 
-def should_prune(rule: Rule, pruning: Mapping[str, Any], curves: Curves) -> bool:
+def should_prune(rule: Rule, pruning: Mapping[str, Any], curves: Curves, select_from: int) -> bool:
     """Whether the objective value so far is under the threshold of the latest evaluation in `curves`."""
     threshold = dict(pruning["thresholds"]).get(curves.steps[-1])
-    return threshold is not None and bool(rule.select(curves).objective_value < threshold)
+    return threshold is not None and bool(rule.select(curves, select_from).objective_value < threshold)
