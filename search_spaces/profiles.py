@@ -1,7 +1,7 @@
-"""Profiles: the defaults for a kind of data, which a spec asks for with `profile`. profiles.yaml has their values."""
+"""Profiles: the defaults that a spec gets for its kind of data. profiles.yaml has their values."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,13 +14,18 @@ from shiftsweep.search_spaces.yaml_reader import parse_yaml
 
 _FILE = Path(__file__).with_suffix(".yaml")
 _Settings = dict[str, Any]
-# A profile's value for the second would refuse or override a spec's for the first.
-_ALTERNATIVES = {"epochs": "steps", "keep": "keep_columns"}
+# A profile's values for the others would refuse or override a spec's for the first.
+_ALTERNATIVES = {
+    "epochs": ["steps"],
+    "keep": ["keep_columns"],
+    "ramp_end": ["ramp_start"],
+    "freeze_step": ["ramp_start", "ramp_end"],
+}
 
 
 @dataclass(frozen=True)
-class Traits:
-    """What a profile's values depend on. `environments` and `training_rows` are those that one trial trains on."""
+class DataTraits:
+    """Those of a user's own files. `environments` and `training_rows` are those that one trial trains on."""
 
     rows: int
     training_rows: float
@@ -29,42 +34,82 @@ class Traits:
     input_dimensions: int
     has_classes: bool
     has_groups: bool
-    has_penalty: bool
-    names_model: bool
     masks_columns: bool
 
 
-def with_profile(spec: Spec, searched: Collection[str], traits: Traits) -> dict[str, Any]:
-    """The spec's `model`, `train`, `methods` and `rule`, completed by its profile. Whatever the spec says wins."""
-    assert spec.profile is not None
-    profile = _profile_values(spec.profile, traits)
-    given = spec.methods if "methods" in spec.model_fields_set else {label: {} for label in profile["methods"]}
-    varied = [fold(key).removeprefix("train.") for key in (*spec.grid, *searched)]
-    in_train = [*spec.train, *(name for name in _ALTERNATIVES if name in varied)]
-    for_all = in_train if traits.names_model else [*in_train, *spec.model]
-    methods = {}
-    for label, settings in given.items():
-        own = _of_method(label, settings, profile["methods"])
-        methods[label] = _without(own, [*for_all, *flatten_sections("", settings)]) | settings
-    return {
-        "model": spec.model if traits.names_model else _without(profile["model"], spec.model) | spec.model,
-        "train": _without(profile["train"], in_train) | spec.train,
-        "methods": methods,
-        "rule": spec.rule or profile["rule"],
-    }
+@dataclass(frozen=True)
+class MethodTraits:
+    """`takes` names the settings that a profile may give it."""
+
+    method: str
+    is_penalised: bool
+    has_mask: bool
+    prunes: bool
+    takes: Collection[str]
 
 
-def _profile_values(name: str, traits: Traits) -> dict[str, Any]:
-    """The profile as the `model`, `train`, `methods` and `rule` of a spec."""
-    values: dict[str, Any] = {"model": {}, "train": {}, "methods": {}}
-    for block in _blocks():
-        conditions = block.get("when", {}).items()
-        if name in block["profiles"] and all(_holds(getattr(traits, trait), wanted) for trait, wanted in conditions):
-            values |= {key: block[key] for key in ("model", "rule") if key in block}
-            values["train"] |= _scaled(block.get("train", {}), traits)
-            for label, settings in block.get("methods", {}).items():
-                values["methods"][label] = values["methods"].get(label, {}) | _scaled(settings, traits)
-    return values
+# From a method's label and its entry under `methods`.
+DescribeMethod = Callable[[str, _Settings], MethodTraits]
+
+
+class Profile:
+    def __init__(self, name: str, spec: Spec, data: DataTraits | None) -> None:
+        self._spec = spec
+        self._blocks = [block for block in _blocks() if name in block["profiles"]]
+        self._names_model = bool(find_name("name", spec.model))
+        self._traits = {"has_penalty": bool(spec.penalty), "names_model": self._names_model}
+        self._traits |= vars(data) if data else {}
+
+    def complete(self, searched: Collection[str], describe: DescribeMethod) -> dict[str, Any]:
+        """The spec's `model`, `train`, `methods` and `rule`. Whatever the spec says wins."""
+        if not self._blocks:
+            return {}
+        spec, listed = self._spec, self._listed_methods()
+        is_listed = "methods" in spec.model_fields_set or not listed
+        entries = spec.methods if is_listed else {label: {} for label in listed}
+        varied = [fold(key).removeprefix("train.") for key in (*spec.grid, *searched)]
+        in_train = [*spec.train, *(name for name in ("schedule", *_ALTERNATIVES) if find_name(name, varied))]
+        for_all = in_train if self._names_model else [*in_train, *spec.model]
+        given = {label: [*for_all, *flatten_sections("", entry)] for label, entry in entries.items()}
+        # A method whose schedule the spec names gets no training values, so then none can stand under `train`.
+        scheduled = {label for label in entries if find_name("schedule", _short_names(given[label]))}
+        train, methods = self._merged("train", self._traits), {}
+        for label, entry in entries.items():
+            variant = _variant(label, entry, listed)
+            values = {}
+            if label not in scheduled:
+                method = describe(label, _without(variant, entry) | entry)
+                traits = self._traits | vars(method) | ({"method": find_name(label, listed)} if variant else {})
+                values = (train if scheduled else {}) | self._merged("settings", traits)
+                values = {name: value for name, value in values.items() if name in method.takes}
+            methods[label] = _without(variant | values, given[label]) | entry
+        return {
+            "model": _without({} if self._names_model else self._last("model") or {}, spec.model) | spec.model,
+            "train": _without({} if scheduled else train, in_train) | spec.train,
+            "methods": methods,
+            "rule": spec.rule or self._last("rule"),
+        }
+
+    def _values(self, key: str, traits: _Settings) -> Iterator[Any]:
+        for block in self._blocks:
+            if key in block and all(_holds(traits[trait], wanted) for trait, wanted in block.get("when", {}).items()):
+                yield block[key]
+
+    def _last(self, key: str) -> Any:
+        return [None, *self._values(key, self._traits)][-1]
+
+    def _merged(self, key: str, traits: _Settings) -> _Settings:
+        return {
+            name: _FORMULAS[name](traits, **value) if isinstance(value, dict) else value
+            for settings in self._values(key, traits)
+            for name, value in settings.items()
+        }
+
+    def _listed_methods(self) -> dict[str, _Settings]:
+        listed: dict[str, _Settings] = {}
+        for methods in self._values("methods", self._traits):
+            listed |= {label: listed.get(label, {}) | entry for label, entry in methods.items()}
+        return listed
 
 
 @cache
@@ -72,17 +117,19 @@ def _blocks() -> Any:
     return parse_yaml(_FILE.read_text(encoding="utf-8"), lambda line: f"{_FILE}:{line}")[0]
 
 
-def _of_method(label: str, settings: _Settings, methods: dict[str, _Settings]) -> _Settings:
-    """The profile's settings for this label, unless the spec gives it another method. Then they are that method's."""
-    of_label = methods.get(find_name(label, methods) or "", {})
-    if (key := find_name("method", settings)) is None or find_name(str(settings[key]), [of_label.get("method", label)]):
-        return of_label
-    return methods.get(find_name(str(settings[key]), methods) or "", {})
+def _variant(label: str, entry: _Settings, listed: dict[str, _Settings]) -> _Settings:
+    """What the profile means by a label such as `tabm`, unless the spec gives it another method."""
+    variant, key = listed.get(find_name(label, listed) or "", {}), find_name("method", entry)
+    return variant if key is None or find_name(str(entry[key]), [variant.get("method", label)]) else {}
+
+
+def _short_names(keys: Collection[str]) -> list[str]:
+    return [key.rpartition(".")[2] for key in keys]
 
 
 def _without(defaults: _Settings, given: Collection[str]) -> _Settings:
-    names = [key.rpartition(".")[2] for key in given]
-    names += [other for name, other in _ALTERNATIVES.items() if find_name(name, names)]
+    names = _short_names(given)
+    names += [other for name, others in _ALTERNATIVES.items() if find_name(name, names) for other in others]
     return {name: value for name, value in defaults.items() if not find_name(name, names)}
 
 
@@ -92,24 +139,18 @@ def _holds(value: Any, wanted: Any) -> bool:
     return bool(value == wanted)
 
 
-def _scaled(settings: _Settings, traits: Traits) -> _Settings:
-    return {
-        name: _FORMULAS[name](traits, **value) if isinstance(value, dict) else value for name, value in settings.items()
-    }
-
-
-def _batch_size(traits: Traits, total: int, at_least: int) -> int:
+def _batch_size(traits: _Settings, total: int, at_least: int) -> int:
     """A step takes a batch from each environment."""
-    return max(at_least, total // traits.environments)
+    return max(at_least, total // int(traits["environments"]))
 
 
-def _keep_columns(traits: Traits, share: float) -> int:
-    return math.ceil(share * traits.columns)
+def _keep_columns(traits: _Settings, share: float) -> int:
+    return math.ceil(share * int(traits["columns"]))
 
 
-def _steps(traits: Traits, rows_per_step: int, at_least: int, at_most: int) -> int:
+def _steps(traits: _Settings, rows_per_step: int, at_least: int, at_most: int) -> int:
     """In tens, so that a tenth of them is a whole number."""
-    return min(at_most, max(at_least, 10 * round(traits.training_rows / (10 * rows_per_step))))
+    return min(at_most, max(at_least, 10 * round(float(traits["training_rows"]) / (10 * rows_per_step))))
 
 
 _FORMULAS: dict[str, Callable[..., int]] = {"batch_size": _batch_size, "keep_columns": _keep_columns, "steps": _steps}

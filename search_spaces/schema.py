@@ -23,7 +23,7 @@ from shiftsweep.search_spaces.values import Block, as_list, optional_mapping, wr
 _MAX_LIMIT = 10**9
 _TRAINING_METHODS = ("erm", "irm", "sparse_irm")
 _RIDING_METHODS = ("ridge_rider", "gradient_descent")
-_TRAINING_KEYS = ("profile", "penalty", "train", "metrics", "ensemble")
+_TRAINING_KEYS = ("penalty", "train", "metrics", "ensemble")
 
 _Settings = dict[str, Any]
 _Named = str | _Settings
@@ -87,12 +87,9 @@ class Spec(Block):
 
     data: _Component = {}
     """The data set, by a built-in name or as `module:Class`, with its settings."""
-    profile: Literal["table", "images", "features", "fine_tuning"] | None = Field(default=None, exclude=True)
-    """For your own files, the defaults of `compare` for that kind of data. They fill in `model`, `train`, `methods` and
-    `rule`."""
     model: _Component = {}
     """The network, by a built-in name, a torchvision name or as `module:object`, with its settings. The default is
-    `mlp`."""
+    `mlp`, or that of the data's profile."""
     penalty: _Component = {}
     """Your own penalty as `module:object`, for the methods `custom` and `sparse_custom`."""
     train: _Section = {}
@@ -103,7 +100,7 @@ class Spec(Block):
     """The settings of a Ridge Rider sweep."""
     methods: _Methods = Field(default_factory=_default_methods, validate_default=True)
     """A list of methods, or a mapping from a label to that method's own settings. There, `method` names a built-in
-    method or `module:Class`. The default is `[erm, irm, sparse_irm]`."""
+    method or `module:Class`. The default is `[erm, irm, sparse_irm]`, and on your own files what `compare` runs."""
     grid: Annotated[dict[str, list[Any]], written_as(_Settings, expand_grid)] = {}
     """A list of values for any setting. Every method runs at every combination of them."""
     search: Search | None = None
@@ -113,7 +110,8 @@ class Spec(Block):
     weights. The default is 3, or one for each of a search's `repeats`."""
     rule: str | None = None
     """The selection rule that picks a trial's step and that a search maximises, by name or as `module:function`. The
-    default is `worst_env` for data with a shifted validation split, and else `train_domain`."""
+    default is `worst_env` for data with a shifted validation split, `worst_group` for your own files with groups, and
+    else `train_domain`."""
     metrics: _Metrics = []
     """Further metrics to measure, by name or as `module:function`."""
     ensemble: int | None = Field(default=None, ge=2, le=20)

@@ -1,6 +1,5 @@
 # Methods that need no environments or groups, on a folder bar/train|test/CLASS, with frozen DINOv2 features.
 data: {name: images, folder: bar, backbone: facebook/dinov2-small}
-profile: features
 train: {batch_size: null}
 methods:
   linear: {}

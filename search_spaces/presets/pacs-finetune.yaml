@@ -2,6 +2,7 @@
 data: {name: images, folder: pacs, size: 128}
 model: {name: pretrained, backbone: resnet50.a1_in1k}
 train:
+  schedule: early_freeze
   steps: 5000
   batch_size: 32
   lr: 5e-5

@@ -1,6 +1,5 @@
 # DomainBed's protocol on a folder pacs/DOMAIN/CLASS, with frozen DINOv2 features: 828 trials.
 data: {name: images, folder: pacs, backbone: facebook/dinov2-small}
-profile: features
 methods:
   erm: {}
   irm: {}

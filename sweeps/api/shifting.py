@@ -9,13 +9,14 @@ from typing import Any
 from shiftsweep.core.datasets.paths import resolve_data_dir
 from shiftsweep.errors import InputError, SettingError
 from shiftsweep.results.report.shift_report import Shift
-from shiftsweep.sweeps.api.compare.given_data import as_paths, as_settings, flag_context, load_naming_dates
+from shiftsweep.sweeps.api.compare.given_data import as_paths, as_settings, flag_context
 from shiftsweep.sweeps.api.compare.in_memory import save_objects
 from shiftsweep.sweeps.data.card import make_card
 from shiftsweep.sweeps.data.dataset import DataSet
 from shiftsweep.sweeps.data.reading.options import Name
 from shiftsweep.sweeps.data.shift.analysis import analyse
 from shiftsweep.sweeps.plan.components import find_component
+from shiftsweep.sweeps.plan.profiles import load_completing, refuse_lookalikes
 
 _ONLY_FOR_TRAINING = ("files", "group", "test_env", "val_share")
 
@@ -64,4 +65,6 @@ def _read(paths: list[str], options: dict[str, Any], data_dir: Path) -> DataSet:
                 raise SettingError(key, "is not an option of shift")
         if "target" not in options:
             raise SettingError("target", "is missing; name the column to predict")
-        return load_naming_dates({"name": "table", "files": paths, **options}, data_dir)
+        data_set = load_completing({"name": "table", "files": paths, **options}, data_dir)
+        refuse_lookalikes(options, data_set)
+    return data_set

@@ -50,7 +50,9 @@ table_options = _together(
     click.option("--small-envs", type=click.Choice(["drop", "pool"]), help="What to do with sites of too few rows."),
     click.option("--min-env-rows", type=int, metavar="N", help="A site with fewer rows is small.  [default: 3]"),
     click.option(
-        "--merge-labels", is_flag=True, default=None, help="Join labels that differ in spacing or punctuation."
+        "--merge-labels/--no-merge-labels",
+        default=None,
+        help="Join labels that differ in spacing or punctuation, or keep them apart.  [default: stop]",
     ),
     click.option("--threshold", type=float, metavar="X", help="Predict whether the target is above X."),
     click.option("--task", type=click.Choice(["classification", "regression"]), help="[default: from the target]"),

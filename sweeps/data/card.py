@@ -47,7 +47,7 @@ def make_card(data_set: DataSet, held_out: Sequence[str] | None) -> Card:
         notes=notes,
         warnings=[
             *data_set.warnings,
-            *_lookalikes(data_set),
+            *(f"labels: {found}, and they are kept apart" for found in describe_lookalikes(data_set)),
             *_placeholders(data_set),
             *_totals(data_set),
             *leaks,
@@ -96,17 +96,15 @@ def _periods(data_set: DataSet, held_out: Sequence[str] | None) -> Iterator[str]
     yield f"{start}. Held out in turn: {_names(held_out)}{which}. Each is tested with models of the periods before it"
 
 
-def _lookalikes(data_set: DataSet) -> Iterator[str]:
-    labels, places = data_set.labels, data_set.environments
+def describe_lookalikes(data_set: DataSet) -> list[str]:
+    labels, places, found = data_set.labels, data_set.environments, []
     sites = places.levels if places.name != "file" and data_set.dates is None else ()
     classes = data_set.target.classes if labels.kind == "category" else ()
     for name, levels, noun in ((labels.name, classes, "classes"), (places.name, sites, "environments")):
         if groups := find_lookalikes(levels):
             named = "; ".join(first_few([_names(group) for group in groups], _MAX_NAMES))
-            yield (
-                f"labels: {quoted(name)} has {noun} that differ only in spacing, punctuation or zeros: {named}. "
-                "If they mean the same, give --merge-labels"
-            )
+            found.append(f"{quoted(name)} has {noun} that differ only in spacing, punctuation or zeros ({named})")
+    return found
 
 
 def _placeholders(data_set: DataSet) -> Iterator[str]:

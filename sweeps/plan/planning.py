@@ -96,8 +96,9 @@ class Sweep:
 def plan_sweep(source: SpecSource, data_dir: Path, store: Store | None = None) -> Sweep:
     """`store` is that of the run folder. Its own spec is resolved with the defaults that it has frozen."""
     write_out_runs(source, store.run_folder if store else None)
-    write_out_profile(source, data_dir)
     continued = own_plan(source, store)
+    if continued is None:
+        write_out_profile(source, data_dir)
     frozen = frozen_defaults(source, continued)
     spec, defaults = source.parse(), Defaults(frozen)
     workplace = find_workplace(source, data_dir)

@@ -1,20 +1,30 @@
-"""Writing a spec's `profile` out as explicit settings, so that a run folder never depends on today's profile."""
+"""Writing out what a spec gets for its data, so that a run folder never depends on today's profiles."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from shiftsweep.core.algorithms.mrm import MRM
+from shiftsweep.core.algorithms.penalized import Penalized
+from shiftsweep.core.datasets import DATASETS
+from shiftsweep.core.method_class import is_scheduled, without_mask
 from shiftsweep.errors import SettingError
 from shiftsweep.names import find_name, fold
-from shiftsweep.search_spaces.profiles import Traits, with_profile
+from shiftsweep.search_spaces.profiles import DataTraits, MethodTraits, Profile
 from shiftsweep.search_spaces.schema import Spec
 from shiftsweep.search_spaces.shorthand import flatten_sections
 from shiftsweep.search_spaces.source import SpecSource
-from shiftsweep.search_spaces.values import known_keys
+from shiftsweep.search_spaces.values import coerce, known_keys
+from shiftsweep.sweeps.data.dataset import DataSet
 from shiftsweep.sweeps.plan.components import FILE_DATASETS, find_component
 from shiftsweep.sweeps.plan.locating import data_setting, find_workplace
+from shiftsweep.sweeps.plan.methods import find_method
 from shiftsweep.sweeps.plan.resolving.resolver import take_key
+from shiftsweep.sweeps.plan.workplace import add_import_paths
 
 # Of the rows of the training environments. The others validate.
 _TRAINING_SHARE = 0.8
@@ -23,11 +33,43 @@ _TRAINING_SHARE = 0.8
 def write_out_profile(source: SpecSource, data_dir: Path) -> None:
     # The search of `compare --tune` is not complete yet.
     plain = source.without("search")
-    if (spec := plain.parse()).profile is None:
+    if not (spec := plain.parse()).data:
         return
+    workplace = find_workplace(plain, data_dir)
+    add_import_paths(workplace.import_paths)
+    sections: dict[str, Any] = {}
     with source.error_context():
-        sections = with_profile(spec, _searched(source), _traits(spec, find_workplace(plain, data_dir).data_dir))
-    source.document = source.without("profile", *sections).document | sections
+        name, searched = take_key("data", spec.data, "name", default=None)[0], _searched(source)
+        if find_name(name, FILE_DATASETS):
+            sections["data"], profile = _read_own_files(spec, name, workplace.data_dir)
+        else:
+            profile = Profile(find_name(name, DATASETS) or "", spec, None)
+        if not spec.problem:
+            sections |= profile.complete(searched, partial(_method_traits, spec, searched))
+    source.document = source.without(*sections).document | sections
+
+
+def load_completing(section: dict[str, Any], data_dir: Path, fine_tuned: str | None = None) -> DataSet:
+    """Adds to the data's `section` what it leaves open and the files decide. `fine_tuned` is the model's backbone."""
+    from shiftsweep.sweeps.data.table import TableDataSet  # It brings pandas, which a built-in set does not need.
+
+    component = find_component("data", section["name"])
+    if fine_tuned and component.name == "images" and section.get("size") is None:
+        section["size"] = component.create(section | {"backbone": fine_tuned}).size
+    data_set: DataSet = component.create(section).load(data_dir)
+    if isinstance(data_set, TableDataSet) and data_set.hidden_dates and "dates" not in section:
+        section["dates"] = data_set.hidden_dates
+        data_set = component.create(section).load(data_dir)
+    return data_set
+
+
+def refuse_lookalikes(section: Mapping[str, Any], data_set: DataSet) -> None:
+    """Only the user knows whether they mean the same."""
+    from shiftsweep.sweeps.data.card import describe_lookalikes
+
+    if "merge_labels" not in section and (found := describe_lookalikes(data_set)):
+        choice = "true (--merge-labels) joins them, and false (--no-merge-labels) keeps them apart"
+        raise SettingError("merge_labels", f"must be given, as {', and '.join(found)}; {choice}")
 
 
 def _searched(source: SpecSource) -> list[str]:
@@ -39,37 +81,73 @@ def _searched(source: SpecSource) -> list[str]:
     return list(flatten_sections("search.space", block))
 
 
-def _traits(spec: Spec, data_dir: Path) -> Traits:
-    """Where the grid changes the data, those of its first point."""
-    name, given = take_key("data", spec.data, "name", default=None)
-    if not find_name(name, FILE_DATASETS):
-        raise SettingError("profile", f"is for your own files (`table`, `arrays` or `images`), and not for {name}")
-    component = find_component("data", name)
+def _values_of(name: str, section: str, settings: Mapping[str, Any]) -> list[Any]:
+    """Under its short or its dotted name."""
+    return [value for key, value in settings.items() if find_name(key, [name, f"{section}.{name}"])]
+
+
+def _read_own_files(spec: Spec, name: str, data_dir: Path) -> tuple[dict[str, Any], Profile]:
+    """The completed `data` section, and the profile. Where the grid changes the data, those of its first point."""
+    component, given = find_component("data", name), take_key("data", spec.data, "name", default=None)[1]
     known = component.setting_types()
-    axes = {
-        key: values for axis, values in spec.grid.items() if (key := find_name(fold(axis).removeprefix("data."), known))
-    }
+    axes = {key: values for key in known for values in _values_of(key, "data", spec.grid)}
     held_out: list[Any] = axes.pop("test_env", [data_setting(given, "test_env")])
-    settings = known_keys("data", given, known) | {key: values[0] for key, values in axes.items()}
+    first = {"name": name} | known_keys("data", given, known) | {key: values[0] for key, values in axes.items()}
+    is_fine_tuned = fold(str(data_setting(spec.model, "name"))) == "pretrained"
+    backbone = _model_backbone(spec) if is_fine_tuned else None
+    completed = dict(first)
     try:
-        data_set = component.create(settings).load(data_dir)
+        data_set = load_completing(completed, data_dir, backbone)
+        if "merge_labels" in known:
+            refuse_lookalikes(completed, data_set)
     except SettingError as error:
-        raise SettingError(f"data.{error.key}", error.cause) from error
-    if (spec.profile == "table") != bool(data_set.columns):
-        raise SettingError("profile", f"{spec.profile} does not suit this data, and `table` is for tables alone")
+        section = "model" if backbone and error.key == "backbone" else "data"
+        raise SettingError(f"{'grid' if error.key in axes else section}.{error.key}", error.cause) from error
+    added = {key: value for key, value in completed.items() if key not in axes and first.get(key) != value}
+    traits = _data_traits(spec, data_set, held_out)
+    if None in axes.get("group", ()):
+        traits = replace(traits, has_groups=False)
+    kind = "features" if first.get("backbone") else "table" if data_set.columns else "images"
+    kept = {key: value for key, value in spec.data.items() if not find_name(key, added)}
+    return kept | added, Profile("fine_tuning" if is_fine_tuned else kind, spec, traits)
+
+
+def _model_backbone(spec: Spec) -> str | None:
+    in_grid = [values[0] for values in _values_of("backbone", "model", spec.grid)]
+    found: str | None = coerce("model.backbone", [*in_grid, data_setting(spec.model, "backbone")][0], str | None)
+    return found
+
+
+def _data_traits(spec: Spec, data_set: DataSet, held_out: list[Any]) -> DataTraits:
     if held_out == ["each"] and not find_name("each", data_set.testable_environments):
         held_out = data_set.testable_environments
     tests = [data_set.find_environment(site) for site in held_out if site is not None]
     rows, environments = len(data_set.labels.values), max(1, data_set.count_trained_on(tests))
-    return Traits(
+    return DataTraits(
         rows=rows,
         training_rows=_TRAINING_SHARE * rows * min(1, environments / len(data_set.environments.levels)),
         environments=environments,
         columns=len(data_set.columns),
-        input_dimensions=len(data_set.fit(np.arange(1)).shape) if spec.profile == "images" else 1,
+        input_dimensions=1 if data_set.columns else len(data_set.fit(np.arange(1)).shape),
         has_classes=bool(data_set.target.classes),
         has_groups=bool(data_set.attributes),
-        has_penalty=bool(spec.penalty),
-        names_model=bool(find_name("name", spec.model)),
         masks_columns=bool(data_set.columns or find_name("keep_columns", spec.train)),
+    )
+
+
+def _method_traits(spec: Spec, searched: list[str], label: str, entry: dict[str, Any]) -> MethodTraits:
+    origin = f"methods.{label}"
+    method = find_method(origin, take_key(origin, entry, "method", default=label)[0])
+    given = _values_of("sparse", "train", flatten_sections(origin, entry)) or _values_of("sparse", "train", spec.train)
+    in_grid = [value for values in _values_of("sparse", "train", spec.grid) for value in values]
+    may_be_sparse = any(in_grid or given) or bool(_values_of("sparse", "train", dict.fromkeys(searched)))
+    kind = method.kind.with_mask if may_be_sparse and method.kind.can_be_sparse else method.kind
+    # As with a schedule, a default that the user's own class declares holds.
+    declared = {name for name, item in kind.fields.items() if method.code and not is_scheduled(item)}
+    return MethodTraits(
+        method=without_mask(method.name),
+        is_penalised=issubclass(kind.layers[0], Penalized),
+        has_mask=kind.is_sparse,
+        prunes=any(issubclass(layer, MRM) for layer in kind.layers),
+        takes=kind.setting_types.keys() - declared,
     )

@@ -90,7 +90,7 @@ def test_the_written_spec_depends_on_no_default(search):
     written = spec.as_document()
     assert parsed(dump_yaml(written)).model_dump() == spec.model_dump()
     # These are left out when they are empty, as they have no default.
-    assert Spec.model_fields.keys() - written.keys() <= {"profile", "penalty", "train", "problem", "ridge", "grid"}
+    assert Spec.model_fields.keys() - written.keys() <= {"penalty", "train", "problem", "ridge", "grid"}
     assert (written["seeds"], written["rule"], written["model"]) == ([0, 1, 2], "train_domain", {"name": "mlp"})
     if search is not None:
         switched_off = set() if "finalists" in search else {"rungs", "finalist_seeds"}

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 from harness import command, write_spec
+from pictures import BACKBONE, backbone_weights, save_pictures
 from planted import planted_table
 
-import shiftsweep
-from shiftsweep.search_spaces import profiles
+from shiftsweep.core import make_recipe
 from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.sweeps.api.compare.comparing import plan_comparison
 from shiftsweep.sweeps.plan.planning import plan_sweep
@@ -20,14 +20,92 @@ def sites():
     planted_table(30, 0).to_csv("sites.csv", index=False)
 
 
+def planned(**spec):
+    return plan_sweep(open_spec({"data": DATA} | spec), Path("unused"))
+
+
 def written_out(**spec):
-    return plan_sweep(open_spec({"data": DATA, "profile": "table"} | spec), Path("unused")).spec
+    return planned(**spec).spec
 
 
-def test_a_spec_with_the_profile_is_what_compare_runs():
-    compared = plan_sweep(plan_comparison("sites.csv", "ill", env="site")[0], Path("unused")).spec
-    assert written_out(grid={"test_env": "each"}) == compared
-    assert (compared.methods["irm"]["penalty_weight"], compared.methods["sparse_irm"]["keep_columns"]) == (100, 6)
+def keys(sweep):
+    return sweep.plan.rule, [(cell.label, cell.point, cell.config.key) for cell in sweep.plan.cells]
+
+
+def assert_treated_alike(spec, *arguments, **options):
+    """And the spec that is written out gets nothing more."""
+    sweep, compared = planned(**spec), plan_sweep(plan_comparison(*arguments, **options)[0], Path("unused"))
+    assert keys(sweep) == keys(compared) == keys(planned(**sweep.spec.as_document()))
+    return sweep.spec
+
+
+def test_a_table_gets_the_same_trials_from_a_spec_as_from_compare():
+    table = planted_table(30, 0).assign(visit_date=range(45000, 45120), sex=["f", "m"] * 60)
+    table.to_csv("sites.csv", index=False)
+    given = {"data": DATA | {"group": "sex"}, "grid": {"test_env": "each"}}
+    spec = assert_treated_alike(given, "sites.csv", "ill", env="site", group="sex")
+    assert (spec.data["dates"], spec.rule, spec.methods["group_dro"]["balance"]) == (
+        ["visit_date"],
+        "worst_group",
+        "groups",
+    )
+    assert (spec.methods["irm"]["penalty_weight"], spec.methods["sparse_irm"]["keep_columns"]) == (100, 7)
+    assert written_out(data=DATA | {"dates": None}).data["dates"] is None
+
+
+@pytest.mark.parametrize(
+    ("spec", "options", "steps"),
+    [
+        ({}, {}, 600),
+        ({"data": {"backbone": BACKBONE}}, {"backbone": BACKBONE}, 240),
+        ({"model": {"name": "pretrained", "backbone": BACKBONE}}, {"backbone": BACKBONE, "finetune": True}, 600),
+    ],
+)
+def test_images_get_the_same_trials_from_a_spec_as_from_compare(spec, options, steps):
+    if options:
+        backbone_weights()
+    save_pictures("photos", "abc", count=3)
+    given = spec | {"data": {"name": "images", "folder": "photos"} | spec.get("data", {}), "grid": {"test_env": ["c"]}}
+    assert assert_treated_alike(given, "photos", test_env="c", **options).train["steps"] == steps
+
+
+def test_each_method_gets_the_values_for_what_it_is():
+    plain = ["irm", "rex", "irm_rex", "bayesian_irm", "fishr", "mrm", "mrm_rex", "user_methods:RiskGap"]
+    masked = {"sparse_rex": {}, "sparse_irm_rex": {}, "masked": {"method": "fishr", "sparse": True}}
+    methods = {f"m{place}": {"method": name} for place, name in enumerate(plain)} | masked
+    cells = planned(methods=methods | {"coral": {"sparse": True}}).plan.cells
+    weights = [cell.config.method.settings.get("penalty_weight") for cell in cells]
+    assert weights == [100] * len(plain) + [30] * len(masked) + [None]
+    assert [cell.config.mask["keep_columns"] for cell in cells if cell.config.mask] == [6] * 4
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"train": {"schedule": "paper"}, "methods": ["irm"]},
+        {"grid": {"schedule": ["paper"]}, "methods": ["irm"]},
+        {"methods": {"irm": {"schedule": "paper"}, "linear": {}, "rex": {}}},
+    ],
+)
+def test_a_schedule_that_the_spec_names_replaces_the_profiles_training(given):
+    first, *others = planned(**given).plan.cells
+    paper = make_recipe("irm", schedule="paper")
+    assert (first.config.train, first.config.method.settings) == (paper.general_settings(), paper.method_settings())
+    assert [cell.config.key for cell in others] == [
+        cell.config.key for cell in planned(methods=["linear", "rex"]).plan.cells[: len(others)]
+    ]
+
+
+def test_labels_that_look_alike_need_a_choice():
+    table = planted_table(30, 0).assign(ill=["<=50K", "<=50K.", ">50K", "> 50k"] * 30)
+    table.to_csv("sites.csv", index=False)
+    flags = ("sites.csv", "--target", "ill", "--env", "site")
+    for arguments in (("run", write_spec({"data": DATA})), ("compare", *flags), ("shift", *flags)):
+        result = command(*arguments)
+        assert (result.exit_code, result.stderr.count("\n")) == (2, 1)
+        assert all(text in result.stderr for text in ("'<=50K' and '<=50K.'", "'>50K'", "--no-merge-labels"))
+    chances = [planned(data=DATA | {"merge_labels": joins}).plan.cells[0].facts.chance for joins in (True, False)]
+    assert chances == [1 / 2, 1 / 4]
 
 
 def test_the_values_follow_the_data_and_what_is_held_out():
@@ -39,12 +117,12 @@ def test_the_values_follow_the_data_and_what_is_held_out():
 
 
 def test_whatever_the_spec_says_wins():
-    methods = {"IRM": {"evalFrom": 0.9}, "strong": {"method": "rex", "penalty_weight": 1e4}, "tabm": {}, "fishr": {}}
+    methods = {"IRM": {"evalFrom": 0.9}, "strong": {"method": "rex", "penalty_weight": 1e4}, "tabm": {}}
     spec = written_out(model={"width": 5}, train={"warmup-steps": 7, "epochs": 20}, methods=methods, rule="last")
     assert (spec.model, spec.rule, "steps" in spec.train) == ({"name": "mlp", "width": 5}, "last", False)
     assert spec.methods["irm"] == {"penalty_weight": 100, "eval_from": 0.9}
     assert spec.methods["strong"] == {"method": "rex", "eval_from": 0.5, "penalty_weight": 1e4}
-    assert ({"width", "steps", "members"} & spec.methods["tabm"].keys(), spec.methods["fishr"]) == ({"members"}, {})
+    assert {"width", "steps", "members"} & spec.methods["tabm"].keys() == {"members"}
     own_model = written_out(model="mlp")
     assert (own_model.model, "tabm" in own_model.methods) == ({"name": "mlp"}, False)
 
@@ -58,30 +136,19 @@ def test_whatever_the_spec_says_wins():
     ],
 )
 def test_keep_and_epochs_replace_their_alternatives(given):
-    spec = {"data": DATA, "profile": "table", "methods": ["sparse_irm"]} | given
+    spec = {"data": DATA, "methods": ["sparse_irm"]} | given
     config = plan_sweep(open_spec(spec), Path("unused")).plan.cells[0].config
     assert (config.mask["keep"], config.mask["keep_columns"], config.steps) == (0.3, None, 20)
-
-
-def test_the_written_spec_no_longer_needs_the_profile(monkeypatch):
-    document = written_out(methods=["irm"]).as_document()
-    before = shiftsweep.dry_run({"data": DATA, "profile": "table", "methods": ["irm"]})
-    monkeypatch.delattr(profiles, "_blocks")
-    assert "profile" not in document
-    assert shiftsweep.dry_run(document).equals(before)
 
 
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        ({"data": "colored_digits", "profile": "table"}, "sweep.yaml:2: profile: is for your own files"),
-        ({"data": DATA, "profile": "tables"}, "profile: must be"),
-        ({"data": DATA, "profile": "images"}, "profile: images does not suit this data"),
-        ({"data": DATA | {"traget": "ill"}, "profile": "table"}, "data.traget: unknown key"),
-        ({"data": DATA | {"val_share": 2}, "profile": "table"}, "data.val_share: must be"),
-        ({"problem": "surface", "profile": "table"}, "profile: belongs to a spec without a `problem`"),
+        ({"data": DATA | {"traget": "ill"}}, "data.traget: unknown key"),
+        ({"data": DATA | {"val_share": 2}}, "data.val_share: must be"),
+        ({"data": DATA, "grid": {"val_share": [2]}}, "grid.val_share: must be"),
     ],
 )
-def test_a_profile_that_does_not_fit_gets_one_line(spec, message):
+def test_wrong_data_gets_one_line(spec, message):
     result = command("run", write_spec(spec), "--dry-run")
     assert (result.exit_code, result.stderr.count("\n"), message in result.stderr) == (2, 1, True), result.stderr

@@ -105,9 +105,7 @@ def test_a_classs_spelling_leaves_the_digest_of_earlier_runs():
 
 def test_labels_that_look_alike_are_named_and_merged_but_signs_count():
     content = written(y=["<=50K", "<=50K.", ">50K.", ">50K.", ">50K", "A", "A-", "A+"], x=range(8))
-    assert ": '<=50K' and '<=50K.'; '>50K' and '>50K.'. If they mean the same, give --merge-labels" in warnings_of(
-        content, "labels"
-    )
+    assert "('<=50K' and '<=50K.'; '>50K' and '>50K.'), and they are kept apart" in warnings_of(content, "labels")
     data_set = load(content, merge_labels=True)
     found = [data_set.target.classes[place] for place in data_set.target.code(data_set.labels)]
     assert found == ["<=50K", "<=50K", ">50K", ">50K", ">50K", "A", "A-", "A+"]
@@ -249,7 +247,7 @@ def test_compare_knows_dates_and_times_in_disguise(name, values, kind, first):
     assert (column.kind, column.values[0]) == (kind, first)
 
 
-def test_a_spec_that_lists_no_dates_keeps_its_reading_and_is_warned():
+def test_dates_that_are_not_listed_keep_their_reading_and_are_warned_of():
     data_set = load(written(date=[45296, 45305, 45314]))
     assert (data_set.columns["date"].kind, data_set.warnings[0].endswith("--dates date")) == ("number", True)
 

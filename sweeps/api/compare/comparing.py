@@ -10,7 +10,7 @@ from shiftsweep.core.datasets.paths import find_path, resolve_data_dir
 from shiftsweep.errors import InputError, SettingError
 from shiftsweep.results.store.places import PathOrUri, locate
 from shiftsweep.search_spaces.source import Overrides, SpecSource, open_spec
-from shiftsweep.sweeps.api.compare.given_data import as_paths, as_settings, flag_context, is_listing, load_naming_dates
+from shiftsweep.sweeps.api.compare.given_data import as_paths, as_settings, flag_context, is_listing
 from shiftsweep.sweeps.api.compare.in_memory import save_objects
 from shiftsweep.sweeps.api.compare.tuning import note_proposals, search_block
 from shiftsweep.sweeps.data.arrays import has_blocks
@@ -18,7 +18,7 @@ from shiftsweep.sweeps.data.dataset import DataSet
 from shiftsweep.sweeps.data.reading.options import Name
 from shiftsweep.sweeps.executors.driver import run_source
 from shiftsweep.sweeps.plan.components import find_component
-from shiftsweep.sweeps.plan.profiles import write_out_profile
+from shiftsweep.sweeps.plan.profiles import load_completing, write_out_profile
 
 if TYPE_CHECKING:
     from shiftsweep.results.report.run import Run
@@ -75,19 +75,16 @@ def plan_comparison(
     data_dir = folder.absolute() if isinstance(folder, Path) and not are_paths else resolve_data_dir(None)
     with flag_context():
         section = _data_section([os.fspath(path) for path in paths], given, data_dir)
-        created, backbone = find_component("data", section["name"]).create(section), section.get("backbone")
+        backbone = section.get("backbone")
         if finetune and (model or not backbone):
             raise SettingError("finetune", "needs --backbone, and cannot go with --model")
         if backbone and keep_columns is not None:
             raise SettingError("keep_columns", "cannot go with --backbone, whose features are no columns")
-        if finetune:
-            del section["backbone"]
-            section["size"] = created.size
-        data_set = load_naming_dates(section, data_dir)
+        data_set = load_completing(section, data_dir, section.pop("backbone") if finetune else None)
     held_out = _held_out(data_set, test_env, train_on_all)
-    document: dict[str, Any] = {"data": section, "profile": _choose_profile(data_set, backbone, finetune)}
+    document: dict[str, Any] = {"data": section}
     asked = {
-        "model": {"backbone": backbone} if finetune else model,
+        "model": {"name": "pretrained", "backbone": backbone} if finetune else model,
         "penalty": penalty,
         "train": None if keep_columns is None else {"keep_columns": keep_columns},
         "grid": {"test_env": held_out} if held_out else None,
@@ -102,12 +99,6 @@ def plan_comparison(
         with flag_context():
             source.document["search"] = search_block(source, folder, tune, ray)
     return source, folder
-
-
-def _choose_profile(data_set: DataSet, backbone: str | None, finetune: bool) -> str:
-    if backbone:
-        return "fine_tuning" if finetune else "features"
-    return "table" if data_set.columns else "images"
 
 
 def _write_spec(document: dict[str, Any], overrides: Overrides, data_dir: Path) -> SpecSource:

@@ -1,15 +1,11 @@
-"""The data and the options that `compare` and `shift` are given, on their way to a `DataSet`."""
+"""The data and the options that `compare` and `shift` are given."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from shiftsweep.errors import InputError, SettingError
-from shiftsweep.sweeps.data.dataset import DataSet
-from shiftsweep.sweeps.data.table import TableDataSet
-from shiftsweep.sweeps.plan.components import find_component
 
 
 def as_paths(data: Any) -> tuple[Any, bool]:
@@ -24,19 +20,6 @@ def is_listing(value: Any) -> bool:
 
 def as_settings(options: dict[str, Any]) -> dict[str, Any]:
     return {key: list(value) if is_listing(value) else value for key, value in options.items() if value is not None}
-
-
-def load_naming_dates(section: dict[str, Any], data_dir: Path) -> DataSet:
-    """Adds to `section` the columns that look like dates or times, unless it lists some.
-
-    A spec reads such a column as dates only if it names it.
-    """
-    component = find_component("data", section["name"])
-    data_set: DataSet = component.create(section).load(data_dir)
-    if isinstance(data_set, TableDataSet) and data_set.hidden_dates and "dates" not in section:
-        section["dates"] = data_set.hidden_dates
-        data_set = component.create(section).load(data_dir)
-    return data_set
 
 
 @contextmanager
