@@ -121,7 +121,7 @@ data:
   threshold: Predict whether the target is above this.
   task: Whether the target is a class or a number. By default its values decide.
   period: The environments are the months, quarters or years of the dates in `env`, and training sees only the past.
-  merge_labels: Join the classes, and the environments, whose names differ only in spacing or punctuation.
+  merge_labels: Join the classes, and the environments, whose names differ only in spacing or punctuation. If there are any, it must be given.
   small_envs: Whether to leave out or to pool the environments with too few rows, and the rows with none.
   min_env_rows: An environment with fewer rows is small.
   dates: Columns to read as dates or times of day, such as Excel's serial numbers.
