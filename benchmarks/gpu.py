@@ -51,6 +51,7 @@ def run_on_streams(workload: Workload, count: int, settings: dict[str, Any]) -> 
     for seed, trial_stream in enumerate(trial_streams):
         with trial_stream.turn():
             trials.append(workload.trial(seed, settings, replay=True))
+            trials[-1].is_left_alone = True
 
     def take_steps(steps: int) -> None:
         for first in range(0, steps, TURN_STEPS):

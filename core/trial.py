@@ -78,7 +78,10 @@ class Trial:
         can_replay = is_static and replay is not False and all(layer.static for layer in layers(recipe.algorithm))
         self.replay = None
         if can_replay:
-            self.replay = ReplayedSteps(self._trainer, partial(self._isolated, "step"), self._compiles)
+            isolated = partial(self._isolated, "step")
+            self.replay = ReplayedSteps(self._trainer, recipe.algorithm, isolated, self._compiles)
+        # Whoever sets this changes nothing between two steps, so that a replayed one need not look for changes first.
+        self.is_left_alone = False
         # Whoever sets this frees memory and tries again if a step runs out of it.
         self.can_wait_for_memory = False
         self.history: dict[int, Metrics] = {}
@@ -118,7 +121,11 @@ class Trial:
     def step(self) -> Tensor:
         """Take one optimiser step and return its loss, on the trial's device."""
         if self.replay and not self.replay.has_given_up:
+            if not self.is_left_alone:
+                self.replay.notice_changes()
             loss = self.replay.take_step(self.can_wait_for_memory)
+            if self.finished:
+                self.replay.settle()
         else:
             if self._compiles:
                 self._trainer.compile_model()
@@ -131,14 +138,17 @@ class Trial:
 
     def evaluate(self) -> Metrics:
         """Measure every split, under the binary mask if there is one, and add the result to `history`."""
-        with self._isolated("evaluate", self.steps_done), self._trainer.evaluated_weights():
-            forward, counts = self._trainer.predictor()
-            metrics = evaluate(forward, self._evaluated, self._metrics)
+        # A user's code may act on what it measures, so that it cannot be asked twice.
+        if self.replay and self.replay.replays_users_code:
+            self.replay.settle()
+        metrics, counts = self._measure()
         # State that no checkpoint can hold must fail every trial, and not only one that happens to be saved.
         self._trainer.save()
         self._attributes.check()
         if self.replay:
-            self.replay.check_buffers()
+            if self.replay.compare():
+                metrics, counts = self._measure()
+            self.model.eval()
         for (split, _, name), value in metrics.items():
             # Test rows must not decide a trial's fate, or they would reach the search.
             if split != "test" and name not in self._metrics:
@@ -148,8 +158,13 @@ class Trial:
 
     def advance(self) -> Metrics:
         """Train up to the next evaluation, and return it."""
-        while not self.finished and not self.evaluation_due:
-            self.step()
+        was_left_alone = self.is_left_alone
+        try:
+            while not self.finished and not self.evaluation_due:
+                self.step()
+                self.is_left_alone = True
+        finally:
+            self.is_left_alone = was_left_alone
         return self.evaluate()
 
     def masks(self) -> Masks:
@@ -158,11 +173,16 @@ class Trial:
 
     def adopt_average(self) -> None:
         """Give `model` the weights that are evaluated, such as an average. Any further step starts from them."""
+        if self.replay:
+            self.replay.settle()
+            self.replay.forget()
         with self._isolated("evaluate", self.steps_done):
             self._trainer.adopt_average()
 
     def state(self) -> dict[str, Any]:
         """What `save` packs. Its tensors are the live ones."""
+        if self.replay:
+            self.replay.settle()
         state = {
             "format": CHECKPOINT_FORMAT,
             "steps_done": self.steps_done,
@@ -189,6 +209,11 @@ class Trial:
         self.history = {step: row | self._trainer.constant_metrics for step, row in _rows(state["history"]).items()}
         self._trainer.usage.unused = set(state.get("unused", ()))
         self._trainer.log.load(_rows(state["log"]))
+
+    def _measure(self) -> tuple[Metrics, Metrics]:
+        with self._isolated("evaluate", self.steps_done), self._trainer.evaluated_weights():
+            forward, counts = self._trainer.predictor()
+            return evaluate(forward, self._evaluated, self._metrics), counts
 
 
 def _rows(saved: Mapping[int, Any]) -> dict[int, Metrics]:

@@ -38,8 +38,16 @@ class Trace:
 def ride_ridge(
     problem: Problem, start: Tensor, direction: Tensor, settings: RidgeSettings, generator: torch.Generator
 ) -> Trace:
-    trace, loss = begin(problem, start), _step_loss(problem, settings, generator)
+    loss = _step_loss(problem, settings, generator)
     curvature_at = Curvatures(loss, may_replay=settings.hessian != "exact" and not settings.resample)
+    trace = _ride(problem, start, direction, settings, curvature_at)
+    return trace if curvature_at.were_right(trace.end) else _ride(problem, start, direction, settings, curvature_at)
+
+
+def _ride(
+    problem: Problem, start: Tensor, direction: Tensor, settings: RidgeSettings, curvature_at: Curvatures
+) -> Trace:
+    trace = begin(problem, start)
     for step in range(settings.ride_steps):
         theta = trace.end + _length(settings, step) * direction
         curvature = curvature_at(theta)

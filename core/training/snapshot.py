@@ -1,10 +1,10 @@
 """A copy of all that a step can change, kept on the trial's device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from shiftsweep.core.engine.replay.recorder import address
 from shiftsweep.core.serialization import copy_state
@@ -18,10 +18,23 @@ def live_tensors(trainer: TrainingLoop) -> dict[Path, Tensor]:
     return {path: value.detach() for path, value in _leaves(_state(trainer)) if isinstance(value, Tensor)}
 
 
+def lasting_tensors(trainer: TrainingLoop) -> dict[Path, Tensor]:
+    """Without those that are made for each checkpoint, as of a NumPy array."""
+    first, second = live_tensors(trainer), live_tensors(trainer)
+    return {path: tensor for path, tensor in first.items() if address(tensor) == address(second[path])}
+
+
+def move_into(trainer: TrainingLoop, homes: Mapping[Path, Tensor]) -> None:
+    """Give the tensors that a step has replaced the memory of their forerunners, with the values that are there."""
+    for path, value in _leaves(_state(trainer)):
+        if path in homes and address(value) != address(homes[path]):
+            value.data = homes[path]
+
+
 class Snapshot:
     def __init__(self, trainer: TrainingLoop) -> None:
         state = _state(trainer)
-        self._steps_done = trainer.steps_done
+        self.steps_done = trainer.steps_done
         self._copy = copy_state(state)
         self._tensors = {path: value for path, value in _leaves(self._copy) if isinstance(value, Tensor)}
         first_paths: dict[Any, Path] = {}
@@ -42,19 +55,22 @@ class Snapshot:
         """Into the tensors that the trainer has now, which must have this one's layout."""
         for path, tensor in live_tensors(trainer).items():
             tensor.copy_(self._tensors[path])
-        trainer.move_to(self._steps_done)
+        trainer.move_to(self.steps_done)
 
     def reload(self, trainer: TrainingLoop) -> None:
         """From any state, even that of a step which broke off."""
-        trainer.load(self._copy["learner"], self._steps_done)
+        trainer.load(self._copy["learner"], self.steps_done)
         for name, tensor in _model_tensors(trainer).items():
-            tensor.copy_(self._copy["model"][name])
+            tensor.detach().copy_(self._copy["model"][name])
 
     def mismatch(self, expected: "Snapshot", trainer: TrainingLoop, tolerance: float) -> str | None:
         """A part in which the trainer is further from `expected` than `tolerance` times its change since this one.
 
-        Each part is judged whole, since the gradient of a bias before BatchNorm is nothing but rounding.
+        Each part is judged whole, since the gradient of a bias before BatchNorm is nothing but rounding. Buffers
+        and counts are parts of their own, as they change far more than weights do and would hide a fault in those.
         """
+        modules = [trainer.model, *(item for _, item in _leaves(trainer.state) if isinstance(item, nn.Module))]
+        buffers = {address(buffer) for module in modules for buffer in module.buffers()}
         by_part: dict[Path, list[Tensor]] = {}
         for path, tensor in live_tensors(trainer).items():
             before, after, found = (
@@ -62,7 +78,8 @@ class Snapshot:
             )
             rounding = 4 * torch.finfo(tensor.dtype).eps if tensor.is_floating_point() else 0
             sizes = torch.stack([found - after, tolerance * (after - before), rounding * after]).square().sum(dim=1)
-            by_part.setdefault(_part(path), []).append(sizes.to(trainer.device))
+            part = (*_part(path), tensor.is_floating_point(), address(tensor) in buffers)
+            by_part.setdefault(part, []).append(sizes.to(trainer.device))
         totals = torch.stack([torch.stack(sizes).sum(dim=0) for sizes in by_part.values()]).tolist()
         faults = (part for part, (error, *allowed) in zip(by_part, totals, strict=True) if not error <= sum(allowed))
         return next(map(_describe, faults), None)
@@ -73,7 +90,7 @@ def _state(trainer: TrainingLoop) -> dict[str, Any]:
 
 
 def _model_tensors(trainer: TrainingLoop) -> dict[str, Tensor]:
-    return {name: item.detach() for name, item in (*trainer.model.named_parameters(), *trainer.model.named_buffers())}
+    return dict([*trainer.model.named_parameters(), *trainer.model.named_buffers()])
 
 
 def _leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:

@@ -44,7 +44,9 @@ def new_trial(config: TrainingConfig, splits: Splits, seed: int, device: str, **
     recipe = find_method("method", config.method.name).recipe_in(config, penalty)
     # A baseline has no model, and does not look at the one that it is given.
     model = create(config, "model") if config.model else MLP()
-    return Trial(model, splits, recipe, seed=seed, device=device, metrics=metrics_of(config), **options)
+    trial = Trial(model, splits, recipe, seed=seed, device=device, metrics=metrics_of(config), **options)
+    trial.is_left_alone = True
+    return trial
 
 
 def metrics_of(config: TrainingConfig) -> dict[str, Any]:

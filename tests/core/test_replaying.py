@@ -25,8 +25,9 @@ from shiftsweep.core.engine.replay.graphs import make_replayer
 from shiftsweep.core.engine.replay.streams import TrialStream
 from shiftsweep.core.engine.squared_norm import squared_norm
 from shiftsweep.core.models.resnet import ResNet
-from shiftsweep.core.ridge import ModelProblem, replayed_curvature, ridge_search
+from shiftsweep.core.ridge import ModelProblem, curvature, replayed_curvature, ridge_search
 from shiftsweep.core.ridge.lanczos import Lanczos
+from shiftsweep.core.training.training_loop import TrainingLoop
 
 SMALL = DIGITS.map(lambda env: Environment(env.inputs[:40], env.targets[:40]))
 LAZY = SMALL.map(
@@ -116,18 +117,21 @@ def test_a_static_step_has_the_numbers_of_the_cpus_own(case):
     assert static == pytest.approx(native, rel=1e-3)
 
 
-def test_a_stretch_is_recorded_once_and_then_runs_none_of_the_methods_code():
-    calls = []
-
-    @dataclass(frozen=True)
-    class Counted(Algorithm):
-        def loss(self, step):
-            calls.append(None)
-            return step.risks.mean()
-
-    trial = finish(start("cpu", True, Counted, model=TiedConvNet()))
+@pytest.mark.parametrize(("case", "comparisons"), [({"method": "erm"}, 4), ({"method": user_methods.Spread}, 6)])
+def test_a_stretch_is_recorded_once_and_then_runs_python_only_to_compare(case, comparisons, monkeypatch):
+    calls, take_step = [], TrainingLoop.take_step
+    monkeypatch.setattr(TrainingLoop, "take_step", lambda trainer: calls.append(None) or take_step(trainer))
+    trial = finish(start("cpu", True, eval_every=8, **case))
     # The first step creates the optimiser's state. The second is rehearsed and recorded.
-    assert (len(calls), trial.replay.replayed_steps) == (3, 23)
+    assert (len(calls), trial.replay.replayed_steps) == (3 + comparisons, 23)
+
+
+@pytest.mark.parametrize("case", ["multiclass", "annealed"])
+def test_a_comparison_keeps_the_record_of_a_step_that_replaces_tensors(case):
+    trial = finish(start("cpu", True, **CASES[case] | {"steps": 40, "warmup_steps": 0}), until=16)
+    record = trial.replay._current
+    assert record[0].moved
+    assert finish(trial, until=20).replay._current is record
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -177,11 +181,14 @@ def test_a_step_that_is_not_static_goes_on_as_written_and_says_why(factor, cause
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_a_replay_that_differs_is_caught(device):
-    calls = itertools.count()
-    trial = finish(start(device, True, scaled_by(lambda step: next(calls))))
-    assert "a replayed step differs from the step itself in the model" in trial.replay.notes[0]
-    assert trial.replay.replayed_steps == 0
+def test_a_counter_in_a_methods_closure_moves_once_in_each_step(device):
+    def counting():
+        calls = itertools.count()
+        return scaled_by(lambda step: next(calls) // 9)
+
+    trial = finish(start(device, True, counting()))
+    assert "`calls` in test_a_counter" in trial.replay.notes[0]
+    assert trial.save() == finish(start(device, False, counting())).save()
 
 
 def test_a_failed_capture_leaves_the_trial_as_it_was(monkeypatch):
@@ -310,8 +317,8 @@ def test_replayed_hessian_products_give_the_same_ridges(device, monkeypatch):
     model = nn.Sequential(nn.Flatten(), nn.Linear(128, 3), nn.Tanh(), nn.Linear(3, 2)).double()
     rows = (SMALL.train["env0"].inputs.double(), SMALL.train["env0"].targets)
     problem = ModelProblem(model, nn.functional.cross_entropy, rows, rows).to(torch.device(device))
-    found, calls, loss = [], [], problem.loss
-    problem.loss = lambda theta: calls.append(None) or loss(theta)
+    found, calls, loss = [], [], curvature.live_gradient
+    monkeypatch.setattr(curvature, "live_gradient", lambda *given: calls.append(None) or loss(*given))
     for devices in ((), {device}):
         monkeypatch.setattr(replayed_curvature, "REPLAYING_DEVICES", devices)
         calls.clear()
