@@ -58,9 +58,9 @@ class Search(Block):
     prune: bool | Literal["median", "halving"] = "median"
     """How poor proposals are stopped early. `true` means `median`."""
     prune_after: float = Field(default=0.4, gt=0, lt=1)
-    """Under `median`, the share of the steps after a method's last change that pass before a trial is judged."""
+    """Under `median`, the share of the steps that a rule may select which pass before a trial is judged."""
     rungs: list[float] = [0.25, 0.5]
-    """Under `halving`, the shares of the steps after a method's last change at which proposals are ranked."""
+    """Under `halving`, the shares of the steps that a rule may select at which proposals are ranked."""
     seeds: Annotated[list[int], seeds_from(FIRST_SEARCH_SEED)] = Field(
         default_factory=lambda given: 3 if given.get("prune") == "halving" else 1, validate_default=True
     )

@@ -11,7 +11,8 @@ train:
   batch_size: The rows from each environment in one step. null is the full batch.
   precision: Faster arithmetic for the model on a GPU. null is float32.
   compile: Compile the training step.
-  eval_from: The earliest step to evaluate, and so to select.
+  eval_from: The earliest step to evaluate.
+  select_from: The earliest step that a rule may select. null is half-way from the method's last change to its end.
   probe: Also measure how well the spurious feature can be read from the representation.
   input_dropout: The chance that a step sets an input value to zero.
   weight_averaging: Evaluate a moving average of the weights, with this decay at each step.
