@@ -2,7 +2,8 @@
 
 python benchmarks/search.py [--repeats 50] [--first 0] [--set search.KEY=VALUE]... [--live]
 
-The reference is TPE without pruning. Every other rival gets as many training steps as ours took in that repeat.
+The reference is TPE without pruning. It and our own median pruner make as many proposals as halving. Every other
+rival gets as many training steps as ours took in that repeat.
 A winner is scored by its worst test environment, on three seeds that its search did not see.
 `--live` trains the first repeat on Ray, and exits with 1 unless it makes the same proposals as the replay.
 """
@@ -24,14 +25,18 @@ from shiftsweep.core.datasets.paths import resolve_data_dir
 from shiftsweep.results.analysis.cells import gather_cells
 from shiftsweep.results.analysis.claims.budgets import steps_taken
 from shiftsweep.results.analysis.claims.paired import Difference
+from shiftsweep.results.analysis.selection import Rule
 from shiftsweep.results.store.columns import flat_settings
-from shiftsweep.results.store.records import TrialRecord
+from shiftsweep.results.store.curves import Curves
+from shiftsweep.results.store.records import TrialPlan, TrialRecord
 from shiftsweep.results.store.store import Store
 from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.sweeps.plan.planning import plan_sweep
 from shiftsweep.sweeps.schedule.pending_trials import PendingTrials
+from shiftsweep.sweeps.schedule.search.median import should_prune
 
 PROPOSALS, OURS, REFERENCE = 40, "shiftsweep: TPE + halving", Rival("TPE")
+OUR_MEDIAN = "shiftsweep: TPE + median, 1 seed"
 # The second grace period is the first evaluation after the longest warm-up.
 _GRACES = (STEPS[0], max(GRID["warmup_steps"]) + STEPS[0])
 RIVALS = [
@@ -53,6 +58,12 @@ def spec_of(repeat: int) -> dict[str, Any]:
     }
 
 
+def is_stopped(rule: Rule, plan: TrialPlan, curves: Curves) -> bool:
+    if plan.pauses_at or not plan.pruning:
+        return curves.steps[-1] == plan.pauses_at
+    return should_prune(rule, plan.pruning, curves, plan.config.select_from)
+
+
 def replay(recorded: Recorded, spec: dict[str, Any], overrides: list[str]) -> tuple[Found, list[dict[str, Any]]]:
     """The product's own driver, with recorded curves in place of training. Also gives its proposals."""
     with tempfile.TemporaryDirectory() as folder:
@@ -60,9 +71,11 @@ def replay(recorded: Recorded, spec: dict[str, Any], overrides: list[str]) -> tu
         sweep = plan_sweep(open_spec(spec, overrides), resolve_data_dir(None))
         pending, steps = PendingTrials(sweep, store), 0
         while plan := pending.take():
-            curves = recorded.curves(flat_settings(plan.config), plan.seed).until(plan.pauses_at or STEPS[-1])
+            curves = recorded.curves(flat_settings(plan.config), plan.seed)
+            stops = (step for step in STEPS if is_stopped(sweep.rule, plan, curves.until(step)))
+            curves = curves.until(next(stops, STEPS[-1]))
             forked_at = plan.continues[1] if plan.continues else 0
-            record = TrialRecord(plan, "pruned" if plan.pauses_at else "done", curves, forked_at=forked_at)
+            record = TrialRecord(plan, "pruned" if curves.steps != STEPS else "done", curves, forked_at=forked_at)
             steps += steps_taken([record]) * (plan.seed not in spec["seeds"])
             pending.finish(record)
         (search,) = gather_cells(pending.contents())[0].searches
@@ -76,6 +89,8 @@ def compare(recorded: Recorded, repeats: range, options: argparse.Namespace) -> 
         spec = spec_of(repeat)
         seeds, ours = spec["search"]["seeds"], replay(recorded, spec, options.set)[0]
         found = {OURS: ours, f"reference: {REFERENCE.title}": REFERENCE.search(recorded, seeds, repeat, PROPOSALS)}
+        median = {"prune": "median", "seeds": seeds[:1]}
+        found[OUR_MEDIAN] = replay(recorded, spec | {"search": spec["search"] | median}, [])[0]
         for rival in RIVALS if options.rivals else ():
             found[rival.title] = rival.search(recorded, seeds, repeat, steps=ours.steps)
         for title, item in found.items():
@@ -112,7 +127,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=50)
     parser.add_argument("--first", type=int, default=0, help="the number of the first repeat")
     parser.add_argument("--set", action="append", default=[], help="changes our search")
-    parser.add_argument("--no-rivals", dest="rivals", action="store_false", help="only ours and the reference")
+    parser.add_argument("--no-rivals", dest="rivals", action="store_false", help="only our two and the reference")
     parser.add_argument("--live", action="store_true")
     parser.add_argument("--out", type=Path, help="a CSV file for each repeat's results")
     options = parser.parse_args()
