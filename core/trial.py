@@ -20,7 +20,7 @@ from shiftsweep.core.models import Model
 from shiftsweep.core.recipe import Recipe
 from shiftsweep.core.seeding import all_global_streams, global_stream
 from shiftsweep.core.serialization import pack, unpack
-from shiftsweep.core.training.algorithm import layers, seeks_invariance
+from shiftsweep.core.training.algorithm import layers, prepared_data, seeks_invariance
 from shiftsweep.core.training.checkpoint_migration import CHECKPOINT_FORMAT, migrate_checkpoint
 from shiftsweep.core.training.method_state import AttributeWatch
 from shiftsweep.core.training.replaying import ReplayedSteps
@@ -61,7 +61,7 @@ class Trial:
         self._recipe = recipe
         self._device = torch.device(device)
         self._metrics = dict(metrics or {})
-        self._data = to_device(recipe.algorithm.prepare_data(data), self._device)
+        self._data = to_device(prepared_data(recipe.algorithm, recipe.train, data), self._device)
         limit = recipe.train.eval_train_rows
         self._evaluated = with_fewer_training_rows(self._data, limit, seed) if limit else self._data
         self._isolated = partial(_isolated, seed, self._device, recipe.train.precision)

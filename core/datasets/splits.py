@@ -55,6 +55,7 @@ class Splits:
     that a column mask should keep, where that is known. `probe` has rows whose spurious feature was drawn at
     random, and is their target. `show` maps inputs to pictures: red, green and blue from 0 to 1.
     `notes_mistakes` asks for each test's confusion matrix and most confident mistakes.
+    `offered_attributes` has those of each training environment's rows, for the methods alone that ask for groups.
     """
 
     task: Task
@@ -71,6 +72,7 @@ class Splits:
     probe: Environment | None = None
     show: Callable[[Tensor], Tensor] | None = None
     notes_mistakes: bool = False
+    offered_attributes: Mapping[str, Tensor] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not self.train or not self.test:
@@ -110,6 +112,11 @@ class Splits:
                 remove(env.inputs[:]), env.targets, None if env.flipped is None else remove(env.flipped), env.attributes
             )
         )
+
+    def with_offered_attributes(self) -> "Splits":
+        offered = self.offered_attributes
+        train = {name: replace(env, attributes=offered.get(name, env.attributes)) for name, env in self.train.items()}
+        return replace(self, train=train) if offered else self
 
     def without(self, held_out: str) -> "Splits":
         """Leave one environment out of training. Its validation rows stay, to score it."""

@@ -7,8 +7,10 @@ from typing import Annotated, Any, ClassVar
 from torch import Tensor, nn
 
 from shiftsweep.core.datasets import Splits
+from shiftsweep.core.engine.balancing import has_attributes
 from shiftsweep.core.engine.network import Masks
 from shiftsweep.core.evaluation.evaluate import Metrics
+from shiftsweep.core.settings import TrainSettings
 from shiftsweep.core.training.step_outputs import StepOutputs, checked_loss
 from shiftsweep.core.training.timeline import Change
 from shiftsweep.core.training.trainer import Trainer
@@ -59,6 +61,8 @@ class Algorithm:
     seeks_invariance: bool = False
     # It cannot train on a regression, which a sweep then refuses when it plans.
     needs_classes: ClassVar[bool] = False
+    # It trains on groups. It gets those that the data offers. True refuses data with none, and None does not.
+    needs_groups: ClassVar[bool | None] = False
     # By default a method can be exported unless it changes the data or the model.
     exportable: ClassVar[bool | None] = None
     # General settings that it carries out itself, through fields of the same names.
@@ -217,6 +221,23 @@ def check_task(algorithm: Algorithm, has_classes: bool) -> None:
     for layer in layers(algorithm):
         if layer.needs_classes and not has_classes:
             raise SettingError("methods", f"{type(layer).__name__} needs classes, and this is a regression")
+
+
+def asks_for_groups(algorithm: Algorithm, train: TrainSettings) -> bool:
+    return train.balance == "groups" or any(layer.needs_groups is not False for layer in layers(algorithm))
+
+
+def prepared_data(algorithm: Algorithm, train: TrainSettings, data: Splits) -> Splits:
+    data = data.with_offered_attributes() if asks_for_groups(algorithm, train) else data
+    check_groups(algorithm, has_attributes(data.train.values()))
+    return algorithm.prepare_data(data)
+
+
+def check_groups(algorithm: Algorithm, has_attributes: bool) -> None:
+    for layer in layers(algorithm):
+        if layer.needs_groups and not has_attributes:
+            cause = "needs groups, and the data has none; name each row's attribute in `data.group` or `attributes`"
+            raise SettingError("methods", f"{type(layer).__name__} {cause}")
 
 
 def overrides(kind: type[Algorithm], hook: str) -> bool:

@@ -51,6 +51,7 @@ def _save(splits: Splits, path: Path) -> bool:
         "detailed": splits.detailed,
         "notes_mistakes": splits.notes_mistakes,
         "invariant_columns": splits.invariant_columns,
+        "offered_attributes": dict(splits.offered_attributes),
     }
     partial = path.with_suffix(".partial")
     try:

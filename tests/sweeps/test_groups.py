@@ -1,0 +1,43 @@
+"""The true groups that the built-in data sets offer to the methods that ask."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+from plugins import Blobs
+
+from shiftsweep.core import MLP, Algorithm, ColoredDigits, Trial, make_recipe
+from shiftsweep.errors import InputError
+from shiftsweep.sweeps.worker.node_cache import cached_splits
+
+DATA = ColoredDigits(train_size=100, val_size=20, test_size=20).build(0)
+
+
+@dataclass(frozen=True)
+class Grouped(Algorithm):
+    needs_groups = True
+
+    def loss(self, step):
+        return step.risks.mean()
+
+
+def given_attributes(method, data=DATA, **settings):
+    trainer = Trial(MLP(4), data, make_recipe(method, **settings), seed=0)._trainer
+    return [env.attributes for env in trainer.train.values() if env.attributes is not None]
+
+
+def test_the_offered_attribute_is_the_colour_also_in_a_workers_copy():
+    found = given_attributes(Grouped, cached_splits(Path("cache"), "a", lambda: DATA))
+    for attributes, env in zip(found, DATA.train.values(), strict=True):
+        assert torch.equal(attributes, env.inputs.abs().sum(dim=(2, 3)).argmax(dim=1))
+
+
+def test_only_a_method_that_asks_gets_them():
+    assert given_attributes("erm", balance="groups")
+    assert not given_attributes("erm", balance="classes")
+
+
+def test_a_trial_refuses_a_method_that_needs_groups_and_has_none():
+    with pytest.raises(InputError, match="Grouped needs groups"):
+        given_attributes(Grouped, Blobs().build(0))
