@@ -8,6 +8,7 @@ from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.executors.executor import Executor
 from shiftsweep.sweeps.executors.feature_tasks import extract_features
 from shiftsweep.sweeps.executors.in_process import InProcessExecutor
+from shiftsweep.sweeps.executors.memory_check import check_memory
 from shiftsweep.sweeps.executors.provenance import describe_environment
 from shiftsweep.sweeps.executors.ridge_tasks import RidgeSearches
 from shiftsweep.sweeps.executors.tasks import TaskRunner
@@ -34,6 +35,7 @@ def execute(
     dispatcher = Dispatcher(sweep, store, pending, progress, stop)
     if dispatcher.stopped_by:
         return dispatcher.stopped_by
+    check_memory(sweep, store, ray, address)
     count, _ = pending.outstanding()
     search = sweep.spec.search
     bound = "" if search is None else "about " if search.halves else "up to "

@@ -16,10 +16,18 @@ from shiftsweep.sweeps.executors.dry_run.gpu_timing import MIN_STEPS, time_on_gp
 from shiftsweep.sweeps.executors.dry_run.timing import Timing, time_search, time_training
 from shiftsweep.sweeps.plan.image_samples import with_frozen_backbones
 from shiftsweep.sweeps.plan.planning import Sweep
+from shiftsweep.sweeps.plan.resolving.memory import (
+    describe_shortage,
+    machine_bytes,
+    sketch_model,
+    usual_copies,
+    weight_bytes,
+)
 from shiftsweep.sweeps.plan.resolving.ridge_resolver import RidgeResolver
 from shiftsweep.sweeps.plan.user_code import describe_with_place
 from shiftsweep.sweeps.schedule.compile_gain import is_too_short_to_compile
 from shiftsweep.sweeps.schedule.trial_queue import TrialQueue
+from shiftsweep.sweeps.worker.crowding import free_bytes
 from shiftsweep.wording import counted
 
 # No new timing starts after this. The other configurations are scaled from the nearest that has one.
@@ -27,7 +35,7 @@ _TIMING_SECONDS = 6.0
 
 
 class TimingError(Exception):
-    """A trial failed while it was timed."""
+    """A trial cannot be timed, or failed while it was."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +63,8 @@ class Forecast:
 
 def forecast(sweep: Sweep, store: Store, plans: list[TrialPlan], ray: bool) -> Forecast:
     for cache in (source.data_set.feature_cache for source in with_frozen_backbones(sweep)):
-        if cache and (missing := sum(map(len, cache.missing()))):
+        if cache and cache.read("cpu") is None:
+            missing = sum(map(len, cache.missing("cpu")))
             raise TimingError(f"the features of {missing:,} images are not extracted yet")
     resources = sweep.spec.resources
     gpus = 0 if resources.gpus == 0 else torch.cuda.device_count()
@@ -99,6 +108,7 @@ def _time_all(sweep: Sweep, plans: list[TrialPlan], device: str) -> dict[str, Ti
         parts = [part.identity for section, part in config.sections.items() if section in ("model", "problem")]
         kind = content_id([cost, parts, isinstance(config, TrainingConfig) and bool(config.mask), own])
         if kind not in measured and (own not in tried or time.monotonic() < deadline):
+            _check_room(sweep, plan, device)
             try:
                 measured[kind] = cost, _time_one(sweep, plan, len(plans), device)
             except Exception as error:  # From the user's own code.
@@ -108,6 +118,14 @@ def _time_all(sweep: Sweep, plans: list[TrialPlan], device: str) -> dict[str, Ti
         scale = cost / known
         timings[plan.config.key] = replace(timing, seconds=scale * timing.seconds, early_step=scale * timing.early_step)
     return timings
+
+
+def _check_room(sweep: Sweep, plan: TrialPlan, device: str) -> None:
+    module = sketch_model(sweep.resolver, plan.config)
+    needed, free = weight_bytes(module, usual_copies(plan.config)), free_bytes(torch.device(device))
+    place, free = ("this machine", min(free, machine_bytes())) if device == "cpu" else ("the GPU", free)
+    if needed > free:
+        raise TimingError(f"the model of {plan.label} {describe_shortage(module, needed, free, place)} free")
 
 
 def _time_one(sweep: Sweep, plan: TrialPlan, trials: int, device: str) -> Timing:

@@ -20,13 +20,12 @@ from shiftsweep.core.ridge.settings import RidgeSettings
 from shiftsweep.core.seeding import stream
 from shiftsweep.results.store.config import TrainingConfig
 from shiftsweep.results.store.records import TrialPlan
+from shiftsweep.sweeps.plan.resolving.memory import usual_copies, weight_bytes
 from shiftsweep.sweeps.worker.building import build_splits, new_trial
 
 # Rows times weights in one timed step, which is about a third of a second.
 _MAX_STEP_WORK = 4e9
 _MAX_LAZY_ROWS, _MAX_BASELINE_ROWS = 512, 5000
-# Copies of the parameters: gradients, Adam's moments, a checkpoint, and for a mask all that again and its projection.
-_DENSE_COPIES, _SPARSE_COPIES = 12, 36
 
 
 @dataclass(frozen=True)
@@ -116,7 +115,7 @@ def _thinned(splits: Splits, share: float) -> Splits:
 
 
 def training_bytes(model: torch.nn.Module, splits: Splits, config: TrainingConfig) -> float:
-    batch_size, is_sparse = config.batch_size, bool(config.mask)
+    batch_size = config.batch_size
     held = [item for _, _, env in splits.environments() for item in (env.inputs, env.targets)]
     data = sum(item.nbytes for item in held if isinstance(item, torch.Tensor))
     sample = torch.cat([env.inputs[:_MAX_LAZY_ROWS] for env in _thinned(splits, 0).train.values()])
@@ -129,5 +128,4 @@ def training_bytes(model: torch.nn.Module, splits: Splits, config: TrainingConfi
         and rows_per_chunk(model, torch.cat([env.inputs[:] for env in splits.train.values()]), limit)
     ):
         activations = limit
-    parameters = sum(parameter.nbytes for parameter in model.parameters())
-    return data + rows * sample[0].nbytes + activations + parameters * (_SPARSE_COPIES if is_sparse else _DENSE_COPIES)
+    return data + rows * sample[0].nbytes + activations + weight_bytes(model, usual_copies(config))

@@ -15,6 +15,7 @@ from shiftsweep.errors import InputError, SettingError
 from shiftsweep.results.analysis.selection import RIDGE_RULES
 from shiftsweep.results.store.config import ComponentConfig, RidgeConfig, TrialConfig, content_id
 from shiftsweep.results.store.records import DataFacts
+from shiftsweep.sweeps.plan.resolving.memory import DENSE_COPIES, describe_shortage, machine_bytes, weight_bytes
 from shiftsweep.sweeps.plan.resolving.resolver import Options, Resolver, section_values
 from shiftsweep.sweeps.plan.resolving.routing import Setting, Settings
 from shiftsweep.sweeps.plan.resolving.shapes import check_weights
@@ -101,6 +102,9 @@ class RidgeResolver(Resolver):
         with self.component("model", settings) as model:
             module = sketch(self.create("model", model), shape.input_shape, shape.outputs)
             check_weights(sum(parameter.numel() for parameter in module.parameters()))
+            # Planning builds the problem, so it must fit here even if a cluster takes the rides.
+            if (needed := weight_bytes(module, DENSE_COPIES)) > (there := machine_bytes()):
+                raise SettingError("name", f"the model {describe_shortage(module, needed, there)}")
         return {"data": replace(data, digest=shape.digest), "model": model}
 
     def _inspect(self, sections: Mapping[str, ComponentConfig]) -> _ProblemFacts:
