@@ -1,6 +1,8 @@
 """Moving a data set to a device, so that all trials there can use one copy."""
 
-from collections.abc import MutableMapping
+from collections.abc import Iterator, MutableMapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import pairwise
 from typing import Any
 
@@ -8,6 +10,18 @@ import torch
 from torch import Tensor
 
 from shiftsweep.core.datasets.splits import Environment, Splits
+
+# The kind of device that will train on the data set being built. A backbone's features depend on it.
+TRAINING_DEVICE = ContextVar("training_device", default="cpu")
+
+
+@contextmanager
+def building_for(device: str) -> Iterator[None]:
+    token = TRAINING_DEVICE.set(torch.device(device).type)
+    try:
+        yield
+    finally:
+        TRAINING_DEVICE.reset(token)
 
 
 def to_device(

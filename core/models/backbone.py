@@ -9,9 +9,6 @@ from torch import Tensor, nn
 
 from shiftsweep.errors import InputError, one_line
 
-# Larger images cost far more and gain little.
-_MOST_DEFAULT_PIXELS = 224
-
 
 @dataclass(frozen=True)
 class Architecture:
@@ -24,10 +21,6 @@ class Architecture:
     has_fixed_size: bool = False
     classes: int = 0
     global_pool: str | None = None
-
-    @property
-    def default_size(self) -> int:
-        return min(self.trained_size, _MOST_DEFAULT_PIXELS)
 
 
 class Backbone(nn.Module):

@@ -55,13 +55,43 @@ def find_backbone(name: str) -> str:
 
 
 def open_backbone(name: str, digest: str) -> tuple[Architecture, Path]:
-    if not (path := weights_path(digest)).is_file() and find_backbone(name) != digest:
-        raise InputError(f"the backbone {name} now has other weights than those that the sweep was planned with")
+    """One that is missing from the cache, or damaged there, is fetched again."""
+    if not is_cached(digest):
+        _store.cache_clear()
+        if find_backbone(name) != digest:
+            raise InputError(f"the backbone {name} now has other weights than those that the sweep was planned with")
+    with safetensors.safe_open(path := weights_path(digest), "pt") as file:
+        return Architecture(**json.loads(file.metadata()["architecture"])), path
+
+
+def is_cached(digest: str) -> bool:
+    """And intact."""
+    path = weights_path(digest)
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            return Architecture(**json.loads(file.metadata()["architecture"])), path
-    except (safetensors.SafetensorError, OSError) as error:
-        raise InputError(f"{path}: damaged ({one_line(error)}); delete it, and run the same command again") from error
+        return _digest_of_file(path, path.stat().st_ctime_ns) == digest
+    except (safetensors.SafetensorError, OSError, KeyError, TypeError):
+        return False
+
+
+@cache
+def _digest_of_file(path: Path, changed: int) -> str:
+    """`changed` only tells when to look again."""
+    with safetensors.safe_open(path, "pt") as file:
+        return _digest(file.metadata()["architecture"], safetensors.torch.load_file(path))
+
+
+def _digest(architecture: str, tensors: dict[str, Tensor]) -> str:
+    names = sorted(tensors)
+    contents = [architecture, names, digest_tensors(*(tensors[key].reshape(-1) for key in names))]
+    return hashlib.sha256(json.dumps(contents).encode()).hexdigest()[:16]
+
+
+def _is_intact_download(path: Path) -> bool:
+    """The hub's cache names a large file after its SHA-256."""
+    if not re.fullmatch(r"[0-9a-f]{64}", name := path.resolve().name):
+        return True
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == name
 
 
 @cache
@@ -88,7 +118,9 @@ def _download(name: str) -> tuple[Path, Path | None]:
     try:
         for file in files:
             cached = try_to_load_from_cache(repository, file)
-            found.append(Path(cached if isinstance(cached, str) else hf_hub_download(repository, file)))
+            if not isinstance(cached, str) or not _is_intact_download(Path(cached)):
+                cached = hf_hub_download(repository, file, force_download=isinstance(cached, str))
+            found.append(Path(cached))
     except Exception as error:  # Its errors share no base class with those of its HTTP client.
         target = "into a folder, and give that folder" if len(files) > 1 else f"to {name}.safetensors, and give that"
         raise SettingError(
@@ -119,10 +151,8 @@ def _store(name: str, weights: Path, config: Path | None, folder: Path, modified
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         cause = "does not describe a model of timm or a DINOv2"
         raise SettingError("backbone", f"the config.json of {name} {cause} ({one_line(error)})") from error
-    names = sorted(tensors)
-    contents = [architecture, names, digest_tensors(*(tensors[key].reshape(-1) for key in names))]
-    digest = hashlib.sha256(json.dumps(contents).encode()).hexdigest()[:16]
-    if not (path := weights_path(digest)).is_file():
+    if not is_cached(digest := _digest(architecture, tensors)):
+        path = weights_path(digest)
         partial = path.with_name(f".{uuid.uuid4().hex}")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)

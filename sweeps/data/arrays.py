@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from torch import Tensor
 
 from shiftsweep.core.datasets.npz import load_arrays
 from shiftsweep.errors import InputError
+from shiftsweep.results.store.config import content_id
 from shiftsweep.sweeps.data.columns import Rows
 from shiftsweep.sweeps.data.dataset import DataSet, Preprocessing
 from shiftsweep.sweeps.data.labelling import LabelledFiles
@@ -37,6 +39,11 @@ class ArrayDataSet(DataSet):
     def fingerprints(self) -> NDArray[np.uint64]:
         hashes = b"".join(hashlib.blake2b(block.tobytes(), digest_size=8).digest() for block in self.blocks)
         return np.frombuffer(hashes, np.uint64)
+
+    @cached_property
+    def digest(self) -> str:
+        """The same bytes are other inputs in another shape or type."""
+        return content_id([self.digest_with(self.fingerprints()), self.blocks.shape, self.blocks.dtype.str])
 
 
 @dataclass(frozen=True, kw_only=True)

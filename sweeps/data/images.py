@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -13,23 +13,27 @@ from torch import Tensor
 
 from shiftsweep.core.checks import check_range
 from shiftsweep.core.datasets.lazy import LazyRows
+from shiftsweep.core.datasets.on_device import TRAINING_DEVICE
 from shiftsweep.core.datasets.paths import find_path
+from shiftsweep.core.defaults import Defaults
 from shiftsweep.core.models.backbone_weights import find_backbone, open_backbone
-from shiftsweep.errors import SettingError
+from shiftsweep.errors import SettingError, SweepError
 from shiftsweep.names import encodable
 from shiftsweep.sweeps.data.columns import Rows
 from shiftsweep.sweeps.data.dataset import DataSet, Preprocessing, UserData, load_once
 from shiftsweep.sweeps.data.files import digest_file, signature
-from shiftsweep.sweeps.data.image_files.checking import find_unreadable, fingerprint_all, leave_out
+from shiftsweep.sweeps.data.image_files.checking import find_unreadable, leave_out
 from shiftsweep.sweeps.data.image_files.decoding import ImageReader
 from shiftsweep.sweeps.data.image_files.features import Extractor, FeatureCache
+from shiftsweep.sweeps.data.image_files.fingerprints import fingerprint_all
 from shiftsweep.sweeps.data.image_files.layouts import label_by_folders
 from shiftsweep.sweeps.data.image_files.listing import list_images, state_of
 from shiftsweep.sweeps.data.image_files.metadata import label_by_table
 from shiftsweep.sweeps.data.reading.options import Name
 from shiftsweep.sweeps.data.target import choose_target
 
-_SIZE_WITHOUT_A_BACKBONE = 64
+# The default `size`. With a backbone it is the one that it was trained at, but larger images cost much and gain little.
+DEFAULT_SIZES = {"without_backbone": 64, "most_with_backbone": 224}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,9 +56,10 @@ class ImageDataSet(DataSet):
         """Planning needs only the features' shape, so those that are missing wait until they are read."""
         if self.feature_cache is None:
             return self._reader.rows(rows)
-        if "_features" not in vars(self) and self.feature_cache.missing():
-            return LazyRows(lambda numbers: self._features[numbers], torch.from_numpy(rows), preprocessing.shape)
-        return self._features[rows]
+        device = TRAINING_DEVICE.get()
+        if (features := self.feature_cache.read(device)) is None:
+            return LazyRows(partial(self._extracted, device), torch.from_numpy(rows), preprocessing.shape)
+        return features[rows].to(torch.get_default_dtype())
 
     def fingerprints(self) -> NDArray[np.uint64]:
         return self.hashes
@@ -74,17 +79,20 @@ class ImageDataSet(DataSet):
     def feature_cache(self) -> FeatureCache | None:
         return FeatureCache(self.extractor, self.fingerprints()) if self.extractor else None
 
-    @cached_property
-    def _features(self) -> Tensor:
-        """A sweep has extracted them on Ray by now. Whoever else asks waits for those that are missing."""
-        assert self.feature_cache is not None
-        for rows in self.feature_cache.missing():
-            self.feature_cache.write(rows, self.feature_cache.extractor.extract(self.paths(rows)))
-        return torch.from_numpy(self.feature_cache.read()).to(torch.get_default_dtype())
+    def _extracted(self, device: str, numbers: list[int]) -> Tensor:
+        """A sweep has extracted them by now. Whoever else asks waits for those that are missing."""
+        cache = self.feature_cache
+        assert cache is not None
+        if (features := cache.read(device)) is None:
+            for rows in cache.missing(device):
+                cache.write(rows, cache.extractor.extract(self.paths(rows), self.hashes[rows], device), device)
+            if (features := cache.read(device)) is None:
+                raise SweepError(f"the features of {self.root} were deleted or damaged as soon as they were cached")
+        return features[numbers].to(torch.get_default_dtype())
 
     @cached_property
     def _reader(self) -> ImageReader:
-        return ImageReader(self.paths(np.arange(len(self.names))), self.size)
+        return ImageReader(self.paths(np.arange(len(self.names))), self.size, self.hashes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,16 +112,20 @@ class Images(UserData):
     def __post_init__(self) -> None:
         super().__post_init__()
         digest = self.backbone and (self.backbone_digest or find_backbone(self.backbone))
-        size = self.size
-        if size is None:
-            size = open_backbone(str(self.backbone), digest)[0].default_size if digest else _SIZE_WITHOUT_A_BACKBONE
-        check_range("size", size, 4, 2048)
         object.__setattr__(self, "backbone_digest", digest or None)
+        size = self.default_size(Defaults()) if self.size is None else self.size
+        check_range("size", size, 4, 2048)
         object.__setattr__(self, "size", size)
         for key in () if self.metadata else ("target", "env", "group"):
             if getattr(self, key) is not None:
                 hint = "to read tables, name the files and not their folder"
                 raise SettingError(key, f"is not an option for a folder of images without --metadata; {hint}")
+
+    def default_size(self, defaults: Defaults) -> int:
+        sizes: dict[str, int] = defaults.of("image_size", DEFAULT_SIZES)
+        if self.backbone_digest is None:
+            return sizes["without_backbone"]
+        return min(open_backbone(str(self.backbone), self.backbone_digest)[0].trained_size, sizes["most_with_backbone"])
 
     def paths(self) -> list[str]:
         return [self.folder]

@@ -21,6 +21,10 @@ class Executor(Protocol):
         """How many tasks to keep submitted."""
 
     @property
+    def device(self) -> str:
+        """The kind that its workers are meant to use."""
+
+    @property
     def has_other_machines(self) -> bool:
         """If so, they get what this one has cached through the run folder."""
 

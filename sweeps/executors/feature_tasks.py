@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from shiftsweep.core.datasets.paths import find_path
-from shiftsweep.core.models.backbone_weights import weights_path
+from shiftsweep.core.models.backbone_weights import is_cached
 from shiftsweep.errors import SweepError
 from shiftsweep.results.store.places import PathOrUri
 from shiftsweep.sweeps.executors.task_worker import TaskResult, TaskWorker
@@ -18,20 +18,23 @@ from shiftsweep.sweeps.worker.watchdog import Watchdog
 if TYPE_CHECKING:
     from shiftsweep.sweeps.data.columns import Rows
     from shiftsweep.sweeps.data.image_files.features import Extractor, Features
+    from shiftsweep.sweeps.data.image_files.fingerprints import Fingerprints
 
 
 def extract_features(runner: TaskRunner) -> None:
-    dispatcher = runner.dispatcher
+    dispatcher, device = runner.dispatcher, runner.executor.device
+    if dispatcher.sweep.spec.problem:  # The driver has built it, features and all.
+        return
     for source in with_frozen_backbones(dispatcher.sweep):
-        _extract_missing(runner, source)
+        _extract_missing(runner, source, device)
         if runner.executor.has_other_machines and source.data_set.feature_cache and not dispatcher.stopping:
-            share(dispatcher.store.run_folder, source.data_set.feature_cache.files())
+            share(dispatcher.store.run_folder, source.data_set.feature_cache.files(device))
 
 
-def _extract_missing(runner: TaskRunner, source: ImageSource) -> None:
+def _extract_missing(runner: TaskRunner, source: ImageSource, device: str) -> None:
     dispatcher, cache, folder = runner.dispatcher, source.data_set.feature_cache, source.data.folder
     assert cache is not None
-    missing = list(cache.missing())
+    missing = cache.missing(device)
     extract = partial(
         _extract, cache.extractor, folder, dispatcher.sweep.workplace, dispatcher.store.run_folder.absolute()
     )
@@ -40,12 +43,13 @@ def _extract_missing(runner: TaskRunner, source: ImageSource) -> None:
         def keep(rows: "Rows", result: TaskResult) -> None:
             if result.failure:
                 raise SweepError(f"cannot extract the features of {folder}: {result.failure.cause}")
-            cache.write(rows, result.outputs[0])
+            cache.write(rows, result.outputs[0], "cpu" if result.device == "cpu" else "cuda")
             count(len(rows))
 
         def task(rows: "Rows") -> Task:
             names = [source.data_set.names[row] for row in rows]
-            return Task("features", f"the features of {folder}", partial(extract, names), partial(keep, rows))
+            work = partial(extract, names, source.data_set.hashes[rows])
+            return Task("features", f"the features of {folder}", work, partial(keep, rows))
 
         tasks = map(task, missing)
         runner.run(lambda: next(tasks, None))
@@ -57,11 +61,12 @@ def _extract(
     workplace: Workplace,
     run_folder: PathOrUri,
     names: list[str],
+    fingerprints: "Fingerprints",
     worker: TaskWorker,
     watchdog: Watchdog,
 ) -> Iterator["Features"]:
     root = find_path(folder, workplace.enter())
-    if not weights_path(extractor.digest).exists():
+    if not is_cached(extractor.digest):
         fetch_shared(run_folder)
     with watchdog.over(0, is_setting_up=True):
-        yield extractor.extract([f"{root}/{name}" for name in names], worker.device)
+        yield extractor.extract([f"{root}/{name}" for name in names], fingerprints, worker.device)

@@ -27,7 +27,8 @@ class InProcessExecutor:
         self._gpus: float = int(has_gpu) if self._resources.gpus is None else self._resources.gpus
         if self._gpus and not has_gpu:
             raise SettingError("resources.gpus", f"a trial asks for {self._gpus:g}, but torch finds no GPU here")
-        self._worker = TaskWorker("cuda" if self._gpus else "cpu")
+        self.device = "cuda" if self._gpus else "cpu"
+        self._worker = TaskWorker(self.device)
 
     def describe_nodes(self) -> list[tuple[float, float]]:
         return [(self._resources.cpus, self._gpus)]

@@ -1,7 +1,7 @@
-"""The part of a run folder's migration from format 1 that needs the user's code, the images or the folder's spec.
+"""The part of a run folder's migration from format 1 that needs the user's code, the data or the folder's spec.
 
-That format knew a user's code by the bytes of one file at first, and an image by its two ends. The result is described
-in results/migrations/conversions.py.
+That format knew a user's code by the bytes of one file at first, an image by its two ends, and arrays without their
+shape and type. The result is described in results/migrations/conversions.py.
 """
 
 import hashlib
@@ -15,6 +15,7 @@ from types import FunctionType
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shiftsweep.errors import InputError
 from shiftsweep.results.migrations.configurations import format_1_defaults
@@ -49,8 +50,8 @@ def find_conversions(
         if is_file_digest or misplaced:
             found[f"{part.name} {part.code}"] = {"digest": code.digest} | misplaced
     for data in {config.source.digest: config.source for config in configs}.values():
-        if data.name == "images" and data.name in wanted and (todays := _image_digest(data, data_dir)):
-            found[f"images {data.digest}"] = {"digest": todays}
+        if data.name in ("images", "arrays") and data.name in wanted and (todays := _data_digest(data, data_dir)):
+            found[f"{data.name} {data.digest}"] = {"digest": todays}
     return found, list(dict.fromkeys(warnings))
 
 
@@ -113,15 +114,19 @@ def _file_digest(name: str) -> str | None:
     return hashlib.sha256(Path(path).read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
 
 
-def _image_digest(data: ComponentConfig, data_dir: Path) -> str | None:
-    """Today's, if the stored one is that of the images' ends."""
-    from shiftsweep.sweeps.data.image_files.checking import hash_ends
-
-    with suppress(InputError, OSError):  # The folder has moved or changed, which the sweep will say.
-        data_set = find_component("data", "images").create(data.settings).load(data_dir)
+def _data_digest(data: ComponentConfig, data_dir: Path) -> str | None:
+    """Today's, if the stored one is what format 1 made of the same files."""
+    with suppress(InputError, OSError):  # The data has moved or changed, which the sweep will say.
+        data_set = find_component("data", data.name).create(data.settings).load(data_dir)
         if data_set.digest != data.digest:
-            paths = data_set.paths(np.arange(len(data_set.names)))
-            ends = b"".join(hash_ends(Path(path).read_bytes()).digest() for path in paths)
-            if data_set.digest_with(np.frombuffer(ends, np.uint64)) == data.digest:
+            fingerprints = _image_ends(data_set) if data.name == "images" else data_set.fingerprints()
+            if data_set.digest_with(fingerprints) == data.digest:
                 return str(data_set.digest)
     return None
+
+
+def _image_ends(data_set: Any) -> NDArray[np.uint64]:
+    from shiftsweep.sweeps.data.image_files.fingerprints import hash_ends
+
+    paths = data_set.paths(np.arange(len(data_set.names)))
+    return np.frombuffer(b"".join(hash_ends(Path(path).read_bytes()).digest() for path in paths), np.uint64)

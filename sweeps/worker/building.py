@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 import torch
 
 from shiftsweep.core.datasets import Splits
-from shiftsweep.core.datasets.on_device import to_device
+from shiftsweep.core.datasets.on_device import building_for, to_device
 from shiftsweep.core.datasets.paths import resolve_data_dir
 from shiftsweep.core.models import MLP
 from shiftsweep.core.seeding import global_stream
@@ -72,7 +72,8 @@ def build_splits(plan: TrialPlan, data_dir: Path, cache: Path | None = None, dev
     # The cache cannot hold the data's functions, which such a method may call.
     is_trained = isinstance(config, TrainingConfig)
     prepares_data = is_trained and find_method("method", config.method.name).kind.overrides("prepare_data")
-    splits = _build_once(source, plan.seed, data_dir, None if prepares_data else cache)
+    extracted_on = device if data.settings.get("backbone") else "cpu"  # Other data is the same for all devices.
+    splits = _build_once(source, plan.seed, data_dir, None if prepares_data else cache, extracted_on)
     if splits.source_digest not in (None, data.digest):
         files = f" ({', '.join(create(config, 'data').paths()[:5])})" if data.name in FILE_DATASETS else ""
         raise InputError(f"the data of {data.name}{files} is not what the sweep was planned with")
@@ -82,15 +83,15 @@ def build_splits(plan: TrialPlan, data_dir: Path, cache: Path | None = None, dev
 
 
 @lru_cache(maxsize=1)
-def _build_once(source: str, seed: int, data_dir: Path, cache: Path | None) -> Splits:
+def _build_once(source: str, seed: int, data_dir: Path, cache: Path | None, device: str) -> Splits:
     settings = json.loads(source)[0]
 
     def build() -> Splits:
-        with global_stream(seed, "data"):
+        with global_stream(seed, "data"), building_for(device):
             splits: Splits = find_component("data", settings["name"]).create(settings).build(seed, data_dir)
         return splits
 
-    return cached_splits(cache, content_id([source, seed, str(data_dir)]), build) if cache else build()
+    return cached_splits(cache, content_id([source, seed, str(data_dir), device]), build) if cache else build()
 
 
 @contextmanager

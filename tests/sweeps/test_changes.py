@@ -10,7 +10,8 @@ from harness import SEARCH, command, tiny, train_here, write_spec
 from PIL import Image
 
 import shiftsweep
-from shiftsweep.sweeps.data.image_files.checking import hash_ends
+from shiftsweep.sweeps.data.arrays import ArrayDataSet
+from shiftsweep.sweeps.data.image_files.fingerprints import hash_ends
 from shiftsweep.sweeps.data.images import ImageDataSet
 
 SHORT = {"train": {"steps": 2}, "model": {"width": 4}, "methods": ["erm"], "seeds": 1}
@@ -85,6 +86,21 @@ def test_a_folder_of_an_earlier_release_keeps_its_trials_until_an_image_changes(
     shiftsweep.export("run", "model.safetensors")
     edit_middle()
     assert len(train_here(IMAGES | {"seeds": 2}, "run")[1]) == 2
+
+
+def test_the_same_bytes_in_another_shape_or_type_are_other_arrays(monkeypatch):
+    spec = SHORT | {"data": {"name": "arrays", "files": ["a.npz"], "target": "y"}}
+    inputs, labels = np.arange(240, dtype=np.int32).reshape(20, 2, 6), np.arange(20) % 2
+    np.savez("a.npz", x=inputs, y=labels)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(ArrayDataSet, "digest", property(lambda data: data.digest_with(data.fingerprints())))
+        (first,) = train_here(spec, "run")[1]
+    assert first.config.data.digest == "a2219438d82e8550"  # As in the release ca4ac87.
+    shiftsweep.export("run", "model.safetensors")
+    assert [plan.seed for plan in train_here(spec | {"seeds": 2}, "run")[1]] == [1]
+    for changed in (inputs.reshape(20, 3, 4), inputs.view(np.float32)):
+        np.savez("a.npz", x=changed, y=labels)
+        assert len(train_here(spec, "run")[1]) == 1
 
 
 def test_a_changed_table_is_named_and_a_merged_report_keeps_its_runs_apart():

@@ -216,7 +216,7 @@ def test_frozen_features_are_timms_own_and_are_extracted_once(monkeypatch):
     Image.new("RGB", (9, 9), "teal").save("renamed/a/dark/new.png")
     extracted, extract = [], features.Extractor.extract
     monkeypatch.setattr(
-        features.Extractor, "extract", lambda self, paths: extracted.extend(paths) or extract(self, paths)
+        features.Extractor, "extract", lambda self, paths, *rest: extracted.extend(paths) or extract(self, paths, *rest)
     )
     assert torch.equal(
         Images(folder="renamed", backbone=BACKBONE, size=32, test_env="b").build(0).test["b"].inputs[:], found
@@ -229,7 +229,7 @@ def test_a_worker_with_an_empty_cache_gets_backbone_and_features_from_the_run_fo
     save_pictures("photos", ["a", "b"])
     data = Images(folder="photos", backbone=BACKBONE, size=24, test_env="b")
     expected = data.build(0).test["b"].inputs[:]
-    share(Path("run"), [weights_path(data.backbone_digest), *data.load(None).feature_cache.files()])
+    share(Path("run"), [weights_path(data.backbone_digest), *data.load(None).feature_cache.files("cpu")])
     monkeypatch.setenv("SHIFTSWEEP_CACHE", "other-node")
     monkeypatch.delattr(features.Extractor, "extract")
     fetch_shared(Path("run"))

@@ -1,5 +1,6 @@
 """From an image file to a model's input, a batch at a time."""
 
+import io
 import struct
 import threading
 import warnings
@@ -12,13 +13,14 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.errors import InputError, one_line
 from shiftsweep.size_limits import MAX_PIXELS, check_pixels
 from shiftsweep.sweeps.data.arrays import as_inputs
 from shiftsweep.sweeps.data.columns import Rows
+from shiftsweep.sweeps.data.image_files.fingerprints import Fingerprints, fingerprint_of
 
 Pixels = NDArray[np.uint8]
 
@@ -33,15 +35,15 @@ _ONE_LARGE_IMAGE = threading.Lock()
 
 
 class ImageReader:
-    def __init__(self, paths: Sequence[str | Path], size: int) -> None:
-        self._paths, self._size = paths, size
+    def __init__(self, paths: Sequence[str | Path], size: int, fingerprints: Fingerprints | None = None) -> None:
+        self._paths, self._size, self._fingerprints = paths, size, fingerprints
         self._kept: dict[int, Pixels] = {}
         self._ahead: dict[int, Future[Pixels]] = {}
         self._pool: ThreadPoolExecutor | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
         """Ray copies a ridge problem with its rows, and threads cannot be copied."""
-        return ImageReader, (self._paths, self._size)
+        return ImageReader, (self._paths, self._size, self._fingerprints)
 
     def rows(self, numbers: Rows) -> LazyRows:
         return LazyRows(self._read, torch.from_numpy(numbers), (3, self._size, self._size), read_ahead=self._read_ahead)
@@ -53,7 +55,7 @@ class ImageReader:
         self._pool = self._pool or ThreadPoolExecutor(_DECODING_THREADS)
         for number in numbers[:_MOST_AHEAD]:
             if number not in self._kept and number not in self._ahead:
-                self._ahead[number] = self._pool.submit(decode, self._paths[number], self._size)
+                self._ahead[number] = self._pool.submit(self._decode, number)
         while len(self._ahead) > _MOST_AHEAD:  # They were expected and never asked for.
             self._ahead.pop(next(iter(self._ahead))).cancel()
 
@@ -61,28 +63,43 @@ class ImageReader:
         if number in self._kept:
             return self._kept[number]
         begun = self._ahead.pop(number, None)
-        pixels = begun.result() if begun else decode(self._paths[number], self._size)
+        pixels = begun.result() if begun else self._decode(number)
         if len(self._kept) * pixels.nbytes < _CACHE_BYTES:
             self._kept[number] = pixels
         return pixels
 
+    def _decode(self, number: int) -> Pixels:
+        fingerprint = None if self._fingerprints is None else self._fingerprints[number]
+        return decode(self._paths[number], self._size, fingerprint)
 
-def decode(path: str | Path, size: int) -> Pixels:
-    """The image is turned upright, cropped to its middle square, and scaled to `size` in three colours."""
+
+def decode(path: str | Path, size: int, fingerprint: np.uint64 | None = None) -> Pixels:
+    """The image is turned upright, cropped to its middle square, and scaled to `size` in three colours.
+
+    Whatever is stored under a `fingerprint` must come from those very bytes, so any others are refused.
+    """
     try:
-        with Image.open(path, formats=_FORMATS) as image:
-            whole = image.size
-            image.draft("RGB", (2 * size, 2 * size))
-            # A progressive JPEG is held whole even for a draft, and WebP's decoder keeps two copies of its own.
-            width, height = whole if image.info.get("progressive") else image.size
-            check_pixels(width, height, MAX_PIXELS // 2 if image.format == "WEBP" else MAX_PIXELS)
-            with _ONE_LARGE_IMAGE if width * height > _LARGE_PIXELS else nullcontext(), closing(image):
-                # Pillow turns the pixels and then rewrites the EXIF block, which fails on a camera's malformed tag.
-                with suppress(*_MALFORMED):
-                    ImageOps.exif_transpose(image, in_place=True)
-                return np.asarray(ImageOps.fit(_in_three_colours(image), (size, size)))
+        content = Path(path).read_bytes()
+        if fingerprint is None or fingerprint == fingerprint_of(content):
+            return _as_square(content, size)
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError, *_MALFORMED) as error:
-        raise InputError(f"{path}: not an image that can be read ({one_line(error)})") from error
+        cause = "it is in no known format" if isinstance(error, UnidentifiedImageError) else one_line(error)
+        raise InputError(f"{path}: not an image that can be read ({cause})") from error
+    raise InputError(f"{path}: it has changed since the sweep was planned; run the same command again")
+
+
+def _as_square(content: bytes, size: int) -> Pixels:
+    with closing(Image.open(io.BytesIO(content), formats=_FORMATS)) as image:
+        whole = image.size
+        image.draft("RGB", (2 * size, 2 * size))
+        # A progressive JPEG is held whole even for a draft, and WebP's decoder keeps two copies of its own.
+        width, height = whole if image.info.get("progressive") else image.size
+        check_pixels(width, height, MAX_PIXELS // 2 if image.format == "WEBP" else MAX_PIXELS)
+        with _ONE_LARGE_IMAGE if width * height > _LARGE_PIXELS else nullcontext():
+            # Pillow turns the pixels and then rewrites the EXIF block, which fails on a camera's malformed tag.
+            with suppress(*_MALFORMED):
+                ImageOps.exif_transpose(image, in_place=True)
+            return np.asarray(ImageOps.fit(_in_three_colours(image), (size, size)))
 
 
 def pixels_as_inputs(images: Sequence[Pixels]) -> torch.Tensor:

@@ -54,6 +54,7 @@ class RayExecutor:
         self._scratch = scratch
         nodes = [] if scratch else startable_nodes()
         self._placement = Placement(dispatcher.sweep.spec.resources, nodes, dispatcher.progress.warn_once)
+        self.device = "cuda" if self._placement.gpus else "cpu"
         self.has_other_machines = address not in (None, "local") or len(self.describe_nodes()) > 1
         # Without max_calls=0, Ray starts a new worker for every task that uses a GPU.
         options: dict[str, Any] = {"num_cpus": self._placement.cpus, "num_gpus": self._placement.gpus}

@@ -106,7 +106,10 @@ class Resolver(ABC):
         """That section, resolved. An error within is blamed on its keys."""
         found = self.components[section]
         with section_values(section, settings) as values:
-            yield found.resolve(self.defaults.of_class(f"{section}.{found.name}", found.settings_class) | values)
+            given = self.defaults.of_class(f"{section}.{found.name}", found.settings_class) | values
+            if found.name == "images" and given["size"] is None:  # It depends on the backbone.
+                given["size"] = found.create(given).default_size(self.defaults)
+            yield found.resolve(given)
 
     def create(self, section: str, config: ComponentConfig) -> Any:
         return self.components[section].create(config.settings)
