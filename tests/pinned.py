@@ -16,6 +16,7 @@ SHORT = {"steps": 18, "eval_every": 3, "warmup_steps": 4, "keep": 0.5, "lr": 0.0
 NEWER_METRICS = ("mask_entropy", "prediction_spread")
 SECOND_OPTIMIZER = {"penalty_optimizer": "sgd", "penalty_lr": 0.1}
 CASES = {method: (method, {}) for method in METHODS} | {
+    "jtt": ("jtt", {"jtt_upweight": 20}),
     "balanced": ("sparse_irm", {"schedule": "balanced"}),
     "paper": ("sparse_irm", {"schedule": "paper"}),
     "authors_code": ("sparse_irm", {"schedule": "authors_code"}),

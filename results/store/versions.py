@@ -10,6 +10,9 @@ from collections.abc import Mapping
 # or `metric.NAME` for a built-in name.
 FIXES: dict[str, list[str]] = {
     "batch_norm": ["BatchNorm's statistics are fitted to the mask or the averaged weights before an evaluation"],
+    "method.jtt": ["JTT raises the hardest 1% of the rows if its first model makes fewer errors"],
+    "method.dfr": ["DFR fits a linear model to all training rows"],
+    "method.xrm": ["XRM makes up for the minibatches that lack a rare group"],
 }
 
 

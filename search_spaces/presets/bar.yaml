@@ -5,6 +5,6 @@ methods:
   linear: {}
   erm: {}
   balanced: {method: erm, balance: classes}
-  jtt: {}
+  jtt: {jtt_upweight: 20}
   xrm: {}
 seeds: [11, 12, 13, 14, 15]

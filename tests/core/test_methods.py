@@ -264,6 +264,30 @@ def test_jtt_starts_again_with_its_errors_repeated():
     assert after(start("jtt", jtt_steps=2, jtt_upweight=5), 2).step().item() == pytest.approx(fmean(losses))
 
 
+def test_jtts_errors_weigh_as_much_as_the_other_rows():
+    found = torch.cat(state(after(start("jtt", jtt_steps=2), 3))["jtt.weights"])
+    assert found[found > 1].sum() == pytest.approx((found == 1).sum())
+
+
+def test_jtt_raises_the_hardest_rows_of_a_model_that_makes_no_error():
+    inputs = torch.cat([torch.linspace(-3, -1, 100), torch.linspace(1, 3, 100)])[:, None]
+    rows = Environment(inputs, (inputs[:, 0] > 0).long())
+    data = Splits(task=Task("binary"), train={"a": rows}, val={"a": rows}, test={"b": rows})
+    first = after(start("erm", data, MLP(depth=0), steps=40, lr=0.3), 20)
+    assert first.evaluate()["train", "a", "accuracy"] == 1
+    (found,) = state(after(start("jtt", data, MLP(depth=0), steps=40, lr=0.3, jtt_steps=20), 21))["jtt.weights"]
+    assert found[found > 1].tolist() == [99, 99]
+    assert inputs[found > 1].abs().max() < 1.05
+
+
+def test_xrm_gives_a_rare_group_its_weight_on_minibatches_too():
+    def mean_loss(**settings):
+        trial = start("xrm", with_shortcut(), MLP(depth=0), steps=200, lr=1e-9, xrm_dro_lr=0, **settings)
+        return fmean(trial.step().item() for _ in range(200 if settings else 1))
+
+    assert mean_loss(batch_size=8) == pytest.approx(mean_loss(), rel=0.1)
+
+
 def test_group_dro_can_weigh_groups_across_environments():
     attributes = 3 * (torch.arange(20) % 2)
 
@@ -309,15 +333,15 @@ def test_dfr_fits_its_head_to_the_held_out_rows_and_its_body_to_the_others():
 
 
 @pytest.mark.parametrize("settings", [{}, {"sparse": True, "keep": 0.5, "schedule": "paper"}], ids=["dense", "sparse"])
-def test_dfrs_head_is_the_l1_optimum_on_standardised_features(settings):
+def test_dfrs_linear_model_is_the_l1_optimum_on_all_standardised_rows(settings):
     rows = Environment(3 + 5 * torch.randn(36, 4, generator=stream(0)), torch.arange(36) % 3)
     data = Splits(task=DATA.task, train={"a": rows}, val={"a": rows}, test={"b": rows})
-    trial = start("dfr", data, MLP(depth=0), dfr_share=0.5, dfr_l1=0.5, dfr_fits=2, **settings)
+    trial = start("dfr", data, MLP(depth=0), dfr_l1=0.5, dfr_fits=2, **settings)
     trial.adopt_average()
-    head, is_held = trial._trainer.head, state(trial)["dfr.trained_on"][0] == 0
+    head = trial._trainer.head
     (mask,) = trial.masks().values() or [torch.ones(3, 4)]
-    inputs, weight = rows.inputs[is_held], head.weight.detach() * mask
-    errors = (inputs @ weight.T + head.bias.detach()).softmax(dim=1) - torch.eye(3)[rows.targets[is_held]]
+    inputs, weight = rows.inputs, head.weight.detach() * mask
+    errors = (inputs @ weight.T + head.bias.detach()).softmax(dim=1) - torch.eye(3)[rows.targets]
     slopes = errors.T @ (inputs - inputs.mean(dim=0)) / inputs.std(dim=0, correction=0) * mask
     assert 0 < weight.count_nonzero() < 12
     assert errors.sum(dim=0).abs().max() < 0.01

@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from shiftsweep.core.checks import check_range
 from shiftsweep.core.seeding import stream
 from shiftsweep.core.training.algorithm import Algorithm
 from shiftsweep.core.training.step_outputs import StepOutputs
+from shiftsweep.core.training.timeline import Change
 from shiftsweep.core.training.trainer import Trainer
 from shiftsweep.errors import InputError, SettingError
 
@@ -24,6 +25,7 @@ class DFR(Algorithm):
 
     `dfr_share` of each group's training rows is held out. The head is the mean of `dfr_fits` L1 fits to
     group-balanced subsets of them. It is fitted anew for each evaluation, so no rule can pick ERM's own head.
+    A linear model learns no features that could overfit, so its head is fitted to all rows.
     """
 
     dfr_share: float = 0.2
@@ -38,6 +40,8 @@ class DFR(Algorithm):
     def setup(self, trainer: Trainer) -> dict[str, Any]:
         if trainer.head.bias is None:
             raise InputError("dfr needs a model whose last nn.Linear has a bias")
+        if _is_linear(trainer):
+            return {"dfr.trained_on": [torch.ones(len(env)) for env in trainer.train.values()]}
         weights = []
         for name, env in trainer.train.items():
             trained_on, random = torch.ones(len(env)), stream(trainer.seed, "dfr rows", name)
@@ -49,11 +53,21 @@ class DFR(Algorithm):
             raise SettingError("dfr_share", "holds out nothing, as no group has two training rows")
         return {"dfr.trained_on": weights}
 
+    def timeline(self, steps: int) -> Sequence[Change]:
+        return [Change(0, "the head's rows are chosen", needs_time=False)]
+
+    def on_change(self, change: Change, trainer: Trainer) -> None:
+        if _is_linear(trainer) and not trainer.masks():  # Then every evaluation would fit the same head.
+            trainer.state["dfr.head"] = self._fit_head(trainer)
+
     def loss(self, step: StepOutputs) -> Tensor:
         return weighted_risk(step.state["dfr.trained_on"], step)
 
     def evaluated_weights(self, trainer: Trainer) -> Mapping[str, Tensor]:
-        held = [(part == 0).nonzero()[:, 0] for part in trainer.state["dfr.trained_on"]]
+        return trainer.state.get("dfr.head") or self._fit_head(trainer)
+
+    def _fit_head(self, trainer: Trainer) -> dict[str, Tensor]:
+        held = [((part == 0) | _is_linear(trainer)).nonzero()[:, 0] for part in trainer.state["dfr.trained_on"]]
         parts = [(env, rows) for env, rows in zip(trainer.train.values(), held, strict=True) if len(rows)]
         features = torch.cat([trainer.features(env.inputs, rows) for env, rows in parts])
         targets = torch.cat([env.targets[rows] for env, rows in parts])
@@ -78,6 +92,10 @@ def balanced_subsets(groups: Tensor, count: int, random: torch.Generator) -> tup
     drawn = [rows[torch.rand(count, len(rows), generator=random).argsort(dim=1)[:, :size]] for rows in members]
     weights = torch.cat([torch.full(part.shape[1:], 1 / part.shape[1]) for part in drawn])
     return torch.cat(drawn, dim=1), weights / weights.mean()
+
+
+def _is_linear(trainer: Trainer) -> bool:
+    return set(trainer.model.parameters()) == set(trainer.head.parameters())
 
 
 def _members(groups: Tensor) -> list[Tensor]:

@@ -42,20 +42,24 @@ class GroupDRO(Algorithm):
 
     def loss(self, step: StepOutputs) -> Tensor:
         if self.dro_groups:
-            return grouped_loss(step, self.dro_lr)
+            return grouped_loss(step, group_risks(step), self.dro_lr)
         weights = _raised_weights(step, step.risks, self.dro_lr)
         step.log("environment_weight", weights)
         return weights @ step.risks
 
 
 def grouped_state(groups: list[Tensor]) -> dict[str, Any]:
-    """What `grouped_loss` needs in the state, from each row's group in each training environment."""
+    """What `group_risks` needs in the state, from each row's group in each training environment."""
     numbers, count = renumbered(groups)
     return {"dro.groups": numbers, "dro.count": count}
 
 
-def grouped_loss(step: StepOutputs, rate: float) -> Tensor:
-    risks = group_means(torch.cat(step.losses), in_batch(step.state["dro.groups"], step), step.state["dro.count"])
+def group_risks(step: StepOutputs) -> Tensor:
+    """A group with no row in the batch gets 0."""
+    return group_means(torch.cat(step.losses), in_batch(step.state["dro.groups"], step), step.state["dro.count"])
+
+
+def grouped_loss(step: StepOutputs, risks: Tensor, rate: float) -> Tensor:
     weights = _raised_weights(step, risks, rate)
     step.log("largest_group_weight", weights.max())
     return weights @ risks

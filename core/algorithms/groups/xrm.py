@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from shiftsweep.core.algorithms.groups.by_row import group_means, renumbered
-from shiftsweep.core.algorithms.groups.group_dro import grouped_loss, grouped_state
+from shiftsweep.core.algorithms.groups.by_row import group_means, in_batch, renumbered
+from shiftsweep.core.algorithms.groups.group_dro import group_risks, grouped_loss, grouped_state
 from shiftsweep.core.checks import check_positive, check_range
 from shiftsweep.core.datasets import Environment
 from shiftsweep.core.evaluation.evaluate import Metrics
@@ -58,7 +58,12 @@ class XRM(Algorithm):
         trainer.state["xrm.flipped"] = float((twins.labels != targets).float().mean())
 
     def loss(self, step: StepOutputs) -> Tensor:
-        return grouped_loss(step, self.xrm_dro_lr)
+        # A rare group is absent from many batches, so it counts for more in those that have it.
+        groups = in_batch(step.state["dro.groups"], step)
+        is_present = group_means(torch.ones_like(torch.cat(step.losses)), groups, step.state["dro.count"])
+        step.state["xrm.appearances"] = appearances = step.state.get("xrm.appearances", 0) + is_present
+        risks = group_risks(step) * ((step.number_tensor + 1) / appearances.clamp(min=1))
+        return grouped_loss(step, risks, self.xrm_dro_lr)
 
     def evaluation_metrics(self, trainer: Trainer) -> Metrics:
         if "xrm.val_groups" not in trainer.state:

@@ -37,6 +37,7 @@ class DataShape:
 class ModelShape:
     weights: int
     has_statistics: bool
+    is_one_layer: bool = False
 
 
 def build_data(component: Component, config: ComponentConfig, seed: int, data_dir: Path) -> Splits:

@@ -9,6 +9,8 @@ from operator import or_
 from pathlib import Path
 from typing import Any
 
+from shiftsweep.core.algorithms.domains.coral import CORAL
+from shiftsweep.core.algorithms.domains.dann import DANN
 from shiftsweep.core.algorithms.groups.group_dro import GroupDRO
 from shiftsweep.core.algorithms.mrm import MRM
 from shiftsweep.core.algorithms.penalized import PENALTY_STARTS
@@ -125,6 +127,9 @@ class TrainingResolver(Resolver):
             _check_fits(recipe, data, shape, model)
             own, mask = found.as_config(recipe), recipe.mask_settings()
         check_task(recipe.algorithm, shape.has_classes)
+        if model.is_one_layer and isinstance(layers(recipe.algorithm)[0], CORAL | DANN):
+            cause = f"{method} changes the features of a hidden layer, and this model has none; give it a `depth` of 1"
+            raise SettingError("methods", cause)
         if found.kind.overrides("prepare_data"):
             self._try_preparing(recipe, data)
         used = ["training", *(f"method.{name}" for name in sorted(found.built_in_parts))]
@@ -240,7 +245,8 @@ class TrainingResolver(Resolver):
         if key not in self._models:
             module = sketch(self.create("model", model), shape.input_shape, shape.outputs)
             weights = sum(weight.numel() for weight in maskable_weights(module).values())
-            self._models[key] = ModelShape(weights, bool(tracking_layers(module)))
+            owners = {name.rpartition(".")[0] for name, _ in module.named_parameters()}
+            self._models[key] = ModelShape(weights, bool(tracking_layers(module)), is_one_layer=len(owners) == 1)
         check_weights(self._models[key].weights)
         return self._models[key]
 
