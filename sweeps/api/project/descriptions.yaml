@@ -87,7 +87,7 @@ train:
   diwa_runs: The number of runs that DiWA averages.
   diwa_spread: The spread of their learning rates.
   jtt_steps: The length of JTT's first training.
-  jtt_upweight: The weight of the rows that it got wrong.
+  jtt_upweight: The weight of each row that it got wrong. With null, those together weigh as much as the others.
   dfr_share: The share of each group's training rows that DFR holds out.
   dfr_l1: The strength of DFR's L1 penalty.
   dfr_fits: The number of heads that DFR averages.
