@@ -228,3 +228,8 @@ class SignVote(Algorithm):
         votes = [torch.stack(parts).sign().mean(dim=0) for parts in zip(*gradients, strict=True)]
         trainer.minimize(sum((weight * vote).sum() for weight, vote in zip(weights, votes, strict=True)))
         return step.risks.mean()
+
+
+@dataclass(frozen=True)
+class Forgetful(Reptile):
+    forgotten: float = 1.0

@@ -184,7 +184,8 @@ class Usage:
     """
 
     def __init__(self, algorithm: Algorithm) -> None:
-        self._method, *wrappers = map(type, layers(algorithm))
+        kinds = [type(layer) for layer in layers(algorithm)]
+        self._method, wrappers = kinds[0], kinds[1:]
         # One with a `train_step` of its own can apply its objective there.
         self._waiting = [
             kind for kind in wrappers if overrides(kind, "objective") and not overrides(kind, "train_step")

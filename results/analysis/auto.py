@@ -10,7 +10,6 @@ import numpy as np
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.selection import SelectedStep
 from shiftsweep.results.store.curves import Floats
-from shiftsweep.results.store.records import TrialPlan
 
 # In standard errors: a lead below the first is none, and leads that differ by the second are not one lead.
 _NO_LEAD, _DIFFERENT = 1.0, 3.0
@@ -28,8 +27,8 @@ class Candidate:
         return fmean(selected.objective_value for selected in self.selected_steps.values())
 
     @property
-    def has_penalty(self) -> bool:
-        return is_penalised(self.results.trials[next(iter(self.selected_steps))].plan)
+    def seeks_invariance(self) -> bool:
+        return self.results.trials[next(iter(self.selected_steps))].seeks_invariance
 
     def by_site(self) -> tuple[Floats, Floats] | None:
         """The validation objective value at each training site and its variance, if the trials stored the latter."""
@@ -43,21 +42,17 @@ class Candidate:
         return np.mean(objective_values, axis=0), np.mean(np.square(errors), axis=0) / len(errors)
 
 
-def is_penalised(plan: TrialPlan) -> bool:
-    return bool(plan.config.method.settings.get("penalty_weight"))
-
-
 def choose_method(candidates: Sequence[Candidate], rule: str) -> Candidate:
     """The one with the best mean objective value, unless its lead looks like a shortcut's.
 
     A shortcut helps more at some sites than at others, and may hurt at the next. So the leader gives way to a method
-    with an invariance penalty if its lead over that differs between the training sites, and is gone at one of them.
+    that seeks invariance if its lead over that differs between the training sites, and is gone at one of them.
     Other rules look beyond the mean over those sites themselves.
     """
     leader = max(candidates, key=lambda candidate: candidate.objective_value)
     if rule != "train_domain":
         return leader
-    rivals = [item for item in candidates if item.has_penalty and item is not leader]
+    rivals = [item for item in candidates if item.seeks_invariance and item is not leader]
     weakest = [(_weakest_uneven_lead(leader, rival), index) for index, rival in enumerate(rivals)]
     lead, index = min(weakest, default=(math.inf, 0))
     return rivals[index] if lead < math.inf else leader

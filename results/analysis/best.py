@@ -29,7 +29,7 @@ def best_specs(cells: list[CellResults]) -> dict[str, str]:
         assert search.winner is not None
         spec: dict[str, Any] = copy.deepcopy(results.cell.spec)
         (settings,) = spec["methods"].values()
-        settings |= search.winner.proposal.params
+        settings |= results.effective(search.winner.proposal.params)
         if results.cell.repeats > 1:
             spec["seeds"] = results.cell.seeds_of(search.study.repeat)
         state = "so far " if search.searching else ""

@@ -9,7 +9,7 @@ from typing import Any
 from shiftsweep.results.analysis.search.objective import Outcome, judge
 from shiftsweep.results.analysis.search.standing import Judge, StudyResults, gather_study
 from shiftsweep.results.analysis.selection import needs_folds
-from shiftsweep.results.store.columns import SettingColumns
+from shiftsweep.results.store.columns import SettingColumns, flat_settings
 from shiftsweep.results.store.records import (
     Cell,
     Contents,
@@ -59,6 +59,21 @@ class CellResults:
     def searching(self) -> bool:
         return any(search.searching for search in self.searches)
 
+    @property
+    def unused_settings(self) -> set[str]:
+        """Those that had no effect on any reported trial, by every name that a spec or a table may have for them."""
+        dotted = set.intersection(*(set(trial.unused_settings) for trial in self.done)) if self.done else set()
+        if not dotted:
+            return dotted
+        flat = flat_settings(self.cell.config)
+        # A short name that several parts share stands for the general setting.
+        return dotted | {name.partition(".")[2] for name in dotted if name.startswith("train.") or name not in flat}
+
+    def effective(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """Without the settings that made no difference."""
+        unused = self.unused_settings
+        return {name: value for name, value in settings.items() if name not in unused}
+
     def config_key_of(self, repeat: int) -> str | None:
         """Of the reported trials."""
         if not self.searches:
@@ -90,7 +105,7 @@ class CellResults:
         chosen = best.proposal.params if best else searched
         own = (trial.plan.config for trial in self.done if trial.plan.config.key == self.config_key_of(repeat))
         config = next(own, self.cell.config)
-        return self.columns.flatten(config) | chosen | self.cell.point
+        return self.effective(self.columns.flatten(config) | chosen) | self.cell.point
 
     def trial_ids(self) -> list[str]:
         records = [*self.trials.values(), *(fold for folds in self.folds.values() for fold in folds)]

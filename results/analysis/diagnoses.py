@@ -10,7 +10,7 @@ import numpy as np
 import scipy  # Its parts are slow to import, and this loads each at its first use.
 
 from shiftsweep.results.analysis.cells import CellResults, format_setting
-from shiftsweep.results.analysis.selection import RULES, needs_folds, sees_test, select_step
+from shiftsweep.results.analysis.selection import RULES, Flags, needs_folds, sees_test, select_step
 from shiftsweep.results.analysis.summary import CHANCE_MARGIN
 from shiftsweep.results.store.config import RidgeConfig, TrainingConfig
 from shiftsweep.results.store.curves import Curves, Floats
@@ -68,7 +68,7 @@ def diagnose_search(results: CellResults) -> Iterator[Diagnosis]:
     study, done = results.cell.study, [outcome for outcome in results.outcomes if outcome.status == "done"]
     if study is None or results.winner is None or len(done) < _FEWEST_PROPOSALS:
         return
-    for name, dimension in study.space.items():
+    for name, dimension in results.effective(study.space).items():
         if (best := results.winner.proposal.params.get(name)) is None:
             continue
         having = [outcome for outcome in done if name in outcome.proposal.params]
@@ -260,6 +260,8 @@ def _still_improving(record: TrialRecord, rule: str) -> Diagnosis | None:
     gain = objective_values[-1] - before
     if not gain > max(_GAINS[curves.score_name] * (1 if is_accuracy else abs(before)), 2 * _noise_of_rows(record)):
         return None
+    if _is_overfitting(curves, is_earlier & (np.array(curves.steps) > first)):
+        return None
     size = f"{100 * gain:.1f} points" if is_accuracy else f"{gain / abs(before):.0%}"
     since = curves.steps[int(is_earlier.sum()) - 1]
     return Diagnosis(
@@ -267,6 +269,15 @@ def _still_improving(record: TrialRecord, rule: str) -> Diagnosis | None:
         f"It was still improving at the last step: its validation score gained {size} after step {since:,}.",
         f"Try more steps than {curves.steps[-1]:,}.",
     )
+
+
+def _is_overfitting(curves: Curves, is_earlier: Flags) -> bool:
+    """Since some earlier step its training loss fell and its validation loss rose.
+
+    Its score under a shift may then rise all the same, as memorised rows take the place of a shortcut.
+    """
+    trained, held = (curves.columns("loss", split).mean(axis=1) for split in ("train", "val"))
+    return bool((is_earlier & (trained > trained[-1]) & (held < held[-1])).any())
 
 
 def _noise_of_rows(record: TrialRecord) -> float:

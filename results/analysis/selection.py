@@ -64,8 +64,16 @@ def _only_last(curves: Curves) -> Flags:
     return flags
 
 
+def _test_score(curves: Curves) -> Floats:
+    """The papers that this rule imitates test on `reversed` alone, and `aligned` is our control for it."""
+    names = [env for split, env, metric in curves.keys if (split, metric) == ("test", curves.score_name)]
+    tested = curves.of_environment("test", "reversed") if names == ["reversed", "aligned"] else curves
+    mean: Floats = tested.merits("test").mean(axis=1)
+    return mean
+
+
 def _has_learned(curves: Curves) -> Flags:
-    flags: Flags = np.isfinite(curves.merits("test")[:, 0])
+    flags: Flags = np.isfinite(_test_score(curves))
     if curves.score_name == "accuracy":
         flags &= curves.merits("train").mean(axis=1) > _MIN_TRAIN_ACCURACY
     return flags
@@ -98,9 +106,9 @@ RULES = {
     ),
     "last": Rule("the final step", _worst_validation, eligible=_only_last),
     "test_peek": Rule(
-        "the step with the best test score among those with training accuracy above 60%. "
-        "OPTIMISTIC: it peeks at the test set",
-        lambda curves: curves.merits("test")[:, 0],
+        "the step with the best mean test score (on the built-in image sets, that of reversed) among those with "
+        "training accuracy above 60%. OPTIMISTIC: it peeks at the test set",
+        _test_score,
         eligible=_has_learned,
         fallback="never above 60% in training",
         sees_test=True,

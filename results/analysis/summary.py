@@ -22,7 +22,7 @@ from shiftsweep.results.analysis.selection import (
 from shiftsweep.results.store.curves import SIGNS, Curves
 from shiftsweep.results.store.records import Plan, TrialRecord
 from shiftsweep.results.store.versions import fixes_since
-from shiftsweep.wording import counted
+from shiftsweep.wording import counted, list_names
 
 # A classifier within this much of guessing is flagged.
 CHANCE_MARGIN = 0.02
@@ -195,10 +195,22 @@ def _measure(curves: Curves, selected: SelectedStep, further: dict[str, int]) ->
     return {metric: float(value) for metric, value in measured.items()}
 
 
+def _unused_settings(results: CellResults) -> list[str]:
+    """Of those that the spec gives or searches."""
+    if not (unused := results.unused_settings):
+        return []
+    cell = results.cell
+    (entry,) = cell.spec["methods"].values()
+    named = [*(cell.study.space if cell.study else ()), *cell.point, *entry, *cell.spec.get("train", ())]
+    return [name for name in dict.fromkeys(named) if name in unused]
+
+
 def notes_on_cell(results: CellResults) -> list[str]:
     """On the code that it ran with, and on its search for settings."""
     fixes, study = fixes_since(results.cell.config.versions), results.cell.study
     notes = [f"OUTDATED: trained before a fix ({fix}); run it again" for fix in fixes]
+    if unused := _unused_settings(results):
+        notes.append(f"{list_names(unused)} had no effect on this method")
     if study is None:
         return notes
     judged = sum(len(search.outcomes) for search in results.searches)

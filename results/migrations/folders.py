@@ -153,7 +153,8 @@ def _proposal(proposal: Json) -> Json:
 
 
 def _result(result: Json) -> Json:
-    result = {"forked_at": 0, "last_output": None} | result
+    result = {"forked_at": 0, "last_output": None, "unused_settings": []} | result
+    result["seeks_invariance"] = _seeks_invariance(result["plan"]["config"])
     if result.get("timeline") is None:  # The timeline and the training log came with the same release.
         train = result["plan"]["config"].get("train", {})
         result["timeline"] = _timeline_from_settings(train)
@@ -172,6 +173,12 @@ def _result(result: Json) -> Json:
     if rides and all(metric != "gradients" for _, _, metric in result["curves"]["keys"]):
         result["curves"] = _with_unknown_cost(result["curves"])
     return result | {"plan": trial_plan_to_2(result["plan"])}
+
+
+def _seeks_invariance(config: Json) -> bool:
+    settings = config.get("train", {}) | config.get("method_settings", {})
+    has_weight = any(settings.get(name) for name in ("penalty_weight", "coral_weight", "dann_weight"))
+    return has_weight or "eqrm_quantile" in settings or "hessian_matching" in settings
 
 
 def _timeline_from_settings(train: Json) -> list[tuple[int, str]]:

@@ -93,7 +93,8 @@ class TrialRecord:
     are stored apart, so that a report never runs the user's code.
 
     `log` is the training log, `timeline` has the step and the name of each change of the method, and `last_output`
-    is the end of what it printed.
+    is the end of what it printed. `seeks_invariance` is what the method says of itself. `unused_settings` had no
+    effect on it, and have dotted names.
     """
 
     plan: TrialPlan
@@ -109,6 +110,8 @@ class TrialRecord:
     log: Curves = NO_CURVES
     timeline: list[tuple[int, str]] = field(default_factory=list)
     last_output: str | None = None
+    seeks_invariance: bool = False
+    unused_settings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,6 @@
 """What `export` says of the model that it saved."""
 
 from shiftsweep.core import Splits
-from shiftsweep.results.analysis.auto import is_penalised
 from shiftsweep.results.analysis.cells import describe_point
 from shiftsweep.results.analysis.selection import RIDGE_RULES, sees_test
 from shiftsweep.results.analysis.shift.advice import advise as advise_on_shift
@@ -51,8 +50,8 @@ def advise(run: Run, choice: Choice, rule: str) -> list[str]:
         advice.append("OPTIMISTIC: it was selected by its test score")
     elif names := _unheeded_shortcuts(run, choice):
         advice.append(
-            f"the report finds the unstable columns {list_names(names)}, and this model has no invariance penalty; if "
-            "the verdict names another method, give --method"
+            f"the report finds the unstable columns {list_names(names)}, and this method does not seek invariance; "
+            "if the verdict names another method, give --method"
         )
     elif choice.rivals > 1 and not facts.has_shifted_val and rule not in ("worst_group", *RIDGE_RULES):
         advice.append(
@@ -68,7 +67,7 @@ def advise(run: Run, choice: Choice, rule: str) -> list[str]:
 def _unheeded_shortcuts(run: Run, choice: Choice) -> list[str]:
     """With few validation rows, `auto` can miss what the analysis of all rows finds."""
     findings = stored_findings(run.contents.attachments.shift)
-    has_penalty = not choice.ensemble and is_penalised(choice.record.plan)
-    if findings is None or has_penalty or advise_on_shift(findings).method != "invariant":
+    seeks_invariance = not choice.ensemble and choice.record.seeks_invariance
+    if findings is None or seeks_invariance or advise_on_shift(findings).method != "invariant":
         return []
     return sorted(relation.column for relation in findings.unstable)

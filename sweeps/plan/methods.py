@@ -1,7 +1,12 @@
 """Finding a method by its name, or the user's own by `module:object`, and its recipe in a configuration."""
 
+import ast
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from shiftsweep.core.algorithms.custom import Penalty
@@ -51,10 +56,41 @@ class Method:
             and all(any(issubclass(layer, _unwrapped(part)) for layer in own) for part in other.layers)
         }
 
+    @property
+    def unread_fields(self) -> list[str]:
+        """The settings of a user's method that its code never mentions. It lists none unless that is certain."""
+        return list(_unread_fields(self.code)) if self.code else []
+
     def _convert(self, values: Mapping[str, Any], *, plain: bool) -> dict[str, Any]:
         """Between JSON and the types of a user's fields, which may be tuples, paths or enums."""
         types = self.kind.field_types if self.code else {}
         return {**values, **{name: coerce(name, values[name], types[name], plain) for name in types if name in values}}
+
+
+@cache
+def _unread_fields(code: Code) -> list[str]:
+    paths = [Path(getattr(find_spec(name), "origin", "")) for name in code.modules]
+    try:
+        nodes = [node for path in paths for node in ast.walk(ast.parse(path.read_bytes()))]
+    except (OSError, SyntaxError, ValueError):  # Not plain source.
+        return []
+    method = find_method("method", code.name).kind
+    classes = {kind for layer in method.layers for kind in layer.__mro__[:-1]}
+    ours = {kind for kind in classes if kind.__module__.startswith("shiftsweep.")}
+    names = {kind.__name__ for kind in classes - ours}
+    bodies = [node for node in nodes if isinstance(node, ast.ClassDef) and node.name in names]
+    if names != {body.name for body in bodies} or any(map(_hands_itself_on, bodies)):
+        return []
+    read = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    return sorted(method.fields.keys() - read.union(*map(inspect.get_annotations, ours)))
+
+
+def _hands_itself_on(body: ast.ClassDef) -> bool:
+    """As in `asdict(self)`, which reads fields without naming them."""
+    nodes = list(ast.walk(body))
+    selves = {node.args.args[0].arg for node in body.body if isinstance(node, ast.FunctionDef) and node.args.args}
+    dotted = {node.value for node in nodes if isinstance(node, ast.Attribute) and not node.attr.startswith("__")}
+    return any(isinstance(node, ast.Name) and node.id in selves and node not in dotted for node in nodes)
 
 
 def _unwrapped(layer: type[Algorithm]) -> type[Algorithm]:

@@ -20,6 +20,7 @@ from shiftsweep.results.store.records import FAILURES, Status, TrialRecord
 from shiftsweep.results.store.remote.outages import riding_out_outages
 from shiftsweep.results.store.store import Checkpoint, Store, record_as_json
 from shiftsweep.sweeps.plan.measures import find_rule
+from shiftsweep.sweeps.plan.methods import find_method
 from shiftsweep.sweeps.plan.user_code import check_unchanged
 from shiftsweep.sweeps.schedule.diagnosis import describe_timeout
 from shiftsweep.sweeps.schedule.listeners.listener import Throttle
@@ -58,6 +59,7 @@ class StoredTrial:
         self._live_rows = Throttle()
         self._trial: Trial | None = None
         self._rule: Rule | None = None
+        self._unread: list[str] = []
         self._seconds = 0.0
         self._setup_seconds: float | None = None
         self._resumed_from = 0
@@ -168,6 +170,9 @@ class StoredTrial:
                 compiles=compiles,
             )
         config = self._plan.training
+        self._unread = [f"method.{name}" for name in find_method("method", config.method.name).unread_fields]
+        if config.mask and config.mask["keep_columns"]:
+            self._unread.append("train.keep")
         is_fine_tuned = has_backbone and config.model is not None and "backbone" in config.model.settings
         is_on_table = config.data.name == "table"
         if (
@@ -283,6 +288,8 @@ class StoredTrial:
             log=log,
             timeline=[(change.step, change.name) for change in trial.timeline.changes] if trial else [],
             last_output=self._watchdog.output() or None,
+            seeks_invariance=bool(trial and trial.seeks_invariance),
+            unused_settings=self._unread + [f"train.{name}" for name in (trial.unused_settings if trial else ())],
         )
 
     def _end(self, status: Status, error: str | None = None, trace: str | None = None) -> None:

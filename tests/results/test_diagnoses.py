@@ -43,6 +43,21 @@ def test_a_fault_is_named_with_the_setting_to_try(case):
         assert run.diagnoses.text[0] in " ".join(command(*arguments).stdout.split())
 
 
+def test_an_overfitting_model_is_not_told_to_train_longer():
+    train = {"schedule": "early_freeze", "steps": 120, "lr": 0.005, "l2": 1e-3, "eval_every": 10}
+    data = HEALTHY["data"] | {"train_size": 2000, "val_size": 2000}
+    run, _ = train_here(HEALTHY | {"data": data, "train": train, "methods": ["erm"]}, "run")
+    (record,) = run.current_records()
+    losses = {split: record.curves.columns("loss", split).mean(axis=1) for split in ("train", "val")}
+    assert (losses["train"].argmin(), losses["val"].argmin() < 9) == (11, True)
+    assert list(run.diagnoses.text) == []
+    # With the same scores and a validation loss that still falls, more steps would help.
+    for column, (split, _, metric) in enumerate(record.curves.keys):
+        if (split, metric) == ("val", "loss"):
+            record.curves.values[:, column] = losses["train"]
+    assert [found.kind for found in diagnose_trial(record, run.cells[0].cell.facts, "worst_env")] == ["still_improving"]
+
+
 def test_healthy_runs_get_none():
     methods = ["erm", "irm", "rex", "sparse_irm", "group_dro", "oracle", "majority"]
     run, _ = train_here(HEALTHY | {"methods": methods}, "run")

@@ -126,6 +126,16 @@ def test_an_old_card_gets_its_numbers_back_and_reads_the_same():
     assert (card.columns[0].highest, card.columns[3].category_count) == (1e7, 1200)
 
 
+@pytest.mark.parametrize(
+    ("settings", "seeks"),
+    [({}, False), ({"penalty_weight": 0}, False), ({"penalty_weight": 9}, True), ({"coral_weight": 1.0}, True)],
+)
+def test_an_old_result_says_whether_its_method_sought_invariance(settings, seeks):
+    old = json.loads(next((OLD / "training/store/results").glob("*.json")).read_text())
+    old["plan"]["config"]["train"] |= {"penalty_weight": None} | settings
+    assert migrate("result", old, 1)["seeks_invariance"] is seeks
+
+
 def test_an_old_rides_score_of_the_first_test_environment_is_named_so():
     old = json.loads(next((OLD / "ridges/store/results").glob("*.json")).read_text())
     scores = {"test_accuracy": 0.9, "worst_env_accuracy": 0.2}

@@ -51,6 +51,13 @@ def test_peeking_falls_back_to_the_last_step_if_training_never_passes_60_percent
     assert (selected.row, selected.fell_back) == (1, True)
 
 
+def test_peeking_takes_the_mean_of_a_users_test_environments_in_any_order():
+    scores = {"test__north": [0.9, 0.7, 0.1], "test__south": [0.1, 0.7, 0.9]}
+    for columns in (scores, dict(reversed(scores.items()))):
+        selected = select_step("test_peek", curves(train__a=[0.7] * 3, **columns))
+        assert (selected.row, selected.objective_value) == (1, 0.7)
+
+
 def test_a_lower_error_is_better():
     assert select_step("worst_env", curves("rmse", val__a=[1, 3, 2], val__b=[4, 1, 2.5])).row == 2
 

@@ -1,9 +1,12 @@
 """A user's method in a spec."""
 
+import re
+import zlib
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import yaml
 from harness import EASY, SEARCH, command, compare_here, sorted_rows, tiny, train_here, write_spec
 from planted import planted_table
 from user_methods import HeadFirst
@@ -41,6 +44,45 @@ def test_its_settings_are_searched_and_the_best_spec_names_it():
     run, _ = train_here(spec, "run", outputs=True)
     assert run.proposals.strength.nunique() == 5
     assert set(shiftsweep.dry_run("run/best/mine.yaml", "run").status) == {"done"}
+
+
+@pytest.mark.usefixtures("undrawn_figures")
+def test_a_setting_with_no_effect_is_named_and_not_reported_as_tuned():
+    space = {"lr": {"log": [0.01, 0.1]}, "meta_lr": {"uniform": [0.1, 1]}, "forgotten": {"uniform": [1, 2]}}
+    methods = {"erm": {}, "deaf": mine("Forgetful", momentum=0.5), "reading": mine("ReptileAtTheRate")}
+    spec = tiny(train={"steps": 4}, methods=methods, search={"trials": 2, "prune": False, "space": space}, seeds=1)
+    run, _ = train_here(spec, "run", outputs=True)
+    for opened in (run, shiftsweep.load("run", from_tables=True)):
+        notes = opened.summary.groupby("method").note.first().str.extract(r"([^;]*) had no effect")[0].fillna("")
+        named = {label: set(re.findall(r"'(\w+)'", text)) & {*space, "momentum"} for label, text in notes.items()}
+        assert named == {"erm": set(), "deaf": {"lr", "forgotten", "momentum"}, "reading": set()}
+    page = Path("run/report.html").read_text()
+    for label, tuned in {"erm": {"lr"}, "deaf": {"meta_lr"}, "reading": {"lr", "meta_lr"}}.items():
+        assert yaml.safe_load(Path(f"run/best/{label}.yaml").read_text())["methods"][label].keys() & space == tuned
+    assert re.search(r"<summary>meta_lr [\d.]+</summary>", page)
+    assert "forgotten" not in run.cells[1].settings()
+
+
+def test_a_budget_of_weights_beside_one_of_columns_is_named():
+    methods = {"columns": {"method": "sparse_erm", "keep_columns": 9}, "sparse_erm": {}}
+    run, _ = train_here(tiny(train={"steps": 4}, methods=methods, grid={"keep": [0.3]}, seeds=1), "run")
+    assert set(run.summary[run.summary.note.str.contains("'keep' had no effect")].method) == {"columns"}
+
+
+@pytest.mark.parametrize(
+    ("expression", "unread"),
+    [("1", ["share"]), ("self.share", []), ("asdict(self)['share']", []), ("self.__dict__['share']", [])],
+)
+def test_a_field_is_called_unread_only_if_nothing_can_read_it(expression, unread):
+    name = f"reading_{zlib.crc32(expression.encode())}"
+    Path(f"{name}.py").write_text(
+        "from dataclasses import asdict, dataclass\nfrom shiftsweep.core import Penalized\n"
+        "@dataclass(frozen=True)\nclass It(Penalized):\n    share: float = 1\n    penalty_weight: float = 2\n"
+        f"    def penalty(self, step):\n        return {expression} * step.risks.std()\n"
+    )
+    run, _ = train_here(tiny(train={"steps": 4}, methods={"it": {"method": f"{name}:It"}}, seeds=1), "run")
+    (record,) = run.current_records()
+    assert (record.status, record.unused_settings) == ("done", [f"method.{field}" for field in unread])
 
 
 @pytest.mark.parametrize(

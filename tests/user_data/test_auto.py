@@ -137,7 +137,8 @@ def test_with_periods_the_export_has_the_longest_past():
 
 
 def test_export_names_the_shortcuts_that_a_model_without_a_penalty_may_use():
-    run = compare_here(planted_table(250, 0), "ill", methods=["linear", "irm"], ensemble=True, **WEST)
+    methods = {"methods": ["linear", "irm", "coral"]}
+    run = compare_here(planted_table(250, 0), "ill", overrides=methods, ensemble=True, **WEST)
     plain, invariant = (shiftsweep.export(run, "model.safetensors", method=name) for name in ("linear", "irm"))
     assert "unstable columns 'shortcut_1' and 'shortcut_2'" in plain["warnings"][0]
-    assert invariant["warnings"] == []
+    assert invariant["warnings"] == shiftsweep.export(run, "model.safetensors", method="coral")["warnings"] == []

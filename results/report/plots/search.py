@@ -114,7 +114,7 @@ def plot_map(cells: list[CellResults]) -> Plot | None:
 def plot_importance(cells: list[CellResults]) -> Plot | None:
     def draw(panel: Axes, results: CellResults) -> None:
         done = _having(results, "done")
-        shares = importances(_study(results), results.cell.facts.score, done)
+        shares = results.effective(importances(_study(results), results.cell.facts.score, done))
         panel.barh(list(shares)[::-1], list(shares.values())[::-1], color=BLUE, height=0.6)
         panel.set(xlim=(0, 1), xlabel=f"importance, from {len(done)} proposals")
         panel.grid(axis="y", visible=False)

@@ -48,6 +48,8 @@ TRIALS = {
     "search": _TEXT,
     "timeline": _TEXT,
     "last_output": _TEXT,
+    "seeks_invariance": _FLAG,
+    "unused_settings": _TEXT,
 }
 METRICS = pa.schema(
     {"trial_id": _TEXT, "step": _INTEGER, "split": _TEXT, "env": _TEXT, "metric": _TEXT, "value": _FLOAT}
@@ -106,7 +108,10 @@ RIDGES = {
 }
 
 Row = tuple[dict[str, Any], dict[str, Any]]
-RECORD_COLUMNS = ("status", "seconds", "error", "traceback", "resumed_from", "forked_at", "device", "last_output")
+RECORD_COLUMNS = (
+    *("status", "seconds", "error", "traceback", "resumed_from", "forked_at", "device"),
+    *("last_output", "seeks_invariance"),
+)
 
 
 def trials_table(contents: Contents, cells: list[CellResults]) -> pa.Table:
@@ -121,6 +126,7 @@ def trials_table(contents: Contents, cells: list[CellResults]) -> pa.Table:
         fixed |= {"config_id": plan.config.key, "held_out": plan.held_out}
         fixed |= {column: getattr(record, column) for column in RECORD_COLUMNS}
         fixed["plan"] = json.dumps(plan.as_json() | {"continues": None})
+        fixed["unused_settings"] = json.dumps(record.unused_settings)
         if isinstance(record, RidgeRecord):
             fixed["search"] = json.dumps(record.search)
         else:

@@ -24,7 +24,7 @@ from shiftsweep.results.store.records import Proposal, TrialRecord
 from shiftsweep.results.store.remote.errors import StorageError
 from shiftsweep.results.store.store import PlanFile, Store, parse_plan, parse_record
 
-_JSON_COLUMNS = ("plan", "search", "timeline")
+_JSON_COLUMNS = ("plan", "search", "timeline", "unused_settings")
 _RIDE_COLUMNS = RIDGES.keys() - {"trial_id", "method", "seed"}
 _NO_CURVES = NO_CURVES.as_json()
 

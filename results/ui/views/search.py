@@ -32,7 +32,7 @@ def _of_study(visit: Visit, results: CellResults) -> dict[str, Any]:
     ranked = sorted(done, key=lambda outcome: -(outcome.objective_value or 0))
     drawing = _Drawing(visit, results.title, results.cell.study)
     figures = [drawing.history(results.outcomes, done), drawing.parallel(ranked)] if done else []
-    figures += [drawing.importance(done)] if has_importances(results.cell.study, done) else []
+    figures += [drawing.importance(results, done)] if has_importances(results.cell.study, done) else []
     figures += [drawing.weights(done)] if any(outcome.kept_weights for outcome in done) else []
     return {
         "results": results,
@@ -104,13 +104,13 @@ class _Drawing:
             self._title, "Parallel coordinates", traces, x, y, caption, annotations=notes, showlegend=True
         )
 
-    def importance(self, done: list[Outcome]) -> Figure:
+    def importance(self, results: CellResults, done: list[Outcome]) -> Figure:
         sample = [done[index] for index in thinned(len(done), _MAX_FOR_IMPORTANCE)]
         # A few more proposals among hundreds change little, and this is the costly part of the view.
         key, known = ("importance", self._title), self._visit.run.known
         if key not in known or not known[key][0] <= len(done) < 1.05 * known[key][0]:
             known[key] = len(done), importances(self._study, self._visit.score, sample)
-        shares = known[key][1]
+        shares = results.effective(known[key][1])
         bars = {"type": "bar", "orientation": "h", "x": numbers(shares.values()), "y": list(map(label, shares))}
         caption = (
             f"How much each setting matters for reaching the best 30% of {len(sample):,} proposals. Take it as a hint."
