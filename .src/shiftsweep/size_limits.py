@@ -7,7 +7,7 @@ from shiftsweep.errors import InputError
 MAX_PIXELS = 64_000_000
 _MAX_SIDE = 65_535
 # Real data packs to a few percent of its size, and one repeated value to a thousandth or so.
-_HARMLESS_BYTES, _MAX_EXPANSION = 2**26, 200
+_HARMLESS_BYTES, _MAX_EXPANSION = 2**25, 200
 
 
 def check_expansion(path: Path, unpacked: int, packed: int | None = None) -> None:

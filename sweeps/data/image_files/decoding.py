@@ -89,17 +89,17 @@ def decode(path: str | Path, size: int, fingerprint: np.uint64 | None = None) ->
 
 
 def _as_square(content: bytes, size: int) -> Pixels:
-    with closing(Image.open(io.BytesIO(content), formats=_FORMATS)) as image:
-        whole = image.size
-        image.draft("RGB", (2 * size, 2 * size))
-        # A progressive JPEG is held whole even for a draft, and WebP's decoder keeps two copies of its own.
-        width, height = whole if image.info.get("progressive") else image.size
-        check_pixels(width, height, MAX_PIXELS // 2 if image.format == "WEBP" else MAX_PIXELS)
-        with _ONE_LARGE_IMAGE if width * height > _LARGE_PIXELS else nullcontext():
-            # Pillow turns the pixels and then rewrites the EXIF block, which fails on a camera's malformed tag.
-            with suppress(*_MALFORMED):
-                ImageOps.exif_transpose(image, in_place=True)
-            return np.asarray(ImageOps.fit(_in_three_colours(image), (size, size)))
+    image = Image.open(io.BytesIO(content), formats=_FORMATS)
+    whole = image.size
+    image.draft("RGB", (2 * size, 2 * size))
+    # A progressive JPEG is held whole even for a draft, and WebP's decoder keeps two copies of its own.
+    width, height = whole if image.info.get("progressive") else image.size
+    check_pixels(width, height, MAX_PIXELS // 2 if image.format == "WEBP" else MAX_PIXELS)
+    with _ONE_LARGE_IMAGE if width * height > _LARGE_PIXELS else nullcontext(), closing(image):
+        # Pillow turns the pixels and then rewrites the EXIF block, which fails on a camera's malformed tag.
+        with suppress(*_MALFORMED):
+            ImageOps.exif_transpose(image, in_place=True)
+        return np.asarray(ImageOps.fit(_in_three_colours(image), (size, size)))
 
 
 def pixels_as_inputs(images: Sequence[Pixels]) -> torch.Tensor:
@@ -121,7 +121,7 @@ def _stretched(image: Image.Image) -> Image.Image:
     """To 8 bits, from its darkest to its brightest value."""
 
     def values(strip: Image.Image) -> NDArray[Any]:
-        return np.nan_to_num(np.asarray(strip), posinf=0, neginf=0)
+        return np.asarray(np.nan_to_num(np.asarray(strip), posinf=0, neginf=0))
 
     parts = (values(strip) for _, strip in _strips(image))
     ends, grey = np.array([(part.min(), part.max()) for part in parts], np.float64), Image.new("L", image.size)
@@ -139,3 +139,5 @@ def _strips(image: Image.Image) -> Iterator[tuple[int, Image.Image]]:
 
 # For good, since a filter that is set and undone around each file is not safe in threads.
 warnings.filterwarnings("ignore", module=r"PIL\.")
+# The allocator gives blocks of this size back to the system, where each thread would keep smaller ones for itself.
+Image.core.set_block_size(2**26)

@@ -7,7 +7,7 @@ from pathlib import Path
 from shiftsweep.size_limits import check_expansion
 
 # What a cell counts as, even an empty one. Calamine takes 32 bytes for it, and Python more.
-CELL_BYTES = 4
+CELL_BYTES = 2
 _LONG_TEXT = 1000
 _SHARED_TEXT = re.compile(rb' t="s"[^>]*>\s*<(?:\w+:)?v>(\d{1,9})<')
 _ROWS_REPEATED = re.compile(rb'number-rows-repeated="(\d{1,18})"')
