@@ -58,6 +58,7 @@ def merge(runs: dict[str, Contents]) -> Contents:
         merged.unfinished |= run.unfinished
         merged.running |= run.running
         merged.warnings += run.warnings
+        merged.damaged += run.damaged
     merged.running = {name: record for name, record in merged.running.items() if name not in merged.records}
     return merged
 

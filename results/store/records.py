@@ -321,7 +321,7 @@ class Contents:
     """A run folder in memory. `provenance` has an entry for each time that it was run.
 
     `unfinished` has the rides so far of the ridge searches that have not ended. `running` has the curves
-    so far of the trials that are training.
+    so far of the trials that are training. `damaged` names the unreadable records with a say in which trial is best.
     """
 
     plan: Plan
@@ -332,3 +332,4 @@ class Contents:
     unfinished: dict[str, TrialRecord] = field(default_factory=dict)
     running: dict[str, TrialRecord] = field(default_factory=dict)
     attachments: Attachments = field(default_factory=Attachments)
+    damaged: list[str] = field(default_factory=list)

@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, fields, replace
-from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,6 +50,8 @@ _KINDS: dict[str, Kind] = {
     "picks": "pick",
     "data": "file_digests",
 }
+# The kinds that have a say in which trial is best.
+_DECIDING = ("attachment", "result", "proposal", "pick")
 
 
 class PlanFile(NamedTuple):
@@ -80,6 +81,7 @@ class Store:
         self.run_folder = run_folder
         self.root = run_folder / "store"
         self.warnings: list[str] = []
+        self.damaged: list[str] = []
         # Those of the plans that it has read or been given. They apply to every configuration that it reads.
         self.conversions: Conversions = {}
         self._parsers = _parsers(self.conversions)
@@ -109,7 +111,8 @@ class Store:
         studies = {study.study_id for cell in plan.cells for study in cell.studies}
         proposals = {study: self.read_proposals(study) for study in sorted(studies)}
         unfinished, running = (self._read_beside(folder, records) for folder in ("unfinished", "running"))
-        return Contents(plan, records, proposals, self.read_provenance(), self.warnings, unfinished, running)
+        provenance = self.read_provenance()
+        return Contents(plan, records, proposals, provenance, self.warnings, unfinished, running, damaged=self.damaged)
 
     def read_plan(self) -> Plan | None:
         stored = self._read_plan_file()
@@ -360,6 +363,8 @@ class Store:
             warning = f"{path} is damaged and counts as missing"
             if warning not in self.warnings:
                 self.warnings.append(warning)
+                if kind in _DECIDING:
+                    self.damaged.append(str(path))
             return None
 
 
@@ -407,12 +412,19 @@ def _parsers(conversions: Conversions) -> dict[Kind, Callable[[Json], object]]:
         "planned": lambda data: _parse_trial_plan(data, conversions),
         "result": lambda data: parse_record(data, conversions),
         "proposal": lambda data: Proposal(**data),
-        "pick": itemgetter("trial_id", "row", "merit"),
-        "provenance": itemgetter("runs"),
+        "pick": lambda data: (_checked(data["trial_id"], str), _checked(data["row"], int), float(data["merit"])),
+        "provenance": lambda data: [_checked(entry, dict) for entry in _checked(data["runs"], list)],
         "heartbeat": lambda data: Heartbeat(**data),
-        "spending": lambda data: Spending(**data),
-        "file_digests": itemgetter("files"),
+        "spending": lambda data: Spending(float(data["hours"]), float(data["gpu_hours"])),
+        "file_digests": lambda data: _checked(data["files"], dict),
     }
+
+
+def _checked(value: object, kind: type) -> object:
+    """Format 1 has no checksum, so any JSON may stand in a record's place."""
+    if not isinstance(value, kind):
+        raise TypeError(f"{type(value).__name__} in place of {kind.__name__}")
+    return value
 
 
 def _at_the_plans_paths(records: dict[str, TrialRecord], plan: Plan) -> dict[str, TrialRecord]:

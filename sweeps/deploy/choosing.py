@@ -55,6 +55,11 @@ def choose_trial(
         raise InputError(
             f"{run.folder}: only the problems supervised and mnist have a model to export; see `Run.load_solution`"
         )
+    if trial is None and (damaged := run.contents.damaged):
+        raise InputError(
+            f"{damaged[0]} is damaged, so the best trial is not known; `shiftsweep run {run.folder}` makes it again. "
+            "To go on without it, delete it or name a trial with --trial"
+        )
     is_label = find_name(method or "", [results.cell.label for results in run.cells]) is not None
     derived = None if is_label else find_name((method or "").strip("()"), ["auto", "ensemble"])
     method = None if derived else method

@@ -58,6 +58,8 @@ def advise(run: Run, choice: Choice, rule: str) -> list[str]:
             "validation rows cannot reveal a shortcut that holds at every training site; if the verdict names "
             "another method, give --method"
         )
+    if not run.is_finished:
+        advice.append("the sweep is not finished, so a missing trial may be better; `shiftsweep run` continues it")
     if card and card.has_leak:
         advice.append("a column seems to leak the target: see the run's data card")
     advice += [warning for warning in (card.warnings if card else ()) if warning.startswith("labels:")]

@@ -86,6 +86,44 @@ def test_a_flipped_bit_in_the_store_is_named(stored):
         assert said.startswith((f"{path} is damaged", f"{path}: damaged"))
 
 
+@pytest.mark.parametrize("pattern", ["results/*", "studies/*/*", "attachments/*"])
+def test_export_does_not_choose_without_a_damaged_record(stored, pattern):
+    shutil.copytree(stored, "run")
+    path = min(Path("run/store").glob(pattern))
+    path.write_bytes(flipped(path.read_bytes(), 400))
+    with pytest.raises(InputError, match=f"^{path} is damaged, so the best trial is not known"):
+        shiftsweep.export("run", "model")
+    assert not Path("model").exists()
+
+
+def test_the_ways_on_from_a_damaged_result_that_export_names_all_work():
+    run, _ = train_here(tiny(methods=["erm"]), "run")
+    best = shiftsweep.export(run, "model")["trial_id"]
+    (other,), path = run.contents.records.keys() - {best}, Path(f"run/store/results/{best}.json")
+    path.write_text("{")
+    assert shiftsweep.export("run", "model", trial=other)["trial_id"] == other
+    train_here("run", "run")
+    assert shiftsweep.export("run", "model")["trial_id"] == best
+    path.unlink()
+    assert "the sweep is not finished" in " ".join(shiftsweep.export("run", "model")["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        *(("provenance.json", text) for text in ('{"runs": 5}', '{"runs": [5]}', '{"runs": {"a": 1}}', "[]", "null")),
+        ("store/spent.json", '["a", "b"]'),
+        ("store/data/data.json", "5"),
+    ],
+)
+def test_other_json_in_a_records_place_is_damage(name, text):
+    Path("run/store/data").mkdir(parents=True)
+    Path("run", name).write_text(text)
+    store = Store(Path("run"))
+    assert (store.read_provenance(), store.read_spending(), store.read_file_digests("data")) == ([], (0, 0), None)
+    assert store.warnings == [f"run/{name} is damaged and counts as missing"]
+
+
 def test_a_damaged_plan_is_written_again_and_nothing_is_trained(stored):
     shutil.copytree(stored, "run")
     Path("run/store/plan.json").write_bytes(flipped(whole := Path("run/store/plan.json").read_bytes(), 400))
