@@ -30,6 +30,8 @@ class SpecSource:
     # A problem that was passed from Python, under the name that stands for it in `document`.
     objects: dict[str, Any] = field(default_factory=dict)
     overridden: list[str] = field(default_factory=list)
+    # Whether the user has said that a run folder's spec may import whatever it names.
+    trusts_code: bool = False
     _places: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -110,9 +112,10 @@ def texts_in(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
             yield from texts_in(item, key)
 
 
-def open_spec(spec: SpecLike, overrides: Overrides = ()) -> SpecSource:
+def open_spec(spec: SpecLike, overrides: Overrides = (), trust_code: bool = False) -> SpecSource:
     """Read a file, a preset or a mapping, then apply `KEY=VALUE` overrides."""
     source = _from_mapping(dict(spec)) if isinstance(spec, Mapping) else _open_named(os.fspath(spec))
+    source.trusts_code = trust_code
     if isinstance(overrides, str):
         overrides = [overrides]
     pairs = overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides)

@@ -28,6 +28,7 @@ from shiftsweep.sweeps.deploy.onnx_file import is_our_onnx, model_as_onnx
 from shiftsweep.sweeps.deploy.ridge_solutions import Wanted, choose_networks, prepare_mnist
 from shiftsweep.sweeps.deploy.training_summary import summarise_training
 from shiftsweep.sweeps.plan.format_1 import with_todays_hashes
+from shiftsweep.sweeps.plan.locating import guard_run
 from shiftsweep.sweeps.plan.methods import find_method
 from shiftsweep.sweeps.worker.building import adopt_code, as_a_worker, build_splits, create
 from shiftsweep.sweeps.worker.selected_step import trial_at_step
@@ -57,12 +58,14 @@ def export(
     within: float | None = None,
     trial: str | None = None,
     onnx: bool = False,
+    trust_code: bool = False,
 ) -> dict[str, Any]:
     """Save the model that validation selects, among those that the arguments leave. Returns what was saved.
 
     A step that has no checkpoint is trained again, which needs the data. From a ridge search, `solution` names a ride
     by its fingerprint. `ensemble` averages that many: the most different of those whose validation score is `within`
     that share of the best. `trial` is the start of one reported trial's id. `onnx` writes that format.
+    With `trust_code`, the run may import code that you have never run.
     """
     if onnx:
         require_extra("onnx", "--onnx")
@@ -81,7 +84,7 @@ def export(
         raise InputError("--trial names one trial, so it cannot go with --method, --seed or --test-env")
     choice = choose_trial(loaded, rule, method, seed, test_env, solution, trial)
     plan = choice.record.plan
-    with as_a_worker(loaded.folder, plan, data_dir) as folder:
+    with guard_run(loaded.folder, trust_code), as_a_worker(loaded.folder, plan, data_dir) as folder:
         plan = replace(plan, config=with_todays_hashes(plan.config, folder))
         choice = replace(choice, record=replace(choice.record, plan=plan))
         adopt_code(plan.config)

@@ -21,14 +21,16 @@ def run(
     ray: bool = True,
     data_dir: str | Path | None = None,
     quiet: bool = False,
+    trust_code: bool = False,
 ) -> "Run":
     """Run whatever `spec` asks for that the folder `out` does not hold yet, and write the report.
 
     `spec` is a file, a preset or a mapping. `overrides` are `KEY=VALUE` strings or a mapping of
     dotted keys. A trial that fails does not raise: see `Run.ok`. Nor does a limit: see `Run.stopped_by`.
-    With `ray=False`, everything runs in this process.
+    With `ray=False`, everything runs in this process. With `trust_code`, a run folder may import code that you
+    have never run.
     """
-    return run_source(open_spec(spec, overrides), out, address, data_dir, quiet, ray=ray)
+    return run_source(open_spec(spec, overrides, trust_code), out, address, data_dir, quiet, ray=ray)
 
 
 def dry_run(
@@ -39,10 +41,11 @@ def dry_run(
     data_dir: str | Path | None = None,
     estimate: bool = False,
     ray: bool = True,
+    trust_code: bool = False,
 ) -> "pd.DataFrame":
     """Check `spec` and list its trials with their state in `out`. Writes nothing there and starts no Ray.
 
     With `estimate`, a few steps are timed here, and `attrs["estimate"]` has the time and the memory.
     With `ray=False`, that is the time in one process.
     """
-    return list_source(open_spec(spec, overrides), out, data_dir, estimate, ray)
+    return list_source(open_spec(spec, overrides, trust_code), out, data_dir, estimate, ray)

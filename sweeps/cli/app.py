@@ -10,7 +10,7 @@ import click
 import shiftsweep
 from shiftsweep.errors import InputError, SweepError
 from shiftsweep.sweeps.cli import cluster_commands, data_commands, project_commands, watch_commands
-from shiftsweep.sweeps.cli.options import data_option, running_options
+from shiftsweep.sweeps.cli.options import data_option, running_options, trust_option
 from shiftsweep.sweeps.cli.output import fail, show_ending, show_listing, warn, write_or_print
 
 _FORMATS = ("table", "html", "csv", "markdown", "latex", "ipynb")
@@ -59,6 +59,7 @@ def main() -> None:
 @click.option("--out", metavar="DIR", help="The run folder, or s3://BUCKET/FOLDER.  [default: runs/NAME]")
 @running_options
 @data_option
+@trust_option
 @click.option("--dry-run", is_flag=True, help="Check the spec, list its trials and estimate their cost.")
 def run(spec: str, out: str | None, address: str | None, ray: bool, dry_run: bool, **options: Any) -> None:
     """Run a sweep, or whatever is missing from it, and write its report."""

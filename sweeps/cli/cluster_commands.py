@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import shiftsweep
-from shiftsweep.sweeps.cli.options import set_option, test_option
+from shiftsweep.sweeps.cli.options import set_option, test_option, trust_option
 from shiftsweep.sweeps.cli.watch_commands import show_status
 
 _address = click.option(
@@ -31,6 +31,7 @@ _job = click.argument("job", metavar="[NAME|JOB]", required=False)
     help="s3://BUCKET/FOLDER or a shared path.  [default: the cluster's storage/NAME, or runs/NAME on Slurm]",
 )
 @set_option
+@trust_option
 @_address
 @click.option("--data-dir", metavar="DIR", help="A data folder on this machine to ship, or on Slurm to read in place.")
 @click.option("--include", metavar="PATH", multiple=True, help="Ship this file or folder too.")

@@ -7,7 +7,14 @@ import click
 
 import shiftsweep
 from shiftsweep.errors import InputError
-from shiftsweep.sweeps.cli.options import data_option, list_option, reading_options, running_options, table_options
+from shiftsweep.sweeps.cli.options import (
+    data_option,
+    list_option,
+    reading_options,
+    running_options,
+    table_options,
+    trust_option,
+)
 from shiftsweep.sweeps.cli.output import show_ending, show_listing, warn, write_or_print
 from shiftsweep.wording import counted
 
@@ -95,6 +102,7 @@ def _check_page(out: str) -> None:
     "--within", type=float, metavar="SHARE", help="How far below the best a good one may be.  [default: 0.02]"
 )
 @data_option
+@trust_option
 def export(run: str, **options: Any) -> None:
     """Save a run's selected model with its preprocessing, as one file without pickle."""
     saved = shiftsweep.export(run, **options)

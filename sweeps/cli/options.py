@@ -35,6 +35,9 @@ set_option = click.option(
 data_option = click.option(
     "--data-dir", metavar="DIR", help="Where data is.  [default: $SHIFTSWEEP_DATA or ~/.cache/shiftsweep]"
 )
+trust_option = click.option(
+    "--trust-code", is_flag=True, help="Let a run folder import Python code that you have never run."
+)
 test_option = click.option("--test", "shows_test", is_flag=True, help="Show test scores before the sweep has finished.")
 running_options = _together(
     set_option,

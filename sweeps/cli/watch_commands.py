@@ -11,7 +11,7 @@ import shiftsweep
 from shiftsweep.errors import InputError, scrub
 from shiftsweep.extras import require_extra
 from shiftsweep.names import printable
-from shiftsweep.sweeps.cli.options import data_option, test_option
+from shiftsweep.sweeps.cli.options import data_option, test_option, trust_option
 from shiftsweep.sweeps.cli.output import warn
 
 if TYPE_CHECKING:
@@ -49,16 +49,18 @@ def show(run: str, trial: str | None, shows_test: bool) -> None:
 @click.argument("trial")
 @click.option("--pdb", "uses_pdb", is_flag=True, help="Open Python's debugger where it fails.")
 @data_option
-def debug(run: str, trial: str, uses_pdb: bool, data_dir: str | None) -> None:
+@trust_option
+def debug(run: str, trial: str, uses_pdb: bool, data_dir: str | None, trust_code: bool) -> None:
     """Run one trial again in this process, without Ray and without changing the run folder."""
     loaded = _load(run)
 
     from shiftsweep.results.analysis.diagnoses import diagnose_trial
+    from shiftsweep.sweeps.plan.locating import guard_run
     from shiftsweep.sweeps.worker.building import as_a_worker
     from shiftsweep.sweeps.worker.debugging import find_plan, rerun
 
     plan, facts = find_plan(loaded, trial), loaded.cells[0].cell.facts
-    with as_a_worker(loaded.folder, plan, data_dir) as folder:
+    with guard_run(loaded.folder, trust_code), as_a_worker(loaded.folder, plan, data_dir) as folder:
         try:
             record = rerun(loaded, plan, folder, lambda line: click.echo(printable(line)))
         except (Exception, SystemExit) as error:

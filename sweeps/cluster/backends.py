@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from shiftsweep.errors import InputError
-from shiftsweep.search_spaces.source import Overrides, SpecLike
+from shiftsweep.search_spaces.source import Overrides, SpecLike, open_spec
 from shiftsweep.sweeps.cluster.job import Job
 from shiftsweep.sweeps.cluster.slurm import client as on_slurm
 from shiftsweep.sweeps.cluster.slurm.options import Slurm
@@ -24,6 +24,7 @@ def submit(
     include: Iterable[str | Path] = (),
     wait: bool = False,
     slurm: Slurm | bool = False,
+    trust_code: bool = False,
 ) -> Job:
     """Start `spec` on a Ray cluster, or with `slurm` queue it as a batch job.
 
@@ -31,10 +32,12 @@ def submit(
     """
     if slurm:
         refuse_ray_options(address, include)
-        return on_slurm.submit(spec, out, overrides, data_dir, Slurm() if slurm is True else slurm, wait)
+        return on_slurm.submit(
+            open_spec(spec, overrides, trust_code), out, data_dir, Slurm() if slurm is True else slurm, wait
+        )
     from shiftsweep.sweeps.cluster import client
 
-    return client.submit(spec, out, overrides, address, data_dir, include, wait)
+    return client.submit(spec, out, overrides, address, data_dir, include, wait, trust_code)
 
 
 def status(job: str | None = None, *, address: str | None = None, slurm: bool = False) -> list[Job]:

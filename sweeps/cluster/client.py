@@ -30,8 +30,9 @@ def submit(
     data_dir: str | Path | None,
     include: Iterable[str | Path],
     wait: bool,
+    trust_code: bool,
 ) -> Job:
-    source = open_spec(spec, overrides)
+    source = open_spec(spec, overrides, trust_code)
     source.parse()
     folder = None if out is None else locate(out)
     if isinstance(folder, Path) and (not folder.is_absolute() or str(out).startswith("~")):

@@ -87,7 +87,7 @@ def _start_shipped_sweep(listener: Listener) -> "Run":
     else:
         raise InputError("the cluster sets no SHIFTSWEEP_STORAGE; give --out s3://BUCKET/FOLDER or a shared folder")
     post(folder=str(folder))
-    source = open_spec(order["spec"], order["overrides"])
+    source = open_spec(order["spec"], order["overrides"], trust_code=True)  # The client has checked.
     return run_source(source, folder, "auto", order["data_dir"], quiet=False, listeners=[listener])
 
 

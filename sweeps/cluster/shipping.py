@@ -13,11 +13,19 @@ from typing import Any
 from shiftsweep.errors import InputError
 from shiftsweep.names import find_name
 from shiftsweep.results.store.files import dump_yaml
-from shiftsweep.search_spaces.source import SpecSource
+from shiftsweep.search_spaces.source import SpecSource, texts_in
 from shiftsweep.sweeps.executors.on_ray.node_check import package_files
 from shiftsweep.sweeps.plan.imports import imported_names
-from shiftsweep.sweeps.plan.locating import data_paths, data_setting, find_workplace, folders_in_grid, run_folder_of
+from shiftsweep.sweeps.plan.locating import (
+    data_paths,
+    data_setting,
+    find_workplace,
+    folders_in_grid,
+    guard_spec,
+    run_folder_of,
+)
 from shiftsweep.sweeps.plan.search.earlier_runs import write_out_runs
+from shiftsweep.sweeps.trust import check_import
 
 ORDER_FILE = "shiftsweep-order.json"
 DATA_FOLDER = "shiftsweep-data"
@@ -25,7 +33,7 @@ DATA_FOLDER = "shiftsweep-data"
 MAX_BYTES = 100_000_000
 MAX_FILES = 100_000
 
-_COMPONENT = re.compile(r"([\w.-]+):\w+")
+_COMPONENT = re.compile(r"[\w.-]+:\w+")
 _ZIP_HEADER_BYTES = 76
 _SKIPPED = ("__pycache__", "venv", "lost+found")
 
@@ -76,15 +84,17 @@ def gather(source: SpecSource, data_dir: str | Path | None, include: Iterable[st
     if source.objects:
         raise InputError("a problem that is passed from Python cannot be shipped; name it as module:object")
     write_out_runs(source)
-    shipment, texts = Shipment(), {*_texts(source.document), *source.parse().methods}
-    components = {match[1].partition(".")[0] for text in texts if (match := _COMPONENT.fullmatch(text))}
-    for module in sorted(components):
-        shipment.add_module(module, source.folders)
-    data_files = [name for name in data_paths(source) if not Path(name).is_absolute() and not name.startswith("~")]
+    shipment, texts = Shipment(), {*(text for _, text in texts_in(source.document)), *source.parse().methods}
+    components = sorted(filter(_COMPONENT.fullmatch, texts))
     given_dir = Path(data_dir or os.environ.get("SHIFTSWEEP_DATA") or ".").expanduser()
-    fallback = find_workplace(source, given_dir).data_dir
+    with guard_spec(source):
+        workplace = find_workplace(source, given_dir)
+        for name in components:
+            check_import(name)
+            shipment.add_module(name.partition(":")[0].partition(".")[0], [*map(Path, workplace.import_paths)])
+    data_files = [name for name in data_paths(source) if not Path(name).is_absolute() and not name.startswith("~")]
     for name in data_files:
-        shipment.add_relative(name, Path() if os.path.exists(name) else fallback)  # noqa: PTH110
+        shipment.add_relative(name, Path() if os.path.exists(name) else workplace.data_dir)  # noqa: PTH110
     spec = source.parse()
     # The head fetches a backbone of the hub itself.
     for name in (
@@ -175,14 +185,6 @@ def _walk(path: Path, name: str, depth: int = 0) -> Iterator[tuple[str, Path]]:
         for entry in entries:
             if not entry.name.startswith(".") and entry.name not in _SKIPPED:
                 yield from _walk(entry, f"{name}/{entry.name}", depth + 1)
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str | os.PathLike):
-        yield os.fspath(value)
-    elif isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _texts(item)
 
 
 def _imports(file: Path) -> Iterator[str]:

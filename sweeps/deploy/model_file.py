@@ -99,7 +99,8 @@ def read_model(path: str | os.PathLike[str]) -> ExportedModel:
 def network_of(saved: ExportedModel, code: str | None = None) -> nn.Module:
     def build() -> nn.Module:
         settings = saved.model or {}
-        add_import_paths([str(Path.cwd())])
+        if code:
+            add_import_paths([str(Path.cwd())])
         made = find_component("model", code or settings["name"]).create(settings)
         module: nn.Module = made.build(saved.preprocessing.shape, saved.task.outputs).to(getattr(torch, saved.dtype))
         return module

@@ -120,12 +120,13 @@ def _plan(source: SpecSource, out: "str | PathOrUri | None", data_dir: str | Pat
 
     from shiftsweep.core.datasets.paths import resolve_data_dir
     from shiftsweep.results.store.store import Store
-    from shiftsweep.sweeps.plan.locating import choose_folder, run_folder_of
+    from shiftsweep.sweeps.plan.locating import choose_folder, guard_spec, run_folder_of
     from shiftsweep.sweeps.plan.planning import plan_sweep
 
     if source.overridden or not run_folder_of(source):  # Else refusing it would protect nothing.
         source.without("track").refuse_credentials("which every trial would store; read it from a variable instead")
-    return plan_sweep(source, resolve_data_dir(data_dir), Store(choose_folder(source, out)))
+    with guard_spec(source):
+        return plan_sweep(source, resolve_data_dir(data_dir), Store(choose_folder(source, out)))
 
 
 def _train_missing(

@@ -22,6 +22,7 @@ from typing import Any
 from shiftsweep.errors import STATE_ADVICE, InputError, SettingError, one_line
 from shiftsweep.names import describe_unknown
 from shiftsweep.sweeps.plan.imports import imported_names
+from shiftsweep.sweeps.trust import check_import
 
 # These are never the user's own, even where they are a checkout or hold the named object.
 _LIBRARIES = ("shiftsweep", "torch", "torchvision", "ray")
@@ -60,6 +61,7 @@ def import_object(key: str, name: str) -> tuple[Any, Code]:
         raise SettingError(key, "workers cannot import __main__; move the class into a module of its own")
     if not re.fullmatch(r"[\w-]+(\.[\w-]+)*:\w+", name) or module_name.endswith(".py"):
         raise SettingError(key, f"{name!r} is not module:object; for the class Mine in mine.py, write mine:Mine")
+    check_import(name)
     try:
         module, sources = _import_as_on_disk(module_name)
     except Exception as error:

@@ -10,6 +10,7 @@ from reported import assert_as_reported
 
 import shiftsweep
 from shiftsweep.results.report.reporting import write_outputs
+from shiftsweep.search_spaces.source import open_spec
 
 FOLDERS = sorted(TESTS.glob("fixtures/format-*/*"))
 pytestmark = pytest.mark.parametrize("stored", FOLDERS, ids=lambda path: f"{path.parent.name}-{path.name}")
@@ -25,7 +26,7 @@ def test_it_opens_whole(stored, from_tables):
 
 
 def test_its_trials_keep_their_ids(stored):
-    assert set(shiftsweep.dry_run(shutil.copytree(stored, "run")).status) == {"done"}
+    assert set(shiftsweep.dry_run(shutil.copytree(stored, "run"), trust_code=True).status) == {"done"}
 
 
 def test_its_checkpoints_and_solutions_load(stored):
@@ -38,6 +39,6 @@ def test_its_checkpoints_and_solutions_load(stored):
     if stored.name == "probed":
         assert {"Sample images", "The representation when the shortcut flips"} <= run.figures("last").keys()
     shutil.rmtree("run/store/results")
-    again, _ = train_here("run/spec.yaml", "run")
+    again, _ = train_here(open_spec("run", trust_code=True), "run")
     assert (again.trials.resumed_from == 6).all()
     pd.testing.assert_frame_equal(*(sorted_rows(r.metrics.query("split != 'log'")) for r in (again, run)))

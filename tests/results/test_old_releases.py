@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from harness import TESTS, ride_here, train_here
+from harness import TESTS, train_here
 from reported import assert_as_reported
 
 import shiftsweep
 from shiftsweep.results.report.reporting import write_outputs
+from shiftsweep.search_spaces.source import open_spec
 
 FIRST = ("grid", "search", "ridges", "user-code")
 RUNS = {"696d543": FIRST, "c0e2f3d": (*FIRST, "table", "images"), "ca4ac87": (*FIRST, "table", "images", "halving")}
@@ -50,7 +51,7 @@ def test_it_resumes_in_mid_trial_and_repeats_nothing(name):
     saved_at = {path.parent.name: int(path.name.split("-")[0]) for path in folder.glob("store/checkpoints/*/*ms.ckpt")}
     cut_off = {trial: step for trial, step in saved_at.items() if trial not in set(ended.trial_id)}
 
-    run = ride_here(folder, folder) if name == "ridges" else train_here(folder, folder)[0]
+    run = train_here(open_spec(folder, trust_code=name == "user-code"), folder)[0]
 
     trials = run.trials.set_index("trial_id")
     assert len(ended)

@@ -7,6 +7,7 @@ import pytest
 from harness import TESTS, tiny, train_here
 
 import shiftsweep
+from shiftsweep.search_spaces.source import open_spec
 
 FILES = {
     "net.py": '''"""A model."""
@@ -86,12 +87,15 @@ def test_a_second_project_in_one_process_runs_its_own_modules(monkeypatch, tmp_p
 
 
 def test_a_folder_that_hashed_one_file_resumes_and_then_follows_its_imports():
+    def resume():
+        return train_here(open_spec("run", trust_code=True), "run")
+
     shutil.copytree(TESTS / "fixtures/format-1/user-code", "run")
-    assert "ignored its imports (stored_layers)" in shiftsweep.dry_run("run").attrs["warnings"][0]
-    assert train_here("run/spec.yaml", "run")[1] == []
+    assert "ignored its imports (stored_layers)" in shiftsweep.dry_run("run", trust_code=True).attrs["warnings"][0]
+    assert resume()[1] == []
     edit("run/stored_parts.py", "import stored_layers", "import stored_layers  # Mine.")
-    assert train_here("run/spec.yaml", "run")[1] == []
+    assert resume()[1] == []
     edit("run/stored_layers.py", "Tanh", "ReLU")
-    assert len(train_here("run/spec.yaml", "run")[1]) == 2
+    assert len(resume()[1]) == 2
     edit("run/stored_layers.py", "ReLU", "Tanh")
-    assert train_here("run/spec.yaml", "run")[1] == []
+    assert resume()[1] == []

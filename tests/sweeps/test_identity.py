@@ -120,7 +120,7 @@ def test_a_submitted_folder_brings_its_defaults(as_given, request):
     Path("job").mkdir()
     source = open_spec("fetched", ["seeds=3"])
     stage(Path("job"), gather(source, None, []), source, {}, as_given)
-    assert [plan.seed for plan in train_here("job/spec.yaml", "run", ["seeds=3"])[1]] == [2]
+    assert [plan.seed for plan in train_here(open_spec("job/spec.yaml", ["seeds=3"], trust_code=True), "run")[1]] == [2]
 
 
 def test_a_damaged_plan_does_not_lose_the_frozen_defaults(request):
@@ -134,7 +134,7 @@ def test_a_damaged_plan_does_not_lose_the_frozen_defaults(request):
 def test_an_old_trial_is_matched_though_its_users_settings_were_stored_elsewhere():
     """Its method has a field `weight_decay`, and its model inherits from `mlp`."""
     shutil.copytree(TESTS / "fixtures/shared-names-ca4ac87", "run")
-    run, trained = train_here("run", "run", ["seeds=2"])
+    run, trained = train_here(open_spec("run", ["seeds=2"], trust_code=True), "run")
     assert [plan.seed for plan in trained] == [1]
     assert run.trials[["method.weight_decay", "train.weight_decay"]].values.tolist() == [[0.25, 0]] * 2
 

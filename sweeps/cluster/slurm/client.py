@@ -40,18 +40,16 @@ def slurm_script(
     overrides: Overrides = (),
     data_dir: str | Path | None = None,
     slurm: Slurm | None = None,
+    trust_code: bool = False,
 ) -> str:
     """Check `spec`, and return the batch script that `submit` would give to sbatch. It needs no Slurm."""
-    source = open_spec(spec, overrides)
+    source = open_spec(spec, overrides, trust_code)
     options, order = _prepare(source, out, data_dir, slurm or Slurm())
     list_source(source, order.run_folder, data_dir, estimate=False)
     return write_script(options, order)
 
 
-def submit(
-    spec: SpecLike, out: str | Path | None, overrides: Overrides, data_dir: str | Path | None, slurm: Slurm, wait: bool
-) -> Job:
-    source = open_spec(spec, overrides)
+def submit(source: SpecSource, out: str | Path | None, data_dir: str | Path | None, slurm: Slurm, wait: bool) -> Job:
     options, order = _prepare(source, out, data_dir, slurm)
     require("sbatch")
     _check_writable(Path(order.log_folder), "the job's log")
@@ -94,6 +92,7 @@ def _prepare(
         spec_path=str(source.path) if source.path else None,
         overridden=source.overridden,
         spec=dump_yaml(source.document).split("\n"),
+        trusts_code=source.trusts_code,
     )
     return [*naming_options(order), *options], order
 

@@ -40,6 +40,7 @@ class Order:
     spec_path: str | None
     overridden: list[str]
     spec: list[str]
+    trusts_code: bool = False
 
     def as_json(self) -> str:
         return json.dumps(asdict(self), indent=2)
@@ -52,7 +53,9 @@ class Order:
         title = self.spec_path or self.spec_name
         document, _ = parse_yaml("\n".join(self.spec), lambda _: title)
         path = Path(self.spec_path) if self.spec_path else None
-        return SpecSource(self.spec_name, title, document, path, overridden=list(self.overridden))
+        return SpecSource(
+            self.spec_name, title, document, path, overridden=list(self.overridden), trusts_code=self.trusts_code
+        )
 
 
 def job_name(sweep: str) -> str:

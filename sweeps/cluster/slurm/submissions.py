@@ -1,7 +1,6 @@
 """The jobs that this user has submitted, a small file for each. Slurm forgets a job minutes after it ends."""
 
 import json
-import os
 import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from shiftsweep.results.store.files import write_atomically
 from shiftsweep.sweeps.cluster.slurm.script import Order, job_name, log_path
+from shiftsweep.sweeps.trust import state_folder
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Submission:
 
 
 def submissions_folder() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / "shiftsweep" / "slurm"
+    return state_folder() / "slurm"
 
 
 def read_submissions() -> list[Submission]:
