@@ -111,6 +111,18 @@ def test_tune_copies_no_aws_key_into_a_workers_environment(monkeypatch):
         assert [name for name in cache().get(tune.Trainable) if name.startswith("AWS_")] == []
 
 
+def test_tune_takes_a_kill_for_memory_as_a_death_only_with_help():
+    kind, errors = find("ray.air.execution._internal.actor_manager:RayActorManager"), []
+    manager = SimpleNamespace(_failed_actor_ids=set(), _cleanup_actor=lambda tracked_actor: None)
+    actor = SimpleNamespace(actor_id=1, _on_error=lambda _, error: errors.append(str(error)))
+    task, killed = SimpleNamespace(_tracked_actor=actor, _on_error=None), ray.exceptions.OutOfMemoryError("full")
+    with pytest.raises(RuntimeError, match="unexpected exception"):
+        kind._actor_task_failed(manager, task, killed)
+    with compat.surviving_memory_kills():
+        kind._actor_task_failed(manager, task, killed)
+    assert errors == ["OutOfMemoryError: full"]
+
+
 @pytest.mark.parametrize("name", compat._UPLOAD_LOGGERS)
 def test_uploads_are_logged_under_the_names_that_are_quieted(name):
     assert logging.getLogger(name) in [item for item in vars(find(name)).values() if isinstance(item, logging.Logger)]

@@ -98,6 +98,21 @@ def without_aws_keys_in_workers() -> AbstractContextManager[None]:
     return _replaced(class_cache, "ENV_VARS_TO_PROPAGATE", harmless)
 
 
+def surviving_memory_kills() -> AbstractContextManager[None]:
+    """Tune gives up at the error for a worker that Ray's memory monitor has killed, but copes with any other death."""
+    from ray.air.execution._internal.actor_manager import RayActorManager
+    from ray.exceptions import OutOfMemoryError, RayActorError
+
+    original = RayActorManager._actor_task_failed
+
+    def as_a_death(manager: Any, tracked_actor_task: Any, exception: Exception) -> None:
+        if isinstance(exception, OutOfMemoryError):
+            exception = RayActorError(error_msg=f"OutOfMemoryError: {exception}")
+        original(manager, tracked_actor_task, exception)
+
+    return _replaced(RayActorManager, "_actor_task_failed", as_a_death)
+
+
 def quiet_uploads() -> None:
     """The Jobs client logs each package that it builds and sends."""
     for name in _UPLOAD_LOGGERS:

@@ -13,11 +13,9 @@ from typing import Any
 
 import ray
 from ray import tune
-from ray.exceptions import OutOfMemoryError
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from shiftsweep.errors import SweepError
 from shiftsweep.sweeps.executors.on_ray import compat
 from shiftsweep.sweeps.executors.on_ray.placement import MAX_SLOTS, Placement
 from shiftsweep.sweeps.executors.on_ray.sweep_trainable import SweepTrainable
@@ -150,7 +148,7 @@ def run_tuner(dispatcher: Dispatcher, placement: Placement, scratch_root: Path |
     workers = _TunedWorkers(dispatcher, placement)
     with (
         _quiet_tune(),
-        _naming_memory_kills(),
+        compat.surviving_memory_kills(),
         compat.without_aws_keys_in_workers(),
         tempfile.TemporaryDirectory(prefix="tune-", dir=scratch_root, ignore_cleanup_errors=True) as scratch,
     ):
@@ -170,18 +168,6 @@ def run_tuner(dispatcher: Dispatcher, placement: Placement, scratch_root: Path |
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()
-
-
-@contextmanager
-def _naming_memory_kills() -> Iterator[None]:
-    """Tune cannot go on once Ray's memory monitor has killed one of its workers in the middle of an iteration."""
-    try:
-        yield
-    except RuntimeError as error:
-        if not isinstance(error.__cause__, OutOfMemoryError):
-            raise
-        cause = "the machine ran out of memory, so Ray killed a worker; lower resources.max_concurrent"
-        raise SweepError(cause) from error
 
 
 @contextmanager
