@@ -54,7 +54,7 @@ def _data():
 
 def new_trial(case):
     method, settings = CASES[case]
-    settings = SHORT | {"ridge_steps": 4, "first_updates": 3, "updates": 2} | settings
+    settings = SHORT | {"ridge_steps": 4, "first_updates": 3, "updates": 2, "dfr_on_classes": True} | settings
     recipe = make_recipe(method, penalty=lambda step: step.risks.max() - step.risks.min(), **settings)
     return Trial(MLP(6), _data(), recipe, seed=1)
 

@@ -49,7 +49,11 @@ def to_device(
     train = [env.inputs for env in splits.train.values() if isinstance(env.inputs, Tensor)]
     if len({(rows.dtype, rows.device.type) for rows in train}) == 1 and train[0].device.type != device.type:
         moved.update(zip(map(id, train), copy_of(train).split([len(rows) for rows in train]), strict=True))
-    return splits.map(lambda env: Environment(*map(move, (env.inputs, env.targets, env.flipped, env.attributes))))
+    return splits.map(
+        lambda env: Environment(
+            *map(move, (env.inputs, env.targets, env.flipped, env.attributes, env.offered_attributes))
+        )
+    )
 
 
 def join_rows(parts: list[Tensor]) -> Tensor:

@@ -89,28 +89,26 @@ class Shortcut:
             disagrees = torch.rand(len(classes), generator=random) >= agreement
             return targets, _changed(targets, disagrees, cue.classes, random)
 
-        def by_training_environment(split: str) -> tuple[dict[str, Environment], dict[str, Tensor]]:
-            """With the cue's values in each."""
-            (images, classes), count = rows[split], len(self.train_agreement)
-            environments, cues = {}, {}
-            for i, share in enumerate(self.train_agreement):
-                targets, values = draw(classes[i::count], self.label_noise, share, split, i)
-                environments[f"env{i}"] = Environment(cue.paint(images[i::count], values), targets)
-                cues[f"env{i}"] = values
-            return environments, cues
+        def environment(images: Tensor, targets: Tensor, values: Tensor) -> Environment:
+            return Environment(cue.paint(images, values), targets, offered_attributes=values)
 
-        train, cues = by_training_environment("train")
+        def by_training_environment(split: str) -> dict[str, Environment]:
+            (images, classes), count = rows[split], len(self.train_agreement)
+            return {
+                f"env{i}": environment(images[i::count], *draw(classes[i::count], self.label_noise, share, split, i))
+                for i, share in enumerate(self.train_agreement)
+            }
+
         images, classes = rows["shifted_val"]
-        targets, values = draw(classes, shifted_noise, self.shifted_agreement, "shifted")
-        shifted = Environment(cue.paint(images, values), targets)
+        shifted = environment(images, *draw(classes, shifted_noise, self.shifted_agreement, "shifted"))
         images, classes = rows["test"]
         targets, values = draw(classes, shifted_noise, self.test_agreement, "test")
         # The cue agrees in the aligned test just where it does not in the reversed one. Nothing else differs.
         aligned = cue.paint(images, _changed(targets, values == targets, cue.classes, stream(seed, "aligned")))
         return Splits(
             task=Task("binary") if cue.classes == 2 else Task("multiclass", cue.classes),
-            train=train,
-            val=by_training_environment("val")[0],
+            train=by_training_environment("train"),
+            val=by_training_environment("val"),
             shifted_val={"shifted": shifted},
             test={
                 "reversed": Environment(cue.paint(images, values), targets, flipped=aligned),
@@ -121,7 +119,6 @@ class Shortcut:
             remove_spurious=cue.remove,
             show=cue.show,
             source_digest=source_digest,
-            offered_attributes=cues,
         )
 
 

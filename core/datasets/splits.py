@@ -21,19 +21,22 @@ class Environment:
     """Rows from one source. `flipped` holds the same rows with only the spurious feature changed.
 
     `attributes` numbers each row's attribute, such as its background, from 0. A class with an attribute is a group.
+    `offered_attributes` become a training environment's `attributes` for the methods alone that ask for groups.
     """
 
     inputs: Tensor | LazyRows
     targets: Tensor
     flipped: Tensor | None = None
     attributes: Tensor | None = None
+    offered_attributes: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.targets)
 
     def to(self, device: torch.device) -> "Environment":
         flipped, attributes = (None if rows is None else rows.to(device) for rows in (self.flipped, self.attributes))
-        return Environment(self.inputs.to(device), self.targets.to(device), flipped, attributes)
+        inputs, targets = self.inputs.to(device), self.targets.to(device)
+        return Environment(inputs, targets, flipped, attributes, self.offered_attributes)
 
     def groups(self, task: Task) -> Tensor:
         """Each row's group. With no attributes that is its class, and in a regression its attribute."""
@@ -55,7 +58,6 @@ class Splits:
     that a column mask should keep, where that is known. `probe` has rows whose spurious feature was drawn at
     random, and is their target. `show` maps inputs to pictures: red, green and blue from 0 to 1.
     `notes_mistakes` asks for each test's confusion matrix and most confident mistakes.
-    `offered_attributes` has those of each training environment's rows, for the methods alone that ask for groups.
     """
 
     task: Task
@@ -72,7 +74,6 @@ class Splits:
     probe: Environment | None = None
     show: Callable[[Tensor], Tensor] | None = None
     notes_mistakes: bool = False
-    offered_attributes: Mapping[str, Tensor] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not self.train or not self.test:
@@ -95,6 +96,10 @@ class Splits:
     def column_count(self) -> int:
         return len(self.columns) if self.columns else math.prod(self.input_shape)
 
+    @property
+    def offers_attributes(self) -> bool:
+        return all(env.offered_attributes is not None for env in self.train.values())
+
     def environments(self) -> Iterator[tuple[str, str, Environment]]:
         for split in SPLITS:
             for name, environment in getattr(self, split).items():
@@ -114,9 +119,10 @@ class Splits:
         )
 
     def with_offered_attributes(self) -> "Splits":
-        offered = self.offered_attributes
-        train = {name: replace(env, attributes=offered.get(name, env.attributes)) for name, env in self.train.items()}
-        return replace(self, train=train) if offered else self
+        if not self.offers_attributes:
+            return self
+        train = {name: replace(env, attributes=env.offered_attributes) for name, env in self.train.items()}
+        return replace(self, train=train)
 
     def without(self, held_out: str) -> "Splits":
         """Leave one environment out of training. Its validation rows stay, to score it."""

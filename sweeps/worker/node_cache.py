@@ -39,7 +39,8 @@ def _save(splits: Splits, path: Path) -> bool:
         return False
     state: dict[str, Any] = {
         split: {
-            name: (env.inputs, env.targets, env.flipped, env.attributes) for name, env in getattr(splits, split).items()
+            name: (env.inputs, env.targets, env.flipped, env.attributes, env.offered_attributes)
+            for name, env in getattr(splits, split).items()
         }
         for split in SPLITS
     }
@@ -51,7 +52,6 @@ def _save(splits: Splits, path: Path) -> bool:
         "detailed": splits.detailed,
         "notes_mistakes": splits.notes_mistakes,
         "invariant_columns": splits.invariant_columns,
-        "offered_attributes": dict(splits.offered_attributes),
     }
     partial = path.with_suffix(".partial")
     try:

@@ -29,7 +29,8 @@ def test_a_built_in_method_keeps_it(name):
 @pytest.mark.parametrize("name", sorted(UNDER_A_MASK))
 def test_a_slower_built_in_method_keeps_it_under_a_mask(name):
     short = {"steps": 8, "batch_size": 8, "sparse": True, "swad_every": 4, "diwa_runs": 2, "xrm_twin_steps": 3}
-    check_algorithm(name, data=Blobs("multiclass", rows=16).build(0), dann_width=4, dfr_fits=2, **short)
+    data = Blobs("multiclass", rows=16).build(0)
+    check_algorithm(name, data=data, dann_width=4, dfr_fits=2, dfr_on_classes=True, **short)
 
 
 @pytest.mark.parametrize("method", [CORAL, DANN, JTT, *USERS, user_methods.Tempered(temperature=3)], ids=repr)

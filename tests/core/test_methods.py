@@ -37,7 +37,8 @@ class Normalised:
 
 
 def start(method, data=DATA, model=None, **settings):
-    recipe = make_recipe(method, **{"steps": 12, "lr": 0.05, "l2": 0, "eval_every": 100} | settings)
+    usual = {"steps": 12, "lr": 0.05, "l2": 0, "eval_every": 100, "dfr_on_classes": True}
+    recipe = make_recipe(method, **usual | settings)
     return Trial(model or MLP(5, depth=1), data, recipe, seed=0)
 
 
@@ -298,7 +299,7 @@ def test_group_dro_can_weigh_groups_across_environments():
         return (2 * torch.stack(means).detach()).softmax(dim=0) @ torch.stack(means)
 
     data = DATA.map(lambda env: replace(env, attributes=attributes))
-    assert_step_descends("group_dro", loss_of, data=data, dro_groups=True, dro_lr=2)
+    assert_step_descends("group_dro", loss_of, data=data, dro_lr=2)
 
 
 def test_the_l1_fit_is_scikit_learns():

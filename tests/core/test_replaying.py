@@ -102,7 +102,8 @@ def test_replayed_steps_equal_the_written_ones_and_resume_exactly(case, device):
 @pytest.mark.parametrize("method", METHODS)
 def test_every_built_in_method_replays_on_cuda_and_resumes_exactly(method):
     """tests/core/test_contract.py does the same on a CPU."""
-    case = {"method": method, "data": Blobs("multiclass", rows=16).build(0)} | SHORT.get(method, {})
+    case = {"method": method, "data": Blobs("multiclass", rows=16).build(0), "dfr_on_classes": True}
+    case |= SHORT.get(method, {})
     replayed = start("cuda", True, **case)
     replayed.advance()
     resumed = start("cuda", True, **case)

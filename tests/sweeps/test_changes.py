@@ -140,5 +140,6 @@ def test_a_penalty_on_a_single_environment_gets_a_warning():
         return [warning.partition(":")[0] for warning in warnings if "single training environment" in warning]
 
     alone = {"name": "plugins:Blobs", "environments": 1}
-    assert warned(data=alone) == warned(rule="leave_one_out") == ["sparse_irm", "rex", "group_dro"]
+    assert warned(data=alone) == ["sparse_irm", "rex", "group_dro"]
+    assert warned(rule="leave_one_out") == ["sparse_irm", "rex"]  # Here GroupDRO has groups to compare.
     assert warned() == []

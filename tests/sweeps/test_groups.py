@@ -5,10 +5,13 @@ from pathlib import Path
 
 import pytest
 import torch
+from harness import tiny
 from plugins import Blobs
 
 from shiftsweep.core import MLP, Algorithm, ColoredDigits, Trial, make_recipe
 from shiftsweep.errors import InputError
+from shiftsweep.search_spaces.source import open_spec
+from shiftsweep.sweeps.plan.planning import plan_sweep
 from shiftsweep.sweeps.worker.node_cache import cached_splits
 
 DATA = ColoredDigits(train_size=100, val_size=20, test_size=20).build(0)
@@ -34,10 +37,28 @@ def test_the_offered_attribute_is_the_colour_also_in_a_workers_copy():
 
 
 def test_only_a_method_that_asks_gets_them():
-    assert given_attributes("erm", balance="groups")
+    assert all([given_attributes("erm", balance="groups"), given_attributes("dfr"), given_attributes("group_dro")])
     assert not given_attributes("erm", balance="classes")
+    assert not given_attributes("dfr", dfr_on_classes=True) + given_attributes("group_dro", dro_groups=False)
 
 
 def test_a_trial_refuses_a_method_that_needs_groups_and_has_none():
     with pytest.raises(InputError, match="Grouped needs groups"):
         given_attributes(Grouped, Blobs().build(0))
+
+
+def cells(**changes):
+    return plan_sweep(open_spec(tiny(**changes)), Path("unused")).plan.cells
+
+
+@pytest.mark.parametrize("methods", [["dfr"], {"group_dro": {"dro_groups": True}}])
+def test_planning_refuses_it_too(methods):
+    with pytest.raises(InputError, match="needs groups, and the data has none"):
+        cells(data="plugins:Blobs", methods=methods)
+
+
+def test_group_dro_weighs_the_groups_if_there_are_any():
+    methods = {"group_dro": {"batch_size": 16}}
+    configs = [cells(methods=methods, **data)[0].config for data in ({}, {"data": "plugins:Blobs"})]
+    found = [(config.method.settings["dro_groups"], config.train["balance"]) for config in configs]
+    assert found == [(True, "groups"), (False, None)]

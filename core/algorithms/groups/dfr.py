@@ -25,17 +25,23 @@ class DFR(Algorithm):
 
     `dfr_share` of each group's training rows is held out. The head is the mean of `dfr_fits` L1 fits to
     group-balanced subsets of them. It is fitted anew for each evaluation, so no rule can pick ERM's own head.
+    With `dfr_on_classes` it asks for no groups, and balances the classes where the rows have no attributes.
     A linear model learns no features that could overfit, so its head is fitted to all rows.
     """
 
     dfr_share: float = 0.2
     dfr_l1: float = 1.0
     dfr_fits: int = 10
+    dfr_on_classes: bool = False
 
     def __post_init__(self) -> None:
         check_range("dfr_share", self.dfr_share, 0.01, 0.95)
         check_range("dfr_l1", self.dfr_l1, 0)
         check_range("dfr_fits", self.dfr_fits, 1, 100)
+
+    @property
+    def needs_groups(self) -> bool:  # type: ignore[override]
+        return not self.dfr_on_classes
 
     def setup(self, trainer: Trainer) -> dict[str, Any]:
         if trainer.head.bias is None:

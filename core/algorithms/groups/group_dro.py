@@ -10,18 +10,18 @@ from shiftsweep.core.engine.balancing import has_attributes
 from shiftsweep.core.training.algorithm import Algorithm
 from shiftsweep.core.training.step_outputs import StepOutputs
 from shiftsweep.core.training.trainer import Trainer
-from shiftsweep.errors import SettingError
 
 
 @dataclass(frozen=True)
 class GroupDRO(Algorithm):
     """Σ q_e·R_e in place of the mean risk, with q_e ← q_e·exp(`dro_lr`·R_e), normalised, and held constant.
 
-    With `dro_groups`, e runs over the groups, which pool the rows of all environments.
+    With `dro_groups`, e runs over the groups, which pool the rows of all environments. With None it does so if the
+    data has groups.
     """
 
     dro_lr: float = 0.01
-    dro_groups: bool = False
+    dro_groups: bool | None = None
 
     def __post_init__(self) -> None:
         check_range("dro_lr", self.dro_lr, 0)
@@ -30,18 +30,17 @@ class GroupDRO(Algorithm):
     def compares_environments(self) -> bool:  # type: ignore[override]
         return not self.dro_groups
 
-    def check_data(self, has_attributes: bool) -> None:
-        if self.dro_groups and not has_attributes:
-            raise SettingError("dro_groups", "needs an attribute for each training row, which the data lacks")
+    @property
+    def needs_groups(self) -> bool | None:  # type: ignore[override]
+        return self.dro_groups
 
     def setup(self, trainer: Trainer) -> dict[str, Any]:
-        if not self.dro_groups:
+        if self.dro_groups is False or not has_attributes(trainer.train.values()):
             return {}
-        self.check_data(has_attributes(trainer.train.values()))
         return grouped_state([env.groups(trainer.task) for env in trainer.train.values()])
 
     def loss(self, step: StepOutputs) -> Tensor:
-        if self.dro_groups:
+        if "dro.groups" in step.state:
             return grouped_loss(step, group_risks(step), self.dro_lr)
         weights = _raised_weights(step, step.risks, self.dro_lr)
         step.log("environment_weight", weights)

@@ -50,7 +50,7 @@ train:
   scale_draws: The number of draws of that noise.
   variance_decay: The decay of Fishr's moving average.
   dro_lr: The step size of GroupDRO's weights.
-  dro_groups: Let GroupDRO weight the groups instead of the environments.
+  dro_groups: Let GroupDRO weight the groups instead of the environments. By default it does if there are groups.
   prune_steps: The length of MRM's stage that learns the mask.
   prune_lr: The learning rate of MRM's mask.
   sparsity: The weight of MRM's penalty on its mask.
@@ -91,6 +91,7 @@ train:
   dfr_share: The share of each group's training rows that DFR holds out.
   dfr_l1: The strength of DFR's L1 penalty.
   dfr_fits: The number of heads that DFR averages.
+  dfr_on_classes: Let DFR ask for no groups, and balance the classes where the rows have no attributes.
   xrm_dro_lr: The step size of the weights of XRM's GroupDRO.
   xrm_twin_steps: The steps of XRM's twins.
   xrm_twin_lr: The twins' learning rate.

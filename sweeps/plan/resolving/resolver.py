@@ -74,6 +74,10 @@ class Resolver(ABC):
         """Of all that the spec uses, as it spells them."""
         return {component.name for component in self.components.values()}
 
+    def is_given_groups(self, config: TrialConfig) -> bool:
+        """Whether it gets groups that the data keeps from the methods that do not ask."""
+        return False
+
     def shadowing(self, method: str) -> set[str]:
         """The method's own settings that have the name of a general one."""
         return set()

@@ -26,6 +26,7 @@ class DataShape:
     columns: int
     has_probe: bool
     has_attributes: bool
+    offers_attributes: bool
     samples: Samples | None
 
     @property
@@ -73,6 +74,7 @@ def describe_data(splits: Splits) -> DataShape:
         rows,
         splits.column_count,
         splits.probe is not None,
-        has_attributes(splits.train.values()),
+        has_attributes(splits.with_offered_attributes().train.values()),
+        splits.offers_attributes,
         take_samples(splits),
     )

@@ -11,7 +11,6 @@ from typing import Any
 
 from shiftsweep.core.algorithms.domains.coral import CORAL
 from shiftsweep.core.algorithms.domains.dann import DANN
-from shiftsweep.core.algorithms.groups.group_dro import GroupDRO
 from shiftsweep.core.algorithms.mrm import MRM
 from shiftsweep.core.algorithms.penalized import PENALTY_STARTS
 from shiftsweep.core.defaults import Defaults, off_values
@@ -22,7 +21,7 @@ from shiftsweep.core.settings import steps_for_epochs
 from shiftsweep.core.sparsity.batch_norm import tracking_layers
 from shiftsweep.core.sparsity.column_mask import check_column_budget
 from shiftsweep.core.sparsity.masking import count_budget, maskable_weights
-from shiftsweep.core.training.algorithm import check_task, layers
+from shiftsweep.core.training.algorithm import asks_for_groups, check_groups, check_task, layers, prepared_data
 from shiftsweep.core.training.schedules import STEP_SETTINGS, find_schedule
 from shiftsweep.core.trial import sketch
 from shiftsweep.errors import SettingError, one_line
@@ -127,6 +126,7 @@ class TrainingResolver(Resolver):
             _check_fits(recipe, data, shape, model)
             own, mask = found.as_config(recipe), recipe.mask_settings()
         check_task(recipe.algorithm, shape.has_classes)
+        check_groups(recipe.algorithm, shape.has_attributes)
         if model.is_one_layer and isinstance(layers(recipe.algorithm)[0], CORAL | DANN):
             cause = f"{method} changes the features of a hidden layer, and this model has none; give it a `depth` of 1"
             raise SettingError("methods", cause)
@@ -178,6 +178,10 @@ class TrainingResolver(Resolver):
     def facts(self, config: TrialConfig) -> DataFacts:
         return self.shape(config.source).facts
 
+    def is_given_groups(self, config: TrialConfig) -> bool:
+        recipe = self.recipe(config)
+        return self.shape(config.source).offers_attributes and asks_for_groups(recipe.algorithm, recipe.train)
+
     def default_rule(self, facts: DataFacts) -> str:
         return "worst_env" if facts.has_shifted_val else "train_domain"
 
@@ -225,7 +229,12 @@ class TrainingResolver(Resolver):
             if "steps" in given:
                 raise SettingError("epochs", "cannot stand beside `steps`; give one of them")
             given["steps"] = steps_for_epochs(given["epochs"], shape.train_rows, (schedule | given).get("batch_size"))
-        return method.resolve(given, shadowing, self.defaults), name
+        recipe = method.resolve(given, shadowing, self.defaults)
+        if recipe.method_settings().get("dro_groups", False) is None:  # So that the stored setting says what ran.
+            # A plain minibatch may lack a rare group.
+            drawn = {"balance": "groups"} if shape.has_attributes and recipe.train.batch_size else {}
+            recipe = method.resolve(drawn | given | {"dro_groups": shape.has_attributes}, shadowing, self.defaults)
+        return recipe, name
 
     def _check_bins(self, model: ComponentConfig, settings: Settings) -> None:
         is_given = any((setting.section, setting.name) == ("model", "bins") for setting in settings)
@@ -235,7 +244,7 @@ class TrainingResolver(Resolver):
     def _try_preparing(self, recipe: Recipe, data: ComponentConfig) -> None:
         if (key := (recipe.method, content_id(data.settings))) not in self._prepared:
             try:
-                recipe.algorithm.prepare_data(self.build_data(data))
+                prepared_data(recipe.algorithm, recipe.train, self.build_data(data))
             except Exception as error:
                 raise SettingError("methods", one_line(error)) from error
             self._prepared.add(key)
@@ -262,8 +271,6 @@ def _check_fits(recipe: Recipe, data: ComponentConfig, shape: DataShape, model: 
     for layer in layers(recipe.algorithm):
         if isinstance(layer, MRM) and layer.prune_keep is not None:
             count_budget(layer.prune_keep, model.weights, "prune_keep")
-        if isinstance(layer, GroupDRO):
-            layer.check_data(shape.has_attributes)
 
 
 def _sections(kind: MethodClass) -> list[str]:
