@@ -10,9 +10,13 @@ _MAX_SIDE = 65_535
 _HARMLESS_BYTES, _MAX_EXPANSION = 2**25, 200
 
 
+def most_unpacked(path: Path, packed: int | None = None) -> int:
+    """In bytes, of the first `packed` bytes of the file or of all."""
+    return max(_HARMLESS_BYTES, _MAX_EXPANSION * (packed or path.stat().st_size))
+
+
 def check_expansion(path: Path, unpacked: int, packed: int | None = None) -> None:
-    """`packed` is the part of the file that gives these bytes, if that is not all of it."""
-    if unpacked > max(_HARMLESS_BYTES, _MAX_EXPANSION * (packed or path.stat().st_size)):
+    if unpacked > most_unpacked(path, packed):
         raise InputError(
             f"{path}: it unpacks to over {_MAX_EXPANSION} times its size, so it is almost all blanks or repeats; "
             "if that is meant, save it unpacked, as plain CSV or with numpy.savez"

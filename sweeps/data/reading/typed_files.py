@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from pyarrow import feather
 
 from shiftsweep.errors import InputError, one_line
-from shiftsweep.size_limits import check_expansion
+from shiftsweep.size_limits import check_expansion, most_unpacked
 from shiftsweep.sweeps.data.reading.raw_table import RawTable, check_size
 from shiftsweep.sweeps.data.reading.text import key_of
 
@@ -38,10 +39,22 @@ def _check_pages(path: Path, metadata: pq.FileMetaData) -> None:
     # A list has many values in one cell, and a run of equal values takes no room in a page.
     size = sum(max(chunk.total_uncompressed_size, chunk.num_values) for chunk in chunks)
     check_expansion(path, size)
-    coded = [item for item in chunks if item.physical_type == "BYTE_ARRAY" and item.has_dictionary_page]
-    if names := {item.path_in_schema for item in coded}:
-        texts = pq.ParquetFile(path, metadata=metadata, read_dictionary=names).read(names)
-        check_expansion(path, size + _spelled_out_bytes(texts))
+    texts = (item for item in chunks if item.physical_type == "BYTE_ARRAY" and item.has_dictionary_page)
+    if names := {item.path_in_schema for item in texts}:
+        coded = pq.ParquetFile(path, metadata=metadata, read_dictionary=names)
+        # A group's first row brings its dictionaries, whose longest texts spare most files a second reading.
+        firsts = (islice(coded.iter_batches(1, [group], names), 1) for group in range(metadata.num_row_groups))
+        longest = (sum(map(_longest_text, first.columns)) for first in chain.from_iterable(firsts))
+        if size + max(longest, default=0) * metadata.num_rows > most_unpacked(path):
+            check_expansion(path, size + _spelled_out_bytes(coded.read(names)))
+
+
+def _longest_text(cells: pa.Array) -> int:
+    return (pc.max(pc.binary_length(cells.dictionary)).as_py() or 0) if _is_coded_text(cells.type) else 0
+
+
+def _is_coded_text(kind: pa.DataType) -> bool:
+    return pa.types.is_dictionary(kind) and kind.value_type in _TEXT_TYPES
 
 
 def read_feather(path: Path, is_first_version: bool) -> RawTable:
@@ -72,8 +85,7 @@ def _read_in_batches(path: Path) -> pa.Table:
 
 def _spelled_out_bytes(table: pa.Table) -> int:
     """Of the texts that its dictionaries' codes stand for."""
-    coded = (part for cells in table.columns if pa.types.is_dictionary(cells.type) for part in cells.chunks)
-    texts = (part for part in coded if part.type.value_type in _TEXT_TYPES)
+    texts = (part for cells in table.columns if _is_coded_text(cells.type) for part in cells.chunks)
     return sum(pc.sum(pc.binary_length(part.dictionary).take(part.indices)).as_py() or 0 for part in texts)
 
 
