@@ -111,7 +111,7 @@ def list_source(
         try:
             trials.attrs["estimate"] = forecast(sweep, store, missing, ray)
         except TimingError as error:
-            trials.attrs["warnings"].append(f"no estimate, as {error}")
+            trials.attrs["warnings"].append(f"no estimate of the time, as {error}")
     return trials
 
 

@@ -79,13 +79,24 @@ def folders_in_grid(source: SpecSource) -> list[str | None]:
 
 
 def run_folder_of(source: SpecSource) -> Path | None:
-    """The run folder whose spec.yaml this is, if it is one."""
-    if source.path and source.path.name == "spec.yaml" and Store(source.path.parent).exists():
-        return source.path.parent
-    return None
+    """The run folder whose spec.yaml this is, if it is one. It may have lost its plan, or all of its store."""
+    if source.path is None or source.path.name != "spec.yaml":
+        return None
+    store = Store(folder := source.path.parent)
+    return folder if _has_store(store) or (folder / "trials.parquet").is_file() or store.read_provenance() else None
 
 
 def choose_folder(source: SpecSource, out: str | PathOrUri | None) -> PathOrUri:
     if out is not None:
         return locate(out)
-    return run_folder_of(source) or Path("runs") / source.name
+    folder = run_folder_of(source)
+    if folder and not _has_store(Store(folder)):
+        raise InputError(
+            f"{folder}: its store/ is gone, so it cannot be continued; put that back, or give --out to train it all "
+            "again in another folder"
+        )
+    return folder or Path("runs") / source.name
+
+
+def _has_store(store: Store) -> bool:
+    return store.exists() or (store.root / "plan-copy.json").is_file() or (store.root / "planned").exists()

@@ -40,7 +40,13 @@ def own_plan(source: SpecSource, store: Store | None) -> Plan | None:
     """That of the run folder whose own spec this is."""
     folder = run_folder_of(source)
     owner = Store(folder) if folder else store if store and _is_copy_of_its_spec(source, store) else None
-    return owner.recover_plan() if owner else None
+    plan = owner.recover_plan() if owner else None
+    if folder and plan is None:  # The tables have a copy.
+        from shiftsweep.results.report.tables.stored_tables import StoredTables
+
+        with suppress(InputError):
+            return StoredTables(folder).read_plan()
+    return plan
 
 
 def frozen_defaults(source: SpecSource, plan: Plan | None) -> Table:

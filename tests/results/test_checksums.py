@@ -131,6 +131,22 @@ def test_a_damaged_plan_is_written_again_and_nothing_is_trained(stored):
     assert json.loads(Path("run/store/plan.json").read_bytes())["cells"] == json.loads(whole)["cells"]
 
 
+def test_a_folder_without_its_plan_continues_in_place(stored):
+    shutil.copytree(stored, "run")
+    Path("run/store/plan.json").unlink()
+    run, trained = train_here("run", None)
+    assert (run.folder.resolve(), trained) == (Path("run").resolve(), [])
+
+
+@pytest.mark.usefixtures("changed_defaults")
+def test_a_folder_without_its_store_is_trained_again_only_when_asked_and_with_its_own_defaults(stored):
+    shutil.copytree(stored, "run", ignore=shutil.ignore_patterns("store"))
+    result = command("run", "run")
+    assert (result.exit_code, "its store/ is gone" in result.stderr, Path("runs").exists()) == (2, True, False)
+    first = train_here("run", "again", stop_after=1)[0].contents.plan
+    assert first.cells[0].config == shiftsweep.load("run").contents.plan.cells[0].config
+
+
 def test_a_flipped_bit_in_the_tables_changes_no_summary_silently(stored):
     shutil.copytree(stored, "run", ignore=shutil.ignore_patterns("store"))
     whole, refusals = shiftsweep.load("run").summary, []

@@ -115,7 +115,7 @@ def test_a_model_that_fails_a_timed_step_gives_a_warning():
     )
     (warning,) = listing.attrs["warnings"]
     cause = r"RuntimeError: the <b>flux</b> capacitor broke \(.*plugins.py, line \d+\)"
-    assert re.fullmatch(rf"no estimate, as a timed step of \w+ failed: {cause}", warning)
+    assert re.fullmatch(rf"no estimate of the time, as a timed step of \w+ failed: {cause}", warning)
 
 
 def test_data_is_built_once_for_a_machine_and_a_few_sets_are_kept():
