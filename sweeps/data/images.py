@@ -1,7 +1,7 @@
 """The data set `images`: a folder of image files, read a batch at a time or as a frozen backbone's features."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -29,6 +29,7 @@ from shiftsweep.sweeps.data.image_files.fingerprints import fingerprint_all
 from shiftsweep.sweeps.data.image_files.layouts import label_by_folders
 from shiftsweep.sweeps.data.image_files.listing import list_images, state_of
 from shiftsweep.sweeps.data.image_files.metadata import label_by_table
+from shiftsweep.sweeps.data.labelling.labels import merge_lookalikes
 from shiftsweep.sweeps.data.reading.options import Name
 from shiftsweep.sweeps.data.target import choose_target
 
@@ -107,6 +108,7 @@ class Images(UserData):
     target: Name | None = None
     env: Name | None = None
     group: Name | None = None
+    merge_labels: bool = False
     skip_unreadable: bool = False
 
     def __post_init__(self) -> None:
@@ -165,6 +167,9 @@ class Images(UserData):
         if faults := find_unreadable(paths, hashes):
             rows, note = leave_out(faults, found.names, self.skip_unreadable)
             found, hashes, notes = found.take(rows), hashes[rows], [*notes, note]
+        if self.merge_labels:
+            labels, environments = merge_lookalikes(found.labels), merge_lookalikes(found.environments)
+            found = replace(found, labels=labels, environments=environments)
         size = int(self.size or 0)
         return ImageDataSet(
             environments=found.environments,

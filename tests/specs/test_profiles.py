@@ -8,6 +8,7 @@ from pictures import BACKBONE, backbone_weights, save_pictures
 from planted import planted_table
 
 from shiftsweep.core import make_recipe
+from shiftsweep.errors import InputError
 from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.sweeps.api.compare.comparing import plan_comparison
 from shiftsweep.sweeps.plan.planning import plan_sweep
@@ -106,6 +107,16 @@ def test_labels_that_look_alike_need_a_choice():
         assert all(text in result.stderr for text in ("'<=50K' and '<=50K.'", "'>50K'", "--no-merge-labels"))
     chances = [planned(data=DATA | {"merge_labels": joins}).plan.cells[0].facts.chance for joins in (True, False)]
     assert chances == [1 / 2, 1 / 4]
+
+
+def test_so_do_folders_that_look_alike():
+    save_pictures("photos", ["St Mary", "St. Mary", "b"], count=3)
+    Path("photos/b/dark").rename("photos/b/dark.")
+    data = {"name": "images", "folder": "photos", "size": 8}
+    with pytest.raises(InputError, match=r"'dark' and 'dark\.'.*'St Mary' and 'St\. Mary'"):
+        planned(data=data)
+    facts = planned(data=data | {"merge_labels": True}, methods=["erm"]).plan.cells[0].facts
+    assert (facts.chance, sorted(facts.train_envs)) == (1 / 2, ["St Mary", "b"])
 
 
 def test_the_values_follow_the_data_and_what_is_held_out():
