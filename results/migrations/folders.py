@@ -88,6 +88,7 @@ def _cell(cell: Json) -> Json:
         "study": cell["study"] and _study(cell["study"]),
         "later_studies": [_study(study) for study in cell.get("later_studies", ())],
         "repeats": cell.get("repeats", 1),
+        "is_given_groups": False,
     }
 
 

@@ -234,6 +234,7 @@ class Cell:
 
     With a `study`, `config` is that of the lowest corner of its space. `spec` runs this cell alone.
     The `repeats` of the search take the seeds in turn. `study` is the first of them, and `later_studies` the others.
+    `is_given_groups` says that it trains on groups which the data keeps from the methods that do not ask for them.
     """
 
     label: str
@@ -245,6 +246,7 @@ class Cell:
     study: Study | None = None
     later_studies: list[Study] = field(default_factory=list)
     repeats: int = 1
+    is_given_groups: bool = False
 
     @property
     def studies(self) -> list[Study]:

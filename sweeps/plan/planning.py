@@ -301,6 +301,7 @@ class _Planner:
         search = self.spec.search
         repeats = search.repeats if search else 1
         cell = Cell(label, _values(point), corners[0], self.spec.seeds, facts, alone, repeats=repeats)
+        cell = replace(cell, is_given_groups=any(map(self.resolver.is_given_groups, corners)))
         planned = PlannedCell(cell, method, self.rule, settings, space, self.resolver, corners)
         if not (search and self.sampler and space):
             return planned

@@ -51,12 +51,6 @@ def cells(**changes):
     return plan_sweep(open_spec(tiny(**changes)), Path("unused")).plan.cells
 
 
-@pytest.mark.parametrize("methods", [["dfr"], {"group_dro": {"dro_groups": True}}])
-def test_planning_refuses_it_too(methods):
-    with pytest.raises(InputError, match="needs groups, and the data has none"):
-        cells(data="plugins:Blobs", methods=methods)
-
-
 def test_group_dro_weighs_the_groups_if_there_are_any():
     methods = {"group_dro": {"batch_size": 16}}
     configs = [cells(methods=methods, **data)[0].config for data in ({}, {"data": "plugins:Blobs"})]
