@@ -420,7 +420,7 @@ def _parsers(conversions: Conversions) -> dict[Kind, Callable[[Json], object]]:
     }
 
 
-def _checked(value: object, kind: type) -> object:
+def _checked(value: object, kind: type) -> Any:
     """Format 1 has no checksum, so any JSON may stand in a record's place."""
     if not isinstance(value, kind):
         raise TypeError(f"{type(value).__name__} in place of {kind.__name__}")

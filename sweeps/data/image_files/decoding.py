@@ -140,4 +140,4 @@ def _strips(image: Image.Image) -> Iterator[tuple[int, Image.Image]]:
 # For good, since a filter that is set and undone around each file is not safe in threads.
 warnings.filterwarnings("ignore", module=r"PIL\.")
 # The allocator gives blocks of this size back to the system, where each thread would keep smaller ones for itself.
-Image.core.set_block_size(2**26)
+Image.core.set_block_size(2**26)  # type: ignore[attr-defined]
