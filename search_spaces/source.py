@@ -32,6 +32,8 @@ class SpecSource:
     overridden: list[str] = field(default_factory=list)
     # Whether the user has said that a run folder's spec may import whatever it names.
     trusts_code: bool = False
+    # The texts that the caller's overrides gave, and so no file.
+    given_texts: set[str] = field(default_factory=set)
     _places: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -90,6 +92,7 @@ class SpecSource:
         for end in range(1, len(parts)):
             self._places.setdefault(fold(".".join(parts[:end])), "--set")
         self.overridden.append(folded)
+        self.given_texts |= {text for _, text in texts_in(value)}
 
     def _expanded(self, name: str, value: Any) -> Any:
         with self.error_context():

@@ -6,7 +6,7 @@ the folder that it came from.
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -26,6 +26,7 @@ class Importer:
     folders: Sequence[Path]
     run_folder: PathOrUri | None
     is_trusted: bool
+    named_by_user: Container[str] = ()
 
 
 _importer: ContextVar[Importer | None] = ContextVar("importer", default=None)
@@ -48,6 +49,8 @@ def check_import(name: str) -> None:
     """Refuses what a run folder names and the user has never run. Remembers what the user runs."""
     if (importer := _importer.get()) is None:  # A worker, whose driver has checked.
         return
+    if importer.run_folder and name in importer.named_by_user:
+        importer = Importer(importable(importer.folders, importer.run_folder), importer.run_folder, is_trusted=True)
     package = name.partition(":")[0].partition(".")[0]
     holding = [folder for folder in importer.folders if PathFinder.find_spec(package, [str(folder)])]
     origins = holding[:1] or importer.folders

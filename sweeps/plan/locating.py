@@ -32,7 +32,8 @@ def guard_spec(source: SpecSource) -> AbstractContextManager[None]:
     is_in_strange_folder = run_folder and is_inside(here, run_folder) and not importable([here], run_folder)
     if is_in_strange_folder and not source.trusts_code and any(pkgutil.iter_modules([str(here)])):
         raise InputError(f"{run_folder}: Ray would import the Python files in this working folder; {ADVICE}")
-    return checking_imports(Importer(_folders(source.folders, run_folder), run_folder, source.trusts_code))
+    folders = _folders(source.folders, run_folder)
+    return checking_imports(Importer(folders, run_folder, source.trusts_code, source.given_texts))
 
 
 def guard_run(run_folder: PathOrUri, trust_code: bool) -> AbstractContextManager[None]:

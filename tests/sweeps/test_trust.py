@@ -85,6 +85,16 @@ def test_ones_own_code_needs_no_asking_from_anywhere_but_a_namesake_in_the_run_d
     assert (command(*commands[0]).exit_code, Path("imported").exists()) == (2, False)
 
 
+def test_code_that_is_named_on_the_command_line_comes_from_the_working_folder(start_anew):
+    start_anew("author", "lab")
+    train_here(SPEC | {"model": {"width": 4}}, "run")
+    Path("run/their_net.py").write_text("raise SystemExit(9)")
+    start_anew("reader", "desk")
+    Path("their_net.py").write_text(MODULE)
+    assert command("run", "../lab/run", "--no-ray", "--set", "model=their_net:Net").exit_code == 0
+    assert Path("imported").exists()
+
+
 def test_a_run_that_names_no_code_puts_none_of_its_files_within_reach(start_anew):
     start_anew("author", "lab")
     train_here(SPEC | {"model": {"width": 4}}, "run")
