@@ -86,8 +86,9 @@ class _Feeder(Listener):
 
     def _warn(self, error: BaseException) -> None:
         cause = one_line(error, self._settings)
-        if isinstance(error, ModuleNotFoundError) and self._name in TRACKERS:
-            cause = describe_missing(self._name, "it")
+        # A database's driver may be missing too, and no extra has that.
+        if isinstance(error, ModuleNotFoundError) and (client := str(error.name).partition(".")[0]) in TRACKERS:
+            cause = describe_missing(client, "it")
         self._progress.warn_once(f"the tracker {self._name} failed: {cause}. The sweep goes on, and {_AGAIN}")
 
 
