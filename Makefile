@@ -71,8 +71,8 @@ slurm-rehearsal: install-dev
 GPU_KIT := $(CURDIR)/build/gpu
 GPU_BASELINE := c0e2f3d
 in_gpu_kit = PYTHONPATH=$(1)/.src$${PYTHONPATH:+:$$PYTHONPATH} SHIFTSWEEP_DATA=$(GPU_KIT) PYTHONUNBUFFERED=1 $(PYTHON)
-GPU_SWEEP := -m shiftsweep run paper-cmnist --set 'grid.train_size=[20000]' --set train.precision=tf32 \
-	--out $$(mktemp -d)/run
+GPU_SWEEP := -m shiftsweep run benchmarks/specs/paper-cmnist.yaml --set 'grid.train_size=[20000]' \
+	--set train.precision=tf32 --out $$(mktemp -d)/run
 
 gpu-kit:
 	mkdir -p $(GPU_KIT)/$(GPU_BASELINE)

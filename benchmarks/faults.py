@@ -31,7 +31,7 @@ _COMMON = {"checkpoints": {"every_seconds": 1}}
 _TRAINING = _COMMON | {
     "data": {"name": "colored_digits", "train_size": 200, "train_agreement": [0.6, 0.5], "label_noise": 0.0},
     "model": "fault_plugins:SlowMLP",
-    "train": {"steps": 50, "eval_every": 10, "lr": 0.01, "keep": 0.3},
+    "train": {"schedule": "early_freeze", "steps": 50, "eval_every": 10, "lr": 0.01, "keep": 0.3},
 }
 _SPACE = {"keep": {"log": [0.05, 0.9]}, "penalty_weight": {"log": [1, 1e4]}}
 SPECS: dict[str, dict[str, Any]] = {

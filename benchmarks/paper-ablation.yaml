@@ -1,7 +1,7 @@
 # Why SparseIRM is behind dense IRM under the paper's schedule, one difference at a time.
 data: {name: colored_mnist, train_size: 20000}
 model: {name: mlp, width: 64}
-train: {schedule: paper, warmup_steps: 200, eval_every: 50}
+train: {schedule: paper, warmup_steps: 200, eval_every: 50, select_from: 0}
 methods:
   dense: {method: irm}
   paper: {method: sparse_irm}

@@ -1,7 +1,7 @@
 # The 240 settings of IRM whose curves benchmarks/search.py replays.
 data: {name: colored_mnist, train_size: 20000, val_size: 2000, test_size: 2000}
 model: {name: mlp, width: 32}
-train: {steps: 200, batch_size: 500, eval_every: 10, eval_train_rows: 100}
+train: {schedule: early_freeze, steps: 200, batch_size: 500, eval_every: 10, eval_train_rows: 100}
 methods: [irm]
 grid:
   lr: [5e-4, 1e-3, 2e-3, 4e-3, 1e-2]

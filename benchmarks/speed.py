@@ -27,6 +27,8 @@ import shiftsweep
 from shiftsweep.core import MLP, ColoredMNIST, Trial, make_recipe
 
 WIDTH, KEEP = 390, 0.05
+# What the baseline does.
+_FULL_BATCH = {"schedule": "early_freeze", "keep": KEEP}
 PENALTY_WEIGHTS = [100, 300, 1000, 3000, 10_000, 30_000, 100_000, 300_000]
 # What was measured, the median, and the figures behind it.
 Line = tuple[str, str, str]
@@ -120,7 +122,7 @@ def sweep(options: argparse.Namespace) -> Iterator[Line]:
 
     count = options.sweep_rows
     sizes = {"train_size": count, "val_size": count // 4, "test_size": count // 2}
-    spec = {"data": {"name": "colored_mnist", **sizes}, "model": {"width": WIDTH}, "train": {"keep": KEEP}}
+    spec = {"data": {"name": "colored_mnist", **sizes}, "model": {"width": WIDTH}, "train": _FULL_BATCH}
     spec |= {"methods": ["sparse_irm"], "grid": {"penalty_weight": PENALTY_WEIGHTS}}
     space = {
         "seed": 0,
@@ -145,8 +147,9 @@ def overhead(options: argparse.Namespace) -> Iterator[Line]:
     """On two workers, from the end of each one's first trial, when start-up is over, to the finished report."""
     calibration = Trial(MLP(32), ColoredMNIST().build(0), make_recipe("irm", steps=1000, eval_every=20), seed=0)
     steps = round(5 * 20 / median(timed(calibration.advance) for _ in range(5)))
-    spec = {"data": "colored_mnist", "model": {"width": 32}, "train": {"steps": steps, "eval_every": 20}}
-    spec |= {"methods": ["irm"], "grid": {"lr": [1e-3 * (1 + index / 10) for index in range(20)]}, "seeds": 3}
+    spec = {"data": "colored_mnist", "model": {"width": 32}, "methods": ["irm"], "seeds": 3}
+    spec["train"] = _FULL_BATCH | {"steps": steps, "eval_every": 20}
+    spec |= {"grid": {"lr": [1e-3 * (1 + index / 10) for index in range(20)]}}
     shares, lengths = [], []
     with shiftsweep.local_ray(2, 0):
         for _ in range(options.repeats):
@@ -189,10 +192,8 @@ def memory(options: argparse.Namespace) -> Iterator[Line]:
     tiny = {"name": "colored_digits", "train_size": 4, "val_size": 2, "test_size": 1}
     idle = peak_of_worker({"data": tiny, "model": {"width": 1}, "methods": ["erm"], "train": {"steps": 1000}})
     spec = {"data": {"name": "colored_mnist", "train_size": 50_000}, "model": {"width": 640}, "methods": ["sparse_irm"]}
-    peaks = [
-        peak_of_worker(spec | {"train": {"steps": 8, "warmup_steps": 4, "eval_every": 4}}) - idle
-        for _ in range(options.repeats)
-    ]
+    spec["train"] = _FULL_BATCH | {"keep": 0.1, "steps": 8, "warmup_steps": 4, "eval_every": 4}
+    peaks = [peak_of_worker(spec) - idle for _ in range(options.repeats)]
     yield "Peak memory, width 640, 50,000 rows", f"{median(peaks):.0f} MB", f"{listed(peaks, 'MB')} above {idle:.0f} MB"
 
 

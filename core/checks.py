@@ -23,5 +23,6 @@ def check_choices(settings: object, kind: type[Any]) -> None:
     for item in fields(kind):
         value, parts = getattr(settings, item.name), (item.type, *get_args(item.type))
         choices = [choice for part in parts if get_origin(part) is Literal for choice in get_args(part)]
-        if choices and value not in choices and not (value is None and type(None) in parts):
+        is_of_other_type = (value is None and type(None) in parts) or float in parts
+        if choices and value not in choices and not is_of_other_type:
             raise SettingError(item.name, f"must be {', '.join(choices[:-1])} or {choices[-1]}, not {value!r}")

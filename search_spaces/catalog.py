@@ -6,11 +6,25 @@ from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown, find_name
 
 _FOLDER = Path(__file__).parent / "presets"
+# In the order in which they are listed.
+PRESET_GROUPS = {
+    "Start here": ["demo"],
+    "A search": ["demo-search"],
+    "The benchmarks of the SparseIRM paper": [
+        "cmnist-width",
+        "full-cmnist",
+        "cifar-mnist",
+        "colored-object",
+        "linear-recovery",
+    ],
+    "Real images, on a pretrained network": ["pacs", "pacs-finetune", "bar"],
+    "Ridge Rider": ["ridge-surface", "ridge-lever", "ridge-mnist", "ridge-cmnist", "ridge-shortcut", "ridge-trees"],
+}
 
 
 def preset_texts() -> dict[str, str]:
-    paths = sorted(_FOLDER.glob("*.yaml"), key=lambda path: path.stem)
-    return {path.stem: path.read_text(encoding="utf-8") for path in paths}
+    names = [name for group in PRESET_GROUPS.values() for name in group]
+    return {name: (_FOLDER / f"{name}.yaml").read_text(encoding="utf-8") for name in names}
 
 
 def presets(name: str | None = None) -> dict[str, str] | str:

@@ -38,6 +38,14 @@ class DataTraits:
 
 
 @dataclass(frozen=True)
+class BuiltInTraits:
+    """Those of a built-in data set: the highest value that any trial has, or 0 if the set has no such setting."""
+
+    train_agreement: float
+    invariant_features: int
+
+
+@dataclass(frozen=True)
 class MethodTraits:
     """`takes` names the settings that a profile may give it."""
 
@@ -53,12 +61,11 @@ DescribeMethod = Callable[[str, _Settings], MethodTraits]
 
 
 class Profile:
-    def __init__(self, name: str, spec: Spec, data: DataTraits | None) -> None:
+    def __init__(self, name: str, spec: Spec, data: DataTraits | BuiltInTraits) -> None:
         self._spec = spec
         self._blocks = [block for block in _blocks() if name in block["profiles"]]
         self._names_model = bool(find_name("name", spec.model))
-        self._traits = {"has_penalty": bool(spec.penalty), "names_model": self._names_model}
-        self._traits |= vars(data) if data else {}
+        self._traits = {"has_penalty": bool(spec.penalty), "names_model": self._names_model} | vars(data)
 
     def complete(self, searched: Collection[str], describe: DescribeMethod) -> dict[str, Any]:
         """The spec's `model`, `train`, `methods` and `rule`. Whatever the spec says wins."""
@@ -136,7 +143,7 @@ def _without(defaults: _Settings, given: Collection[str]) -> _Settings:
 def _holds(value: Any, wanted: Any) -> bool:
     if isinstance(wanted, dict):
         return bool(wanted.get("above", -math.inf) < value < wanted.get("below", math.inf))
-    return bool(value == wanted)
+    return bool(value in wanted if isinstance(wanted, list) else value == wanted)
 
 
 def _batch_size(traits: _Settings, total: int, at_least: int) -> int:
@@ -144,8 +151,8 @@ def _batch_size(traits: _Settings, total: int, at_least: int) -> int:
     return max(at_least, total // int(traits["environments"]))
 
 
-def _keep_columns(traits: _Settings, share: float) -> int:
-    return math.ceil(share * int(traits["columns"]))
+def _keep_columns(traits: _Settings, share: float, of: str) -> int:
+    return math.ceil(share * int(traits[of]))
 
 
 def _steps(traits: _Settings, rows_per_step: int, at_least: int, at_most: int) -> int:

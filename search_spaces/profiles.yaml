@@ -4,8 +4,8 @@
 # `methods` lists what runs if the spec lists none, and says what a label such as tabm means. `train` is for all
 # methods, and `settings` for each that has the block's traits. A method whose schedule the spec names gets neither.
 #
-# A block holds only `when` all of those traits hold: `has_penalty` and `names_model` of the spec, `DataTraits` for a
-# user's own files, and `MethodTraits` in a block of `settings` alone. profiles.py has those, and the formulas for the
+# A block holds only `when` all of those traits hold: `has_penalty` and `names_model` of the spec, `DataTraits` or
+# `BuiltInTraits`, and `MethodTraits` in a block of `settings` alone. profiles.py has those, and the formulas for the
 # settings that are written as a mapping here, since they depend on the data's size.
 
 # A network that trains from random weights.
@@ -71,7 +71,7 @@
 
 - profiles: [table, images]
   when: {has_mask: true, masks_columns: true}
-  settings: {keep_columns: {share: 0.5}, initial_score: 0.5, ramp_start: 0.1, ramp_end: 0.4, eval_from: 0.5}
+  settings: {keep_columns: {share: 0.5, of: columns}, initial_score: 0.5, ramp_start: 0.1, ramp_end: 0.4, eval_from: 0.5}
 - profiles: [images, fine_tuning]
   when: {has_mask: true, masks_columns: false}
   settings: {keep: 0.25, ramp_end: 0.4, eval_from: 0.5}
@@ -137,3 +137,64 @@
 - profiles: *own
   when: {has_penalty: true}
   methods: {custom: {}}
+
+# The built-in sets of digits. Their values were chosen on the validation rows of seeds 100 to 103.
+- profiles: &digits [colored_digits, colored_mnist, full_colored_mnist]
+  train: {schedule: averaged, eval_every: 0.025, eval_train_rows: 2000}
+- profiles: *digits
+  when: {is_penalised: true}
+  settings: {penalty_weight: 7500, risk_balance: 0}
+- profiles: [colored_digits]
+  train: {lr: 5e-3, l2: 5e-5}
+- profiles: [colored_digits]
+  when: {is_penalised: true}
+  settings: {penalty_lr: 1.5e-3}
+- profiles: [colored_mnist]
+  when: {method: &on_gradients [irm, bayesian_irm, mrm, fishr]}
+  settings: {penalty_lr: 8e-4}
+- profiles: [colored_digits, colored_mnist]
+  when: {method: *on_gradients}
+  settings: {penalty_weight: 3e4}
+# Where the colour is nearly always right in one environment, that one would get all of the weight.
+- profiles: [colored_digits]
+  when: {is_penalised: true, train_agreement: &weak_colour {below: 0.95}}
+  settings: {risk_balance: 0.5}
+- profiles: [colored_digits, colored_mnist]
+  when: {method: *on_gradients, train_agreement: *weak_colour}
+  settings: {risk_balance: 1.3}
+# REx would go on to use the colour with the opposite sign.
+- profiles: [colored_mnist]
+  when: {method: [rex, mrm_rex, irm_rex]}
+  settings: {risk_balance: -0.7}
+- profiles: [full_colored_mnist]
+  when: {is_penalised: true}
+  settings: {penalty_weight: 3000, penalty_lr: 2e-3}
+# Each of MRM's two trainings is as long as another method's one.
+- profiles: *digits
+  when: {prunes: true}
+  settings: {steps: 1800, warmup_steps: 0.3333, eval_every: 0.011}
+
+# The built-in sets of photos. A penalty on small batches is noisy, so its weight is low.
+- profiles: &photos [cifar_mnist, colored_object]
+  model: {name: resnet, width: 8}
+  train: {schedule: early_freeze, steps: 500, batch_size: 100, lr: 3e-3, l2: 1e-4, eval_every: 0.1}
+- profiles: *photos
+  when: {is_penalised: true}
+  settings: {warmup_steps: 0.75, penalty_weight: 30, penalty_optimizer: adam, penalty_lr: 1e-3, eval_every: 0.05}
+- profiles: *photos
+  when: {has_mask: true}
+  settings: {ramp_start: 0.06, ramp_end: 0.36}
+- profiles: *photos
+  when: {prunes: true}
+  settings: {steps: 1125, warmup_steps: 0.3333, eval_every: 0.022}
+
+# The linear setting. As in the SparseIRM paper, the mask is told how many features are invariant.
+- profiles: [linear]
+  model: {name: mlp, depth: 0}
+  train: {schedule: early_freeze, steps: 1500, lr: 0.03, l2: 5e-3, eval_every: 0.1}
+- profiles: [linear]
+  when: {is_penalised: true}
+  settings: {warmup_steps: 0, penalty_weight: 2}
+- profiles: [linear]
+  when: {has_mask: true}
+  settings: {keep_columns: {share: 1, of: invariant_features}, mask_lr: 4e-3, ramp_end: 0.5, final_temperature: 1}

@@ -45,7 +45,7 @@ class Net(nn.Module):
 TINY = {
     "data": {"name": "colored_digits", "train_size": 120, "val_size": 100, "test_size": 100},
     "model": {"name": "mlp", "width": 8},
-    "train": {"steps": 24, "lr": 0.02, "eval_every": 3, "warmup_steps": 8, "keep": 0.5},
+    "train": {"schedule": "early_freeze", "steps": 24, "lr": 0.02, "eval_every": 3, "warmup_steps": 8, "keep": 0.5},
     "methods": ["erm", "sparse_irm"],
     "seeds": 2,
 }
@@ -61,7 +61,9 @@ SHORT_EXAMPLE = {"train.steps": 30, "data.train_size": 100, "model.width": 8, "s
 
 
 def tiny(**changes):
-    return copy.deepcopy(TINY | changes)
+    """Its training settings stand on the plainest schedule, and not on the data's profile."""
+    spec = copy.deepcopy(TINY | changes)
+    return spec | {"train": {"schedule": "early_freeze"} | (spec["train"] or {})}
 
 
 class Interrupter(Listener):

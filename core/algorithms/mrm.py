@@ -11,7 +11,7 @@ from shiftsweep.core.checks import check_positive, check_range
 from shiftsweep.core.engine.network import Masks
 from shiftsweep.core.optimizers import fused_adam
 from shiftsweep.core.seeding import stream
-from shiftsweep.core.sparsity.masking import check_keep, count_budget, keep_highest, maskable_weights
+from shiftsweep.core.sparsity.masking import Keep, check_keep, count_budget, keep_highest, maskable_weights
 from shiftsweep.core.sparsity.substitution import unflatten
 from shiftsweep.core.training.algorithm import Steps, Wrapper
 from shiftsweep.core.training.timeline import Change, Stage
@@ -25,14 +25,14 @@ _FIRST_LOGIT = 2.0
 class MRM(Wrapper):
     """Between the two trainings the weights rest, and each one's logit p descends the loss + `sparsity`·Σp.
 
-    The mask is then a hard draw, p + logistic noise > 0, with the gradient of its sigmoid. p > 0 is kept, or
-    the `prune_keep` highest. The two trainings share the steps that `prune_steps` leaves.
+    The mask is then a hard draw, p + logistic noise > 0, with the gradient of its sigmoid. The `prune_keep`
+    highest are kept, or with None those above 0. The two trainings share the steps that `prune_steps` leaves.
     """
 
-    prune_steps: Steps = 1 / 3
-    prune_lr: float = 0.01
+    prune_steps: Steps = 1 / 9
+    prune_lr: float = 0.03
     sparsity: float = 1e-8
-    prune_keep: float | None = None
+    prune_keep: Keep | None = "auto"
 
     def __post_init__(self) -> None:
         check_range("prune_steps", self.prune_steps, 1)

@@ -11,7 +11,7 @@ from shiftsweep.core.optimizers import fused_adam, load_optimizer_state
 from shiftsweep.core.seeding import derive_seed, stream
 from shiftsweep.core.sparsity.column_mask import MaskedColumns
 from shiftsweep.core.sparsity.mask_settings import MaskSettings
-from shiftsweep.core.sparsity.masking import MaskedModel
+from shiftsweep.core.sparsity.masking import MaskedModel, exceeds
 from shiftsweep.core.step_inputs import StepInputs
 from shiftsweep.errors import SettingError
 
@@ -29,6 +29,8 @@ class MaskSearch:
         self._random = torch.Generator(self._device)
         self._optimizer = fused_adam([self.masked.scores], settings.mask_lr)
         self.frozen: Tensor | None = None
+        if exceeds(settings.keep, self.masked.scores.numel()):
+            self.frozen = self.masked.top_mask()
         self._settle(step=0)
 
     def training_mask(self, step: int) -> Tensor:

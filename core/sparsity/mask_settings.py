@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from shiftsweep.core.checks import check_choices, check_positive, check_range
-from shiftsweep.core.sparsity.masking import check_keep
+from shiftsweep.core.sparsity.masking import Keep, check_keep
 from shiftsweep.errors import SettingError
 
 
 @dataclass(frozen=True, kw_only=True)
 class MaskSettings:
-    keep: float
+    keep: Keep
     mask_lr: float
     ramp_start: int
     ramp_end: int

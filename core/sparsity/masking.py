@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,9 @@ from shiftsweep.errors import InputError, SettingError
 _NORMALISATIONS = (nn.LayerNorm, nn.RMSNorm)
 # Keeps the logit and its gradient finite at scores of exactly 0 and 1.
 _EPSILON = 1e-12
+
+# A fraction of the weights up to 1, a number of them above it, or what suits the model's size.
+Keep = float | Literal["auto"]
 
 
 class UnmaskedLinear(nn.Linear):
@@ -43,21 +46,32 @@ def masked_weights(model: nn.Module, masks: Mapping[str, Tensor]) -> dict[str, T
     return {name: weight * masks[name].to(weight.dtype) for name, weight in weights.items()}
 
 
-def check_keep(keep: float, key: str = "keep") -> None:
-    if not 0 < keep < math.inf or (keep > 1 and keep != int(keep)):
-        raise SettingError(key, f"must be a fraction in (0, 1] or a whole number of weights, not {keep}")
+def check_keep(keep: Keep, key: str = "keep") -> None:
+    if keep != "auto" and (isinstance(keep, str) or not 0 < keep < math.inf or (keep > 1 and keep != int(keep))):
+        raise SettingError(key, f"must be auto, a fraction in (0, 1] or a whole number of weights, not {keep}")
 
 
-def count_budget(keep: float, total: int, key: str = "keep") -> int:
-    """The number of weights that `keep` allows: a fraction up to 1, a count above it."""
+def count_budget(keep: Keep, total: int, key: str = "keep") -> int:
+    """The number of weights that `keep` allows, of `total`.
+
+    A narrow network needs most of its weights, and a wide one can spare most. So `auto` grows as the square root.
+
+    >>> [count_budget("auto", total) for total in (4_000, 90_000, 4_000_000)]
+    [3000, 45000, 1000000]
+    """
     check_keep(keep, key)
+    if keep == "auto":
+        return math.ceil(min(0.75 * total, max(0.25 * total, 150 * math.sqrt(total))))
     # Rounded first, since 0.29 * 100 is just under 29.
-    budget = int(keep) if keep > 1 else math.floor(round(keep * total, 6))
-    if budget > total:
-        raise SettingError(key, f"{budget:,} weights is more than the {total:,} that the model can mask")
+    budget = min(int(keep), total) if keep > 1 else math.floor(round(keep * total, 6))
     if budget < 1:
         raise SettingError(key, f"{keep:g} of the model's {total:,} maskable weights keeps none")
     return budget
+
+
+def exceeds(keep: Keep, total: int) -> bool:
+    """Then nothing is pruned, so that a sweep over widths can start below its budget."""
+    return keep != "auto" and keep > total
 
 
 def keep_highest(scores: Tensor, count: int, tie_order: Tensor) -> Tensor:
@@ -79,7 +93,7 @@ class MaskedModel(nn.Module):
     4
     """
 
-    def __init__(self, model: nn.Module, keep: float) -> None:
+    def __init__(self, model: nn.Module, keep: Keep) -> None:
         super().__init__()
         self.model = model
         self._aliases = find_aliases(model)

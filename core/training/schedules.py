@@ -46,7 +46,7 @@ SCHEDULES: dict[str, dict[str, Any]] = {
         "steps": 600,
         "lr": 1e-3,
         "warmup_steps": 0.25,
-        "keep": 0.1,
+        "keep": "auto",
         "mask_lr": 0.03,
         "final_temperature": 0.03,
         "final_mask": "top_k",
@@ -79,7 +79,7 @@ SCHEDULES: dict[str, dict[str, Any]] = {
         "penalty_lr": 6e-4,
         "penalty_lr_decay": "cosine",
         "penalty_batch_size": 1000,
-        "keep": 0.4,
+        "keep": "auto",
         "mask_lr": 0.03,
         "final_temperature": 0.03,
         "final_mask": "top_k",
@@ -112,6 +112,8 @@ def apply_schedule(given: Mapping[str, Any], defaults: Defaults) -> dict[str, An
             settings[key] = as_steps(key, settings[key], steps)
     if settings.get("keep_columns") is not None:
         settings["keep"] = 1.0  # The mask is over the columns instead.
+        # A probability of 1 has no gradient, and few columns are too few to be pushed off it by the budget.
+        settings = defaults.of("columns", {"initial_score": 0.5}) | settings
     if ramp := defaults.of("ramps", {name: _RAMPS.get(name)})[name]:
         _freeze_before_penalty(settings, *ramp)
     return settings

@@ -19,6 +19,7 @@ from shiftsweep.results.analysis.selection import (
     select_by_folds,
     select_step,
 )
+from shiftsweep.results.store.config import TrainingConfig
 from shiftsweep.results.store.curves import SIGNS, Curves
 from shiftsweep.results.store.records import Plan, TrialRecord
 from shiftsweep.results.store.versions import fixes_since
@@ -101,6 +102,8 @@ def summarize_training(results: CellResults, rule: str) -> CellSummary:
             budget, kept = (record.curves.column("model", "all", name) for name in (limit, count))
             if budget is not None and kept is not None and kept[selected.row] > budget[selected.row]:
                 yield "picked before the mask reached its budget"
+        if _is_below_its_budget(record, selected):
+            yield "not pruned, as the budget is above the model's size"
         if selected.fell_back:
             yield f"{RULES[rule].fallback}, so taken at the last step"
 
@@ -114,6 +117,14 @@ def summarize_training(results: CellResults, rule: str) -> CellSummary:
     validation = {f"validation_{facts.score}": summary.estimates.get("selection_score", Estimate())}
     free_of_test = validation | summary.only("selected_step", "kept_weights", "kept_columns")
     return replace(summary, notes=[*summary.notes, *notes, *notes_on_cell(results)], free_of_test=free_of_test)
+
+
+def _is_below_its_budget(record: TrialRecord, selected: SelectedStep) -> bool:
+    config = record.plan.config
+    assert isinstance(config, TrainingConfig)
+    wanted = config.mask["keep"] if config.mask else config.method.settings.get("prune_keep")
+    allowed = record.curves.column("model", "all", "budget" if config.mask else "kept_weights")
+    return isinstance(wanted, int | float) and allowed is not None and wanted > max(1, allowed[selected.row])
 
 
 def average_seeds(

@@ -9,6 +9,7 @@ import click
 
 import shiftsweep
 from shiftsweep.errors import InputError, SweepError
+from shiftsweep.search_spaces.catalog import PRESET_GROUPS
 from shiftsweep.sweeps.cli import cluster_commands, data_commands, project_commands, watch_commands
 from shiftsweep.sweeps.cli.options import data_option, running_options, trust_option
 from shiftsweep.sweeps.cli.output import fail, show_ending, show_listing, warn, write_or_print
@@ -115,5 +116,7 @@ def presets(name: str | None) -> None:
     if isinstance(found, str):
         click.echo(found, nl=False)
         return
-    for preset, summary in found.items():
-        click.echo(f"{preset:<{max(map(len, found))}}  {summary}")
+    for group, names in PRESET_GROUPS.items():
+        click.echo(f"{group}:")
+        for preset in names:
+            click.echo(f"  {preset:<{max(map(len, found))}}  {found[preset]}")

@@ -14,7 +14,7 @@ from shiftsweep.core.datasets import DATASETS
 from shiftsweep.core.method_class import is_scheduled, without_mask
 from shiftsweep.errors import SettingError
 from shiftsweep.names import find_name, fold
-from shiftsweep.search_spaces.profiles import DataTraits, MethodTraits, Profile
+from shiftsweep.search_spaces.profiles import BuiltInTraits, DataTraits, MethodTraits, Profile
 from shiftsweep.search_spaces.schema import Spec
 from shiftsweep.search_spaces.shorthand import flatten_sections
 from shiftsweep.search_spaces.source import SpecSource
@@ -42,8 +42,10 @@ def write_out_profile(source: SpecSource, data_dir: Path) -> None:
         name, searched = take_key("data", spec.data, "name", default=None)[0], _searched(source)
         if find_name(name, FILE_DATASETS):
             sections["data"], profile = _read_own_files(spec, name, workplace.data_dir)
+        elif built_in := find_name(name, DATASETS):
+            profile = Profile(built_in, spec, _built_in_traits(spec, built_in))
         else:
-            profile = Profile(find_name(name, DATASETS) or "", spec, None)
+            return
         if not spec.problem:
             sections |= profile.complete(searched, partial(_method_traits, spec, searched))
     source.document = source.without(*sections).document | sections
@@ -133,6 +135,21 @@ def _data_traits(spec: Spec, data_set: DataSet, held_out: list[Any]) -> DataTrai
         has_groups=bool(data_set.attributes),
         masks_columns=bool(data_set.columns or find_name("keep_columns", spec.train)),
     )
+
+
+def _built_in_traits(spec: Spec, name: str) -> BuiltInTraits:
+    types = find_component("data", name).setting_types()
+
+    def highest(key: str) -> Any:
+        if key not in types:
+            return 0
+        axis = [
+            coerce(f"grid.{key}", item, types[key]) for items in _values_of(key, "data", spec.grid) for item in items
+        ]
+        given = [coerce(f"data.{key}", item, types[key]) for item in _values_of(key, "data", spec.data)]
+        return max(np.hstack(axis or given or [getattr(DATASETS[name], key)]).tolist(), default=0)
+
+    return BuiltInTraits(highest("train_agreement"), highest("invariant_features"))
 
 
 def _method_traits(spec: Spec, searched: list[str], label: str, entry: dict[str, Any]) -> MethodTraits:

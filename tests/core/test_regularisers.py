@@ -132,9 +132,9 @@ def test_a_change_s_decay_ends_with_its_stage():
     assert last_move(lr_decay="cosine") == pytest.approx(last_move(), rel=0.02)
 
 
-def test_a_budget_that_mrm_cannot_meet_is_refused_before_training():
-    spec = {"data": "colored_digits", "model": {"width": 8}, "methods": {"mrm": {"prune_keep": 5000}}}
-    with pytest.raises(InputError, match=r"methods.mrm.prune_keep: 5,000 weights is more than the 1,096"):
+def test_a_budget_that_keeps_nothing_is_refused_before_training():
+    spec = {"data": "colored_digits", "model": {"width": 8}, "methods": {"mrm": {"prune_keep": 1e-5}}}
+    with pytest.raises(InputError, match=r"methods.mrm.prune_keep: 1e-05 of the model's 1,096 maskable weights"):
         shiftsweep.dry_run(spec)
 
 

@@ -112,15 +112,15 @@ def test_a_budget_keeps_mrm_with_rex_from_pruning_everything(digits):
         recipe = make_recipe("mrm_rex", steps=40, warmup_steps=2, prune_steps=30, prune_lr=0.5, sparsity=1, **settings)
         return finish(Trial(MLP(8), digits, recipe, seed=0))
 
-    assert trained().history[40]["model", "all", "kept_weights"] == 0
+    assert trained(prune_keep=None).history[40]["model", "all", "kept_weights"] == 0
     trial = trained(prune_keep=0.25)
     assert trial.history[40]["model", "all", "kept_weights"] == 1096 // 4
     logits = trial.state()["learner"]["state"]["mrm.logits"]["dict"]
     flat = torch.cat([logits[name]["object"].flatten() for name in trial.masks()])
     kept = torch.cat([mask.flatten() for mask in trial.masks().values()])
     assert flat[kept].min() >= flat[~kept].max()
-    with pytest.raises(InputError, match="prune_keep: 5,000 weights is more than the 1,096"):
-        trained(prune_keep=5000)
+    assert trained().history[40]["model", "all", "kept_weights"] == 1096 * 3 // 4
+    assert trained(prune_keep=5000).history[40]["model", "all", "kept_weights"] == 1096
 
 
 @pytest.mark.parametrize(

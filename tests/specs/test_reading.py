@@ -86,7 +86,7 @@ def test_a_spec_as_people_save_it_gives_the_same_trials(content):
         ("0.001", "-1", "train.lr: must be above 0"),
         ("lr: 0.001", "keep: 0", r"spec.yaml:5: train.keep: must be a fraction"),
         ("lr: 0.001", "keep: 1.5", "train.keep: must be a fraction"),
-        ("lr: 0.001", "keep: 3000", r"train.keep: 3,000 weights is more than the 2,320 .*sparse_irm, width 16"),
+        ("lr: 0.001", "keep: 1e-4", r"train.keep: 0.0001 of the model's 2,320 .*sparse_irm, width 16"),
         ("lr: 0.001", "keep: 1e-9", "train.keep: .* keeps none"),
         ("lr: 0.001", "ramp_end: 700", "train.ramp_end"),
         ("lr: 0.001", "width: 3", "train.width: belongs under `model`"),

@@ -180,7 +180,7 @@ def test_the_progress_shows_how_busy_the_gpus_are(capsys, monkeypatch):
 
 def test_every_line_of_the_progress_counts_all_trials(capsys, monkeypatch):
     monkeypatch.setattr("shiftsweep.sweeps.schedule.progress._HEARTBEAT_SECONDS", -1)
-    shiftsweep.run(tiny(seeds=1), out="run", ray=False)
+    train_here(tiny(seeds=1), "run", quiet=False)
     counts = re.findall(r"^\[(\d)/(\d)\] \d+% of the work done", capsys.readouterr().err, re.MULTILINE)
     assert set(counts) == {("0", "2"), ("1", "2"), ("2", "2")}
 

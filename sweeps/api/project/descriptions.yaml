@@ -27,7 +27,7 @@ train:
   eval_train_rows: Evaluate only this many rows of each training environment.
   sparse: Train the method under a learned mask.
   warmup_steps: The step at which the penalty starts.
-  keep: The mask's budget, as a fraction of the weights or, above 1, a number of them.
+  keep: The mask's budget, as a fraction of the weights or, above 1, a number of them. `auto` suits the model's size.
   mask_lr: The learning rate of the mask's keep probabilities.
   ramp_start: The step at which the budget starts to fall.
   ramp_end: The step at which the budget reaches `keep`.
@@ -36,7 +36,7 @@ train:
   final_temperature: Its temperature at the last step.
   final_mask: How a binary mask is made from the keep probabilities.
   keep_columns: A budget of input columns, in place of `keep`.
-  initial_score: The initial keep probability. null is 1.
+  initial_score: The initial keep probability. null is 1. With `keep_columns`, the default is 0.5.
   penalty_weight: The weight of the penalty after the warm-up.
   reset_optimizer: Clear the optimiser's state when the penalty starts.
   penalty_optimizer: A new optimiser for the steps after the warm-up.
@@ -54,7 +54,7 @@ train:
   prune_steps: The length of MRM's stage that learns the mask.
   prune_lr: The learning rate of MRM's mask.
   sparsity: The weight of MRM's penalty on its mask.
-  prune_keep: The number or the fraction of weights that MRM keeps. With null, `sparsity` decides.
+  prune_keep: The number or the fraction of weights that MRM keeps, or `auto`. With null, `sparsity` decides.
   ridge_steps: The number of steps of the head in the method `ridge_rider`.
   ridge_step_size: The length of those steps.
   first_updates: The updates of its featuriser before the first step.

@@ -20,7 +20,7 @@ from shiftsweep.core.recipe import Recipe
 from shiftsweep.core.settings import steps_for_epochs
 from shiftsweep.core.sparsity.batch_norm import tracking_layers
 from shiftsweep.core.sparsity.column_mask import check_column_budget
-from shiftsweep.core.sparsity.masking import count_budget, maskable_weights
+from shiftsweep.core.sparsity.masking import Keep, count_budget, exceeds, maskable_weights
 from shiftsweep.core.training.algorithm import asks_for_groups, check_groups, check_task, layers, prepared_data
 from shiftsweep.core.training.schedules import STEP_SETTINGS, find_schedule
 from shiftsweep.core.trial import sketch
@@ -165,6 +165,11 @@ class TrainingResolver(Resolver):
         if trained_on == 1 and any(layer.compares_environments for layer in layers(recipe.algorithm)):
             where = "each fold has" if has_folds else "the data has"
             found.append(f"{where} a single training environment, so its penalty means nothing: it needs two or more")
+        for key, keep in _budgets(recipe).items():
+            assert isinstance(config, TrainingConfig)
+            assert config.model
+            if exceeds(keep, weights := self._model_shape(config.model, self.shape(config.data)).weights):
+                found.append(f"{key} is above the {weights:,} weights of one of its models, so there nothing is pruned")
         if _gains_from_sparse_kernels(config) and not has_extra("sparse"):
             found.append(describe_missing("sparse", "on a CPU, training at full speed under a mask"))
         return found + [
@@ -266,11 +271,18 @@ def _check_fits(recipe: Recipe, data: ComponentConfig, shape: DataShape, model: 
     if recipe.train.probe and not shape.has_probe:
         raise SettingError("probe", f"needs probe rows, which the built-in image sets have and {data.name} lacks")
     if recipe.mask:
-        count_budget(recipe.mask.keep, model.weights)
         check_column_budget(recipe.mask.keep_columns or 0, shape.columns)
+    for key, keep in _budgets(recipe).items():
+        count_budget(keep, model.weights, key)
+
+
+def _budgets(recipe: Recipe) -> dict[str, Keep]:
+    """By the name of their setting."""
+    found: dict[str, Keep] = {"keep": recipe.mask.keep} if recipe.mask else {}
     for layer in layers(recipe.algorithm):
         if isinstance(layer, MRM) and layer.prune_keep is not None:
-            count_budget(layer.prune_keep, model.weights, "prune_keep")
+            found["prune_keep"] = layer.prune_keep
+    return found
 
 
 def _sections(kind: MethodClass) -> list[str]:

@@ -141,7 +141,7 @@ def _check(setting: Setting, distribution: Distribution, origin: str) -> Range:
             raise SettingError(origin, "lists a choice twice")
         return Range("choice", values, False, origin)
     whole = distribution.kind == "integer" or float not in type_members(setting.hint)
-    is_keep = (setting.section, setting.name) == ("train", "keep")
+    is_keep = (setting.section, setting.name) in (("train", "keep"), ("method", "prune_keep"))
     if is_keep or setting.is_steps:  # A share up to 1, and a count above it.
         low, high = values
         if high > 1 or (high == 1 and not is_keep):

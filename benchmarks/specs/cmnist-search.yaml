@@ -1,7 +1,7 @@
 # Tune IRM and SparseIRM on ColoredMNIST with the same number of trials each: a few hours on two cores, by estimate.
 data: {name: colored_mnist, train_size: 20000}
 model: {name: mlp}
-train: {steps: 600, warmup_steps: 0.25}
+train: {schedule: early_freeze, steps: 600, warmup_steps: 0.25}
 methods: [irm, sparse_irm]
 grid: {width: [160, 390]}
 seeds: 3

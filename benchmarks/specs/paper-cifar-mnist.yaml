@@ -6,10 +6,10 @@ methods:
   erm: {}
   irm: {}
   bayesian_irm: {scale_noise: 0.15}
-  mrm: {steps: 1500}
+  mrm: {steps: 1500, prune_steps: 500}
   sparse_irm: {}
   rex: {}
-  mrm_rex: {steps: 1500}
+  mrm_rex: {steps: 1500, prune_steps: 500}
   sparse_rex: {}
   oracle: {}
 seeds: 3

@@ -1,7 +1,7 @@
 # The other methods on ColoredMNIST at width 160, with the search budget of cmnist-best: half an hour on two cores.
 data: {name: colored_mnist, train_size: 20000}
 model: {name: mlp, width: 160}
-train: {schedule: averaged, eval_every: 20, eval_from: 640}
+train: {schedule: averaged, eval_every: 20, eval_from: 640, select_from: 0}
 methods:
   irm: {}
   rex: {}
@@ -16,6 +16,7 @@ methods:
 seeds: [61, 62, 63, 64, 65]
 search:
   trials: 6
+  prune: median
   space:
     lr: {log: [1.3e-3, 2.6e-3]}
     input_dropout: {uniform: [0.25, 0.4]}

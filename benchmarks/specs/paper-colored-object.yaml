@@ -6,10 +6,10 @@ methods:
   erm: {}
   irm: {}
   bayesian_irm: {scale_noise: 0.15}
-  mrm: {steps: 2025}
+  mrm: {steps: 2025, prune_steps: 675}
   sparse_irm: {}
   rex: {}
-  mrm_rex: {steps: 2025}
+  mrm_rex: {steps: 2025, prune_steps: 675}
   sparse_rex: {}
   oracle: {}
 seeds: 3

@@ -4,6 +4,7 @@ model: {name: mlp}
 train:
   schedule: balanced
   eval_every: 20
+  select_from: 0
   penalty_weight: 3000
   penalty_optimizer: adam
 methods:
@@ -13,6 +14,7 @@ grid: {width: [640]}
 seeds: [41, 42, 43]
 search:
   trials: 10
+  prune: median
   space:
     lr: {log: [6e-4, 4e-3]}
     l2: {log: [2e-4, 2e-3]}
