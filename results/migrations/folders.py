@@ -77,6 +77,7 @@ def _plan(plan: Json) -> Json:
         "rule_code": plan.get("rule_code"),
         "defaults": format_1_defaults(),
         "conversions": {stored: {"digest": digest} for stored, digest in known if digest},
+        "began_in_format_1": True,
         "attachments": attachments,
     }
 

@@ -267,7 +267,8 @@ class Plan:
     """What the latest spec asks for. Trials of earlier specs stay stored, but belong to no cell.
 
     `rule_code` is the digest of a user's own rule. `defaults` are those that its settings were resolved with, by
-    group and name. `conversions` are described in results/migrations/conversions.py.
+    group and name. `conversions` are described in results/migrations/conversions.py. A folder that
+    `began_in_format_1` may still need what sweeps/plan/format_1.py does.
     """
 
     name: str
@@ -277,6 +278,7 @@ class Plan:
     rule_code: str | None = None
     defaults: dict[str, dict[str, Any]] = field(default_factory=dict)
     conversions: Conversions = field(default_factory=dict)
+    began_in_format_1: bool = False
 
     @property
     def searches_ridges(self) -> bool:

@@ -96,7 +96,8 @@ class Sweep:
 def plan_sweep(source: SpecSource, data_dir: Path, store: Store | None = None) -> Sweep:
     """`store` is that of the run folder. Its own spec is resolved with the defaults that it has frozen."""
     write_out_runs(source, store.run_folder if store else None)
-    continued = own_plan(source, store)
+    stored = StoredSweep.read(store)
+    continued = own_plan(source, stored)
     if continued is None:
         write_out_profile(source, data_dir)
     frozen = frozen_defaults(source, continued)
@@ -105,7 +106,7 @@ def plan_sweep(source: SpecSource, data_dir: Path, store: Store | None = None) -
     add_import_paths(workplace.import_paths)
     with source.error_context():
         resolver = _choose_resolver(spec, source, workplace.data_dir, defaults)
-        stored = StoredSweep.read(store, resolver.component_names, workplace.data_dir)
+        stored = stored.converted(resolver.component_names, workplace.data_dir)
         planner = _Planner(spec, resolver, stored)
         cells, trackers = planner.cells(), create_trackers(spec.track)
     configs = [item.cell.config for item in cells]
@@ -121,6 +122,7 @@ def plan_sweep(source: SpecSource, data_dir: Path, store: Store | None = None) -
         planner.rule_code,
         defaults={group: frozen.get(group, {}) | defaults.used.get(group, {}) for group in frozen | defaults.used},
         conversions=stored.conversions,
+        began_in_format_1=stored.began_in_format_1,
     )
     warnings = planner.warnings(cells, source.overridden) + stored.warnings
     if card is None and not spec.problem and configs[0].source.name in FILE_DATASETS:

@@ -24,24 +24,35 @@ class StoredSweep:
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
-    def read(cls, store: Store | None, component_names: Container[str], data_dir: Path) -> "StoredSweep":
-        plan = None
+    def read(cls, store: Store | None) -> "StoredSweep":
         with suppress(InputError):  # Claiming the folder will say what is wrong with it.
-            plan = store.recover_plan() if store else None
-        if store is None or plan is None:
-            return cls(store)
+            return cls(store, store.recover_plan() if store else None)
+        return cls(store)
+
+    @property
+    def began_in_format_1(self) -> bool:
+        return self.plan is not None and self.plan.began_in_format_1
+
+    def converted(self, component_names: Container[str], data_dir: Path) -> "StoredSweep":
+        """With the part of its migration that needs the user's files."""
+        store, plan = self.store, self.plan
+        if store is None or plan is None or not plan.began_in_format_1:
+            return self
         found, warnings = find_conversions((cell.config for cell in plan.cells), component_names, data_dir)
         store.conversions |= found
         plan = (found and store.recover_plan()) or plan
-        return cls(store, with_study_settings(plan, store.run_folder), store.conversions, warnings)
+        return StoredSweep(store, with_study_settings(plan, store.run_folder), store.conversions, warnings)
 
 
-def own_plan(source: SpecSource, store: Store | None) -> Plan | None:
+def own_plan(source: SpecSource, stored: StoredSweep) -> Plan | None:
     """That of the run folder whose own spec this is."""
-    folder = run_folder_of(source)
-    owner = Store(folder) if folder else store if store and _is_copy_of_its_spec(source, store) else None
-    plan = owner.recover_plan() if owner else None
-    if folder and plan is None:  # The tables have a copy.
+    folder, store = run_folder_of(source), stored.store
+    if stored.plan and store and isinstance(store.run_folder, Path) and store.run_folder.absolute() == folder:
+        return stored.plan
+    if not folder:
+        return stored.plan if store and _is_copy_of_its_spec(source, store) else None
+    plan = Store(folder).recover_plan()
+    if plan is None:  # The tables have a copy.
         from shiftsweep.results.report.tables.stored_tables import StoredTables
 
         with suppress(InputError):

@@ -35,7 +35,8 @@ class PendingTrials:
                 # Cells that share a study share this mapping, and so each other's proposals.
                 stored = contents.proposals[study.study_id]
                 driver = driver_class(sweep, planned, study, stored, self._records, store, self._names)
-                mark_provisional(study, stored, self.failed_before, driver.horizon, store)
+                if sweep.plan.began_in_format_1:
+                    mark_provisional(study, stored, self.failed_before, driver.horizon, store)
                 self._studies.append(driver)
             if not planned.cell.study:
                 fixed += map(self._names.name, planned.reported_trials(planned.cell.config))

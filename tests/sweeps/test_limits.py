@@ -1,6 +1,7 @@
 """Limits, failures and reruns, with no Ray."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -9,6 +10,7 @@ from harness import EASY, SEARCH, command, dispatcher_for, sorted_rows, tiny, tr
 
 import shiftsweep
 from shiftsweep.results.report.reporting import closing_report
+from shiftsweep.results.store.store import Store
 from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.sweeps.executors.driver import run_source
 from shiftsweep.sweeps.schedule.diagnosis import Traces, WorkerFailure, diagnose
@@ -49,6 +51,7 @@ def test_a_search_that_is_rerun_after_failures_equals_an_undisturbed_one(is_from
     later_keys = ("checksum", "format_version", "is_provisional")
     for path in Path("run/store/studies").glob("*/*.json") if is_from_earlier_release else ():
         path.write_text(json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k not in later_keys}))
+    Store(Path("run")).write_plan(replace(disturbed.contents.plan, began_in_format_1=is_from_earlier_release))
     assert "PROVISIONAL" in closing_report(train_here(OUTAGE, "run", stop_after=1)[0])
     mended = train_here(OUTAGE, "run")[0]
     pd.testing.assert_frame_equal(mended.proposals, whole.proposals)
