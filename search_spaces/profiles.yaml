@@ -64,6 +64,10 @@
 - profiles: [table, images, fine_tuning]
   when: {is_penalised: true, has_classes: true}
   settings: {penalty_weight: 100}
+# At 100, IRM and REx keep much of a strong shortcut.
+- profiles: [table]
+  when: {is_penalised: true, has_classes: true}
+  settings: {penalty_weight: 1000}
 # A larger weight drowns the gradient by which a mask tells a cause from noise.
 - profiles: [table, images]
   when: {is_penalised: true, has_classes: true, has_mask: true}
@@ -131,9 +135,6 @@
   methods:
     balanced: {method: erm, balance: groups}
     group_dro: {}
-- profiles: *own
-  when: {has_groups: true, method: group_dro}
-  settings: {dro_groups: true, balance: groups}
 - profiles: *own
   when: {has_penalty: true}
   methods: {custom: {}}

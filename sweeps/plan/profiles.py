@@ -100,8 +100,7 @@ def _read_own_files(spec: Spec, name: str, data_dir: Path) -> tuple[dict[str, An
     completed = dict(first)
     try:
         data_set = load_completing(completed, data_dir, backbone)
-        if "merge_labels" in known:
-            refuse_lookalikes(completed, data_set)
+        refuse_lookalikes(completed, data_set)
     except SettingError as error:
         section = "model" if backbone and error.key == "backbone" else "data"
         raise SettingError(f"{'grid' if error.key in axes else section}.{error.key}", error.cause) from error

@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
-from harness import command, write_spec
+from harness import command, train_here, write_spec
 from pictures import BACKBONE, backbone_weights, save_pictures
 from planted import planted_table
 
@@ -45,12 +47,8 @@ def test_a_table_gets_the_same_trials_from_a_spec_as_from_compare():
     table.to_csv("sites.csv", index=False)
     given = {"data": DATA | {"group": "sex"}, "grid": {"test_env": "each"}}
     spec = assert_treated_alike(given, "sites.csv", "ill", env="site", group="sex")
-    assert (spec.data["dates"], spec.rule, spec.methods["group_dro"]["balance"]) == (
-        ["visit_date"],
-        "worst_group",
-        "groups",
-    )
-    assert (spec.methods["irm"]["penalty_weight"], spec.methods["sparse_irm"]["keep_columns"]) == (100, 7)
+    assert (spec.data["dates"], spec.rule, "group_dro" in spec.methods) == (["visit_date"], "worst_group", True)
+    assert (spec.methods["irm"]["penalty_weight"], spec.methods["sparse_irm"]["keep_columns"]) == (1000, 7)
     assert written_out(data=DATA | {"dates": None}).data["dates"] is None
 
 
@@ -70,13 +68,22 @@ def test_images_get_the_same_trials_from_a_spec_as_from_compare(spec, options, s
     assert assert_treated_alike(given, "photos", test_env="c", **options).train["steps"] == steps
 
 
+def test_irm_gives_up_a_tables_shortcut_with_no_settings():
+    random, agreement = np.random.default_rng(0), np.repeat([0.95, 0.8, 0.1], 1000)
+    ill = random.integers(2, size=3000)
+    columns = {"cause": 1.4 * ill + random.normal(size=3000), "shortcut": (random.random(3000) < agreement) == ill}
+    pd.DataFrame(columns | {"ill": ill, "site": np.repeat(list("abc"), 1000)}).to_csv("sites.csv", index=False)
+    spec = {"data": DATA | {"test_env": "c"}, "model": {"width": 32}, "methods": ["irm", "sparse_irm"], "seeds": 1}
+    assert train_here(spec, "run")[0].scores().query("metric == 'accuracy' and env == 'c'")["mean"].min() > 0.6
+
+
 def test_each_method_gets_the_values_for_what_it_is():
     plain = ["irm", "rex", "irm_rex", "bayesian_irm", "fishr", "mrm", "mrm_rex", "user_methods:RiskGap"]
     masked = {"sparse_rex": {}, "sparse_irm_rex": {}, "masked": {"method": "fishr", "sparse": True}}
     methods = {f"m{place}": {"method": name} for place, name in enumerate(plain)} | masked
     cells = planned(methods=methods | {"coral": {"sparse": True}}).plan.cells
     weights = [cell.config.method.settings.get("penalty_weight") for cell in cells]
-    assert weights == [100] * len(plain) + [30] * len(masked) + [None]
+    assert weights == [1000] * len(plain) + [30] * len(masked) + [None]
     assert [cell.config.mask["keep_columns"] for cell in cells if cell.config.mask] == [6] * 4
 
 
@@ -131,7 +138,7 @@ def test_whatever_the_spec_says_wins():
     methods = {"IRM": {"evalFrom": 0.9}, "strong": {"method": "rex", "penalty_weight": 1e4}, "tabm": {}}
     spec = written_out(model={"width": 5}, train={"warmup-steps": 7, "epochs": 20}, methods=methods, rule="last")
     assert (spec.model, spec.rule, "steps" in spec.train) == ({"name": "mlp", "width": 5}, "last", False)
-    assert spec.methods["irm"] == {"penalty_weight": 100, "eval_from": 0.9}
+    assert spec.methods["irm"] == {"penalty_weight": 1000, "eval_from": 0.9}
     assert spec.methods["strong"] == {"method": "rex", "eval_from": 0.5, "penalty_weight": 1e4}
     assert {"width", "steps", "members"} & spec.methods["tabm"].keys() == {"members"}
     own_model = written_out(model="mlp")
