@@ -27,6 +27,7 @@ from shiftsweep.wording import counted, list_names
 
 # A classifier within this much of guessing is flagged.
 CHANCE_MARGIN = 0.02
+GIVEN_GROUPS = "given the true groups of its training rows, unlike the methods without this note"
 AT_CHANCE = "no better than chance in its worst test environment"
 
 # All that a summary says of one trial.
@@ -112,6 +113,8 @@ def summarize_training(results: CellResults, rule: str) -> CellSummary:
     summary, notes = average_seeds(results, rule, [f"test_{facts.score}", worst], measure, caveats), []
     if facts.chance is not None and summary.estimates[worst].mean <= facts.chance + CHANCE_MARGIN:
         notes.append(AT_CHANCE)
+    if results.cell.is_given_groups:
+        notes.append(GIVEN_GROUPS)
     if sees_test(rule):
         notes.append("OPTIMISTIC: the step was chosen by its test score")
     validation = {f"validation_{facts.score}": summary.estimates.get("selection_score", Estimate())}

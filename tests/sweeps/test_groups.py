@@ -5,11 +5,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from harness import tiny
+from harness import tiny, train_here
 from plugins import Blobs
 
+import shiftsweep
 from shiftsweep.core import MLP, Algorithm, ColoredDigits, Trial, make_recipe
 from shiftsweep.errors import InputError
+from shiftsweep.results.analysis.claims.finding import state_finding
+from shiftsweep.results.analysis.summary import GIVEN_GROUPS
 from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.sweeps.plan.planning import plan_sweep
 from shiftsweep.sweeps.worker.node_cache import cached_splits
@@ -56,3 +59,12 @@ def test_group_dro_weighs_the_groups_if_there_are_any():
     configs = [cells(methods=methods, **data)[0].config for data in ({}, {"data": "plugins:Blobs"})]
     found = [(config.method.settings["dro_groups"], config.train["balance"]) for config in configs]
     assert found == [(True, "groups"), (False, None)]
+
+
+def test_the_report_says_who_was_given_them():
+    methods = {"erm": {}, "group_dro": {}, "balanced": {"method": "erm", "balance": "groups"}}
+    train_here(tiny(methods=methods, train={"steps": 2}, seeds=1), "run")
+    run = shiftsweep.load("run")
+    noted = [row.results.cell.label for row in run.summaries(run.rules[0]) if GIVEN_GROUPS in row.notes]
+    assert (noted, run.rules[0], "worst_group" in run.rules) == (["group_dro", "balanced"], "worst_env", False)
+    assert "had the true groups to train on" in state_finding(run.comparison(run.rules[0]))

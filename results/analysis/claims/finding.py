@@ -4,7 +4,7 @@ from shiftsweep.results.analysis.cells import describe_point
 from shiftsweep.results.analysis.claims.comparison import Comparison, Group
 from shiftsweep.results.analysis.claims.entries import Entry, Headline
 from shiftsweep.results.analysis.site_scores import MEAN, WORST
-from shiftsweep.results.analysis.summary import AT_CHANCE, is_optimistic
+from shiftsweep.results.analysis.summary import AT_CHANCE, GIVEN_GROUPS, is_optimistic
 from shiftsweep.wording import join_words
 
 _MAX_NAMED = 6
@@ -27,6 +27,8 @@ def state_finding(comparison: Comparison) -> str:
         leads = sum(other.ranking()[0].label == first.label for other in groups)
         elsewhere = f", and {first.label} leads at {leads:,} of them" if others else ""
         sentences.append(f"Of the {len(groups):,} grid points, this one scores best under the rule{elsewhere}.")
+    if 0 < len(informed := [entry.label for entry in ranking if GIVEN_GROUPS in entry.notes]) < len(ranking):
+        sentences.append(f"Only {_listed(informed)} had the true groups to train on.")
     if AT_CHANCE in first.notes:
         sentences.append(f"But {first.label} is {AT_CHANCE}.")
     if any(is_optimistic(entry.notes) for entry in ranking):
