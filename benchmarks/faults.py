@@ -34,9 +34,10 @@ _TRAINING = _COMMON | {
     "train": {"schedule": "early_freeze", "steps": 50, "eval_every": 10, "lr": 0.01, "keep": 0.3},
 }
 _SPACE = {"keep": {"log": [0.05, 0.9]}, "penalty_weight": {"log": [1, 1e4]}}
+_SEARCH = {"trials": 80, "prune": "median", "space": _SPACE}
 SPECS: dict[str, dict[str, Any]] = {
     "grid": _TRAINING | {"methods": ["irm", "sparse_irm"], "grid": {"penalty_weight": [10, 1000]}, "seeds": 20},
-    "search": _TRAINING | {"methods": ["sparse_irm"], "seeds": 3, "search": {"trials": 80, "space": _SPACE}},
+    "search": _TRAINING | {"methods": ["sparse_irm"], "seeds": 3, "search": _SEARCH},
     "ridge tree": _COMMON
     | {"problem": "fault_plugins:SlowTree", "ridge": {"rides": 8}, "methods": ["ridge_rider"], "seeds": 80},
 }

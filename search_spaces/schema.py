@@ -4,6 +4,7 @@ What a data set, model or method accepts is known only to its own dataclass in `
 settings stay plain mappings here and are checked when a sweep is planned.
 """
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -18,7 +19,7 @@ from shiftsweep.search_spaces.shorthand import (
     expand_metrics,
     seeds_from,
 )
-from shiftsweep.search_spaces.values import Block, as_list, optional_mapping, written_as
+from shiftsweep.search_spaces.values import Block, as_list, known_keys, optional_mapping, written_as
 
 _MAX_LIMIT = 10**9
 _TRAINING_METHODS = ("erm", "irm", "sparse_irm")
@@ -130,6 +131,18 @@ class Spec(Block):
         document = self.model_dump(exclude=set(_TRAINING_KEYS) if self.problem else None)
         document["search"] = self.search.as_document() if self.search else None
         return {key: value for key, value in document.items() if value != {}}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _choose_pruner(cls, value: Any) -> dict[str, Any]:
+        """The median is the default where halving cannot rank proposals, or where the spec has its setting."""
+        document = known_keys("", value, cls.model_fields)
+        if isinstance(document.get("search"), Mapping):
+            search = known_keys("search", document["search"], Search.model_fields)
+            has_folds = fold(str(document.get("rule"))) == fold("leave_one_out")
+            if has_folds or document.get("problem") or search.get("minimize_weights") or "prune_after" in search:
+                document["search"] = {"prune": "median"} | search
+        return document
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

@@ -55,8 +55,9 @@ class Search(Block):
     """How many proposals of a study may be in progress at once after those. Raise it on a large machine."""
     minimize_weights: bool = False
     """Search for a high score and for few kept weights, and plot the Pareto front."""
-    prune: bool | Literal["median", "halving"] = "median"
-    """How poor proposals are stopped early. `true` means `median`."""
+    prune: bool | Literal["median", "halving"] = "halving"
+    """How poor proposals are stopped early. `true` means `median`, which is also the default beside `prune_after`,
+    `minimize_weights`, `leave_one_out` or a `problem`."""
     prune_after: float = Field(default=0.4, gt=0, lt=1)
     """Under `median`, the share of the steps that a rule may select which pass before a trial is judged."""
     rungs: list[float] = [0.25, 0.5]

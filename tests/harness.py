@@ -55,6 +55,7 @@ SEARCH = {
     "trials": 10,
     "startup_trials": 4,
     "parallel": 2,
+    "prune": "median",
     "space": {"keep": {"log": [0.05, 0.9]}, "penalty_weight": {"log": [1, 1e4]}},
 }
 SHORT_EXAMPLE = {"train.steps": 30, "data.train_size": 100, "model.width": 8, "seeds": 1, "resources.max_concurrent": 1}

@@ -10,6 +10,7 @@ import numpy as np
 import scipy  # Its parts are slow to import, and this loads each at its first use.
 
 from shiftsweep.results.analysis.cells import CellResults, format_setting
+from shiftsweep.results.analysis.search.objective import scored
 from shiftsweep.results.analysis.selection import RULES, Flags, needs_folds, sees_test, select_step
 from shiftsweep.results.analysis.summary import CHANCE_MARGIN
 from shiftsweep.results.store.config import RidgeConfig, TrainingConfig
@@ -65,7 +66,7 @@ def diagnose_trial(record: TrialRecord, facts: DataFacts, rule: str) -> list[Dia
 
 def diagnose_search(results: CellResults) -> Iterator[Diagnosis]:
     """Being near an edge is not enough, as a setting that does not matter often is. The score must rise towards it."""
-    study, done = results.cell.study, [outcome for outcome in results.outcomes if outcome.status == "done"]
+    study, done = results.cell.study, scored(results.outcomes)
     if study is None or results.winner is None or len(done) < _FEWEST_PROPOSALS:
         return
     for name, dimension in results.effective(study.space).items():

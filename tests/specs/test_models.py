@@ -91,11 +91,26 @@ def test_the_written_spec_depends_on_no_default(search):
     assert parsed(dump_yaml(written)).model_dump() == spec.model_dump()
     # These are left out when they are empty, as they have no default.
     assert Spec.model_fields.keys() - written.keys() <= {"penalty", "train", "problem", "ridge", "grid"}
-    assert (written["seeds"], written["rule"], written["model"]) == ([0, 1, 2], "train_domain", {"name": "mlp"})
+    assert (written["seeds"], written["rule"], written["model"]["name"]) == ([0, 1, 2], "train_domain", "mlp")
     if search is not None:
-        switched_off = set() if "finalists" in search else {"rungs", "finalist_seeds"}
+        is_median = search.get("prune") is True
+        switched_off = set() if "finalists" in search else {"finalist_seeds"} | ({"rungs"} if is_median else set())
         assert Search.model_fields.keys() - written["search"].keys() == switched_off
-        assert written["search"]["prune"] == ("halving" if "finalists" in search else "median")
+        assert written["search"]["prune"] == ("median" if is_median else "halving")
+
+
+@pytest.mark.parametrize(
+    ("document", "search"),
+    [
+        (DATA, {"prune-after": 0.2}),
+        (DATA, {"minimize_weights": True}),
+        (DATA | {"Rule": "leave-one-out"}, {}),
+        ({"problem": "surface"}, {}),
+    ],
+)
+def test_the_default_pruner_is_one_that_the_spec_can_have(document, search):
+    search = Spec.parse(document | {"search": search | {"space": {"lr": {"log": [1e-3, 1]}}}}).search
+    assert (search.prune, search.seeds) == ("median", [10_000])
 
 
 def test_every_stored_spec_still_parses():

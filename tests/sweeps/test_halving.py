@@ -12,7 +12,7 @@ from scored import peak_at_the_middle, score_here, spec
 import shiftsweep
 from shiftsweep.core import make_recipe
 from shiftsweep.results.report.plots.comparison import plot_comparison
-from shiftsweep.results.report.plots.search import plot_history
+from shiftsweep.results.report.plots.search import plot_history, plot_importance
 from shiftsweep.results.report.plots.training import plot_layers, plot_training
 from shiftsweep.results.report.reporting import write_outputs
 from shiftsweep.results.store.store import Store
@@ -49,6 +49,13 @@ def test_the_best_third_of_all_so_far_go_on_to_more_steps_and_then_more_seeds():
         rivals = run.proposals.value[: 30 if row.number < 30 else 33]
         assert (row.last_rung > 0) == ((rivals > row.value).sum() < math.ceil(len(rivals) / 3))
     assert run.proposals.query("winner").status.item() == "done"
+
+
+def test_the_stopped_proposals_count_for_importances_and_for_the_edge_of_a_range():
+    run, _ = score_here(halving(space={"lr": {"log": [1e-7, 1e-3]}, "l2": {"uniform": [0.4, 0.6]}}))
+    assert (run.proposals.status == "done").sum() < 5
+    assert list(run.diagnoses.advice) == ["Try a search.space.lr that goes above 0.001."]
+    assert "from 15 proposals" in plot_importance(run.cells).figure.axes[0].get_xlabel()
 
 
 def test_workers_interruptions_and_extending_change_nothing():

@@ -35,7 +35,8 @@ def test_every_method_gets_the_same_trials_over_its_own_settings():
         "lr": {"uniform": [0.01, 0.03]},
         "depth": {"integer": [1, 2]},
     }
-    spec = tiny(methods=["erm", "irm", "sparse_irm"], grid={"width": [6, 8]}, search={"trials": 4, "space": space})
+    search = {"trials": 4, "prune": False, "space": space}
+    spec = tiny(methods=["erm", "irm", "sparse_irm"], grid={"width": [6, 8]}, search=search)
     run, _ = train_here(spec, "run")
     assert run.proposals.groupby(["method", "width"]).size().tolist() == [4] * 6
     assert set(run.study("erm", width=6).best_params) == {"lr", "depth"}

@@ -74,7 +74,7 @@ def test_status_hides_test_scores_until_the_end_and_knows_a_dead_driver():
 
 def test_a_followed_store_equals_a_fresh_read_after_each_change():
     store = FollowedStore(Path("run"))
-    search = {"trials": 3, "space": {"lr": {"log": [1e-3, 1e-2]}}}
+    search = {"trials": 3, "prune": False, "space": {"lr": {"log": [1e-3, 1e-2]}}}
     for number in range(3):
         run, _ = train_here(tiny(methods=["erm"], seeds=1, search=search), "run", stop_after=1)
         if number == 1:

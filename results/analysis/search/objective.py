@@ -1,7 +1,7 @@
 """What a search learns from its proposals, and which of them wins."""
 
 from collections.abc import Iterable, Mapping, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from shiftsweep.results.analysis.selection import needs_folds, select_by_folds, select_step
@@ -100,6 +100,11 @@ def pareto_front(outcomes: Iterable[Outcome]) -> list[Outcome]:
         if not outcome.is_constant and (not front or _rank(outcome)[1] < _rank(front[-1])[1]):
             front.append(outcome)
     return front
+
+
+def scored(outcomes: Iterable[Outcome]) -> list[Outcome]:
+    """For seeing which settings matter, a pruned proposal counts as done. Halving lets only a few finish."""
+    return [replace(outcome, status="done") for outcome in outcomes if outcome.objective_value is not None]
 
 
 def _done(outcomes: Iterable[Outcome]) -> list[Outcome]:

@@ -9,7 +9,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 
 from shiftsweep.results.analysis.cells import CellResults, format_setting
 from shiftsweep.results.analysis.claims.budgets import expected_best, warn_of_budgets
-from shiftsweep.results.analysis.search.objective import Outcome, pareto_front
+from shiftsweep.results.analysis.search.objective import Outcome, pareto_front, scored
 from shiftsweep.results.analysis.search.studies import always_searched, has_importances, importances
 from shiftsweep.results.report.plots.canvas import (
     BLUE,
@@ -113,17 +113,17 @@ def plot_map(cells: list[CellResults]) -> Plot | None:
 
 def plot_importance(cells: list[CellResults]) -> Plot | None:
     def draw(panel: Axes, results: CellResults) -> None:
-        done = _having(results, "done")
+        done = scored(results.outcomes)
         shares = results.effective(importances(_study(results), results.cell.facts.score, done))
         panel.barh(list(shares)[::-1], list(shares.values())[::-1], color=BLUE, height=0.6)
         panel.set(xlim=(0, 1), xlabel=f"importance, from {len(done)} proposals")
         panel.grid(axis="y", visible=False)
 
     caption = (
-        "How much each setting matters for reaching the best 30% of the completed proposals (PED-ANOVA). "
+        "How much each setting matters for reaching the best 30% of the proposals (PED-ANOVA). "
         "With tens of proposals, take it as a hint."
     )
-    chosen = [r for r in cells if r.cell.study and has_importances(r.cell.study, _having(r, "done"))]
+    chosen = [r for r in cells if r.cell.study and has_importances(r.cell.study, scored(r.outcomes))]
     return _plot("Parameter importance", caption, chosen, draw)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from shiftsweep.results.analysis.cells import CellResults, format_setting
 from shiftsweep.results.analysis.diagnoses import diagnose_search, position_in
-from shiftsweep.results.analysis.search.objective import Outcome, pareto_front
+from shiftsweep.results.analysis.search.objective import Outcome, pareto_front, scored
 from shiftsweep.results.analysis.search.studies import has_importances, importances
 from shiftsweep.results.store.curves import SIGNS
 from shiftsweep.results.store.records import Study
@@ -32,7 +32,8 @@ def _of_study(visit: Visit, results: CellResults) -> dict[str, Any]:
     ranked = sorted(done, key=lambda outcome: -(outcome.objective_value or 0))
     drawing = _Drawing(visit, results.title, results.cell.study)
     figures = [drawing.history(results.outcomes, done), drawing.parallel(ranked)] if done else []
-    figures += [drawing.importance(results, done)] if has_importances(results.cell.study, done) else []
+    if has_importances(results.cell.study, with_scores := scored(results.outcomes)):
+        figures.append(drawing.importance(results, with_scores))
     figures += [drawing.weights(done)] if any(outcome.kept_weights for outcome in done) else []
     return {
         "results": results,

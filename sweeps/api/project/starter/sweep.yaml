@@ -13,8 +13,7 @@ rule: worst_env                           # How a trial's step is picked. It nev
 seeds: 5                                  # The reported seeds, which take no part in the search.
 
 search:                                   # Each method gets a search of its own. Delete this block to run without.
-  trials: 12
-  prune: halving                          # A poor setting gets few steps and one seed.
+  trials: 12                              # A poor setting gets few steps and one seed.
   finalists: 2                            # The best two are run on further seeds, which choose the winner.
   space:
     lr: {log: [1e-2, 0.5]}
