@@ -18,7 +18,7 @@ SHARES = (0, 0.25, 0.5, 0.75, 1)
 SPEC = {
     "data": "colored_digits",
     "model": {"name": "mlp", "width": 32},
-    "methods": ["irm", "rex", "sparse_irm", "mrm"],
+    "methods": ["irm", "sparse_irm"],
     "seeds": [10_000, 10_001, 10_002],
 }
 

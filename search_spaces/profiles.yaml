@@ -60,7 +60,7 @@
 
 - profiles: [table, images, fine_tuning]
   when: {is_penalised: true}
-  settings: {warmup_steps: 0.1, eval_from: 0.5, penalty_weight: 1}
+  settings: {warmup_steps: 0.1, penalty_weight: 1}
 - profiles: [table, images, fine_tuning]
   when: {is_penalised: true, has_classes: true}
   settings: {penalty_weight: 100}
@@ -75,10 +75,10 @@
 
 - profiles: [table, images]
   when: {has_mask: true, masks_columns: true}
-  settings: {keep_columns: {share: 0.5, of: columns}, initial_score: 0.5, ramp_start: 0.1, ramp_end: 0.4, eval_from: 0.5}
+  settings: {keep_columns: {share: 0.5, of: columns}, initial_score: 0.5, ramp_start: 0.1, ramp_end: 0.4}
 - profiles: [images, fine_tuning]
   when: {has_mask: true, masks_columns: false}
-  settings: {keep: 0.25, ramp_end: 0.4, eval_from: 0.5}
+  settings: {keep: 0.25, ramp_end: 0.4}
 
 # The frozen features of a backbone. `linear` is the plain probe.
 - profiles: [features]
@@ -100,10 +100,10 @@
   methods: {coral: {}, irm: {}, sparse_irm: {}}
 - profiles: [features]
   when: {is_penalised: true}
-  settings: {warmup_steps: 0.25, penalty_weight: 10, eval_from: 0.5}
+  settings: {warmup_steps: 0.25, penalty_weight: 10}
 - profiles: [features]
   when: {has_mask: true}
-  settings: {keep: 0.25, ramp_end: 0.2, eval_from: 0.5}
+  settings: {keep: 0.25, ramp_end: 0.2}
 
 - profiles: [fine_tuning]
   train:

@@ -15,7 +15,7 @@ methods:
   erm: {}
   coral: {}
   swad: {swad_every: 100}
-  sparse_irm: {warmup_steps: 500, penalty_weight: 100, keep: 0.9, mask_lr: 6e-3, eval_from: last_change}
+  sparse_irm: {warmup_steps: 500, penalty_weight: 100, keep: 0.9, mask_lr: 6e-3}
 grid: {test_env: each}
 rule: train_domain
 seeds: 3

@@ -7,7 +7,7 @@ methods:
   coral: {}
   dann: {dann_width: 64}
   mixup: {}
-  eqrm: {eval_from: last_change}
+  eqrm: {}
   swad: {}
   group_dro: {}
 grid: {test_env: each}

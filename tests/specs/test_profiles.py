@@ -139,7 +139,7 @@ def test_whatever_the_spec_says_wins():
     spec = written_out(model={"width": 5}, train={"warmup-steps": 7, "epochs": 20}, methods=methods, rule="last")
     assert (spec.model, spec.rule, "steps" in spec.train) == ({"name": "mlp", "width": 5}, "last", False)
     assert spec.methods["irm"] == {"penalty_weight": 1000, "eval_from": 0.9}
-    assert spec.methods["strong"] == {"method": "rex", "eval_from": 0.5, "penalty_weight": 1e4}
+    assert spec.methods["strong"] == {"method": "rex", "penalty_weight": 1e4}
     assert {"width", "steps", "members"} & spec.methods["tabm"].keys() == {"members"}
     own_model = written_out(model="mlp")
     assert (own_model.model, "tabm" in own_model.methods) == ({"name": "mlp"}, False)
