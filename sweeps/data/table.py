@@ -19,7 +19,7 @@ from shiftsweep.sweeps.data.reading import Conventions, Problems, RawTable, Read
 from shiftsweep.sweeps.data.reading.options import Names, listed
 from shiftsweep.sweeps.data.reading.text import key_of, natural_order, quoted
 from shiftsweep.sweeps.data.reading.values import Kind, TableValues
-from shiftsweep.wording import as_argument
+from shiftsweep.wording import as_argument, first_few
 
 MAX_INPUT_VALUES = 2_000_000_000
 
@@ -82,6 +82,9 @@ class Table(LabelledFiles, ReadOptions):
         hidden = [column.name for key, column in guessed.items() if _hides_dates(files, key, column)]
         fields["notes"] += [f"{table.source}: {note}" for table in tables for note in dict.fromkeys(table.notes)]
         fields["notes"] += _notes_on_codes(files, guessed)
+        for option, effect in (("drop", "left out"), ("missing", "read as no value")):
+            if given := listed(getattr(self, option)):
+                fields["notes"].append(f"{effect}, as data.{option} lists: {', '.join(first_few(given, 10))}")
         warnings = list(dict.fromkeys(warning for table in tables for warning in table.warnings))
         if hidden:
             warnings.append(

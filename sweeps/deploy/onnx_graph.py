@@ -1,12 +1,17 @@
 """An exported model with its preprocessing and its answers, as one module that ONNX can express."""
 
 import math
+import re
 from collections.abc import Sequence
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
 from shiftsweep.sweeps.data.preprocessing import CLIP, ColumnEncoder, cycles_of
+from shiftsweep.sweeps.data.reading.options import listed
+from shiftsweep.sweeps.data.reading.text import key_of
 from shiftsweep.sweeps.deploy.class_rates import as_logits
 from shiftsweep.sweeps.deploy.model_file import ExportedModel
 
@@ -31,6 +36,18 @@ def encode(encoder: ColumnEncoder, values: Tensor) -> Tensor:
     return torch.cat([scaled, (~is_known).double()], dim=1) if encoder.flags_missing else scaled
 
 
+def _without_codes(encoder: ColumnEncoder, values: Tensor, missing: Sequence[str]) -> Tensor:
+    """NaN in place of the numbers and the days that training read as no value."""
+    for column, _, text in (given.rpartition("=") for given in missing):
+        if column and key_of(column) != key_of(encoder.name):
+            continue
+        if encoder.kind == "number":
+            values = values.where(values != _doubles(float(pd.to_numeric(text, errors="coerce"))), math.nan)
+        elif encoder.kind == "date" and re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+            values = values.where(values.floor() != _doubles(float(np.datetime64(text).astype(int))), math.nan)
+    return values
+
+
 class WholeModel(nn.Module):
     """It takes the columns that the model needs, or one array. It gives values, or class numbers and probabilities."""
 
@@ -42,8 +59,9 @@ class WholeModel(nn.Module):
         saved, rows = self._saved, given[0].shape[0]
         if codings := saved.preprocessing.codings:
             columns = dict(zip(saved.needed, given, strict=False))
+            missing = listed(saved.reading.get("missing", ()))
             parts = [
-                encode(encoder, columns[encoder.name])
+                encode(encoder, _without_codes(encoder, columns[encoder.name], missing))
                 if encoder.name in columns
                 else _doubles(0).expand(rows, encoder.width)
                 for encoder in codings

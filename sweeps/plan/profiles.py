@@ -1,8 +1,9 @@
 """Writing out what a spec gets for its data, so that a run folder never depends on today's profiles."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -53,15 +54,22 @@ def write_out_profile(source: SpecSource, data_dir: Path) -> None:
 
 def load_completing(section: dict[str, Any], data_dir: Path, fine_tuned: str | None = None) -> DataSet:
     """Adds to the data's `section` what it leaves open and the files decide. `fine_tuned` is the model's backbone."""
-    from shiftsweep.sweeps.data.table import TableDataSet  # It brings pandas, which a built-in set does not need.
+    # These bring pandas, which a built-in set does not need.
+    from shiftsweep.sweeps.data.suspects.bookkeeping import row_numbers
+    from shiftsweep.sweeps.data.suspects.placeholders import certain_placeholders
+    from shiftsweep.sweeps.data.table import TableDataSet
 
     component = find_component("data", section["name"])
     if fine_tuned and component.name == "images" and section.get("size") is None:
         section["size"] = component.create(section | {"backbone": fine_tuned}).size
     data_set: DataSet = component.create(section).load(data_dir)
-    if isinstance(data_set, TableDataSet) and data_set.hidden_dates and "dates" not in section:
-        section["dates"] = data_set.hidden_dates
-        data_set = component.create(section).load(data_dir)
+    # In this order, since a placeholder date is found only in a column that is read as dates.
+    finders: dict[str, Callable[[TableDataSet], list[str]]]
+    finders = {"dates": attrgetter("hidden_dates"), "drop": row_numbers, "missing": certain_placeholders}
+    for key, find in finders.items():
+        if isinstance(data_set, TableDataSet) and key not in section and (found := find(data_set)):
+            section[key] = found
+            data_set = component.create(section).load(data_dir)
     return data_set
 
 

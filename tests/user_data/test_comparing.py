@@ -138,10 +138,28 @@ def test_other_runs_have_no_verdict():
         train_here({"data": "plugins:Blobs", "methods": ["linear"], "seeds": 1}, "run")[0].verdict()
 
 
+def test_row_numbers_and_plain_placeholders_are_no_inputs_unless_the_spec_lists_its_own():
+    table = planted_table(30, 0).assign(line=[*range(1, 31)] * 4, case_id=range(9000, 5400, -30))
+    table = table.assign(year=[*range(1990, 2020)] * 4, seen=pd.date_range("2024-01-01", periods=120).astype(str))
+    table.loc[:2, ["cause_1", "cause_2", "seen"]] = [-999, 99999, "9999-12-31"]
+    table.to_csv("sites.csv", index=False)
+
+    def planned(**given):
+        data = {"name": "table", "files": "sites.csv", "target": "ill", "env": "site"} | given
+        run = train_here({"data": data, "methods": ["majority"], "seeds": 1}, f"run{len(given)}")[0]
+        settings = run.cells[0].cell.config.data.settings
+        return list(settings["drop"]), list(settings["missing"]), " ".join(run.contents.attachments.card.notes)
+
+    dropped, missing, notes = planned()
+    assert (dropped, missing) == (["case_id", "line"], ["cause_1=-999", "seen=9999-12-31"])
+    assert "left out, as data.drop lists: case_id, line" in notes
+    assert planned(drop=[], missing=[])[:2] == ([], [])
+
+
 def test_names_stay_text_in_every_output():
     table = planted_table(30, 0)[:90].rename(columns={"cause_1": HOSTILE}).replace({"north": HOSTILE})
     table["ill"] = table.ill.map({0: "@no", 1: HOSTILE})
-    table["id<b>"] = range(90)
+    table["id<b>"] = range(100, 190)
     table.to_csv("sites.csv", index=False)
     run = compare_here("sites.csv", "ill", env="site", methods=["erm", "sparse_irm"], seeds=2, steps=10, outputs=True)
     with open_page(run.folder / "report.html") as (page, events):

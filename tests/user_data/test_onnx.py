@@ -36,11 +36,13 @@ def run_file(path, frame, numbers):
     ("target", "other", "method"), [("grade", "amount", "tabm"), ("amount", "grade", "boosted_trees")]
 )
 def test_onnxruntime_predicts_from_raw_columns_what_predict_does(target, other, method):
-    run = compare_here(table()[0], target, env="site", test_env="w", drop=[other], methods=[method])
+    rows = table()[0].fillna({"/dose": -999})
+    run = compare_here(rows, target, env="site", test_env="w", drop=[other], methods=[method])
     shiftsweep.export(run, "model.safetensors")
     summary = shiftsweep.export(run, "model.onnx", onnx=True)["summary"]
     new, numbers = table(37, seed=1)
     new.loc[0, "ward"], new.loc[1, "ward"], new.loc[2, "/dose"] = "never seen", "icu", np.inf
+    new.loc[3, "/dose"] = -999
     expected, (found, session) = shiftsweep.predict("model.safetensors", new), run_file("model.onnx", new, numbers)
     assert expected["prediction"].nunique() > 1
     if target == "grade":

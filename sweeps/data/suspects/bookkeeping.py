@@ -28,6 +28,25 @@ def is_identifier(column: Column, environments: Column) -> bool:
     return is_ordered or bool(np.ptp(values) < 2 * len(values))
 
 
+def row_numbers(data_set: DataSet) -> list[str]:
+    """The columns that count the rows, or that are named as an id and differ in every row. One input always stays."""
+    found = [column.name for column in data_set.columns.values() if _numbers_rows(column, data_set.environments)]
+    return found if len(found) < len(data_set.columns) else []
+
+
+def _numbers_rows(column: Column, environments: Column) -> bool:
+    values = column.values
+    if column.kind != "number" or len(values) < _MIN_ROWS or (values % 1).any():
+        return False
+    if _ID_NAME.search(column.name) and len(np.unique(values)) == len(values):
+        return True
+    # A few numbers may be absent, as those of rows with no target are.
+    if not 0 <= values.min() <= 1 or values.max() > 1.1 * len(values):
+        return False
+    parts = (values[environments.values == place] for place in range(len(environments.levels)))
+    return all((np.diff(part) > 0).all() for part in parts) and values.max() >= _MIN_ROWS - 1
+
+
 def find_total(data_set: DataSet) -> tuple[str, str] | None:
     """An environment whose last row sums a column over that environment or over all rows, and that column."""
     numbers = [column for column in (data_set.labels, *data_set.columns.values()) if column.kind == "number"]

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shiftsweep.sweeps.data.columns import Column
+from shiftsweep.sweeps.data.dataset import DataSet
 
 _USUAL_CODE = re.compile(r"-9|-?9+[6-9](\.9+)?|-?(8{3,}|7{3,})|-(77|88)")
 _MIN_REPEATS = 3
@@ -24,6 +25,17 @@ def find_placeholders(column: Column) -> dict[str, int]:
     if column.kind == "date":
         return {column.describe(distinct[place]): int(counts[place]) for place in _odd_days(distinct)}
     return {f"{distinct[place]:.15g}": int(counts[place]) for place in _odd_numbers(distinct, counts)}
+
+
+def certain_placeholders(data_set: DataSet) -> list[str]:
+    """Dates and negative codes, as --missing takes them. A 0 may be real, and 99999 may stand for "or more"."""
+    return [
+        f"{column.name}={value}"
+        for column in (data_set.labels, *data_set.columns.values())
+        if column.kind == "date" or (column.kind == "number" and (column.values <= -9).any())
+        for value in find_placeholders(column)
+        if column.kind == "date" or (value.startswith("-") and _USUAL_CODE.fullmatch(value))
+    ]
 
 
 def _odd_days(days: NDArray[np.float64]) -> list[int]:
