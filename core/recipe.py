@@ -57,7 +57,7 @@ class Recipe:
         general = asdict(self.train)
         if self.method_class.uses_train_settings:
             return general
-        return {name: general[name] for name in ("steps", "eval_every")}
+        return {name: general[name] for name in ("steps", "eval_every", "select_from") if general[name]}
 
     def mask_settings(self) -> dict[str, Any] | None:
         return _values(self.mask) if self.mask else None
@@ -181,7 +181,9 @@ def build_recipe(
     if method.uses_train_settings:
         general = TrainSettings(**train)
     else:
-        general = TrainSettings(steps=algorithm.count_steps(), lr=1.0, eval_every=1)
+        general = TrainSettings(
+            steps=algorithm.count_steps(), lr=1.0, eval_every=1, select_from=train.get("select_from")
+        )
     return Recipe(name, general, algorithm, _read_timeline(algorithm, masked, general), method)
 
 

@@ -18,7 +18,7 @@ PRESET_GROUPS = {
         "linear-recovery",
     ],
     "Real images, on a pretrained network": ["pacs", "pacs-finetune", "bar"],
-    "Ridge Rider": ["ridge-surface", "ridge-lever", "ridge-mnist", "ridge-cmnist", "ridge-shortcut", "ridge-trees"],
+    "Ridge Rider": ["ridge-surface", "ridge-cmnist", "ridge-shortcut", "ridge-trees"],
 }
 
 

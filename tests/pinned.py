@@ -15,7 +15,10 @@ FOLDER = Path(__file__).parent / "fixtures" / "pinned"
 SHORT = {"steps": 18, "eval_every": 3, "warmup_steps": 4, "keep": 0.5, "lr": 0.01, "penalty_weight": 10}
 NEWER_METRICS = ("mask_entropy", "prediction_spread")
 SECOND_OPTIMIZER = {"penalty_optimizer": "sgd", "penalty_lr": 0.1}
+ONE_STAGE = {"features": 4, "feature_scaling": "tanh", "unmatched_steps": 0, "featurizer_lr": 0.01, "matching_lr": None}
+ONE_STAGE |= {"featurizer_l2": 0.03, "eigenvalue_matching": 10, "hessian_matching": 100}
 CASES = {method: (method, {}) for method in METHODS} | {
+    "ridge_rider": ("ridge_rider", ONE_STAGE),
     "jtt": ("jtt", {"jtt_upweight": 20}),
     "balanced": ("sparse_irm", {"schedule": "balanced"}),
     "paper": ("sparse_irm", {"schedule": "paper"}),

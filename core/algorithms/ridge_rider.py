@@ -1,5 +1,6 @@
 """Ridge Rider out of distribution: ride a ridge that all training environments have in common."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, Literal, cast
@@ -13,8 +14,14 @@ from shiftsweep.core.datasets import Splits
 from shiftsweep.core.evaluation.evaluate import checked_outputs, require_finite
 from shiftsweep.core.settings import MAX_EVALUATIONS
 from shiftsweep.core.training.algorithm import Algorithm, BuildNetwork
+from shiftsweep.core.training.timeline import Change
 from shiftsweep.core.training.trainer import Trainer
 from shiftsweep.errors import SettingError
+
+# At a higher rate, a wide featuriser learns nothing but the strongest cue.
+_RATE_TIMES_WIDTH, _HIGHEST_RATE = 0.25, 0.01
+# An adaptive rate starts at this share of the featuriser's, and aims to move the features by `_PACE` deviations a step.
+_FIRST_SHARE, _PACE = 1 / 16, 0.4
 
 
 class RidgeNetwork(nn.Module):
@@ -42,6 +49,9 @@ class RidgeNetwork(nn.Module):
         self.centre = centre.detach()
         return features - centre
 
+    def unscaled(self, features: Tensor) -> Tensor:
+        return features
+
     def apply_head(self, head: Tensor, features: Tensor) -> Tensor:
         rows = head.view(-1, len(self.centre))
         return features @ (rows[len(self.centre) :] @ rows[: len(self.centre)]).T
@@ -68,6 +78,9 @@ class StandardizedRidgeNetwork(RidgeNetwork):
         self.deviation = deviation.detach()
         return centred / (self.deviation if fixed_scale else deviation)
 
+    def unscaled(self, features: Tensor) -> Tensor:
+        return features * self.deviation
+
     def forward(self, inputs: Tensor) -> Tensor:
         return self.apply_head(self.head, (self.raw_features(inputs) - self.centre) / self.deviation)
 
@@ -88,17 +101,17 @@ class RidgeRider(Algorithm):
 
     ridge_steps: int = 12
     ridge_step_size: float = 0.02
-    first_updates: int = 50
-    updates: int = 8
-    features: int = 4
-    featurizer_lr: float = 0.01
-    featurizer_l2: float = 0.03
+    first_updates: int = 60
+    updates: int = 4
+    features: int = 1
+    featurizer_lr: float | None = None
+    featurizer_l2: float = 0.001
     direction_lr: float = 0.03
-    eigenvalue_matching: float = 10.0
-    hessian_matching: float = 100.0
-    unmatched_steps: int = 0
-    matching_lr: float | None = None
-    feature_scaling: Literal["tanh", "standardize"] = "tanh"
+    eigenvalue_matching: float = 0.0
+    hessian_matching: float = 1e5
+    unmatched_steps: int = 1
+    matching_lr: float | Literal["adaptive"] | None = "adaptive"
+    feature_scaling: Literal["tanh", "standardize"] = "standardize"
 
     compares_environments = True
     seeks_invariance = True
@@ -111,12 +124,11 @@ class RidgeRider(Algorithm):
         for key in ("ridge_steps", "first_updates", "updates"):
             check_range(key, getattr(self, key), 1, MAX_EVALUATIONS)
         check_range("features", self.features, 1, 1024)
-        for key in ("ridge_step_size", "featurizer_lr", "direction_lr"):
-            check_positive(key, getattr(self, key))
+        for key in ("ridge_step_size", "featurizer_lr", "direction_lr", "matching_lr"):
+            if getattr(self, key) not in (None, "adaptive"):
+                check_positive(key, getattr(self, key))
         for key in ("featurizer_l2", "eigenvalue_matching", "hessian_matching"):
             check_range(key, getattr(self, key), 0)
-        if self.matching_lr is not None:
-            check_positive("matching_lr", self.matching_lr)
         check_range("unmatched_steps", self.unmatched_steps, 0)
         if self.unmatched_steps >= self.ridge_steps:
             raise SettingError(
@@ -126,6 +138,9 @@ class RidgeRider(Algorithm):
     def count_steps(self) -> int:
         return self.ridge_steps
 
+    def timeline(self, steps: int) -> Sequence[Change]:
+        return [Change(self.unmatched_steps, "the matching starts")] if self.unmatched_steps else []
+
     def build_model(self, network: BuildNetwork, data: Splits) -> nn.Module:
         kind = StandardizedRidgeNetwork if self.feature_scaling == "standardize" else RidgeNetwork
         return kind(network(self.features), self.features, data.task.outputs)
@@ -134,7 +149,7 @@ class RidgeRider(Algorithm):
         head = _network(trainer).head
         direction = normalize(torch.randn(len(head)), dim=0).to(head).requires_grad_()
         groups = [
-            {"params": _weights(trainer), "lr": self.featurizer_lr},
+            {"params": _weights(trainer), "lr": self._featurizer_rate(trainer)},
             {"params": [direction], "lr": self.direction_lr},
         ]
         return {"direction": direction, "optimizer": torch.optim.Adam(groups)}
@@ -142,8 +157,8 @@ class RidgeRider(Algorithm):
     def train_step(self, trainer: Trainer) -> Tensor:
         network, direction, optimizer = _network(trainer), trainer.state["direction"], trainer.state["optimizer"]
         inputs = torch.cat(trainer.inputs())
-        if self.matching_lr is not None and self._is_matching(trainer):
-            optimizer.param_groups[0]["lr"] = self.matching_lr
+        if self._is_matching(trainer):
+            optimizer.param_groups[0]["lr"] = self._matching_rate(trainer)
         if trainer.steps_done == self.unmatched_steps:
             optimizer.state.clear()  # Adam's moments are those of far smaller gradients, so it would overshoot.
         for _ in range(self.updates if trainer.steps_done else self.first_updates):
@@ -154,7 +169,10 @@ class RidgeRider(Algorithm):
             optimizer.zero_grad()
             direction.data = normalize(direction.data, dim=0)
         head = network.head.clone().requires_grad_()
-        risk = torch.stack(_risks(trainer, inputs, head)).mean()
+        features = network.fitted_features(inputs, fixed_scale=False)
+        risk = torch.stack(_risks(trainer, features, head)).mean()
+        if self.matching_lr == "adaptive":
+            self._adapt_rate(trainer, network.unscaled(features.detach()))
         (gradient,) = torch.autograd.grad(risk, head)
         with torch.no_grad():
             if gradient @ direction > 0:
@@ -162,6 +180,28 @@ class RidgeRider(Algorithm):
                 optimizer.state[direction]["exp_avg"].neg_()
             network.head += self.ridge_step_size * direction
         return risk
+
+    def _featurizer_rate(self, trainer: Trainer) -> float:
+        width = max(len(weight) if weight.ndim > 1 else 1 for weight in _weights(trainer))
+        return self.featurizer_lr or min(_HIGHEST_RATE, _RATE_TIMES_WIDTH / width)
+
+    def _matching_rate(self, trainer: Trainer) -> float:
+        if self.matching_lr == "adaptive":
+            return self._featurizer_rate(trainer) * float(trainer.state.get("rate_share", _FIRST_SHARE))
+        return self.matching_lr or self._featurizer_rate(trainer)
+
+    def _adapt_rate(self, trainer: Trainer, features: Tensor) -> None:
+        """The rate rises until the features move at `_PACE`, and then only falls.
+
+        They also slow down once the environments match, where a rising rate would throw them off again.
+        """
+        state = trainer.state
+        if self._is_matching(trainer) and "features" in state:
+            pace = float((features - state["features"]).norm() / features.norm().clamp(min=1e-12))
+            state["at_pace"] = state.get("at_pace", False) or pace >= _PACE
+            factor = min(max(_PACE / max(pace, 1e-12), 0.5), 1 if state["at_pace"] else 2)
+            state["rate_share"] = min(1.0, state.get("rate_share", _FIRST_SHARE) * factor)
+        state["features"] = features
 
     def _is_matching(self, trainer: Trainer) -> bool:
         return trainer.steps_done >= self.unmatched_steps
@@ -173,7 +213,7 @@ class RidgeRider(Algorithm):
         # Weakening a feature that dominates hardly changes a ratio, so the gradient holds the divisors constant.
         fixed_scale = self._is_matching(trainer) and self.feature_scaling == "standardize"
         by_environment = []
-        for risk in _risks(trainer, inputs, head, fixed_scale):
+        for risk in _risks(trainer, _network(trainer).fitted_features(inputs, fixed_scale), head):
             (gradient,) = torch.autograd.grad(risk, head, create_graph=True)
             along, at_random = (torch.autograd.grad(gradient @ v, head, create_graph=True)[0] for v in vectors)
             eigenvalue = along @ direction
@@ -198,9 +238,9 @@ def _weights(trainer: Trainer) -> list[nn.Parameter]:
     return [parameter for parameter in trainer.model.parameters() if parameter.requires_grad]
 
 
-def _risks(trainer: Trainer, inputs: Tensor, head: Tensor, fixed_scale: bool = False) -> list[Tensor]:
+def _risks(trainer: Trainer, features: Tensor, head: Tensor) -> list[Tensor]:
     network, environments = _network(trainer), trainer.train.values()
-    parts = network.fitted_features(inputs, fixed_scale).split([len(environment) for environment in environments])
+    parts = features.split([len(environment) for environment in environments])
     return [
         trainer.task.risk(network.apply_head(head, part), environment.targets)
         for part, environment in zip(parts, environments, strict=True)

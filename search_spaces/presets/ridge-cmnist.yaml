@@ -1,9 +1,5 @@
-# Ridge Rider on ColoredMNIST, with and without its matching terms, against ERM: a few minutes on two cores.
+# Ridge Rider on ColoredMNIST, with the paper's 50,000 rows: a few minutes on one core.
 data: {name: colored_mnist, train_size: 50000}
-model: {name: mlp, width: 16, depth: 1}
-methods:
-  ridge_rider: {}
-  no matching: {method: ridge_rider, eigenvalue_matching: 0, hessian_matching: 0}
-  erm: {steps: 150, lr: 0.01}
+model: {name: mlp, width: 128}
+methods: [ridge_rider]
 seeds: 5
-rule: last

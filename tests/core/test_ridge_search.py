@@ -240,26 +240,20 @@ def test_the_users_model_is_left_as_it_was():
     assert all(map(torch.equal, before, model.parameters()))
 
 
-def test_matching_the_hessians_is_what_drops_the_shortcut():
-    data = ColoredDigits(train_size=4000, val_size=1000, test_size=10, train_agreement=(0.95, 0.7)).build(0)
-
-    def shifted(**settings):
-        trial = Trial(MLP(16, 1), data, make_recipe("ridge_rider", ridge_steps=4, **settings), seed=0)
-        return [trial.advance() for _ in range(4)][-1]["shifted_val", "shifted", "accuracy"]
-
-    assert shifted(eigenvalue_matching=0, hessian_matching=0) < 0.2 < 0.45 < shifted()
+def selectable_scores(trial):
+    """The worst validation accuracy at each of the last six steps."""
+    rows = [trial.advance() for _ in range(12)][6:]
+    return [min(row["shifted_val", "shifted", "accuracy"], row["val", "env0", "accuracy"]) for row in rows]
 
 
-STAGED = {"feature_scaling": "standardize", "unmatched_steps": 1, "matching_lr": 0.002}
-
-
-def test_matching_drops_the_shortcut_from_features_that_were_learned_without_it():
-    data = ColoredDigits(train_size=4000, val_size=1000, test_size=10, train_agreement=(0.95, 0.7)).build(0)
-    settings = {"features": 1, "featurizer_l2": 0.001, "eigenvalue_matching": 0, "hessian_matching": 1e5, "updates": 4}
-    trial = Trial(MLP(16, 1), data, make_recipe("ridge_rider", **settings, **STAGED), seed=0)
-    scores = [trial.advance() for _ in range(12)]
-    worst = [min(row["shifted_val", "shifted", "accuracy"], row["val", "env0", "accuracy"]) for row in scores]
-    assert worst[0] < 0.25 < 0.55 < max(worst)
+@pytest.mark.parametrize("model", [MLP(16, 1), MLP(96)], ids=["narrow", "wide"])
+def test_the_defaults_drop_the_shortcut_by_matching_the_hessians(model):
+    data = ColoredDigits(test_size=10).build(0)
+    trial = Trial(model, data, recipe := make_recipe("ridge_rider"), seed=0)
+    assert recipe.general_settings()["select_from"] == 7
+    assert max(selectable_scores(trial)) > 0.55
+    if model.depth == 1:
+        assert max(selectable_scores(Trial(model, data, make_recipe("ridge_rider", hessian_matching=0), seed=0))) < 0.3
     inputs, network = torch.cat([environment.inputs for environment in data.train.values()]), trial.model
     unit = network.apply_head(network.head, torch.ones(1, 1)).abs()
     torch.testing.assert_close(network(inputs).std(correction=0), unit.squeeze())
@@ -270,14 +264,15 @@ def test_some_step_must_be_matched():
         make_recipe("ridge_rider", unmatched_steps=12)
 
 
-@pytest.mark.parametrize("settings", [{}, STAGED, STAGED | {"unmatched_steps": 0}])
+@pytest.mark.parametrize("settings", [{}, {"matching_lr": 0.002}, {"feature_scaling": "tanh", "unmatched_steps": 0}])
 @pytest.mark.parametrize("kind", ["binary", "multiclass", "regression"])
 def test_the_method_resumes_exactly_with_three_environments(kind, settings):
     def new():
-        recipe = make_recipe("ridge_rider", ridge_steps=3, first_updates=3, updates=2, **settings)
+        recipe = make_recipe("ridge_rider", ridge_steps=4, first_updates=3, updates=2, **settings)
         return Trial(MLP(4, 1), Blobs(kind, environments=3).build(0), recipe, seed=0)
 
     whole, resumed = new(), new()
+    whole.advance()
     whole.advance()
     resumed.restore(whole.save())
     assert [resumed.advance() for _ in range(2)] == [whole.advance() for _ in range(2)]

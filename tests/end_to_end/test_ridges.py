@@ -137,7 +137,8 @@ def test_ridge_settings_work_in_a_grid_and_a_search():
 
 
 def test_the_lever_game_is_scored_by_cross_play_from_the_tables_alone():
-    finished = shiftsweep.run("ridge-lever", "run", overrides=["seeds=6", "ridge.rides=2"], ray=False, quiet=True)
+    spec = TESTS.parent / "benchmarks/specs/ridge-lever.yaml"
+    finished = shiftsweep.run(spec, "run", overrides=["seeds=6", "ridge.rides=2"], ray=False, quiet=True)
     scores = finished.summary.query("metric == 'cross_play'").set_index("method")["mean"]
     assert scores["ridge_rider"] > 0.59 > scores["gradient_descent"]
     shutil.rmtree("run/store")

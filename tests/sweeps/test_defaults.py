@@ -74,7 +74,9 @@ def first_config(**spec):
     ],
 )
 def test_the_risks_are_not_balanced_where_the_colour_is_nearly_always_right(data, grid, balance):
-    config = first_config(data={"name": "colored_digits", "train_size": 50} | data, grid={"width": [8]} | grid, methods=["irm"])
+    config = first_config(
+        data={"name": "colored_digits", "train_size": 50} | data, grid={"width": [8]} | grid, methods=["irm"]
+    )
     assert config.method.settings["risk_balance"] == balance
 
 

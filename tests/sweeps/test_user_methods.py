@@ -282,6 +282,8 @@ def test_only_a_users_method_may_take_a_built_in_name_as_its_label():
 def test_a_method_that_the_data_cannot_serve_is_refused_when_planning():
     with pytest.raises(InputError, match="XRM needs classes"):
         configs(tiny(data={"name": "plugins:Blobs", "kind": "regression"}, methods=["xrm"]))
+    with pytest.raises(InputError, match="coral changes the features of a hidden layer, and this model has none"):
+        configs(tiny(model={"depth": 0}, methods=["coral"]))
     for methods in (["dfr"], {"group_dro": {"dro_groups": True}}):
         with pytest.raises(InputError, match="needs groups, and the data has none"):
             configs(tiny(data="plugins:Blobs", methods=methods))

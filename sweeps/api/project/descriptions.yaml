@@ -60,7 +60,7 @@ train:
   first_updates: The updates of its featuriser before the first step.
   updates: The updates of its featuriser before each later step.
   features: The number of its featuriser's outputs.
-  featurizer_lr: Its featuriser's learning rate.
+  featurizer_lr: Its featuriser's learning rate. With null, it follows from the width.
   featurizer_l2: Its featuriser's L2 regularisation.
   direction_lr: The learning rate of its ridge's direction.
   eigenvalue_matching: The weight of its term that matches the environments' eigenvalues.
