@@ -10,6 +10,7 @@ from typing import Any
 from shiftsweep.names import find_name, fold
 from shiftsweep.search_spaces.schema import Spec
 from shiftsweep.search_spaces.shorthand import flatten_sections
+from shiftsweep.search_spaces.values import as_list
 from shiftsweep.search_spaces.yaml_reader import parse_yaml
 
 _FILE = Path(__file__).with_suffix(".yaml")
@@ -78,24 +79,37 @@ class Profile:
         in_train = [*spec.train, *(name for name in ("schedule", *_ALTERNATIVES) if find_name(name, varied))]
         for_all = in_train if self._names_model else [*in_train, *spec.model]
         given = {label: [*for_all, *flatten_sections("", entry)] for label, entry in entries.items()}
-        # A method whose schedule the spec names gets no training values, so then none can stand under `train`.
-        scheduled = {label for label in entries if find_name("schedule", _short_names(given[label]))}
-        train, methods = self._merged("train", self._traits), {}
+        variants = {label: _variant(label, entry, listed) for label, entry in entries.items()}
+        values = {}
         for label, entry in entries.items():
-            variant = _variant(label, entry, listed)
-            values = {}
-            if label not in scheduled:
-                method = describe(label, _without(variant, entry) | entry)
+            if not find_name("schedule", _short_names(given[label])):
+                method, variant = describe(label, _without(variants[label], entry) | entry), variants[label]
                 traits = self._traits | vars(method) | ({"method": find_name(label, listed)} if variant else {})
-                values = (train if scheduled else {}) | self._merged("settings", traits)
-                values = {name: value for name, value in values.items() if name in method.takes}
-            methods[label] = _without(variant | values, given[label]) | entry
+                if self._fewest_steps(entry, varied) >= max(self._values("least_steps", traits), default=0):
+                    values[label] = self._merged("settings", traits), method.takes
+        # If one method gets no training values, none can stand under `train`.
+        train, is_for_all, methods = self._merged("train", self._traits), len(values) == len(entries), {}
+        for label, entry in entries.items():
+            settings, takes = values.get(label, ({}, ()))
+            offered = settings if is_for_all else train | settings
+            own = {name: value for name, value in offered.items() if name in takes}
+            methods[label] = _without(variants[label] | own, given[label]) | entry
         return {
             "model": _without({} if self._names_model else self._last("model") or {}, spec.model) | spec.model,
-            "train": _without({} if scheduled else train, in_train) | spec.train,
+            "train": _without(train if is_for_all else {}, in_train) | spec.train,
             "methods": methods,
             "rule": spec.rule or self._last("rule"),
         }
+
+    def _fewest_steps(self, entry: _Settings, varied: list[str]) -> float:
+        """Of those that the spec gives a method. It is 0 if only planning can tell, and infinite if it gives none."""
+        for section in (self._spec.grid, flatten_sections("", entry), self._spec.train):
+            if find_name("epochs", _short_names(section)):
+                return 0
+            given = [as_list(value) for key, value in section.items() if find_name("steps", _short_names([key]))]
+            if given:
+                return min((steps for steps in given[0] if isinstance(steps, int | float)), default=0)
+        return 0 if find_name("steps", varied) or find_name("epochs", varied) else math.inf
 
     def _values(self, key: str, traits: _Settings) -> Iterator[Any]:
         for block in self._blocks:

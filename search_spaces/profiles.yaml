@@ -2,7 +2,8 @@
 # own files get table, images, features or fine_tuning, and a built-in data set the profile that has its name.
 #
 # `methods` lists what runs if the spec lists none, and says what a label such as tabm means. `train` is for all
-# methods, and `settings` for each that has the block's traits. A method whose schedule the spec names gets neither.
+# methods, and `settings` for each that has the block's traits. A method gets neither if the spec names its schedule,
+# or gives it fewer steps than `least_steps`.
 #
 # A block holds only `when` all of those traits hold: `has_penalty` and `names_model` of the spec, `DataTraits` or
 # `BuiltInTraits`, and `MethodTraits` in a block of `settings` alone. profiles.py has those, and the formulas for the
@@ -142,6 +143,8 @@
 # The built-in sets of digits. Their values were chosen on the validation rows of seeds 100 to 103.
 - profiles: &digits [colored_digits, colored_mnist, full_colored_mnist]
   train: {schedule: averaged, eval_every: 0.025, eval_train_rows: 2000}
+  # In a shorter run the penalty would have no time to act, and `early_freeze` does better.
+  least_steps: 600
 - profiles: *digits
   when: {is_penalised: true}
   settings: {penalty_weight: 7500, risk_balance: 0}
@@ -174,6 +177,7 @@
 - profiles: *digits
   when: {prunes: true}
   settings: {steps: 1800, warmup_steps: 0.3333, eval_every: 0.011}
+  least_steps: 1350
 
 # The built-in sets of photos. A penalty on small batches is noisy, so its weight is low.
 - profiles: &photos [cifar_mnist, colored_object]

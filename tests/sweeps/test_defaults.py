@@ -15,24 +15,24 @@ from shiftsweep.sweeps.plan.planning import plan_sweep
 PRUNING = [name for name in METHODS if name.startswith(("sparse_", "mrm"))]
 
 
-def quick_figures(data, methods):
+def quick_figures(data, methods, **train):
     """The benchmark with one seed, a narrower network, and fewer rows."""
     spec = defaults.spec(data) | {"model": {"width": 24}, "seeds": [100], "methods": methods}
     spec["data"] = spec["data"] | {"train_size": 3000, "val_size": 500, "test_size": 500}
-    run, _ = train_here(spec | {"train": {"steps": 250}} if data == "no shift" else spec, "run")
+    run, _ = train_here(spec | {"train": train}, "run")
     assert run.ok
     return defaults.figures(run)
 
 
 def test_every_method_learns_the_digits_where_nothing_shifts():
-    found = quick_figures("no shift", list(METHODS))
+    found = quick_figures("no shift", list(METHODS), eval_every=0.25)
     # A quarter of the labels are wrong, so 75 is the most.
     assert list(found.query("mean < 62").index) == ["majority"]
     assert set(found.kept_weights[PRUNING]) == {found.kept_weights["erm"] * 0.75}
 
 
 def test_the_penalties_overcome_a_shortcut_that_erm_takes():
-    found = quick_figures("shortcut", ["erm", "irm", "rex", "sparse_irm", "mrm", "mrm_rex"])["mean"]
+    found = quick_figures("shortcut", ["erm", "irm", "rex", "sparse_irm", "mrm", "mrm_rex"], eval_every=0.05)["mean"]
     assert found["erm"] < 35
     assert found.drop("erm").min() > 55
 
@@ -78,6 +78,23 @@ def test_the_risks_are_not_balanced_where_the_colour_is_nearly_always_right(data
         data={"name": "colored_digits", "train_size": 50} | data, grid={"width": [8]} | grid, methods=["irm"]
     )
     assert config.method.settings["risk_balance"] == balance
+
+
+@pytest.mark.parametrize(
+    ("given", "short"),
+    [
+        ({}, set()),
+        ({"train": {"steps": 600}}, {"mrm"}),
+        ({"train": {"steps": 400}}, {"irm", "mrm"}),
+        ({"train": {"epochs": 100}}, {"irm", "mrm"}),
+        ({"grid": {"steps": [2000, 400]}}, {"irm", "mrm"}),
+        ({"methods": {"irm": {"steps": 100}, "mrm": {}}}, {"irm"}),
+    ],
+)
+def test_a_short_run_gets_the_schedule_whose_penalty_starts_sooner(given, short):
+    spec = {"data": {"name": "colored_digits", "train_size": 50}, "methods": ["irm", "mrm"]} | given
+    cells = plan_sweep(open_spec(spec), None).plan.cells
+    assert {cell.label for cell in cells if not cell.config.train["weight_averaging"]} == short
 
 
 def test_the_linear_setting_gets_a_linear_model_and_a_mask_of_its_invariant_features():
