@@ -1,9 +1,8 @@
 """Writing out what a spec gets for its data, so that a run folder never depends on today's profiles."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +54,7 @@ def write_out_profile(source: SpecSource, data_dir: Path) -> None:
 def load_completing(section: dict[str, Any], data_dir: Path, fine_tuned: str | None = None) -> DataSet:
     """Adds to the data's `section` what it leaves open and the files decide. `fine_tuned` is the model's backbone."""
     # These bring pandas, which a built-in set does not need.
+    from shiftsweep.sweeps.data.reading.options import listed
     from shiftsweep.sweeps.data.suspects.bookkeeping import row_numbers
     from shiftsweep.sweeps.data.suspects.placeholders import certain_placeholders
     from shiftsweep.sweeps.data.table import TableDataSet
@@ -63,12 +63,14 @@ def load_completing(section: dict[str, Any], data_dir: Path, fine_tuned: str | N
     if fine_tuned and component.name == "images" and section.get("size") is None:
         section["size"] = component.create(section | {"backbone": fine_tuned}).size
     data_set: DataSet = component.create(section).load(data_dir)
-    # In this order, since a placeholder date is found only in a column that is read as dates.
-    finders: dict[str, Callable[[TableDataSet], list[str]]]
-    finders = {"dates": attrgetter("hidden_dates"), "drop": row_numbers, "missing": certain_placeholders}
-    for key, find in finders.items():
-        if isinstance(data_set, TableDataSet) and key not in section and (found := find(data_set)):
-            section[key] = found
+    if not isinstance(data_set, TableDataSet):
+        return data_set
+    if data_set.hidden_dates and "dates" not in section:
+        section["dates"] = data_set.hidden_dates
+        data_set = component.create(section).load(data_dir)
+    for key, find in {"drop": row_numbers, "missing": certain_placeholders}.items():
+        if section.get(key) not in ([], ()) and (found := find(data_set)):  # An empty list asks for none.
+            section[key] = [*listed(section.get(key) or ()), *found]
             data_set = component.create(section).load(data_dir)
     return data_set
 

@@ -138,7 +138,7 @@ def test_other_runs_have_no_verdict():
         train_here({"data": "plugins:Blobs", "methods": ["linear"], "seeds": 1}, "run")[0].verdict()
 
 
-def test_row_numbers_and_plain_placeholders_are_no_inputs_unless_the_spec_lists_its_own():
+def test_row_numbers_and_plain_placeholders_are_no_inputs_unless_the_spec_lists_none():
     table = planted_table(30, 0).assign(line=[*range(1, 31)] * 4, case_id=range(9000, 5400, -30))
     table = table.assign(year=[*range(1990, 2020)] * 4, seen=pd.date_range("2024-01-01", periods=120).astype(str))
     table.loc[:2, ["cause_1", "cause_2", "seen"]] = [-999, 99999, "9999-12-31"]
@@ -153,6 +153,7 @@ def test_row_numbers_and_plain_placeholders_are_no_inputs_unless_the_spec_lists_
     dropped, missing, notes = planned()
     assert (dropped, missing) == (["case_id", "line"], ["cause_1=-999", "seen=9999-12-31"])
     assert "left out, as data.drop lists: case_id, line" in notes
+    assert planned(drop="year")[0] == ["year", "case_id", "line"]
     assert planned(drop=[], missing=[])[:2] == ([], [])
 
 
