@@ -33,7 +33,7 @@ TABLES = {
         + [("Flip rate", "worst_env", "flip_rate")],
     ),
 }
-PLOTTED = {"ColoredMNIST 20k": ["cmnist-balanced"], "FullColoredMNIST 20k": ["full-cmnist", "full-cmnist-wide"]}
+PLOTTED = {"ColoredMNIST 20k": "cmnist-width", "FullColoredMNIST 20k": "full-cmnist"}
 PAIRS = [("sparse_irm_rex", "irm_rex"), ("sparse_irm_rex", "irm"), ("irm_rex", "irm"), ("mrm_rex", "irm")]
 Rows = list[list[str]]
 _BLOCK = re.compile(r"(<!-- (\w+) ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
@@ -103,10 +103,10 @@ def rebuilt_page() -> str:
 def draw(path: Path) -> None:
     with plot_style():
         figure, axes = panels(len(PLOTTED), height=3.3)
-        for panel, (title, runs) in zip(axes, PLOTTED.items(), strict=True):
-            ours = pd.concat(pd.read_csv(RESULTS / f"{run}.csv") for run in runs)
+        for panel, (title, run) in zip(axes, PLOTTED.items(), strict=True):
+            ours = pd.read_csv(RESULTS / f"{run}.csv")
             ours = ours.query("rule == 'worst_env' and metric == 'worst_env_accuracy'")
-            theirs = pd.concat(published(run, "test_accuracy") for run in runs).sort_index()
+            theirs = published(run, "test_accuracy").sort_index()
             for index, method in enumerate(("sparse_irm", "irm", "mrm")):
                 style, rows = series_style(index), ours[ours["method"] == method]
                 if len(rows):
@@ -115,7 +115,7 @@ def draw(path: Path) -> None:
                 if method in theirs:
                     label = f"{method}, published"
                     panel.plot(theirs[method], linestyle=":", markerfacecolor="white", label=label, **style)
-            panel.set(title=title, xlabel="width", ylabel="test accuracy (%)", xticks=[160, 390, 640], ylim=(34, 72))
+            panel.set(title=title, xlabel="width", ylabel="test accuracy (%)", xticks=[160, 640], ylim=(34, 72))
         add_legend(figure, axes)
         figure.savefig(path, dpi=110, metadata={"Software": None})
 

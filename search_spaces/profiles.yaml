@@ -140,7 +140,7 @@
   when: {has_penalty: true}
   methods: {custom: {}}
 
-# The built-in sets of digits. Their values were chosen on the validation rows of seeds 100 to 103.
+# The built-in sets of digits. Their values were chosen on the validation rows of seeds 100 to 105.
 - profiles: &digits [colored_digits, colored_mnist, full_colored_mnist]
   train: {schedule: averaged, eval_every: 0.025, eval_train_rows: 2000}
   # In a shorter run the penalty would have no time to act, and `early_freeze` does better.
@@ -166,6 +166,13 @@
 - profiles: [colored_digits, colored_mnist]
   when: {method: *on_gradients, train_agreement: *weak_colour}
   settings: {risk_balance: 1.3}
+# Under a mask, IRM's penalty needs longer.
+- profiles: [colored_mnist]
+  when: {method: [irm, bayesian_irm]}
+  settings: {steps: 1000, warmup_steps: 0.6, penalty_lr: 5e-4}
+- profiles: [colored_mnist]
+  when: {method: [irm, bayesian_irm], train_agreement: *weak_colour}
+  settings: {risk_balance: 1.6}
 # REx would go on to use the colour with the opposite sign.
 - profiles: [colored_mnist]
   when: {method: [rex, mrm_rex, irm_rex]}

@@ -10,7 +10,7 @@ methods:
   fishr: {}
   mrm: &mrm {steps: 1750, warmup_steps: 600, prune_steps: 150, prune_lr: 0.03, eval_from: 1590}
   mrm_rex: *mrm
-  group_dro: {}
+  group_dro: {dro_groups: false}
   erm: {}
   oracle: {}
 seeds: [61, 62, 63, 64, 65]

@@ -8,7 +8,7 @@ methods:
   rex: {<<: *dense, risk_balance: 0}
   bayesian_irm: *dense
   fishr: {<<: *dense, risk_balance: 0, penalty_optimizer: adam, penalty_lr: 5e-5, variance_decay: 0.5}
-  group_dro: *plain
+  group_dro: {<<: *plain, dro_groups: false}
   mrm: {<<: *dense, steps: 600, prune_steps: 160, prune_lr: 0.03, prune_keep: null}
   sparse_irm: {}
   paper_irm: {method: irm, schedule: paper, eval_every: 50}
