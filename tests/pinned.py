@@ -17,15 +17,21 @@ NEWER_METRICS = ("mask_entropy", "prediction_spread")
 SECOND_OPTIMIZER = {"penalty_optimizer": "sgd", "penalty_lr": 0.1}
 ONE_STAGE = {"features": 4, "feature_scaling": "tanh", "unmatched_steps": 0, "featurizer_lr": 0.01, "matching_lr": None}
 ONE_STAGE |= {"featurizer_l2": 0.03, "eigenvalue_matching": 10, "hessian_matching": 100}
+NO_BUDGET = {"prune_keep": None, "prune_steps": 1 / 3, "prune_lr": 0.01}
 CASES = {method: (method, {}) for method in METHODS} | {
     "ridge_rider": ("ridge_rider", ONE_STAGE),
+    "mrm": ("mrm", NO_BUDGET),
+    "mrm_rex": ("mrm_rex", NO_BUDGET),
     "jtt": ("jtt", {"jtt_upweight": 20}),
     "balanced": ("sparse_irm", {"schedule": "balanced"}),
     "paper": ("sparse_irm", {"schedule": "paper"}),
     "authors_code": ("sparse_irm", {"schedule": "authors_code"}),
     "columns": ("sparse_irm", {"keep_columns": 2, "initial_score": 0.5}),
     "minibatches": ("sparse_irm", {"batch_size": 16, "reset_optimizer": True, "penalty_lr": 0.02}),
-    "mrm_minibatches": ("mrm", {"batch_size": 16, "lr_decay": "cosine", "prune_lr": 1.0, **SECOND_OPTIMIZER}),
+    "mrm_minibatches": (
+        "mrm",
+        NO_BUDGET | SECOND_OPTIMIZER | {"batch_size": 16, "lr_decay": "cosine", "prune_lr": 1.0},
+    ),
 }
 
 

@@ -18,6 +18,10 @@ def with_first_environment_as_test(summary):
     return summary[~summary.is_single][keys].merge(firsts, how="left")[summary.columns.drop("is_single")]
 
 
+def has_a_constant_model(run):
+    return any(outcome.is_constant for cell in run.cells for search in cell.searches for outcome in search.outcomes)
+
+
 def assert_as_reported(run, folder, tables, **tolerance):
     # A trial that starts today gets another id than that release would have given it.
     ids = {record.plan.key: name for name, record in shiftsweep.load(folder).contents.records.items()}
@@ -34,6 +38,8 @@ def assert_as_reported(run, folder, tables, **tolerance):
             found = expected.drop(columns="value").merge(found, how="left")
         if table == "summary" and not expected.metric.str.startswith("test/").any():
             found = with_first_environment_as_test(found)
+        if table == "proposals" and has_a_constant_model(run):  # Format 1 let those stand on the front.
+            found, expected = found.drop(columns="pareto"), expected.drop(columns="pareto")
         if table == "trials":  # A setting that was None is now written out.
             written_out = [name for name in expected if name not in TRIALS and expected[name].isna().any()]
             for name in written_out:

@@ -117,7 +117,7 @@ def test_the_head_trains_alone_with_no_backward_pass_through_the_body():
 
 
 def test_the_head_trains_alone_again_after_a_restart():
-    timeline = make_recipe("mrm", steps=30, warmup_steps=2, head_steps=4).timeline
+    timeline = make_recipe("mrm", steps=30, prune_steps=10, warmup_steps=2, head_steps=4).timeline
     assert [step for step in range(30) if timeline.is_head_only_after(step + 1)] == [0, 1, 2, 3, 20, 21, 22, 23]
 
 

@@ -89,7 +89,7 @@ def test_a_budget_is_a_fraction_or_a_count(keep, budget):
     assert count_budget(keep, 100) == budget
 
 
-@pytest.mark.parametrize("keep", [0, -1, 1.5, 101, 0.001, float("nan"), float("inf")])
+@pytest.mark.parametrize("keep", [0, -1, 1.5, "all", 0.001, float("nan"), float("inf")])
 def test_an_impossible_budget_is_refused(keep):
     with pytest.raises(InputError, match="keep"):
         count_budget(keep, 100)

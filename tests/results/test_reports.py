@@ -66,7 +66,9 @@ def test_plain_pandas_opens_the_stamped_tables(grid_run):
 def test_the_summary_equals_one_worked_out_with_pandas(grid_run):
     metrics, summary = grid_run.metrics, grid_run.summary
     accuracy = metrics[metrics.metric == "accuracy"]
-    worst_val = accuracy[accuracy.split.isin(["val", "shifted_val"])].groupby(["trial_id", "step"]).value.min()
+    first_steps = accuracy.trial_id.astype(str).map(grid_run.trials.set_index("trial_id").select_from)
+    selectable = accuracy[accuracy.step >= first_steps]
+    worst_val = selectable[selectable.split.isin(["val", "shifted_val"])].groupby(["trial_id", "step"]).value.min()
     selected_steps = worst_val.groupby("trial_id").idxmax()
     worst_test = accuracy[accuracy.split == "test"].groupby(["trial_id", "step"]).value.min()
     picked = worst_test[list(selected_steps)].reset_index().merge(grid_run.trials, on="trial_id")

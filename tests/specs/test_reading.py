@@ -46,7 +46,7 @@ def trials(content, *overrides):
         CLEAN.replace("0.001", "1e-3").replace("600", "6e2").replace("200", "2_00"),
         CLEAN.replace("600", "0600"),
         CLEAN.replace("seeds: 2", "seeds: [0, 1]").replace("{name: mlp}", "mlp"),
-        CLEAN.replace("[erm, sparse_irm]", "{erm: , sparse_irm: {keep: 0.1}}"),
+        CLEAN.replace("[erm, sparse_irm]", "{erm: , sparse_irm: {keep: auto}}"),
         CLEAN.replace("width", "model.width"),
         CLEAN.replace("  steps: 600", "  <<: {steps: 600, lr: 5}"),
         "---\n" + CLEAN + "...\n",
@@ -84,8 +84,8 @@ def test_a_spec_as_people_save_it_gives_the_same_trials(content):
         ("0.001", "nan", "train.lr: must be a number"),
         ("0.001", "1e999", "train.lr: must be a number"),
         ("0.001", "-1", "train.lr: must be above 0"),
-        ("lr: 0.001", "keep: 0", r"spec.yaml:5: train.keep: must be a fraction"),
-        ("lr: 0.001", "keep: 1.5", "train.keep: must be a fraction"),
+        ("lr: 0.001", "keep: 0", r"spec.yaml:5: train.keep: must be auto, a fraction"),
+        ("lr: 0.001", "keep: 1.5", "train.keep: must be auto, a fraction"),
         ("lr: 0.001", "keep: 1e-4", r"train.keep: 0.0001 of the model's 2,320 .*sparse_irm, width 16"),
         ("lr: 0.001", "keep: 1e-9", "train.keep: .* keeps none"),
         ("lr: 0.001", "ramp_end: 700", "train.ramp_end"),
@@ -95,7 +95,7 @@ def test_a_spec_as_people_save_it_gives_the_same_trials(content):
         ("[16, 32]", "[16, 16]", "lists a value twice"),
         ("[16, 32]", "[16, -1]", "grid.width: must be from 1"),
         ("[erm, sparse_irm]", "[]", "methods: is empty"),
-        ("[erm, sparse_irm]", "{erm: {keep: 0.1}}", "methods.erm.keep: does not apply to erm"),
+        ("[erm, sparse_irm]", "{erm: {keep: auto}}", "methods.erm.keep: does not apply to erm"),
         ("[erm, sparse_irm]", "{erm: {method: irm}}", "would misname"),
         ("seeds: 2", "seeds: 0", "seeds: must give from 1"),
         ("seeds: 2", "seeds: [1, 1]", "lists a seed twice"),
@@ -116,7 +116,7 @@ def test_a_spec_as_people_save_it_gives_the_same_trials(content):
         ("seeds: 2", "search: {space: {keep: {log: [0, 0.5]}}}", "must start above 0"),
         ("seeds: 2", "search: {space: {keep: {log: [0.5, 0.1]}}}", "low below high"),
         ("seeds: 2", "search: {space: {keep: {log: [0.5, 100]}}}", "mixes a share"),
-        ("seeds: 2", "search: {space: {keep: {log: [10, 1e6]}}}", "search.space.keep: 1,000,000 weights"),
+        ("seeds: 2", "search: {space: {keep: {log: [1e-9, 0.5]}}}", "search.space.keep: 1e-09 .* keeps none"),
         ("seeds: 2", "search: {space: {width: {integer: [1, 9]}}}", "also in `grid`"),
         ("seeds: 2", "search: {space: {optimizer: {choice: [adam, sdg]}}}", "must be adam or sgd"),
         ("seeds: 2", "search: {trials: 3}", "search.space: is empty"),
@@ -155,7 +155,7 @@ def test_keys_dates_and_words_stay_text():
 def test_set_takes_dotted_keys_and_yaml_values():
     changed = trials(CLEAN, "GRID.width=[64]", "seeds=[7]", "methods.sparse_irm.keep=1e-1", "train.lr=2e-3")
     edited = CLEAN.replace("[16, 32]", "[64]").replace("seeds: 2", "seeds: [7]").replace("0.001", "0.002")
-    assert changed.equals(trials(edited))
+    assert changed.equals(trials(edited.replace("[erm, sparse_irm]", "{erm: , sparse_irm: {keep: 0.1}}")))
     assert "width" not in trials(CLEAN, "grid=null")
 
 

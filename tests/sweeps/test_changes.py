@@ -1,6 +1,7 @@
 """What is said when a spec or its data is not the one that a folder's trials had."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from harness import SEARCH, command, tiny, train_here, write_spec
 from PIL import Image
 
 import shiftsweep
+from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.data.arrays import ArrayDataSet
 from shiftsweep.sweeps.data.image_files.fingerprints import hash_ends
 from shiftsweep.sweeps.data.images import ImageDataSet
@@ -17,6 +19,11 @@ from shiftsweep.sweeps.data.images import ImageDataSet
 SHORT = {"train": {"steps": 2}, "model": {"width": 4}, "methods": ["erm"], "seeds": 1}
 IMAGES = SHORT | {"data": {"name": "images", "folder": "img", "size": 8, "test_env": "b"}}
 TABLES = SHORT | {"data": {"name": "table", "files": ["a.csv", "b.csv"], "target": "y"}}
+
+
+def mark_as_migrated():
+    store = Store(Path("run"))
+    store.write_plan(replace(store.read_plan(), began_in_format_1=True))
 
 
 def changes(spec):
@@ -80,6 +87,7 @@ def test_a_folder_of_an_earlier_release_keeps_its_trials_until_an_image_changes(
         earlier.setattr(ImageDataSet, "digest", property(digest_of_the_ends))
         (first,) = train_here(IMAGES, "run")[1]
     assert first.config.data.digest == "040c084a9fc30933"  # As in the release c0e2f3d.
+    mark_as_migrated()
     shiftsweep.export("run", "before.safetensors")
     run, trained = train_here(IMAGES | {"seeds": 2}, "run")
     assert ([plan.seed for plan in trained], run.ok) == ([1], True)
@@ -96,6 +104,7 @@ def test_the_same_bytes_in_another_shape_or_type_are_other_arrays(monkeypatch):
         earlier.setattr(ArrayDataSet, "digest", property(lambda data: data.digest_with(data.fingerprints())))
         (first,) = train_here(spec, "run")[1]
     assert first.config.data.digest == "a2219438d82e8550"  # As in the release ca4ac87.
+    mark_as_migrated()
     shiftsweep.export("run", "model.safetensors")
     assert [plan.seed for plan in train_here(spec | {"seeds": 2}, "run")[1]] == [1]
     for changed in (inputs.reshape(20, 3, 4), inputs.view(np.float32)):

@@ -24,7 +24,7 @@ def test_help_imports_neither_torch_nor_ray():
 
 
 def test_a_bad_spec_exits_with_2_before_anything_starts():
-    result = CliRunner().invoke(main, ["run", "demo", "--set", "train.keep=1e9"])
+    result = CliRunner().invoke(main, ["run", "demo", "--set", "train.keep=1e-9"])
     assert (result.exit_code, result.stderr.count("\n")) == (2, 1)
     assert list(Path().iterdir()) == []
 

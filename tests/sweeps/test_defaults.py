@@ -15,19 +15,18 @@ from shiftsweep.sweeps.plan.planning import plan_sweep
 PRUNING = [name for name in METHODS if name.startswith(("sparse_", "mrm"))]
 
 
-def quick_figures(data, methods, **train):
-    """The benchmark with one seed, a narrower network, and fewer rows."""
-    spec = defaults.spec(data) | {"model": {"width": 24}, "seeds": [100], "methods": methods}
-    spec["data"] = spec["data"] | {"train_size": 3000, "val_size": 500, "test_size": 500}
-    run, _ = train_here(spec | {"train": train}, "run")
+def quick_figures(data, methods, eval_every, **changes):
+    """The benchmark with one seed, a narrower network, and fewer evaluations."""
+    spec = defaults.spec(data) | {"model": {"width": 32}, "seeds": [100], "methods": methods}
+    spec["data"] = spec["data"] | {"val_size": 500, "test_size": 1000} | changes
+    run, _ = train_here(spec | {"train": {"eval_every": eval_every}}, "run")
     assert run.ok
     return defaults.figures(run)
 
 
 def test_every_method_learns_the_digits_where_nothing_shifts():
-    found = quick_figures("no shift", list(METHODS), eval_every=0.25)
-    # A quarter of the labels are wrong, so 75 is the most.
-    assert list(found.query("mean < 62").index) == ["majority"]
+    found = quick_figures("no shift", list(METHODS), eval_every=0.5, train_size=600, label_noise=0)
+    assert list(found.query("mean < 75").index) == ["majority"]
     assert set(found.kept_weights[PRUNING]) == {found.kept_weights["erm"] * 0.75}
 
 

@@ -108,7 +108,7 @@ def test_pruning_waits_for_the_penalty_and_spares_the_other_seeds(reference):
     assert last_steps.between(20, 23).all()
     assert len(pruned) > 0
     assert (reference.trials.config_id.value_counts()[pruned.config_id] == 1).all()
-    assert "pruned" not in set(train_here(searching(**LONGER, prune=False), "run")[0].trials.status)
+    assert "pruned" not in set(train_here(searching(**LONGER | {"prune": False}), "run")[0].trials.status)
 
 
 def test_samplers_are_seeded_and_tpe_learns():

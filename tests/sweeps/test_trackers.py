@@ -114,7 +114,7 @@ def test_a_deleted_wandb_run_does_not_keep_its_trial_from_being_sent(monkeypatch
 def test_a_users_tracker_hears_of_each_trial_as_it_ends():
     run, _ = train_here(tiny(track="user_tracker:Mine"), "run")
     assert sorted(trial.trial_id for trial in GIVEN) == sorted(run.trials.trial_id)
-    reported = run.summary.query("rule == 'worst_env' and metric == 'test_accuracy'")["mean"].mean()
+    reported = run.summary.query("rule == 'worst_env' and metric == 'test/reversed/accuracy'")["mean"].mean()
     assert sum(trial.selected["selected/test/reversed/accuracy"] for trial in GIVEN) / 4 == pytest.approx(reported)
 
 

@@ -85,8 +85,8 @@ def exported(tmp_path_factory):
         out=folder / "run",
         test_env="west",
     )
-    shiftsweep.export(run, folder / MODEL)
-    kept = list(run.metrics.query("split == 'column' and value == 1").env.unique())
+    step = shiftsweep.export(run, folder / MODEL)["step"]
+    kept = list(run.metrics.query(f"split == 'column' and value == 1 and step == {step}").env)
     return folder, kept
 
 
@@ -252,7 +252,8 @@ def test_a_run_on_a_built_in_data_set_exports_within_its_budget():
     saved = shiftsweep.export(run, MODEL, rule="last")
     rows = shiftsweep.core.ColoredDigits(train_size=120, val_size=100, test_size=100).build(0).test["reversed"]
     accuracy = (shiftsweep.predict(MODEL, rows.inputs).prediction == rows.targets.numpy()).mean()
-    assert accuracy == saved["test"]["reversed"]["accuracy"] == run.summary.query("rule == 'last'")["mean"].iloc[0]
+    reported = run.summary.query("rule == 'last' and metric == 'test/reversed/accuracy'")["mean"].item()
+    assert accuracy == saved["test"]["reversed"]["accuracy"] == reported
     tensors = safetensors.torch.load_file(MODEL)
     assert (
         sum(
