@@ -18,7 +18,7 @@ from shiftsweep.sweeps.trust import ADVICE, Importer, checking_imports, importab
 
 def find_workplace(source: SpecSource, data_dir: Path) -> Workplace:
     """If the data's files are neither here nor in `data_dir`, a folder of the spec that has them takes its place."""
-    run_folder = _run_folder_around(source)
+    run_folder = run_folder_around(source)
     folders = _folders(source.folders, run_folder)
     elsewhere = [name for name in data_paths(source) if not os.path.exists(os.path.expanduser(name))]  # noqa: PTH110, PTH111
     having = (place for place in (data_dir, *folders) if all(os.path.exists(place / name) for name in elsewhere))  # noqa: PTH110
@@ -28,7 +28,7 @@ def find_workplace(source: SpecSource, data_dir: Path) -> Workplace:
 
 def guard_spec(source: SpecSource) -> AbstractContextManager[None]:
     """For whatever imports the code that a spec names. One in a run folder may be someone else's."""
-    run_folder, here = _run_folder_around(source), Path.cwd()
+    run_folder, here = run_folder_around(source), Path.cwd()
     is_in_strange_folder = run_folder and is_inside(here, run_folder) and not importable([here], run_folder)
     if is_in_strange_folder and not source.trusts_code and any(pkgutil.iter_modules([str(here)])):
         raise InputError(f"{run_folder}: Ray would import the Python files in this working folder; {ADVICE}")
@@ -42,7 +42,7 @@ def guard_run(run_folder: PathOrUri, trust_code: bool) -> AbstractContextManager
     return checking_imports(Importer(_folders([*local, Path.cwd()], run_folder), run_folder, trust_code))
 
 
-def _run_folder_around(source: SpecSource) -> Path | None:
+def run_folder_around(source: SpecSource) -> Path | None:
     """That of a spec which a run wrote: its spec.yaml, or one of those in best/."""
     if source.path is None or (source.path.name != "spec.yaml" and source.path.parent.name != "best"):
         return None

@@ -115,7 +115,7 @@ def plan_sweep(source: SpecSource, data_dir: Path, store: Store | None = None) -
         with source.error_context():
             raise SettingError("ensemble", "needs one `table`, `arrays` or `images` data set, which no grid changes")
     plan = Plan(
-        continued.name if continued else source.name,
+        continued.name if continued and source.path and source.path.name == "spec.yaml" else source.name,
         planner.rule,
         [axis.label for axis in planner.grid],
         [item.cell for item in cells],

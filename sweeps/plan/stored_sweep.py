@@ -13,7 +13,7 @@ from shiftsweep.results.store.records import Plan
 from shiftsweep.results.store.store import Store
 from shiftsweep.search_spaces.source import SpecSource
 from shiftsweep.sweeps.plan.format_1 import find_conversions, with_study_settings
-from shiftsweep.sweeps.plan.locating import run_folder_of
+from shiftsweep.sweeps.plan.locating import run_folder_around, run_folder_of
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,8 @@ class StoredSweep:
 
 
 def own_plan(source: SpecSource, stored: StoredSweep) -> Plan | None:
-    """That of the run folder whose own spec this is."""
-    folder, store = run_folder_of(source), stored.store
+    """That of the run folder whose own spec this is: its spec.yaml, or a winner in its best/."""
+    folder, store = run_folder_of(source) or run_folder_around(source), stored.store
     if stored.plan and store and isinstance(store.run_folder, Path) and store.run_folder.absolute() == folder:
         return stored.plan
     if not folder:

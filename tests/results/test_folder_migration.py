@@ -147,3 +147,10 @@ def test_an_old_rides_score_of_the_first_test_environment_is_named_so():
     assert new["search"]["metrics"] == [name for _, _, name in new["curves"]["keys"][:2]] == list(renamed)
     alone = [rides[0] | {"metrics": {"test_accuracy": 0.9}}]
     assert migrate("rides", alone, 1)["rides"][0]["metrics"] == {"test_accuracy": 0.9}
+
+
+def test_an_old_winners_spec_gives_its_stored_trials():
+    shutil.copytree(OLD / "training", "run")
+    trials = shiftsweep.load("run").trials.query("role == 'reported' and method == 'sparse_irm'")
+    planned = shiftsweep.dry_run("run/best/sparse_irm.yaml", "run")
+    assert list(planned.status) == ["done"] * len(trials)

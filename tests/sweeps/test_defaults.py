@@ -96,6 +96,14 @@ def test_a_short_run_gets_the_schedule_whose_penalty_starts_sooner(given, short)
     assert {cell.label for cell in cells if not cell.config.train["weight_averaging"]} == short
 
 
+@pytest.mark.usefixtures("undrawn_figures")
+def test_a_winners_spec_gets_no_profile_that_its_search_did_not_have():
+    search = {"trials": 1, "prune": False, "space": {"steps": {"integer": [600, 601]}}}
+    spec = tiny(methods=["erm"], search=search, seeds=1) | {"train": {"eval_every": 0.5}}
+    train_here(spec, "run", outputs=True)
+    assert list(shiftsweep.dry_run("run/best/erm.yaml", "run").status) == ["done"]
+
+
 def test_the_linear_setting_gets_a_linear_model_and_a_mask_of_its_invariant_features():
     config = first_config(data={"name": "linear", "invariant_features": 7}, methods=["sparse_irm"])
     assert (config.model.settings["depth"], config.mask["keep_columns"]) == (0, 7)
