@@ -68,7 +68,7 @@ class Profile:
         self._names_model = bool(find_name("name", spec.model))
         self._traits = {"has_penalty": bool(spec.penalty), "names_model": self._names_model} | vars(data)
 
-    def complete(self, searched: Collection[str], describe: DescribeMethod) -> dict[str, Any]:
+    def complete(self, searched: _Settings, describe: DescribeMethod) -> dict[str, Any]:
         """The spec's `model`, `train`, `methods` and `rule`. Whatever the spec says wins."""
         if not self._blocks:
             return {}
@@ -85,7 +85,7 @@ class Profile:
             if not find_name("schedule", _short_names(given[label])):
                 method, variant = describe(label, _without(variants[label], entry) | entry), variants[label]
                 traits = self._traits | vars(method) | ({"method": find_name(label, listed)} if variant else {})
-                if self._fewest_steps(entry, varied) >= max(self._values("least_steps", traits), default=0):
+                if self._fewest_steps(entry, searched) >= max(self._values("least_steps", traits), default=0):
                     values[label] = self._merged("settings", traits), method.takes
         # If one method gets no training values, none can stand under `train`.
         train, is_for_all, methods = self._merged("train", self._traits), len(values) == len(entries), {}
@@ -101,15 +101,18 @@ class Profile:
             "rule": spec.rule or self._last("rule"),
         }
 
-    def _fewest_steps(self, entry: _Settings, varied: list[str]) -> float:
+    def _fewest_steps(self, entry: _Settings, searched: _Settings) -> float:
         """Of those that the spec gives a method. It is 0 if only planning can tell, and infinite if it gives none."""
-        for section in (self._spec.grid, flatten_sections("", entry), self._spec.train):
+        for section in (searched, self._spec.grid, flatten_sections("", entry), self._spec.train):
             if find_name("epochs", _short_names(section)):
                 return 0
-            given = [as_list(value) for key, value in section.items() if find_name("steps", _short_names([key]))]
-            if given:
-                return min((steps for steps in given[0] if isinstance(steps, int | float)), default=0)
-        return 0 if find_name("steps", varied) or find_name("epochs", varied) else math.inf
+            for key, value in section.items():
+                if find_name("steps", _short_names([key])):
+                    # A distribution, such as {log: [800, 2000]}, has its bounds or choices in a list.
+                    parts = value.values() if isinstance(value, dict) else ()
+                    given = next((part for part in parts if isinstance(part, list)), as_list(value))
+                    return min((steps for steps in given if isinstance(steps, int | float)), default=0)
+        return math.inf
 
     def _values(self, key: str, traits: _Settings) -> Iterator[Any]:
         for block in self._blocks:

@@ -111,8 +111,8 @@ class Spec(Block):
     weights. The default is 3, or one for each of a search's `repeats`."""
     rule: str | None = None
     """The selection rule that picks a trial's step and that a search maximises, by name or as `module:function`. The
-    default on your own files is `train_domain`, or `worst_group` with groups. On other data it is `worst_env` if there
-    is a shifted validation split, and else `train_domain`."""
+    default is `worst_group` on your own files with groups. Otherwise it is `worst_env` if there is a shifted validation
+    split, and else `train_domain`."""
     metrics: _Metrics = []
     """Further metrics to measure, by name or as `module:function`."""
     ensemble: int | None = Field(default=None, ge=2, le=20)

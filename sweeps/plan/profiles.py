@@ -84,13 +84,13 @@ def refuse_lookalikes(section: Mapping[str, Any], data_set: DataSet) -> None:
         raise SettingError("merge_labels", f"must be given, as {', and '.join(found)}; {choice}")
 
 
-def _searched(source: SpecSource) -> list[str]:
+def _searched(source: SpecSource) -> dict[str, Any]:
     block: Any = source.document
     for key in ("search", "space"):
         block = block.get(find_name(key, block))
         if not isinstance(block, dict):
-            return []
-    return list(flatten_sections("search.space", block))
+            return {}
+    return flatten_sections("search.space", block)
 
 
 def _values_of(name: str, section: str, settings: Mapping[str, Any]) -> list[Any]:
@@ -161,12 +161,12 @@ def _built_in_traits(spec: Spec, name: str) -> BuiltInTraits:
     return BuiltInTraits(highest("train_agreement"), highest("invariant_features"))
 
 
-def _method_traits(spec: Spec, searched: list[str], label: str, entry: dict[str, Any]) -> MethodTraits:
+def _method_traits(spec: Spec, searched: dict[str, Any], label: str, entry: dict[str, Any]) -> MethodTraits:
     origin = f"methods.{label}"
     method = find_method(origin, take_key(origin, entry, "method", default=label)[0])
     given = _values_of("sparse", "train", flatten_sections(origin, entry)) or _values_of("sparse", "train", spec.train)
     in_grid = [value for values in _values_of("sparse", "train", spec.grid) for value in values]
-    may_be_sparse = any(in_grid or given) or bool(_values_of("sparse", "train", dict.fromkeys(searched)))
+    may_be_sparse = any(in_grid or given) or bool(_values_of("sparse", "train", searched))
     kind = method.kind.with_mask if may_be_sparse and method.kind.can_be_sparse else method.kind
     # As with a schedule, a default that the user's own class declares holds.
     declared = {name for name, item in kind.fields.items() if method.code and not is_scheduled(item)}

@@ -77,6 +77,14 @@ def test_irm_gives_up_a_tables_shortcut_with_no_settings():
     assert train_here(spec, "run")[0].scores().query("metric == 'accuracy' and env == 'c'")["mean"].min() > 0.6
 
 
+def test_an_environment_with_validation_rows_alone_selects_the_step():
+    splits = {"a": "train", "b": "train", "c": "val", "d": "test"}
+    rows = [(name, name[0], name.split("/")[1], splits[name[0]]) for name in save_pictures("photos", splits)]
+    pd.DataFrame(rows, columns=["path", "env", "label", "split"]).to_csv("photos/metadata.csv", index=False)
+    given = {"data": {"name": "images", "folder": "photos", "metadata": "metadata.csv"}, "grid": {"test_env": ["d"]}}
+    assert assert_treated_alike(given, "photos", test_env="d", metadata="metadata.csv").rule == "worst_env"
+
+
 def test_each_method_gets_the_values_for_what_it_is():
     plain = ["irm", "rex", "irm_rex", "bayesian_irm", "fishr", "mrm", "mrm_rex", "user_methods:RiskGap"]
     masked = {"sparse_rex": {}, "sparse_irm_rex": {}, "masked": {"method": "fishr", "sparse": True}}

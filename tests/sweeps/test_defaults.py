@@ -87,6 +87,7 @@ def test_the_risks_are_not_balanced_where_the_colour_is_nearly_always_right(data
         ({"train": {"steps": 400}}, {"irm", "mrm"}),
         ({"train": {"epochs": 100}}, {"irm", "mrm"}),
         ({"grid": {"steps": [2000, 400]}}, {"irm", "mrm"}),
+        ({"search": {"space": {"steps": {"log": [800, 2000]}}}}, {"mrm"}),
         ({"methods": {"irm": {"steps": 100}, "mrm": {}}}, {"irm"}),
     ],
 )

@@ -3,6 +3,7 @@
 import re
 import zlib
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -14,6 +15,7 @@ from user_methods import HeadFirst
 import shiftsweep
 from shiftsweep.core import make_recipe
 from shiftsweep.errors import InputError
+from shiftsweep.results.migrations.configurations import format_1_defaults
 from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.sweeps.plan.planning import plan_sweep
 from shiftsweep.sweeps.schedule.search.median import first_judged_step
@@ -284,6 +286,8 @@ def test_a_method_that_the_data_cannot_serve_is_refused_when_planning():
         configs(tiny(data={"name": "plugins:Blobs", "kind": "regression"}, methods=["xrm"]))
     with pytest.raises(InputError, match="coral changes the features of a hidden layer, and this model has none"):
         configs(tiny(model={"depth": 0}, methods=["coral"]))
+    with mock.patch("shiftsweep.sweeps.plan.planning.frozen_defaults", return_value=format_1_defaults()):
+        assert configs(tiny(model={"depth": 0}, methods=["coral"]))  # A folder that has such trials still resumes.
     for methods in (["dfr"], {"group_dro": {"dro_groups": True}}):
         with pytest.raises(InputError, match="needs groups, and the data has none"):
             configs(tiny(data="plugins:Blobs", methods=methods))

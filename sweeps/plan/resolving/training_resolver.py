@@ -127,7 +127,8 @@ class TrainingResolver(Resolver):
             own, mask = found.as_config(recipe), recipe.mask_settings()
         check_task(recipe.algorithm, shape.has_classes)
         check_groups(recipe.algorithm, shape.has_attributes)
-        if model.is_one_layer and isinstance(layers(recipe.algorithm)[0], CORAL | DANN):
+        is_erm = model.is_one_layer and isinstance(layers(recipe.algorithm)[0], CORAL | DANN)
+        if is_erm and self.defaults.of("refusals", {"no_hidden_layer": True})["no_hidden_layer"]:
             cause = f"{method} changes the features of a hidden layer, and this model has none; give it a `depth` of 1"
             raise SettingError("methods", cause)
         if found.kind.overrides("prepare_data"):
