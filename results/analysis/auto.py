@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
+from typing import Literal
 
 import numpy as np
 
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.selection import SelectedStep
+from shiftsweep.results.analysis.summary import finished_selections
 from shiftsweep.results.store.curves import Floats
 
 # In standard errors: a lead below the first is none, and leads that differ by the second are not one lead.
@@ -40,6 +42,32 @@ class Candidate:
         if len(errors[0]) != len(objective_values[0]):
             return None
         return np.mean(objective_values, axis=0), np.mean(np.square(errors), axis=0) / len(errors)
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    """The method to ship. `results` is its cell with the most training rows.
+
+    `evidence` is what decided: scores at `sites` that were held out, or validation rows alone. `reason` says why it is
+    not simply the one with the best score, which is then `leader`.
+    """
+
+    results: CellResults
+    evidence: Literal["held_out_sites", "validation"]
+    sites: list[str] = field(default_factory=list)
+    reason: Literal["best", "simpler", "invariant"] = "best"
+    leader: CellResults | None = None
+
+
+def recommend(cells: Sequence[CellResults], rule: str) -> Recommendation | None:
+    """Among `cells`, which may hold out different sites. None until one of them has a result."""
+    candidates = [Candidate(results, steps) for results in cells if (steps := finished_selections(results, rule))]
+    candidates = [item for item in candidates if item.results.cell.config.method.name != "oracle"] or candidates
+    if not candidates:
+        return None
+    fold = candidates[0].results.cell.facts.test_envs
+    chosen = choose_method([item for item in candidates if item.results.cell.facts.test_envs == fold], rule)
+    return Recommendation(chosen.results, "validation")
 
 
 def choose_method(candidates: Sequence[Candidate], rule: str) -> Candidate:
