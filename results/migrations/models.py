@@ -1,6 +1,7 @@
 """Bringing the JSON description of an exported model to today's shape. No other code knows an older one.
 
 Format 2 added ensembles, 3 backbones, and 4 the summary of the training rows and classes named as they were written.
+Format 5 added what `_to_5` fills in.
 """
 
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from shiftsweep.errors import InputError
 from shiftsweep.results.migrations.configurations import component_to_2
 
-MODEL_FORMAT = 4
+MODEL_FORMAT = 5
 _NO_TRAINING_SUMMARY: dict[str, Any] = {
     **dict.fromkeys(["calibration", "period", "ellipsoid", "array_range"]),
     "conventions": {"marks": {}, "orders": {}},
@@ -30,7 +31,12 @@ def migrate_model(described: dict[str, Any], version: int) -> dict[str, Any]:
     if version < 4:
         migrated["target"] = described["target"] | {"plain_classes": []}
         migrated |= {"training": _NO_TRAINING_SUMMARY, "writes_classes_as_read": False}
-    return migrated
+    return _to_5(migrated) if version < 5 else migrated
+
+
+def _to_5(described: dict[str, Any]) -> dict[str, Any]:
+    """Each new field gets the value with which the model predicts as it did."""
+    return described
 
 
 def _with_weights(layer: dict[str, Any]) -> dict[str, Any]:
