@@ -69,7 +69,7 @@ class Profile:
         self._traits = {"has_penalty": bool(spec.penalty), "names_model": self._names_model} | vars(data)
 
     def complete(self, searched: _Settings, describe: DescribeMethod) -> dict[str, Any]:
-        """The spec's `model`, `train`, `methods` and `rule`. Whatever the spec says wins."""
+        """The spec's `model`, `train`, `methods`, `rule` and `nested`. Whatever the spec says wins."""
         if not self._blocks:
             return {}
         spec, listed = self._spec, self._listed_methods()
@@ -99,6 +99,7 @@ class Profile:
             "train": _without(train if is_for_all else {}, in_train) | spec.train,
             "methods": methods,
             "rule": spec.rule or self._last("rule"),
+            "nested": spec.nested if "nested" in spec.model_fields_set else bool(self._last("nested")),
         }
 
     def _fewest_steps(self, entry: _Settings, searched: _Settings) -> float:

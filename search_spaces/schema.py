@@ -24,7 +24,7 @@ from shiftsweep.search_spaces.values import Block, as_list, known_keys, optional
 _MAX_LIMIT = 10**9
 _TRAINING_METHODS = ("erm", "irm", "sparse_irm")
 _RIDING_METHODS = ("ridge_rider", "gradient_descent")
-_TRAINING_KEYS = ("penalty", "train", "metrics", "ensemble")
+_TRAINING_KEYS = ("penalty", "train", "metrics", "nested", "ensemble")
 
 _Settings = dict[str, Any]
 _Named = str | _Settings
@@ -115,6 +115,9 @@ class Spec(Block):
     split, and else `train_domain`."""
     metrics: _Metrics = []
     """Further metrics to measure, by name or as `module:function`."""
+    nested: bool = False
+    """Whether scores at held-out sites choose the method to export. Further trials then hold out two sites, so that the
+    choice is judged at a site that had no part in it. The default is true on your own files."""
     ensemble: int | None = Field(default=None, ge=2, le=20)
     """On your own files, also score a weighted average of up to this many of the best models."""
     resources: Annotated[Resources, written_as(Resources, lambda value: value or {})] = Resources()

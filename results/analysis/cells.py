@@ -26,9 +26,9 @@ BySeed = dict[int, float]
 
 @dataclass
 class CellResults:
-    """`trials` and `folds` are by seed. `searches` has each repeat of the search.
+    """`trials` and `folds` are by seed, and `inner` by the training site that each holds out as well.
 
-    `outcomes` and `winner` are those of the first repeat.
+    `searches` has each repeat of the search. `outcomes` and `winner` are those of the first repeat.
     """
 
     cell: Cell
@@ -36,6 +36,7 @@ class CellResults:
     columns: SettingColumns
     trials: dict[int, TrialRecord] = field(default_factory=dict)
     folds: dict[int, list[TrialRecord]] = field(default_factory=dict)
+    inner: dict[str, TrialRecord] = field(default_factory=dict)
     searches: list[StudyResults] = field(default_factory=list)
     error_bar: str = "seeds"
 
@@ -109,6 +110,7 @@ class CellResults:
 
     def trial_ids(self) -> list[str]:
         records = [*self.trials.values(), *(fold for folds in self.folds.values() for fold in folds)]
+        records += self.inner.values()
         searched = [name for search in self.searches for name in search.trial_ids()]
         return [record.plan.trial_id for record in records] + searched
 
@@ -118,6 +120,7 @@ class Owners:
 
     def __init__(self, cells: list[CellResults]) -> None:
         self._by_trial = {name: results for results in reversed(cells) for name in results.trial_ids()}
+        self._by_trial |= {r.plan.trial_id: results for results in reversed(cells) for r in results.trials.values()}
         self._by_config = {r.config_key_of(repeat): r for r in reversed(cells) for repeat in range(r.cell.repeats)}
 
     def of(self, record: TrialRecord) -> CellResults | None:
@@ -131,6 +134,8 @@ def unit_of(cells: Iterable[CellResults]) -> str:
 
 
 def role_in(results: CellResults, plan: TrialPlan) -> str:
+    if any(record.plan.trial_id == plan.trial_id for record in results.inner.values()):
+        return "inner"
     if plan.seed in results.cell.seeds:
         return "fold" if plan.held_out else "reported"
     if any(plan.seed in study.finalist_seeds for study in results.cell.studies):
@@ -149,7 +154,8 @@ def row_title(label: str, point: dict[str, Any]) -> str:
 def describe_trial(plan: TrialPlan, sweep: Plan) -> str:
     settings = sweep.columns.axis_values(plan.config, sweep.axes)
     parts = [plan.label, *(f"{axis} {value}" for axis, value in settings.items()), f"seed {plan.seed}"]
-    return ", ".join([*parts, f"without {plan.held_out}"] if plan.held_out else parts)
+    held_out = plan.held_out or plan.config.source.settings.get("also_held_out")
+    return ", ".join([*parts, f"without {held_out}"] if held_out else parts)
 
 
 def format_setting(value: Any) -> str:
@@ -182,6 +188,10 @@ def gather_cells(contents: Contents, judge: Judge = judge) -> list[CellResults]:
             results.error_bar = "fresh seeds" if cell.repeats == 1 else "repeats"
         for index, seed in enumerate(cell.seeds):
             fill(results, by_config.get((results.config_key_of(index % cell.repeats), seed), []))
+        if first := results.trials.get(cell.seeds[0]):
+            configs = {site: cell.inner_trial(first.plan.config, site).config for site in cell.inner_sites}
+            found = {site: by_config.get((config.key, cell.seeds[0]), []) for site, config in configs.items()}
+            results.inner = {site: r for site, records in found.items() for r in records if r.plan.held_out is None}
         if cell.study and (best := results.winner) and not results.trials and not needs_folds(cell.study.rule):
             results.seeds, results.error_bar = cell.study.seeds, "search seeds"
             fill(results, [contents.records[name] for name in best.proposal.trial_ids if name in contents.records])

@@ -106,6 +106,7 @@ class Run:
         return not any(
             r.searching
             or (len(r.trials) < len(r.seeds) and all(search.winner for search in r.searches))
+            or (r.trials and len(r.inner) < len(r.cell.inner_sites))
             or r.error_bar == "search seeds"
             for r in self.cells
         )

@@ -235,6 +235,7 @@ class Cell:
     With a `study`, `config` is that of the lowest corner of its space. `spec` runs this cell alone.
     The `repeats` of the search take the seeds in turn. `study` is the first of them, and `later_studies` the others.
     `is_given_groups` says that it trains on groups which the data keeps from the methods that do not ask for them.
+    Each of the `inner_sites` is held out as well in one further trial, whose score there helps to choose a method.
     """
 
     label: str
@@ -247,6 +248,7 @@ class Cell:
     later_studies: list[Study] = field(default_factory=list)
     repeats: int = 1
     is_given_groups: bool = False
+    inner_sites: list[str] = field(default_factory=list)
 
     @property
     def studies(self) -> list[Study]:
@@ -254,6 +256,14 @@ class Cell:
 
     def seeds_of(self, repeat: int) -> list[int]:
         return self.seeds[repeat :: self.repeats]
+
+    def inner_trial(self, config: TrialConfig, site: str) -> TrialPlan:
+        """It sees neither `site` nor the one that this cell holds out. The cell of `site` has the same trial."""
+        first, second = sorted([self.facts.test_envs[0], site])
+        is_earlier = config.source.settings.get("period")
+        held_out = {"test_env": site} if is_earlier else {"test_env": first, "also_held_out": second}
+        data = replace(config.source, settings=config.source.settings | held_out)
+        return TrialPlan(replace(config, data=data), self.seeds[0], self.label)
 
     @property
     def metric_signs(self) -> dict[str, int]:

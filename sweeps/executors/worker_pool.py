@@ -144,7 +144,8 @@ class WorkerPool:
 
 def assign(dispatcher: Dispatcher, plan: TrialPlan) -> Assignment:
     sweep, checkpoints = dispatcher.sweep, dispatcher.sweep.spec.checkpoints
-    is_reported = plan.seed in sweep.spec.seeds and plan.held_out is None
+    is_inner = plan.config.source.settings.get("also_held_out") is not None
+    is_reported = plan.seed in sweep.spec.seeds and plan.held_out is None and not is_inner
     return Assignment(
         plan=plan,
         run_folder=dispatcher.store.run_folder.absolute(),

@@ -12,7 +12,7 @@ from shiftsweep.core.defaults import Defaults
 from shiftsweep.errors import SettingError
 from shiftsweep.names import find_name, fold, require_name
 from shiftsweep.results.analysis.cells import describe_point
-from shiftsweep.results.analysis.selection import RULES, Rule, needs_folds
+from shiftsweep.results.analysis.selection import RULES, Rule, needs_folds, sees_test
 from shiftsweep.results.store.attachments import Attachments
 from shiftsweep.results.store.columns import SettingColumns
 from shiftsweep.results.store.config import TrialConfig, content_id
@@ -26,6 +26,7 @@ from shiftsweep.sweeps.plan.locating import find_workplace
 from shiftsweep.sweeps.plan.measures import find_rule
 from shiftsweep.sweeps.plan.methods import find_method
 from shiftsweep.sweeps.plan.profiles import write_out_profile
+from shiftsweep.sweeps.plan.resolving.nesting import inner_sites
 from shiftsweep.sweeps.plan.resolving.resolver import Options, Resolver, take_key
 from shiftsweep.sweeps.plan.resolving.ridge_resolver import RidgeResolver
 from shiftsweep.sweeps.plan.resolving.routing import Given, Setting, Settings
@@ -69,6 +70,9 @@ class PlannedCell:
     def reported_trials(self, config: TrialConfig, repeat: int | None = None) -> list[TrialPlan]:
         held_out, seeds = [None, *self.folds()], self.cell.seeds if repeat is None else self.cell.seeds_of(repeat)
         return [TrialPlan(config, seed, self.cell.label, env) for seed in seeds for env in held_out]
+
+    def inner_trials(self, config: TrialConfig, repeat: int | None = None) -> list[TrialPlan]:
+        return [] if repeat else [self.cell.inner_trial(config, site) for site in self.cell.inner_sites]
 
 
 @dataclass(frozen=True)
@@ -304,6 +308,7 @@ class _Planner:
         repeats = search.repeats if search else 1
         cell = Cell(label, _values(point), corners[0], self.spec.seeds, facts, alone, repeats=repeats)
         cell = replace(cell, is_given_groups=any(map(self.resolver.is_given_groups, corners)))
+        cell = replace(cell, inner_sites=self._inner_sites(cell))
         planned = PlannedCell(cell, method, self.rule, settings, space, self.resolver, corners)
         if not (search and self.sampler and space):
             return planned
@@ -311,6 +316,18 @@ class _Planner:
         studies = plan_studies(search, self.sampler, space, corners, starts, self.rule, self.rule_code)
         first, *later = (self.warm_start.complete(cell, study, planned.config) for study in studies)
         return replace(planned, cell=replace(cell, study=first, later_studies=later))
+
+    def _inner_sites(self, cell: Cell) -> list[str]:
+        """None where there is nothing to choose, or where the rule already looks at other sites."""
+        rivals = len(self.methods) * math.prod(len(v) for axis, v in self.grid.items() if axis.name != "test_env")
+        if not self.spec.nested or rivals == 1 or needs_folds(self.rule) or sees_test(self.rule):
+            return []
+        if cell.config.source.name not in FILE_DATASETS:
+            raise SettingError("nested", "needs a `table`, `arrays` or `images` data set, whose sites can be held out")
+        assert isinstance(self.resolver, TrainingResolver)
+        # A user's method may need two environments without saying so.
+        needs_two = cell.config.method.code or self.resolver.compares_environments(cell.config)
+        return inner_sites(cell.config, cell.facts, 2 if needs_two else 1)
 
     def _fixed_value(self, label: str, settings: Settings, setting: Setting) -> Any:
         """Of a setting that the cell does not search: the spec's, or else its default."""

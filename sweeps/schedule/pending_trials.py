@@ -39,7 +39,8 @@ class PendingTrials:
                     mark_provisional(study, stored, self.failed_before, driver.horizon, store)
                 self._studies.append(driver)
             if not planned.cell.study:
-                fixed += map(self._names.name, planned.reported_trials(planned.cell.config))
+                config = planned.cell.config
+                fixed += map(self._names.name, planned.reported_trials(config) + planned.inner_trials(config))
         # Seed by seed, so that a partial report is a whole comparison; within one, the longest first.
         order = {seed: index for index, seed in enumerate(sweep.spec.seeds)}
         fixed.sort(key=lambda plan: (order[plan.seed], -self._cost(plan.config)))

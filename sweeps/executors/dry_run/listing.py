@@ -70,6 +70,9 @@ def _reported_trials(planned: PlannedCell, search: StudyResults | None, names: T
     best = search and search.winner
     is_known = search is None or (best is not None and not search.searching)
     config = planned.config(best.proposal.params) if best else planned.cell.config
-    for plan in planned.reported_trials(config, search.study.repeat if search else None):
+    repeat = search.study.repeat if search else None
+    for plan in planned.reported_trials(config, repeat):
         trial_id = names.trial_id(plan.key) if is_known else None
         yield trial_id, plan.seed, plan.held_out, "fold" if plan.held_out else "reported"
+    for site, plan in zip(planned.cell.inner_sites, planned.inner_trials(config, repeat), strict=False):
+        yield names.trial_id(plan.key) if is_known else None, plan.seed, site, "inner"

@@ -158,12 +158,15 @@ class TrainingResolver(Resolver):
         penalty = self.create("penalty", config.penalty) if config.penalty else None
         return self.methods[config.method.name].recipe_in(config, penalty)
 
+    def compares_environments(self, config: TrialConfig) -> bool:
+        return any(layer.compares_environments for layer in layers(self.recipe(config).algorithm))
+
     def warnings(self, config: TrialConfig, has_folds: bool) -> list[str]:
         environments = len(self.facts(config).train_envs)
         found, recipe = [], self.recipe(config)
         steps = recipe.train.steps
         trained_on = environments - 1 if has_folds else environments
-        if trained_on == 1 and any(layer.compares_environments for layer in layers(recipe.algorithm)):
+        if trained_on == 1 and self.compares_environments(config):
             where = "each fold has" if has_folds else "the data has"
             found.append(f"{where} a single training environment, so its penalty means nothing: it needs two or more")
         for key, keep in _budgets(recipe).items():

@@ -74,6 +74,7 @@ class StudyDriver(ABC):
         study, folds = self.study, len(self.planned.folds())
         finals = 0 if self._has_sent_finalists else study.finalists * len(study.finalist_seeds) * (folds or 1)
         reported = len(self.planned.cell.seeds_of(study.repeat)) * (1 + folds)
+        reported += 0 if study.repeat else len(self.planned.cell.inner_sites)
         unproposed = study.trials - max(len(self._proposals), self._ended_before)
         return self.search_trials_to_come(unproposed) + finals + reported
 
@@ -118,8 +119,10 @@ class StudyDriver(ABC):
             results = with_finalists(self.planned.cell, self.study, history, self.records)
         if not results.searching:
             self._finished, best = True, results.winner
-            config = best and self.planned.config(best.proposal.params)
-            return self.planned.reported_trials(config, self.study.repeat) if config else []
+            if best is None:
+                return []
+            config, repeat = self.planned.config(best.proposal.params), self.study.repeat
+            return self.planned.reported_trials(config, repeat) + self.planned.inner_trials(config, repeat)
         if self._has_sent_finalists:
             return []
         self._has_sent_finalists = True
