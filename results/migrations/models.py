@@ -36,7 +36,7 @@ def migrate_model(described: dict[str, Any], version: int) -> dict[str, Any]:
 
 def _to_5(described: dict[str, Any]) -> dict[str, Any]:
     """Each new field gets the value with which the model predicts as it did."""
-    return described
+    return described | {"decision": {"offsets": None, "keeps_recall": False, "floor": None}}
 
 
 def _with_weights(layer: dict[str, Any]) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from shiftsweep.results.store.places import local_copy, locate
 from shiftsweep.results.store.remote.errors import StorageError
 from shiftsweep.sweeps.data.dataset import Preprocessing
 from shiftsweep.sweeps.data.target import Target
+from shiftsweep.sweeps.deploy.decision import Decision
 from shiftsweep.sweeps.deploy.training_summary import TrainingSummary
 from shiftsweep.sweeps.plan.components import find_component
 from shiftsweep.sweeps.plan.workplace import add_import_paths
@@ -48,6 +49,7 @@ class ExportedModel:
     layers: list[Layer]
     masks: dict[str, Tensor]
     training: TrainingSummary = field(default_factory=TrainingSummary)
+    decision: Decision = field(default_factory=Decision)
     writes_classes_as_read: bool = True
 
     @property
@@ -113,7 +115,8 @@ def _parse(described: dict[str, Any], tensors: dict[str, Tensor]) -> ExportedMod
     def under(prefix: str) -> dict[str, Tensor]:
         return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
 
-    parts = {"task": Task, "target": Target, "preprocessing": Preprocessing, "training": TrainingSummary}
+    parts = {"task": Task, "target": Target, "preprocessing": Preprocessing}
+    parts |= {"training": TrainingSummary, "decision": Decision}
     parsed: dict[str, Any] = {key: TypeAdapter(part).validate_python(described[key]) for key, part in parts.items()}
     parsed["layers"] = [Layer(**layer, tensors=under(f"layer.{i}.")) for i, layer in enumerate(described["layers"])]
     return ExportedModel(**described | parsed, masks=under("mask."))
