@@ -23,6 +23,7 @@ _CYCLES_IN_DAYS = (365.2425, 7.0, 1.0)
 class ColumnEncoder:
     """A number or a date becomes (its value, or else `fill`, − `mean`) × `factor`, and perhaps a flag for
     being missing. A category becomes a flag for each of `levels`, where the empty one is a missing value.
+    Beyond its `limits`, a date's trend stays as it is at them.
     """
 
     name: str
@@ -32,6 +33,7 @@ class ColumnEncoder:
     factor: tuple[float, ...] = ()
     flags_missing: bool = False
     levels: tuple[str, ...] = ()
+    limits: tuple[float, ...] = ()
 
     @property
     def width(self) -> int:
@@ -44,6 +46,8 @@ class ColumnEncoder:
             flags: NDArray[Any] = places[column.values][:, None] == np.arange(self.width)
             return flags
         values = _expanded(column)
+        if self.limits:
+            values[:, 0] = values[:, 0].clip(*self.limits)
         scaled = ((np.where(np.isnan(values), self.fill, values) - self.mean) * self.factor).clip(-CLIP, CLIP)
         return np.column_stack([scaled, column.is_missing]) if self.flags_missing else scaled
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from shiftsweep.sweeps.data.reading import Conventions, Problems, RawTable, Read
 from shiftsweep.sweeps.data.reading.options import Names, listed
 from shiftsweep.sweeps.data.reading.text import key_of, natural_order, quoted
 from shiftsweep.sweeps.data.reading.values import Kind, TableValues
+from shiftsweep.sweeps.data.trends import restrain_dates
 from shiftsweep.wording import as_argument, first_few
 
 MAX_INPUT_VALUES = 2_000_000_000
@@ -29,12 +31,17 @@ class TableDataSet(DataSet):
     """`hidden_dates` names the columns that look like dates or times, and are read so only if `dates` lists them."""
 
     hidden_dates: list[str] = field(default_factory=list)
+    restrains_dates: bool = True
 
     def fit(self, rows: Rows) -> Preprocessing:
         codings = tuple(fit_encoder(column.take(rows)) for column in self.columns.values())
         width = sum(encoder.width for encoder in codings)
         if width * len(self.labels.values) > MAX_INPUT_VALUES:
             raise InputError(f"the rows become {width:,} inputs each, and all may have {MAX_INPUT_VALUES:,} values")
+        if self.restrains_dates:
+            labels = Column("", "category", self.target.code(self.labels)) if self.target.classes else self.labels
+            sites = self.environments if self.dates is None else None
+            codings = restrain_dates(codings, self.columns, rows, labels, sites)
         return Preprocessing("table", (width,), codings)
 
     def inputs(self, preprocessing: Preprocessing, rows: Rows) -> Tensor:
@@ -58,6 +65,7 @@ class Table(LabelledFiles, ReadOptions):
     drop: Names = ()
     categorical: Names = ()
     dates: Names | None = None
+    date_encoding: Literal["fitted", "plain"] = "fitted"
 
     def __post_init__(self) -> None:
         LabelledFiles.__post_init__(self)
@@ -94,6 +102,7 @@ class Table(LabelledFiles, ReadOptions):
         return TableDataSet(
             columns={key: column.take(kept) for key, column in columns.items()},
             hidden_dates=hidden,
+            restrains_dates=self.date_encoding == "fitted",
             warnings=warnings,
             conventions=self._conventions(files),
             **fields,

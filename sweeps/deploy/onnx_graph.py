@@ -27,6 +27,8 @@ def encode(encoder: ColumnEncoder, values: Tensor) -> Tensor:
     if encoder.kind == "category":
         return (values == torch.arange(encoder.width)).double()
     is_known, parts = values.abs() < _doubles(math.inf), [values]
+    if encoder.limits:
+        parts = [values.maximum(_doubles(encoder.limits[0])).minimum(_doubles(encoder.limits[1]))]
     for cycle in map(_doubles, cycles_of(encoder.kind)):
         turn = _doubles(2 * math.pi) * (values - (values / cycle).floor() * cycle) / cycle
         # Before version 1.29, onnxruntime has a sine of doubles but no cosine.

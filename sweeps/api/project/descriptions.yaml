@@ -127,6 +127,7 @@ data:
   small_envs: Whether to leave out or to pool the environments with too few rows, and the rows with none.
   min_env_rows: An environment with fewer rows is small.
   dates: Columns to read as dates or times of day, such as Excel's serial numbers.
+  date_encoding: With `fitted`, only a steady trend goes on beyond the training dates. With `plain`, every trend and cycle does.
   drop: Columns to leave out.
   categorical: Columns whose numbers are categories.
   columns: The columns of files that have no header.
