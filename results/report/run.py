@@ -13,6 +13,7 @@ from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown, find_name
 from shiftsweep.results.analysis.cells import CellResults, gather_cells
 from shiftsweep.results.analysis.claims.against import compare_against
+from shiftsweep.results.analysis.claims.answer import Answer, find_answer
 from shiftsweep.results.analysis.claims.budgets import warn_of_budgets
 from shiftsweep.results.analysis.claims.comparison import Comparison
 from shiftsweep.results.analysis.claims.entries import Headline, gather_entries
@@ -123,6 +124,11 @@ class Run:
         frame = pd.DataFrame(rows, columns=table.headers)
         frame.insert(len(table.headers) - 2, "rule", table.rule)
         return frame
+
+    def answer(self, method: str | None = None, rule: str | None = None) -> Answer | None:
+        """For a run on your own files, once it has a result: which model to use, and what to expect of it."""
+        card = self.contents.attachments.card
+        return find_answer(self.cells, self.site_scores(rule), card, method) if card else None
 
     def finding(self, rule: str | None = None) -> str:
         """Which method won, by how much, and whether that is beyond the noise."""

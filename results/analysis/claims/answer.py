@@ -1,0 +1,194 @@
+"""The answer of a run on a user's own data: which model to use, what to expect of it, and how sure that is."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from shiftsweep.errors import InputError
+from shiftsweep.names import describe_unknown, find_name
+from shiftsweep.results.analysis.auto import Recommendation, recommend
+from shiftsweep.results.analysis.cells import CellResults, row_title
+from shiftsweep.results.analysis.claims.expectation import Expectation, HeldOutScores
+from shiftsweep.results.analysis.site_scores import Series, SiteScores, without_site
+from shiftsweep.results.store.attachments import Card
+from shiftsweep.wording import list_names
+
+_NAMES = {"auroc": "AUROC", "rmse": "RMSE", "mae": "MAE", "worst_group_accuracy": "worst-group accuracy"}
+_FEW_SITES = 3
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`expectations` are by metric, the headline first. `is_held_out` is false if they say nothing about a new site.
+
+    The sentences are the `choice`, the `outlook` and the `caveats`. `series` has the scores behind them.
+    """
+
+    method: str
+    recommendation: Recommendation
+    expectations: dict[str, Expectation]
+    beats_constant: bool
+    is_held_out: bool
+    choice: str
+    outlook: str
+    caveats: list[str]
+    series: Series
+
+    @property
+    def headline(self) -> Expectation:
+        return next(iter(self.expectations.values()))
+
+    def __str__(self) -> str:
+        return " ".join([self.choice, self.outlook, *self.caveats])
+
+    def __repr__(self) -> str:
+        return f"<Answer: {self}>"
+
+
+def find_answer(cells: list[CellResults], scores: SiteScores, card: Card, method: str | None = None) -> Answer | None:
+    """Without `method`, the scores are those of `auto`, whose choice for each site was made without that site."""
+    labels = [results.cell.label for results in cells]
+    derived = {series.label.strip("()"): series for series in scores.derived}
+    name = "auto" if method is None else find_name(method, labels) or find_name(method.strip("()"), ["auto", *derived])
+    if name is None:
+        raise InputError(f"--method: {describe_unknown('method', str(method), [*labels, *derived])}")
+    is_label = method is not None and name in labels
+    recommendation = recommend([r for r in cells if not is_label or r.cell.label == name], scores.rule)
+    if recommendation is None:
+        return None
+    by_title = {series.title: series for series in scores.series}
+    own = by_title.get(title_of(recommendation.results))
+    if (series := own if is_label else derived.get(name, own)) is None:
+        return None
+    facts = [results.cell.facts for results in cells if _is_held_out(results) == scores.is_held_out]
+    tested = HeldOutScores(
+        series,
+        next((by_title.get(title_of(results)) for results in cells if _is_constant(results)), None),
+        {environment.name: environment for environment in card.environments},
+        {site: item.train_envs for item in facts for site in item.test_envs},
+        scores.is_held_out,
+    )
+    metrics = ["worst_group_accuracy"] * (scores.rule == "worst_group") + [scores.score, getattr(scores, "metric", "")]
+    expectations = {metric: found for metric in metrics if (found := tested.expect(metric))}
+    if not expectations:  # As with the AUROC, where each site has one class.
+        if (plain := tested.expect(facts[0].score)) is None:
+            return None
+        expectations[plain.metric] = plain
+    is_ensemble = name == "ensemble" and not is_label
+    is_constant = _is_constant(recommendation.results) and not is_ensemble
+    title = name if is_ensemble else title_of(recommendation.results)
+    beats_constant = not is_constant and tested.beats_constant()
+    data = recommendation.results.cell.config.source.as_section()
+    noun = "period" if data.get("period") else "site"
+    if is_label or is_ensemble:
+        choice = f"{title} {'beats' if beats_constant else 'does not clearly beat'} a constant prediction."
+    elif beats_constant:
+        rivals = sum(bool(item.values) for item in scores.series)
+        choice = f"Use {title}: {_describe_reason(recommendation, scores, rivals, noun)}."
+    elif is_constant:
+        choice = "No model is worth using: none did clearly better than a constant prediction."
+    else:
+        choice = f"No model is worth using: the first choice, {title}, does not clearly beat a constant prediction."
+    headline = next(iter(expectations.values()))
+    caveats = [*_doubts(tested, expectations, beats_constant, noun), *_warnings(scores, card)]
+    return Answer(
+        method=name if is_ensemble else recommendation.results.cell.label,
+        recommendation=recommendation,
+        expectations=expectations,
+        beats_constant=beats_constant,
+        is_held_out=scores.is_held_out,
+        choice=choice,
+        outlook=_describe_outlook(headline, scores.is_held_out, noun),
+        caveats=caveats,
+        series=series,
+    )
+
+
+def title_of(results: CellResults) -> str:
+    """As the tables of the sites name it."""
+    return row_title(results.cell.label, without_site(results.cell.point))
+
+
+def _is_constant(results: CellResults) -> bool:
+    return results.cell.config.method.name == "majority"
+
+
+def _is_held_out(results: CellResults) -> bool:
+    return not set(results.cell.facts.test_envs) & set(results.cell.facts.train_envs)
+
+
+def _describe_reason(recommendation: Recommendation, scores: SiteScores, rivals: int, noun: str) -> str:
+    if rivals < 2:
+        return "no other method has a result"
+    where = f"at the held-out {noun}s" if recommendation.evidence == "held_out_sites" else "on validation rows"
+    where = "on the test rows" if scores.rule == "test_peek" else where
+    if recommendation.reason == "simpler":
+        return f"it is the simplest of the methods that tie for best {where}"
+    if recommendation.reason == "invariant":
+        return f"what did better {where} seems to rely on a shortcut"
+    return f"it did best of {rivals:,} methods {where}"
+
+
+def _describe_outlook(found: Expectation, is_held_out: bool, noun: str) -> str:
+    name, count = _name(found.metric), len(found.sites)
+    expected, low, high = (_number(found, value) for value in (found.expected, found.low, found.high))
+    constant = "" if found.constant is None else f", against {_number(found, found.constant)} for a constant prediction"
+    if is_held_out and count > 1:
+        doubt = f"but {count} held-out {noun}s are too few to be sure" if count <= _FEW_SITES else ""
+        return (
+            f"At a new {noun}, expect its {name} to be about {expected}{constant}. Nine {noun}s in ten should fall "
+            f"between {low} and {high}, {doubt or f'judging by the {count:,} that were held out'}."
+        )
+    score = f"its {name} was {expected}{f' (90% range {low} to {high})' if low != high else ''}{constant}"
+    if is_held_out:
+        return (
+            f"At the held-out {noun} {list_names(found.sites)}, {score}. "
+            f"One {noun} cannot show how much {noun}s differ, so a new one may fall outside that range."
+        )
+    return (
+        f"On test rows from the {noun}s that it trained on, {score}. "
+        f"No {noun} was held out, so this says nothing about a new one."
+    )
+
+
+def _doubts(
+    tested: HeldOutScores, expectations: dict[str, Expectation], beats_constant: bool, noun: str
+) -> Iterator[str]:
+    """Where the scores seem to contradict the choice, or cannot carry it."""
+    ranking, behind = tested.expect("auroc"), [found for found in expectations.values() if not found.is_ahead]
+    if ranking and beats_constant and behind:
+        yield (
+            f"It ranks rows better than chance (AUROC {ranking.expected:.2f}), but its {_name(behind[0].metric)} is no "
+            f"better than the constant's, so check its probabilities on labelled rows from a new {noun}."
+        )
+    elif ranking and not beats_constant and not behind and "auroc" not in expectations:
+        yield f"Its AUROC, {ranking.expected:.2f}, is not clearly above the 0.50 of chance."
+    if tested.is_held_out and max(map(len, tested.trained_on.values())) == 1:
+        yield (
+            f"Each model was trained on one {noun}, and one training {noun} cannot tell which model carries over to a "
+            "new one."
+        )
+
+
+def _warnings(scores: SiteScores, card: Card) -> Iterator[str]:
+    if card.has_leak:
+        yield "A column seems to leak the target, so these scores may mean nothing: see the data card."
+    if scores.is_optimistic:
+        yield "OPTIMISTIC: the test rows took part in the selection."
+    if any(series.gaps for series in scores.series):
+        yield "Some trials have no score, so this answer may change."
+
+
+def _name(metric: str) -> str:
+    return _NAMES.get(metric, metric.replace("_", " "))
+
+
+def _number(found: Expectation, value: float) -> str:
+    """To about the precision that the range allows."""
+    width = found.high - found.low
+    if found.metric.endswith("accuracy"):
+        return f"{value:.{0 if width >= 0.05 else 1}%}"
+    if found.metric in ("auroc", "average_precision"):
+        return f"{value:.{2 if width >= 0.02 else 3}f}"
+    places = 2 - math.floor(math.log10(abs(found.expected) or 1))
+    return f"{value:,.{max(0, places)}f}" if -9 < places < 7 else f"{value:.3g}"
