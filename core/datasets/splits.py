@@ -22,6 +22,7 @@ class Environment:
 
     `attributes` numbers each row's attribute, such as its background, from 0. A class with an attribute is a group.
     `offered_attributes` become a training environment's `attributes` for the methods alone that ask for groups.
+    Rows with the same number in `subjects` are not independent, as the visits of a patient or the copies of an image.
     """
 
     inputs: Tensor | LazyRows
@@ -29,6 +30,7 @@ class Environment:
     flipped: Tensor | None = None
     attributes: Tensor | None = None
     offered_attributes: Tensor | None = None
+    subjects: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -36,7 +38,13 @@ class Environment:
     def to(self, device: torch.device) -> "Environment":
         flipped, attributes = (None if rows is None else rows.to(device) for rows in (self.flipped, self.attributes))
         inputs, targets = self.inputs.to(device), self.targets.to(device)
-        return Environment(inputs, targets, flipped, attributes, self.offered_attributes)
+        return Environment(inputs, targets, flipped, attributes, self.offered_attributes, self.subjects)
+
+    def take(self, rows: Tensor) -> "Environment":
+        """Those with these numbers, without reading any from disk."""
+        notes = (self.flipped, self.attributes, self.offered_attributes, self.subjects)
+        taken = (None if part is None else part[rows.to(part.device)] for part in notes)
+        return Environment(take_rows(self.inputs, rows), self.targets[rows], *taken)
 
     def groups(self, task: Task) -> Tensor:
         """Each row's group. With no attributes that is its class, and in a regression its attribute."""
@@ -76,8 +84,8 @@ class Splits:
     notes_mistakes: bool = False
 
     def __post_init__(self) -> None:
-        if not self.train or not self.test:
-            raise InputError("the data needs at least one training and one test environment")
+        if not self.train:
+            raise InputError("the data needs at least one training environment")
         if missing := [name for name in self.train if name not in self.val]:
             raise InputError(f"the training environment {missing[0]!r} has no validation rows")
         for split, name, environment in self.environments():
@@ -113,8 +121,11 @@ class Splits:
         if remove is None:
             raise InputError("the oracle needs `remove_spurious`, which the data lacks")
         return self.map(
-            lambda env: Environment(
-                remove(env.inputs[:]), env.targets, None if env.flipped is None else remove(env.flipped), env.attributes
+            lambda env: replace(
+                env,
+                inputs=remove(env.inputs[:]),
+                flipped=None if env.flipped is None else remove(env.flipped),
+                offered_attributes=None,
             )
         )
 
@@ -174,12 +185,18 @@ class Splits:
         attributes = environment.attributes
         if attributes is not None and not (len(attributes) == len(targets) and _are_classes(attributes, _MAX_CUES)):
             return f"its attributes must be one whole number for each row, from 0 to {_MAX_CUES - 1}"
+        if environment.subjects is not None and environment.subjects.shape != (len(targets),):
+            return "its subjects must be one number for each row"
         if self.task.kind == "regression":
             return None if targets[0].numel() == self.task.outputs else "it needs a target for each output"
         classes = max(2, self.task.outputs)
         if not _are_classes(targets, classes):
             return f"its targets must be one class for each row, from 0 to {classes - 1}"
         return None
+
+
+def take_rows(inputs: Tensor | LazyRows, rows: Tensor) -> Tensor | LazyRows:
+    return replace(inputs, numbers=inputs.numbers[rows.cpu()]) if isinstance(inputs, LazyRows) else inputs[rows]
 
 
 def _are_classes(targets: Tensor, classes: int) -> bool:

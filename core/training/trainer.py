@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from shiftsweep.core.datasets import Environment, Splits
 from shiftsweep.core.datasets.lazy import LazyRows
+from shiftsweep.core.datasets.splits import take_rows
 from shiftsweep.core.engine.network import Masks, Network
-from shiftsweep.core.engine.row_subsets import take_rows
 from shiftsweep.core.evaluation.evaluate import outputs_for
 from shiftsweep.core.evaluation.features import find_head, with_features
 from shiftsweep.core.step_inputs import StepInputs

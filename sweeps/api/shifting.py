@@ -11,6 +11,7 @@ from shiftsweep.errors import InputError, SettingError
 from shiftsweep.results.report.shift_report import Shift
 from shiftsweep.sweeps.api.compare.given_data import as_paths, as_settings, flag_context
 from shiftsweep.sweeps.api.compare.in_memory import save_objects
+from shiftsweep.sweeps.data import SPLIT_SETTINGS
 from shiftsweep.sweeps.data.card import make_card
 from shiftsweep.sweeps.data.dataset import DataSet
 from shiftsweep.sweeps.data.reading.options import Name
@@ -18,7 +19,7 @@ from shiftsweep.sweeps.data.shift.analysis import analyse
 from shiftsweep.sweeps.plan.components import find_component
 from shiftsweep.sweeps.plan.profiles import load_completing, refuse_lookalikes
 
-_ONLY_FOR_TRAINING = ("files", "group", "test_env", "val_share")
+_ONLY_FOR_TRAINING = ("files", "group", *SPLIT_SETTINGS)
 
 
 def shift(data: Any, target: Name, *, seed: int = 0, **options: Any) -> Shift:

@@ -18,7 +18,7 @@ from shiftsweep.core.checks import check_range
 from shiftsweep.core.datasets import Environment, Splits
 from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.datasets.paths import find_path
-from shiftsweep.errors import InputError
+from shiftsweep.errors import InputError, SettingError
 from shiftsweep.names import describe_unknown
 from shiftsweep.sweeps.data.columns import Column, Rows
 from shiftsweep.sweeps.data.files import digest_file, match_environment
@@ -169,13 +169,19 @@ class Prepared:
 
 @dataclass(frozen=True, kw_only=True)
 class UserData(ABC):
-    """With no `test_env`, every environment trains, and sets a share as large as `val_share` aside as its test."""
+    """With no `test_env`, every environment trains, and sets a share as large as `val_share` aside as its test.
+
+    `also_held_out` is a second test environment beside `test_env`.
+    """
 
     test_env: Name | None = None
+    also_held_out: Name | None = None
     val_share: float = 0.2
 
     def __post_init__(self) -> None:
         check_range("val_share", self.val_share, 0.01, 0.4)
+        if self.also_held_out is not None and self.test_env is None:
+            raise SettingError("also_held_out", "needs test_env, the first environment to hold out")
 
     @abstractmethod
     def paths(self) -> list[str]: ...
@@ -191,36 +197,58 @@ class UserData(ABC):
 
     def prepare(self, seed: int, data_dir: Path | None) -> Prepared:
         data_set = self.load(data_dir)
-        rows = self.split(data_set, seed)
-        training = np.concatenate(list(rows["train"].values()))
-        preprocessing, target = data_set.fit(training), data_set.target
-        if not target.classes:
-            values = data_set.labels.values[training]
-            target = replace(target, centre=float(values.mean()), unit=float(values.std()) or 1.0)
-        targets = torch.from_numpy(target.code(data_set.labels)).to(torch.int64 if target.classes else torch.float32)
+        return _prepared(data_set, self.split(data_set, seed))
 
-        def environment(part: Rows) -> Environment:
-            attributes = torch.from_numpy(data_set.attributes.values[part]) if data_set.attributes else None
-            return Environment(data_set.inputs(preprocessing, part), targets[part], attributes=attributes)
+    def prepare_all(self, seed: int, data_dir: Path | None) -> tuple[Prepared, Prepared]:
+        """Every environment trains and none tests, whatever is held out and whatever split the data has of its own.
 
-        environments: dict[str, Any] = {
-            split: {name: environment(part) for name, part in parts.items()} for split, parts in rows.items()
-        }
-        environments["notes_mistakes"] = preprocessing.kind == "images"
-        columns = {encoder.name: encoder.width for encoder in preprocessing.codings} or None
-        splits = Splits(task=target.task, source_digest=data_set.digest, columns=columns, detailed=True, **environments)
-        return Prepared(splits, preprocessing, target, data_set, training)
+        The first sets validation rows aside. In the second these train too, so its validation says nothing.
+        """
+        data_set = self.load(data_dir)
+        sites = data_set.environments
+        parts = split_rows(sites, _strata(data_set), None, (), self.val_share, seed, needs_test=False)
+        every_row = {name: np.flatnonzero(sites.values == place) for place, name in enumerate(sites.levels)}
+        return _prepared(data_set, parts), _prepared(data_set, parts | {"train": every_row})
 
     def split(self, data_set: DataSet, seed: int) -> Parts:
-        held_out = None if self.test_env is None else data_set.find_environment(self.test_env)
-        strata = (
-            data_set.target.code(data_set.labels) if data_set.target.classes else np.zeros(len(data_set.labels.values))
-        )
-        if data_set.attributes:  # So that a small group has validation rows too.
-            strata = strata * len(data_set.attributes.levels) + data_set.attributes.values
-        if data_set.dates is not None:
-            return split_in_time(data_set.environments, strata, data_set.dates, held_out, self.val_share, seed)
-        return split_rows(data_set.environments, strata, data_set.splits, held_out, self.val_share, seed)
+        held_out = [data_set.find_environment(name) for name in (self.test_env, self.also_held_out) if name is not None]
+        if len(set(held_out)) < len(held_out):
+            raise SettingError("also_held_out", "is test_env too; name another environment")
+        strata = _strata(data_set)
+        if data_set.dates is None:
+            return split_rows(data_set.environments, strata, data_set.splits, held_out, self.val_share, seed)
+        if len(held_out) > 1:
+            raise SettingError("also_held_out", "cannot go with periods, where all after test_env are left out")
+        period = held_out[0] if held_out else None
+        return split_in_time(data_set.environments, strata, data_set.dates, period, self.val_share, seed)
+
+
+def _strata(data_set: DataSet) -> NDArray[Any]:
+    strata = data_set.target.code(data_set.labels) if data_set.target.classes else np.zeros(len(data_set.labels.values))
+    if data_set.attributes:  # So that a small group has validation rows too.
+        strata = strata * len(data_set.attributes.levels) + data_set.attributes.values
+    return strata
+
+
+def _prepared(data_set: DataSet, rows: Parts) -> Prepared:
+    training = np.concatenate(list(rows["train"].values()))
+    preprocessing, target = data_set.fit(training), data_set.target
+    if not target.classes:
+        values = data_set.labels.values[training]
+        target = replace(target, centre=float(values.mean()), unit=float(values.std()) or 1.0)
+    targets = torch.from_numpy(target.code(data_set.labels)).to(torch.int64 if target.classes else torch.float32)
+
+    def environment(part: Rows) -> Environment:
+        attributes = torch.from_numpy(data_set.attributes.values[part]) if data_set.attributes else None
+        return Environment(data_set.inputs(preprocessing, part), targets[part], attributes=attributes)
+
+    environments: dict[str, Any] = {
+        split: {name: environment(part) for name, part in parts.items()} for split, parts in rows.items()
+    }
+    environments["notes_mistakes"] = preprocessing.kind == "images"
+    columns = {encoder.name: encoder.width for encoder in preprocessing.codings} or None
+    splits = Splits(task=target.task, source_digest=data_set.digest, columns=columns, detailed=True, **environments)
+    return Prepared(splits, preprocessing, target, data_set, training)
 
 
 _latest: dict[object, DataSet] = {}
@@ -228,7 +256,7 @@ _latest: dict[object, DataSet] = {}
 
 def load_once(data: UserData, state: object, read: Callable[[], DataSet]) -> DataSet:
     """A sweep builds the same rows for each seed and held-out environment. `state` tells if the files changed."""
-    key = (replace(data, test_env=None, val_share=0.2), state)
+    key = (replace(data, test_env=None, also_held_out=None, val_share=0.2), state)
     if key not in _latest:
         _latest.clear()
         _latest[key] = read()

@@ -1,5 +1,6 @@
 """Which rows of each environment train, validate and test."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +25,13 @@ Parts = dict[str, dict[str, Rows]]
 
 
 def split_rows(
-    environments: Column, classes: NDArray[Any], given: Rows | None, held_out: str | None, val_share: float, seed: int
+    environments: Column,
+    classes: NDArray[Any],
+    given: Rows | None,
+    held_out: Sequence[str],
+    val_share: float,
+    seed: int,
+    needs_test: bool = True,
 ) -> Parts:
     """`given` is the split that the data itself gives each row. Whatever it lacks is set aside from training."""
     rows_of = {name: np.flatnonzero(environments.values == place) for place, name in enumerate(environments.levels)}
@@ -32,10 +39,11 @@ def split_rows(
         "train": {},
         "val": {},
         "shifted_val": {},
-        "test": {held_out: rows_of.pop(held_out)} if held_out else {},
+        "test": {name: rows_of.pop(name) for name in held_out},
     }
     if not rows_of:
-        raise InputError(f"--test-env: {quoted(str(held_out))} is the only environment, so nothing is left to train on")
+        which = "is the only environment" if len(held_out) == 1 else "are the only environments"
+        raise InputError(f"--test-env: {' and '.join(map(quoted, held_out))} {which}, so nothing is left to train on")
     if given is None or not any((given[rows] == TRAIN).any() for rows in rows_of.values()):
         given = np.full(len(classes), TRAIN)
     for name, rows in rows_of.items():
@@ -47,7 +55,7 @@ def split_rows(
     twins = [name for name in parts["shifted_val"] if SPLIT_NAMES.get(key_of(name)) == VAL]
     if twins and len(parts["train"]) == 1 and not parts["val"]:
         parts["val"] = dict.fromkeys(parts["train"], parts["shifted_val"].pop(twins[0]))
-    wanted = ("val",) if parts["test"] else ("val", "test")
+    wanted = ("val",) if parts["test"] or not needs_test else ("val", "test")
     for name, rows in parts["train"].items():
         rows = rows[torch.randperm(len(rows), generator=stream(seed, "split", len(rows))).numpy()]
         size = max(1, round(val_share * len(rows)))
@@ -68,13 +76,13 @@ def split_in_time(
     """No row that trains or validates is later than a test row. With none held out, the last period's end tests."""
     if held_out is not None:
         until_then = replace(periods, levels=periods.levels[: periods.levels.index(held_out) + 1])
-        return split_rows(until_then, classes, None, held_out, val_share, seed)
+        return split_rows(until_then, classes, None, [held_out], val_share, seed)
     last = np.flatnonzero(periods.values == len(periods.levels) - 1)
     # Rows of one date may be sorted by anything.
     last = last[torch.randperm(len(last), generator=stream(seed, "split in time")).numpy()]
     given = np.full(len(classes), TRAIN)
     given[last[np.argsort(dates[last], kind="stable")][-max(1, round(val_share * len(last))) :]] = TEST
-    return split_rows(periods, classes, given, None, val_share, seed)
+    return split_rows(periods, classes, given, (), val_share, seed)
 
 
 def _set_aside(rows: Rows, classes: NDArray[Any], size: int) -> tuple[Rows, Rows]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from shiftsweep.results.store.config import TrialConfig, content_id
+from shiftsweep.sweeps.data import SPLIT_SETTINGS
 from shiftsweep.sweeps.plan.planning import Sweep
 
 if TYPE_CHECKING:
@@ -28,7 +29,6 @@ def with_frozen_backbones(sweep: Sweep) -> list[ImageSource]:
     configs = (
         config for planned in sweep.cells for config in planned.corners if config.source.settings.get("backbone")
     )
-    distinct = {
-        content_id(config.source.settings | {"test_env": None, "val_share": None}): config for config in configs
-    }
+    unsplit = dict.fromkeys(SPLIT_SETTINGS)
+    distinct = {content_id(config.source.settings | unsplit): config for config in configs}
     return [source for config in distinct.values() if (source := open_images(sweep, config))]

@@ -39,7 +39,7 @@ def _save(splits: Splits, path: Path) -> bool:
         return False
     state: dict[str, Any] = {
         split: {
-            name: (env.inputs, env.targets, env.flipped, env.attributes, env.offered_attributes)
+            name: (env.inputs, env.targets, env.flipped, env.attributes, env.offered_attributes, env.subjects)
             for name, env in getattr(splits, split).items()
         }
         for split in SPLITS

@@ -49,6 +49,23 @@ def test_every_row_is_in_exactly_one_split(test_env):
     assert ("west" in prepared.splits.val) == (test_env is None)
 
 
+def test_a_second_held_out_site_is_only_tested():
+    data = as_data(planted_table(37, 0), also_held_out="north")
+    prepared = data.prepare(0, None)
+    sites = prepared.data_set.environments
+    assert list(prepared.splits.test) == ["west", "north"]
+    assert {sites.levels[place] for place in sites.values[prepared.training]} == {*prepared.splits.val}
+    assert len(prepared.splits.val) == 2
+    assert replace(data, also_held_out=None).load(None) is prepared.data_set
+
+
+def test_all_rows_can_train():
+    validated, whole = as_data(planted_table(37, 0)).prepare_all(0, None)
+    assert not validated.splits.test
+    assert (len(validated.training), sum(map(len, validated.splits.val.values()))) == (120, 28)
+    assert sorted(whole.training) == list(range(148))
+
+
 def test_the_held_out_rows_change_nothing_in_training():
     table = planted_table(40, 0).assign(ill=lambda rows: rows.cause_1 * 3, ward=["a", "b"] * 80)
     other = table.copy()

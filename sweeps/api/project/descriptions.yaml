@@ -119,6 +119,7 @@ data:
   env: The column that names each row's environment.
   group: The column of an attribute that makes a group with each class.
   test_env: The environment to hold out. In `grid`, `each` stands for all of them.
+  also_held_out: A second environment to hold out and test on, beside `test_env`.
   val_share: The share of the training rows that validate.
   threshold: Predict whether the target is above this.
   task: Whether the target is a class or a number. By default its values decide.

@@ -6,9 +6,10 @@ from shiftsweep.results.analysis.shift.findings import VERSION
 from shiftsweep.results.store.attachments import ShiftAnalysis
 from shiftsweep.results.store.config import content_id
 from shiftsweep.results.store.records import Plan
+from shiftsweep.sweeps.data import SPLIT_SETTINGS
 from shiftsweep.sweeps.plan.planning import Sweep
 
-_WITHOUT_EFFECT = ("files", "test_env", "val_share")
+_WITHOUT_EFFECT = ("files", *SPLIT_SETTINGS)
 
 
 def has_table(sweep: Sweep) -> bool:

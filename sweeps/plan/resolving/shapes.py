@@ -46,6 +46,8 @@ def build_data(component: Component, config: ComponentConfig, seed: int, data_di
         splits = component.create(config.settings).build(seed, data_dir)
     if not isinstance(splits, Splits):
         raise SettingError("name", f"`build` of {config.name} must return shiftsweep.core.Splits")
+    if not splits.test:
+        raise SettingError("name", f"`build` of {config.name} must return at least one test environment")
     return splits
 
 
