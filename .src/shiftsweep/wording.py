@@ -26,6 +26,11 @@ def list_names(names: Sequence[str], most: int = 6) -> str:
     return join_words([*shown, f"{len(names) - most:,} more"] if len(names) > most else shown)
 
 
+def as_path(path: object) -> str:
+    """As it is typed in a command, where it must not be taken for a flag."""
+    return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
+
+
 def as_argument(cells: Sequence[str]) -> str:
     """As they are typed after a flag such as --drop."""
     escaped = ['"' + cell.replace('"', '""') + '"' if "," in cell or '"' in cell else cell for cell in cells]

@@ -4,7 +4,9 @@ import nbformat
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from shiftsweep.results.analysis.selection import describe_rule
+from shiftsweep.results.report.opening import open_with
 from shiftsweep.results.report.run import Run
+from shiftsweep.results.report.tables.text_formats import markdown_paragraph
 
 _SETUP = """\
 %matplotlib inline
@@ -29,13 +31,15 @@ def render_notebook(run: Run, rule: str | None = None, in_run_folder: bool = Fal
     folders = f"folders = {[str(folder.resolve()) for folder in run.folders]!r}\n"
     opening = folders + (_FROM_TABLES if in_run_folder else "run = shiftsweep.load(*folders)\nrun")
     chosen = repr(run.require_rule(rule))
+    found = open_with(run, rule)
+    start = markdown_paragraph(found.text, found.command)
     cells = [
-        new_markdown_cell("# shiftsweep report\n\nEvery table and figure is computed from the stored metrics."),
+        new_markdown_cell(f"# shiftsweep report\n\n{start}Every table and figure is computed from the stored metrics."),
         new_code_cell(_SETUP + opening),
         new_code_cell(f"print(run.finding({chosen}))\nrun.diagnoses"),
     ]
     if run.contents.attachments.card:
-        cells.append(new_markdown_cell("## Verdict"))
+        cells.append(new_markdown_cell("## Scores at each site"))
         table = '.pivot_table("mean", ["metric", "env"], "method", sort=False)'
         cells.append(new_code_cell(f"print(run.verdict({chosen}))\nrun.scores({chosen}){table}"))
     if against is not None:

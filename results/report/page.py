@@ -8,11 +8,12 @@ from matplotlib.figure import Figure
 
 from shiftsweep.results.analysis.best import best_specs, won_searches
 from shiftsweep.results.analysis.cells import format_setting
+from shiftsweep.results.analysis.claims.answer import Answer
 from shiftsweep.results.analysis.claims.budgets import describe_protocol
-from shiftsweep.results.analysis.claims.finding import state_finding
 from shiftsweep.results.analysis.diagnoses import describe_diagnoses
 from shiftsweep.results.analysis.shift.answers import answer, summarise
 from shiftsweep.results.analysis.shift.findings import stored_findings
+from shiftsweep.results.report.opening import open_with
 from shiftsweep.results.report.plots.canvas import encode_figure, plot_style
 from shiftsweep.results.report.run import Run
 from shiftsweep.results.report.tables.card import card_tables
@@ -38,9 +39,9 @@ def render_page(run: Run, rules: list[str], against: str | None = None) -> str:
         plan=run.contents.plan,
         card=card,
         card_tables=card_tables(card) if card else [],
-        finding=state_finding(run.comparison(rules[0])),
+        opening=open_with(run, rules[0]),
         diagnoses=describe_diagnoses(run.cells, rules[0]),
-        shift=_describe_shift(run.contents.attachments.shift),
+        shift=_describe_shift(run.contents.attachments.shift, run.answer(rule=rules[0])),
         progress=run.describe_progress(),
         warnings=[*filter(None, [run.stopped_by]), *run.contents.warnings],
         stopped=stopped.most_common(_MAX_CAUSES),
@@ -57,11 +58,15 @@ def render_page(run: Run, rules: list[str], against: str | None = None) -> str:
     )
 
 
-def _describe_shift(stored: ShiftAnalysis | None) -> dict[str, Any] | None:
+def _describe_shift(stored: ShiftAnalysis | None, chosen: Answer | None) -> dict[str, Any] | None:
     if (findings := stored_findings(stored)) is None:
         return None
+    ending = "This analysis tries none of the methods, so the answer at the top decides which model to use."
+    if chosen and chosen.beats_constant:
+        how = chosen.against_shift or "It is of that kind. This analysis tries no method, so the comparison chose it."
+        ending = f"The model to use is {chosen.method}. {how}"
     try:
-        return {"summary": summarise(findings), "notes": findings.notes, "answers": answer(findings)}
+        return {"summary": summarise(findings), "notes": findings.notes, "answers": answer(findings, ending)}
     except (LookupError, TypeError, ValueError):  # Damaged findings are no reason to lose the report.
         return None
 

@@ -1,7 +1,6 @@
 """A run's report in each format, and the derived files of a run folder."""
 
 import os
-import shlex
 import shutil
 import textwrap
 from collections.abc import Iterable
@@ -11,11 +10,14 @@ from shiftsweep.names import describe_unknown, find_name, printable
 from shiftsweep.results.analysis.best import write_best_specs
 from shiftsweep.results.analysis.claims.budgets import describe_protocol
 from shiftsweep.results.analysis.diagnoses import describe_diagnoses
+from shiftsweep.results.report.opening import Opening, open_with
 from shiftsweep.results.report.paper.manifest import render_manifest
 from shiftsweep.results.report.run import Run, load
 from shiftsweep.results.report.tables import parquet, text_formats
 from shiftsweep.results.report.tables.layout import TextTable
+from shiftsweep.results.report.tables.site_tables import overview_table
 from shiftsweep.results.store.files import write_atomically
+from shiftsweep.wording import as_path
 
 FORMATS = ("table", "html", "csv", "markdown", "latex", "ipynb")
 
@@ -64,22 +66,34 @@ def _render(run: Run, kind: str, rule: str | None, against: str | None) -> str:
     if kind == "table":
         return _tables([compared]) + paragraphs([protocol])[:-1] if compared else terminal_report(run, rules)
     laid_out = compared or [*run.verdict_tables(rules[0]), *map(run.text_table, rules), *run.predictor_tables()]
-    return (text_formats.to_markdown if kind == "markdown" else text_formats.to_latex)(laid_out, protocol)
+    if kind == "latex":
+        return text_formats.to_latex(laid_out, protocol)
+    opening = open_with(run, rule)
+    start = "" if compared else text_formats.markdown_paragraph(opening.text, opening.command)
+    return start + text_formats.to_markdown(laid_out, protocol)
 
 
 def terminal_report(run: Run, rules: list[str]) -> str:
-    groups = [*map(run.text_table, rules)], run.verdict_tables(rules[0]), run.predictor_tables()
-    return paragraphs([run.finding(rules[0])]) + _tables(groups) + _ending(run, rules[0])
+    groups = run.verdict_tables(rules[0]), [*map(run.text_table, rules)], run.predictor_tables()
+    opening = wrap_opening(open_with(run, rules[0]))
+    return f"{opening}{_tables(groups)}\n{_diagnoses(run, rules[0])}{_progress(run)}"
 
 
 def closing_report(run: Run) -> str:
-    """The verdict if there is one. Else the run's own rule, and the last step beside it."""
-    shown = [rule for rule in run.rules if rule in (run.rules[0], "last")]
-    laid_out = run.verdict_tables(run.rules[0]) or [*map(run.text_table, shown)]
-    finding = "" if run.contents.attachments.card else "\n" + paragraphs([run.finding()]).removesuffix("\n")
-    text = _tables([laid_out, run.predictor_tables()]) + finding + _ending(run, run.rules[0])
-    page = f"Curves and diagnoses: shiftsweep ui {shlex.quote(str(run.folder))}"
-    return f"{text}{page}\nReport: {run.folder / 'report.html'}\n"
+    """Short enough for the answer to be on the screen. A grid's tables are not, so its finding follows them."""
+    rule, opening, more = run.rules[0], wrap_opening(open_with(run)), "Curves and diagnoses"
+    if answer := run.answer():
+        text = f"{opening}{_tables([[overview_table(run.site_scores(rule), answer)]])}\n"
+        if count := len(describe_diagnoses(run.cells, rule)):
+            more = f"Curves, and {count:,} {'diagnosis' if count == 1 else 'diagnoses'} of what went wrong in training"
+    else:
+        tables = [run.text_table(name) for name in run.rules if name in (rule, "last")]
+        text = f"{_tables([tables, run.predictor_tables()])}\n{_diagnoses(run, rule)}{opening}"
+    return f"{text}{_progress(run)}{more}: shiftsweep ui {as_path(run.folder)}\nReport: {run.folder / 'report.html'}\n"
+
+
+def wrap_opening(opening: Opening) -> str:
+    return paragraphs([opening.text]) + (f"    {printable(opening.command)}\n\n" if opening.command else "")
 
 
 def paragraphs(texts: Iterable[str]) -> str:
@@ -95,10 +109,13 @@ def _tables(groups: Iterable[list[TextTable]]) -> str:
     return "\n".join(text_formats.to_terminal(group, _width()) for group in groups if group)
 
 
-def _ending(run: Run, rule: str) -> str:
-    diagnoses = paragraphs(f"Diagnosis of {line}" for line in describe_diagnoses(run.cells, rule))
+def _diagnoses(run: Run, rule: str) -> str:
+    return paragraphs(f"Diagnosis of {line}" for line in describe_diagnoses(run.cells, rule))
+
+
+def _progress(run: Run) -> str:
     progress = run.describe_progress()
-    return f"\n{diagnoses}{progress[0].upper()}{progress[1:]}.\n"
+    return f"{progress[0].upper()}{progress[1:]}.\n"
 
 
 def write_outputs(run: Run) -> None:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown, find_name
+from shiftsweep.results.analysis.auto import recommend
 from shiftsweep.results.analysis.cells import CellResults, gather_cells
 from shiftsweep.results.analysis.claims.against import compare_against
 from shiftsweep.results.analysis.claims.answer import Answer, find_answer
@@ -23,7 +24,8 @@ from shiftsweep.results.analysis.diagnoses import diagnose_run
 from shiftsweep.results.analysis.merging import merge
 from shiftsweep.results.analysis.ridges import summarize_ridges
 from shiftsweep.results.analysis.selection import RULES, needs_folds
-from shiftsweep.results.analysis.site_scores import SiteScores, gather_site_scores
+from shiftsweep.results.analysis.shift.findings import stored_findings
+from shiftsweep.results.analysis.site_scores import SiteScores, gather_site_scores, without_site
 from shiftsweep.results.analysis.summary import CellSummary, available_rules, has_peeked, summarize_training
 from shiftsweep.results.report.tables import parquet
 from shiftsweep.results.report.tables.against import against_frame, against_table
@@ -56,6 +58,7 @@ class Run:
         self._summaries: dict[str, list[CellSummary]] = {}
         self._comparisons: dict[str, Comparison] = {}
         self._site_scores: dict[str, SiteScores] = {}
+        self._answers: dict[tuple[str | None, str], Answer | None] = {}
 
     def _gather_cells(self) -> list[CellResults]:
         return gather_cells(self.contents)
@@ -127,13 +130,22 @@ class Run:
 
     def answer(self, method: str | None = None, rule: str | None = None) -> Answer | None:
         """For a run on your own files, once it has a result: which model to use, and what to expect of it."""
-        card = self.contents.attachments.card
-        return find_answer(self.cells, self.site_scores(rule), card, method) if card else None
+        attachments, key = self.contents.attachments, (method, self.require_rule(rule))
+        if attachments.card and key not in self._answers:
+            shift = stored_findings(attachments.shift)
+            self._answers[key] = find_answer(self.cells, self.site_scores(rule), attachments.card, shift, method)
+        return self._answers.get(key)
 
     def finding(self, rule: str | None = None) -> str:
-        """Which method won, by how much, and whether that is beyond the noise."""
-        finding = state_finding(self.comparison(rule))
-        return f"{finding} {self.verdict(rule)}" if self.contents.attachments.card else finding
+        """Which method to use, chosen without its own test rows, and how it scores."""
+        if answer := self.answer(rule=rule):
+            return str(answer)
+        if (chosen := recommend(self.cells, self.require_rule(rule))) is None:
+            return "No trial has a result yet."
+        basis = "the held-out scores" if chosen.evidence == "held_out_sites" else "validation"
+        basis = "test scores" if has_peeked(self.require_rule(rule), self.cells) else basis
+        cell = chosen.results.cell
+        return state_finding(self.comparison(rule), cell.label, without_site(cell.point), basis)
 
     def verdict(self, rule: str | None = None) -> str:
         """For a run on your own files: whether anything beats ERM by more than the noise."""

@@ -12,6 +12,7 @@ from shiftsweep.results.analysis.selection import sees_test
 from shiftsweep.results.analysis.trial_facts import TrialFacts
 from shiftsweep.results.report.run import Run
 from shiftsweep.results.store.records import Heartbeat, TrialRecord
+from shiftsweep.wording import as_path
 
 _ORDER = ("done", "running", "waiting", "pruned", "diverged", "failed", "timed_out")
 
@@ -66,7 +67,7 @@ def match_trial(prefix: str, names: Iterable[str], folder: object) -> str:
 
 def trial_commands(run: Run, trial: TrialFacts, shows_test: bool) -> dict[str, str]:
     """By what each does. `export` prints test scores."""
-    folder = shlex.quote(f"./{run.folder}" if str(run.folder).startswith("-") else str(run.folder))
+    folder = as_path(run.folder)
     commands = {"Rerun it here, without Ray": f"shiftsweep debug {folder} {trial.trial_id}"}
     config = trial.record.plan.config
     if shows_test and trial.record.status == "done" and trial.role == "reported" and config.data:

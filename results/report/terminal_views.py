@@ -9,8 +9,8 @@ from shiftsweep.names import describe_duration, printable
 from shiftsweep.results.analysis.cells import Owners, describe_trial, format_setting
 from shiftsweep.results.analysis.diagnoses import describe_diagnoses
 from shiftsweep.results.analysis.trial_facts import TrialFacts, gather_facts
-from shiftsweep.results.report.leader import describe_leader
-from shiftsweep.results.report.reporting import paragraphs
+from shiftsweep.results.report.opening import open_with
+from shiftsweep.results.report.reporting import paragraphs, wrap_opening
 from shiftsweep.results.report.run import Run
 from shiftsweep.results.report.status import Standing, find_standing, format_score, match_trial, trial_commands
 from shiftsweep.results.report.tables.layout import TextTable
@@ -24,8 +24,6 @@ _MAX_LISTED, _MAX_ROWS, _MAX_COLUMNS = 10, 12, 8
 def describe_status(run: Run, shows_test: bool) -> str:
     standing, plan = _standing(run, shows_test), run.contents.plan
     lines = [f"{plan.name}: {standing.headline}", f"  Trials: {standing.trials}"]
-    if leader := describe_leader(run, not standing.hides_test):
-        lines.append(f"  Best{'' if standing.state == 'finished' else ' so far'} by the rule's own score: {leader}")
     running = run.contents.running | run.contents.unfinished if standing.state == "running" else {}
     for name, record in list(running.items())[:_MAX_LISTED]:
         lines.append(f"  Running: {name[:8]}, {describe_trial(record.plan, plan)}")
@@ -33,7 +31,8 @@ def describe_status(run: Run, shows_test: bool) -> str:
     lines += [f"  Diagnosis of {line}" for line in describe_diagnoses(run.cells, plan.rule)]
     if standing.state == "stopped":
         lines.append(f"  To continue: shiftsweep run {shlex.quote(str(run.folder))}")
-    return printable("\n".join(lines + _notice(standing)))
+    opening = wrap_opening(open_with(run, shows_test=not standing.hides_test))
+    return opening + printable("\n".join(lines + _notice(standing)))
 
 
 def list_trials(run: Run, shows_test: bool) -> str:

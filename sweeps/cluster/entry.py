@@ -46,11 +46,9 @@ class _Reporter(Listener):
 
 
 def _describe(run: "Run") -> dict[str, Any]:
-    from shiftsweep.results.report.leader import describe_leader
-
     counts = Counter(record.status for record in run.current_records())
     causes = [f"{count} failed, {cause}" for cause, count in run.failures().most_common(_MAX_CAUSES)]
-    return {"trials": counts, "best": describe_leader(run), "causes": causes}
+    return {"trials": counts, "best": run.finding() if counts["done"] else None, "causes": causes}
 
 
 def run_and_post(start: "Callable[[Listener], Run]") -> int:

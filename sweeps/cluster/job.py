@@ -43,7 +43,11 @@ class Job:
         counts = [
             f"{count:,} {key.replace('_', ' ')}" for key, count in self.trials.items() if count or key in _ALWAYS_SHOWN
         ]
-        rows = {"Reason": self.reason, "Trials": ", ".join(counts), "Best so far": self.best}
+        rows = {
+            "Reason": self.reason,
+            "Trials": ", ".join(counts),
+            "Finding so far" if self.is_active else "Finding": self.best,
+        }
         rows |= {"Folder": self.folder, "Log": self.log, "Error": self.error}
         return "\n".join(
             [f"{self.id}: {self.state}{left}", *(f"  {key}: {text}" for key, text in rows.items() if text)]

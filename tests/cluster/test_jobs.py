@@ -84,7 +84,7 @@ def test_a_sweep_survives_a_stop_and_the_loss_of_a_node(cluster):
         )
         assert "already running" in command("submit", name).stderr
         until(lambda: shiftsweep.status("loss")[0].trials["done"] == 1 and under_way())
-        assert "Best so far: sparse_irm: worst-env accuracy (%) " in command("status", "loss").stdout
+        assert "chooses sparse_irm by validation. Its worst-environment test" in command("status", "loss").stdout
         assert ": stopped" in command("stop", "loss").stdout
         assert "Trials: 1 done; the sweep is not finished" in command("fetch", "loss").stdout
         stored = set(files_under(folder))

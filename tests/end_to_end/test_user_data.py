@@ -24,7 +24,7 @@ def test_compare_then_run_its_spec_from_elsewhere_then_export_and_predict():
     assert result.exit_code == 0, result.stderr
     assert result.stderr.startswith("160 rows in 4 environments")
     folder = Path("runs/compare-ill").absolute()
-    assert shiftsweep.load(folder).verdict() in " ".join(result.stdout.split())
+    assert " ".join(result.stdout.split()).startswith(shiftsweep.load(folder).finding())
     before = result_files(folder)
     Path("elsewhere").mkdir()
     os.chdir("elsewhere")

@@ -93,7 +93,7 @@ def test_the_worst_group_is_judged_under_its_rule_and_by_its_own_rows():
     assert by_group.mean == pytest.approx(stored.get_group("worst_group_accuracy").mean())
     assert by_group.row_variance == pytest.approx((stored.get_group("worst_group_stderr") ** 2).mean())
     assert by_group.row_variance > plain.row_variance
-    assert "worst-group test accuracy" in run.finding()
+    assert "the worst-group accuracy was" in run.finding()
 
 
 def test_the_extension_gives_the_format_and_the_caption_gives_the_protocol(run):

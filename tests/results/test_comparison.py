@@ -115,7 +115,12 @@ def test_a_method_without_an_axis_meets_the_others_at_each_of_its_values():
     ("irm", "score", "row_error", "start"),
     [
         ([0.80, 0.811, 0.8], "accuracy", 0, "ERM is beaten by more than the noise: irm by 10.0 points of accuracy"),
-        ([0.80, 0.811, 0.8], "accuracy", 0.05, "No method beats ERM by more than the noise: the closest is irm"),
+        (
+            [0.80, 0.811, 0.8],
+            "accuracy",
+            0.05,
+            "No method beats ERM by more than the noise: the largest lead is 10",
+        ),
         ([0.80, 0.811, 0.8], "rmse", 0, "No method beats ERM by more than the noise: none is ahead"),
         ([0.60, 0.611, 0.6], "rmse", 0, "ERM is beaten by more than the noise: irm by 0.0997 of RMSE"),
         ([0.99], "accuracy", 0.01, "No verdict: the noise is unknown (needs two seeds in common)."),
@@ -168,13 +173,15 @@ def test_no_two_outputs_contradict_each_other(case):
 
     verdict = judge_erm(comparison)
     over_erm = {(site, winner) for site, winner, loser in wins if loser == "erm"}
-    assert set(re.findall(r"(\w+) by [\d.]", verdict)) - {"ahead"} == {m for s, m in over_erm if s not in ("a", "b")}
+    assert set(re.findall(r"(\w+) by [\d.]", verdict)) == {m for s, m in over_erm if s not in ("a", "b")}
     assert verdict.startswith("No method beats ERM by") <= (not over_erm)
 
-    finding, site = state_finding(comparison), None if comparison.groups[0].site is None else MEAN
-    if named := re.search(r"(\w+) has the best .*? ahead of (\w+)\.", finding):
-        assert (site, named[1]) in bold[0]
-        assert ("beyond the noise" in finding) == ((site, *named.groups()) in wins)
+    site = None if comparison.groups[0].site is None else MEAN
+    finding = state_finding(comparison, labels[1], {}, "validation")
+    assert f"chooses {labels[1]}" in finding
+    if named := re.search(r"(ahead of|behind) (\w+)[.,]", finding):
+        pair = (labels[1], named[2])[:: 1 if named[1] == "ahead of" else -1]
+        assert ("beyond the noise" in finding) == ((site, *pair) in wins)
     if listed := re.search(r"methods, (only|all but) (.*?) (is|are) beaten", finding):
         meant = bold[0] if listed[1] == "all but" else scored - bold[0]
         assert set(re.split(", | and ", listed[2])) == {label for place, label in meant if place == site}

@@ -1,7 +1,6 @@
 """Each diagnosis on a run that was made to show it, and the finding."""
 
 import io
-import re
 import warnings
 
 import numpy as np
@@ -64,13 +63,13 @@ def test_healthy_runs_get_none():
     assert (len(run.trials), list(run.diagnoses.text)) == (7, [])
 
 
-def test_a_regression_with_little_noise_is_healthy_and_its_leader_is_no_single_site():
+def test_a_regression_with_little_noise_is_healthy():
     random = np.random.default_rng(0)
     table = pd.DataFrame({"a": random.normal(size=600), "site": np.arange(600) % 3})
     table["y"] = 3 * table.a + 0.3 * random.normal(size=600)
     run = compare_here(table, "y", env="site", methods=["majority", "irm"], steps=200, overrides={"train.lr": 0.02})
     assert list(run.diagnoses.text) == []
-    assert re.search(r"own score: irm: mean validation RMSE 0.[23]\d+ .*3 held-out", command("status", "./run").stdout)
+    assert command("status", "./run").stdout.startswith("Use irm: ")
 
 
 def test_guessing_is_told_from_a_sound_model_of_a_rare_class():
@@ -104,9 +103,9 @@ def test_the_finding_has_the_lead_and_scipys_paired_interval():
     slow, erm, _ = ([*summary.by_seed["worst_env_accuracy"].values()] for summary in run.summaries("last"))
     low, high = ttest_rel(erm, slow).confidence_interval()
     assert run.finding("last") == (
-        "Under the rule last and leaving the oracle aside, erm has the best worst-environment test accuracy: "
+        "Leaving the oracle aside, the rule last chooses erm by validation. Its worst-environment test accuracy is "
         f"{25 * sum(erm):.1f}%, which is {25 * (sum(erm) - sum(slow)):.1f} points ahead of slow. That is beyond the "
-        f"noise: over 4 paired seeds, the lead's 95% interval is {100 * low:+.1f} to {100 * high:+.1f}."
+        f"noise: over 4 paired seeds, the difference's 95% interval is {100 * low:+.1f} to {100 * high:+.1f}."
     )
     assert run.finding("test_peek").endswith("OPTIMISTIC: see the notes of the table.")
     assert " ".join(command("report", "run").stdout.split()).startswith(run.finding())
@@ -115,7 +114,7 @@ def test_the_finding_has_the_lead_and_scipys_paired_interval():
 def test_near_twins_are_within_the_noise_at_the_grid_point_that_validation_picks():
     methods = {"a": {"method": "erm", "l2": 1e-3}, "b": {"method": "erm", "l2": 3e-3}}
     run, _ = train_here(tiny(data=EASY, methods=methods, seeds=3, grid={"lr": [1e-5, 0.02]}), "run")
-    assert " at lr 0.02: " in run.finding()
+    assert " at lr 0.02 (one of 2 grid points) by validation" in run.finding()
     assert "That is within the noise" in run.finding()
 
 

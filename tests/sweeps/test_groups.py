@@ -11,7 +11,6 @@ from plugins import Blobs
 import shiftsweep
 from shiftsweep.core import MLP, Algorithm, ColoredDigits, Trial, make_recipe
 from shiftsweep.errors import InputError
-from shiftsweep.results.analysis.claims.finding import state_finding
 from shiftsweep.results.analysis.summary import GIVEN_GROUPS
 from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.sweeps.plan.planning import plan_sweep
@@ -67,4 +66,4 @@ def test_the_report_says_who_was_given_them():
     run = shiftsweep.load("run")
     noted = [row.results.cell.label for row in run.summaries(run.rules[0]) if GIVEN_GROUPS in row.notes]
     assert (noted, run.rules[0], "worst_group" in run.rules) == (["group_dro", "balanced"], "worst_env", False)
-    assert "had the true groups to train on" in state_finding(run.comparison(run.rules[0]))
+    assert "had the true groups to train on" in run.finding()

@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown, find_name
 from shiftsweep.results.analysis.auto import Recommendation, recommend
 from shiftsweep.results.analysis.cells import CellResults, row_title
 from shiftsweep.results.analysis.claims.expectation import Expectation, HeldOutScores
-from shiftsweep.results.analysis.site_scores import Series, SiteScores, without_site
+from shiftsweep.results.analysis.claims.verdict import warn_of_scores
+from shiftsweep.results.analysis.shift.advice import advise
+from shiftsweep.results.analysis.shift.findings import Findings
+from shiftsweep.results.analysis.site_scores import SiteScores, without_site
 from shiftsweep.results.store.attachments import Card
-from shiftsweep.wording import list_names
+from shiftsweep.wording import as_argument, list_names
 
 _NAMES = {"auroc": "AUROC", "rmse": "RMSE", "mae": "MAE", "worst_group_accuracy": "worst-group accuracy"}
 _FEW_SITES = 3
@@ -21,7 +24,8 @@ _FEW_SITES = 3
 class Answer:
     """`expectations` are by metric, the headline first. `is_held_out` is false if they say nothing about a new site.
 
-    The sentences are the `choice`, the `outlook` and the `caveats`. `series` has the scores behind them.
+    The sentences are the `choice`, the `outlook` and the `caveats`. One of those is `against_shift`, if the choice is
+    not of the kind that the analysis of the shift calls for.
     """
 
     method: str
@@ -32,7 +36,7 @@ class Answer:
     choice: str
     outlook: str
     caveats: list[str]
-    series: Series
+    against_shift: str | None
 
     @property
     def headline(self) -> Expectation:
@@ -45,7 +49,9 @@ class Answer:
         return f"<Answer: {self}>"
 
 
-def find_answer(cells: list[CellResults], scores: SiteScores, card: Card, method: str | None = None) -> Answer | None:
+def find_answer(
+    cells: list[CellResults], scores: SiteScores, card: Card, shift: Findings | None, method: str | None = None
+) -> Answer | None:
     """Without `method`, the scores are those of `auto`, whose choice for each site was made without that site."""
     labels = [results.cell.label for results in cells]
     derived = {series.label.strip("()"): series for series in scores.derived}
@@ -58,7 +64,9 @@ def find_answer(cells: list[CellResults], scores: SiteScores, card: Card, method
         return None
     by_title = {series.title: series for series in scores.series}
     own = by_title.get(title_of(recommendation.results))
-    if (series := own if is_label else derived.get(name, own)) is None:
+    is_ensemble = name == "ensemble" and not is_label
+    is_constant = _is_constant(recommendation.results) and not is_ensemble
+    if (series := own if is_label or is_constant else derived.get(name, own)) is None:
         return None
     facts = [results.cell.facts for results in cells if _is_held_out(results) == scores.is_held_out]
     tested = HeldOutScores(
@@ -74,8 +82,6 @@ def find_answer(cells: list[CellResults], scores: SiteScores, card: Card, method
         if (plain := tested.expect(facts[0].score)) is None:
             return None
         expectations[plain.metric] = plain
-    is_ensemble = name == "ensemble" and not is_label
-    is_constant = _is_constant(recommendation.results) and not is_ensemble
     title = name if is_ensemble else title_of(recommendation.results)
     beats_constant = not is_constant and tested.beats_constant()
     data = recommendation.results.cell.config.source.as_section()
@@ -90,7 +96,18 @@ def find_answer(cells: list[CellResults], scores: SiteScores, card: Card, method
     else:
         choice = f"No model is worth using: the first choice, {title}, does not clearly beat a constant prediction."
     headline = next(iter(expectations.values()))
-    caveats = [*_doubts(tested, expectations, beats_constant, noun), *_warnings(scores, card)]
+    against_shift = None
+    if shift and not is_constant and advise(shift).method == "invariant":
+        if is_ensemble or not _seeks_invariance(recommendation.results):
+            why = "" if is_label or is_ensemble else _why_not_invariant(cells, recommendation, noun)
+            against_shift = _describe_shortcuts(shift, why, noun)
+    elif shift and not (is_label or is_ensemble) and _seeks_invariance(recommendation.results):
+        against_shift = (
+            f"The analysis of the shift sees no need for an invariant method such as {title}, but it tries none, so "
+            "go by these scores."
+        )
+    caveats = [*warn_of_scores(scores, card.has_leak), *_doubts(tested, expectations, beats_constant, noun)]
+    caveats += [against_shift] if against_shift else []
     return Answer(
         method=name if is_ensemble else recommendation.results.cell.label,
         recommendation=recommendation,
@@ -98,9 +115,11 @@ def find_answer(cells: list[CellResults], scores: SiteScores, card: Card, method
         beats_constant=beats_constant,
         is_held_out=scores.is_held_out,
         choice=choice,
-        outlook=_describe_outlook(headline, scores.is_held_out, noun),
+        outlook=_describe_outlook(
+            replace(headline, constant=None) if is_constant else headline, scores.is_held_out, noun
+        ),
         caveats=caveats,
-        series=series,
+        against_shift=against_shift,
     )
 
 
@@ -111,6 +130,10 @@ def title_of(results: CellResults) -> str:
 
 def _is_constant(results: CellResults) -> bool:
     return results.cell.config.method.name == "majority"
+
+
+def _seeks_invariance(results: CellResults) -> bool:
+    return any(record.seeks_invariance for record in results.done)
 
 
 def _is_held_out(results: CellResults) -> bool:
@@ -136,17 +159,17 @@ def _describe_outlook(found: Expectation, is_held_out: bool, noun: str) -> str:
     if is_held_out and count > 1:
         doubt = f"but {count} held-out {noun}s are too few to be sure" if count <= _FEW_SITES else ""
         return (
-            f"At a new {noun}, expect its {name} to be about {expected}{constant}. Nine {noun}s in ten should fall "
+            f"At a new {noun}, expect the {name} to be about {expected}{constant}. Nine {noun}s in ten should fall "
             f"between {low} and {high}, {doubt or f'judging by the {count:,} that were held out'}."
         )
-    score = f"its {name} was {expected}{f' (90% range {low} to {high})' if low != high else ''}{constant}"
+    score = f"the {name} was {expected}{f' (90% range {low} to {high})' if low != high else ''}{constant}"
     if is_held_out:
         return (
             f"At the held-out {noun} {list_names(found.sites)}, {score}. "
             f"One {noun} cannot show how much {noun}s differ, so a new one may fall outside that range."
         )
     return (
-        f"On test rows from the {noun}s that it trained on, {score}. "
+        f"On test rows from the training {noun}s, {score}. "
         f"No {noun} was held out, so this says nothing about a new one."
     )
 
@@ -170,13 +193,20 @@ def _doubts(
         )
 
 
-def _warnings(scores: SiteScores, card: Card) -> Iterator[str]:
-    if card.has_leak:
-        yield "A column seems to leak the target, so these scores may mean nothing: see the data card."
-    if scores.is_optimistic:
-        yield "OPTIMISTIC: the test rows took part in the selection."
-    if any(series.gaps for series in scores.series):
-        yield "Some trials have no score, so this answer may change."
+def _describe_shortcuts(shift: Findings, why: str, noun: str) -> str:
+    names = sorted(relation.column for relation in shift.unstable)
+    return (
+        f"It may rely on the unstable columns {list_names(names)}, whose effect differs between {noun}s. The analysis "
+        f"of the shift calls for an invariant method{why}. To be safe, compare again with --drop {as_argument(names)}."
+    )
+
+
+def _why_not_invariant(cells: list[CellResults], recommendation: Recommendation, noun: str) -> str:
+    if not any(map(_seeks_invariance, cells)):
+        return ", but none has a result in this run"
+    if recommendation.evidence == "held_out_sites":
+        return f", but none did clearly better at the held-out {noun}s"
+    return ", but the choice rests on validation rows, which reward a shortcut"
 
 
 def _name(metric: str) -> str:

@@ -1,4 +1,6 @@
-"""What a run found, in a few sentences: which method won, by how much, and whether that is only noise."""
+"""What a run found: the method that its rule chose, its test score, and how that compares with the others'."""
+
+from typing import Any
 
 from shiftsweep.results.analysis.cells import describe_point
 from shiftsweep.results.analysis.claims.comparison import Comparison, Group
@@ -10,23 +12,22 @@ from shiftsweep.wording import join_words
 _MAX_NAMED = 6
 
 
-def state_finding(comparison: Comparison) -> str:
-    """The methods are compared at one grid point. Validation chooses it, so that the lead is not picked by the test."""
+def state_finding(comparison: Comparison, label: str, point: dict[str, Any], basis: str) -> str:
+    """Of the method `label` at the grid `point`, which were chosen on that `basis`."""
     groups = [group for group in comparison.groups if not group.is_detail and group.site != WORST and group.ranking()]
-    if not groups:
-        has_sites = any(group.site == MEAN for group in comparison.groups)
-        return "No method has a result in every test environment yet." if has_sites else "No trial has a result yet."
-    group = max(groups, key=_standing)
-    first, *others = ranking = group.ranking()
-    sentences = [_describe_lead(comparison, group)]
+    places = (group for group in groups for entry in group.ranking() if (entry.label, entry.point) == (label, point))
+    if (group := next(places, None)) is None:
+        return f"So far the rule {comparison.rule} chooses {label}, which has no result in some test environment yet."
+    first, ranking = group.entries[label], group.ranking()
+    others = [entry for entry in ranking if entry is not first]
+    sentences = [
+        _describe_choice(comparison, group, first, len(groups), basis),
+        _describe_score(comparison, group, first, others),
+    ]
     if others:
         sentences.append(_describe_noise(comparison.headline, group, first, others[0]))
     if len(others) > 1 and not all(test.obstacle for test in group.tests.values()):
         sentences.append(_describe_beaten(group))
-    if len(groups) > 1:
-        leads = sum(other.ranking()[0].label == first.label for other in groups)
-        elsewhere = f", and {first.label} leads at {leads:,} of them" if others else ""
-        sentences.append(f"Of the {len(groups):,} grid points, this one scores best under the rule{elsewhere}.")
     if 0 < len(informed := [entry.label for entry in ranking if GIVEN_GROUPS in entry.notes]) < len(ranking):
         sentences.append(f"Only {_listed(informed)} had the true groups to train on.")
     if AT_CHANCE in first.notes:
@@ -36,26 +37,26 @@ def state_finding(comparison: Comparison) -> str:
     return " ".join(sentences)
 
 
-def _standing(group: Group) -> tuple[bool, int, float]:
-    ranking = group.ranking()
-    return not ranking[0].is_oracle, len(ranking), max(group.sign * entry.selection_score for entry in ranking)
-
-
-def _describe_lead(comparison: Comparison, group: Group) -> str:
-    headline, (first, *others) = comparison.headline, group.ranking()
-    opening = f"Under the rule {comparison.rule}"
+def _describe_choice(comparison: Comparison, group: Group, first: Entry, points: int, basis: str) -> str:
+    opening = "The rule"
     if not first.is_oracle and any(entry.is_oracle and entry.scores for entry in group.entries.values()):
-        opening += " and leaving the oracle aside"
-    title = f"mean {headline.title}" if group.site == MEAN else headline.title
+        opening = "Leaving the oracle aside, the rule"
     where = f" at {', '.join(describe_point(group.point))}" if group.point else ""
-    value = f"{headline.number(first.mean)}%" if headline.is_share else headline.number(first.mean)
+    among = f" (one of {points:,} grid points)" if points > 1 else ""
+    return f"{opening} {comparison.rule} chooses {first.label}{where}{among} by {basis}."
+
+
+def _describe_score(comparison: Comparison, group: Group, first: Entry, others: list[Entry]) -> str:
+    headline = comparison.headline
+    title = f"mean {headline.title}" if group.site == MEAN else headline.title
+    score = f"Its {title} is {headline.number(first.mean)}{'%' if headline.is_share else ''}"
     if not others:
-        return f"{opening}, the {title} of {first.label}{where} is {value}. No other method has a result."
-    gap = abs(first.mean - others[0].mean)
-    if not headline.number(gap).strip("0."):
-        return f"{opening}, {first.label} and {others[0].label} share the best {title}{where}: {value}."
-    lead = f"{headline.amount(gap)} ahead of {others[0].label}"
-    return f"{opening}, {first.label} has the best {title}{where}: {value}, which is {lead}."
+        return f"{score}. No other method has a result."
+    lead = headline.sign * (first.mean - others[0].mean)
+    rival = others[0].label + (", the best of the others" if len(others) > 1 else "")
+    if not headline.number(abs(lead)).strip("0."):
+        return f"{score}, the same as that of {rival}."
+    return f"{score}, which is {headline.amount(abs(lead))} {'ahead of' if lead > 0 else 'behind'} {rival}."
 
 
 def _describe_noise(headline: Headline, group: Group, first: Entry, second: Entry) -> str:
@@ -63,11 +64,11 @@ def _describe_noise(headline: Headline, group: Group, first: Entry, second: Entr
     if test.obstacle:
         return f"That cannot be told from noise ({test.obstacle})."
     low, high = sorted(headline.sign * end for end in test.difference.interval)
-    interval = f"over {test.difference.seeds:,} paired {first.unit}s, the lead's 95% interval is "
+    interval = f"over {test.difference.seeds:,} paired {first.unit}s, the difference's 95% interval is "
     interval += f"{headline.number(low, '+')} to {headline.number(high, '+')}"
     if test.is_decided:
         return f"That is beyond the noise: {interval}."
-    if low > 0:
+    if low > 0 or high < 0:
         return f"That is within the noise once the other comparisons are allowed for, though {interval}."
     return f"That is within the noise: {interval}."
 

@@ -40,15 +40,18 @@ class _Lead:
 
 def state_verdict(comparison: Comparison, scores: SiteScores, has_leak: bool) -> str:
     sentences = [judge_erm(comparison)]
-    if any(series.gaps for series in scores.series):
-        sentences.append("Some trials have no score.")
     if not scores.is_held_out:
         sentences.append("The test rows come from the training environments, so this says nothing about a new one.")
+    return " ".join([*sentences, *warn_of_scores(scores, has_leak)])
+
+
+def warn_of_scores(scores: SiteScores, has_leak: bool) -> Iterator[str]:
     if has_leak:
-        sentences.append("A column seems to leak the target, so these scores may mean nothing: see the data card.")
+        yield "A column seems to leak the target, so these scores may mean nothing: see the data card."
     if scores.is_optimistic:
-        sentences.append("OPTIMISTIC: the test rows took part in the selection.")
-    return " ".join(sentences)
+        yield "OPTIMISTIC: the test rows took part in the selection."
+    if any(series.gaps for series in scores.series):
+        yield "Some trials have no score, so this may change."
 
 
 def judge_erm(comparison: Comparison) -> str:
@@ -64,8 +67,9 @@ def judge_erm(comparison: Comparison) -> str:
             winners.setdefault(lead.title, f"{lead.title} by {lead.describe(comparison.headline)}")
     if winners:
         return f"ERM is beaten by more than the noise: {_listed([*winners.values()])}."
-    ahead = [f"{lead.title}, ahead by {lead.describe(comparison.headline)}" for lead in leads if lead.size > 0]
-    closest = f"the closest is {ahead[0]}" if ahead else "none is ahead of it"
+    largest = max(leads, key=lambda lead: lead.size)
+    closest = f"the largest lead is {largest.describe(comparison.headline)}"
+    closest = closest if largest.size > 0 else "none is ahead of it"
     if local := [f"{lead.title} in {lead.group.site or 'the training environments'}" for lead in found if lead.wins]:
         return f"No method beats ERM overall by more than the noise: {closest}. Some do in places: {_listed(local)}."
     return f"No method beats ERM by more than the noise: {closest}."

@@ -8,11 +8,12 @@ from shiftsweep.wording import as_argument, list_names
 
 Method = Literal["boosted_trees", "adapt_prior", "invariant", "local_labels"]
 
+# None names a family of models: only a comparison can choose between trees, a linear model and a network.
 _TITLES: dict[Method, str] = {
-    "boosted_trees": "plain boosted trees",
-    "adapt_prior": "boosted trees, corrected for each site's class rates",
-    "invariant": "an invariant method, or trees without the unstable columns",
-    "local_labels": "boosted trees, and some labelled rows from each new site",
+    "boosted_trees": "an ordinary model, with no invariance penalty",
+    "adapt_prior": "an ordinary model, corrected for each site's class rates",
+    "invariant": "an invariant method, or a model without the unstable columns",
+    "local_labels": "an ordinary model, and some labelled rows from each new site",
 }
 # The share of a site's loss that is worth a change of method.
 _WORTHWHILE = 0.1
@@ -59,10 +60,7 @@ def _for_unstable_columns(findings: Findings) -> Advice:
         )
         return Advice("local_labels", [f"{trial} {lost}"])
     if len(findings.rates) > 2:
-        methods = (
-            "The command shiftsweep compare runs the invariant methods irm, rex and sparse_irm. Its auto column "
-            "shows whether one of them would be chosen without the labels of a new site."
-        )
+        methods = "The invariant methods are irm, rex and sparse_irm."
     else:
         methods = "An invariant method needs two sites to train on, so testing one takes a third site."
     return Advice("invariant", [trial, methods, f"To leave the unstable columns out, give --drop {as_argument(names)}"])
@@ -81,10 +79,10 @@ def _for_stable_columns(findings: Findings) -> Advice:
             "Unlabelled rows cannot reveal that, so recalibrate or retrain with labelled ones."
         )
         return Advice("local_labels", [reason])
-    return Advice("boosted_trees", [_why_trees_suffice(findings)])
+    return Advice("boosted_trees", [_why_ordinary(findings)])
 
 
-def _why_trees_suffice(findings: Findings) -> str:
+def _why_ordinary(findings: Findings) -> str:
     if len(findings.isolated) == len(findings.sites):
         return "Nothing here speaks for another method, but the evidence is thin."
     if "relation" in findings.differences:
@@ -111,7 +109,7 @@ def _on_overlap(findings: Findings) -> list[str]:
         return []
     lines = [
         f"Too few rows of {name_isolated(findings)} resemble those of other sites, so a changed relation there "
-        "cannot be ruled out. Trees do not extrapolate: compare them with the linear model."
+        "cannot be ruled out. Trees do not extrapolate to such rows."
     ]
     telling = [column for column in findings.telling if column.site in findings.isolated]
     alone = [column.name for column in telling if column.alone >= GIVES_AWAY]

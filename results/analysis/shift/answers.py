@@ -8,6 +8,7 @@ from shiftsweep.results.analysis.shift.findings import Findings, Loss, Relation
 from shiftsweep.wording import join_words, list_names
 
 _MAX_COLUMNS, _MAX_RATES, _MAX_HEADER = 8, 30, 20
+_COMPARE_DECIDES = "This analysis tries none of the methods. The command shiftsweep compare decides which model to use."
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,11 @@ def summarise(findings: Findings) -> str:
     return " ".join([*parts, f"That calls for {advise(findings).title}."])
 
 
-def answer(findings: Findings) -> list[Answer]:
+def answer(findings: Findings, ending: str = _COMPARE_DECIDES) -> list[Answer]:
+    """In a comparison's report, the `ending` says how the advice goes with the model that was chosen."""
     advice = advise(findings)
-    method = Answer("Which kind of method does that call for?", f"Use {advice.title}.", remarks=advice.reasons)
+    title, remarks = f"{advice.title[0].upper()}{advice.title[1:]}.", [*advice.reasons, ending]
+    method = Answer("Which kind of method does that call for?", title, remarks=remarks)
     return [_inputs(findings), _rates(findings), _relations(findings), _losses(findings), method]
 
 

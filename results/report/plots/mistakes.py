@@ -1,4 +1,4 @@
-"""What the best model of a sweep on images gets wrong in each test environment."""
+"""What the chosen method of a sweep on images gets wrong in each test environment."""
 
 import base64
 import io
@@ -12,7 +12,7 @@ from shiftsweep.names import shorten
 from shiftsweep.results.report.plots.canvas import Plot, plot_each
 from shiftsweep.results.store.attachments import Mistakes
 
-_WHICH = "It is of the method, and then the seed, with the best score under the spec's rule."
+_WHICH = "Each title names the trial: one seed of the method that was chosen when the sweep ended."
 
 
 def plot_confusion(sheets: list[Mistakes]) -> Plot | None:

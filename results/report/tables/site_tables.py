@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from shiftsweep.names import shorten
+from shiftsweep.results.analysis.claims.answer import Answer, title_of
 from shiftsweep.results.analysis.selection import describe_rule
 from shiftsweep.results.analysis.site_scores import MEAN, WORST, SiteScores
 from shiftsweep.results.analysis.summary import Estimate
@@ -18,6 +19,7 @@ _TITLES = {
     "rmse": "RMSE",
     "mae": "MAE",
 }
+_AUTO = "auto scores the choice itself, made anew without each site's test rows. The answer's figures are auto's."
 
 
 def metric_title(metric: str) -> str:
@@ -43,12 +45,30 @@ def site_tables(scores: SiteScores, verdict: str) -> list[TextTable]:
     return tables
 
 
+def overview_table(scores: SiteScores, answer: Answer) -> TextTable:
+    """A row for each method, so that it fits a terminal however many sites there are."""
+    metrics = [metric for metric in dict.fromkeys([*answer.expectations, "auroc"]) if metric in scores.metrics]
+    chosen = title_of(answer.recommendation.results) if answer.beats_constant else None
+    rows = [
+        [
+            series.title,
+            *(format_estimate(metric, series.estimate(metric, scores.having(metric))) for metric in metrics),
+            "use this" if series.title == chosen else "",
+        ]
+        for series in scores.shown
+    ]
+    where = "at the held-out sites" if scores.is_held_out else "on the test rows"
+    captions = [_AUTO] if scores.chosen else []
+    title = f"Mean {where}, ± standard error over {scores.error_bar}"
+    return TextTable(scores.rule, title, ["method", *map(metric_title, metrics), ""], rows, {}, captions)
+
+
 def _describe_auto(scores: SiteScores) -> str:
     places: dict[str, list[str]] = {}
     for name, title in scores.chosen.items():
         places.setdefault(title, []).append(name)
     listed = "; ".join(f"{title} for {shorten(', '.join(names), 200)}" for title, names in places.items())
-    return f" auto is the method that validation chose, as `export` does: {listed}." if places else ""
+    return f" {_AUTO} It took {listed}." if places else ""
 
 
 def _describe_ensemble(scores: SiteScores) -> str:

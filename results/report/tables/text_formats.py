@@ -1,6 +1,7 @@
 """Tables for the terminal, Markdown, LaTeX and CSV. In each, a user's text stays text."""
 
 import re
+import textwrap
 from collections.abc import Callable, Iterable
 
 import pandas as pd
@@ -86,6 +87,11 @@ def to_markdown(tables: list[TextTable], protocol: str = "") -> str:
         blocks.append(_escape_markdown(_footer(table)))
     blocks.append(_escape_markdown(protocol))
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def markdown_paragraph(text: str, command: str) -> str:
+    """The `command` is indented, since a fence could be closed by a folder's name."""
+    return f"{_escape_markdown(text)}\n\n" + (f"{textwrap.indent(command, '    ')}\n\n" if command else "")
 
 
 def to_latex(tables: list[TextTable], protocol: str = "") -> str:

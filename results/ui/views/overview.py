@@ -1,4 +1,4 @@
-"""Progress, failures, the leader, and the score against the grid."""
+"""The answer, progress, failures, and the score against the grid."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import Any
 from shiftsweep.results.analysis.cells import format_setting, row_title, unit_of
 from shiftsweep.results.analysis.claims.entries import RIDGE_SCORES
 from shiftsweep.results.analysis.summary import CellSummary
-from shiftsweep.results.report.leader import describe_leader
+from shiftsweep.results.report.opening import open_with
 from shiftsweep.results.report.tables.layout import lay_out
 from shiftsweep.results.store.config import content_id
 from shiftsweep.results.store.records import FAILURES
@@ -45,8 +45,7 @@ def _of_ended_trials(visit: Visit) -> dict[str, Any]:
     return {
         "rules": rules,
         "rule": rule,
-        "finding": run.finding(rule) if visit.shows_test and has_result else None,
-        "leader": describe_leader(run, visit.shows_test),
+        "opening": open_with(run, rule, visit.shows_test),
         "failures": sorted(causes.items(), key=lambda item: -len(item[1]))[:_MAX_CAUSES],
         "diagnoses": run.diagnosis_lines,
         "figures": [_against_grid(visit, summaries)] if has_result else [],

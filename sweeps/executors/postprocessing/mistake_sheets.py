@@ -1,15 +1,16 @@
-"""The images that a sweep's best model gets most confidently wrong, for the report."""
+"""The images that a sweep's chosen method gets most confidently wrong, for the report."""
 
 import base64
 import io
-from statistics import fmean
 
 import numpy as np
 from PIL import Image
 
+from shiftsweep.results.analysis.auto import recommend
 from shiftsweep.results.analysis.cells import CellResults
+from shiftsweep.results.analysis.claims.answer import title_of
 from shiftsweep.results.analysis.selection import SelectedStep
-from shiftsweep.results.analysis.summary import selected_step_for
+from shiftsweep.results.analysis.summary import finished_selections
 from shiftsweep.results.store.attachments import Mistakes
 from shiftsweep.sweeps.plan.image_samples import open_images
 from shiftsweep.sweeps.plan.planning import Sweep
@@ -18,21 +19,16 @@ _SIDE, _MAX_SHEETS = 96, 12
 
 
 def gather_mistakes(sweep: Sweep, cells: list[CellResults]) -> list[Mistakes]:
-    """For each test environment, of the method and then the seed with the best score under the rule."""
-    best: dict[str, tuple[float, CellResults, int, SelectedStep]] = {}
-    for results in cells:
-        if sweep.plan.searches_ridges or results.cell.config.source.name != "images":
-            continue
-        found = {seed: selected_step_for(results, seed, sweep.plan.rule) for seed in results.seeds}
-        if selected_steps := {seed: selected for seed, selected in found.items() if isinstance(selected, SelectedStep)}:
-            objective_value, seed = (
-                fmean(selected.objective_value for selected in selected_steps.values()),
-                max(selected_steps, key=lambda seed: selected_steps[seed].objective_value),
-            )
+    """For each test environment, of the first seed of the method that the report recommends."""
+    cells = [] if sweep.plan.searches_ridges else [r for r in cells if r.cell.config.source.name == "images"]
+    if (chosen := recommend(cells, sweep.plan.rule)) is None:
+        return []
+    trials: dict[str, tuple[CellResults, int, SelectedStep]] = {}
+    for results in (results for results in cells if title_of(results) == title_of(chosen.results)):
+        for seed, selected in finished_selections(results, sweep.plan.rule).items():
             for name in results.cell.facts.test_envs:
-                if name not in best or objective_value > best[name][0]:
-                    best[name] = objective_value, results, seed, selected_steps[seed]
-    sheets = (_sheet(sweep, name, *chosen[1:]) for name, chosen in list(best.items())[:_MAX_SHEETS])
+                trials.setdefault(name, (results, seed, selected))
+    sheets = (_sheet(sweep, name, *trial) for name, trial in list(trials.items())[:_MAX_SHEETS])
     return [sheet for sheet in sheets if sheet]
 
 
