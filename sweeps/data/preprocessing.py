@@ -1,7 +1,7 @@
 """From columns to a model's inputs. scikit-learn fits it, and what it has learned is kept as plain numbers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ _CYCLES_IN_DAYS = (365.2425, 7.0, 1.0)
 class ColumnEncoder:
     """A number or a date becomes (its value, or else `fill`, − `mean`) × `factor`, and perhaps a flag for
     being missing. A category becomes a flag for each of `levels`, where the empty one is a missing value.
-    Beyond its `limits`, a date's trend stays as it is at them.
+    Beyond its `limits`, a date's trend stays as it is at them. With `whole_days`, its time is ignored.
     """
 
     name: str
@@ -34,10 +34,16 @@ class ColumnEncoder:
     flags_missing: bool = False
     levels: tuple[str, ...] = ()
     limits: tuple[float, ...] = ()
+    whole_days: bool = False
 
     @property
     def width(self) -> int:
         return max(1, len(self.levels)) if self.kind == "category" else len(self.mean) + self.flags_missing
+
+    @property
+    def has_effect(self) -> bool:
+        """Not if the training rows had no value, or always the same number."""
+        return bool(self.levels) or any(self.factor) or self.flags_missing
 
     def encode(self, column: Column) -> NDArray[Any]:
         if self.kind == "category":
@@ -45,7 +51,7 @@ class ColumnEncoder:
             places = np.array([known.get(key_of(level), -1) for level in [*column.levels, ""]])
             flags: NDArray[Any] = places[column.values][:, None] == np.arange(self.width)
             return flags
-        values = _expanded(column)
+        values = _expanded(replace(column, values=np.floor(column.values)) if self.whole_days else column)
         if self.limits:
             values[:, 0] = values[:, 0].clip(*self.limits)
         scaled = ((np.where(np.isnan(values), self.fill, values) - self.mean) * self.factor).clip(-CLIP, CLIP)

@@ -55,6 +55,16 @@ def without_zones(texts: Texts) -> Texts:
     return texts.str.replace(rf"(?i)({_CLOCK}) ?{_ZONE}$", r"\1", regex=True)
 
 
+def read_offsets(texts: Texts) -> NDArray[np.float64]:
+    """The hours that each is ahead of UTC, or NaN if it names no zone."""
+    zoned = rf"(?i)^.*{_CLOCK} ?({_ZONE})$"
+    codes, zones = pd.factorize(texts.where(texts.str.match(zoned)).str.replace(zoned, r"\1", regex=True))
+    digits = [zone.replace(":", "").ljust(5, "0") if zone[0] in "+-" else "+0000" for zone in zones]
+    hours = [int(text[:3]) + int(text[0] + text[3:]) / 60 for text in digits]
+    offsets: NDArray[np.float64] = np.array([*hours, np.nan])[codes]
+    return offsets
+
+
 def months_in_full(texts: Texts) -> Texts | None:
     """If all are the like of 202401."""
     is_month = texts.str.match(_YEAR_AND_MONTH)

@@ -46,7 +46,9 @@ class ReadOptions:
 class Conventions:
     """How a model's training files were written, which settles what new rows leave open.
 
-    `marks` are the decimal marks and `orders` the orders of the dates, by the columns' keys.
+    `marks` are the decimal marks and `orders` the orders of the dates, by the columns' keys. `truths` say how
+    false and true were written. `zones` has the hours by which a date's zones were ahead of UTC, the commonest first,
+    and none if the times were those of the clock.
     """
 
     marks: dict[str, str] = field(default_factory=dict)
@@ -54,6 +56,8 @@ class Conventions:
     delimiter: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    truths: dict[str, tuple[str, str]] = field(default_factory=dict)
+    zones: dict[str, list[float]] = field(default_factory=dict)
 
     def mark_of(self, key: str) -> str | None:
         """A column that had only whole numbers goes with the others, if those agree."""

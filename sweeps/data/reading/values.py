@@ -30,6 +30,13 @@ _MAX_NAMED = 5
 _MARK_NAMES = {".": "point", ",": "comma"}
 
 
+class CellError(InputError):
+    """The cells in `rows` cannot be read, for this `cause`. The column's others may be sound."""
+
+    rows: NDArray[np.bool_]
+    cause: str
+
+
 class _Cells:
     """One column's distinct texts, of which `filled` are those that could be a number or a date."""
 
@@ -60,7 +67,10 @@ class _Cells:
             places = [(self.texts[code], self.table.lines[self.first_row(code)]) for code in others]
             named = ", ".join(f"{quoted(text)} ({self.table.unit} {line})" for text, line in places)
             message += f". The same holds for {named}" + (", and more" if flags.sum() > len(others) + 1 else "")
-        return InputError(message)
+        error = CellError(message)
+        error.rows, error.cause = np.isin(self.codes, self.filled.index[flags]), cause.partition(";")[0]
+        # A cause that one example shows is a doubt about the whole column.
+        return error if name_all else InputError(message)
 
     def spread(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         every = np.full(len(self.texts), np.nan)
@@ -157,6 +167,10 @@ class TableValues:
             if (is_other := numbers.fits["," if mark == "." else "."] & is_wrong).any():
                 raise cells.refuse(is_other, f"does not have the decimal mark {mark!r} of the other numbers")
             raise self._not_a("finite number" if is_infinite[is_wrong].all() else "number", cells, is_wrong)
+        if self._is_predicting and numbers.units == {"%", "none"}:
+            has_sign = cells.filled.str.endswith("%").to_numpy(bool)
+            is_odd = has_sign if cells.share(has_sign) < 0.5 else ~has_sign & (cells.filled != "0").to_numpy(bool)
+            raise cells.refuse(is_odd, "differs from the other numbers by a percent sign; give them one unit")
         if len(numbers.units) > 1:
             units = " and ".join(sorted(numbers.units))
             raise InputError(f"{self.table.source}, column {cells.name}: it mixes the units {units}")
@@ -251,7 +265,8 @@ class TableValues:
     def _choose_reading(self, cells: _Cells, readings: dict[str, NDArray[np.float64]]) -> NDArray[np.float64]:
         sound = {order: days for order, days in readings.items() if not np.isnan(days).any()}
         if not sound:
-            fewest = min(map(np.isnan, readings.values()), key=np.sum)
+            usual_first = sorted(readings, key=lambda order: order != self._usual.orders.get(cells.key))
+            fewest = min((np.isnan(readings[order]) for order in usual_first), key=np.sum)
             raise cells.refuse(fewest, "is not a day of the calendar, read like the rest")
         order, days = next(iter(sound.items()))
         if (differs := (days != np.array(list(sound.values()))).any(axis=0)).any():
