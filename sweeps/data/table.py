@@ -126,9 +126,10 @@ class Table(LabelledFiles, ReadOptions):
     def _input_keys(self, tables: Sequence[RawTable], problems: Problems) -> list[str]:
         """Those that all files have. Sorted, so that the order of a file's columns changes nothing."""
         owners = {key: table for table in reversed(tables) for key in table.names}
+        matrices = {key for table in tables for key in table.copies}
         for option in ("drop", "categorical", "dates"):
             for name in listed(getattr(self, option) or ()):
-                if key_of(name) not in owners:
+                if key_of(name) not in owners and not (option == "drop" and key_of(name) in matrices):
                     known = [table.names[key] for key, table in owners.items()][:500]
                     problems.add(f"--{option}: {describe_unknown('column', name, known)}")
         left_out = self._keys("drop") | set(map(key_of, self.label_names()))

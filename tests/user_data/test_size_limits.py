@@ -84,9 +84,6 @@ PACKED = {
     "repeated rows": lambda: open_document(rows=200_000, cells=1),
     "repeated cells": lambda: open_document(rows=100, cells=10_000),
     "Parquet runs": lambda: pq.write_table(zeros(), "file", write_statistics=False),
-    "Parquet list": lambda: pq.write_table(
-        pa.table({"y": pa.ListArray.from_arrays([0, ROWS], np.zeros(ROWS, np.int8))}), "file"
-    ),
     "Parquet text": lambda: pq.write_table(one_long_text(), "file", store_schema=False),
     "Feather": lambda: feather.write_feather(pa.table({"y": np.zeros(200_000)}), "file", compression="zstd"),
     "Feather text": lambda: feather.write_feather(one_long_text(), "file"),
@@ -98,6 +95,11 @@ def test_a_table_that_is_all_repeats_is_refused(kind):
     PACKED[kind]()
     with pytest.raises(InputError, match=r"^file: it unpacks to over 200 times its size"):
         read()
+
+
+def test_a_parquet_column_of_lists_is_never_unpacked():
+    pq.write_table(pa.table({"y": [1], "x": pa.ListArray.from_arrays([0, ROWS], np.zeros(ROWS, np.int8))}), "file")
+    assert read().cells["x"].nbytes == 0
 
 
 def test_arrays_of_zeros_are_read_once_they_are_saved_as_the_refusal_says():

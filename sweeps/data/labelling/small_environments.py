@@ -51,7 +51,7 @@ def settle_small(
     # The last place is that of the rows with no environment.
     places: NDArray[np.intp] = np.append(np.where(sizes >= least, np.cumsum(sizes >= least) - 1, -1), -1)
     if choice == "drop" or not total:
-        note = f"left out as too small: {listing}"
+        note = f"left out as too small: {listing}" + (f" ({total:,} rows in all)" if len(small) > _MAX_NAMED else "")
     elif are_periods:
         # Only neighbours can be joined, or the order of time would be lost.
         places[:-1] = np.maximum(np.cumsum(sizes >= least) - 1, 0)

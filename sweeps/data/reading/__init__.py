@@ -1,13 +1,11 @@
 """Tables as people save them. Whatever could be read in two ways is named, with the option that settles it."""
 
-import csv
 import re
 import zipfile
 import zlib
 from collections.abc import Collection
 from pathlib import Path
 
-from shiftsweep.core.datasets.npz import load_arrays
 from shiftsweep.errors import InputError
 from shiftsweep.size_limits import check_expansion
 from shiftsweep.sweeps.data.reading.delimited import read_delimited
@@ -15,7 +13,7 @@ from shiftsweep.sweeps.data.reading.options import Conventions, ReadOptions
 from shiftsweep.sweeps.data.reading.problems import Problems
 from shiftsweep.sweeps.data.reading.raw_table import MAX_BYTES, RawTable
 from shiftsweep.sweeps.data.reading.statistics_files import find_package, read_statistics_file
-from shiftsweep.sweeps.data.reading.typed_files import from_arrays, read_feather, read_parquet
+from shiftsweep.sweeps.data.reading.typed_files import read_feather, read_npz, read_parquet
 from shiftsweep.sweeps.data.reading.workbooks import read_workbook
 
 __all__ = ["Conventions", "Problems", "RawTable", "ReadOptions", "read_table"]
@@ -36,7 +34,7 @@ def read_table(
     """
     try:
         table = _read(path, wanted, options, usual or Conventions())
-    except (OSError, EOFError, zlib.error, zipfile.BadZipFile, csv.Error) as error:
+    except (OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
         raise InputError(f"{path}: cannot be read ({getattr(error, 'strerror', None) or error})") from error
     found = problems or Problems()
     found.add(*table.faults)
@@ -66,7 +64,7 @@ def _read(path: Path, wanted: Collection[str], options: ReadOptions, usual: Conv
     if package := find_package(start):
         return read_statistics_file(path, package, options.encoding)
     if is_zip and all(name.endswith(".npy") for name in members):
-        return from_arrays(str(path), load_arrays(path))
+        return read_npz(path, wanted)
     if is_zip or start.startswith(b"\xd0\xcf\x11\xe0"):
         return read_workbook(path, wanted, options, usual.sheet)
     return read_delimited(path, wanted, options, usual)

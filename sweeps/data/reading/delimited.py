@@ -1,17 +1,14 @@
 """CSV and other delimited text."""
 
 import codecs
-import csv
 import gzip
 import logging
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Collection, Iterator
 from functools import partial
-from itertools import chain, islice, tee
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,11 +18,11 @@ from pyarrow import csv as arrow_csv
 
 from shiftsweep.errors import InputError
 from shiftsweep.size_limits import check_expansion
-from shiftsweep.sweeps.data.reading.layout import HEAD_ROWS, NUMBER, Body, Row, assemble, filled_rows, find_header
+from shiftsweep.sweeps.data.reading.layout import HEAD_ROWS, Body, assemble, filled_rows, find_header
 from shiftsweep.sweeps.data.reading.options import Conventions, ReadOptions, listed
+from shiftsweep.sweeps.data.reading.quoting import MAX_LINE, Splitter
 from shiftsweep.sweeps.data.reading.raw_table import MAX_BYTES, RawTable, check_size
 
-MAX_LINE = 10_000_000
 _HELD_WHILE_MEASURING = 2**29
 
 # A comma is last, as a file of decimal commas also splits evenly by it.
@@ -51,8 +48,11 @@ def read_delimited(path: Path, wanted: Collection[str], options: ReadOptions, us
         delimiter, head[0] = delimiter or hint[1], "\n"
     delimiter = delimiter or _find_delimiter(head, wanted, columns, usual.delimiter or "")
     table.point = "likely" if delimiter == "," else "doubtful"
-    rows = _rows(table, chain(head, lines), delimiter)
-    return assemble(table, rows, wanted, columns, partial(_read_with_arrow, path, text, delimiter))
+    splitter = Splitter(delimiter, head)
+    rows = splitter.rows(chain(head, lines))
+    assemble(table, rows, wanted, columns, partial(_read_with_arrow, path, text, delimiter))
+    table.notes += splitter.notes()
+    return table
 
 
 def _read_text(path: Path, given: str | None, usual: str | None, notes: list[str]) -> str:
@@ -130,54 +130,17 @@ def _lines(path: Path, text: str) -> Iterator[str]:
         yield found[0]
 
 
-def _rows(table: RawTable, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    lines, written = tee(lines)
-    reader, line, longest = _reader(lines, delimiter, strict=True), 1, range(0)
-    try:
-        for cells in reader:
-            first = next(written)
-            if reader.line_num == line:
-                yield line, cells
-            elif rows := _joined_rows([first, *islice(written, reader.line_num - line)], delimiter, len(cells)):
-                stray = f"the quotation marks in lines {line} and {reader.line_num}"
-                table.notes.append(f"{stray} enclose whole rows, so they are read as text")
-                yield from enumerate(rows, start=line)
-            else:
-                longest = max(longest, range(line, reader.line_num + 1), key=len)
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"{table.source}, line {line}: a quotation mark is not closed where its cell ends, or the cell is too long "
-            f'({error}); inside a quoted cell, write one as ""'
-        ) from error
-    if longest:
-        table.notes.append(f"a quoted cell may hold line breaks, so lines {longest[0]} to {longest[-1]} are one row")
-
-
-def _joined_rows(lines: list[str], delimiter: str, width: int) -> list[list[str]]:
-    """The rows that a stray quotation mark has made one. An address's lines may be as wide, but they are words."""
-    rows = list(_reader(lines, delimiter, quoting=csv.QUOTE_NONE))
-    columns = zip(*(cells for cells in rows if len(cells) == width), strict=True)
-    most_numbers = max((sum(bool(NUMBER.fullmatch(cell)) for cell in column) for column in columns), default=0)
-    return rows if 2 * most_numbers > sum(map(bool, rows)) else []
-
-
-def _reader(lines: Iterable[str], delimiter: str, **dialect: Any) -> Any:
-    trimmed = (line.strip() + "\n" for line in lines) if delimiter == " " else lines
-    return csv.reader(trimmed, delimiter=delimiter, skipinitialspace=True, **dialect)
-
-
 def _find_delimiter(lines: list[str], wanted: Collection[str], columns: list[str], usual: str) -> str:
     def score(delimiter: str) -> tuple[bool, bool, float]:
-        rows: list[Row] = []
-        with suppress(csv.Error):
-            rows = list(filled_rows(enumerate(_reader(lines, delimiter))))
+        splitter = Splitter(delimiter, lines)
+        rows = list(filled_rows(splitter.rows(lines)))
         header = find_header(rows, wanted, columns)
         rows = rows[header or 0 :]
         width, count = Counter(len(cells) for _, cells in rows[::-1]).most_common(1)[0] if rows else (0, 0)
         has_header = header is not None and len(rows[0][1]) > 1
-        return has_header, width == len(columns) > 1, count / len(rows) if width > 1 else 0.0
+        # A delimiter that stands inside quoted cells makes their marks look stray.
+        evenness = (count - len(splitter.strays) / 20) / max(1, len(rows))
+        return has_header, width == len(columns) > 1, evenness if width > 1 else 0.0
 
     scores = {delimiter: score(delimiter) for delimiter in _DELIMITERS + usual.strip()}
     best = max(scores, key=scores.__getitem__)

@@ -40,8 +40,13 @@ class Body(NamedTuple):
     repeats: int = 0
 
 
-def filled_rows(rows: Iterator[Row]) -> Iterator[Row]:
-    return (row for row in rows if "".join(row[1]).strip(_BLANK))
+def filled_rows(rows: Iterator[Row], empty: dict[int, int] | None = None) -> Iterator[Row]:
+    """`empty` gets the number of cells of each other row, by its line."""
+    for line, cells in rows:
+        if "".join(cells).strip(_BLANK):
+            yield line, cells
+        elif empty is not None and cells:
+            empty[line] = len(cells)
 
 
 def find_header(head: Sequence[Row], wanted: Collection[str], columns: Sequence[str]) -> int | None:
@@ -61,7 +66,8 @@ def assemble(
     read_at_once: Callable[[int, int], Body | None] | None = None,
 ) -> RawTable:
     """Once the body's first line and its width are known, `read_at_once` may give it in place of `rows`."""
-    rows = filled_rows(rows)
+    empty: dict[int, int] = {}
+    rows = filled_rows(rows, empty)
     head = list(islice(rows, HEAD_ROWS))
     if not head:
         raise InputError(f"{table.source}: it is empty")
@@ -86,7 +92,10 @@ def assemble(
     width = _usual_width(names, head[start:])
     body = read_at_once(head[start][0], width) if read_at_once and head[start:] else None
     body = body or _as_columns(table, chain(head[start:], rows), names, width)
-    return _fill(table, body, names, has_header=header is not None)
+    # A blank line is no row, but a line of empty cells is one.
+    top = head[start - 1][0] if start else 0
+    empty_rows = {line for line, count in empty.items() if line > top and count >= width}
+    return _fill(table, body, names, header is not None, empty_rows)
 
 
 def _has_row_names(names: Sequence[str], body: Sequence[Row]) -> bool:
@@ -148,10 +157,12 @@ def _as_columns(table: RawTable, rows: Iterator[Row], names: list[str], width: i
     return Body(np.concatenate(lines), columns, misfits, repeats)
 
 
-def _fill(table: RawTable, body: Body, names: list[str], has_header: bool) -> RawTable:
+def _fill(table: RawTable, body: Body, names: list[str], has_header: bool, empty_rows: set[int]) -> RawTable:
     """Leaves out the rows that hold no data, and names those that are faulty."""
     lines, columns, misfits, repeats = body
     is_blank = _rows_that_read([""] * len(columns), columns, len(lines))
+    if empty := sorted(empty_rows.union(lines[is_blank].tolist())):
+        table.notes.append(f"{counted(len(empty), 'row')} with no value at all left out, from {table.unit} {empty[0]}")
     # Files that were joined end to end repeat their header.
     is_header = _rows_that_read(names, columns, len(lines))
     if repeats := repeats + is_header.sum():
@@ -197,6 +208,8 @@ def _describe_misfits(table: RawTable, misfits: list[Row], names: list[str], wid
     if others:
         also = ", ".join(str(line) for line, _ in others) + (", and more" if len(misfits) > _MAX_MISFITS else "")
         message += f"The number is also wrong at {table.unit} {also}. "
+    if any(cell.startswith('"') for cell in cells):
+        return f'{message}A quotation mark is not closed where its cell ends; inside a quoted cell, write one as ""'
     return f"{message}Quote a cell that holds the delimiter, and remove notes and unfinished rows"
 
 

@@ -30,6 +30,7 @@ class RawTable:
     other, and a file that is split by semicolons or tabs may well use it for thousands.
     `typed_as_text` are the columns of a typed file that hold text, where that certainty is gone.
     `faults` name the rows that could not be read. `copies` are the further columns under a name.
+    `unreadable` says why a column has no plain values, which is a fault only if that column is used.
     """
 
     source: str
@@ -41,6 +42,7 @@ class RawTable:
     faults: list[str] = field(default_factory=list)
     typed_as_text: set[str] = field(default_factory=set)
     copies: dict[str, list[str]] = field(default_factory=dict)
+    unreadable: dict[str, str] = field(default_factory=dict)
     cells: dict[str, pa.ChunkedArray] = field(default_factory=dict)
     names: dict[str, str] = field(default_factory=dict)
 
@@ -50,8 +52,8 @@ class RawTable:
             raise InputError("\n".join(self.faults) or f"{self.source}: it has no rows")
         taken = set(map(key_of, names))
         for number, (given, cells) in enumerate(zip(names, columns, strict=True), start=1):
-            if not tidy(given) or given.startswith(("Unnamed: ", "__index_level_")):
-                texts = self._as_text(given, cells)
+            is_unnamed = not tidy(given) or given.startswith(("Unnamed: ", "__index_level_"))
+            if is_unnamed and key_of(given) not in self.unreadable and (texts := _as_text(cells)) is not None:
                 if (texts == "").all():
                     continue
                 if number == 1 and _counts_rows(texts):
@@ -67,13 +69,10 @@ class RawTable:
         return self
 
     def texts(self, key: str) -> Texts:
-        return self._as_text(self.names[key], self.cells[key])
-
-    def _as_text(self, name: str, cells: pa.ChunkedArray) -> Texts:
-        try:
-            return pd.Series(cells.cast(pa.large_string()).fill_null(""), dtype="string[pyarrow]").str.strip()
-        except pa.ArrowException as error:
-            raise InputError(f"{self.source}, column {name!r}: it holds {cells.type}, and not plain values") from error
+        if key in self.unreadable or (texts := _as_text(self.cells[key])) is None:
+            cause = self.unreadable.get(key) or f"it holds {self.cells[key].type}, and not plain values"
+            raise InputError(f"{self.source}, column {self.names[key]!r}: {cause}; --drop leaves an input out")
+        return texts
 
     def trust_in_point(self, key: str) -> str:
         return "likely" if key in self.typed_as_text else self.point
@@ -92,6 +91,13 @@ class RawTable:
 def check_size(source: str, rows: int, columns: int) -> None:
     if rows > MAX_ROWS or columns > MAX_COLUMNS:
         raise InputError(f"{source}: a table may have at most {MAX_ROWS:,} rows and {MAX_COLUMNS:,} columns")
+
+
+def _as_text(cells: pa.ChunkedArray) -> Texts | None:
+    try:
+        return pd.Series(cells.cast(pa.large_string()).fill_null(""), dtype="string[pyarrow]").str.strip()
+    except pa.ArrowException:
+        return None
 
 
 def _counts_rows(cells: Texts) -> bool:

@@ -1,9 +1,11 @@
 """Files and objects whose cells have types."""
 
 import json
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from pyarrow import feather
 
+from shiftsweep.core.datasets.npz import PICKLED, load_arrays
 from shiftsweep.errors import InputError, one_line
 from shiftsweep.size_limits import check_expansion, most_unpacked
 from shiftsweep.sweeps.data.reading.raw_table import RawTable, check_size
@@ -26,17 +29,24 @@ _TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 def read_parquet(path: Path) -> RawTable:
     try:
         file = pq.ParquetFile(path)
-        check_cells(path, file.metadata.num_rows, file.metadata.num_columns)
-        _check_pages(path, file.metadata)
-        return from_arrow(str(path), file.read())
+        # Lists and records can be no input, so they are never unpacked.
+        leaves = enumerate(map(file.schema.column, range(file.metadata.num_columns)))
+        plain = {place: leaf.name for place, leaf in leaves if leaf.path == leaf.name and not leaf.max_repetition_level}
+        names = dict.fromkeys(plain.values())
+        nested = [item for item in file.schema_arrow if item.name not in names]
+        check_cells(path, file.metadata.num_rows, len(file.schema_arrow))
+        _check_pages(path, file.metadata, plain)
+        table = file.read(list(names) if nested else None)
+        causes = {item.name: f"it holds {item.type}, and not plain values" for item in nested}
+        return from_arrow(str(path), table, causes)
     except (pa.ArrowException, json.JSONDecodeError) as error:
         raise InputError(f"{path}: a damaged Parquet file ({one_line(error)})") from error
 
 
-def _check_pages(path: Path, metadata: pq.FileMetaData) -> None:
+def _check_pages(path: Path, metadata: pq.FileMetaData, places: Collection[int]) -> None:
     groups = map(metadata.row_group, range(metadata.num_row_groups))
-    chunks = [group.column(place) for group in groups for place in range(metadata.num_columns)]
-    # A list has many values in one cell, and a run of equal values takes no room in a page.
+    chunks = [group.column(place) for group in groups for place in places]
+    # A run of equal values takes no room in a page.
     size = sum(max(chunk.total_uncompressed_size, chunk.num_values) for chunk in chunks)
     check_expansion(path, size)
     texts = (item for item in chunks if item.physical_type == "BYTE_ARRAY" and item.has_dictionary_page)
@@ -96,10 +106,14 @@ def check_cells(path: Path, rows: int, columns: int) -> None:
     check_expansion(path, rows * columns)
 
 
-def from_arrow(source: str, table: pa.Table) -> RawTable:
+def from_arrow(source: str, table: pa.Table, unreadable: Mapping[str, str] | None = None) -> RawTable:
+    """`unreadable` are further columns, with the reason why each was not read."""
+    raw = RawTable(source, np.arange(1, len(table) + 1))
+    for name, cause in (unreadable or {}).items():
+        table, raw.unreadable[key_of(name)] = table.append_column(name, pa.nulls(len(table))), cause
     columns = [_in_seconds(cells) if pa.types.is_duration(cells.type) else cells for cells in table.columns]
     pairs = [pair for pair in zip(table.column_names, columns, strict=True) if not pair[0].startswith("__index_level_")]
-    raw = RawTable(source, np.arange(1, len(table) + 1)).fill([name for name, _ in pairs], [c for _, c in pairs])
+    raw.fill([name for name, _ in pairs], [c for _, c in pairs])
     if len(pairs) < len(columns):
         raw.notes.append("the unnamed index that pandas saved with it is left out")
     raw.typed_as_text = {key_of(item.name) for item in table.schema if item.type in (pa.string(), pa.large_string())}
@@ -116,29 +130,52 @@ def frame_as_arrow(frame: pd.DataFrame) -> pa.Table:
     def convert(cells: "pd.Series[Any]") -> pa.Array:
         is_wrapped = isinstance(cells.dtype, pd.CategoricalDtype | pd.SparseDtype)
         cells = pd.Series(np.asarray(cells)) if is_wrapped else cells
-        with suppress(pa.ArrowException, OverflowError):
+        with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
             if not isinstance(cells.dtype, pd.IntervalDtype):
-                return pa.array(cells, from_pandas=True)
-        return pa.array(cells.astype(object).map(str).mask(cells.isna()), pa.string(), from_pandas=True)
+                values = pa.array(cells, from_pandas=True)
+                # No input either way, and Parquet cannot hold every nested type.
+                return pa.nulls(len(cells), pa.list_(pa.null())) if pa.types.is_nested(values.type) else values
+        texts = [str(cell).encode(errors="backslashreplace") for cell in cells]
+        return pa.array(texts, pa.string(), mask=cells.isna().to_numpy())
 
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(levels) if levels else frame
     return pa.table([convert(cells) for _, cells in frame.items()], names=[str(name) for name in frame.columns])
 
 
-def from_arrays(source: str, arrays: dict[str, NDArray[Any]]) -> RawTable:
-    """A vector is a column, and a matrix `x` is the columns x0, x1 and so on."""
-    columns: list[tuple[str, NDArray[Any]]] = []
+def read_npz(path: Path, wanted: Collection[str]) -> RawTable:
+    pickled: list[str] = []
+    arrays = load_arrays(path, pickled)
+    return from_arrays(str(path), arrays, wanted, dict.fromkeys(pickled, PICKLED))
+
+
+def from_arrays(
+    source: str,
+    arrays: dict[str, NDArray[Any]],
+    wanted: Collection[str] = (),
+    unreadable: Mapping[str, str] | None = None,
+) -> RawTable:
+    """A vector is a column, and a matrix `x` is the columns x0, x1 and so on. The `wanted` ones say how long."""
+    keys, causes = set(map(key_of, wanted)), dict(unreadable or {})
+    lengths = {key_of(name): len(values) for name, values in arrays.items() if values.ndim}
+    rows = mode([length for key, length in lengths.items() if key in keys] or lengths.values() or [0])
+    columns: list[tuple[str, pa.Array]] = []
+    matrices = {}
     for name, values in arrays.items():
-        if values.ndim not in (1, 2):
-            raise InputError(f"{source}: the array {name!r} has shape {values.shape}, so it is not part of a table")
-        check_size(source, len(values), len(columns) + int(np.prod(values.shape[1:])))
+        if values.ndim not in (1, 2) or len(values) != rows:
+            causes[name] = f"the array has shape {values.shape}, so it is not part of a table of {rows:,} rows"
+            continue
+        check_size(source, rows, len(columns) + int(np.prod(values.shape[1:])))
         is_one = values.ndim == 1 or (values.shape[1] == 1 and key_of(name) != "x")
-        columns += [(name, values.reshape(-1))] if is_one else [(f"{name}{i}", c) for i, c in enumerate(values.T)]
-    if len({len(values) for values in arrays.values()}) > 1:
-        lengths = ", ".join(f"{name} has {len(values):,}" for name, values in arrays.items())
-        raise InputError(f"{source}: its arrays need the same number of rows, but {lengths}")
-    try:
-        return from_arrow(source, pa.table([pa.array(cells) for _, cells in columns], [name for name, _ in columns]))
-    except pa.ArrowException as error:
-        raise InputError(f"{source}: an array holds neither numbers nor text ({one_line(error)})") from error
+        parts = {name: values.reshape(-1)} if is_one else {f"{name}{i}": cells for i, cells in enumerate(values.T)}
+        try:
+            columns += [(title, pa.array(cells)) for title, cells in parts.items()]
+        except (pa.ArrowException, UnicodeError) as error:
+            causes[name] = f"the array holds neither numbers nor text ({one_line(error)})"
+        else:
+            matrices |= {} if is_one else {key_of(name): list(map(key_of, parts))}
+    if causes and not columns:
+        raise InputError(f"{source}: {next(iter(causes.values()))}")
+    table = from_arrow(source, pa.table([cells for _, cells in columns], [name for name, _ in columns]), causes)
+    table.copies |= matrices
+    return table
