@@ -16,12 +16,15 @@ class Task:
 
     `binary` has one logit and targets 0 or 1. `multiclass` has a logit for each class and class
     indices as targets. `regression` has a target for each output; if those were divided by `unit`,
-    errors are multiplied by it before they are reported.
+    errors are multiplied by it before they are reported. `floor` is 0 in the targets' coding, if none
+    is negative. `positive_class` is the one of two classes that average precision is about.
     """
 
     kind: Literal["binary", "multiclass", "regression"]
     outputs: int = 1
     unit: float = 1.0
+    floor: float | None = None
+    positive_class: int = 1
 
     def __post_init__(self) -> None:
         check_choices(self, Task)

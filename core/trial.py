@@ -14,13 +14,21 @@ from shiftsweep.core.datasets.on_device import to_device
 from shiftsweep.core.engine.arithmetic import flushing_denormals, gpu_arithmetic
 from shiftsweep.core.engine.network import Masks
 from shiftsweep.core.engine.row_subsets import with_fewer_training_rows
-from shiftsweep.core.evaluation.evaluate import Metrics, checked_outputs, evaluate, require_finite
-from shiftsweep.core.evaluation.metrics import Metric
+from shiftsweep.core.evaluation.calibration import Adjustment
+from shiftsweep.core.evaluation.evaluate import (
+    Metrics,
+    Objective,
+    adjustment_for,
+    checked_outputs,
+    evaluate,
+    require_finite,
+)
+from shiftsweep.core.evaluation.metrics import METRICS, Metric
 from shiftsweep.core.models import Model
 from shiftsweep.core.recipe import Recipe
 from shiftsweep.core.seeding import all_global_streams, global_stream
 from shiftsweep.core.serialization import pack, unpack
-from shiftsweep.core.training.algorithm import layers, prepared_data, seeks_invariance
+from shiftsweep.core.training.algorithm import asks_for_groups, layers, prepared_data, seeks_invariance
 from shiftsweep.core.training.checkpoint_migration import CHECKPOINT_FORMAT, migrate_checkpoint
 from shiftsweep.core.training.method_state import AttributeWatch
 from shiftsweep.core.training.replaying import ReplayedSteps
@@ -36,6 +44,7 @@ class Trial:
 
     On a GPU it replays its steps as CUDA graphs, unless `replay` is false. On a CPU, giving `replay` either way
     makes it compute as on a GPU, which is slower there and serves to test that. `compiles` overrides the recipe's.
+    `metric` names the one to select by, built in or among `metrics`. With it, a user's own data is scored as it ships.
 
     >>> from shiftsweep.core import MLP, ColoredDigits, make_recipe
     >>> data = ColoredDigits(train_size=200).build(seed=0)
@@ -55,12 +64,15 @@ class Trial:
         seed: int,
         device: str | torch.device = "cpu",
         metrics: Mapping[str, Metric] | None = None,
+        metric: str | None = None,
         replay: bool | None = None,
         compiles: bool | None = None,
     ) -> None:
         self._recipe = recipe
         self._device = torch.device(device)
         self._metrics = dict(metrics or {})
+        balances = bool(recipe.train.balance) or asks_for_groups(recipe.algorithm, recipe.train)
+        self.objective = Objective(metric, (METRICS | self._metrics)[metric], balances) if metric else None
         self._data = to_device(prepared_data(recipe.algorithm, recipe.train, data), self._device)
         limit = recipe.train.eval_train_rows
         self._evaluated = with_fewer_training_rows(self._data, limit, seed) if limit else self._data
@@ -151,7 +163,7 @@ class Trial:
             self.model.eval()
         for (split, _, name), value in metrics.items():
             # Test rows must not decide a trial's fate, or they would reach the search.
-            if split != "test" and name not in self._metrics:
+            if split != "test" and name not in (*self._metrics, "objective_value") and not name.endswith("_stderr"):
                 require_finite(value, self.steps_done)
         self.history[self.steps_done] = metrics | counts | self._trainer.constant_metrics
         return self.history[self.steps_done]
@@ -196,6 +208,10 @@ class Trial:
     def predict(self, inputs: Tensor | LazyRows) -> Tensor:
         return self._trainer.predict(inputs)
 
+    def adjustment(self) -> Adjustment:
+        """What an evaluation does to the outputs of `predict`, once `model` has the weights that are evaluated."""
+        return adjustment_for(self.predict, self._data, self.objective)
+
     def save(self) -> bytes:
         return pack(self.state())
 
@@ -213,7 +229,7 @@ class Trial:
     def _measure(self) -> tuple[Metrics, Metrics]:
         with self._isolated("evaluate", self.steps_done), self._trainer.evaluated_weights():
             forward, counts = self._trainer.predictor()
-            return evaluate(forward, self._evaluated, self._metrics), counts
+            return evaluate(forward, self._evaluated, self._metrics, self.objective), counts
 
 
 def _rows(saved: Mapping[int, Any]) -> dict[int, Metrics]:

@@ -98,7 +98,8 @@ class Profile:
             "model": _without({} if self._names_model else self._last("model") or {}, spec.model) | spec.model,
             "train": _without(train if is_for_all else {}, in_train) | spec.train,
             "methods": methods,
-            "rule": spec.rule or self._last("rule"),
+            "rule": spec.rule
+            or (None if spec.metric else self._last("rule")),  # The worst group's score is its accuracy.
             "nested": spec.nested if "nested" in spec.model_fields_set else bool(self._last("nested")),
         }
 

@@ -24,7 +24,7 @@ from shiftsweep.search_spaces.values import Block, as_list, known_keys, optional
 _MAX_LIMIT = 10**9
 _TRAINING_METHODS = ("erm", "irm", "sparse_irm")
 _RIDING_METHODS = ("ridge_rider", "gradient_descent")
-_TRAINING_KEYS = ("penalty", "train", "metrics", "nested", "ensemble")
+_TRAINING_KEYS = ("penalty", "train", "metric", "metrics", "nested", "ensemble")
 
 _Settings = dict[str, Any]
 _Named = str | _Settings
@@ -113,6 +113,9 @@ class Spec(Block):
     """The selection rule that picks a trial's step and that a search maximises, by name or as `module:function`. The
     default is `worst_group` on your own files with groups. Otherwise it is `worst_env` if there is a shifted validation
     split, and else `train_domain`."""
+    metric: str | None = None
+    """The score that the rule goes by, and that methods are compared by, by name or as `module:function`. By default
+    the rule goes by the log loss on your own files, by the accuracy on other data, and by the RMSE in a regression."""
     metrics: _Metrics = []
     """Further metrics to measure, by name or as `module:function`."""
     nested: bool = False

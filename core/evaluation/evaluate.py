@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from shiftsweep.core.datasets import Splits
+from shiftsweep.core.datasets import Environment, Splits
 from shiftsweep.core.datasets.lazy import LazyRows
-from shiftsweep.core.evaluation.metrics import Metric
+from shiftsweep.core.datasets.splits import SPLITS
+from shiftsweep.core.evaluation.calibration import Adjustment, DecideBy, as_logits, fit_adjustment
+from shiftsweep.core.evaluation.metrics import METRICS, Metric
 from shiftsweep.core.evaluation.mistakes import note_mistakes, worst_group
-from shiftsweep.core.evaluation.scores import accuracy_stderr, detailed_scores, measure
+from shiftsweep.core.evaluation.sampling_error import share_error
+from shiftsweep.core.evaluation.scores import Predictions, objective_values
 from shiftsweep.core.tasks import Task
 from shiftsweep.errors import InputError
 
@@ -20,6 +24,7 @@ Forward = Callable[[Tensor], Tensor]
 
 # The most rows and input values in one forward pass. On a GPU, small passes are all launch time.
 _CPU_CHUNK, _GPU_CHUNK = (2048, 2**22), (2**15, 2**23)
+_DOMINANT_SHARE = 0.8
 
 
 class DivergedError(ArithmeticError):
@@ -48,8 +53,58 @@ def outputs_for(forward: Forward, inputs: Tensor | LazyRows) -> Tensor:
     return torch.cat([forward(chunk) for chunk in inputs.split(rows_at_once(inputs))])
 
 
-def evaluate(forward: Forward, splits: Splits, further: Mapping[str, Metric] | None = None) -> Metrics:
-    task = splits.task
+@dataclass(frozen=True)
+class Objective:
+    """The metric that selection goes by. `balances`: the model was trained to treat classes or groups alike."""
+
+    name: str
+    metric: Metric
+    balances: bool = False
+
+    def decide_by(self, splits: Splits) -> DecideBy:
+        """Calibration's biases would undo the work of balancing."""
+        if self.metric is METRICS["balanced_accuracy"]:
+            return "balanced"
+        has_groups = any(env.attributes is not None for env in splits.val.values())
+        return "raw" if self.balances or has_groups else "probability"
+
+
+def validation_rows(splits: Splits) -> list[Environment]:
+    """Those that may shape the model. A fold's left-out environment only scores it."""
+    return [splits.val[name] for name in splits.train]
+
+
+def adjustment_for(
+    predict: Callable[[Tensor | LazyRows], Tensor], splits: Splits, objective: Objective | None
+) -> Adjustment:
+    """What evaluation and export alike do to a model's outputs. Only a user's own data has any."""
+    if objective is None or not splits.detailed:
+        return Adjustment()
+    rows = validation_rows(splits)
+    outputs, targets = torch.cat([predict(env.inputs) for env in rows]), torch.cat([env.targets for env in rows])
+    return fit_adjustment(outputs, targets, splits.task, objective.decide_by(splits))
+
+
+def scoring_task(splits: Splits) -> Task:
+    """The second of two classes is the positive one, unless the first is rare."""
+    if splits.task.kind != "binary" or not splits.detailed:
+        return splits.task
+    return replace(splits.task, positive_class=0 if dominant_class(splits) == 1 else 1)
+
+
+def dominant_class(splits: Splits) -> int | None:
+    """The class that has so many of all rows that always naming it is hard to beat in accuracy."""
+    if splits.task.kind == "regression":
+        return None
+    counts = torch.cat([env.targets for _, _, env in splits.environments()]).long().cpu().bincount()
+    return int(counts.argmax()) if counts.max() > _DOMINANT_SHARE * counts.sum() else None
+
+
+def evaluate(
+    forward: Forward, splits: Splits, further: Mapping[str, Metric] | None = None, objective: Objective | None = None
+) -> Metrics:
+    """All but `loss` is measured after the adjustment. With an `objective`, each environment has `objective_value`."""
+    task = scoring_task(splits)
     # One environment's flipped rows are often another's inputs.
     known: dict[int, Tensor] = {}
 
@@ -58,34 +113,75 @@ def evaluate(forward: Forward, splits: Splits, further: Mapping[str, Metric] | N
             known[id(inputs)] = outputs_for(forward, inputs)
         return known[id(inputs)]
 
+    adjustment = adjustment_for(outputs_once, splits, objective)
     # Fractions. Their numerators are read back together, so that a GPU is waited for once.
     found: dict[tuple[str, str, str], tuple[Tensor | float, int]] = {}
+    parts: dict[str, dict[str, Predictions]] = {split: {} for split in SPLITS}
     for split, name, environment in splits.environments():
-        outputs = outputs_once(environment.inputs)
-        found[split, name, task.score_name] = task.tally(outputs, environment.targets)
-        found[split, name, "loss"] = task.risk(outputs, environment.targets), 1
-        scores = detailed_scores(task, outputs, environment.targets, split == "train") if splits.detailed else {}
-        scores |= measure(further or {}, task, outputs, environment.targets)
+        raw, targets = outputs_once(environment.inputs), environment.targets
+        outputs = adjustment.apply(raw)
+        deciding = adjustment.deciding(raw) if adjustment.offsets else outputs
+        parts[split][name] = part = Predictions(task, outputs, deciding, targets, environment.subjects)
+        found[split, name, task.score_name] = task.tally(deciding, targets)
+        found[split, name, "loss"] = task.risk(raw, targets), 1
+        scores = _scores(part, split, splits.detailed, further or {}, objective)
         if splits.notes_mistakes and split == "test":
-            scores |= note_mistakes(task, outputs, environment.targets)
+            scores |= note_mistakes(deciding, targets)
         if environment.attributes is not None and task.kind != "regression":
-            found[split, name, "worst_group_accuracy"] = counts = worst_group(task, outputs, environment)
+            is_right, subjects = worst_group(task, deciding, environment)
+            found[split, name, "worst_group_accuracy"] = float(is_right.sum()), len(is_right)
             if splits.detailed and split == "test":
-                found[split, name, "worst_group_stderr"] = accuracy_stderr(*counts), 1
+                found[split, name, "worst_group_stderr"] = share_error(is_right, subjects), 1
         found |= {(split, name, metric): (value, 1) for metric, value in scores.items()}
         if environment.flipped is not None and task.kind != "regression":
-            changed = task.predict(outputs) != task.predict(outputs_once(environment.flipped))
+            changed = task.predict(deciding) != task.predict(adjustment.deciding(outputs_once(environment.flipped)))
             found[split, name, "flip_rate"] = changed.sum(), len(environment)
-    trained_on = splits.train.values()
-    predictions = torch.cat([task.predict(outputs_once(environment.inputs)) for environment in trained_on])
-    targets = torch.cat([environment.targets.reshape(len(environment), -1) for environment in trained_on])
-    found["model", "all", "prediction_spread"] = _spread(task, predictions) / _spread(task, targets).clamp(min=1e-30), 1
+    spread = _prediction_spread(task, list(parts["train"].values()), adjustment.calibration is not None)
+    found["model", "all", "prediction_spread"] = spread, 1
     read = iter(torch.stack([top.double() for top, _ in found.values() if isinstance(top, Tensor)]).tolist())
-    return {key: (next(read) if isinstance(top, Tensor) else top) / rows for key, (top, rows) in found.items()}
+    metrics = {key: (next(read) if isinstance(top, Tensor) else top) / rows for key, (top, rows) in found.items()}
+    for split, by_name in parts.items():
+        if objective and by_name:
+            own = [metrics.get((split, name, objective.name)) for name in by_name]
+            values = objective_values(objective.name, objective.metric, list(by_name.values()), own)
+            metrics |= {(split, name, "objective_value"): value for name, value in zip(by_name, values, strict=True)}
+    return metrics
+
+
+def _scores(
+    part: Predictions, split: str, is_detailed: bool, further: Mapping[str, Metric], objective: Objective | None
+) -> dict[str, float]:
+    names, scores = [], {}
+    if is_detailed and split == "train":  # These rows are many, so they get only what tells a model from a guess.
+        names = ["balanced_accuracy"]
+    elif is_detailed:
+        names, scores = ["log_loss", "average_precision"] if objective else [], part.details()
+    wanted = {name: METRICS[name] for name in names} | dict(further)
+    if objective and objective.name not in (*scores, part.task.score_name):
+        wanted[objective.name] = objective.metric
+    scores |= part.measure(wanted)
+    if not (objective and is_detailed) or split == "train":
+        return scores
+    # The headline may be AUROC, whatever selection goes by.
+    doubted = {name: METRICS[name] for name in ("log_loss", "auroc") if split == "test" and name not in further}
+    doubted[objective.name] = objective.metric
+    scores |= {f"{name}_stderr": part.error(name, metric) for name, metric in doubted.items() if name in scores}
+    return scores | (part.reliability() if split == "test" and part.task.kind != "regression" else {})
+
+
+def _prediction_spread(task: Task, parts: list[Predictions], is_calibrated: bool) -> Tensor:
+    """As a share of the targets' spread. It is 0 for a constant."""
+    targets = torch.cat([part.targets.reshape(len(part.targets), -1) for part in parts])
+    if is_calibrated:  # A sound model may never name a rare class, so this goes by its probabilities.
+        chances = torch.cat([as_logits(part.outputs).double().softmax(dim=1) for part in parts])
+        shares = targets.flatten().long().cpu().bincount() / len(targets)
+        return (chances.var(dim=0, correction=0).sum() / max(1e-30, 1 - float(shares.square().sum()))).sqrt()
+    predictions = torch.cat([task.predict(part.deciding) for part in parts])
+    return _spread(task, predictions) / _spread(task, targets).clamp(min=1e-30)
 
 
 def _spread(task: Task, values: Tensor) -> Tensor:
-    """The standard deviation, or the share of rows outside the commonest class. It is 0 for a constant."""
+    """The standard deviation, or the share of rows outside the commonest class."""
     if task.kind == "regression":
         return values.double().std(dim=0, correction=0).mean()
     classes = values.flatten().long()

@@ -1,6 +1,7 @@
-"""The further metrics that a spec can ask for, by name. A new one is a function and an entry at the end."""
+"""The metrics that a spec can ask for, by name. A new one is a function and an entry at the end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -12,22 +13,53 @@ from shiftsweep.core.tasks import Task
 Metric = Callable[[Tensor, Tensor, Task], float | Tensor | None]
 
 
-def auroc(outputs: Tensor, targets: Tensor, task: Task) -> float | None:
-    """Undefined where there is one class. With several it is the mean of each against the rest."""
-    classes = targets.long()
-    if task.kind == "regression" or len(present := classes.unique().tolist()) < 2:
-        return None
+def sign_of(metric: Metric) -> int:
+    """What makes it better when higher."""
+    return 1 if getattr(metric, "higher_is_better", True) else -1
+
+
+def log_loss(outputs: Tensor, targets: Tensor, task: Task) -> float | None:
+    return None if task.kind == "regression" else float(task.risk(outputs.double(), targets))
+
+
+def rankings(outputs: Tensor, targets: Tensor, task: Task) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each row's score and whether it is a positive: once for two classes, and else for each against the rest."""
+    if task.kind == "regression" or len(present := targets.long().unique().tolist()) < 2:
+        return
     if task.kind == "binary":
-        return _auroc(outputs[:, 0], classes == 1)
-    odds = outputs.double().log_softmax(dim=1)
-    return sum(_auroc(odds[:, index], classes == index) for index in present) / len(present)
+        yield outputs[:, 0] * (1 if task.positive_class else -1), targets == task.positive_class
+    else:
+        odds = outputs.double().log_softmax(dim=1)
+        yield from ((odds[:, index], targets == index) for index in present)
 
 
-def _auroc(scores: Tensor, is_positive: Tensor) -> float:
-    """The share of pairs of a positive and a negative that are in order. A tie counts half."""
-    negatives, positives = scores[~is_positive].sort().values, scores[is_positive]
-    below = torch.searchsorted(negatives, positives) + torch.searchsorted(negatives, positives, right=True)
-    return int(below.sum()) / (2 * len(negatives) * len(positives))
+def twice_outranked(scores: Tensor, others: Tensor) -> Tensor:
+    """For each score, how many of the others are below it, times two. A tie counts one."""
+    ordered = others.sort().values
+    return torch.searchsorted(ordered, scores) + torch.searchsorted(ordered, scores, right=True)
+
+
+def auroc(outputs: Tensor, targets: Tensor, task: Task) -> float | None:
+    """The share of pairs of a positive and a negative that are in order. It is undefined where there is one class."""
+    areas = []
+    for scores, is_positive in rankings(outputs, targets, task):
+        positives, negatives = scores[is_positive], scores[~is_positive]
+        areas.append(int(twice_outranked(positives, negatives).sum()) / (2 * len(negatives) * len(positives)))
+    return sum(areas) / len(areas) if areas else None
+
+
+def average_precision(outputs: Tensor, targets: Tensor, task: Task) -> float | None:
+    """The mean, over the positives, of the precision among the rows that score at least as high."""
+    means = []
+    for scores, is_positive in rankings(outputs, targets, task):
+        positives, everyone = scores[is_positive].sort().values, scores.sort().values
+        hits, flagged = (len(rows) - torch.searchsorted(rows, positives) for rows in (positives, everyone))
+        means.append(float((hits.double() / flagged).mean()))
+    return fmean(means) if means else None
+
+
+def accuracy(outputs: Tensor, targets: Tensor, task: Task) -> float | None:
+    return None if task.kind == "regression" else task.score(outputs, targets)
 
 
 def balanced_accuracy(outputs: Tensor, targets: Tensor, task: Task) -> float | None:
@@ -40,6 +72,10 @@ def balanced_accuracy(outputs: Tensor, targets: Tensor, task: Task) -> float | N
     return float((hits[counts > 0].double() / counts[counts > 0]).mean())
 
 
+def rmse(outputs: Tensor, targets: Tensor, task: Task) -> float | None:
+    return task.score(outputs, targets) if task.kind == "regression" else None
+
+
 def mae(outputs: Tensor, targets: Tensor, task: Task) -> float | None:
     """The mean absolute error, in the target's unit."""
     if task.kind != "regression":
@@ -47,11 +83,20 @@ def mae(outputs: Tensor, targets: Tensor, task: Task) -> float | None:
     return float((task.unit * (outputs.double() - targets.reshape(outputs.shape))).abs().mean())
 
 
-mae.higher_is_better = False  # type: ignore[attr-defined]
+log_loss.higher_is_better = rmse.higher_is_better = mae.higher_is_better = False  # type: ignore[attr-defined]
 
 
 METRICS: dict[str, Metric] = {
+    "log_loss": log_loss,
     "auroc": auroc,
+    "average_precision": average_precision,
+    "accuracy": accuracy,
     "balanced_accuracy": balanced_accuracy,
+    "rmse": rmse,
     "mae": mae,
 }
+OF_REGRESSIONS = (rmse, mae)
+# These judge the predicted class. The others judge the probabilities or the values.
+OF_DECISIONS = (accuracy, balanced_accuracy)
+# These are only as sure as the rows outside the commonest class are many.
+OF_EACH_CLASS = (auroc, average_precision, balanced_accuracy)

@@ -2,25 +2,25 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from shiftsweep.core.datasets import Environment
+from shiftsweep.core.evaluation.calibration import as_logits
 from shiftsweep.core.tasks import Task
 
 _MOST_CLASSES, _MISTAKES = 20, 8
 
 
-def worst_group(task: Task, outputs: Tensor, environment: Environment) -> tuple[float, int]:
-    """How many of its rows are right, and how many it has. Of equally bad groups it is the smallest."""
-    groups = environment.groups(task).cpu()
-    sizes, right = groups.bincount(), groups.bincount((task.predict(outputs) == environment.targets).double().cpu())
-    counts = zip(right[sizes > 0].tolist(), sizes[sizes > 0].tolist(), strict=True)
-    return min(counts, key=lambda pair: (pair[0] / pair[1], pair[1]))
+def worst_group(task: Task, outputs: Tensor, environment: Environment) -> tuple[Tensor, Tensor | None]:
+    """Whether each of its rows is right, and their subjects. Of equally bad groups it is the smallest."""
+    groups, is_right = environment.groups(task).cpu(), (task.predict(outputs) == environment.targets).cpu()
+    counts = enumerate(zip(groups.bincount(is_right.double()).tolist(), groups.bincount().tolist(), strict=True))
+    rows = groups == min((right / size, size, group) for group, (right, size) in counts if size)[2]
+    return is_right[rows], None if environment.subjects is None else environment.subjects.cpu()[rows]
 
 
-def note_mistakes(task: Task, outputs: Tensor, targets: Tensor) -> dict[str, float]:
+def note_mistakes(outputs: Tensor, targets: Tensor) -> dict[str, float]:
     """As `confusion/TRUE/PREDICTED`, and `mistake/RANK/row`, `class` and `confidence`. A missing mistake has row -1."""
-    logits = pad(outputs, (1, 0)) if task.kind == "binary" else outputs
+    logits = as_logits(outputs)
     margins, predicted = logits.double().log_softmax(dim=1).cpu().max(dim=1)
     classes, truth, found = logits.shape[1], targets.long().cpu(), {}
     if classes <= _MOST_CLASSES:

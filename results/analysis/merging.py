@@ -19,6 +19,8 @@ def merge(runs: dict[str, Contents]) -> Contents:
     """Where runs set a method up differently, or have different data, rows are labelled with their run's name."""
     if len({cell.facts.score for run in runs.values() for cell in run.plan.cells}) > 1:
         raise InputError(f"{', '.join(runs)}: classifications, regressions and ridge searches cannot share a report")
+    if len(metrics := {cell.metric.title: None for run in runs.values() for cell in run.plan.cells}) > 1:
+        raise InputError(f"{', '.join(runs)}: runs selected by {' and by '.join(metrics)} cannot share a report")
     if len({run.plan.rule for run in runs.values()}) < len({run.plan.rule_id for run in runs.values()}):
         raise InputError(f"{', '.join(runs)}: they were selected by different versions of your rule; run them again")
     axes = list(dict.fromkeys(axis for run in runs.values() for axis in run.plan.axes))

@@ -75,7 +75,7 @@ def _test_score(curves: Curves) -> Floats:
 def _has_learned(curves: Curves) -> Flags:
     flags: Flags = np.isfinite(_test_score(curves))
     if curves.score_name == "accuracy":
-        flags &= curves.merits("train").mean(axis=1) > _MIN_TRAIN_ACCURACY
+        flags &= curves.columns("accuracy", "train").mean(axis=1) > _MIN_TRAIN_ACCURACY
     return flags
 
 
@@ -156,5 +156,6 @@ def select_by_folds(name: str, folds: Sequence[TrialRecord]) -> SelectedStep:
     """From one trial for each training environment that was left out."""
     shown = [fold.curves.of_environment("val", str(fold.plan.held_out)) for fold in folds]
     objective_values = np.mean([RULES[name].score(curves) for curves in shown], axis=0)
-    objective_values[np.array(shown[0].steps) < folds[0].plan.config.select_from] = -np.inf
-    return SelectedStep(int(objective_values.argmax()), float(objective_values.max()))
+    eligible = ~np.isnan(objective_values) & (np.array(shown[0].steps) >= folds[0].plan.config.select_from)
+    row = int(np.where(eligible, objective_values, -np.inf).argmax()) if eligible.any() else len(eligible) - 1
+    return SelectedStep(row, float(objective_values[row]))

@@ -10,9 +10,22 @@ from shiftsweep.results.analysis.auto import Candidate, choose_method
 from shiftsweep.results.analysis.cells import BySeed, CellResults, row_title
 from shiftsweep.results.analysis.summary import Estimate, finished_selections, has_peeked, selected_step_for
 from shiftsweep.results.store.attachments import Ensemble
+from shiftsweep.results.store.curves import SIGNS, Score
 
 # Which way each is better.
-METRICS = {"accuracy": 1, "worst_group_accuracy": 1, "balanced_accuracy": 1, "auroc": 1, "rmse": -1, "mae": -1}
+METRICS = {
+    name: Score.built_in(name).sign
+    for name in (
+        "accuracy",
+        "worst_group_accuracy",
+        "balanced_accuracy",
+        "auroc",
+        "average_precision",
+        "log_loss",
+        "rmse",
+        "mae",
+    )
+}
 # In brackets, so that they cannot be mistaken for an environment of that name.
 MEAN, WORST = "(mean)", "(worst)"
 
@@ -63,12 +76,14 @@ class Series:
 class SiteScores:
     """`is_held_out` is false if a test environment also has rows in training.
 
+    `score` is the headline metric, and `metric` the one that selection went by.
     `derived` are made from the `series`, as `auto` is. `chosen` has the title of auto's method in each environment.
     `shares` has each title's mean weight in the ensembles.
     """
 
     rule: str
     score: str
+    metric: str
     environments: list[str]
     series: list[Series]
     is_held_out: bool
@@ -84,7 +99,7 @@ class SiteScores:
 
     @property
     def metrics(self) -> list[str]:
-        names = dict.fromkeys(name for series in self.series for name in series.signs)
+        names = dict.fromkeys([self.score, *(name for series in self.series for name in series.signs)])
         return [name for name in names if name == self.score or any(name in series.values for series in self.series)]
 
     def having(self, metric: str) -> list[str]:
@@ -93,7 +108,8 @@ class SiteScores:
         def is_measured(name: str, environment: str) -> bool:
             return any(series.values.get(name, {}).get(environment) for series in self.series)
 
-        return [name for name in self.environments if is_measured(metric, name) or not is_measured(self.score, name)]
+        scored = {name for name in self.environments if any(is_measured(score, name) for score in SIGNS)}
+        return [name for name in self.environments if is_measured(metric, name) or name not in scored]
 
 
 def gather_site_scores(cells: list[CellResults], rule: str, ensembles: Sequence[Ensemble] = ()) -> SiteScores:
@@ -123,7 +139,8 @@ def gather_site_scores(cells: list[CellResults], rule: str, ensembles: Sequence[
     facts = [results.cell.facts for results in cells]
     return SiteScores(
         rule=rule,
-        score=facts[0].score,
+        score=cells[0].cell.headline.name,
+        metric=cells[0].cell.metric.name,
         environments=list(dict.fromkeys(name for item in facts for name in item.test_envs)),
         series=list(found.values()),
         is_held_out=bool(held_out),

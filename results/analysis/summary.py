@@ -20,8 +20,8 @@ from shiftsweep.results.analysis.selection import (
     select_step,
 )
 from shiftsweep.results.store.config import TrainingConfig
-from shiftsweep.results.store.curves import SIGNS, Curves
-from shiftsweep.results.store.records import Plan, TrialRecord
+from shiftsweep.results.store.curves import Curves
+from shiftsweep.results.store.records import Cell, Plan, TrialRecord
 from shiftsweep.results.store.versions import fixes_since
 from shiftsweep.wording import counted, list_names
 
@@ -108,16 +108,19 @@ def summarize_training(results: CellResults, rule: str) -> CellSummary:
         if selected.fell_back:
             yield f"{RULES[rule].fallback}, so taken at the last step"
 
-    facts, measure = results.cell.facts, partial(_measure, further=results.cell.metric_signs)
-    worst = f"worst_env_{facts.score}"
-    summary, notes = average_seeds(results, rule, [f"test_{facts.score}", worst], measure, caveats), []
-    if facts.chance is not None and summary.estimates[worst].mean <= facts.chance + CHANCE_MARGIN:
+    facts, measure = results.cell.facts, partial(_measure, cell=results.cell, rule=rule)
+    names = dict.fromkeys([results.cell.headline.name, facts.score])
+    shown = [f"{where}_{name}" for name in names for where in ("test", "worst_env")]
+    summary, notes = average_seeds(results, rule, shown, measure, caveats), []
+    judged, chance = ("auroc", 0.5) if facts.headline == "auroc" else (facts.score, facts.chance)
+    if chance is not None and summary.estimates[f"worst_env_{judged}"].mean <= chance + CHANCE_MARGIN:
         notes.append(AT_CHANCE)
     if results.cell.is_given_groups:
         notes.append(GIVEN_GROUPS)
     if sees_test(rule):
         notes.append("OPTIMISTIC: the step was chosen by its test score")
-    validation = {f"validation_{facts.score}": summary.estimates.get("selection_score", Estimate())}
+    score = summary.estimates.get("selection_score", Estimate())
+    validation = {f"validation_{results.cell.selects_by(rule).name}": score}
     free_of_test = validation | summary.only("selected_step", "kept_weights", "kept_columns")
     return replace(summary, notes=[*summary.notes, *notes, *notes_on_cell(results)], free_of_test=free_of_test)
 
@@ -155,7 +158,7 @@ def average_seeds(
     estimates |= {metric: Estimate.of(found.values()) for metric, found in values.items()}
     winners = [search.winner for search in results.searches if search.winner and search.study.rule == rule]
     if winners and (results.cell.repeats > 1 or results.searches[0].study.finalists):
-        sign = SIGNS[results.cell.facts.score]
+        sign = results.cell.selects_by(rule).sign
         estimates["search_score"] = Estimate.of([sign * (best.objective_value or 0) for best in winners])
     notes = [f"{count} of {len(results.seeds)} seeds {problem}" for problem, count in problems.items()]
     return CellSummary(results, rule, estimates, notes, values, selected_steps, measure)
@@ -170,7 +173,8 @@ def selected_step_for(results: CellResults, seed: int, rule: str) -> SelectedSte
     for record in (trial, *folds):
         if record.status != "done":
             return record.status.replace("_", " ")
-    return select_by_folds(rule, folds) if folds else select_step(rule, trial) or "not scored by this rule"
+    selected = select_by_folds(rule, folds) if folds else select_step(rule, trial)
+    return "not scored by this rule" if selected is None or math.isnan(selected.objective_value) else selected
 
 
 def finished_selections(results: CellResults, rule: str, only_seed: int | None = None) -> dict[int, SelectedStep]:
@@ -178,8 +182,9 @@ def finished_selections(results: CellResults, rule: str, only_seed: int | None =
     return {seed: selected for seed, selected in found.items() if isinstance(selected, SelectedStep)}
 
 
-def _measure(curves: Curves, selected: SelectedStep, further: dict[str, int]) -> dict[str, float]:
+def _measure(curves: Curves, selected: SelectedStep, cell: Cell, rule: str) -> dict[str, float]:
     score, row = curves.score_name, selected.row
+    further = ({cell.headline.name: cell.headline.sign} if cell.headline.name != score else {}) | cell.metric_signs
     tests: dict[str, dict[str, float]] = defaultdict(dict)
     for (split, env, metric), value in zip(curves.keys, curves.values[row].tolist(), strict=True):
         if split == "test":
@@ -189,7 +194,11 @@ def _measure(curves: Curves, selected: SelectedStep, further: dict[str, int]) ->
         return sign * float(np.min([sign * value for value in tests[metric].values()]))
 
     measured = {f"test_{score}": fmean(tests[score].values()), f"worst_env_{score}": worst(score, curves.sign)}
-    details = [metric for metric in ("balanced_accuracy", "auroc", "mae", *further) if metric in tests]
+    details = [
+        metric
+        for metric in ("balanced_accuracy", "auroc", "average_precision", "log_loss", "mae", *further)
+        if metric in tests
+    ]
     measured |= {f"test_{metric}": fmean(tests[metric].values()) for metric in details}
     measured |= {f"worst_env_{metric}": worst(metric, sign) for metric, sign in further.items() if metric in tests}
     if "worst_group_accuracy" in tests:
@@ -197,7 +206,7 @@ def _measure(curves: Curves, selected: SelectedStep, further: dict[str, int]) ->
     if "flip_rate" in tests:
         measured["flip_rate"] = fmean(tests["flip_rate"].values())
     measured[f"train_{score}"] = curves.columns(score, "train")[row].mean()
-    measured["selection_score"] = curves.sign * selected.objective_value
+    measured["selection_score"] = cell.selects_by(rule).sign * selected.objective_value
     measured["selected_step"] = curves.steps[row]
     for count in ("kept_weights", "kept_columns", "recovery_rate", "probe_accuracy"):
         if (kept := curves.column("model", "all", count)) is not None:

@@ -12,7 +12,7 @@ from shiftsweep.results.store.records import OUTPUT_TITLE, Plan, TrialRecord
 
 @dataclass(frozen=True)
 class TrialFacts:
-    """`score` is the rule's own, and `test` that of the worst test environment, both at the step `selected`.
+    """`score` is the rule's own, and `test` the headline of the worst test environment, at the step `selected`.
 
     `owner` is the title of the report's row that it serves.
     """
@@ -44,16 +44,19 @@ class TrialFacts:
 
 
 def gather_facts(record: TrialRecord, owner: CellResults | None, plan: Plan) -> TrialFacts:
-    facts, curves = (owner.cell if owner else plan.cells[0]).facts, record.curves
+    cell, curves = owner.cell if owner else plan.cells[0], record.curves
     settings = {key: value for key, value in plan.columns.flatten(record.plan.config).items() if value is not None}
     title, role = (owner.title, role_in(owner, record.plan)) if owner else (None, "unused")
     is_same_kind = type(record.plan.config) is type(plan.cells[0].config)
-    known = record, title, role, settings, diagnose_trial(record, facts, plan.rule) if is_same_kind else []
+    known = record, title, role, settings, diagnose_trial(record, cell.facts, plan.rule) if is_same_kind else []
     if not curves.steps or not is_same_kind or (selected := _select(record, owner, plan.rule)) is None:
         return TrialFacts(*known)
-    tests = curves.merits("test")[selected.row]
-    test = curves.sign * float(min(tests)) if len(tests) else None
-    return TrialFacts(*known, curves.steps[selected.row], curves.sign * selected.objective_value, test)
+    tests = cell.headline.sign * curves.columns(cell.headline.name, "test")[selected.row]
+    test = cell.headline.sign * float(min(tests)) if len(tests) else None
+    # A trial of an earlier spec may have gone by another metric.
+    is_alike = getattr(record.plan.config, "metric", None) == getattr(cell.config, "metric", None)
+    score = cell.selects_by(plan.rule).sign * selected.objective_value if is_alike else None
+    return TrialFacts(*known, curves.steps[selected.row], score, test)
 
 
 def _select(record: TrialRecord, owner: CellResults | None, rule: str) -> SelectedStep | None:

@@ -11,7 +11,7 @@ from shiftsweep.results.analysis.claims.entries import selection_metric
 from shiftsweep.results.analysis.site_scores import is_site_axis
 from shiftsweep.results.analysis.summary import CellSummary, Estimate
 from shiftsweep.results.report.run import Run
-from shiftsweep.results.report.tables.layout import METRIC_TITLES, format_estimate, plain_title
+from shiftsweep.results.report.tables.layout import column_title, format_estimate
 from shiftsweep.wording import as_path
 
 _UNEXPORTABLE = ("oracle", "ridge_rider")
@@ -64,5 +64,5 @@ def _describe_leader(run: Run) -> str:
     value = format_estimate(metric, Estimate(fmean(summary.free_of_test[metric].mean for summary in rivals[leader])))
     return (
         f"There is no answer until the sweep has finished. So far {leader} leads under the rule {rule}: "
-        f"{METRIC_TITLES.get(metric) or plain_title(metric)} {value}."
+        f"{column_title(metric)} {value}."
     )

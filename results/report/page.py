@@ -19,7 +19,6 @@ from shiftsweep.results.report.run import Run
 from shiftsweep.results.report.tables.card import card_tables
 from shiftsweep.results.report.templating import render
 from shiftsweep.results.store.attachments import ShiftAnalysis
-from shiftsweep.results.store.curves import SIGNS
 from shiftsweep.results.store.records import FAILURES
 
 _MAX_CAUSES = 20
@@ -52,7 +51,6 @@ def render_page(run: Run, rules: list[str], against: str | None = None) -> str:
         verdict_tables=run.verdict_tables(rules[0]),
         predictor_tables=run.predictor_tables(),
         winners=list(zip(won_searches(run.cells), best_specs(run.cells).items(), strict=True)),
-        signs=SIGNS,
         settings=_settings_by_method(run),
         provenance=run.contents.provenance,
     )

@@ -167,7 +167,7 @@ class Run:
     def comparison(self, rule: str | None) -> Comparison:
         name, is_own_data = self.require_rule(rule), self.contents.attachments.card is not None
         if name not in self._comparisons:
-            headline = Headline.of(name, self.cells[0].cell.facts.score, is_own_data)
+            headline = Headline.of(name, self.cells[0].cell.headline, is_own_data)
             entries = gather_entries(self.summaries(name), headline, self.contents.records, is_own_data)
             self._comparisons[name] = Comparison.of(name, headline, entries)
         return self._comparisons[name]
@@ -194,7 +194,7 @@ class Run:
         if repeat not in range(len(found[0].searches)):
             raise InputError(f"there is no repeat {repeat!r}: the search has {len(found[0].searches)}, counted from 0")
         search = found[0].searches[repeat]
-        return build_study(search.study, found[0].cell.facts.score, search.history, name=found[0].title)
+        return build_study(search.study, found[0].cell.searches_by, search.history, name=found[0].title)
 
     def solution(self, fingerprint: str | None = None, **which: Any) -> "NDArray[Any]":
         """The flat parameters that a ride ended with; by default those chosen by validation.
@@ -291,7 +291,7 @@ class Run:
             training,
         )
 
-        cells, attachments, score = self.cells, self.contents.attachments, self.cells[0].cell.facts.score
+        cells, attachments, score = self.cells, self.contents.attachments, self.cells[0].cell.headline.name
         by_rule = {rule: self.summaries(rule) for rule in rules}
         with canvas.plot_style():
             if self.contents.plan.searches_ridges:

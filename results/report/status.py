@@ -1,6 +1,5 @@
 """How a run stands now, and one of its trials, in words."""
 
-import math
 import shlex
 from collections import Counter
 from collections.abc import Iterable
@@ -73,9 +72,3 @@ def trial_commands(run: Run, trial: TrialFacts, shows_test: bool) -> dict[str, s
     if shows_test and trial.record.status == "done" and trial.role == "reported" and config.data:
         commands["Export its model"] = f"shiftsweep export {folder} --trial {trial.trial_id} --out model.safetensors"
     return commands
-
-
-def format_score(value: float | None, score: str) -> str:
-    if value is None or math.isnan(value):
-        return ""
-    return f"{100 * value:.1f}%" if score == "accuracy" else f"{value:.4g}"

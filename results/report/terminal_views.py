@@ -12,10 +12,11 @@ from shiftsweep.results.analysis.trial_facts import TrialFacts, gather_facts
 from shiftsweep.results.report.opening import open_with
 from shiftsweep.results.report.reporting import paragraphs, wrap_opening
 from shiftsweep.results.report.run import Run
-from shiftsweep.results.report.status import Standing, find_standing, format_score, match_trial, trial_commands
+from shiftsweep.results.report.status import Standing, find_standing, match_trial, trial_commands
 from shiftsweep.results.report.tables.layout import TextTable
 from shiftsweep.results.report.tables.text_formats import to_terminal
-from shiftsweep.results.store.curves import Curves
+from shiftsweep.results.store.curves import Curves, Score
+from shiftsweep.results.store.records import Plan
 from shiftsweep.results.store.store import Store
 
 _MAX_LISTED, _MAX_ROWS, _MAX_COLUMNS = 10, 12, 8
@@ -37,19 +38,25 @@ def describe_status(run: Run, shows_test: bool) -> str:
 
 def list_trials(run: Run, shows_test: bool) -> str:
     standing, owners, plan = _standing(run, shows_test), Owners(run.cells), run.contents.plan
-    score, shown = plan.cells[0].facts.score, 1 if standing.hides_test else 2
+    scores, shown = _scores(plan), 1 if standing.hides_test else 2
     trials = [gather_facts(record, owners.of(record), plan) for record in run.all_records().values()]
     rows = [
         [
             f"{trial.trial_id[:8]} {describe_trial(trial.record.plan, plan)}",
             trial.role,
             standing.status_of(trial.record),
-            *(format_score(value, score) for value in (trial.score, trial.test)[:shown]),
+            *(score.format(value) for score, value in zip(scores[:shown], (trial.score, trial.test), strict=False)),
             ", ".join(found.kind for found in trial.diagnoses),
         ]
         for trial in sorted(trials, key=lambda trial: (trial.owner or "", trial.record.plan.seed))
     ]
-    headers = ["trial", "role", "status", *[f"{plan.rule} score", "worst test"][:shown], "diagnosis"]
+    headers = [
+        "trial",
+        "role",
+        "status",
+        *[f"{plan.rule} {scores[0].title}", f"worst test {scores[1].title}"][:shown],
+        "diagnosis",
+    ]
     title = f"{plan.name}: {standing.headline}"
     return to_terminal([TextTable(plan.rule, title, headers, rows, {}, _notice(standing))])
 
@@ -57,14 +64,14 @@ def list_trials(run: Run, shows_test: bool) -> str:
 def describe_one_trial(run: Run, prefix: str, shows_test: bool) -> str:
     standing, plan, records = _standing(run, shows_test), run.contents.plan, run.all_records()
     record = records[match_trial(prefix, records, run.folder)]
-    trial, score = gather_facts(record, Owners(run.cells).of(record), plan), plan.cells[0].facts.score
+    trial, (score, test) = gather_facts(record, Owners(run.cells).of(record), plan), _scores(plan)
     outcome = f"{standing.status_of(record)}, after {describe_duration(record.seconds)}"
     texts = [f"{trial.trial_id}: {describe_trial(record.plan, plan)}; {outcome}."]
     unit, shows_test = record.plan.config.step_name, not standing.hides_test
     if trial.selected is not None:
-        texts.append(f"{plan.rule} selects {unit} {trial.selected:,}, with {format_score(trial.score, score)}.")
+        texts.append(f"{plan.rule} selects {unit} {trial.selected:,}, with {score.title} {score.format(trial.score)}.")
         if shows_test and trial.test is not None:
-            texts[-1] += f" Worst test environment: {format_score(trial.test, score)}."
+            texts[-1] += f" Worst test environment: {test.title} {test.format(trial.test)}."
     texts += [f"Diagnosis: {found}" for found in trial.diagnoses]
     if record.error and record.status != "diverged":
         texts.append(f"Error: {record.error}")
@@ -75,8 +82,13 @@ def describe_one_trial(run: Run, prefix: str, shows_test: bool) -> str:
     ending = [f"{title}:\n{text}\n" for title, text in verbatim.items() if text]
     ending += [f"{what}: {command}" for what, command in trial_commands(run, trial, shows_test).items()]
     ending += _notice(standing)
-    tables = to_terminal(_curve_tables(trial, shows_test, unit))
+    tables = to_terminal(_curve_tables(trial, plan.cells[0].metric, shows_test, unit))
     return paragraphs(texts) + tables + printable("\n" + "\n".join(ending) + "\n")
+
+
+def _scores(plan: Plan) -> tuple[Score, Score]:
+    """Those of a trial's `score` and `test`."""
+    return plan.cells[0].selects_by(plan.rule), plan.cells[0].headline
 
 
 def _standing(run: Run, shows_test: bool) -> Standing:
@@ -88,13 +100,12 @@ def _notice(standing: Standing) -> list[str]:
     return ["Test scores are hidden until the sweep has finished. --test shows them."] if standing.hides_test else []
 
 
-def _curve_tables(trial: TrialFacts, shows_test: bool, unit: str) -> list[TextTable]:
+def _curve_tables(trial: TrialFacts, score: Score, shows_test: bool, unit: str) -> list[TextTable]:
     curves, log = trial.record.curves, trial.record.log
     tables = []
-    if curves.steps:
-        scores = [key for key in curves.keys if key[2] == curves.score_name and (shows_test or key[0] != "test")]
+    if scores := [key for key in curves.keys if key[2] == score.name and (shows_test or key[0] != "test")]:
         titles = {key: f"{key[0]} {key[1]}" for key in scores}
-        tables.append(_sampled(curves, titles, curves.score_name.capitalize(), unit))
+        tables.append(_sampled(curves, titles, score.title[0].upper() + score.title[1:], unit))
     if log.steps:
         titles = {key: key[2].replace("_", " ") + ("" if key[1] == "all" else f" {key[1]}") for key in log.keys}
         tables.append(_sampled(log, titles, "Training log", unit))

@@ -130,7 +130,8 @@ class TrainingConfig(TrialConfig):
     """`train` has the general settings, and `mask` those of the learned mask if there is one.
 
     A method with a mask has the name of the one without: `sparse_irm` is `irm`. A baseline has no `model`.
-    Each of the further `metrics` has the one setting `higher_is_better`.
+    Each of the further `metrics` has the one setting `higher_is_better`. `metric` is the one that selection goes by,
+    as the curves name it. Without one that is the task's own score, and the model's raw outputs are scored.
     """
 
     data: ComponentConfig = field()
@@ -138,6 +139,7 @@ class TrainingConfig(TrialConfig):
     mask: dict[str, Any] | None = None
     penalty: ComponentConfig | None = None
     metrics: dict[str, ComponentConfig] = field(default_factory=dict)
+    metric: str | None = None
 
     @property
     def full_method_name(self) -> str:
@@ -175,7 +177,7 @@ class TrainingConfig(TrialConfig):
     def _own_identity(self) -> Any:
         origins = dict.fromkeys(_ORIGINS)
         metrics = {label: metric.identity for label, metric in self.metrics.items()}
-        return [self.train | origins, self.mask and self.mask | origins, metrics]
+        return [self.train | origins, self.mask and self.mask | origins, metrics, *filter(None, [self.metric])]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """One trial's measurements over time."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,15 +13,58 @@ from numpy.typing import NDArray
 Key = tuple[str, str, str]
 Floats = NDArray[np.float64]
 
-# A score times its sign is better when higher.
+# A task's own score. Times its sign it is better when higher.
 SIGNS = {"accuracy": 1.0, "rmse": -1.0, "validation": 1.0}
+OBJECTIVE = "objective_value"
 # As a share of the targets' spread.
 _SPREAD_OF_A_CONSTANT = 0.01
+_LOWER_IS_BETTER = ("log_loss", "rmse", "mae")
+_TITLES = {"validation": "score", "worst_group_accuracy": "worst-group accuracy"}
+
+
+@dataclass(frozen=True)
+class Score:
+    """A metric by its name in the curves, and how to show it. Times its `sign` it is better when higher."""
+
+    name: str
+    sign: int
+
+    @classmethod
+    def built_in(cls, name: str) -> "Score":
+        return cls(name, -1 if name in _LOWER_IS_BETTER else 1)
+
+    @property
+    def title(self) -> str:
+        return metric_words(self.name)
+
+    @property
+    def scale(self) -> int:
+        return 100 if self.name.endswith("accuracy") else 1
+
+    @property
+    def axis_title(self) -> str:
+        return self.title + (" (%)" if self.scale == 100 else "")
+
+    def format(self, value: float | None) -> str:
+        if value is None or math.isnan(value):
+            return ""
+        return f"{100 * value:.1f}%" if self.scale == 100 else f"{value:.4g}"
+
+
+def metric_words(name: str) -> str:
+    """As within a sentence."""
+    return _TITLES.get(name) or " ".join(w.upper() if w in ("auroc", "rmse", "mae") else w for w in name.split("_"))
 
 
 def is_curve(key: Key) -> bool:
-    """Some metrics are only the cells of a picture or a table."""
-    return key[0] not in ("flip", "column") and not key[2].startswith(("confusion/", "mistake/"))
+    """Some metrics are only the cells of a picture or a table, or the rules' view of another."""
+    is_cell = key[0] in ("flip", "column") or key[2].startswith(("confusion/", "mistake/", "reliability/"))
+    return not is_cell and key[2] != OBJECTIVE
+
+
+def error_name(metric: str) -> str:
+    """Of the metric's standard error over rows, where a trial stores one."""
+    return "score_stderr" if metric in SIGNS else f"{metric.replace('group_accuracy', 'group')}_stderr"
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +107,16 @@ class Curves:
         return self.values[:, [i for i, key in enumerate(self.keys) if key[2] == metric and key[0] in splits]]
 
     def merits(self, *splits: str) -> Floats:
-        """The scores of `splits`, signed so that higher is better."""
+        """The selection metric in each environment of `splits`, signed so that higher is better."""
+        if any(key[2] == OBJECTIVE for key in self.keys):
+            return self.columns(OBJECTIVE, *splits)
         return self.sign * self.columns(self.score_name, *splits)
+
+    def errors(self, metric: str, split: str) -> Floats:
+        """The metric's standard error in each environment of `split`, which is NaN where there is none."""
+        names = [env for own, env, name in self.keys if (own, name) == (split, self.score_name)]
+        found = [self.column(split, env, error_name(metric)) for env in names]
+        return np.column_stack([np.full(len(self.steps), np.nan) if item is None else item for item in found])
 
     def is_constant(self, row: int) -> bool:
         """Whether the model predicted the same for nearly every training row at that evaluation."""

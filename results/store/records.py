@@ -10,7 +10,7 @@ from shiftsweep.results.migrations.conversions import Conversions
 from shiftsweep.results.store.attachments import Attachments
 from shiftsweep.results.store.columns import SettingColumns
 from shiftsweep.results.store.config import RidgeConfig, TrainingConfig, TrialConfig, content_id
-from shiftsweep.results.store.curves import NO_CURVES, Curves
+from shiftsweep.results.store.curves import NO_CURVES, Curves, Score
 
 Status = Literal["done", "pruned", "diverged", "failed", "timed_out", "running"]
 # These may have been the machine's fault, so the next run tries such a trial again.
@@ -219,6 +219,8 @@ class Study:
 
 @dataclass(frozen=True)
 class DataFacts:
+    """`score` is the task's own. `headline` is the metric that methods are compared by, where that is another."""
+
     score: str
     train_envs: list[str]
     test_envs: list[str]
@@ -226,6 +228,7 @@ class DataFacts:
     chance: float | None = None
     ceiling: float | None = None
     has_groups: bool = False
+    headline: str | None = None
 
 
 @dataclass(frozen=True)
@@ -270,6 +273,27 @@ class Cell:
         """For each of the spec's further `metrics`, the sign that makes it better when higher."""
         metrics = self.config.metrics if isinstance(self.config, TrainingConfig) else {}
         return {name: 1 if metric.settings["higher_is_better"] else -1 for name, metric in metrics.items()}
+
+    def score(self, name: str) -> Score:
+        return Score(name, self.metric_signs[name]) if name in self.metric_signs else Score.built_in(name)
+
+    @property
+    def metric(self) -> Score:
+        """The one that the curves' `merits` are in."""
+        name = self.config.metric if isinstance(self.config, TrainingConfig) else None
+        return self.score(name or self.facts.score)
+
+    @property
+    def headline(self) -> Score:
+        return self.score(self.facts.headline or self.facts.score)
+
+    def selects_by(self, rule: str) -> Score:
+        """An objective value under the rule is this score times its sign."""
+        return Score.built_in("worst_group_accuracy") if rule == "worst_group" else self.metric
+
+    @property
+    def searches_by(self) -> Score:
+        return self.selects_by(self.study.rule) if self.study else self.metric
 
 
 @dataclass(frozen=True)

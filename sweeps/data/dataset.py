@@ -233,9 +233,11 @@ def _strata(data_set: DataSet) -> NDArray[Any]:
 def _prepared(data_set: DataSet, rows: Parts) -> Prepared:
     training = np.concatenate(list(rows["train"].values()))
     preprocessing, target = data_set.fit(training), data_set.target
+    floor = None
     if not target.classes:
         values = data_set.labels.values[training]
         target = replace(target, centre=float(values.mean()), unit=float(values.std()) or 1.0)
+        floor = -target.centre / target.unit if values.min() >= 0 else None
     targets = torch.from_numpy(target.code(data_set.labels)).to(torch.int64 if target.classes else torch.float32)
 
     def environment(part: Rows) -> Environment:
@@ -247,7 +249,8 @@ def _prepared(data_set: DataSet, rows: Parts) -> Prepared:
     }
     environments["notes_mistakes"] = preprocessing.kind == "images"
     columns = {encoder.name: encoder.width for encoder in preprocessing.codings} or None
-    splits = Splits(task=target.task, source_digest=data_set.digest, columns=columns, detailed=True, **environments)
+    task = replace(target.task, floor=floor)
+    splits = Splits(task=task, source_digest=data_set.digest, columns=columns, detailed=True, **environments)
     return Prepared(splits, preprocessing, target, data_set, training)
 
 

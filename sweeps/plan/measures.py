@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shiftsweep.core.evaluation.metrics import METRICS
+from shiftsweep.core.evaluation.metrics import METRICS, OF_REGRESSIONS
 from shiftsweep.core.interfaces import check_function, check_method, describe_code
 from shiftsweep.errors import InputError, SettingError, SweepError, one_line
 from shiftsweep.names import require_name
@@ -16,7 +16,7 @@ from shiftsweep.sweeps.plan.user_code import Code, import_object, key_context
 
 # What a trial measures anyway.
 _TAKEN_METRICS = {
-    *("accuracy", "rmse", "validation", "loss", "flip_rate", "score_stderr"),
+    *("accuracy", "rmse", "validation", "loss", "flip_rate", "score_stderr", "objective_value"),
     *("kept", "kept_weights", "kept_fraction", "change"),
 }
 
@@ -29,14 +29,22 @@ def find_rule(name: str, known: Iterable[str] = RULES) -> tuple[str, Rule, Code 
     return name, Rule(USER_RULE, partial(_checked_objective_values, function)), code
 
 
-def find_metric(name: str) -> tuple[str, Any, Code | None]:
-    """Its name in the results, the function, and its code if it is the user's."""
+def find_metric(name: str, key: str = "metrics") -> tuple[str, Any, Code | None]:
+    """Its name in the results, the function, and its code if it is the user's. `key` is the spec's."""
     if ":" not in name:
-        name = require_name("metrics", "metric", name, METRICS)
+        name = require_name(key, "metric", name, METRICS)
         return name, METRICS[name], None
     if (label := name.partition(":")[2]) in _TAKEN_METRICS:
-        raise SettingError("metrics", f"{name}: every trial already has a metric {label!r}; give yours another name")
-    return label, *_import_function("metrics", name, ["outputs", "targets", "task"])
+        raise SettingError(key, f"{name}: every trial already has a metric {label!r}; give yours another name")
+    return label, *_import_function(key, name, ["outputs", "targets", "task"])
+
+
+def check_metric(name: str, has_classes: bool) -> None:
+    """Refuse a built-in metric that the task cannot be selected by."""
+    suitable = [label for label, metric in METRICS.items() if has_classes != (metric in OF_REGRESSIONS)]
+    if name not in suitable:
+        task = "a target with classes" if has_classes else "a regression"
+        raise SettingError("metric", f"{name} does not suit {task}; use one of {', '.join(suitable)}")
 
 
 def _import_function(key: str, name: str, parameters: list[str]) -> tuple[Any, Code]:

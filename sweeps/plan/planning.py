@@ -146,7 +146,7 @@ def _choose_resolver(spec: Spec, source: SpecSource, data_dir: Path, defaults: D
             label: take_key(f"methods.{label}", given, "method", label)[0] for label, given in spec.methods.items()
         }
         methods = [find_method(f"methods.{label}", name) for label, name in names.items()]
-        return TrainingResolver(sections, data_dir, defaults, methods, spec.metrics)
+        return TrainingResolver(sections, data_dir, defaults, methods, spec.metrics, spec.metric)
     if spec.search and spec.search.minimize_weights:
         raise SettingError("search.minimize_weights", "does not apply to a `problem`, which has no mask")
     if spec.search and spec.search.halves:
@@ -183,7 +183,11 @@ class _Planner:
 
     def cells(self) -> list[PlannedCell]:
         points = [dict(zip(self.grid, values, strict=True)) for values in itertools.product(*self.grid.values())]
-        return [self._cell(label, point) for point in points for label in self.methods]
+        cells = [self._cell(label, point) for point in points for label in self.methods]
+        # The rows may differ with the held-out environment, and a run has one headline.
+        headlines = {item.cell.facts.score: item.cell.facts.headline for item in cells if item.cell.facts.headline}
+        facts = (replace(item.cell.facts, headline=headlines.get(item.cell.facts.score)) for item in cells)
+        return [replace(item, cell=replace(item.cell, facts=own)) for item, own in zip(cells, facts, strict=True)]
 
     def canonical(self) -> Spec:
         sections: dict[str, Any] = {name: {} for name in SECTIONS}
@@ -300,7 +304,7 @@ class _Planner:
         if self.rule in RULES and RULES[self.rule].needs_groups and not facts.has_groups:
             raise SettingError("rule", f"{self.rule} needs data with groups: see `data.group`")
         alone = self.canonical().as_document()
-        alone = {key: alone[key] for key in (*SECTIONS, "seeds", "rule", "metrics") if key in alone}
+        alone = {key: alone[key] for key in (*SECTIONS, "seeds", "rule", "metric", "metrics") if key in alone}
         alone["methods"] = {label: ({} if label == method else {"method": method}) | _values(entry)}
         if point:
             alone["grid"] = {name: [value] for name, value in _values(point).items()}

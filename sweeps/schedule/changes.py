@@ -145,7 +145,8 @@ def _values_by_method(plan: Plan) -> dict[str, dict[str, dict[str, None]]]:
 def _describe(cell: Cell) -> dict[str, Any]:
     config = cell.config
     metrics = ", ".join(config.metrics) if isinstance(config, TrainingConfig) else None
-    settings = {"method": config.method.name, "metrics": metrics or None} | flat_settings(config)
+    settings = {"method": config.method.name, "metric": cell.metric.name, "metrics": metrics or None}
+    settings |= flat_settings(config)
     settings = {name: value for name, value in settings.items() if name not in config.source.paths}
     if study := cell.study:
         settings |= {name: _describe_range(item) for name, item in study.space.items()}

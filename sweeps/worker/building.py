@@ -44,7 +44,8 @@ def new_trial(config: TrainingConfig, splits: Splits, seed: int, device: str, **
     recipe = find_method("method", config.method.name).recipe_in(config, penalty)
     # A baseline has no model, and does not look at the one that it is given.
     model = create(config, "model") if config.model else MLP()
-    trial = Trial(model, splits, recipe, seed=seed, device=device, metrics=metrics_of(config), **options)
+    metrics = metrics_of(config)
+    trial = Trial(model, splits, recipe, seed=seed, device=device, metrics=metrics, metric=config.metric, **options)
     trial.is_left_alone = True
     return trial
 

@@ -15,10 +15,9 @@ from shiftsweep.results.analysis.selection import SelectedStep, needs_folds, sel
 from shiftsweep.results.analysis.site_scores import MEAN, WORST, is_site_axis, without_site
 from shiftsweep.results.analysis.summary import CellSummary, Estimate
 from shiftsweep.results.store.config import content_id
-from shiftsweep.results.store.curves import SIGNS, Curves
+from shiftsweep.results.store.curves import Curves, Score, error_name
 from shiftsweep.results.store.records import TrialRecord
 
-_SCORES = {"accuracy": "accuracy", "rmse": "RMSE"}
 # A search's variance is that of at least so many of its best proposals, or else of this share of them.
 _FEWEST, _SHARE = 4, 0.25
 _WORST_GROUP = "worst_group_accuracy"
@@ -37,14 +36,14 @@ class Headline:
     sign: float
 
     @classmethod
-    def of(cls, rule: str, score: str, is_own_data: bool) -> "Headline":
+    def of(cls, rule: str, score: Score, is_own_data: bool) -> "Headline":
         if rule in RIDGE_SCORES:
-            return cls(*RIDGE_SCORES[rule], SIGNS[score])
+            return cls(*RIDGE_SCORES[rule], 1)
         if rule == "worst_group":
-            return cls(_WORST_GROUP, "worst-group test accuracy", SIGNS[score])
+            return cls(_WORST_GROUP, "worst-group test accuracy", 1)
         if is_own_data:
-            return cls(f"test_{score}", f"test {_SCORES[score]}", SIGNS[score])
-        return cls(f"worst_env_{score}", f"worst-environment test {_SCORES[score]}", SIGNS[score])
+            return cls(f"test_{score.name}", f"test {score.title}", score.sign)
+        return cls(f"worst_env_{score.name}", f"worst-environment test {score.title}", score.sign)
 
     @property
     def is_share(self) -> bool:
@@ -101,8 +100,9 @@ def gather_entries(
 ) -> list[Entry]:
     entries = []
     for summary in summaries:
-        environments = summary.results.cell.facts.test_envs
-        if is_own_data and len(environments) > 1:
+        if not (environments := _scored_environments(summary)) and summary.results.cell.facts.headline:
+            continue
+        if is_own_data and len(summary.results.cell.facts.test_envs) > 1:
             each = [_in_environments(summary, [name], records) for name in environments]
             entries.append(replace(_in_environments(summary, environments, records), site=MEAN))
             entries.append(_worst(each, headline.sign))
@@ -111,20 +111,34 @@ def gather_entries(
     return entries + _over_sites(entries, headline.sign)
 
 
+def _compared_by(summary: CellSummary) -> str:
+    return _WORST_GROUP if summary.rule == "worst_group" else summary.results.cell.headline.name
+
+
+def _scored_environments(summary: CellSummary) -> list[str]:
+    """The test environments, but for those where the headline is undefined, as AUROC is with one class."""
+    results, metric = summary.results, _compared_by(summary)
+    if not results.cell.facts.headline:
+        return results.cell.facts.test_envs
+    curves = [results.trials[seed].curves for seed in summary.selected_steps]
+    return [name for name in results.cell.facts.test_envs if all(("test", name, metric) in c.keys for c in curves)]
+
+
 def _of_cell(summary: CellSummary, metric: str, records: Mapping[str, TrialRecord]) -> Entry:
     results = summary.results
     return replace(
         _described(summary),
         scores=summary.by_seed.get(metric, {}),
-        search_variance=_search_variance(results, lambda *selected: summary.measure(*selected)[metric], records),
+        search_variance=_search_variance(
+            results, lambda *selected: summary.measure(*selected).get(metric, math.nan), records
+        ),
         row_variance=max((_row_variance(summary, name) for name in results.cell.facts.test_envs), default=0.0),
     )
 
 
 def _in_environments(summary: CellSummary, names: list[str], records: Mapping[str, TrialRecord]) -> Entry:
     """The mean over some test environments of one cell."""
-    results = summary.results
-    metric = _WORST_GROUP if summary.rule == "worst_group" else results.cell.facts.score
+    results, metric = summary.results, _compared_by(summary)
 
     def score(curves: Curves, selected: SelectedStep) -> float:
         return fmean(curves.values[selected.row, curves.keys.index(("test", name, metric))] for name in names)
@@ -183,11 +197,11 @@ def _selected(
 
 
 def _row_variance(summary: CellSummary, environment: str) -> float:
-    """Of the score, from having only these test rows. It is NaN if the worst group's error was not measured.
+    """Of the score, from having only these test rows. It is NaN if that score's error was not measured.
 
     Trials on a built-in data set store no errors. There each seed draws its own rows, so the seeds' variance has it.
     """
-    metric = "worst_group_stderr" if summary.rule == "worst_group" else "score_stderr"
+    metric = error_name(_compared_by(summary))
     variances = []
     for seed, selected in summary.selected_steps.items():
         curves = summary.results.trials[seed].curves

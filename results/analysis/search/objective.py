@@ -1,5 +1,6 @@
 """What a search learns from its proposals, and which of them wins."""
 
+import math
 from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -62,6 +63,8 @@ def judge(study: Study, proposal: Proposal, records: Mapping[str, TrialRecord]) 
         selected = select_by_folds(study.rule, runs) if needs_folds(study.rule) else select_step(study.rule, runs[0])
         if selected is None:
             return None
+        if math.isnan(selected.objective_value):  # The metric was undefined at every step.
+            return Outcome(proposal, "diverged")
         objective_values.append(selected.objective_value)
         for run in runs:
             weights = run.curves.column("model", "all", "kept_weights")
@@ -81,6 +84,8 @@ def judge(study: Study, proposal: Proposal, records: Mapping[str, TrialRecord]) 
 def pruned_outcome(study: Study, proposal: Proposal, stopped: TrialRecord, rung: int = 0) -> Outcome | None:
     if (selected := select_step(study.rule, stopped)) is None:
         return None
+    if math.isnan(selected.objective_value):
+        return Outcome(proposal, "diverged")
     step, config = stopped.curves.steps[-1], stopped.plan.config
     return Outcome(proposal, "pruned", selected.objective_value, step=step, rung=rung, config_key=config.key)
 

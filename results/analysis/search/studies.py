@@ -11,7 +11,7 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from shiftsweep.results.analysis.search.objective import Outcome
-from shiftsweep.results.store.curves import SIGNS
+from shiftsweep.results.store.curves import Score
 from shiftsweep.results.store.records import Proposal, Study
 
 MIN_FOR_IMPORTANCE = 4
@@ -34,20 +34,20 @@ def _distribution(dimension: Mapping[str, Any]) -> BaseDistribution:
 
 def build_study(
     study: Study,
-    score: str,
+    score: Score,
     history: Iterable[Outcome | Proposal],
     sampler: optuna.samplers.BaseSampler | None = None,
     name: str | None = None,
 ) -> optuna.Study:
     """A study whose values are scores under the rule. A bare proposal is one that is still running."""
-    directions = [StudyDirection.MAXIMIZE if SIGNS[score] > 0 else StudyDirection.MINIMIZE]
+    directions = [StudyDirection.MAXIMIZE if score.sign > 0 else StudyDirection.MINIMIZE]
     if study.minimize_weights:
         directions.append(StudyDirection.MINIMIZE)
     with quiet_optuna():
         result = optuna.create_study(study_name=name, directions=directions, sampler=sampler)
     result.set_user_attr("rule", study.rule)
     space = distributions(study.space)
-    result.add_trials(as_trial(study, SIGNS[score], space, item) for item in history)
+    result.add_trials(as_trial(study, score.sign, space, item) for item in history)
     return result
 
 
@@ -64,7 +64,7 @@ def has_importances(study: Study, done: Sequence[Outcome]) -> bool:
     )
 
 
-def importances(study: Study, score: str, done: Sequence[Outcome]) -> dict[str, float]:
+def importances(study: Study, score: Score, done: Sequence[Outcome]) -> dict[str, float]:
     """How much each setting matters for reaching the best 30% of `done` (PED-ANOVA), highest first."""
     with quiet_optuna(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -72,7 +72,7 @@ def importances(study: Study, score: str, done: Sequence[Outcome]) -> dict[str, 
             build_study(study, score, done),
             params=always_searched(study),
             evaluator=optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3),
-            target=lambda trial: -SIGNS[score] * trial.values[0],
+            target=lambda trial: -score.sign * trial.values[0],
         )
 
 

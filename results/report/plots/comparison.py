@@ -20,7 +20,7 @@ from shiftsweep.results.report.plots.canvas import (
     panels,
     series_style,
 )
-from shiftsweep.results.report.tables.layout import METRIC_TITLES, is_share
+from shiftsweep.results.report.tables.layout import column_title, is_share
 
 _MAX_TICKS = 8
 _MEANINGS = {
@@ -46,7 +46,7 @@ def plot_comparison(metric: str, axes: list[str], by_rule: dict[str, list[CellSu
     add_legend(figure, rule_panels)
     tests = next(iter(by_rule.values()))[0].results.cell.facts.test_envs
     meaning = next(text for start, text in _MEANINGS.items() if metric.startswith(start))
-    name = METRIC_TITLES[metric].removesuffix(" (%)").replace("-env", "-environment")
+    name = column_title(metric).removesuffix(" (%)").replace("-env", "-environment")
     return Plot(
         title=f"{name[0].upper()}{name[1:]} by {axis or 'method'}",
         caption=meaning.format(all=", ".join(tests))
@@ -95,7 +95,7 @@ def _draw(panel: Axes, metric: str, axis: str | None, summaries: list[CellSummar
     labels = [shorten(tick, 18) for tick in ticks]
     slanted: dict[str, Any] = {"rotation": 25, "ha": "right"} if sum(map(len, labels[::every])) > 40 else {}
     panel.set_xticks(places[::every], labels[::every], **slanted)
-    panel.set(xlim=(-0.12, 1.12), xlabel=axis or "method", ylabel=METRIC_TITLES[metric])
+    panel.set(xlim=(-0.12, 1.12), xlabel=axis or "method", ylabel=column_title(metric))
     panel.tick_params(labelleft=True)
     if is_share(metric):
         panel.set_ylim(-3, 103)

@@ -21,7 +21,6 @@ from shiftsweep.results.report.plots.canvas import (
     method_styles,
     plot_each,
 )
-from shiftsweep.results.store.curves import SIGNS
 from shiftsweep.results.store.records import FAILURES, Study
 
 _GREY = "#888888"
@@ -114,7 +113,7 @@ def plot_map(cells: list[CellResults]) -> Plot | None:
 def plot_importance(cells: list[CellResults]) -> Plot | None:
     def draw(panel: Axes, results: CellResults) -> None:
         done = scored(results.outcomes)
-        shares = results.effective(importances(_study(results), results.cell.facts.score, done))
+        shares = results.effective(importances(_study(results), results.cell.searches_by, done))
         panel.barh(list(shares)[::-1], list(shares.values())[::-1], color=BLUE, height=0.6)
         panel.set(xlim=(0, 1), xlabel=f"importance, from {len(done)} proposals")
         panel.grid(axis="y", visible=False)
@@ -176,8 +175,7 @@ def _having(results: CellResults, *statuses: str) -> list[Outcome]:
 
 
 def _unit(results: CellResults) -> float:
-    score = results.cell.facts.score
-    return SIGNS[score] * (100 if score == "accuracy" else 1)
+    return results.cell.searches_by.sign * results.cell.searches_by.scale
 
 
 def _scores(results: CellResults, outcomes: Sequence[Outcome]) -> list[float]:
@@ -185,7 +183,7 @@ def _scores(results: CellResults, outcomes: Sequence[Outcome]) -> list[float]:
 
 
 def _score_title(results: CellResults) -> str:
-    return f"{_study(results).rule} score" + (" (%)" if results.cell.facts.score == "accuracy" else "")
+    return f"{_study(results).rule} {results.cell.searches_by.axis_title}"
 
 
 SEARCH_PLOTS = (plot_expected_best, plot_history, plot_map, plot_importance, plot_pareto)

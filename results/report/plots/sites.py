@@ -18,6 +18,7 @@ from shiftsweep.results.report.plots.canvas import (
 )
 from shiftsweep.results.report.tables.layout import is_share
 from shiftsweep.results.report.tables.site_tables import metric_title
+from shiftsweep.results.store.curves import metric_words
 
 _MAX_ENVIRONMENTS = 16
 _MAX_COLUMNS = 40
@@ -53,8 +54,8 @@ def plot_sites(scores: SiteScores) -> Plot | None:
     title = "Scores in each held-out environment" if scores.is_held_out else "Scores in each environment"
     rule = f"{scores.rule} (OPTIMISTIC)" if scores.is_optimistic else scores.rule
     caption = f"Under the rule {rule}. Error bars are standard errors over {scores.error_bar}."
-    if scores.score == "rmse":
-        caption += " Lower is better."
+    if lower := [metric_words(name) for name in scores.metrics if scores.series[0].signs.get(name, 1) < 0]:
+        caption += f" Lower is better for {' and '.join(lower)}."
     return Plot(title, caption + more_names + more_series, figure)
 
 

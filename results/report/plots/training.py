@@ -24,22 +24,22 @@ _UNLIKE = " A repeat of the search is left out if its winner has other {} than t
 
 
 def plot_training(cells: list[CellResults]) -> Plot | None:
-    styles, score = method_styles(cells), cells[0].cell.facts.score
-    scale = 100 if score == "accuracy" else 1
+    styles, score = method_styles(cells), cells[0].cell.metric
+    scale = score.sign * score.scale
 
     def draw(panel: Axes, group: list[CellResults]) -> None:
         for results in group[:MAX_SERIES]:
             trials, style = _alike(results, _steps), styles[results.cell.label]
             curves = [trial.curves for trial in trials]
-            worst = np.mean([c.sign * c.merits("test").min(axis=1) for c in curves], axis=0)
-            train = np.mean([c.columns(score, "train").mean(axis=1) for c in curves], axis=0)
+            worst = np.mean([c.merits("test").min(axis=1) for c in curves], axis=0)
+            train = np.mean([c.merits("train").mean(axis=1) for c in curves], axis=0)
             steps, color, label = curves[0].steps, style["color"], style["label"]
             panel.plot(steps, scale * worst, color=color, label=label, marker="." if len(steps) < 3 else "")
             panel.plot(steps, scale * train, color=color, linestyle="--", linewidth=1, gid=f"{label}, training")
             for warmup in sorted({trial.plan.config.method.settings.get("warmup_steps") or 0 for trial in trials}):
                 if 0 < warmup < steps[-1]:
                     panel.axvline(warmup, color="#888888", linestyle=":", linewidth=1, label="penalty starts")
-        panel.set(xlabel="step", ylabel="accuracy (%)" if score == "accuracy" else "RMSE")
+        panel.set(xlabel="step", ylabel=score.axis_title)
 
     named = by_grid_point((results for results in cells if results.done), lambda results: len(_alike(results, _steps)))
     caption = "Solid: the worst test environment. Dashed: training. Means over seeds, with no rule applied."

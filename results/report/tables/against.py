@@ -14,11 +14,10 @@ from shiftsweep.results.analysis.site_scores import is_site_axis
 from shiftsweep.results.analysis.summary import is_optimistic
 from shiftsweep.results.report.tables.layout import (
     BOLD,
-    METRIC_TITLES,
     TextTable,
+    column_title,
     format_estimate,
     mark_notes,
-    plain_title,
 )
 
 _METHOD = (
@@ -48,7 +47,7 @@ def against_table(found: Against, axes: list[str], warnings: list[str]) -> TextT
         ]
         for row, mark in zip(rows, marks, strict=True)
     ]
-    score, unit = METRIC_TITLES.get(headline.metric) or plain_title(headline.metric), entries[0].unit
+    score, unit = column_title(headline.metric), entries[0].unit
     warning = " (OPTIMISTIC)" if is_optimistic(notes.values()) else ""
     captions = {
         _METHOD.format(unit=unit, baseline=found.baseline): True,

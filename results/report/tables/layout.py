@@ -2,23 +2,18 @@
 
 import math
 import string
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from shiftsweep.results.analysis.cells import format_setting
 from shiftsweep.results.analysis.selection import describe_rule
 from shiftsweep.results.analysis.summary import CellSummary, Estimate
 from shiftsweep.results.store.config import RidgeConfig, TrainingConfig
+from shiftsweep.results.store.curves import metric_words
 from shiftsweep.wording import counted
 
 METRIC_TITLES = {
-    "test_accuracy": "test accuracy (%)",
-    "worst_env_accuracy": "worst-env accuracy (%)",
-    "test_rmse": "test RMSE",
-    "worst_env_rmse": "worst-env RMSE",
     "worst_group_accuracy": "worst-group accuracy (%)",
-    "validation_accuracy": "validation accuracy (%)",
-    "validation_rmse": "validation RMSE",
     "flip_rate": "flip rate (%)",
     "probe_accuracy": "probe (%)",
     "recovery_rate": "recovered features (%)",
@@ -88,8 +83,15 @@ def plain_title(metric: str) -> str:
     unit = " (%)" if is_share(metric) else ""
     if metric.startswith("test/"):
         environment, _, name = metric.removeprefix("test/").rpartition("/")
-        return f"{environment} test {'RMSE' if name == 'rmse' else name}{unit}"
-    return metric.replace("_", " ") + unit
+        return f"{environment} test {metric_words(name)}{unit}"
+    return metric_words(metric) + unit
+
+
+def column_title(metric: str) -> str:
+    """Of an estimate in a summary."""
+    return METRIC_TITLES.get(metric) or plain_title(metric).replace("worst env ", "worst-env ").replace(
+        "worst group ", "worst-group "
+    )
 
 
 def with_few_environments(metrics: Collection[str]) -> list[str]:
@@ -126,19 +128,20 @@ def lay_out(rule: str, axes: list[str], summaries: list[CellSummary]) -> TextTab
 
 
 def _unit_of(metric: str, summary: CellSummary) -> str:
-    return summary.results.cell.facts.score if metric in ("selection_score", "search_score") else metric
+    is_selection = metric in ("selection_score", "search_score")
+    return summary.results.cell.selects_by(summary.rule).name if is_selection else metric
 
 
 def _training_columns(summaries: list[CellSummary], present: Collection[str]) -> dict[str, str]:
-    further = {
-        f"{key}_{name}": f"{where} {plain_title(name)}"
-        for summary in summaries
-        for name in summary.results.cell.metric_signs
-        for key, where in (("test", "test"), ("worst_env", "worst-env"))
-    }
-    headline = {name: title for name, title in METRIC_TITLES.items() if name.startswith(("test_", "worst_env_"))}
-    rest = {name: title for name, title in METRIC_TITLES.items() if name not in headline}
-    score = summaries[0].results.cell.facts.score
+    def over_tests(names: Iterable[str]) -> dict[str, str]:
+        return {key: column_title(key) for name in names for key in (f"test_{name}", f"worst_env_{name}")}
+
+    cell = summaries[0].results.cell
+    score, selection = cell.headline.name, cell.selects_by(summaries[0].rule)
+    headline = over_tests([score])
+    others = [cell.facts.score, *(name for summary in summaries for name in summary.results.cell.metric_signs)]
+    further = over_tests(name for name in others if name != score)
+    further[f"validation_{selection.name}"] = f"validation {selection.axis_title}"
     mean, each = f"test_{score}", [name for name in present if name.startswith("test/") and name.endswith(f"/{score}")]
     if with_few_environments(each) and len({tuple(s.results.cell.facts.test_envs) for s in summaries}) == 1:
         del headline[mean]
@@ -146,9 +149,11 @@ def _training_columns(summaries: list[CellSummary], present: Collection[str]) ->
     elif each:
         headline[mean] = f"mean {headline[mean]}"
     if "search_score" in present:
-        unit = " (%)" if score == "accuracy" else ""
-        further |= {"selection_score": f"validation, fresh{unit}", "search_score": f"validation, search{unit}"}
-    return {name: title for name, title in (headline | further | rest).items() if name in present}
+        name, unit = (
+            ("validation", " (%)") if selection.name == "accuracy" else (f"validation {selection.axis_title}", "")
+        )
+        further |= {"selection_score": f"{name}, fresh{unit}", "search_score": f"{name}, search{unit}"}
+    return {name: title for name, title in (headline | further | METRIC_TITLES).items() if name in present}
 
 
 def _ridge_columns(summaries: list[CellSummary], present: Collection[str]) -> dict[str, str]:
@@ -183,7 +188,7 @@ def format_estimate(metric: str, estimate: Estimate) -> str:
         return f"{estimate.mean:,.0f}"
     if is_share(metric) or metric.startswith("distinct_"):
         scale, style = (100 if is_share(metric) else 1), ".1f"
-    elif metric.endswith("auroc"):
+    elif metric.endswith(("auroc", "average_precision")):
         scale, style = 1, ".3f"
     else:  # Four significant digits, and the error to the same place.
         place = math.floor(math.log10(abs(estimate.mean))) if 0 < abs(estimate.mean) < math.inf else 0

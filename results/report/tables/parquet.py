@@ -16,7 +16,7 @@ from shiftsweep.results.analysis.search.standing import StudyResults
 from shiftsweep.results.analysis.summary import CellSummary
 from shiftsweep.results.migrations.folders import FORMAT_VERSION
 from shiftsweep.results.store.columns import SettingColumns
-from shiftsweep.results.store.curves import SIGNS, Key
+from shiftsweep.results.store.curves import Key
 from shiftsweep.results.store.envelope import seal
 from shiftsweep.results.store.files import atomic_writer
 from shiftsweep.results.store.places import PathOrUri
@@ -72,6 +72,7 @@ PROPOSALS = {
     "status": _TEXT,
     "rule": _TEXT,
     "value": _FLOAT,
+    "value_metric": _TEXT,
     "kept_weights": _FLOAT,
     "winner": _FLAG,
     "pareto": _FLAG,
@@ -186,14 +187,19 @@ def _proposal_rows(cell: Cell, search: StudyResults) -> Iterator[Row]:
         return (
             math.nan
             if outcome is None or outcome.objective_value is None
-            else SIGNS[cell.facts.score] * outcome.objective_value
+            else cell.searches_by.sign * outcome.objective_value
         )
 
     study, front = search.study, {outcome.proposal.number for outcome in pareto_front(search.outcomes)}
     finals = {finalist.rerun.number: finalist.result for finalist in search.finalists}
     for item, proposal in zip(search.history, search.proposals, strict=True):
         fixed: dict[str, Any] = {"study_id": study.study_id, "method": cell.label}
-        fixed |= {"number": proposal.number, "status": "running", "rule": study.rule}
+        fixed |= {
+            "number": proposal.number,
+            "status": "running",
+            "rule": study.rule,
+            "value_metric": cell.searches_by.name,
+        }
         fixed |= {"winner": item is search.winner, "pareto": proposal.number in front}
         fixed |= {"search_repeat": study.repeat, "finalist_value": value(finals.get(proposal.number))}
         fixed["proposal"] = json.dumps(asdict(proposal))

@@ -7,23 +7,16 @@ import pandas as pd
 from shiftsweep.names import shorten
 from shiftsweep.results.analysis.claims.answer import Answer, title_of
 from shiftsweep.results.analysis.selection import describe_rule
-from shiftsweep.results.analysis.site_scores import MEAN, WORST, SiteScores
+from shiftsweep.results.analysis.site_scores import MEAN, METRICS, WORST, SiteScores
 from shiftsweep.results.analysis.summary import Estimate
 from shiftsweep.results.report.tables.layout import TextTable, format_estimate, mark_notes, plain_title
 
-_TITLES = {
-    "accuracy": "Accuracy (%)",
-    "worst_group_accuracy": "Worst-group accuracy (%)",
-    "balanced_accuracy": "Balanced accuracy (%)",
-    "auroc": "AUROC",
-    "rmse": "RMSE",
-    "mae": "MAE",
-}
 _AUTO = "auto scores the choice itself, made anew without each site's test rows. The answer's figures are auto's."
 
 
 def metric_title(metric: str) -> str:
-    return _TITLES.get(metric) or plain_title(metric)
+    title = plain_title(metric)
+    return title[0].upper() + title[1:] if metric in METRICS else title
 
 
 def site_tables(scores: SiteScores, verdict: str) -> list[TextTable]:
@@ -97,6 +90,6 @@ def _rows(scores: SiteScores, metric: str) -> Iterator[tuple[str, list[Estimate]
 
 def _remarks(scores: SiteScores, metric: str, name: str) -> list[str]:
     if name in scores.environments and name not in scores.having(metric):
-        return ["it has one class" if metric == "auroc" else "it is undefined there"]
+        return ["it has one class" if metric in ("auroc", "average_precision") else "it is undefined there"]
     gaps = [f"{s.title} ({', '.join(sorted(s.gaps[name]))})" for s in scores.series if name in s.gaps]
     return [f"seeds are left out for {', '.join(gaps)}"] if gaps else []

@@ -46,6 +46,7 @@ def as_tracked(record: TrialRecord, plan: Plan, run_folder: PathOrUri) -> Tracke
         }
     settings = {"method": record.plan.label, "seed": record.plan.seed, "held_out": record.plan.held_out}
     settings = plan.columns.flatten(record.plan.config) | settings | {"rule": plan.rule}
+    settings["metric"] = getattr(record.plan.config, "metric", None)
     return TrackedTrial(
         record.plan.trial_id,
         describe_trial(record.plan, plan),

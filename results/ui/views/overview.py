@@ -10,6 +10,7 @@ from shiftsweep.results.analysis.summary import CellSummary
 from shiftsweep.results.report.opening import open_with
 from shiftsweep.results.report.tables.layout import lay_out
 from shiftsweep.results.store.config import content_id
+from shiftsweep.results.store.curves import Score
 from shiftsweep.results.store.records import FAILURES
 from shiftsweep.results.ui.views.figures import Figure, axis, color, label, left_out, make_figure, numbers
 from shiftsweep.results.ui.views.visit import Visit
@@ -54,7 +55,8 @@ def _of_ended_trials(visit: Visit) -> dict[str, Any]:
 
 
 def _against_grid(visit: Visit, summaries: list[CellSummary]) -> Figure:
-    metric, title = _plotted(visit, summaries[0].rule)
+    score = visit.test_score if visit.shows_test else visit.score
+    metric, title = _plotted(score, summaries[0].rule, visit.shows_test)
     axes = visit.plan.axes
     across = next((name for name in axes if name.rpartition(".")[2] == "width"), axes[0] if axes else None)
     series: dict[str, list[tuple[Any, CellSummary]]] = defaultdict(list)
@@ -73,9 +75,9 @@ def _against_grid(visit: Visit, summaries: list[CellSummary]) -> Figure:
                 "name": label(name),
                 "uid": content_id(name),
                 "x": [place if is_numeric else label(format_setting(place), 200) for place, _ in found],
-                "y": numbers((estimate.mean for _, estimate in found), visit.scale),
+                "y": numbers((estimate.mean for _, estimate in found), score.scale),
                 "error_y": {
-                    "array": numbers((estimate.stderr for _, estimate in found), visit.scale),
+                    "array": numbers((estimate.stderr for _, estimate in found), score.scale),
                     "thickness": 1.2,
                 },
                 "text": [counted(estimate.n_seeds, unit) for _, estimate in found],
@@ -92,13 +94,12 @@ def _against_grid(visit: Visit, summaries: list[CellSummary]) -> Figure:
     caption += left_out(len(series), _MAX_SERIES, "series")
     heading = f"{title[0].upper()}{title[1:]} against {across or 'method'}"
     layout = {"scattermode": "overlay" if is_numeric else "group", "scattergap": 0.5, "showlegend": bool(across)}
-    return make_figure(metric, heading, traces, x, axis(visit.score_title), caption, **layout)
+    return make_figure(metric, heading, traces, x, axis(score.axis_title), caption, **layout)
 
 
-def _plotted(visit: Visit, rule: str) -> tuple[str, str]:
+def _plotted(score: Score, rule: str, shows_test: bool) -> tuple[str, str]:
     if rule in RIDGE_SCORES:
         return RIDGE_SCORES[rule]
-    name = visit.score_title.removesuffix(" (%)")
-    if visit.shows_test:
-        return f"worst_env_{visit.score}", f"worst test {name}"
-    return "selection_score", f"validation {name}"
+    if shows_test:
+        return f"worst_env_{score.name}", f"worst test {score.title}"
+    return "selection_score", f"validation {score.title}"

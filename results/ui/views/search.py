@@ -8,7 +8,6 @@ from shiftsweep.results.analysis.cells import CellResults, format_setting
 from shiftsweep.results.analysis.diagnoses import diagnose_search, position_in
 from shiftsweep.results.analysis.search.objective import Outcome, pareto_front, scored
 from shiftsweep.results.analysis.search.studies import has_importances, importances
-from shiftsweep.results.store.curves import SIGNS
 from shiftsweep.results.store.records import Study
 from shiftsweep.results.ui.views.figures import GREY, Figure, Trace, axis, color, label, make_figure, numbers, thinned
 from shiftsweep.results.ui.views.visit import Visit
@@ -39,14 +38,14 @@ def _of_study(visit: Visit, results: CellResults) -> dict[str, Any]:
         "results": results,
         "figures": figures,
         "diagnoses": list(diagnose_search(results)),
-        "best": [(outcome, SIGNS[visit.score] * (outcome.objective_value or 0)) for outcome in ranked[:_MAX_LISTED]],
+        "best": [(outcome, visit.score.sign * (outcome.objective_value or 0)) for outcome in ranked[:_MAX_LISTED]],
     }
 
 
 class _Drawing:
     def __init__(self, visit: Visit, title: str, study: Study) -> None:
         self._visit, self._title, self._study = visit, title, study
-        self._y = axis(f"{study.rule} {visit.score_title}")
+        self._y = axis(f"{study.rule} {visit.score.axis_title}")
 
     def history(self, outcomes: list[Outcome], done: list[Outcome]) -> Figure:
         pruned = [outcome for outcome in outcomes if outcome.status == "pruned"]
@@ -148,7 +147,9 @@ class _Drawing:
         }
 
     def _scores(self, outcomes: list[Outcome]) -> list[float | None]:
-        return numbers((outcome.objective_value for outcome in outcomes), SIGNS[self._visit.score] * self._visit.scale)
+        return numbers(
+            (outcome.objective_value for outcome in outcomes), self._visit.score.sign * self._visit.score.scale
+        )
 
     def _link(self, outcome: Outcome) -> str:
         return self._visit.link(f"trials/{outcome.trial_id}")

@@ -12,9 +12,10 @@ from shiftsweep.results.ui.views.visit import Visit
 
 _MAX_LINES, _MAX_FIGURES = 24, 16
 _SPLITS = {"train": 1, "val": 0, "shifted_val": 0, "test": 2}
-_NOT_DRAWN = ("kept_weights", "budget", "column_budget", "score_stderr", "worst_group_stderr", "prediction_spread")
+_NOT_DRAWN = ("kept_weights", "budget", "column_budget", "prediction_spread")
 _CAPTIONS = {
     "risk": "The mean loss on each step's batch.",
+    "log_loss": "Of the probabilities as they would ship.",
     "penalty": "Before it is weighted. It is computed only once it has begun.",
     "objective": "What the optimiser minimises.",
     "kept_fraction": "The share of each layer's weights that the mask keeps.",
@@ -28,9 +29,17 @@ def gather(visit: Visit) -> dict[str, Any]:
     record, groups = trial.record, defaultdict(list)
     for curves in (record.curves, record.log):
         for key in curves.keys:
-            if visit.shows(key) and key[2] not in (("penalty_weight",) if curves is record.log else _NOT_DRAWN):
+            if (
+                visit.shows(key)
+                and not key[2].endswith("_stderr")
+                and key[2] not in (("penalty_weight",) if curves is record.log else _NOT_DRAWN)
+            ):
                 groups[curves is record.log, key[2]].append(key)
-    first = [(False, visit.score), *((True, name) for name in ("risk", "penalty")), (False, "loss")]
+    first = [
+        *((False, name) for name in dict.fromkeys([visit.score.name, visit.test_score.name])),
+        *((True, name) for name in ("risk", "penalty")),
+        (False, "loss"),
+    ]
     logged_first = sorted((group for group in groups if group not in first), key=lambda group: not group[0])
     order = [*(group for group in first if group in groups), *logged_first]
     figures = [_figure(visit, trial, record.log if g[0] else record.curves, groups[g]) for g in order[:_MAX_FIGURES]]
@@ -39,25 +48,30 @@ def gather(visit: Visit) -> dict[str, Any]:
 
 def _figure(visit: Visit, trial: TrialFacts, curves: Curves, keys: list[Key]) -> Figure:
     metric, is_log = keys[0][2], curves is trial.record.log
-    is_score = metric == visit.score and not is_log
+    score = visit.plan.cells[0].score(metric)
+    is_score = metric in (visit.score.name, visit.test_score.name, "accuracy") and not is_log
     places = list(dict.fromkeys(env for split, env, _ in trial.record.curves.keys if split in _SPLITS))
     traces = []
     for index, (split, env, _) in enumerate(keys[-_MAX_LINES:]):
         name = " ".join(filter(None, [split if split in _SPLITS else "", "" if env == "all" else env])) or metric
         values = curves.values[:, curves.keys.index((split, env, metric))]
         shade = places.index(env) if env in places else index
-        traces.append(line(name, curves.steps, values, shade, visit.scale if is_score else 1, _SPLITS.get(split, 0)))
+        traces.append(line(name, curves.steps, values, shade, score.scale if is_score else 1, _SPLITS.get(split, 0)))
     caption = _CAPTIONS.get(metric, "")
     if metric == "penalty" and (weights := curves.column("log", "all", "penalty_weight")) is not None:
         caption += f" Its weight is {weights[-1]:g}."
     if len(keys) > _MAX_LINES:
         caption += f" Only {_MAX_LINES} of {len(keys):,} curves are drawn."
-    title = visit.score_title if is_score else metric.replace("_", " ")
+    title = score.axis_title if is_score else score.title
     config = trial.record.plan.config
     steps = config.steps if isinstance(config, TrainingConfig) else None
     x = axis("step", range=[0, 1.02 * steps]) if steps else axis("ride")
     y = axis(title, **({} if is_score else scale_for(traces)))
-    layout = _marks(trial, is_named=is_score or not trial.record.curves.steps) if steps else {}
+    layout = (
+        _marks(trial, is_named=(is_score and metric == visit.score.name) or not trial.record.curves.steps)
+        if steps
+        else {}
+    )
     heading = title[0].upper() + title[1:]
     return make_figure([trial.trial_id, is_log], heading, traces, x, y, caption, showlegend=len(traces) > 1, **layout)
 

@@ -8,7 +8,7 @@ from typing import Any
 from shiftsweep.names import describe_duration
 from shiftsweep.results.analysis.cells import format_setting
 from shiftsweep.results.analysis.trial_facts import TrialFacts
-from shiftsweep.results.store.curves import SIGNS, Key
+from shiftsweep.results.store.curves import Key
 from shiftsweep.results.ui.views.figures import Figure, axis, line, make_figure, scale_for
 from shiftsweep.results.ui.views.visit import Visit
 
@@ -30,7 +30,7 @@ def gather(visit: Visit) -> dict[str, Any]:
     columns = _columns(visit)
     found, fault = _filtered(visit, columns)
     order = visit.get("sort") if visit.get("sort").removeprefix("-") in columns else ""
-    found = _sorted(found, columns, order or ("-score" if SIGNS[visit.score] > 0 else "score"), running_first=not order)
+    found = _sorted(found, columns, order or ("-score" if visit.score.sign > 0 else "score"), running_first=not order)
     pages = max(1, -(-len(found) // _PAGE_ROWS))
     page = min(pages, int(visit.get("page"))) if re.fullmatch(r"[1-9][0-9]{0,6}", visit.get("page")) else 1
     shown = found[(page - 1) * _PAGE_ROWS : page * _PAGE_ROWS]
@@ -70,8 +70,8 @@ def _columns(visit: Visit) -> dict[str, Column]:
         "status": lambda trial: visit.standing.status_of(trial.record),
         "diagnosis": lambda trial: ", ".join(found.kind.replace("_", " ") for found in trial.diagnoses) or None,
         "step": lambda trial: trial.selected,
-        "score": lambda trial: None if trial.score is None else visit.scale * trial.score,
-        "test": lambda trial: None if trial.test is None else visit.scale * trial.test,
+        "score": lambda trial: None if trial.score is None else visit.score.scale * trial.score,
+        "test": lambda trial: None if trial.test is None else visit.test_score.scale * trial.test,
         "time": lambda trial: trial.record.seconds,
     }
     taken = {*results, "method"}
@@ -92,7 +92,8 @@ def _text(visit: Visit, column: str, value: Any) -> str:
     if value is None:
         return ""
     if column in ("score", "test"):
-        return visit.format(value / visit.scale)
+        score = visit.score if column == "score" else visit.test_score
+        return score.format(value / score.scale)
     if column == "time":
         return describe_duration(value)
     return format_setting(float(f"{value:.3g}") if isinstance(value, float) and not value.is_integer() else value)
@@ -148,18 +149,18 @@ def _keys(visit: Visit, trial: TrialFacts) -> list[Key]:
 def _overlays(visit: Visit, picked: list[TrialFacts], curves: dict[str, Key]) -> list[Figure]:
     likely = [name for name in ("log / all / penalty", "log / all / objective") if name in curves]
     chosen = visit.choice("curve", [*likely, *curves])
-    worst, other = [], []
+    worst, other, score = [], [], visit.plan.cells[0].metric
     for index, trial in enumerate(picked):
         name, own = f"{trial.trial_id[:8]} {visit.title_of(trial)}", trial.record.curves
         if own.steps:
             objective_values = own.merits("val", "shifted_val").min(axis=1)
-            worst.append(line(name, own.steps, own.sign * objective_values, index, visit.scale))
+            worst.append(line(name, own.steps, score.sign * objective_values, index, score.scale))
         for source in (own, trial.record.log):
             if (values := source.column(*curves[chosen])) is not None:
                 other.append(line(name, source.steps, values, index))
     x = axis(visit.plan.cells[0].config.step_name)
     return [
-        make_figure("", "Worst validation environment", worst, x, axis(visit.score_title), showlegend=True),
+        make_figure("", "Worst validation environment", worst, x, axis(score.axis_title), showlegend=True),
         make_figure("", chosen, other, x, axis(curves[chosen][2], **scale_for(other)), showlegend=True),
     ]
 

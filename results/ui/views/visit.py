@@ -10,8 +10,8 @@ from starlette.requests import Request
 
 from shiftsweep.results.analysis.cells import describe_trial
 from shiftsweep.results.analysis.trial_facts import TrialFacts
-from shiftsweep.results.report.status import Standing, format_score
-from shiftsweep.results.store.curves import Key, is_curve
+from shiftsweep.results.report.status import Standing
+from shiftsweep.results.store.curves import Key, Score, is_curve
 from shiftsweep.results.store.records import Plan
 from shiftsweep.results.ui.watching import LiveRun
 
@@ -32,16 +32,13 @@ class Visit:
         return any(cell.study for cell in self.plan.cells)
 
     @property
-    def score(self) -> str:
-        return self.plan.cells[0].facts.score
+    def score(self) -> Score:
+        """The rule's own."""
+        return self.plan.cells[0].selects_by(self.plan.rule)
 
     @property
-    def scale(self) -> float:
-        return 100 if self.score == "accuracy" else 1
-
-    @property
-    def score_title(self) -> str:
-        return {"accuracy": "accuracy (%)", "rmse": "RMSE"}.get(self.score, "score")
+    def test_score(self) -> Score:
+        return self.plan.cells[0].headline
 
     @cached_property
     def shows_test(self) -> bool:
@@ -74,9 +71,6 @@ class Visit:
 
     def title_of(self, trial: TrialFacts) -> str:
         return describe_trial(trial.record.plan, self.plan)
-
-    def format(self, score: float | None) -> str:
-        return format_score(score, self.score)
 
 
 def _query(values: dict[str, Any]) -> str:

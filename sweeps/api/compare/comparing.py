@@ -57,6 +57,7 @@ def plan_comparison(
     keep_columns: int | None = None,
     model: str | None = None,
     penalty: str | None = None,
+    metric: str | None = None,
     finetune: bool = False,
     tune: float | None = None,
     ensemble: bool = False,
@@ -86,6 +87,7 @@ def plan_comparison(
     asked = {
         "model": {"name": "pretrained", "backbone": backbone} if finetune else model,
         "penalty": penalty,
+        "metric": metric,
         "train": None if keep_columns is None else {"keep_columns": keep_columns},
         "grid": {"test_env": held_out} if held_out else None,
         "ensemble": _ENSEMBLE_MEMBERS if ensemble else None,

@@ -9,6 +9,7 @@ from ray import tune
 
 from shiftsweep.core.datasets.paths import resolve_data_dir
 from shiftsweep.core.defaults import Defaults
+from shiftsweep.core.evaluation.metrics import sign_of
 from shiftsweep.results.analysis.selection import RULES
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.records import TrialPlan
@@ -26,8 +27,8 @@ _STATE_FILE = "trial.ckpt"
 class Trainable(tune.Trainable):
     """One trial for your own `tune.Tuner`. Each iteration trains up to the next evaluation.
 
-    The config takes `method`, `seed`, `data`, `model`, `train`, `metrics`, `data_dir`, and any setting by its
-    short name, such as `width`. Results are `split/environment/metric`, `step`, and the score so far
+    The config takes `method`, `seed`, `data`, `model`, `train`, `metric`, `metrics`, `data_dir`, and any setting by
+    its short name, such as `width`. Results are `split/environment/metric`, `step`, and the score so far
     under the rules `worst_env`, `train_domain` and `last`.
     """
 
@@ -45,7 +46,8 @@ class Trainable(tune.Trainable):
         if "penalty" in given:
             sections["penalty"] = expand_component("penalty", given.pop("penalty"))
         metrics = expand_metrics("metrics", given.pop("metrics", None))
-        resolver = TrainingResolver(sections, data_dir, Defaults(), [method], metrics)
+        metric = coerce("metric", given.pop("metric", None), str | None)
+        resolver = TrainingResolver(sections, data_dir, Defaults(), [method], metrics, metric)
         settings = resolver.router.check("", given, rank=partial(resolver.rank, method=method.name))
         plan = TrialPlan(resolver.resolve(method.name, settings), seed, method.name)
         self._trial = build_trial(plan, data_dir, assigned_device())
@@ -58,8 +60,9 @@ class Trainable(tune.Trainable):
     def step(self) -> dict[str, Any]:
         result: dict[str, Any] = {"/".join(key): value for key, value in self._trial.advance().items()}
         curves = Curves.from_history(self._trial.history)
+        sign = sign_of(self._trial.objective.metric) if self._trial.objective else curves.sign
         for rule in ("worst_env", "train_domain", "last"):
-            result[rule] = curves.sign * RULES[rule].select(curves, self._select_from).objective_value
+            result[rule] = sign * RULES[rule].select(curves, self._select_from).objective_value
         return result | {"step": self._trial.steps_done, "done": self._trial.finished}
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:

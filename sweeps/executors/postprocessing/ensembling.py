@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from shiftsweep.core.datasets.lazy import LazyRows
-from shiftsweep.core.evaluation.blending import blend, fit_weights
+from shiftsweep.core.evaluation.blending import blend, fit_weights, validation_loss
 from shiftsweep.core.evaluation.evaluate import evaluate
 from shiftsweep.results.analysis.cells import CellResults, gather_cells
 from shiftsweep.results.analysis.summary import finished_selections
@@ -65,9 +65,10 @@ def _average(members: list[Member], store: Store, data_dir: Path) -> Ensemble:
 
     held = torch.cat([outputs(rows.inputs) for rows in splits.val.values()], dim=1)
     targets = torch.cat([rows.targets for rows in splits.val.values()])
-    weights = fit_weights(held, targets, splits.task)
+    objective = trials[0].objective  # The best member's, which also says whether to keep its balance of classes.
+    weights = fit_weights(held, lambda mean: validation_loss(mean, targets, splits, objective), splits.task)
     metrics = metrics_of(first.training)
-    found = evaluate(lambda rows: blend(outputs(rows), weights, splits.task), splits, metrics)
+    found = evaluate(lambda rows: blend(outputs(rows), weights, splits.task), splits, metrics, objective)
     scores = {
         name: {key[2]: value for key, value in found.items() if key[:2] == ("test", name) and "/" not in key[2]}
         for name in splits.test

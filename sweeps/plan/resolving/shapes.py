@@ -5,6 +5,7 @@ from pathlib import Path
 
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.engine.balancing import has_attributes
+from shiftsweep.core.evaluation.evaluate import dominant_class
 from shiftsweep.core.seeding import global_stream
 from shiftsweep.errors import SettingError
 from shiftsweep.results.store.attachments import Samples
@@ -18,6 +19,8 @@ MAX_WEIGHTS = 2_000_000_000
 
 @dataclass(frozen=True)
 class DataShape:
+    """`has_rare_class` is false too if no test environment has two classes, so that none has an AUROC."""
+
     facts: DataFacts
     digest: str
     input_shape: tuple[int, ...]
@@ -28,6 +31,7 @@ class DataShape:
     has_attributes: bool
     offers_attributes: bool
     samples: Samples | None
+    has_rare_class: bool
 
     @property
     def has_classes(self) -> bool:
@@ -79,4 +83,5 @@ def describe_data(splits: Splits) -> DataShape:
         has_attributes(splits.with_offered_attributes().train.values()),
         splits.offers_attributes,
         take_samples(splits),
+        dominant_class(splits) is not None and any(len(env.targets.unique()) > 1 for env in splits.test.values()),
     )

@@ -14,6 +14,7 @@ from shiftsweep.core.algorithms.domains.dann import DANN
 from shiftsweep.core.algorithms.mrm import MRM
 from shiftsweep.core.algorithms.penalized import PENALTY_STARTS
 from shiftsweep.core.defaults import Defaults, off_values
+from shiftsweep.core.evaluation.metrics import sign_of
 from shiftsweep.core.method_class import BUILT_IN_METHODS, GENERAL_OFF_VALUES, GENERAL_TYPES, MethodClass
 from shiftsweep.core.models import MLP
 from shiftsweep.core.recipe import Recipe
@@ -31,7 +32,7 @@ from shiftsweep.results.store.attachments import Card
 from shiftsweep.results.store.config import ComponentConfig, TrainingConfig, TrialConfig, content_id
 from shiftsweep.results.store.records import DataFacts
 from shiftsweep.sweeps.plan.components import FILE_DATASETS
-from shiftsweep.sweeps.plan.measures import find_metric
+from shiftsweep.sweeps.plan.measures import check_metric, find_metric
 from shiftsweep.sweeps.plan.methods import Method
 from shiftsweep.sweeps.plan.resolving.resolver import Options, Resolver, section_values
 from shiftsweep.sweeps.plan.resolving.routing import Setting, Settings
@@ -42,6 +43,7 @@ _STEP_OVERHEAD = 2e7
 # Under a frozen mask, in dense weights.
 _COST_OF_A_KEPT_WEIGHT = 4
 _PASSES_OF_A_BASELINE = 100
+_DEFAULT_METRICS = {"classes": "log_loss", "regression": "rmse"}
 
 
 class TrainingResolver(Resolver):
@@ -54,6 +56,7 @@ class TrainingResolver(Resolver):
         defaults: Defaults,
         methods: Sequence[Method],
         metrics: Sequence[str],
+        metric: str | None = None,
     ) -> None:
         self.methods: dict[str, Method] = {name: Method(name, kind) for name, kind in BUILT_IN_METHODS.items()}
         self.methods |= {method.name: method for method in methods}
@@ -75,6 +78,8 @@ class TrainingResolver(Resolver):
             steps=steps,
             users_methods=classes,
         )
+        self._is_own_data = self.components["data"].name in FILE_DATASETS
+        self._given_metric = None if metric is None else self._adopt_metric(metric)
         self._sparse = self.router.find("", "train.sparse")
         self._models: dict[str, ModelShape] = {}
         self._prepared: set[tuple[str, str]] = set()
@@ -148,6 +153,7 @@ class TrainingResolver(Resolver):
             train=recipe.general_settings(),
             mask=mask and {"schedule": schedule} | mask,
             metrics=self._metrics,
+            metric=self._selection_metric(shape),
             dtype=self.dtype,
             versions=self.versions(parts, used),
         )
@@ -185,7 +191,11 @@ class TrainingResolver(Resolver):
         ]
 
     def facts(self, config: TrialConfig) -> DataFacts:
-        return self.shape(config.source).facts
+        assert isinstance(config, TrainingConfig)
+        shape = self.shape(config.source)
+        return replace(
+            shape.facts, headline=self._given_metric or ("auroc" if config.metric and shape.has_rare_class else None)
+        )
 
     def is_given_groups(self, config: TrialConfig) -> bool:
         recipe = self.recipe(config)
@@ -224,6 +234,27 @@ class TrainingResolver(Resolver):
             frozen_weights = min(weights, _COST_OF_A_KEPT_WEIGHT * count_budget(config.mask["keep"], weights))
             work -= max(0, updates - config.freeze_step) * (weights - frozen_weights)
         return float(rows * work + updates * _STEP_OVERHEAD)
+
+    def _adopt_metric(self, name: str) -> str:
+        """Its name in the curves. It joins the further metrics, unless every trial measures it anyway."""
+        label, described = _describe_metric(name, "metric")
+        if self._metrics.get(label, described) != described:
+            raise SettingError("metric", f"`metrics` lists another metric named {label!r}")
+        if described.code or not (self._is_own_data or label in ("accuracy", "rmse")):
+            self._metrics[label] = described
+        return label
+
+    def _selection_metric(self, shape: DataShape) -> str | None:
+        if (name := self._given_metric) is not None:
+            if not (name in self._metrics and self._metrics[name].code):
+                check_metric(name, shape.has_classes)
+            return name
+        if not self._is_own_data:  # Built-in data keeps the score that it was published with.
+            return None
+        name = self.defaults.of("metric", _DEFAULT_METRICS)["classes" if shape.has_classes else "regression"]
+        if name in self._metrics and self._metrics[name].code:
+            raise SettingError("metrics", f"selection goes by the built-in {name}; give yours another name")
+        return name
 
     def _resolve_recipe(self, method: Method, settings: Settings, shape: DataShape) -> tuple[Recipe, str]:
         """With the name of its schedule."""
@@ -310,13 +341,17 @@ def _merged_types(kinds: Sequence[MethodClass]) -> dict[str, Any]:
 
 def _describe_metrics(names: Sequence[str]) -> dict[str, ComponentConfig]:
     described = {}
-    for name in names:
-        label, function, code = find_metric(name)
+    for label, config in map(_describe_metric, names):
         if label in described:
             raise SettingError("metrics", f"lists two metrics named {label!r}")
-        settings = {"higher_is_better": bool(getattr(function, "higher_is_better", True))}
-        described[label] = ComponentConfig(name if code else label, settings, code.digest if code else None)
+        described[label] = config
     return described
+
+
+def _describe_metric(name: str, key: str = "metrics") -> tuple[str, ComponentConfig]:
+    label, function, code = find_metric(name, key)
+    settings = {"higher_is_better": sign_of(function) > 0}
+    return label, ComponentConfig(name if code else label, settings, code.digest if code else None)
 
 
 def _gains_from_sparse_kernels(config: TrialConfig) -> bool:

@@ -12,7 +12,7 @@ from shiftsweep.errors import SweepError
 from shiftsweep.results.analysis.search.objective import Outcome
 from shiftsweep.results.analysis.search.studies import as_trial, build_study, distributions, quiet_optuna
 from shiftsweep.results.store.config import content_id
-from shiftsweep.results.store.curves import SIGNS
+from shiftsweep.results.store.curves import Score
 from shiftsweep.results.store.records import Proposal, Study
 from shiftsweep.sweeps.plan.search.points import Params, active, few_points
 from shiftsweep.sweeps.plan.search.samplers import Sampler
@@ -22,7 +22,7 @@ from shiftsweep.sweeps.plan.user_code import describe_with_place
 class ProposalSampler:
     """`horizon` says how many outcomes the proposal with that number was drawn from."""
 
-    def __init__(self, study: Study, sampler: Sampler, seed: int, score: str, horizon: Callable[[int], int]) -> None:
+    def __init__(self, study: Study, sampler: Sampler, seed: int, score: Score, horizon: Callable[[int], int]) -> None:
         self._study, self._sampler, self._score, self._horizon = study, sampler, score, horizon
         self._seed = derive_seed(seed, "repeat", study.repeat) if study.repeat else seed
         self._space = distributions(study.space)
@@ -66,13 +66,13 @@ class ProposalSampler:
 
     def _tell(self, study: optuna.Study, outcome: Outcome) -> None:
         asked = self._asked[outcome.proposal.number]
-        ended = as_trial(self._study, SIGNS[self._score], self._space, outcome)
+        ended = as_trial(self._study, self._score.sign, self._space, outcome)
         if active(self._study.space, asked.params) == outcome.proposal.params:
             study.tell(asked, ended.values, ended.state)
         else:  # A start took the place of what was asked for.
             study.tell(asked, state=TrialState.FAIL)
             filled = replace(outcome, proposal=replace(outcome.proposal, params=asked.params | outcome.proposal.params))
-            study.add_trial(as_trial(self._study, SIGNS[self._score], self._space, filled))
+            study.add_trial(as_trial(self._study, self._score.sign, self._space, filled))
 
     def _as_told(self, outcome: Outcome, known: list[Outcome]) -> Outcome:
         """Samplers ignore failed trials, and would keep returning to where they diverge."""

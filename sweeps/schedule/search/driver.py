@@ -41,7 +41,7 @@ class StudyDriver(ABC):
         assert sampler is not None
         self.search = search
         self.trial_cost = self.sweep.resolver.cost(cell.config)
-        self._sampler = ProposalSampler(self.study, sampler, search.sampler_seed, cell.facts.score, self.horizon)
+        self._sampler = ProposalSampler(self.study, sampler, search.sampler_seed, cell.searches_by, self.horizon)
         self._proposals: list[Proposal] = []
         self._outcomes: dict[int, Outcome] = {}
         self._open: dict[int, Proposal] = {}
