@@ -1,8 +1,9 @@
 """What a method's hooks may ask of the trial that runs them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
@@ -19,19 +20,47 @@ from shiftsweep.core.training.step_outputs import StepOutputs
 from shiftsweep.core.training.timeline import Timeline
 
 
+class NoValidationRowsError(Exception):
+    """A method asked for validation rows while every row trains."""
+
+
+@dataclass(frozen=True)
+class Refitting:
+    """The validation rows that a refit shows its method in place of the data's, and an earlier training's choices."""
+
+    val: Mapping[str, Environment] = field(default_factory=dict)
+    choices: Mapping[str, Any] = field(default_factory=dict)
+
+
 class Trainer(ABC):
     """What a method's hooks are given. The members that docs/extending.md lists are public, and have no test rows."""
 
     def __init__(
-        self, model: nn.Module, data: Splits, timeline: Timeline, seed: int, step_inputs: StepInputs, network: Network
+        self,
+        model: nn.Module,
+        data: Splits,
+        timeline: Timeline,
+        seed: int,
+        step_inputs: StepInputs,
+        network: Network,
+        refitting: Refitting | None,
     ) -> None:
         self.model = model
-        self.task, self.train, self.val, self.input_shape = data.task, data.train, data.val, data.input_shape
+        self.task, self.train, self.input_shape = data.task, data.train, data.input_shape
         self.device = next(iter(data.train.values())).targets.device
         self.timeline, self.steps, self.seed = timeline, timeline.steps, seed
         self.step_inputs = step_inputs
         self.state: dict[str, Any] = {}
+        # What the method has chosen on validation rows. A refit on every row starts with them.
+        self.choices: dict[str, Any] = dict(refitting.choices) if refitting else {}
+        self._val = refitting.val if refitting else data.val
         self._network, self._step = network, 0
+
+    @property
+    def val(self) -> Mapping[str, Environment]:
+        if not self._val:
+            raise NoValidationRowsError
+        return self._val
 
     @property
     def steps_done(self) -> int:

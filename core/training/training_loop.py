@@ -34,7 +34,7 @@ from shiftsweep.core.training.method_state import MethodState, explain_state_err
 from shiftsweep.core.training.optimizer import ModelOptimizer
 from shiftsweep.core.training.step_outputs import StepOutputs
 from shiftsweep.core.training.timeline import Change, Stage, Timeline
-from shiftsweep.core.training.trainer import Trainer
+from shiftsweep.core.training.trainer import Refitting, Trainer
 from shiftsweep.core.training.training_log import Entries, TrainingLog
 from shiftsweep.core.training.weight_average import WeightAverage, restoring
 from shiftsweep.errors import InputError
@@ -51,13 +51,14 @@ class TrainingLoop(Trainer):
         seed: int,
         plain: bool = False,
         static: bool = False,
+        refitting: Refitting | None = None,
     ) -> None:
         """With `static`, whatever varies with the step is a tensor, and no step reads a value back."""
         check_task(algorithm, has_classes=data.task.kind != "regression")
         step_inputs = StepInputs(next(iter(data.train.values())).targets.device, static)
         plain = plain or runs_plain_model(algorithm)
         self._new_network = partial(Network, model, data, seed=seed, plain=plain, step_inputs=step_inputs)
-        super().__init__(model, data, timeline, seed, step_inputs, self._new_network(train))
+        super().__init__(model, data, timeline, seed, step_inputs, self._new_network(train), refitting)
         self._algorithm, self._data, self._settings = algorithm, data, train
         self.log = TrainingLog(data.train, train.steps, (change.step for change in self.timeline.changes))
         self._logged_step: StepOutputs | None = None

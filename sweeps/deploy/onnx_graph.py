@@ -12,13 +12,8 @@ from torch import Tensor, nn
 from shiftsweep.sweeps.data.preprocessing import CLIP, ColumnEncoder, cycles_of
 from shiftsweep.sweeps.data.reading.options import listed
 from shiftsweep.sweeps.data.reading.text import key_of
-from shiftsweep.sweeps.deploy.class_rates import as_logits
+from shiftsweep.sweeps.deploy.decision import doubles
 from shiftsweep.sweeps.deploy.model_file import ExportedModel
-
-
-def _doubles(values: float | Sequence[float]) -> Tensor:
-    """The exporter would round a plain number to float32."""
-    return torch.tensor(values, dtype=torch.float64)
 
 
 def encode(encoder: ColumnEncoder, values: Tensor) -> Tensor:
@@ -26,15 +21,15 @@ def encode(encoder: ColumnEncoder, values: Tensor) -> Tensor:
     values = values[:, None]
     if encoder.kind == "category":
         return (values == torch.arange(encoder.width)).double()
-    is_known, parts = values.abs() < _doubles(math.inf), [values]
+    is_known, parts = values.abs() < doubles(math.inf), [values]
     if encoder.limits:
-        parts = [values.maximum(_doubles(encoder.limits[0])).minimum(_doubles(encoder.limits[1]))]
-    for cycle in map(_doubles, cycles_of(encoder.kind)):
-        turn = _doubles(2 * math.pi) * (values - (values / cycle).floor() * cycle) / cycle
+        parts = [values.maximum(doubles(encoder.limits[0])).minimum(doubles(encoder.limits[1]))]
+    for cycle in map(doubles, cycles_of(encoder.kind)):
+        turn = doubles(2 * math.pi) * (values - (values / cycle).floor() * cycle) / cycle
         # Before version 1.29, onnxruntime has a sine of doubles but no cosine.
-        parts += [turn.sin(), (turn + _doubles(math.pi / 2)).sin()]
-    filled = torch.cat(parts, dim=1).where(is_known, _doubles(encoder.fill))
-    scaled = ((filled - _doubles(encoder.mean)) * _doubles(encoder.factor)).clamp(-CLIP, CLIP)
+        parts += [turn.sin(), (turn + doubles(math.pi / 2)).sin()]
+    filled = torch.cat(parts, dim=1).where(is_known, doubles(encoder.fill))
+    scaled = ((filled - doubles(encoder.mean)) * doubles(encoder.factor)).clamp(-CLIP, CLIP)
     return torch.cat([scaled, (~is_known).double()], dim=1) if encoder.flags_missing else scaled
 
 
@@ -44,9 +39,9 @@ def _without_codes(encoder: ColumnEncoder, values: Tensor, missing: Sequence[str
         if column and key_of(column) != key_of(encoder.name):
             continue
         if encoder.kind == "number":
-            values = values.where(values != _doubles(float(pd.to_numeric(text, errors="coerce"))), math.nan)
+            values = values.where(values != doubles(float(pd.to_numeric(text, errors="coerce"))), math.nan)
         elif encoder.kind == "date" and re.fullmatch(r"\d{4}-\d\d-\d\d", text):
-            values = values.where(values.floor() != _doubles(float(np.datetime64(text).astype(int))), math.nan)
+            values = values.where(values.floor() != doubles(float(np.datetime64(text).astype(int))), math.nan)
     return values
 
 
@@ -65,15 +60,14 @@ class WholeModel(nn.Module):
             parts = [
                 encode(encoder, _without_codes(encoder, columns[encoder.name], missing))
                 if encoder.name in columns
-                else _doubles(0).expand(rows, encoder.width)
+                else doubles(0).expand(rows, encoder.width)
                 for encoder in codings
             ]
             inputs = torch.cat(parts, dim=1).float()
         else:
             inputs = given[0].float() / 127.5 - 1 if given[0].dtype == torch.uint8 else given[0]
         outputs = self.network(inputs.to(getattr(torch, saved.dtype))).reshape(rows, saved.task.outputs)
-        if not saved.target.classes:
-            values = outputs.double() * _doubles(saved.target.unit) + _doubles(saved.target.centre)
-            return (values[:, 0] if saved.task.outputs == 1 else values,)
-        logits = as_logits(outputs).float()
-        return logits.argmax(dim=1), logits.softmax(dim=1)
+        predictions, probabilities = saved.decision.apply(saved.target, outputs)
+        if probabilities is None:
+            return (predictions[:, 0] if saved.task.outputs == 1 else predictions,)
+        return predictions, probabilities

@@ -12,6 +12,7 @@ from shiftsweep.core import Splits, Trial
 from shiftsweep.core.serialization import DamagedCheckpointError, copy_state, pack, unpack
 from shiftsweep.errors import SweepError
 from shiftsweep.results.analysis.selection import Rule
+from shiftsweep.results.store.config import TrialConfig
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.files import write_atomically
 from shiftsweep.results.store.places import PathOrUri
@@ -54,7 +55,12 @@ def trial_at_step(stores: Iterable[Store], plan: TrialPlan, step: int, splits: S
                     trial.restore(saved)
     while trial.steps_done < step:
         trial.step()
-    trial.adopt_average()
-    if "batch_norm" in plan.config.versions:
-        trial.evaluate()  # It fits BatchNorm to the mask.
+    adopt_evaluated(trial, plan.config)
     return trial
+
+
+def adopt_evaluated(trial: Trial, config: TrialConfig) -> None:
+    """Give its model the weights that an evaluation at this step measures."""
+    trial.adopt_average()
+    if "batch_norm" in config.versions:
+        trial.evaluate()  # It fits BatchNorm to the mask.

@@ -19,7 +19,7 @@ IMPOSSIBLE = -30.0
 
 @dataclass(frozen=True)
 class Baseline(Algorithm):
-    """A trial of one step, whose loss is that of the validation rows."""
+    """A trial of one step, whose loss is that of the training rows."""
 
     uses_model = False
     uses_train_settings = False
@@ -42,7 +42,8 @@ class Baseline(Algorithm):
 
         with threadpool_limits(torch.get_num_threads()):
             trainer.state["fitted"].replace(self.fit(trainer))
-        risks = [trainer.task.risk(outputs_for(trainer.model, env.inputs), env.targets) for env in trainer.own_val]
+        environments = trainer.train.values()
+        risks = [trainer.task.risk(outputs_for(trainer.model, env.inputs), env.targets) for env in environments]
         return torch.stack(risks).mean()
 
 

@@ -35,24 +35,30 @@ class BoostedTrees(Baseline):
         task = trainer.task
         if task.kind == "regression" and task.outputs > 1:
             raise InputError("boosted_trees takes one target, and this data has several")
-        (inputs, targets), (held, answers) = pooled_rows(trainer, "train"), pooled_rows(trainer, "val")
-        if task.kind != "regression":
-            is_seen = torch.isin(answers, targets.unique())
-            held, answers = held[is_seen], answers[is_seen]
-            if len(targets.unique()) == 1 or not len(answers):
+        inputs, targets = pooled_rows(trainer, "train")
+        if task.kind != "regression" and len(targets.unique()) == 1:
+            return Majority().fit(trainer)
+        rounds, validation = trainer.choices.get("rounds"), {}
+        if rounds is None:
+            held, answers = pooled_rows(trainer, "val")
+            if task.kind != "regression":
+                is_seen = torch.isin(answers, targets.unique())
+                held, answers = held[is_seen], answers[is_seen]
+            if not len(answers):
                 return Majority().fit(trainer)
+            validation = {"X_val": held.numpy(), "y_val": answers.flatten().numpy()}
         kind = HistGradientBoostingRegressor if task.kind == "regression" else HistGradientBoostingClassifier
         fitted = kind(
             learning_rate=self.tree_lr,
-            max_iter=round(_MAX_ROUNDS * max(1, _USUAL_LR / self.tree_lr)),
+            max_iter=rounds or round(_MAX_ROUNDS * max(1, _USUAL_LR / self.tree_lr)),
             max_depth=self.tree_depth,
             min_samples_leaf=self.tree_leaf_rows,
             max_features=float(self.tree_column_share),
-            early_stopping=True,
+            early_stopping=rounds is None,
             random_state=trainer.seed,
         )
-        fitted.fit(inputs.numpy(), targets.flatten().numpy(), X_val=held.numpy(), y_val=answers.flatten().numpy())
-        rounds = max(1, int(fitted.validation_score_.argmax()))
+        fitted.fit(inputs.numpy(), targets.flatten().numpy(), **validation)
+        trainer.choices["rounds"] = rounds = rounds or max(1, int(fitted.validation_score_.argmax()))
         return as_forest(fitted, rounds, task.outputs)
 
 

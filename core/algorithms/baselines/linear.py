@@ -1,6 +1,7 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import torch
 from torch import Tensor, nn
@@ -26,8 +27,12 @@ class LinearModel(Baseline):
             if trainer.task.kind == "regression"
             else _logistic_path(trainer, inputs, targets)
         )
-        held, answers = pooled_rows(trainer, "val")
-        best = min(path, key=lambda pair: float(trainer.task.risk(held.double() @ pair[0].T + pair[1], answers)))
+        if "strength" not in trainer.choices:
+            held, answers = pooled_rows(trainer, "val")
+            fits = list(path)
+            losses = [float(trainer.task.risk(held.double() @ weight.T + bias, answers)) for weight, bias in fits]
+            trainer.choices["strength"], path = _STRENGTHS[losses.index(min(losses))], iter(fits)
+        best = next(islice(path, _STRENGTHS.index(trainer.choices["strength"]), None))
         return affine(trainer.input_shape, trainer.task, *best)
 
 
