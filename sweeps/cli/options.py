@@ -60,7 +60,8 @@ table_options = _together(
     click.option("--threshold", type=float, metavar="X", help="Predict whether the target is above X."),
     click.option("--task", type=click.Choice(["classification", "regression"]), help="[default: from the target]"),
     list_option("--drop", "Columns to leave out."),
-    list_option("--categorical", "Columns whose numbers are categories."),
+    list_option("--categorical", "Columns whose numbers are categories.  [default: plain codes]"),
+    list_option("--not-missing", "Words such as NA that are real values, or COLUMN=NA for one column."),
     list_option("--dates", "Columns of dates or times, such as Excel's serial numbers.  [default: detected]"),
 )
 # How the file is written.
@@ -70,6 +71,7 @@ reading_options = _together(
     click.option("--delimiter", metavar="CHAR", help="One character, tab or space.  [default: detected]"),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.  [default: detected]"),
     click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="For dates such as 01/02/2024."),
+    list_option("--last-year", "The latest year that two digits stand for, or COLUMN=YEAR.  [default: detected]"),
     click.option("--encoding", metavar="NAME", help="[default: UTF-8, or else Windows-1252]"),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
 )

@@ -1,9 +1,10 @@
 """The data set `table`: rows of text files, workbooks, and the files of Arrow, NumPy and statistics packages."""
 
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -14,16 +15,26 @@ from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown
 from shiftsweep.sweeps.data.columns import Column, Rows, read_column
 from shiftsweep.sweeps.data.dataset import DataSet, Preprocessing
+from shiftsweep.sweeps.data.files import find_files
 from shiftsweep.sweeps.data.labelling import LabelledFiles
 from shiftsweep.sweeps.data.preprocessing import encode_rows, fit_encoder
 from shiftsweep.sweeps.data.reading import Conventions, Problems, RawTable, ReadOptions, read_table
+from shiftsweep.sweeps.data.reading.dates import years_of
 from shiftsweep.sweeps.data.reading.options import Names, listed
 from shiftsweep.sweeps.data.reading.text import key_of, natural_order, quoted
 from shiftsweep.sweeps.data.reading.values import Kind, TableValues
+from shiftsweep.sweeps.data.suspects.centuries import last_year_around
+from shiftsweep.sweeps.data.suspects.suggestions import Suggestions, suggest
 from shiftsweep.sweeps.data.trends import restrain_dates
 from shiftsweep.wording import as_argument, first_few
 
 MAX_INPUT_VALUES = 2_000_000_000
+_EFFECTS = {
+    "drop": "left out",
+    "missing": "read as no value",
+    "not_missing": "read as a value",
+    "categorical": "read as categories",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +42,7 @@ class TableDataSet(DataSet):
     """`hidden_dates` names the columns that look like dates or times, and are read so only if `dates` lists them."""
 
     hidden_dates: list[str] = field(default_factory=list)
+    suggestions: Suggestions = field(default_factory=Suggestions)
     restrains_dates: bool = True
 
     def fit(self, rows: Rows) -> Preprocessing:
@@ -71,14 +83,31 @@ class Table(LabelledFiles, ReadOptions):
         LabelledFiles.__post_init__(self)
         ReadOptions.__post_init__(self)
 
-    def _read(self, paths: Sequence[Path]) -> DataSet:
-        problems, tables = Problems(), []
+    def suggestions(self, data_dir: Path | None) -> Suggestions:
+        """Also for files that cannot be read without them."""
+        try:
+            return cast(TableDataSet, self.load(data_dir)).suggestions
+        except InputError:
+            return self._suggest(self._open(find_files(self.paths(), data_dir), Problems()))
+
+    def _open(self, paths: Sequence[Path], problems: Problems) -> list[TableValues]:
+        tables = []
         for path in paths:
             with problems.noting():
                 tables.append(read_table(path, self.label_names(), self, problems))
         if len(tables) < len(paths):
             problems.check()
-        files = [TableValues(table, self, dropped=self._keys("drop")) for table in tables]
+        return [TableValues(table, self, dropped=self._keys("drop")) for table in tables]
+
+    def _suggest(self, files: Sequence[TableValues]) -> Suggestions:
+        target, typed = key_of(str(self.target)), self._keys("categorical") | self._keys("dates")
+        typed |= {target} if self.task or self.threshold is not None else set()
+        return suggest(files, self._input_keys([file.table for file in files], Problems()), target, typed)
+
+    def _read(self, paths: Sequence[Path]) -> DataSet:
+        problems = Problems()
+        files = self._open(paths, problems)
+        tables = [file.table for file in files]
         as_text, columns = self._keys("categorical"), {}
         with problems.noting():
             fields, kept = self.read_labels(files, key_of(str(self.target)) in as_text)
@@ -89,8 +118,9 @@ class Table(LabelledFiles, ReadOptions):
         guessed = {key: column for key, column in columns.items() if key not in as_text}
         hidden = [column.name for key, column in guessed.items() if _hides_dates(files, key, column)]
         fields["notes"] += [f"{table.source}: {note}" for table in tables for note in dict.fromkeys(table.notes)]
-        fields["notes"] += _notes_on_codes(files, guessed)
-        for option, effect in (("drop", "left out"), ("missing", "read as no value")):
+        suggestions = self._suggest(files)
+        fields["notes"] += _notes_on_codes(suggestions.codes)
+        for option, effect in _EFFECTS.items():
             if given := listed(getattr(self, option)):
                 fields["notes"].append(f"{effect}, as data.{option} lists: {', '.join(first_few(given, 10))}")
         warnings = list(dict.fromkeys(warning for table in tables for warning in table.warnings))
@@ -102,9 +132,10 @@ class Table(LabelledFiles, ReadOptions):
         return TableDataSet(
             columns={key: column.take(kept) for key, column in columns.items()},
             hidden_dates=hidden,
+            suggestions=suggestions,
             restrains_dates=self.date_encoding == "fitted",
             warnings=warnings,
-            conventions=self._conventions(files),
+            conventions=_with_years_and_widths(self._conventions(files), files, columns),
             **fields,
         )
 
@@ -153,9 +184,19 @@ def _hides_dates(files: Sequence[TableValues], key: str, column: Column) -> bool
     return {file.hidden_kind(key) for file in files if file.kind(key)} in ({"date"}, {"time"})
 
 
-def _notes_on_codes(files: Sequence[TableValues], columns: dict[str, Column]) -> Iterator[str]:
-    numbers = [key for key, column in columns.items() if column.kind == "number"]
-    codes = {columns[key].name: code for key in numbers for file in files if (code := file.long_code(key))}
+def _with_years_and_widths(usual: Conventions, files: Sequence[TableValues], columns: dict[str, Column]) -> Conventions:
+    """New rows may have short years where training had full ones, or have lost their codes' leading zeros."""
+    last_years, widths = {}, {}
+    for key, column in columns.items():
+        if column.kind == "date" and (years := [int(y) for y in years_of(column.values) if 1900 < y < 2100]):
+            last_years[key] = last_year_around(column.name, years[0], years[-1])
+        elif len(set(map(len, column.levels))) == 1 and re.fullmatch(r"0\d+", column.levels[0]):
+            widths[key] = len(column.levels[0])
+    last_years |= _agreed([file.found.last_years for file in files])
+    return replace(usual, last_years=last_years, widths=widths)
+
+
+def _notes_on_codes(codes: dict[str, str]) -> Iterator[str]:
     if names := list(codes)[:10]:
         yield (
             f"values such as {quoted(codes[names[0]])} in {', '.join(map(quoted, names))} are read as numbers; "

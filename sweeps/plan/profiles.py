@@ -1,6 +1,6 @@
 """Writing out what a spec gets for its data, so that a run folder never depends on today's profiles."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from shiftsweep.core.algorithms.mrm import MRM
 from shiftsweep.core.algorithms.penalized import Penalized
 from shiftsweep.core.datasets import DATASETS
 from shiftsweep.core.method_class import is_scheduled, without_mask
-from shiftsweep.errors import SettingError
+from shiftsweep.errors import InputError, SettingError
 from shiftsweep.names import find_name, fold
 from shiftsweep.search_spaces.profiles import BuiltInTraits, DataTraits, MethodTraits, Profile
 from shiftsweep.search_spaces.schema import Spec
@@ -57,20 +57,39 @@ def load_completing(section: dict[str, Any], data_dir: Path, fine_tuned: str | N
     from shiftsweep.sweeps.data.reading.options import listed
     from shiftsweep.sweeps.data.suspects.bookkeeping import row_numbers
     from shiftsweep.sweeps.data.suspects.placeholders import certain_placeholders
-    from shiftsweep.sweeps.data.table import TableDataSet
+    from shiftsweep.sweeps.data.table import Table, TableDataSet
 
     component = find_component("data", section["name"])
     if fine_tuned and component.name == "images" and section.get("size") is None:
         section["size"] = component.create(section | {"backbone": fine_tuned}).size
+
+    def add(key: str, found: Sequence[str]) -> bool:
+        if not found or section.get(key) in ([], ()):  # An empty list asks for none.
+            return False
+        section[key] = [*listed(getattr(component.create(section), key)), *found]
+        return True
+
+    def add_suggested() -> None:
+        """Some columns can be read only with the first suggestions, and show their short years after that."""
+        for _ in range(2):
+            if not isinstance(table := component.create(section), Table):
+                return
+            suggested = table.suggestions(data_dir)
+            if suggested.doubt and section.get("not_missing") not in ([], ()):
+                raise InputError(suggested.doubt)
+            if not sum(add(key, found) for key, found in suggested.settings.items()):
+                return
+
+    add_suggested()
     data_set: DataSet = component.create(section).load(data_dir)
     if not isinstance(data_set, TableDataSet):
         return data_set
     if data_set.hidden_dates and "dates" not in section:
         section["dates"] = data_set.hidden_dates
+        add_suggested()
         data_set = component.create(section).load(data_dir)
     for key, find in {"drop": row_numbers, "missing": certain_placeholders}.items():
-        if section.get(key) not in ([], ()) and (found := find(data_set)):  # An empty list asks for none.
-            section[key] = [*listed(section.get(key) or ()), *found]
+        if add(key, find(data_set)):
             data_set = component.create(section).load(data_dir)
     return data_set
 

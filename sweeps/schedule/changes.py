@@ -69,6 +69,8 @@ def _data_changes(before: Plan, sweep: Sweep, store: Store) -> Iterator[str]:
                 "is gone": [name for name in old if name not in new],
             }
             yield from (f"data that {kind}: {_listed(names)}" for kind, names in kinds.items() if names)
+        elif old and old == new and config.source.name == "table":
+            yield f"the same {_listed(new)} is read differently: an earlier release misread it (see CHANGELOG.md)"
         else:
             yield f"the data of {config.source.name} has changed" + (f", somewhere in {_listed(new)}" if new else "")
 

@@ -133,9 +133,11 @@ data:
   categorical: Columns whose numbers are categories.
   columns: The columns of files that have no header.
   missing: Further values that mean none. `COLUMN=VALUE` holds for one column.
+  not_missing: Words such as `NA` that are real values. `COLUMN=VALUE` holds for one column.
   delimiter: One character, `tab` or `space`. By default it is detected.
   decimal: The decimal mark. By default it is detected.
   date_order: The order of day, month and year in dates such as 01/02/2024.
+  last_year: The latest year that two digits stand for. `COLUMN=YEAR` holds for one column.
   encoding: The text's encoding.
   sheet: The sheet of a workbook.
   size: The side in pixels that images are scaled to.

@@ -23,10 +23,10 @@ from shiftsweep.sweeps.data.labelling.periods import (
     refuse_placeholders,
 )
 from shiftsweep.sweeps.data.labelling.small_environments import SmallEnvs, settle_small
-from shiftsweep.sweeps.data.reading import Problems
+from shiftsweep.sweeps.data.reading import Problems, ReadOptions
 from shiftsweep.sweeps.data.reading.options import Name, Names, listed
 from shiftsweep.sweeps.data.reading.raw_table import MAX_ROWS
-from shiftsweep.sweeps.data.reading.text import MISSING_NUMBER, key_of, quoted
+from shiftsweep.sweeps.data.reading.text import MISSING_NUMBER, MISSING_WORDS, key_of, quoted
 from shiftsweep.sweeps.data.reading.values import TableValues
 from shiftsweep.sweeps.data.target import TaskChoice
 from shiftsweep.wording import as_argument
@@ -94,6 +94,8 @@ class LabelledFiles(UserData):
             has_target = ~labels.is_missing
         if left_out := int((~has_target).sum()):
             notes.append(f"{left_out:,} row{' has' if left_out == 1 else 's have'} no target, and cannot be used")
+            if target.classes and self.threshold is None:
+                notes[-1] += self._advice_on_words(files, key, ~has_target, "a class")
         kept = has_target.copy()
         with problems.noting():
             environments, dates = self._environments(files, has_target, notes, problems)
@@ -101,7 +103,7 @@ class LabelledFiles(UserData):
         if self.group is not None:
             attributes = read_column(files, key_of(str(self.group)), "category", NO_ENVIRONMENT)
             with problems.noting():
-                _refuse_gaps(files, attributes, kept, "group; fill it in, or remove the row")
+                self._refuse_gaps(files, attributes, kept, "group; fill it in, or remove the row")
         problems.check()
         if (kept != has_target).any():  # A class may have gone with the rows.
             labels, target = read_target_of(kept=kept)
@@ -134,22 +136,32 @@ class LabelledFiles(UserData):
                 f"{quoted(name)} in {quoted(column.name)} is taken as an environment's name; if it means none, give "
                 f"--missing {as_argument([f'{column.name}={name}'])} --small-envs drop"
                 for name in column.levels
-                if key_of(name) in MISSING_NUMBER | {"unknown"}
+                if key_of(name) in (MISSING_NUMBER | {"unknown"}) - files[0].not_missing(key_of(column.name))
             ]
         if self.small_envs is None or (self.period and self.small_envs == "pool"):
             with problems.noting():
-                _refuse_gaps(files, column, kept, "environment; fill it in, or give --small-envs drop")
+                self._refuse_gaps(files, column, kept, "environment; fill it in, or give --small-envs drop")
         column, done = settle_small(column.take(kept), self.min_env_rows, self.small_envs, bool(self.period))
         notes += done
         return column, dates
 
+    def _refuse_gaps(self, files: Sequence[TableValues], column: Column, kept: NDArray[np.bool_], lack: str) -> None:
+        if (is_lost := column.is_missing & kept).any():
+            owners, row, key = _owners(files), int(is_lost.argmax()), key_of(column.name)
+            place = files[owners[row]].table.where(row - int((owners < owners[row]).sum()), key)
+            like = f", like {is_lost.sum() - 1:,} more," if is_lost.sum() > 1 else ""
+            advice = "" if self.period else self._advice_on_words(files, key, is_lost, "a name")
+            raise InputError(f"{place}: the row{like} has no {lack}{advice}")
 
-def _refuse_gaps(files: Sequence[TableValues], column: Column, kept: NDArray[np.bool_], lack: str) -> None:
-    if (is_lost := column.is_missing & kept).any():
-        owners, row = _owners(files), int(is_lost.argmax())
-        place = files[owners[row]].table.where(row - int((owners < owners[row]).sum()), key_of(column.name))
-        like = f", like {is_lost.sum() - 1:,} more," if is_lost.sum() > 1 else ""
-        raise InputError(f"{place}: the row{like} has no {lack}")
+    def _advice_on_words(self, files: Sequence[TableValues], key: str, is_lost: NDArray[np.bool_], role: str) -> str:
+        """If a word such as NA is why some rows are lost."""
+        if not isinstance(self, ReadOptions):
+            return ""
+        column = read_column(files, key, "category", frozenset([""]))
+        lost = (column.levels[place] for place in np.unique(column.values[is_lost & ~column.is_missing]))
+        if word := next((word for word in lost if key_of(word) in MISSING_WORDS), None):
+            return f". If {quoted(word)} is {role}, give --not-missing {as_argument([f'{column.name}={word}'])}"
+        return ""
 
 
 def _owners(files: Sequence[TableValues]) -> Rows:

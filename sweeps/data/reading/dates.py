@@ -33,6 +33,8 @@ _SHORT_FORMS = {
     r"^(.{6,}[ T]\d{1,2})\.(\d\d)\.(\d\d)$": r"\1:\2:\3",
 }
 _YEAR_AND_MONTH = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])$"
+# The latest that two digits stand for, as in POSIX.
+LAST_YEAR = 2068
 _SERIAL_OF_1970 = 25_569
 # Excel counts a 29 February 1900, so its numbers are true only from March on.
 _SERIALS = (61, 2_958_466)
@@ -127,15 +129,21 @@ def orders(texts: Texts) -> list[str]:
     return ["dmy", "mdy", "ymd"] if texts.str.match(_THREE_PAIRS).all() else ["dmy", "mdy"]
 
 
-def has_short_years(texts: Texts) -> bool:
-    return not texts.str.contains(r"\d{4}").all()
+def has_short_year(texts: Texts) -> NDArray[np.bool_]:
+    return ~texts.str.replace(rf"(?i){_CLOCK}.*", "", regex=True).str.contains(r"\d{4}").to_numpy(bool)
 
 
-def read_dates(texts: Texts, order: str) -> NDArray[np.float64]:
+def years_of(days: NDArray[np.float64]) -> NDArray[np.int64]:
+    """The distinct ones."""
+    return np.unique((days[~np.isnan(days)] // 1).astype("datetime64[D]").astype("datetime64[Y]").astype(int) + 1970)
+
+
+def read_dates(texts: Texts, order: str, last_year: int = LAST_YEAR) -> NDArray[np.float64]:
     """NaN where there is no such day."""
     start = rf"^{_YEAR_LAST}\b"
     year_first = texts.str.replace(_THREE_PAIRS, r"\3\2\4\2\1", regex=True) if order == "ymd" else texts
-    for century, years in (("19", "69|[7-9][0-9]"), ("20", "[0-9][0-9]")):
+    early = "|".join(f"{year:02d}" for year in range(last_year % 100 + 1))
+    for century, years in ((str(last_year // 100), early), (str(last_year // 100 - 1), "[0-9][0-9]")):
         short = rf"(?i)^(\d{{1,2}}[-/.] ?\d{{1,2}}[-/.] ?|{_DAY_IN_WORDS})({years})\b"
         # In two steps, since Python and Arrow share no way to write a digit after a group's number.
         year_first = year_first.str.replace(short, r"\1<century>\2", regex=True).str.replace("<century>", century)

@@ -1,6 +1,7 @@
 """How a table is to be read: as its user says, and as a model's training files were."""
 
 import codecs
+import re
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -23,15 +24,20 @@ class ReadOptions:
 
     columns: Names = ()
     missing: Names = ()
+    not_missing: Names = ()
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    last_year: Names = ()
     encoding: str | None = None
     sheet: Name | None = None
 
     def __post_init__(self) -> None:
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
             raise SettingError("delimiter", f"must be one character, `tab` or `space`, not {self.delimiter!r}")
+        for given in listed(self.last_year):
+            if not re.fullmatch(r"(19|20|21)\d\d", given.rpartition("=")[2].strip()):
+                raise SettingError("last_year", f"must be a year from 1900 to 2199, or COLUMN=YEAR, not {given!r}")
         try:
             "".encode(codecs.lookup(self.encoding or "utf-8").name)
         except (LookupError, ValueError):
@@ -48,7 +54,8 @@ class Conventions:
 
     `marks` are the decimal marks and `orders` the orders of the dates, by the columns' keys. `truths` say how
     false and true were written. `zones` has the hours by which a date's zones were ahead of UTC, the commonest first,
-    and none if the times were those of the clock.
+    and none if the times were those of the clock. `last_years` are the latest that two digits stand for, and `widths`
+    the lengths of codes with leading zeros.
     """
 
     marks: dict[str, str] = field(default_factory=dict)
@@ -58,6 +65,8 @@ class Conventions:
     sheet: str | None = None
     truths: dict[str, tuple[str, str]] = field(default_factory=dict)
     zones: dict[str, list[float]] = field(default_factory=dict)
+    last_years: dict[str, int] = field(default_factory=dict)
+    widths: dict[str, int] = field(default_factory=dict)
 
     def mark_of(self, key: str) -> str | None:
         """A column that had only whole numbers goes with the others, if those agree."""

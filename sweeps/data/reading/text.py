@@ -6,6 +6,8 @@ import unicodedata
 MISSING = frozenset(["", "?", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "nat", "\\n"])
 # Among words these may be real answers, as in none, mild and severe.
 MISSING_NUMBER = MISSING | {"none", "missing", "-", "--", "–", "—", ".", "#div/0!", "#value!", "#num!", "#ref!"}
+# Those that may also be a name: North America, sodium, or "not applicable" as an answer.
+MISSING_WORDS = frozenset(["na", "n/a", "n.a.", "nan", "nat", "null", "none"])
 
 _INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\u200b\u200e\u200f\u202a-\u202e\ufeff]")
 _WHOLE_WITH_DECIMALS = re.compile(r"(-?\d+)[.,]00?")
@@ -27,6 +29,14 @@ def tidy(text: str) -> str:
 
 def key_of(text: str) -> str:
     return tidy(text).casefold()
+
+
+def words_of(name: str) -> str:
+    """
+    >>> [words_of(name) for name in ("homeZip", "Date_of_birth")]
+    ['home zip', 'date of birth']
+    """
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def loose_key(text: str) -> str:

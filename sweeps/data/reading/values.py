@@ -1,7 +1,8 @@
 """From a file's cells to numbers, dates, times and categories."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from shiftsweep.errors import InputError
 from shiftsweep.sweeps.data.reading import dates
 from shiftsweep.sweeps.data.reading.numbers import MARKS, Numbers
-from shiftsweep.sweeps.data.reading.options import Conventions, ReadOptions, listed
+from shiftsweep.sweeps.data.reading.options import Conventions, Names, ReadOptions, listed
 from shiftsweep.sweeps.data.reading.raw_table import RawTable, Texts
 from shiftsweep.sweeps.data.reading.text import MISSING, MISSING_NUMBER, key_of, quoted, tidy
 
@@ -93,6 +94,12 @@ def _read_typed(cells: pa.ChunkedArray) -> dict[Kind, NDArray[np.float64]]:
     return {kind: values} if len(filled) and low < filled.min() and filled.max() < high else {}
 
 
+def _for_column(option: Names, key: str) -> list[str]:
+    """`COLUMN=VALUE` holds for that column alone."""
+    pairs = (given.rpartition("=") for given in listed(option))
+    return [value for column, _, value in pairs if column and key_of(column) == key]
+
+
 @dataclass(frozen=True)
 class Words:
     """Each row's value as a number in `spellings`. That of a missing value is the empty text."""
@@ -114,11 +121,14 @@ class TableValues:
         self.table, self.found = table, Conventions()
         self._options, self._dropped = options, dropped
         self._usual, self._is_predicting = usual or Conventions(), usual is not None
+        self.short_years: dict[str, set[int]] = {}
         self._columns: dict[str, _Cells] = {}
         self._typed_columns: dict[str, dict[Kind, NDArray[np.float64]]] = {}
 
     def kind(self, key: str) -> Kind | None:
         """None for an empty column."""
+        if _for_column(self._options.not_missing, key):
+            return "category"
         if typed := self._typed(key):
             return next(iter(typed))
         cells = self._cells(key)
@@ -150,12 +160,12 @@ class TableValues:
     def has_times(self, key: str) -> bool:
         return bool(dates.is_time(self._cells(key).filled).all())
 
-    def long_code(self, key: str) -> str | None:
-        """One that loses something as a number: its leading zeros, or its last digits."""
-        if self._typed(key):
-            return None
-        texts = self._cells(key).filled
-        return next(iter(texts[texts.str.fullmatch(r"0\d{2,}|\d{17,}")]), None)
+    def is_typed(self, key: str) -> bool:
+        return bool(self._typed(key))
+
+    def filled(self, key: str) -> Texts:
+        """The distinct cells that could be a number or a date."""
+        return self._cells(key).filled
 
     def numbers(self, key: str) -> NDArray[np.float64]:
         if "number" in self._typed(key):
@@ -205,13 +215,18 @@ class TableValues:
         if not is_written.all():
             self.table.notes.append(f"the numbers of {cells.name} are taken as Excel's serial numbers of days")
         written, readings = texts[is_written], {}
+        last_year = self.given_last_year(key) or self._usual.last_years.get(key, dates.LAST_YEAR)
         given = self._options.date_order or ("dmy" if dates.has_dots(written) else None)
         for order in [given] if given else dates.orders(written):
             readings[order] = serials.copy()
-            readings[order][is_written] = dates.read_dates(written, order) if len(written) else []
+            readings[order][is_written] = dates.read_dates(written, order, last_year) if len(written) else []
         days = self._choose_reading(cells, readings)
-        if dates.has_short_years(written):
-            self.table.notes.append(f"the short years of {cells.name} are taken as 1969 to 2068")
+        if (is_short := dates.has_short_year(written)).any():
+            self.short_years[key] = set((dates.years_of(days[is_written][is_short]) % 100).tolist())
+            self.found.last_years[key] = last_year
+            if key not in self._usual.last_years:
+                span = f"{last_year - 99} to {last_year}"
+                self.table.notes.append(f"the short years of {cells.name} are taken as {span}; see --last-year")
         for text in filter(re.compile(r"\d{4}-\d\d-\d\d").fullmatch, cells.missing):  # At any time of that day.
             days[days // 1 == dates.read_dates(pd.Series([text]), "ymd")[0]] = np.nan
         return cells.spread(days)
@@ -229,8 +244,21 @@ class TableValues:
 
     def words(self, key: str, missing: frozenset[str] = MISSING, spell: Callable[[str], str] = tidy) -> Words:
         cells = self._cells(key)
-        absent = missing | cells.missing
-        return Words(cells.codes, ["" if key_of(text) in absent else spell(text) for text in cells.texts])
+        absent = (missing - self.not_missing(key)) | cells.missing
+        spellings = ["" if key_of(text) in absent else spell(text) for text in cells.texts]
+        if width := self._usual.widths.get(key):  # A spreadsheet or pandas has taken the zeros off.
+            spellings = [text.zfill(width) if text.isdecimal() else text for text in spellings]
+        return Words(cells.codes, spellings)
+
+    def not_missing(self, key: str) -> frozenset[str]:
+        return frozenset(
+            map(key_of, [*listed(self._options.not_missing), *_for_column(self._options.not_missing, key)])
+        )
+
+    def given_last_year(self, key: str) -> int | None:
+        given = self._options.last_year
+        years = _for_column(given, key) or [year for year in listed(given) if "=" not in year]
+        return int(years[0]) if years else None
 
     def _cells(self, key: str) -> _Cells:
         if key not in self._columns:
@@ -244,11 +272,8 @@ class TableValues:
         return self._typed_columns[key]
 
     def _missing_in(self, key: str) -> set[str]:
-        """`COLUMN=VALUE` holds for that column alone."""
-        everywhere = listed(self._options.missing)
-        pairs = [given.rpartition("=") for given in everywhere]
-        here = [value for column, _, value in pairs if column and key_of(column) == key]
-        return {text.lower() for given in everywhere + here for text in (given.strip(), tidy(given))}
+        values = [*listed(self._options.missing), *_for_column(self._options.missing, key)]
+        return {text.lower() for given in values for text in (given.strip(), tidy(given))}
 
     def _dates_in_full(self, cells: _Cells) -> Texts:
         """As Excel's serial numbers, six digits would be days from the year 2173 on."""
@@ -311,10 +336,16 @@ class TableValues:
     @cached_property
     def _mark_of_the_fractions(self) -> str | None:
         """If all columns with unmistakable fractions agree. Marks between thousands are no proof: ids have them too."""
-        columns = [self._cells(key).numbers for key in self.table.cells if key not in self._dropped]
+        columns = [cells.numbers for cells in self._readable_columns()]
         proven = [(numbers, numbers.possible_marks[0]) for numbers in columns if len(numbers.possible_marks) == 1]
         marks = {mark for numbers, mark in proven if numbers.fits[mark].all() and numbers.marked(mark).any()}
         return marks.pop() if len(marks) == 1 else None
+
+    def _readable_columns(self) -> Iterator[_Cells]:
+        """A column that is only consulted must never refuse the file."""
+        for key in (key for key in self.table.cells if key not in self._dropped):
+            with suppress(InputError):
+                yield self._cells(key)
 
     def _not_a(self, kind: str, cells: _Cells, is_wrong: NDArray[np.bool_]) -> InputError:
         if cells.first_row(cells.filled.index[is_wrong][-1]) == 0 and self._has_a_second_header:
@@ -330,5 +361,5 @@ class TableValues:
 
     @cached_property
     def _has_a_second_header(self) -> bool:
-        has_numbers = any(re.match(r"\W*\d", str(column[0].as_py())) for column in self.table.cells.values())
+        has_numbers = any(re.match(r"\W*\d", cells.texts[0]) for cells in self._readable_columns())
         return len(self.table.lines) > 1 and len(self.table.cells) > 1 and not has_numbers
