@@ -14,7 +14,7 @@ from shiftsweep.names import describe_unknown, find_name
 from shiftsweep.results.analysis.auto import recommend
 from shiftsweep.results.analysis.cells import CellResults, gather_cells
 from shiftsweep.results.analysis.claims.against import compare_against
-from shiftsweep.results.analysis.claims.answer import Answer, find_answer
+from shiftsweep.results.analysis.claims.answer import Answer, find_answer, title_of
 from shiftsweep.results.analysis.claims.budgets import warn_of_budgets
 from shiftsweep.results.analysis.claims.comparison import Comparison
 from shiftsweep.results.analysis.claims.entries import Headline, gather_entries
@@ -284,6 +284,7 @@ class Run:
             canvas,
             comparison,
             mistakes,
+            reliability,
             search,
             shortcut,
             sites,
@@ -298,7 +299,11 @@ class Run:
                 drawn = [draw(cells) for draw in solutions.RIDGE_PLOTS]
             elif attachments.card:
                 scores = self.site_scores(rules[0])
-                drawn = [sites.plot_sites(scores), sites.plot_columns(scores)]
+                drawn = [sites.plot_sites(scores)]
+                if answer := self.answer(rule=rules[0]):
+                    classes = [name for name, _ in attachments.card.environments[0].class_shares]
+                    drawn.append(reliability.plot_reliability(scores, title_of(answer.recommendation.results), classes))
+                drawn.append(sites.plot_columns(scores))
             else:
                 drawn = [
                     comparison.plot_comparison(metric, self.contents.plan.axes, by_rule)

@@ -14,9 +14,9 @@ from shiftsweep.results.analysis.shift.advice import advise
 from shiftsweep.results.analysis.shift.findings import Findings
 from shiftsweep.results.analysis.site_scores import SiteScores, without_site
 from shiftsweep.results.store.attachments import Card
+from shiftsweep.results.store.curves import metric_words
 from shiftsweep.wording import as_argument, list_names
 
-_NAMES = {"auroc": "AUROC", "rmse": "RMSE", "mae": "MAE", "worst_group_accuracy": "worst-group accuracy"}
 _FEW_SITES = 3
 
 
@@ -76,7 +76,7 @@ def find_answer(
         {site: item.train_envs for item in facts for site in item.test_envs},
         scores.is_held_out,
     )
-    metrics = ["worst_group_accuracy"] * (scores.rule == "worst_group") + [scores.score, getattr(scores, "metric", "")]
+    metrics = ["worst_group_accuracy"] * (scores.rule == "worst_group") + [scores.score, scores.metric]
     expectations = {metric: found for metric in metrics if (found := tested.expect(metric))}
     if not expectations:  # As with the AUROC, where each site has one class.
         if (plain := tested.expect(facts[0].score)) is None:
@@ -143,17 +143,18 @@ def _is_held_out(results: CellResults) -> bool:
 def _describe_reason(recommendation: Recommendation, scores: SiteScores, rivals: int, noun: str) -> str:
     if rivals < 2:
         return "no other method has a result"
-    where = f"at the held-out {noun}s" if recommendation.evidence == "held_out_sites" else "on validation rows"
-    where = "on the test rows" if scores.rule == "test_peek" else where
+    where = f"at the held-out {noun}s and " if recommendation.evidence == "held_out_sites" else ""
+    where = "on the test rows" if scores.rule == "test_peek" else f"{where}on validation rows"
+    best = f"the best {recommendation.results.cell.selects_by(scores.rule).title} {where}"
     if recommendation.reason == "simpler":
-        return f"it is the simplest of the methods that tie for best {where}"
+        return f"it is the simplest of the methods that tie for {best}"
     if recommendation.reason == "invariant":
-        return f"what did better {where} seems to rely on a shortcut"
-    return f"it did best of {rivals:,} methods {where}"
+        return "it seeks invariance, and the lead of the better-scoring method looks like a shortcut's"
+    return f"of {rivals:,} methods, it has {best}"
 
 
 def _describe_outlook(found: Expectation, is_held_out: bool, noun: str) -> str:
-    name, count = _name(found.metric), len(found.sites)
+    name, count = metric_words(found.metric), len(found.sites)
     expected, low, high = (_number(found, value) for value in (found.expected, found.low, found.high))
     constant = "" if found.constant is None else f", against {_number(found, found.constant)} for a constant prediction"
     if is_held_out and count > 1:
@@ -181,8 +182,9 @@ def _doubts(
     ranking, behind = tested.expect("auroc"), [found for found in expectations.values() if not found.is_ahead]
     if ranking and beats_constant and behind:
         yield (
-            f"It ranks rows better than chance (AUROC {ranking.expected:.2f}), but its {_name(behind[0].metric)} is no "
-            f"better than the constant's, so check its probabilities on labelled rows from a new {noun}."
+            f"It ranks rows better than chance (AUROC {ranking.expected:.2f}), but its "
+            f"{metric_words(behind[0].metric)} is no better than the constant's, so check its probabilities on "
+            f"labelled rows from a new {noun}."
         )
     elif ranking and not beats_constant and not behind and "auroc" not in expectations:
         yield f"Its AUROC, {ranking.expected:.2f}, is not clearly above the 0.50 of chance."
@@ -207,10 +209,6 @@ def _why_not_invariant(cells: list[CellResults], recommendation: Recommendation,
     if recommendation.evidence == "held_out_sites":
         return f", but none did clearly better at the held-out {noun}s"
     return ", but the choice rests on validation rows, which reward a shortcut"
-
-
-def _name(metric: str) -> str:
-    return _NAMES.get(metric, metric.replace("_", " "))
 
 
 def _number(found: Expectation, value: float) -> str:

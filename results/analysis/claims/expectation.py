@@ -8,6 +8,7 @@ import scipy
 
 from shiftsweep.results.analysis.site_scores import Series
 from shiftsweep.results.store.attachments import EnvironmentSummary
+from shiftsweep.results.store.curves import error_name
 
 # The share of new sites that a range should cover.
 COVERAGE = 0.9
@@ -15,7 +16,6 @@ COVERAGE = 0.9
 _CLEAR = 2.0
 _SHARES = ("accuracy", "balanced_accuracy", "worst_group_accuracy", "auroc", "average_precision")
 _LOSSES = ("rmse", "mae", "log_loss")
-_ERROR_NAMES = {"accuracy": "score_stderr", "rmse": "score_stderr", "worst_group_accuracy": "worst_group_stderr"}
 
 
 @dataclass(frozen=True)
@@ -112,9 +112,8 @@ class HeldOutScores:
 
     def _row_error(self, metric: str, site: str) -> float:
         """The standard error from having only these test rows, or 0 if nothing is known of it."""
-        for name in (f"{metric}_stderr", _ERROR_NAMES.get(metric, "")):
-            if math.isfinite(stored := self._mean(name, site)):
-                return stored
+        if math.isfinite(stored := self._mean(error_name(metric), site)):
+            return stored
         value = self._mean(metric, site)
         if metric == "auroc":
             return self._auroc_error(site, value)
