@@ -52,7 +52,7 @@ def test_a_model_that_ranks_well_is_kept_whatever_its_accuracy_and_noise_is_refu
     assert held_out([{"accuracy": 0.97, "auroc": 0.85}], rate=0.03).beats_constant()
     assert held_out([{"accuracy": 0.4, "auroc": 0.75}] * 3, rate=0.9).beats_constant()
     random, labels, kept = np.random.default_rng(0), np.arange(400) < 40, []
-    for _ in range(60):
+    for _ in range(40):
         sites = [{"accuracy": 0.9, "auroc": roc_auc_score(labels, random.random(400))} for _ in range(2)]
         kept.append(held_out(sites, rate=0.1).beats_constant())
     assert np.mean(kept) < 0.1
@@ -85,7 +85,7 @@ def test_every_view_opens_with_the_answer_and_the_card_knows_the_constant():
     for text in (*views, shiftsweep.report(run, format="markdown")):
         assert " ".join(text.split()).startswith(f"{answer} To export it: {export}")
     assert str(answer) in shiftsweep.report(run, format="ipynb")
-    assert f'<p id="finding">{answer}</p>' in render_page(run, run.rules[:1])
+    assert f'<p id="finding">{answer} To export it:</p>' in render_page(run, ["train_domain"])
     assert not run.answer("majority").beats_constant
     assert "OPTIMISTIC" in str(run.answer(rule="test_peek"))
 

@@ -218,5 +218,5 @@ def _number(found: Expectation, value: float) -> str:
         return f"{value:.{0 if width >= 0.05 else 1}%}"
     if found.metric in ("auroc", "average_precision"):
         return f"{value:.{2 if width >= 0.02 else 3}f}"
-    places = 2 - math.floor(math.log10(abs(found.expected) or 1))
+    places = 2 - math.floor(math.log10(abs(value) or 1))
     return f"{value:,.{max(0, places)}f}" if -9 < places < 7 else f"{value:.3g}"

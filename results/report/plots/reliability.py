@@ -43,7 +43,7 @@ def plot_reliability(scores: SiteScores, title: str, classes: list[str]) -> Plot
         predicted, observed = np.average(found[site][:, 1:], axis=0, weights=found[site][:, 0])
         panel.set_title(_two_lines(site), size=8.5)
         panel.set_xlabel(f"{axis}\n(mean {predicted:.1%})")
-        panel.set_ylabel(f"{'observed share' if is_binary else 'share that is right'} (overall {observed:.1%})")
+        panel.set_ylabel(f"{'observed share' if is_binary else 'share that is right'}\n(overall {observed:.1%})")
     caption = (
         f"For {shorten(title, 60)}, the test rows of each site are grouped by their predicted probability, and "
         "averaged over the seeds. On the diagonal, the probabilities can be taken as they are. Above it they are too "
