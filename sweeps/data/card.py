@@ -19,10 +19,13 @@ from shiftsweep.sweeps.data.splitting import TRAIN
 from shiftsweep.sweeps.data.suspects.bookkeeping import find_total, is_identifier
 from shiftsweep.sweeps.data.suspects.leaks import find_leaks
 from shiftsweep.sweeps.data.suspects.placeholders import find_placeholders
+from shiftsweep.sweeps.data.suspects.repeats import describe_repeats, warn_of_repeats
 from shiftsweep.wording import as_argument, counted, first_few, list_names
 
 _MAX_COLUMNS = 60
 _MAX_NAMES = 8
+# The commonest class's rows over the rarest one's. For two classes, the headline turns to AUROC there too.
+_IMBALANCE = 4
 
 
 def make_card(data_set: DataSet, held_out: Sequence[str] | None) -> Card:
@@ -34,6 +37,8 @@ def make_card(data_set: DataSet, held_out: Sequence[str] | None) -> Card:
     notes = [
         *data_set.notes,
         *_periods(data_set, held_out),
+        *describe_repeats(data_set, held_out),
+        *_imbalance(data_set),
         *_groups_and_splits(data_set),
         *_merged_spellings(data_set),
     ]
@@ -52,7 +57,7 @@ def make_card(data_set: DataSet, held_out: Sequence[str] | None) -> Card:
             *_totals(data_set),
             *leaks,
             *_odd_columns(data_set),
-            *(data_set.repeats() or _duplicates(data_set)),
+            *warn_of_repeats(data_set, held_out),
             *_odd_environments(data_set, held_out or ()),
         ],
         has_leak=bool(leaks),
@@ -177,21 +182,16 @@ def _odd_columns(data_set: DataSet) -> Iterator[str]:
         yield f"empty: {_names(empty)} {'has' if len(empty) == 1 else 'have'} no value in any row"
 
 
-def _duplicates(data_set: DataSet) -> Iterator[str]:
-    rows = pd.DataFrame({"inputs": data_set.fingerprints(), "target": data_set.labels.values})
-    rows["env"] = data_set.environments.values
-    places = rows.groupby(["inputs", "target"])["env"]
-    across = int((places.transform("min") != places.transform("max")).sum())
-    within = int(rows.duplicated().sum())
-    if across:
+def _imbalance(data_set: DataSet) -> Iterator[str]:
+    if not (classes := data_set.target.classes):
+        return
+    sizes = np.bincount(data_set.target.code(data_set.labels), minlength=len(classes))
+    if sizes.max() > _IMBALANCE * sizes.min():
+        rarest, commonest = (quoted(classes[place]) for place in (sizes.argmin(), sizes.argmax()))
         yield (
-            f"duplicates: {counted(across, 'row')} also stand in another environment, with the same inputs and "
-            "target, so a test may repeat training rows"
-        )
-    if within:
-        yield (
-            f"duplicates: {counted(within, 'row')} {'repeats' if within == 1 else 'repeat'} another of the same "
-            "environment, so validation may repeat training rows"
+            f"the classes are imbalanced: {rarest} has {counted(int(sizes.min()), 'row')} "
+            f"({100 * sizes.min() / sizes.sum():.2g}%), and always predicting {commonest} has an accuracy of "
+            f"{sizes.max() / sizes.sum():.1%}"
         )
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -25,7 +25,11 @@ from shiftsweep.sweeps.data.files import digest_file, match_environment
 from shiftsweep.sweeps.data.preprocessing import ColumnEncoder
 from shiftsweep.sweeps.data.reading.options import Conventions, Name
 from shiftsweep.sweeps.data.reading.text import key_of, quoted
-from shiftsweep.sweeps.data.splitting import TRAIN, Parts, split_in_time, split_rows
+from shiftsweep.sweeps.data.splitting import TRAIN, split_in_time, split_rows
+from shiftsweep.sweeps.data.subjects.clusters import Clusters, find_clusters, is_first, renumber
+from shiftsweep.sweeps.data.subjects.copies import find_copies
+from shiftsweep.sweeps.data.subjects.identity import SubjectScope, find_scope, number_subjects
+from shiftsweep.sweeps.data.subjects.sides import Parts, Strata, with_validation_for_all
 from shiftsweep.sweeps.data.target import Target
 
 MAX_ENVIRONMENTS = 200
@@ -52,6 +56,7 @@ class DataSet(ABC):
 
     With `attributes`, a class and an attribute make a group. `splits` is there if the data gives each row its split.
     With `dates`, the environments are periods in the order of time. `conventions` say how a table was written.
+    `subject_ids` is the subjects' column. If there is none, `spare_columns` are those beside the inputs that might be.
     """
 
     environments: Column
@@ -64,6 +69,10 @@ class DataSet(ABC):
     dates: NDArray[np.float64] | None = None
     warnings: list[str] = field(default_factory=list)
     conventions: Conventions = field(default_factory=Conventions)
+    subject_ids: Column | None = None
+    spare_columns: list[Column] = field(default_factory=list)
+    given_scope: SubjectScope | None = None
+    groups_copies: bool = True
 
     def __post_init__(self) -> None:
         if self.attributes and not (self.target.classes and len(self.attributes.levels) <= MAX_ENVIRONMENTS):
@@ -124,9 +133,41 @@ class DataSet(ABC):
         count = len(self.training_environments)
         return count - 1 if {*held_out} & {*self.training_environments} else count
 
-    def repeats(self) -> Iterator[str] | None:
-        """Warnings of rows that stand twice, if it can name them better than the data card."""
+    def name_of(self, row: int) -> str | None:
+        """That of the row's own file, if it has one."""
         return None
+
+    def columns_of_values(self) -> Iterable[Column] | None:
+        """The inputs, unless they are so many that no two rows are equal by chance."""
+        return self.columns.values() or None
+
+    @cached_property
+    def equal_rows(self) -> Rows:
+        """Rows with the same inputs have the same number."""
+        return renumber(self.fingerprints())
+
+    @cached_property
+    def copies(self) -> Rows:
+        """Of the equal rows, only copies have the same number."""
+        if is_first(self.equal_rows).all() or (columns := self.columns_of_values()) is None:
+            return self.equal_rows
+        return find_copies(self.equal_rows, columns, renumber(self.target.code(self.labels)))
+
+    @cached_property
+    def subject_scope(self) -> SubjectScope:
+        if self.given_scope or not self.subject_ids or self.dates is not None:
+            return self.given_scope or "all"
+        return find_scope(self.subject_ids, self.environments.values, self.columns.values())
+
+    @cached_property
+    def subjects(self) -> Rows | None:
+        if not self.subject_ids:
+            return None
+        return number_subjects(self.subject_ids, self.environments.values if self.subject_scope == "site" else None)
+
+    @cached_property
+    def clusters(self) -> Clusters | None:
+        return find_clusters(self.subjects, self.copies if self.groups_copies else None, self.dates is not None)
 
     @cached_property
     def digest(self) -> str:
@@ -139,6 +180,8 @@ class DataSet(ABC):
             digest.update(values.tobytes())
         if self.attributes:
             digest.update(self.attributes.values.tobytes())
+        if self.subjects is not None:
+            digest.update(self.subjects.tobytes())
         if self.dates is not None:
             digest.update(self.dates.tobytes())
         # With just the folders `train` and `test`, the environments already say what the splits are.
@@ -171,17 +214,24 @@ class Prepared:
 class UserData(ABC):
     """With no `test_env`, every environment trains, and sets a share as large as `val_share` aside as its test.
 
-    `also_held_out` is a second test environment beside `test_env`.
+    `also_held_out` is a second test environment beside `test_env`. An empty `subject` says that there is none.
     """
 
     test_env: Name | None = None
     also_held_out: Name | None = None
     val_share: float = 0.2
+    subject: Name | None = None
+    subject_scope: SubjectScope | None = None
+    group_copies: bool = True
 
     def __post_init__(self) -> None:
         check_range("val_share", self.val_share, 0.01, 0.4)
         if self.also_held_out is not None and self.test_env is None:
             raise SettingError("also_held_out", "needs test_env, the first environment to hold out")
+
+    @property
+    def subject_column(self) -> str | None:
+        return None if self.subject is None else str(self.subject) or None
 
     @abstractmethod
     def paths(self) -> list[str]: ...
@@ -206,28 +256,30 @@ class UserData(ABC):
         """
         data_set = self.load(data_dir)
         sites = data_set.environments
-        parts = split_rows(sites, _strata(data_set), None, (), self.val_share, seed, needs_test=False)
+        parts = split_rows(
+            sites, _strata(data_set), data_set.clusters, None, (), self.val_share, seed, needs_test=False
+        )
         every_row = {name: np.flatnonzero(sites.values == place) for place, name in enumerate(sites.levels)}
-        return _prepared(data_set, parts), _prepared(data_set, parts | {"train": every_row})
+        return _prepared(data_set, parts), _prepared(data_set, with_validation_for_all(parts | {"train": every_row}))
 
     def split(self, data_set: DataSet, seed: int) -> Parts:
         held_out = [data_set.find_environment(name) for name in (self.test_env, self.also_held_out) if name is not None]
         if len(set(held_out)) < len(held_out):
             raise SettingError("also_held_out", "is test_env too; name another environment")
-        strata = _strata(data_set)
+        sites, strata, clusters = data_set.environments, _strata(data_set), data_set.clusters
         if data_set.dates is None:
-            return split_rows(data_set.environments, strata, data_set.splits, held_out, self.val_share, seed)
+            return split_rows(sites, strata, clusters, data_set.splits, held_out, self.val_share, seed)
         if len(held_out) > 1:
             raise SettingError("also_held_out", "cannot go with periods, where all after test_env are left out")
         period = held_out[0] if held_out else None
-        return split_in_time(data_set.environments, strata, data_set.dates, period, self.val_share, seed)
+        return split_in_time(sites, strata, clusters, data_set.dates, period, self.val_share, seed)
 
 
-def _strata(data_set: DataSet) -> NDArray[Any]:
-    strata = data_set.target.code(data_set.labels) if data_set.target.classes else np.zeros(len(data_set.labels.values))
+def _strata(data_set: DataSet) -> Strata:
+    strata = data_set.target.code(data_set.labels)
     if data_set.attributes:  # So that a small group has validation rows too.
         strata = strata * len(data_set.attributes.levels) + data_set.attributes.values
-    return strata
+    return Strata(strata, bool(data_set.target.classes))
 
 
 def _prepared(data_set: DataSet, rows: Parts) -> Prepared:
@@ -242,7 +294,10 @@ def _prepared(data_set: DataSet, rows: Parts) -> Prepared:
 
     def environment(part: Rows) -> Environment:
         attributes = torch.from_numpy(data_set.attributes.values[part]) if data_set.attributes else None
-        return Environment(data_set.inputs(preprocessing, part), targets[part], attributes=attributes)
+        subjects = torch.from_numpy(data_set.clusters.numbers[part]) if data_set.clusters else None
+        return Environment(
+            data_set.inputs(preprocessing, part), targets[part], attributes=attributes, subjects=subjects
+        )
 
     environments: dict[str, Any] = {
         split: {name: environment(part) for name, part in parts.items()} for split, parts in rows.items()
@@ -262,5 +317,5 @@ def load_once(data: UserData, state: object, read: Callable[[], DataSet]) -> Dat
     key = (replace(data, test_env=None, also_held_out=None, val_share=0.2), state)
     if key not in _latest:
         _latest.clear()
-        _latest[key] = read()
+        _latest[key] = replace(read(), given_scope=data.subject_scope, groups_copies=data.group_copies)
     return _latest[key]

@@ -1,12 +1,10 @@
 """The data set `images`: a folder of image files, read a batch at a time or as a frozen backbone's features."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -65,16 +63,8 @@ class ImageDataSet(DataSet):
     def fingerprints(self) -> NDArray[np.uint64]:
         return self.hashes
 
-    def repeats(self) -> Iterator[str]:
-        sides = self.environments.values * 3 + (0 if self.splits is None else self.splits)
-        firsts = pd.Series(range(len(sides))).groupby(self.fingerprints()).transform("first").to_numpy()
-        for is_repeat, where, harm in (
-            (sides != sides[firsts], "in another environment or split", "a test may repeat training images"),
-            (sides == sides[firsts], "beside them", "validation may repeat training images"),
-        ):
-            if len(rows := np.flatnonzero(is_repeat & (firsts != np.arange(len(sides))))):
-                example = encodable(f"{self.names[rows[0]]} of {self.names[firsts[rows[0]]]}")
-                yield f"duplicates: {len(rows):,} of the images are copies of one {where}, such as {example}, so {harm}"
+    def name_of(self, row: int) -> str:
+        return encodable(self.names[row])
 
     @cached_property
     def feature_cache(self) -> FeatureCache | None:
@@ -98,7 +88,7 @@ class ImageDataSet(DataSet):
 
 @dataclass(frozen=True, kw_only=True)
 class Images(UserData):
-    """`target`, `env` and `group` name columns of the table `metadata`. `size` and `backbone_digest` are filled in."""
+    """`target`, `env`, `group` and `subject` name columns of `metadata`. `size` and `backbone_digest` are filled in."""
 
     folder: str
     size: int | None = None
@@ -118,8 +108,8 @@ class Images(UserData):
         size = self.default_size(Defaults()) if self.size is None else self.size
         check_range("size", size, 4, 2048)
         object.__setattr__(self, "size", size)
-        for key in () if self.metadata else ("target", "env", "group"):
-            if getattr(self, key) is not None:
+        for key in () if self.metadata else ("target", "env", "group", "subject"):
+            if getattr(self, key) not in (None, ""):
                 hint = "to read tables, name the files and not their folder"
                 raise SettingError(key, f"is not an option for a folder of images without --metadata; {hint}")
 
@@ -157,7 +147,8 @@ class Images(UserData):
         if others:
             notes.append(f"{len(others):,} files that are not images are left out, such as {root / others[0]}")
         if table:
-            found = label_by_table(table, root, names, {"target": self.target, "env": self.env, "group": self.group})
+            roles = {"target": self.target, "env": self.env, "group": self.group, "subject": self.subject_column}
+            found = label_by_table(table, root, names, roles)
             if unlisted := len(names) - len(found.names):
                 notes.append(f"{unlisted:,} images that {table} does not list are left out")
         else:
@@ -176,6 +167,8 @@ class Images(UserData):
             labels=found.labels,
             target=choose_target(found.labels, None, None),
             attributes=found.attributes,
+            subject_ids=found.subject_ids,
+            spare_columns=found.spare_columns,
             splits=found.splits,
             notes=list(map(encodable, notes)),
             root=root,

@@ -12,6 +12,8 @@ from shiftsweep.core.seeding import stream
 from shiftsweep.errors import InputError
 from shiftsweep.sweeps.data.columns import Column, Rows
 from shiftsweep.sweeps.data.reading.text import key_of, quoted
+from shiftsweep.sweeps.data.subjects.clusters import Clusters
+from shiftsweep.sweeps.data.subjects.sides import Parts, Strata, split_clusters
 
 TRAIN, VAL, TEST = range(3)
 SPLIT_NAMES = {
@@ -20,13 +22,11 @@ SPLIT_NAMES = {
     **dict.fromkeys(["test", "testing", "id_test"], TEST),
 }
 
-# By split and environment.
-Parts = dict[str, dict[str, Rows]]
-
 
 def split_rows(
     environments: Column,
-    classes: NDArray[Any],
+    strata: Strata,
+    clusters: Clusters | None,
     given: Rows | None,
     held_out: Sequence[str],
     val_share: float,
@@ -45,7 +45,7 @@ def split_rows(
         which = "is the only environment" if len(held_out) == 1 else "are the only environments"
         raise InputError(f"--test-env: {' and '.join(map(quoted, held_out))} {which}, so nothing is left to train on")
     if given is None or not any((given[rows] == TRAIN).any() for rows in rows_of.values()):
-        given = np.full(len(classes), TRAIN)
+        given = np.full(len(strata.values), TRAIN)
     for name, rows in rows_of.items():
         train, val, test = (rows[given[rows] == split] for split in (TRAIN, VAL, TEST))
         found = {"train": train, "val" if len(train) else "shifted_val": val, "test": test[: 0 if held_out else None]}
@@ -56,6 +56,9 @@ def split_rows(
     if twins and len(parts["train"]) == 1 and not parts["val"]:
         parts["val"] = dict.fromkeys(parts["train"], parts["shifted_val"].pop(twins[0]))
     wanted = ("val",) if parts["test"] or not needs_test else ("val", "test")
+    if clusters:
+        return split_clusters(parts, wanted, clusters, strata, val_share, seed)
+    classes = strata.values if strata.are_classes else np.zeros(len(strata.values))
     for name, rows in parts["train"].items():
         rows = rows[torch.randperm(len(rows), generator=stream(seed, "split", len(rows))).numpy()]
         size = max(1, round(val_share * len(rows)))
@@ -67,7 +70,8 @@ def split_rows(
 
 def split_in_time(
     periods: Column,
-    classes: NDArray[Any],
+    strata: Strata,
+    clusters: Clusters | None,
     dates: NDArray[np.float64],
     held_out: str | None,
     val_share: float,
@@ -76,13 +80,13 @@ def split_in_time(
     """No row that trains or validates is later than a test row. With none held out, the last period's end tests."""
     if held_out is not None:
         until_then = replace(periods, levels=periods.levels[: periods.levels.index(held_out) + 1])
-        return split_rows(until_then, classes, None, [held_out], val_share, seed)
+        return split_rows(until_then, strata, clusters, None, [held_out], val_share, seed)
     last = np.flatnonzero(periods.values == len(periods.levels) - 1)
     # Rows of one date may be sorted by anything.
     last = last[torch.randperm(len(last), generator=stream(seed, "split in time")).numpy()]
-    given = np.full(len(classes), TRAIN)
+    given = np.full(len(dates), TRAIN)
     given[last[np.argsort(dates[last], kind="stable")][-max(1, round(val_share * len(last))) :]] = TEST
-    return split_rows(periods, classes, given, (), val_share, seed)
+    return split_rows(periods, strata, clusters, given, (), val_share, seed)
 
 
 def _set_aside(rows: Rows, classes: NDArray[Any], size: int) -> tuple[Rows, Rows]:

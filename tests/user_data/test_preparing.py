@@ -105,8 +105,9 @@ def test_spellings_that_count_as_one_are_noted():
 
 def test_rows_that_stand_at_two_sites_are_counted():
     table = planted_table(100, 0)
-    (warning,) = warnings_of(pd.concat([table, table[:3].assign(site="west")]))
-    assert warning.startswith("duplicates: 6 rows also stand in another environment")
+    copies, overlap = warnings_of(pd.concat([table, table[:3].assign(site="west")]))
+    assert copies.startswith("duplicates: 3 rows are copies of another, 3 of them in another environment")
+    assert overlap.endswith("is left out: 3 rows for 'west'")
 
 
 def test_the_heart_files_are_used_whole(tables_dir):

@@ -1,10 +1,11 @@
 """Values that a method keeps for each training row, as a list with a tensor for each environment."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor
 
+from shiftsweep.core.datasets import Environment
 from shiftsweep.core.training.step_outputs import StepOutputs
 
 
@@ -30,3 +31,9 @@ def renumbered(groups: Sequence[Tensor]) -> tuple[list[Tensor], int]:
     """The groups that occur, numbered from 0, and how many they are."""
     found, numbers = torch.cat(list(groups)).unique(return_inverse=True)
     return [part.clone() for part in numbers.split([len(part) for part in groups])], len(found)
+
+
+def subjects_of(environments: Collection[Environment]) -> Tensor | None:
+    """Of all their rows in turn, numbered from 0."""
+    parts = [env.subjects.cpu() for env in environments if env.subjects is not None]
+    return torch.cat(renumbered(parts)[0]) if len(parts) == len(environments) else None

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shiftsweep.core.algorithms.groups.by_row import weighted_risk
+from shiftsweep.core.algorithms.groups.by_row import subjects_of, weighted_risk
 from shiftsweep.core.algorithms.groups.lasso import fit_lasso
 from shiftsweep.core.checks import check_range
 from shiftsweep.core.seeding import stream
@@ -23,8 +23,8 @@ _FEWEST_ROWS = 10
 class DFR(Algorithm):
     """Deep feature reweighting (Kirichenko et al. 2023): ERM, evaluated with a head that is fitted to held-out rows.
 
-    `dfr_share` of each group's training rows is held out. The head is the mean of `dfr_fits` L1 fits to
-    group-balanced subsets of them. It is fitted anew for each evaluation, so no rule can pick ERM's own head.
+    `dfr_share` of each group's training rows, or subjects, is held out. The head is the mean of `dfr_fits` L1 fits
+    to balanced subsets of them. It is fitted anew for each evaluation, so no rule can pick ERM's own head.
     With `dfr_on_classes` it asks for no groups, and balances the classes where the rows have no attributes.
     A linear model learns no features that could overfit, so its head is fitted to all rows.
     """
@@ -48,16 +48,34 @@ class DFR(Algorithm):
             raise InputError("dfr needs a model whose last nn.Linear has a bias")
         if _is_linear(trainer):
             return {"dfr.trained_on": [torch.ones(len(env)) for env in trainer.train.values()]}
+        subjects = subjects_of(trainer.train.values())
+        weights = self._hold_rows(trainer) if subjects is None else self._hold_subjects(trainer, subjects)
+        if all(part.all() for part in weights):
+            raise SettingError(
+                "dfr_share", "holds out nothing, as no group has two training rows of different subjects"
+            )
+        return {"dfr.trained_on": weights}
+
+    def _held_of(self, count: int) -> int:
+        return min(count - 1, max(1, round(self.dfr_share * count)))
+
+    def _hold_rows(self, trainer: Trainer) -> list[Tensor]:
         weights = []
         for name, env in trainer.train.items():
             trained_on, random = torch.ones(len(env)), stream(trainer.seed, "dfr rows", name)
             for rows in _members(env.groups(trainer.task)):
-                count = min(len(rows) - 1, max(1, round(self.dfr_share * len(rows))))
-                trained_on[rows[torch.randperm(len(rows), generator=random)[:count]]] = 0
+                trained_on[rows[torch.randperm(len(rows), generator=random)[: self._held_of(len(rows))]]] = 0
             weights.append(trained_on)
-        if all(part.all() for part in weights):
-            raise SettingError("dfr_share", "holds out nothing, as no group has two training rows")
-        return {"dfr.trained_on": weights}
+        return weights
+
+    def _hold_subjects(self, trainer: Trainer, subjects: Tensor) -> list[Tensor]:
+        """All groups draw in one order, so that those with the same subjects hold the same ones out."""
+        environments = trainer.train.values()
+        turns = torch.randperm(int(subjects.max()) + 1, generator=stream(trainer.seed, "dfr subjects"))[subjects]
+        members = _members(torch.cat([env.groups(trainer.task) for env in environments]))
+        held = torch.cat([own[: self._held_of(len(own))] for own in (turns[rows].unique() for rows in members)])
+        trained_on = torch.ones(len(turns)).masked_fill(torch.isin(turns, held), 0)
+        return [part.clone() for part in trained_on.split([len(env) for env in environments])]
 
     def timeline(self, steps: int) -> Sequence[Change]:
         return [Change(0, "the head's rows are chosen", needs_time=False)]

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from shiftsweep.core.algorithms.groups.by_row import group_means, in_batch, renumbered
+from shiftsweep.core.algorithms.groups.by_row import group_means, in_batch, renumbered, subjects_of
 from shiftsweep.core.algorithms.groups.group_dro import group_risks, grouped_loss, grouped_state
 from shiftsweep.core.checks import check_positive, check_range
 from shiftsweep.core.datasets import Environment
@@ -48,7 +48,8 @@ class XRM(Algorithm):
         # With a mean squared length of 1, one rate suits any number of features.
         mean, length = features.mean(dim=0), features.var(dim=0, correction=0).sum().sqrt().clamp(min=1e-12)
         classes, random = max(2, trainer.task.outputs), stream(trainer.seed, "xrm twins")
-        twins = train_twins((features - mean) / length, targets, classes, self.xrm_twin_lr, self.xrm_twin_steps, random)
+        scaled, subjects = (features - mean) / length, subjects_of(trainer.train.values())
+        twins = train_twins(scaled, targets, classes, self.xrm_twin_lr, self.xrm_twin_steps, random, subjects)
         errors = [
             twins.either_errs((x - mean) / length, env.targets) for x, env in zip(seen, environments, strict=True)
         ]
@@ -99,14 +100,22 @@ class Twins:
 
 
 def train_twins(
-    features: Tensor, targets: Tensor, classes: int, lr: float, steps: int, random: torch.Generator
+    features: Tensor,
+    targets: Tensor,
+    classes: int,
+    lr: float,
+    steps: int,
+    random: torch.Generator,
+    subjects: Tensor | None = None,
 ) -> Twins:
     """Full-batch SGD with momentum, from zero, on the sum over the classes of the mean loss of each row's own twin.
 
     After each step a row takes the other twin's prediction as its label, with chance (p − 1/C)·C/(C − 1).
+    The rows of one of the `subjects`, which are numbered from 0, belong to one twin.
     """
     rows, labels = pad(features, (0, 1), value=1), targets.long()
-    is_first = (torch.rand(len(rows), generator=random) < 0.5).to(rows.device)
+    owners = torch.arange(len(rows)) if subjects is None else subjects
+    is_first = (torch.rand(int(owners.max()) + 1, generator=random) < 0.5)[owners].to(rows.device)
     owned = torch.stack([is_first, ~is_first])[:, None]
     weights = rows.new_zeros(2, classes, rows.shape[1])
     velocity = torch.zeros_like(weights)

@@ -1,6 +1,6 @@
 """Each image's class, environment and split, from the folders that it is in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -26,12 +26,18 @@ class Labelled:
     environments: Column
     splits: Rows | None = None
     attributes: Column | None = None
+    subject_ids: Column | None = None
+    spare_columns: list[Column] = field(default_factory=list)
 
     def take(self, rows: Rows) -> "Labelled":
-        splits, attributes = None if self.splits is None else self.splits[rows], self.attributes
-        names = [self.names[row] for row in rows.tolist()]
         return Labelled(
-            names, self.labels.take(rows), self.environments.take(rows), splits, attributes and attributes.take(rows)
+            [self.names[row] for row in rows.tolist()],
+            self.labels.take(rows),
+            self.environments.take(rows),
+            None if self.splits is None else self.splits[rows],
+            self.attributes and self.attributes.take(rows),
+            self.subject_ids and self.subject_ids.take(rows),
+            [column.take(rows) for column in self.spare_columns],
         )
 
 

@@ -1,4 +1,4 @@
-"""Each image's class, environment, attribute and split, from a table such as those of WILDS and Waterbirds."""
+"""Each image's class, environment, attribute, subject and split, from a table such as those of WILDS."""
 
 import posixpath
 import unicodedata
@@ -16,6 +16,7 @@ from shiftsweep.sweeps.data.reading.options import Name
 from shiftsweep.sweeps.data.reading.text import key_of, quoted
 from shiftsweep.sweeps.data.reading.values import TableValues
 from shiftsweep.sweeps.data.splitting import SPLIT_NAMES
+from shiftsweep.sweeps.data.suspects.subjects import has_subject_name, read_spare
 
 # The usual names of each column, of which the first that the table has is taken.
 _USUAL_NAMES = {
@@ -28,7 +29,7 @@ _USUAL_NAMES = {
 
 
 def label_by_table(path: Path, root: Path, images: list[str], given: Mapping[str, Name | None]) -> Labelled:
-    """`images` are those under `root`. `given` names the columns of the target, the environment and the group."""
+    """`images` are those under `root`. `given` names the columns of the target, environment, group and subject."""
     named = {role: str(name) for role, name in given.items() if name is not None}
     table = read_table(path, [*named.values(), *_USUAL_NAMES["path"]], ReadOptions())
     for title in named.values():
@@ -72,7 +73,10 @@ def label_by_table(path: Path, root: Path, images: list[str], given: Mapping[str
             row = int(numbers.argmin())
             cause = f"{quoted(splits.levels[splits.values[row]])} is none of train, val and test, nor 0, 1 or 2"
             raise InputError(f"{table.where(row, keys['split'])}: {cause}")
-    return Labelled(list(names), labels, column("env") or one_environment(len(names)), numbers, column("group"))
+    ids = read_column([values], keys["subject"], "category") if "subject" in keys else None
+    spare = [key for key, title in table.names.items() if has_subject_name(title) and key not in keys.values()]
+    environments = column("env") or one_environment(len(names))
+    return Labelled(list(names), labels, environments, numbers, column("group"), ids, [*read_spare([values], spare)])
 
 
 def _plain(path: str) -> str:

@@ -11,10 +11,11 @@ from shiftsweep.sweeps.data.columns import Column, Rows
 from shiftsweep.sweeps.data.dataset import DataSet
 from shiftsweep.sweeps.data.reading.text import quoted
 from shiftsweep.sweeps.data.shift.evidence import Values
+from shiftsweep.sweeps.data.subjects.clusters import is_first, renumber
 from shiftsweep.wording import counted
 
 FOLDS = 2
-MIN_ROWS, MIN_SITE_ROWS = 200, 20
+MIN_ROWS, MIN_SITE_ROWS, MIN_SITE_SUBJECTS = 200, 20, 4
 MAX_ROWS, MAX_SITES, MAX_COLUMNS, MAX_CLASSES = 40_000, 20, 60, 6
 OTHER_CLASSES = "(other)"
 # With more than two classes, each of them needs models of its own.
@@ -36,7 +37,7 @@ class Extract:
     """`bins` has each column as whole numbers, of which 0 is a missing value.
 
     `outcomes` has a column of flags for each class, but one for two classes. For a regression it has the
-    standardised target, and all rows have the same one of `labels`.
+    standardised target, and all rows have the same one of `labels`. Rows in one of the `clusters` share a fold.
     """
 
     site_names: list[str]
@@ -47,6 +48,7 @@ class Extract:
     classes: list[str]
     labels: Rows
     outcomes: Values
+    clusters: Rows
     folds: Rows
     max_leaves: int
     notes: list[str]
@@ -62,6 +64,7 @@ class Extract:
             bins=self.bins[rows],
             labels=self.labels[rows],
             outcomes=self.outcomes[rows],
+            clusters=self.clusters[rows],
             folds=self.folds[rows],
         )
 
@@ -76,11 +79,11 @@ def extract_rows(data_set: DataSet, random: np.random.Generator) -> Extract:
     models = len(places) * (2 + 2 * (len(classes) if len(classes) > 2 else 1))
     budget = min(MAX_ROWS, _MAX_WORK // (models * min(len(columns), MAX_COLUMNS)))
     members = [random.permutation(np.flatnonzero(data_set.environments.values == place)) for place in places]
+    clusters = cluster_numbers(data_set)
     available = sum(map(len, members))
     if len(columns) > MAX_COLUMNS:
         # On other rows than those that are tested, or the choice itself would look like a shift.
-        screening = _share_out([rows[: len(rows) // 4] for rows in members], MAX_ROWS // 4)
-        members = [rows[len(used) :] for rows, used in zip(members, screening, strict=True)]
+        screening, members = _set_screening_aside(members, clusters)
         columns = _screen(data_set, labels, screening)
         notes.append(
             f"Of the {len(data_set.columns):,} columns, the {MAX_COLUMNS} that say most about the site and the target "
@@ -94,8 +97,8 @@ def extract_rows(data_set: DataSet, random: np.random.Generator) -> Extract:
             f"{max(map(len, members)):,} of a site. The target's rates are those of all rows."
         )
     columns, labels = [column.take(rows) for column in columns], labels[rows]
-    folds = np.empty(len(rows), np.intp)
-    folds[np.lexsort((labels, sites))] = np.arange(len(rows)) % FOLDS
+    clusters = renumber(clusters[rows])
+    folds = _folds(clusters, sites, labels)
     outcomes: Values
     if classes:
         outcomes = np.eye(len(classes))[labels][:, 1 if len(classes) == 2 else 0 :]
@@ -108,7 +111,11 @@ def extract_rows(data_set: DataSet, random: np.random.Generator) -> Extract:
     bins = np.column_stack([binned(column, _BINS) for column in columns])
     are_periods = data_set.dates is not None
     names, leaves = [data_set.environments.levels[place] for place in places], _LEAVES_OF_ALL_MODELS // models
-    return Extract(names, are_periods, sites, columns, bins, classes, labels, outcomes, folds, leaves, notes)
+    return Extract(names, are_periods, sites, columns, bins, classes, labels, outcomes, clusters, folds, leaves, notes)
+
+
+def cluster_numbers(data_set: DataSet) -> Rows:
+    return data_set.clusters.numbers if data_set.clusters else np.arange(len(data_set.labels.values))
 
 
 def common_classes(data_set: DataSet) -> tuple[list[str], Rows]:
@@ -137,6 +144,29 @@ def binned(column: Column, count: int) -> NDArray[np.uint8]:
     return bins
 
 
+def _folds(clusters: Rows, sites: Rows, labels: Rows) -> Rows:
+    """In turn within each site and class. A cluster at several sites takes its turn at the one that has fewest."""
+    counts = np.bincount(sites, is_first(renumber(clusters * MAX_SITES + sites)))
+    scarcest_first = np.argsort(counts[sites], kind="stable")
+    leading = np.sort(scarcest_first[is_first(clusters[scarcest_first])])
+    folds = np.empty(len(leading), np.intp)
+    folds[clusters[leading[np.lexsort((labels[leading], sites[leading]))]]] = np.arange(len(leading)) % FOLDS
+    if len(np.unique(sites * FOLDS + folds[clusters])) < FOLDS * len(counts):
+        raise TooLittleDataError("a site has too few subjects to be split in halves; merge it with another")
+    return folds[clusters]
+
+
+def _set_screening_aside(members: list[Rows], clusters: Rows) -> tuple[list[Rows], list[Rows]]:
+    """Up to a quarter of each site's clusters, and the rest."""
+    firsts = [rows[is_first(clusters[rows])] for rows in members]
+    drawn = _share_out([rows[: len(rows) // 4] for rows in firsts], MAX_ROWS // 4)
+    is_drawn = np.isin(clusters, clusters[np.concatenate(drawn)])
+    # Where the sites share their subjects, the draws of all together could take every one.
+    if any(is_drawn[rows].mean() > 0.5 for rows in members):
+        is_drawn = np.isin(np.arange(len(clusters)), np.concatenate(drawn))
+    return drawn, [rows[~is_drawn[rows]] for rows in members]
+
+
 def _choose_sites(data_set: DataSet, most: int) -> tuple[list[int], list[str]]:
     sizes, are_periods = np.bincount(data_set.environments.values), data_set.dates is not None
     if len(sizes) == 1 and are_periods:
@@ -145,17 +175,21 @@ def _choose_sites(data_set: DataSet, most: int) -> tuple[list[int], list[str]]:
         raise TooLittleDataError(
             "there is one site only; name the column of the site with --env, or give a file for each"
         )
-    large = [int(place) for place in np.argsort(-sizes, kind="stable") if sizes[place] >= MIN_SITE_ROWS]
+    sites = data_set.environments.values
+    subjects = np.bincount(sites, is_first(renumber(cluster_numbers(data_set) * len(sizes) + sites)))
+    is_large = (sizes >= MIN_SITE_ROWS) & (subjects >= MIN_SITE_SUBJECTS)
+    enough = f"{MIN_SITE_ROWS} rows" + (f" and {MIN_SITE_SUBJECTS} subjects" if data_set.clusters else "")
+    large = [int(place) for place in np.argsort(-sizes, kind="stable") if is_large[place]]
     places = sorted(large)[-most:] if are_periods else sorted(large[:most])
     if len(places) < 2 or sizes[places].sum() < MIN_ROWS:
         raise TooLittleDataError(
-            f"comparing sites needs {MIN_ROWS} rows in two or more sites of at least {MIN_SITE_ROWS} rows each, and "
+            f"comparing sites needs {MIN_ROWS} rows in two or more sites of at least {enough} each, and "
             f"there are {sizes[places].sum():,} rows in {counted(len(places), 'such site')}; "
             f"add rows, or {'give a longer --period' if are_periods else 'merge sites'}"
         )
     if len(places) == len(sizes):
         return places, []
-    which = f"the {len(places)} with {MIN_SITE_ROWS} rows or more"
+    which = f"the {len(places)} with {enough} or more"
     if len(large) > most:
         which = f"the {most} {'latest' if are_periods else 'largest'}"
     return places, [f"Of the {len(sizes)} sites, {which} were modelled. The others count only in the target's rates."]

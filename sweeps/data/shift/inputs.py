@@ -44,14 +44,13 @@ class SiteClassifier:
 
     def describe(self, predictions: Values) -> Inputs:
         """`predictions` are of the target. They reveal a small change along the direction that matters for it."""
-        gain, tests = auroc_over_chance(self._scores, self.is_here), len(self._extract.site_names)
+        gain, tests = self._gain(self._scores), len(self._extract.site_names)
         directions = (self._scores, *predictions.T, *-predictions.T)
         classes = (self._extract.labels == label for label in np.unique(self._extract.labels))
         shared = [rows for rows in classes if 0 < self.is_here[rows].mean() < 1]
-        overall = any(_beats_chance(auroc_over_chance(scores, self.is_here), tests) for scores in directions)
+        overall = any(_beats_chance(self._gain(scores), tests) for scores in directions)
         within_classes = not shared or any(
-            _beats_chance(pooled([auroc_over_chance(scores[rows], self.is_here[rows]) for rows in shared]), tests)
-            for scores in directions
+            _beats_chance(pooled([self._gain(scores[rows], rows) for rows in shared]), tests) for scores in directions
         )
         return Inputs(0.5 + gain.value, _beats_chance(gain, tests), overall, within_classes)
 
@@ -60,14 +59,18 @@ class SiteClassifier:
         extract, found = self._extract, []
         sides = (np.flatnonzero(side) for side in (self.is_here, ~self.is_here))
         rows = np.concatenate([random.permutation(side)[:_SHUFFLED_ROWS_A_SIDE] for side in sides])
-        whole = auroc_over_chance(self._scores[rows], self.is_here[rows])
+        whole = self._gain(self._scores[rows], rows)
         for place, (column, scores) in enumerate(zip(extract.columns, self._shuffled(rows, random), strict=True)):
-            importance = whole.value - auroc_over_chance(scores, self.is_here[rows]).value
-            alone = auroc_over_chance(self._scores_alone(place), self.is_here)
+            importance = whole.value - self._gain(scores, rows).value
+            alone = self._gain(self._scores_alone(place))
             matters = importance >= max(_SMALLEST_IMPORTANCE, 2 * whole.error)
             if matters or _beats_chance(alone, len(extract.columns) * len(extract.site_names)):
                 found.append(TellingColumn(column.name, self._name, 0.5 + alone.value, importance))
         return found
+
+    def _gain(self, scores: Values, rows: Rows | Flags | slice = slice(None)) -> Effect:
+        """`scores` are those of `rows`."""
+        return auroc_over_chance(scores, self.is_here[rows], self._extract.clusters[rows])
 
     def _shuffled(self, rows: Rows, random: np.random.Generator) -> Values:
         """The scores of `rows` with each column shuffled in turn, from one call of the trees."""

@@ -32,7 +32,10 @@ def split_loss(extract: Extract, classifier: SiteClassifier, unstable: Sequence[
         return Loss(elsewhere, here, classifier.effective_rows, None, None, False, without)
     # Estimated weights leave some difference in the inputs. Taking out the loss that the inputs predict removes it.
     unexplained = losses - CrossFitted(extract, losses).predict()
-    ours, theirs = (weighted_mean(unexplained[side], classifier.weights[side]) for side in (is_here, ~is_here))
+    ours, theirs = (
+        weighted_mean(unexplained[side], classifier.weights[side], extract.clusters[side])
+        for side in (is_here, ~is_here)
+    )
     relation = (ours - theirs).cross_fitted()
     differs = relation.is_clear(tests, max(_SMALLEST_CHANGE, _SMALLEST_SHARE * elsewhere))
     return Loss(elsewhere, here, classifier.effective_rows, relation.value, relation.error, differs, without)

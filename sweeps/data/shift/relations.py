@@ -14,8 +14,8 @@ import numpy as np
 from scipy import stats
 
 from shiftsweep.results.analysis.shift.findings import Relation
-from shiftsweep.sweeps.data.columns import Column
-from shiftsweep.sweeps.data.shift.evidence import Effect, Values, pooled
+from shiftsweep.sweeps.data.columns import Column, Rows
+from shiftsweep.sweeps.data.shift.evidence import Effect, Values, design_effect, freedom_of, pooled, robust_error
 from shiftsweep.sweeps.data.shift.extract import Extract
 from shiftsweep.sweeps.data.shift.inputs import SiteClassifier
 
@@ -97,7 +97,7 @@ class RelationTests:
             if _varies(values[rows]) and _varies(target[rows]):
                 labels = self._extract.labels[rows]
                 weights = self._class_sizes[labels] / np.bincount(labels)[labels]
-                slopes[site] = _slope(across[rows], along[rows], weights / weights.mean())
+                slopes[site] = _slope(across[rows], along[rows], weights / weights.mean(), self._extract.clusters[rows])
         return slopes
 
     def _centred(self, site: int, outcome: int, values: Values) -> Values:
@@ -115,7 +115,9 @@ class RelationTests:
         classifier = self._classifiers[site]
         direction = (classifier.is_here - classifier.chances) * values
         products, size = direction * self._residuals[:, outcome], direction @ direction
-        return Effect(float(products.sum() / size), float(np.linalg.norm(products) / size)).cross_fitted()
+        return Effect(
+            float(products.sum() / size), robust_error(products / size, self._extract.clusters)
+        ).cross_fitted()
 
 
 def _priority(change: tuple[Relation, float]) -> tuple[bool, bool, float]:
@@ -146,12 +148,13 @@ def _varies(values: Values) -> bool:
     return len(values) >= 2 * _MIN_VARYING_ROWS and int((values != np.median(values)).sum()) >= _MIN_VARYING_ROWS
 
 
-def _slope(across: Values, along: Values, weights: Values) -> Effect:
+def _slope(across: Values, along: Values, weights: Values, clusters: Rows) -> Effect:
     """By least squares. Its error is the larger of the classical and the robust one, as each can be too small."""
     across, along = (values - np.average(values, weights=weights) for values in (across, along))
     influence = weights * across / (weights @ across**2)
     slope = influence @ along
     residuals = along - slope * across
     classical = residuals @ residuals / (len(across) - 2) * (influence @ influence)
-    robust = influence**2 @ residuals**2
-    return Effect(float(slope), float(np.sqrt(np.max([classical, robust, 1 / len(across) ** 2]))))
+    classical *= design_effect(influence, residuals, clusters)
+    error = np.max([np.sqrt(classical), robust_error(influence * residuals, clusters), 1 / len(across)])
+    return Effect(float(slope), float(error), freedom_of(influence, clusters, 2))

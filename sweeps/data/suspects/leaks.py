@@ -34,12 +34,14 @@ def find_leaks(data_set: DataSet) -> list[Leak]:
     numbers = data_set.labels.values[rows] if data_set.target.is_numeric else None
     skills = dict.fromkeys((column.name for column in data_set.columns.values()), 0.0)
     if data_set.target.classes and len(of_each := _rows_of_each_class(classes, shuffled)):
+        is_fitted = _first_half(data_set, of_each)
         for column in data_set.columns.values():
-            skills[column.name] = _skill_at_classes(column.take(of_each), classes[of_each])
+            skills[column.name] = _skill_at_classes(column.take(of_each), classes[of_each], is_fitted)
     # Grades are taken as classes, but a column that is nearly the grade is a leak all the same.
     if numbers is not None and len(np.unique(numbers)) > (2 if data_set.target.classes else 1):
+        is_fitted = _first_half(data_set, rows)
         for column in data_set.columns.values():
-            skills[column.name] = max(skills[column.name], _skill_at_numbers(column.take(rows), numbers))
+            skills[column.name] = max(skills[column.name], _skill_at_numbers(column.take(rows), numbers, is_fitted))
     alone = [name for name, skill in skills.items() if skill >= _ALONE]
     others = [column.take(rows) for column in data_set.columns.values() if column.kind == "number"]
     summed = _summed([column for column in others if column.name not in alone], numbers) if numbers is not None else []
@@ -62,37 +64,46 @@ def _rows_of_each_class(classes: NDArray[Any], shuffled: Rows) -> Rows:
     return np.concatenate([part[: _MAX_ROWS // len(parts)] for part in parts]) if len(parts) > 1 else shuffled[:0]
 
 
+def _first_half(data_set: DataSet, rows: Rows) -> NDArray[np.bool_]:
+    """Every other cluster. Otherwise a trait that tells the subjects apart would seem to give their targets away."""
+    turns = pd.factorize(data_set.clusters.numbers[rows])[0] if data_set.clusters else np.arange(len(rows))
+    return np.asarray((turns if turns.any() else np.arange(len(rows))) % 2 == 0)
+
+
 def _ranks(column: Column) -> NDArray[np.intp]:
     """As a tree's inputs, since it works in float32."""
     return np.unique(np.nan_to_num(column.values, nan=-np.inf), return_inverse=True)[1][:, None]
 
 
-def _skill_at_classes(column: Column, classes: NDArray[Any]) -> float:
+def _skill_at_classes(column: Column, classes: NDArray[Any], is_fitted: NDArray[np.bool_]) -> float:
     """Of trees on this column alone, fitted on half of the rows and scored on the rest. Classes weigh the same."""
     from sklearn.tree import DecisionTreeClassifier
 
     inputs, (labels, places, sizes) = _ranks(column), np.unique(classes, return_inverse=True, return_counts=True)
     weights, best = 1 / sizes[places], 0.0
+    answers = places[~is_fitted]
+    if np.count_nonzero(counts := np.bincount(answers)) < 2:
+        return best
     # The small tree finds a threshold in a noisy copy of the target, where the large one would learn the noise.
     for leaves in (len(labels), max(64, 2 * len(labels))):
         tree = DecisionTreeClassifier(max_leaf_nodes=leaves, random_state=0)
-        is_right = tree.fit(inputs[::2], places[::2], weights[::2]).predict(inputs[1::2]) == places[1::2]
-        recalls = np.bincount(places[1::2], is_right) / np.bincount(places[1::2])
-        skill = (recalls.mean() - 1 / len(labels)) / (1 - 1 / len(labels))
+        tree.fit(inputs[is_fitted], places[is_fitted], weights[is_fitted])
+        is_right = tree.predict(inputs[~is_fitted]) == answers
+        recalls = np.bincount(answers, is_right)[counts > 0] / counts[counts > 0]
+        skill = (recalls.mean() - 1 / len(recalls)) / (1 - 1 / len(recalls))
         # Among many small classes, a few that are missed must not hide that nearly every row is given away.
-        of_guessing = len(is_right) - np.bincount(places[1::2]).max()
+        of_guessing = len(is_right) - counts.max()
         best = max(best, skill, 1 - (~is_right).sum() / of_guessing)
     return float(best)
 
 
-def _skill_at_numbers(column: Column, targets: NDArray[Any]) -> float:
+def _skill_at_numbers(column: Column, targets: NDArray[Any], is_fitted: NDArray[np.bool_]) -> float:
     """The share of the variance that a tree explains, or of the ranks' variance that the column's ranks do."""
     from sklearn.tree import DecisionTreeRegressor
 
-    inputs, answers = _ranks(column), targets[1::2]
-    guesses = (
-        DecisionTreeRegressor(max_leaf_nodes=64, random_state=0).fit(inputs[::2], targets[::2]).predict(inputs[1::2])
-    )
+    inputs, answers = _ranks(column), targets[~is_fitted]
+    tree = DecisionTreeRegressor(max_leaf_nodes=64, random_state=0).fit(inputs[is_fitted], targets[is_fitted])
+    guesses = tree.predict(inputs[~is_fitted])
     skill = float(1 - np.mean((guesses - answers) ** 2) / answers.var()) if answers.var() else 0.0
     pairs = pd.DataFrame({"column": column.values, "target": targets}).dropna()
     if column.kind == "category" or len(pairs) < max(_MIN_ROWS, len(targets) / 2):
