@@ -153,7 +153,7 @@ def _scores(
 ) -> dict[str, float]:
     names, scores = [], {}
     if is_detailed and split == "train":  # These rows are many, so they get only what tells a model from a guess.
-        names = ["balanced_accuracy"]
+        names = ["auroc" if objective else "balanced_accuracy"]
     elif is_detailed:
         names, scores = ["log_loss", "average_precision"] if objective else [], part.details()
     wanted = {name: METRICS[name] for name in names} | dict(further)

@@ -14,15 +14,16 @@ from shiftsweep.results.analysis.search.objective import scored
 from shiftsweep.results.analysis.selection import RULES, Flags, needs_folds, sees_test, select_step
 from shiftsweep.results.analysis.summary import CHANCE_MARGIN
 from shiftsweep.results.store.config import RidgeConfig, TrainingConfig
-from shiftsweep.results.store.curves import Curves, Floats
+from shiftsweep.results.store.curves import Curves, Floats, error_name, metric_words
 from shiftsweep.results.store.records import PENALTY_STARTS, DataFacts, TrialRecord
 
 # Each is a multiple or a share: of the first risk, and of the risk at that step.
 _BLOWN_UP, _FITTED, _NEGLIGIBLE = 100, 0.02, 0.01
 # Of the first gradient's norm, and of the training risk.
 _STILL_STEEP, _OVERFITTED = 0.5, 3
-# Over the last quarter of the steps: in accuracy, or as a share of the RMSE.
-_GAINS = {"accuracy": 0.02, "rmse": 0.05}
+# Over the last quarter of the steps: in a score from 0 to 1, or as a share of any other.
+_GAIN, _RELATIVE_GAIN = 0.02, 0.05
+_FROM_0_TO_1 = ("accuracy", "balanced_accuracy", "auroc", "average_precision")
 # The AUROC above which a model has learned something, whichever class it predicts.
 _RANKS_ROWS = 0.6
 # How far above chance a constant's accuracy must be to show that one class dominates.
@@ -174,6 +175,12 @@ def _collapsed(record: TrialRecord, facts: DataFacts, risks: Floats) -> Diagnosi
     curves, train = record.curves, _settings(record)
     is_constant, when = curves.is_constant(-1), f"at step {curves.steps[-1]:,}"
     over_chance = _training_accuracy(curves) - facts.chance if facts.chance else math.inf
+    # Calibrated outputs may never name a rare class, and are flat if the validation rows bear nothing out.
+    # How the model orders its training rows shows through both.
+    if record.plan.training.metric and (areas := curves.columns("auroc", "train")[-1]).size:
+        if areas.max() >= _RANKS_ROWS:
+            return None
+        over_chance = float(areas.max()) - 0.5
     if not is_constant and over_chance > CHANCE_MARGIN:
         return None
     slopes = record.log.column("log", "all", "gradient_norm")
@@ -257,17 +264,20 @@ def _still_improving(record: TrialRecord, rule: str) -> Diagnosis | None:
     is_earlier = np.array(curves.steps) <= first + 0.75 * (curves.steps[-1] - first)
     if not is_earlier.any() or objective_values.argmax() < len(objective_values) - 1:
         return None
-    before, is_accuracy = objective_values[is_earlier].max(), curves.score_name == "accuracy"
+    before, metric = objective_values[is_earlier].max(), record.plan.training.metric or curves.score_name
     gain = objective_values[-1] - before
-    if not gain > max(_GAINS[curves.score_name] * (1 if is_accuracy else abs(before)), 2 * _noise_of_rows(record)):
+    if not gain > max(
+        _GAIN if metric in _FROM_0_TO_1 else _RELATIVE_GAIN * abs(before), 2 * _noise_of_rows(record, metric)
+    ):
         return None
     if _is_overfitting(curves, is_earlier & (np.array(curves.steps) > first)):
         return None
-    size = f"{100 * gain:.1f} points" if is_accuracy else f"{gain / abs(before):.0%}"
+    size = f"{100 * gain:.1f} points" if metric.endswith("accuracy") else f"{gain:.2g}"
     since = curves.steps[int(is_earlier.sum()) - 1]
     return Diagnosis(
         "still_improving",
-        f"It was still improving at the last step: its validation score gained {size} after step {since:,}.",
+        f"It was still improving at the last step: its validation {metric_words(metric)} improved by {size} "
+        f"after step {since:,}.",
         f"Try more steps than {curves.steps[-1]:,}.",
     )
 
@@ -281,9 +291,9 @@ def _is_overfitting(curves: Curves, is_earlier: Flags) -> bool:
     return bool((is_earlier & (trained > trained[-1]) & (held < held[-1])).any())
 
 
-def _noise_of_rows(record: TrialRecord) -> float:
+def _noise_of_rows(record: TrialRecord, metric: str) -> float:
     """The standard error of a validation score, where it is known."""
-    if (errors := record.curves.columns("score_stderr", "val")[-1]).size:
+    if (errors := record.curves.columns(error_name(metric), "val")[-1]).size:
         return float(errors.max())
     rows = record.plan.config.source.settings.get("val_size")
-    return 0.5 / math.sqrt(rows) if isinstance(rows, int) and rows and record.curves.score_name == "accuracy" else 0.0
+    return 0.5 / math.sqrt(rows) if isinstance(rows, int) and rows and metric in _FROM_0_TO_1 else 0.0

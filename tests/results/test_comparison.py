@@ -18,6 +18,7 @@ from shiftsweep.results.analysis.claims.paired import Difference, Variance
 from shiftsweep.results.analysis.claims.verdict import judge_erm
 from shiftsweep.results.analysis.site_scores import MEAN, WORST
 from shiftsweep.results.report.tables.against import against_frame, against_table
+from shiftsweep.results.store.curves import Score
 
 
 def entries(scores, point=None, **fields):
@@ -28,7 +29,7 @@ def entries(scores, point=None, **fields):
 
 
 def compare(found, score="accuracy"):
-    return Comparison.of("last", Headline.of("last", score, is_own_data=True), found)
+    return Comparison.of("last", Headline.of("last", Score.built_in(score), is_own_data=True), found)
 
 
 def verdicts(comparison, baseline="erm"):

@@ -83,10 +83,8 @@ def test_guessing_is_told_from_a_sound_model_of_a_rare_class():
         return [(found.kind, found.advice[:22]) for found in diagnose_trial(record, results.cell.facts, "last")]
 
     assert advice() == []
-    # Right less often than the commonest class is, and yet far more often than a coin.
-    assert advice(accuracy=0.8, balanced_accuracy=0.505, auroc=0.51) == [("collapsed", "Try a lower lr than 0.")]
-    assert advice(auroc=0.85) == []
-    assert advice(prediction_spread=0) == [("collapsed", "Try `balance: classes`")]
+    assert advice(accuracy=0.8, prediction_spread=0) == []
+    assert advice(auroc=0.51) == [("collapsed", "Try a lower lr than 0.")]
 
 
 @pytest.mark.parametrize(("rates", "edges"), [([2e-4, 4e-3], ["above 0.004"]), ([2e-4, 3], [])])

@@ -86,7 +86,7 @@ def test_the_weights_are_no_worse_than_the_best_member_and_leave_out_a_wrong_one
     truth = 3 * torch.randn(400, task.outputs)
     targets = truth if task.kind == "regression" else task.predict(truth).long()
     outputs = torch.stack([truth + 3 * torch.randn_like(truth), truth + 3 * torch.randn_like(truth), -30 * truth])
-    weights = fit_weights(outputs, targets, task)
+    weights = fit_weights(outputs, lambda mean: float(task.risk(mean, targets)), task)
     assert (float(weights.sum()), float(weights[2])) == (pytest.approx(1), 0)
     assert task.risk(blend(outputs, weights, task), targets) < min(task.risk(member, targets) for member in outputs)
 
