@@ -50,6 +50,12 @@ table_options = _together(
     click.option(
         "--period", type=click.Choice(["month", "quarter", "year"]), help="--env holds dates: train on the past alone."
     ),
+    click.option("--subject", metavar="COLUMN", help="Whose row it is, or '' for no subjects.  [default: detected]"),
+    click.option(
+        "--subject-scope",
+        type=click.Choice(["all", "site"]),
+        help="An id holds at all sites, or each site has its own.  [default: detected]",
+    ),
     click.option("--small-envs", type=click.Choice(["drop", "pool"]), help="What to do with sites of too few rows."),
     click.option("--min-env-rows", type=int, metavar="N", help="A site with fewer rows is small.  [default: 3]"),
     click.option(

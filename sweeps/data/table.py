@@ -24,6 +24,7 @@ from shiftsweep.sweeps.data.reading.options import Names, listed
 from shiftsweep.sweeps.data.reading.text import key_of, natural_order, quoted
 from shiftsweep.sweeps.data.reading.values import Kind, TableValues
 from shiftsweep.sweeps.data.suspects.centuries import last_year_around
+from shiftsweep.sweeps.data.suspects.subjects import read_spare
 from shiftsweep.sweeps.data.suspects.suggestions import Suggestions, suggest
 from shiftsweep.sweeps.data.trends import restrain_dates
 from shiftsweep.wording import as_argument, first_few
@@ -72,7 +73,7 @@ class TableDataSet(DataSet):
 
 @dataclass(frozen=True, kw_only=True)
 class Table(LabelledFiles, ReadOptions):
-    """Every column is an input, but for the target, the environment and those in `drop`."""
+    """Every column is an input, but for the target, the environment, the subject and those in `drop`."""
 
     drop: Names = ()
     categorical: Names = ()
@@ -129,6 +130,7 @@ class Table(LabelledFiles, ReadOptions):
                 f"dates: {', '.join(map(quoted, hidden))} may hold dates or times of day, but they are read as numbers "
                 f"or categories; list them under data.dates, or give --dates {as_argument(hidden)}"
             )
+        spare = sorted(self._keys("drop") - {*map(key_of, self.label_names())}) if self.subject is None else []
         return TableDataSet(
             columns={key: column.take(kept) for key, column in columns.items()},
             hidden_dates=hidden,
@@ -136,6 +138,8 @@ class Table(LabelledFiles, ReadOptions):
             restrains_dates=self.date_encoding == "fitted",
             warnings=warnings,
             conventions=_with_years_and_widths(self._conventions(files), files, columns),
+            # Last, so that reading them adds no note and no convention.
+            spare_columns=[column.take(kept) for column in read_spare(files, spare)],
             **fields,
         )
 

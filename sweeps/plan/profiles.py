@@ -57,6 +57,7 @@ def load_completing(section: dict[str, Any], data_dir: Path, fine_tuned: str | N
     from shiftsweep.sweeps.data.reading.options import listed
     from shiftsweep.sweeps.data.suspects.bookkeeping import row_numbers
     from shiftsweep.sweeps.data.suspects.placeholders import certain_placeholders
+    from shiftsweep.sweeps.data.suspects.subjects import find_subject
     from shiftsweep.sweeps.data.table import Table, TableDataSet
 
     component = find_component("data", section["name"])
@@ -82,6 +83,9 @@ def load_completing(section: dict[str, Any], data_dir: Path, fine_tuned: str | N
 
     add_suggested()
     data_set: DataSet = component.create(section).load(data_dir)
+    if "subject" not in section and (subject := find_subject(data_set)):
+        section["subject"] = subject
+        data_set = component.create(section).load(data_dir)
     if not isinstance(data_set, TableDataSet):
         return data_set
     if data_set.hidden_dates and "dates" not in section:

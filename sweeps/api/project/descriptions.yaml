@@ -121,6 +121,9 @@ data:
   test_env: The environment to hold out. In `grid`, `each` stands for all of them.
   also_held_out: A second environment to hold out and test on, beside `test_env`.
   val_share: The share of the training rows that validate.
+  subject: The column that names each row's subject, whose rows stay on one side of every split. By default it is detected, and an empty name means none.
+  subject_scope: Whether an id is one subject at `all` sites, or each `site` has ids of its own. By default the data decides.
+  group_copies: Keep the copies of a row or an image on one side of every split.
   threshold: Predict whether the target is above this.
   task: Whether the target is a class or a number. By default its values decide.
   period: The environments are the months, quarters or years of the dates in `env`, and training sees only the past.

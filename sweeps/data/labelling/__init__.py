@@ -57,6 +57,8 @@ class LabelledFiles(UserData):
             raise SettingError("files", f"must name from 1 to {MAX_FILES:,} files")
         if self.env is not None and key_of(str(self.env)) == key_of(str(self.target)):
             raise SettingError("env", "is the target too; name the column of the site, or give one file for each")
+        if self.subject_column and key_of(self.subject_column) == key_of(str(self.target)):
+            raise SettingError("subject", "is the target too; name the column that says whose row it is")
         if self.threshold is not None and self.task == "regression":
             raise SettingError("threshold", "makes two classes, so the task cannot be regression")
         if self.period is not None and self.env is None:
@@ -74,7 +76,7 @@ class LabelledFiles(UserData):
     def _read(self, paths: Sequence[Path]) -> DataSet: ...
 
     def label_names(self) -> list[str]:
-        return [str(name) for name in (self.target, self.env, self.group) if name is not None]
+        return [str(name) for name in (self.target, self.env, self.group, self.subject_column) if name is not None]
 
     def read_labels(
         self, files: Sequence[TableValues], as_text: bool = False
@@ -109,11 +111,15 @@ class LabelledFiles(UserData):
             labels, target = read_target_of(kept=kept)
         if len(target.classes) > 2 and target.is_numeric and self.task is None:
             notes.append(f"the numbers of {target.name} are taken as classes; see --threshold and --task regression")
+        ids = read_column(files, key_of(self.subject_column), "category").take(kept) if self.subject_column else None
+        if ids and ids.is_missing.all():
+            raise SettingError("subject", f"{quoted(ids.name)} has no value in any row")
         return {
             "environments": environments.take(kept[has_target]),
             "labels": labels.take(kept),
             "target": target,
             "attributes": attributes and attributes.take(kept),
+            "subject_ids": ids,
             "dates": dates and dates.values[kept],
             "notes": notes,
         }, kept

@@ -94,6 +94,9 @@ def with_validation_for_all(parts: Parts) -> Parts:
     """An environment with a single cluster only trains or only validates. The first kind borrows validation rows."""
     spare = all_rows({name: rows for name, rows in parts["val"].items() if name not in parts["train"]})
     own = {name: rows for name, rows in parts["val"].items() if name in parts["train"]}
+    if len(spare) and own.keys() == parts["train"].keys():  # Nobody borrows them, so they join the first.
+        first = next(iter(own))
+        own[first] = np.concatenate([own[first], spare])
     lent = spare if len(spare) else all_rows(own)
     return parts | {"val": {name: own.get(name, lent) for name in parts["train"]}}
 
