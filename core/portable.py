@@ -12,6 +12,7 @@ from shiftsweep.core.checks import check_range
 from shiftsweep.core.engine.chain import Link, find_chain
 from shiftsweep.core.engine.shrinking import Shrinker
 from shiftsweep.core.evaluation.blending import blend
+from shiftsweep.core.evaluation.calibration import Adjustment, Calibration
 from shiftsweep.core.models.backbone import Architecture, Backbone
 from shiftsweep.core.models.table_net import TableNet
 from shiftsweep.core.sparsity.column_mask import GATE
@@ -35,7 +36,7 @@ _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.AlphaDropout)
 
 @dataclass(frozen=True)
 class Layer:
-    """`kind` is a class of `torch.nn`, or `select`, `gate`, `forest`, `table_net` or `backbone`.
+    """`kind` is a class of `torch.nn`, or `select`, `gate`, `forest`, `table_net`, `backbone` or `calibration`.
 
     It is `blend` for an ensemble, and `model` if it needs its code.
     """
@@ -61,6 +62,15 @@ class _Gate(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return inputs * self._is_open
+
+
+class _Calibrated(nn.Module):
+    def __init__(self, calibration: Calibration, outputs: int) -> None:
+        super().__init__()
+        self._adjustment, self._outputs = Adjustment(calibration), outputs
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self._adjustment.apply(inputs.reshape(-1, self._outputs))
 
 
 class _Ensemble(nn.Module):
@@ -89,6 +99,10 @@ def as_ensemble(members: list[list[Layer]], task: Task, weights: list[float] | N
 def as_layer(backbone: Backbone) -> Layer:
     arguments = {"architecture": asdict(backbone.architecture), "size": backbone.size, "frozen": backbone.frozen}
     return Layer("backbone", arguments, dict(backbone.state_dict()))
+
+
+def calibration_layer(calibration: Calibration, task: Task) -> Layer:
+    return Layer("calibration", {"calibration": asdict(calibration), "outputs": task.outputs}, {})
 
 
 def _members(ensemble: Layer) -> list[list[Layer]]:
@@ -160,6 +174,8 @@ def _module(layer: Layer, build_model: Callable[[], nn.Module]) -> nn.Module:
     ours: dict[str, Callable[..., nn.Module]] = {"select": _Select, "gate": _Gate, "forest": Forest}
     if layer.kind in ours:
         return ours[layer.kind](**layer.tensors)
+    if layer.kind == "calibration":
+        return _Calibrated(Calibration(**layer.arguments["calibration"]), layer.arguments["outputs"])
     if layer.kind == "blend":
         members = [from_layers(layers, build_model) for layers in _members(layer)]
         return _Ensemble(members, Task(**layer.arguments["task"]), layer.arguments["weights"])

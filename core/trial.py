@@ -33,6 +33,7 @@ from shiftsweep.core.training.checkpoint_migration import CHECKPOINT_FORMAT, mig
 from shiftsweep.core.training.method_state import AttributeWatch
 from shiftsweep.core.training.replaying import ReplayedSteps
 from shiftsweep.core.training.timeline import Timeline
+from shiftsweep.core.training.trainer import Refitting
 from shiftsweep.core.training.training_loop import TrainingLoop
 from shiftsweep.errors import InputError, SettingError, is_out_of_memory, one_line
 
@@ -67,6 +68,7 @@ class Trial:
         metric: str | None = None,
         replay: bool | None = None,
         compiles: bool | None = None,
+        refitting: Refitting | None = None,
     ) -> None:
         self._recipe = recipe
         self._device = torch.device(device)
@@ -83,7 +85,14 @@ class Trial:
             network = partial(_build, model, self._data, device=self._device)
             self.model = recipe.algorithm.build_model(network, self._data).to(self._device)
             self._trainer = TrainingLoop(
-                recipe.algorithm, self.model, self._data, recipe.train, recipe.timeline, seed, static=is_static
+                recipe.algorithm,
+                self.model,
+                self._data,
+                recipe.train,
+                recipe.timeline,
+                seed,
+                static=is_static,
+                refitting=refitting,
             )
         self._attributes = AttributeWatch(recipe.algorithm)
         self._compiles = recipe.train.compile if compiles is None else compiles
@@ -106,6 +115,11 @@ class Trial:
     def log(self) -> dict[int, Metrics]:
         """By step: each environment's risk, the objective, the gradient's norm, and what the method logs."""
         return self._trainer.log.rows()
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        """What the method has chosen on validation rows."""
+        return self._trainer.choices
 
     @property
     def timeline(self) -> Timeline:

@@ -2,33 +2,39 @@
 
 import math
 import os
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from torch import Tensor, nn
 
-from shiftsweep.core import Splits
-from shiftsweep.core.evaluation.evaluate import checked_outputs, evaluate
-from shiftsweep.core.portable import as_ensemble, as_layer, to_layers
+from shiftsweep.core.datasets.on_device import building_for
+from shiftsweep.core.evaluation.calibration import fit_adjustment
+from shiftsweep.core.evaluation.evaluate import DivergedError, Forward, checked_outputs, evaluate, outputs_for
+from shiftsweep.core.portable import as_ensemble, as_layer, calibration_layer, to_layers
 from shiftsweep.errors import InputError
 from shiftsweep.extras import require_extra
+from shiftsweep.results.analysis.claims.answer import Answer, title_of
 from shiftsweep.results.report.run import Run, load
-from shiftsweep.results.store.config import TrialConfig
 from shiftsweep.results.store.files import check_replaceable, write_output
 from shiftsweep.results.store.records import RidgeRecord, TrialPlan
 from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.data.dataset import Prepared, Preprocessing, UserData
 from shiftsweep.sweeps.data.target import Target
 from shiftsweep.sweeps.deploy.choosing import Choice, choose_trial, describe_unexportable
+from shiftsweep.sweeps.deploy.decision import Decision
 from shiftsweep.sweeps.deploy.describing import WORST_GROUP, advise, describe_model
+from shiftsweep.sweeps.deploy.fitting.held_out import HeldOut
+from shiftsweep.sweeps.deploy.fitting.refit import Fitted, Member, Network, Refit
+from shiftsweep.sweeps.deploy.fitting.thresholds import Wish, choose_decision
 from shiftsweep.sweeps.deploy.model_file import ExportedModel, model_as_bytes, network_of
 from shiftsweep.sweeps.deploy.onnx_file import is_our_onnx, model_as_onnx
 from shiftsweep.sweeps.deploy.ridge_solutions import Wanted, choose_networks, prepare_mnist
 from shiftsweep.sweeps.deploy.training_summary import summarise_training
 from shiftsweep.sweeps.plan.format_1 import with_todays_hashes
 from shiftsweep.sweeps.plan.locating import guard_run
+from shiftsweep.sweeps.plan.measures import find_rule
 from shiftsweep.sweeps.plan.methods import find_method
 from shiftsweep.sweeps.worker.building import adopt_code, as_a_worker, build_splits, create
 from shiftsweep.sweeps.worker.selected_step import trial_at_step
@@ -36,12 +42,6 @@ from shiftsweep.version import __version__
 
 # Rounding may move a row or two across the boundary.
 _TOLERANCE = 2e-3
-
-
-class _Network(NamedTuple):
-    module: nn.Module
-    masks: dict[str, Tensor]
-    config: TrialConfig
 
 
 def export(
@@ -59,14 +59,26 @@ def export(
     trial: str | None = None,
     onnx: bool = False,
     trust_code: bool = False,
+    refit: bool = True,
+    force: bool = False,
+    recall: float | None = None,
+    precision: float | None = None,
+    cost: float | Mapping[Any, float] | None = None,
+    positive: object = None,
 ) -> dict[str, Any]:
-    """Save the model that validation selects, among those that the arguments leave. Returns what was saved.
+    """Save the run's recommended method, or `method`, with calibrated probabilities. Returns what was saved.
 
-    A step that has no checkpoint is trained again, which needs the data. From a ridge search, `solution` names a ride
-    by its fingerprint. `ensemble` averages that many: the most different of those whose validation score is `within`
-    that share of the best. `trial` is the start of one reported trial's id. `onnx` writes that format.
+    On your own files it is trained again on all rows, unless `refit` is false, or `seed`, `test_env` or `trial` (the
+    start of an id) names a stored trial. Only `force` saves a model that is no better than a constant prediction.
+
+    A wanted `recall` or `precision` of the `positive` class, by default the rarest, sets the decision threshold. So
+    does the `cost` of missing a row of it, where a false alarm costs 1, or a mapping from classes to such costs.
+
+    From a ridge search, `solution` names a ride by its fingerprint. `ensemble` averages that many: the most different
+    of those whose validation score is `within` that share of the best. `onnx` writes that format.
     With `trust_code`, the run may import code that you have never run.
     """
+    wish = Wish(recall, precision, cost, positive)
     if onnx:
         require_extra("onnx", "--onnx")
         check_replaceable(out, is_our_onnx, "ONNX model")
@@ -83,91 +95,182 @@ def export(
     if trial is not None and (method, seed, test_env) != (None, None, None):
         raise InputError("--trial names one trial, so it cannot go with --method, --seed or --test-env")
     choice = choose_trial(loaded, rule, method, seed, test_env, solution, trial)
-    plan = choice.record.plan
+    plan, answer = (
+        choice.record.plan,
+        _answer_for(
+            loaded,
+            choice,
+            rule,
+        ),
+    )
+    if answer and not answer.beats_constant and not force:
+        raise InputError(f"{loaded.folder}: {answer.choice} {answer.outlook} To export it all the same, give --force")
     with guard_run(loaded.folder, trust_code), as_a_worker(loaded.folder, plan, data_dir) as folder:
-        plan = replace(plan, config=with_todays_hashes(plan.config, folder))
+        plan = _adopted(plan, folder)
         choice = replace(choice, record=replace(choice.record, plan=plan))
-        adopt_code(plan.config)
         if isinstance(choice.record, RidgeRecord):
-            model, prepared, warnings = _from_search(loaded, choice, choice.record, rule, folder, wanted)
+            model, fitted, warnings = _from_search(loaded, choice, choice.record, rule, folder, wanted, wish)
         else:
-            model, prepared, warnings = _from_training(loaded, choice, rule, folder)
-        period = plan.config.source.settings.get("period") if prepared.data_set else None
-        model = replace(model, training=summarise_training(prepared, network_of(model), model.needed, period))
-        model = _behind_frozen_backbone(model, plan, folder)
-        content, usage = model_as_onnx(model, prepared) if onnx else (model_as_bytes(model), "")
+            refits = refit and (trial, seed, test_env) == (None, None, None)
+            model, fitted, warnings = _from_training(loaded, choice, rule, folder, refits, wish)
+        if answer:
+            model.origin["expected"] = {metric: asdict(found) for metric, found in answer.expectations.items()}
+            model.origin.update(outlook=answer.outlook, beats_constant=answer.beats_constant)
+        model = _behind_frozen_backbone(_adjusted(model, fitted, wish), plan, folder)
+        content, usage = model_as_onnx(model, fitted.prepared) if onnx else (model_as_bytes(model), "")
     write_output(out, content)
     if not onnx and os.fspath(out).lower().endswith(".onnx"):
         warnings.append("it is a safetensors file, whatever its name; for ONNX, delete it and give --onnx")
     return model.origin | {
-        "summary": describe_model(model, prepared.splits, usage),
-        "warnings": warnings + advise(loaded, choice, rule),
+        "summary": describe_model(model, usage),
+        "warnings": warnings + advise(loaded, model, answer, rule),
     }
 
 
-def _from_training(run: Run, choice: Choice, rule: str, data_dir: Path) -> tuple[ExportedModel, Prepared, list[str]]:
-    plan, curves = choice.record.plan, choice.record.curves
+def _answer_for(run: Run, choice: Choice, rule: str) -> Answer | None:
+    """Where the run chose the method, only `auto`'s scores come from sites that had no part in the choice."""
+    if isinstance(choice.record, RidgeRecord):
+        return None
+    if choice.ensemble:
+        return run.answer("ensemble", rule)
+    label, title = choice.results.cell.label, title_of(choice.results)
+    is_named = choice.rivals == 1 and any(results.cell.label != label for results in run.cells)
+    answers = (run.answer(name, rule) for name in ([label] if is_named else [None, label]))
+    return next((item for item in answers if item and title_of(item.recommendation.results) == title), None)
+
+
+def _adopted(plan: TrialPlan, data_dir: Path) -> TrialPlan:
+    plan = replace(plan, config=with_todays_hashes(plan.config, data_dir))
+    adopt_code(plan.config)
+    return plan
+
+
+def _from_training(
+    run: Run, choice: Choice, rule: str, data_dir: Path, refits: bool, wish: Wish
+) -> tuple[ExportedModel, Fitted, list[str]]:
+    plan, ensemble = choice.record.plan, choice.ensemble
     if not find_method("method", plan.config.method.name).kind.exportable:
         raise InputError(describe_unexportable(choice.results.cell.label))
-    prepared = _prepare(plan, data_dir)
-    splits, score = prepared.splits, prepared.splits.task.score_name
-    stores, records = [*map(Store, run.folders)], run.contents.records
-    if ensemble := choice.ensemble:
-        steps = {name: ensemble.steps[name] for name in ensemble.members}
-        stored = {name: scores[score] for name, scores in ensemble.scores.items()}
+    members = [Member(plan, choice.step)]
+    if ensemble:
         members = [
-            {"trial_id": name, "method": records[name].plan.label, "step": steps[name], "weight": weight}
+            Member(_adopted(run.contents.records[name].plan, data_dir), ensemble.steps[name], weight)
             for name, weight in ensemble.members.items()
         ]
-        selection: dict[str, Any] = {"method": "ensemble", "point": {}, "members": members}
-    else:
-        steps, selection = {plan.trial_id: choice.step}, {"step": choice.step}
-        row = curves.values[choice.selected.row]
-        stored = {name: row[curves.keys.index(("test", name, score))] for name in splits.test}
-    networks = []
-    for name, step in steps.items():
-        member = replace(records[name].plan, config=with_todays_hashes(records[name].plan.config, data_dir))
-        adopt_code(member.config)
-        trial = trial_at_step(stores, member, step, splits)
-        networks.append(_Network(trial.model, dict(trial.masks()), member.config))
-    model = _as_model(networks, prepared, choice, selection | {"rule": rule})
-    return model, prepared, _check(model, splits, stored)
+    data = _own_data(plan, data_dir) if refits else None
+    fitted = _refitted(data, members, rule, data_dir, wish) if data else _stored(run, members, data_dir, wish)
+    selection: dict[str, Any] = {"step": fitted.steps[0]}
+    if ensemble:
+        listed = [
+            {"trial_id": member.plan.trial_id, "method": member.plan.label, "step": step, "weight": member.weight}
+            for member, step in zip(members, fitted.steps, strict=True)
+        ]
+        selection = {"method": "ensemble", "point": {}, "members": listed}
+    model = _as_model(fitted, choice, selection | {"rule": rule, "refitted": data is not None})
+    if data:
+        return model, fitted, []
+    splits, curves = fitted.prepared.splits, choice.record.curves
+    score, row = splits.task.score_name, curves.values[choice.selected.row]
+    stored = {
+        name: ensemble.scores[name][score] if ensemble else row[curves.keys.index(("test", name, score))]
+        for name in splits.test
+    }
+    return model, fitted, _check(model, fitted, stored)
+
+
+def _refitted(data: UserData, members: list[Member], rule: str, data_dir: Path, wish: Wish) -> Fitted:
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    with building_for(device):
+        tuning, whole = data.prepare_all(members[0].plan.seed, data_dir)
+    wish.check(whole.target.classes)
+    try:
+        return Refit(members, find_rule(rule)[1], device).run(tuning, whole, out_of_fold=bool(wish.asked))
+    except DivergedError as error:
+        raise InputError(f"in the refit, {error}; --no-refit exports a model that the run trained") from error
+
+
+def _stored(run: Run, members: list[Member], data_dir: Path, wish: Wish) -> Fitted:
+    prepared, stores = _prepare(members[0].plan, data_dir), [*map(Store, run.folders)]
+    wish.check(prepared.target.classes)
+    trials = (trial_at_step(stores, member.plan, member.step, prepared.splits) for member in members)
+    networks = [
+        Network(trial.model, dict(trial.masks()), member.plan.config, trial.objective)
+        for trial, member in zip(trials, members, strict=True)
+    ]
+    return Fitted(networks, [member.step for member in members], prepared)
 
 
 def _from_search(
-    run: Run, choice: Choice, record: RidgeRecord, rule: str, data_dir: Path, wanted: Wanted
-) -> tuple[ExportedModel, Prepared, list[str]]:
+    run: Run, choice: Choice, record: RidgeRecord, rule: str, data_dir: Path, wanted: Wanted, wish: Wish
+) -> tuple[ExportedModel, Fitted, list[str]]:
     plan = record.plan
     if plan.config.data:
         prepared = _prepare(plan, data_dir)
         problem = create(plan.config, "problem").on(create(plan.config, "model"), prepared.splits, plan.seed)
     else:
         problem, prepared = prepare_mnist(plan, data_dir)
+    wish.check(prepared.target.classes)
     splits = prepared.splits
     networks = choose_networks(run, record, problem, splits, wanted)
+    fitted = Fitted([Network(module, {}, plan.config) for module in networks.values()], [], prepared)
     selection = {"solutions": list(networks), "rule": rule if wanted.solution is None else "its fingerprint"}
-    model = _as_model([_Network(module, {}, plan.config) for module in networks.values()], prepared, choice, selection)
+    model = _as_model(fitted, choice, selection | {"refitted": False})
     score, alone = splits.task.score_name, [ride for ride in record.rides if [ride["fingerprint"]] == list(networks)]
     keys = {name: f"test/{name}/{score}" if len(splits.test) > 1 else f"test_{score}" for name in splits.test}
     stored = {name: ride["metrics"][key] for ride in alone for name, key in keys.items() if key in ride["metrics"]}
-    warnings = _check(model, splits, stored)
+    warnings = _check(model, fitted, stored)
     if len(networks) < (wanted.ensemble or 1):
         warnings.append(
             f"it has {len(networks)} of the {wanted.ensemble} members asked for, as no other solution is both good "
             "and different; raise --within, or take more rides"
         )
-    return model, prepared, warnings
+    return model, fitted, warnings
+
+
+def _own_data(plan: TrialPlan, data_dir: Path) -> UserData | None:
+    data = create(plan.config, "data")
+    if not isinstance(data, UserData):
+        return None
+    if data.load(data_dir).digest != plan.config.source.digest:
+        raise InputError(f"{data.paths()[0]}: the data has changed since the run; run the comparison again")
+    return data
 
 
 def _prepare(plan: TrialPlan, data_dir: Path) -> Prepared:
-    data = create(plan.config, "data")
-    if isinstance(data, UserData):
-        if data.load(data_dir).digest != plan.config.source.digest:
-            raise InputError(f"{data.paths()[0]}: the data has changed since the run; run the comparison again")
+    if data := _own_data(plan, data_dir):
         return data.prepare(plan.seed, data_dir)
     splits = build_splits(plan, data_dir)
     classes = () if splits.task.kind == "regression" else tuple(map(str, range(max(2, splits.task.outputs))))
     return Prepared(splits, Preprocessing("arrays", splits.input_shape), Target("y", classes))
+
+
+def _forward(model: ExportedModel) -> Forward:
+    network = network_of(model)
+    return lambda rows: checked_outputs(network(rows), len(rows), model.task.outputs)
+
+
+def _adjusted(model: ExportedModel, fitted: Fitted, wish: Wish) -> ExportedModel:
+    """With its calibration, its decision and the summary of its training rows."""
+    prepared, first = fitted.prepared, fitted.networks[0]
+    splits, held_out = prepared.splits, fitted.held_out
+    if held_out is None:
+        forward, rows = _forward(model), splits.val.values()
+        held_out = HeldOut.of(torch.cat([outputs_for(forward, env.inputs) for env in rows]), rows)
+    # Where the run scored raw outputs, those go on deciding, so that its scores hold.
+    decide_by = first.objective.decide_by(splits) if first.objective else "raw"
+    adjustment = fit_adjustment(held_out.outputs, held_out.targets, splits.task, decide_by)
+    held_out = replace(held_out, outputs=adjustment.apply(held_out.outputs))
+    decision = Decision(adjustment.offsets, decide_by == "balanced", None if adjustment.floor is None else 0.0)
+    if adjustment.calibration:
+        model = replace(model, layers=[*model.layers, calibration_layer(adjustment.calibration, splits.task)])
+        model.origin["calibration"] = {"rows": len(held_out.targets), "source": held_out.source}
+    if classes := prepared.target.classes:
+        targets = torch.cat([env.targets for env in splits.train.values()]).long()
+        counts = targets.bincount(minlength=len(classes)).tolist()
+        decision, model.origin["decision"] = choose_decision(wish, decision, classes, counts, held_out)
+    period = first.config.source.settings.get("period") if prepared.data_set else None
+    summary = summarise_training(prepared, network_of(model), model.needed, period)
+    return replace(model, decision=decision, training=summary)
 
 
 def _behind_frozen_backbone(model: ExportedModel, plan: TrialPlan, data_dir: Path) -> ExportedModel:
@@ -178,7 +281,8 @@ def _behind_frozen_backbone(model: ExportedModel, plan: TrialPlan, data_dir: Pat
     return replace(model, layers=[as_layer(backbone), *model.layers])
 
 
-def _as_model(networks: list[_Network], prepared: Prepared, choice: Choice, selection: dict[str, Any]) -> ExportedModel:
+def _as_model(fitted: Fitted, choice: Choice, selection: dict[str, Any]) -> ExportedModel:
+    networks, prepared = fitted.networks, fitted.prepared
     config, splits, codings = choice.record.plan.config, prepared.splits, prepared.preprocessing.codings
     members, uses = zip(*(to_layers(item.module, item.masks, splits.input_shape) for item in networks), strict=True)
     layers, masks = members[0], networks[0].masks
@@ -201,13 +305,20 @@ def _as_model(networks: list[_Network], prepared: Prepared, choice: Choice, sele
         "seed": choice.record.plan.seed,
         **selection,
         "train_envs": list(splits.train),
+        "train_rows": sum(map(len, splits.train.values())),
+        "usable_rows": len(prepared.data_set.labels.values) if prepared.data_set else None,
+        "test": {},
     }
     return ExportedModel(
         task=splits.task,
         target=prepared.target,
         env=None if data.get("env") is None or data["name"] == "images" else str(data["env"]),
         preprocessing=prepared.preprocessing,
-        needed=[encoder.name for encoder, flags in zip(codings, by_column, strict=True) if flags.any()],
+        needed=[
+            encoder.name
+            for encoder, flags in zip(codings, by_column, strict=True)
+            if flags.any() and encoder.has_effect
+        ],
         reading={key: data[key] for key in ("columns", "missing", "decimal", "date_order") if data.get(key)},
         dtype=config.dtype,
         model=coded[0] if coded else None,
@@ -217,10 +328,10 @@ def _as_model(networks: list[_Network], prepared: Prepared, choice: Choice, sele
     )
 
 
-def _check(model: ExportedModel, splits: Splits, stored_scores: dict[str, float]) -> list[str]:
+def _check(model: ExportedModel, fitted: Fitted, stored_scores: dict[str, float]) -> list[str]:
     """Notes the exported network's own test scores in its origin, and compares them with the stored ones."""
-    network, score = network_of(model), splits.task.score_name
-    found = evaluate(lambda rows: checked_outputs(network(rows), len(rows), splits.task.outputs), splits)
+    splits, score = fitted.prepared.splits, model.task.score_name
+    found = evaluate(_forward(model), splits, objective=fitted.networks[0].objective)
     model.origin["test"] = {
         name: {key: found["test", name, key] for key in (score, WORST_GROUP) if ("test", name, key) in found}
         for name in splits.test

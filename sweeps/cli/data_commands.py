@@ -29,6 +29,11 @@ from shiftsweep.wording import counted
 @click.option("--out", metavar="DIR", help="The run folder.  [default: runs/compare-TARGET]")
 @click.option("--keep-columns", type=int, metavar="K", help="The sparse method's budget.  [default: half of them]")
 @click.option(
+    "--metric",
+    metavar="NAME",
+    help="The score to choose by, such as auroc, mae or module:function.  [default: log_loss, or rmse]",
+)
+@click.option(
     "--tune", type=float, metavar="MINUTES", help="First search every method's settings, for about this long."
 )
 @click.option("--ensemble", is_flag=True, help="Also score a weighted average of the best models.")
@@ -87,14 +92,38 @@ def _check_page(out: str) -> None:
     check_replaceable(out, lambda start: start.startswith(PAGE_START.encode()), "page of `shiftsweep shift`")
 
 
+def _costs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> float | dict[str, float] | None:
+    try:
+        costs = {name: float(number) for name, _, number in (text.rpartition("=") for text in given)}
+    except ValueError as error:
+        raise InputError("--cost: give a number such as 10, or a class and a number such as ill=10") from error
+    if len(costs) < len(given) or ("" in costs and len(costs) > 1):
+        raise InputError("--cost: give one number, or CLASS=N once for each class")
+    return costs.get("", costs or None)
+
+
 @click.command()
 @click.argument("run")
 @click.option("--out", metavar="FILE", required=True, help="The file to write, such as model.safetensors.")
 @click.option("--onnx", is_flag=True, help="Write ONNX, for onnxruntime, instead of a file for `predict`.")
-@click.option("--method", metavar="NAME", help="A method, or `ensemble`.  [default: auto, which validation chooses]")
-@click.option("--seed", type=int, help="[default: the one with the best validation score]")
-@click.option("--test-env", metavar="VALUE", help="Trained without this one.  [default: the most training rows]")
-@click.option("--trial", metavar="ID", help="This trial, by the start of its id.")
+@click.option(
+    "--method", metavar="NAME", help="A method, or `ensemble`.  [default: the one that the report recommends]"
+)
+@click.option("--force", is_flag=True, help="Export a model even if it is no better than a constant prediction.")
+@click.option("--recall", type=float, metavar="SHARE", help="Set the threshold to find this share of the positives.")
+@click.option("--precision", type=float, metavar="SHARE", help="Set it so that this share of the alarms is right.")
+@click.option(
+    "--cost",
+    metavar="[CLASS=]N",
+    multiple=True,
+    callback=_costs,
+    help="Set it by costs: missing a positive, or a row of CLASS, is as bad as N other mistakes. May be repeated.",
+)
+@click.option("--positive", metavar="CLASS", help="The class that those three are about.  [default: the rarest]")
+@click.option("--refit/--no-refit", default=True, help="Train again on all your rows, or take a stored trial's model.")
+@click.option("--seed", type=int, help="The stored trial with this seed, not refitted.")
+@click.option("--test-env", metavar="VALUE", help="The stored trial that held this one out, not refitted.")
+@click.option("--trial", metavar="ID", help="The stored trial whose id starts so, not refitted.")
 @click.option("--rule", metavar="RULE", help="[default: the run's own]")
 @click.option("--solution", metavar="FINGERPRINT", help="Of a ridge search.  [default: the best validation score]")
 @click.option("--ensemble", type=int, metavar="K", help="Average a ridge search's K most different good solutions.")
@@ -104,7 +133,7 @@ def _check_page(out: str) -> None:
 @data_option
 @trust_option
 def export(run: str, **options: Any) -> None:
-    """Save a run's selected model with its preprocessing, as one file without pickle."""
+    """Refit a run's recommended method on all rows, and save it with its preprocessing, as one file without pickle."""
     saved = shiftsweep.export(run, **options)
     warn(saved["warnings"])
     click.echo(f"{saved['summary']}\nModel: {options['out']}")

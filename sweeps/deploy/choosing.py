@@ -1,4 +1,4 @@
-"""Which of a run's trials to export. Unless the rule is `test_peek`, no test score has a say."""
+"""Which of a run's trials to export. No seed is the best, as each has its own validation rows."""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import Any
 from shiftsweep.core.method_class import BUILT_IN_METHODS
 from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown, find_name
-from shiftsweep.results.analysis.auto import Candidate, choose_method
+from shiftsweep.results.analysis.auto import recommend
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.selection import SelectedStep
 from shiftsweep.results.analysis.summary import finished_selections
@@ -46,7 +46,7 @@ def choose_trial(
     solution: str | None = None,
     trial: str | None = None,
 ) -> Choice:
-    """First the held-out environment, then the row that `auto` stands for, then its best seed.
+    """The first seed of the recommended method, among the trials that the arguments leave.
 
     With `solution`, only the ridge searches that have that fingerprint take part.
     """
@@ -77,12 +77,15 @@ def choose_trial(
     targets = {str([_data(results).get(key) for key in ("target", "threshold", "task")]) for results in cells}
     if len(targets) > 1:
         raise InputError(f"{run.folder}: its models predict different things; run it again with one target in the grid")
-    cells = _of_one_fold(run, cells, test_env)
+    if test_env is not None:
+        cells = _holding_out(cells, test_env)
+    recommended = recommend(cells if seed is None else [replace(results, seeds=[seed]) for results in cells], rule)
+    assert recommended
+    results = recommended.results
     if derived == "ensemble":
-        return _choose_ensemble(run, cells, rule, seed)
-    best = choose_method([Candidate(results, finished_selections(results, rule, seed)) for results in cells], rule)
-    number, selected = max(best.selected_steps.items(), key=lambda item: item[1].objective_value)
-    return Choice(best.results, best.results.trials[number], selected, len({results.cell.label for results in cells}))
+        return _choose_ensemble(run, [item for item in cells if _held_out(item) == _held_out(results)], rule, seed)
+    number, selected = next(iter(finished_selections(results, rule, seed).items()))
+    return Choice(results, results.trials[number], selected, len({item.cell.label for item in cells}))
 
 
 def _choose_ensemble(run: Run, cells: list[CellResults], rule: str, seed: int | None) -> Choice:
@@ -94,11 +97,10 @@ def _choose_ensemble(run: Run, cells: list[CellResults], rule: str, seed: int | 
         raise InputError(f"{run.folder}: it has no ensemble; run `compare` with --ensemble")
     if rule != plan.rule:
         raise InputError(f"--rule {rule}: the ensemble exists only under the run's own rule, {plan.rule}")
-    best = min(found, key=lambda item: item.val_loss)
-    results = owners[next(iter(best.members))]
-    return Choice(
-        results, results.trials[best.seed], finished_selections(results, rule)[best.seed], len(best.steps), best
-    )
+    first = min(found, key=lambda item: item.seed)
+    results = owners[next(iter(first.members))]
+    selected = finished_selections(results, rule)[first.seed]
+    return Choice(results, results.trials[first.seed], selected, len(first.steps), first)
 
 
 def describe_unexportable(label: str) -> str:
@@ -151,24 +153,14 @@ def _of_method(cells: list[CellResults], method: str | None) -> list[CellResults
     return usable
 
 
-def _of_one_fold(run: Run, cells: list[CellResults], test_env: str | None) -> list[CellResults]:
-    """Validation scores on different rows cannot be compared."""
+def _held_out(results: CellResults) -> str:
+    return "" if _data(results).get("test_env") is None else results.cell.facts.test_envs[0]
 
-    def held_out(results: CellResults) -> str:
-        facts = results.cell.facts
-        return "" if _data(results).get("test_env") is None else facts.test_envs[0]
 
-    folds = list(dict.fromkeys(map(held_out, cells)))
-    if test_env is not None:
-        names, are_files = [*filter(None, folds)], _data(cells[0]).get("env") is None
-        if not names:
-            raise InputError("--test-env: this run holds out no environment; leave the option out")
-        if (name := match_environment(str(test_env), names, are_files)) is None:
-            raise InputError(f"--test-env: {describe_unknown('held-out environment', str(test_env), names)}")
-        folds = [name]
-    card = run.contents.attachments.card
-    sizes = {environment.name: environment.rows for environment in card.environments} if card else {}
-    if _data(cells[0]).get("period"):  # The latest has the longest past.
-        sizes = {name: len(sizes) - place for place, name in enumerate(sizes)}
-    chosen = min(folds, key=lambda name: sizes.get(name, 0))
-    return [results for results in cells if held_out(results) == chosen]
+def _holding_out(cells: list[CellResults], test_env: str) -> list[CellResults]:
+    names = [name for name in dict.fromkeys(map(_held_out, cells)) if name]
+    if not names:
+        raise InputError("--test-env: this run holds out no environment; leave the option out")
+    if (name := match_environment(str(test_env), names, are_files=_data(cells[0]).get("env") is None)) is None:
+        raise InputError(f"--test-env: {describe_unknown('held-out environment', str(test_env), names)}")
+    return [results for results in cells if _held_out(results) == name]

@@ -67,7 +67,7 @@ def _average(members: list[Member], store: Store, data_dir: Path) -> Ensemble:
     targets = torch.cat([rows.targets for rows in splits.val.values()])
     objective = trials[0].objective  # The best member's, which also says whether to keep its balance of classes.
     weights = fit_weights(held, lambda mean: validation_loss(mean, targets, splits, objective), splits.task)
-    metrics = metrics_of(first.training)
+    metrics, objective = metrics_of(first.training), trials[int(weights.nonzero()[0])].objective  # As it is exported.
     found = evaluate(lambda rows: blend(outputs(rows), weights, splits.task), splits, metrics, objective)
     scores = {
         name: {key[2]: value for key, value in found.items() if key[:2] == ("test", name) and "/" not in key[2]}

@@ -1,0 +1,56 @@
+"""A model's outputs on rows that it did not train on, and setting such rows aside."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from shiftsweep.core.datasets import Environment
+from shiftsweep.core.seeding import stream
+
+Environments = Mapping[str, Environment]
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Rows with the same number in `subjects` are not independent. `source` says which rows they are."""
+
+    outputs: Tensor
+    targets: Tensor
+    subjects: Tensor
+    source: str
+
+    @staticmethod
+    def of(outputs: Tensor, environments: Iterable[Environment], source: str = "validation rows") -> "HeldOut":
+        return HeldOut(outputs, *_pooled(list(environments)), source)
+
+
+def cut_into_folds(
+    environments: Environments, count: int, has_classes: bool, seed: int
+) -> list[tuple[Environments, Environments]]:
+    """For each fold, the other rows and its own. A subject is in one fold, and the folds share each class evenly.
+
+    An environment is left out of a part in which it has no row.
+    """
+    targets, subjects = _pooled(list(environments.values()))
+    names, subjects = subjects.unique(return_inverse=True)
+    order = torch.randperm(len(names), generator=stream(seed, "folds"))
+    if has_classes:  # A subject counts for the rarest of its classes.
+        rarity = targets.bincount().argsort(stable=True).argsort()[targets]
+        strata = torch.zeros_like(order).scatter_reduce(0, subjects, rarity, "amin", include_self=False)
+        order = order[strata[order].argsort(stable=True)]
+    folds = (order.argsort() % count)[subjects].split([len(rows) for rows in environments.values()])
+
+    def part(flags: list[Tensor]) -> Environments:
+        named = zip(environments.items(), flags, strict=True)
+        return {name: rows.take(taken.nonzero()[:, 0]) for (name, rows), taken in named if taken.any()}
+
+    return [(part([of != fold for of in folds]), part([of == fold for of in folds])) for fold in range(count)]
+
+
+def _pooled(environments: list[Environment]) -> tuple[Tensor, Tensor]:
+    """The targets and the subjects. Where the data has none, each row is its own."""
+    targets = torch.cat([rows.targets for rows in environments])
+    known = [rows.subjects for rows in environments if rows.subjects is not None]
+    return targets, torch.cat(known) if len(known) == len(environments) else torch.arange(len(targets))
