@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -21,6 +22,8 @@ from shiftsweep.results.store.store import Store
 from shiftsweep.search_spaces.source import SpecSource, open_spec
 from shiftsweep.sweeps.api.compare.comparing import plan_comparison
 from shiftsweep.sweeps.cli.app import main
+from shiftsweep.sweeps.deploy.decision import Decision
+from shiftsweep.sweeps.deploy.model_file import model_as_bytes, read_model
 from shiftsweep.sweeps.executors.driver import run_source
 from shiftsweep.sweeps.plan.planning import plan_sweep
 from shiftsweep.sweeps.schedule.dispatch import Dispatcher
@@ -123,6 +126,13 @@ def compare_here(data, target=None, *, out="run", methods=None, steps=30, seeds=
     if methods:
         source.document["methods"] = {name: source.document["methods"][name] for name in methods}
     return train_here(source, folder, outputs=outputs)[0]
+
+
+def remove_calibration(path):
+    """From an exported model."""
+    saved = read_model(path)
+    layers = [layer for layer in saved.layers if layer.kind != "calibration"]
+    Path(path).write_bytes(model_as_bytes(replace(saved, layers=layers, decision=Decision())))
 
 
 def command(*arguments):

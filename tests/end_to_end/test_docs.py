@@ -89,7 +89,9 @@ def test_links_lead_somewhere():
 def test_the_example_model_and_penalty_train_and_export_as_data():
     save_example_modules()
     table, parts = planted_table(30, 0), {"model": "parts:network", "penalty": "parts:risk_gap"}
-    shiftsweep.export(compare_here(table, "ill", env="site", test_env="west", methods=["custom"], **parts), "model")
+    shiftsweep.export(
+        compare_here(table, "ill", env="site", test_env="west", methods=["custom"], **parts), "model", force=True
+    )
     assert len(shiftsweep.predict("model", table)) == 120
 
 

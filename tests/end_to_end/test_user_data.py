@@ -30,7 +30,7 @@ def test_compare_then_run_its_spec_from_elsewhere_then_export_and_predict():
     os.chdir("elsewhere")
     assert "Nothing to train" in command("run", folder).stderr
     assert (len(before), result_files(folder)) == (24, before)
-    saved = shiftsweep.export(folder, "model.safetensors", method="sparse_irm", rule="last")
+    saved = shiftsweep.export(folder, "model.safetensors", method="sparse_irm", rule="last", refit=False, force=True)
     assert command("predict", "model.safetensors", "../west.csv", "--out", "west.csv").exit_code == 0
     stored = pd.read_parquet(folder / "metrics.parquet").query(
         "split == 'test' and metric == 'accuracy' and step == 20"
@@ -48,7 +48,7 @@ def test_a_backbones_features_are_extracted_on_ray_and_the_mistakes_are_those_of
     result = command("compare", "photos", "--backbone", BACKBONE, "--size", 40, "--test-env", "c", *short)
     assert (result.exit_code, "72 of 72 images" in result.stderr) == (0, True), result.stderr
     run = shiftsweep.load("runs/compare-photos", from_tables=True)
-    shiftsweep.export(run, "model.safetensors")
+    shiftsweep.export(run, "model.safetensors", refit=False, force=True)
     predictions, (sheet,) = shiftsweep.predict("model.safetensors", "photos/c"), run.contents.attachments.mistakes
     assert (
         sheet.confusion == pd.crosstab(predictions.file.str.split("/").str[0], predictions.prediction).values.tolist()

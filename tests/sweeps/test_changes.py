@@ -88,10 +88,10 @@ def test_a_folder_of_an_earlier_release_keeps_its_trials_until_an_image_changes(
         (first,) = train_here(IMAGES, "run")[1]
     assert first.config.data.digest == "040c084a9fc30933"  # As in the release c0e2f3d.
     mark_as_migrated()
-    shiftsweep.export("run", "before.safetensors")
+    shiftsweep.export("run", "before.safetensors", force=True)
     run, trained = train_here(IMAGES | {"seeds": 2}, "run")
     assert ([plan.seed for plan in trained], run.ok) == ([1], True)
-    shiftsweep.export("run", "model.safetensors")
+    shiftsweep.export("run", "model.safetensors", force=True)
     edit_middle()
     assert len(train_here(IMAGES | {"seeds": 2}, "run")[1]) == 2
 
@@ -105,7 +105,7 @@ def test_the_same_bytes_in_another_shape_or_type_are_other_arrays(monkeypatch):
         (first,) = train_here(spec, "run")[1]
     assert first.config.data.digest == "a2219438d82e8550"  # As in the release ca4ac87.
     mark_as_migrated()
-    shiftsweep.export("run", "model.safetensors")
+    shiftsweep.export("run", "model.safetensors", force=True)
     assert [plan.seed for plan in train_here(spec | {"seeds": 2}, "run")[1]] == [1]
     for changed in (inputs.reshape(20, 3, 4), inputs.view(np.float32)):
         np.savez("a.npz", x=changed, y=labels)

@@ -61,7 +61,7 @@ def test_a_table_that_has_moved_is_not_trained_on_again_and_still_exports():
     assert keys(data=on_table("./t.csv")) == keys(data=on_table("t.csv"))
     shutil.move("t.csv", "moved.csv")
     assert train_here(spec | {"data": on_table("moved.csv")}, "run")[1] == []
-    assert shiftsweep.export("run", "model.safetensors")["method"] == "erm"
+    assert shiftsweep.export("run", "model.safetensors", force=True)["method"] == "erm"
     Path("moved.csv").write_text(TABLE.replace("a,0,0", "a,1,0"))
     assert len(train_here(spec | {"data": on_table("moved.csv")}, "run")[1]) == 1
 

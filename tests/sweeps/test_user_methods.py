@@ -139,7 +139,7 @@ def test_its_model_is_exported_and_predicts_without_its_code():
     table = planted_table(30, 0)
     overrides = {"methods": {"mine": {"method": "dann:DANN", "sparse": True, "keep": 0.5}}}
     run = compare_here(table, "ill", env="site", test_env="west", overrides=overrides)
-    exported = shiftsweep.export(run, "model", method="mine")
+    exported = shiftsweep.export(run, "model", method="mine", refit=False, force=True)
     assert "dann" not in Path("model").read_bytes().decode(errors="ignore").replace("dann:DANN", "")
     scores = shiftsweep.predict("model", table).attrs["scores"]
     assert scores["west"]["accuracy"] == pytest.approx(exported["test"]["west"]["accuracy"])

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from harness import command, compare_here, open_page, train_here
+from harness import command, compare_here, open_page, remove_calibration, train_here
 from planted import planted_table
 
 import shiftsweep
@@ -68,12 +68,16 @@ def test_the_ensemble_ignores_the_held_out_labels_and_is_exported_as_it_was_scor
 
     west, slow = table[table.site == "west"], 0
     for name, weight in ensemble.members.items():
-        shiftsweep.export(run, "member.safetensors", trial=name)
+        shiftsweep.export(run, "member.safetensors", trial=name, force=True)
+        remove_calibration("member.safetensors")
         slow += weight * shiftsweep.predict("member.safetensors", west).p_1
+    shiftsweep.export(run, "model.safetensors", method="ensemble", refit=False)
+    scores = shiftsweep.predict("model.safetensors", west).attrs["scores"]
+    assert scores["west"]["accuracy"] == pytest.approx(accuracy(run)["ensemble"])
+    remove_calibration("model.safetensors")
+    assert shiftsweep.predict("model.safetensors", west).p_1.to_numpy() == pytest.approx(slow.to_numpy(), abs=1e-5)
     saved = shiftsweep.export(run, "model.safetensors", method="ensemble")
-    found = shiftsweep.predict("model.safetensors", west)
-    assert found.p_1.to_numpy() == pytest.approx(slow.to_numpy(), abs=1e-5)
-    assert found.attrs["scores"]["west"]["accuracy"] == pytest.approx(accuracy(run)["ensemble"])
+    assert saved["train_rows"] == len(table)
     assert [member["weight"] for member in saved["members"]] == list(ensemble.members.values())
 
     monkeypatch.setattr(ensembling, "trial_at_step", None)
@@ -133,12 +137,16 @@ def test_with_periods_the_export_has_the_longest_past():
         site=pd.to_datetime(np.repeat(["2020", "2021", "2022", "2023"], [80, 80, 40, 100]))
     )
     run = compare_here(table, "ill", env="site", period="year", methods=["linear"])
-    assert shiftsweep.export(run, "model.safetensors")["train_envs"] == ["2020", "2021", "2022"]
+    assert shiftsweep.export(run, "model.safetensors", refit=False)["train_envs"] == ["2020", "2021", "2022"]
+    assert shiftsweep.export(run, "model.safetensors")["train_envs"] == ["2020", "2021", "2022", "2023"]
 
 
 def test_export_names_the_shortcuts_that_a_model_without_a_penalty_may_use():
     methods = {"methods": ["linear", "irm", "coral"]}
     run = compare_here(planted_table(250, 0), "ill", overrides=methods, ensemble=True, **WEST)
-    plain, invariant = (shiftsweep.export(run, "model.safetensors", method=name) for name in ("linear", "irm"))
-    assert "unstable columns 'shortcut_1' and 'shortcut_2'" in plain["warnings"][0]
-    assert invariant["warnings"] == shiftsweep.export(run, "model.safetensors", method="coral")["warnings"] == []
+    plain, *invariant = (
+        " ".join(shiftsweep.export(run, "model.safetensors", method=name, refit=False, force=True)["warnings"])
+        for name in methods["methods"]
+    )
+    assert "'shortcut_1' and 'shortcut_2'" in plain
+    assert [warnings for warnings in invariant if "shortcut" in warnings] == []

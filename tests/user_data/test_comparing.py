@@ -54,7 +54,7 @@ def test_the_held_out_labels_take_no_part_in_any_choice():
     found = []
     for name, frame in (("plain", table), ("flipped", flipped)):
         run = compare_here(frame, "ill", env="site", test_env="west", out=name, seeds=2, steps=16)
-        chosen = shiftsweep.export(run, f"{name}.safetensors")
+        chosen = shiftsweep.export(run, f"{name}.safetensors", refit=False, force=True)
         steps = run.summary.query("rule == 'train_domain' and metric in ('selected_step', 'selection_score')")
         found.append([list(steps["mean"]), chosen["method"], chosen["seed"], chosen["test"]["west"]["accuracy"]])
     assert found[0][:3] == found[1][:3]
@@ -173,7 +173,7 @@ def test_names_stay_text_in_every_output():
     assert HOSTILE[:29] in [label.get_text()[:29] for label in run.figures()["Kept columns"].axes[0].get_yticklabels()]
     assert "<img" not in MarkdownIt("commonmark").enable("table").render(shiftsweep.report(run, format="markdown"))
     assert r"\$\textbackslash{}b\{\$" in shiftsweep.report(run, format="latex")
-    shiftsweep.export(run, "model.safetensors")
+    shiftsweep.export(run, "model.safetensors", force=True)
     for text in (shiftsweep.report(run, format="csv"), command("predict", "model.safetensors", "sites.csv").stdout):
         cells = {cell for row in csv.reader(io.StringIO(text)) for cell in row}
         assert f"'{HOSTILE}" in cells

@@ -41,9 +41,9 @@ def mixed_table(kind="binary"):
 
 
 def assert_reproduces(run, data, site, method, **options):
-    saved = shiftsweep.export(run, MODEL, method=method)
+    saved = shiftsweep.export(run, MODEL, method=method, refit=False, force=True)
     stored = run.metrics.query("trial_id == @saved['trial_id'] and step == @saved['step'] and split == 'test'")
-    stored = stored[(stored.env == site) & ~stored.metric.str.match("loss|score_stderr|confusion/|mistake/")]
+    stored = stored[(stored.env == site) & ~stored.metric.str.contains("^loss|_stderr|/|objective_value")]
     predictions = shiftsweep.predict(MODEL, data, **options)
     found = predictions.attrs["scores"][site]
     assert {key: found[key] for key in found if key != "rows"} == pytest.approx(
@@ -85,7 +85,7 @@ def exported(tmp_path_factory):
         out=folder / "run",
         test_env="west",
     )
-    step = shiftsweep.export(run, folder / MODEL)["step"]
+    step = shiftsweep.export(run, folder / MODEL, refit=False, force=True)["step"]
     kept = list(run.metrics.query(f"split == 'column' and value == 1 and step == {step}").env)
     return folder, kept
 
@@ -239,7 +239,7 @@ def test_frames_and_torch_data_sets_by_site():
         for number, (data, options) in enumerate([(table, {"env": "site"}), (frames, {}), (sets, {})])
     ]
     assert list(found[0]) == list(found[1]) == pytest.approx(list(found[2]))
-    shiftsweep.export("2", MODEL)
+    shiftsweep.export("2", MODEL, force=True)
     assert len(shiftsweep.predict(MODEL, torch.ones(2, 12, requires_grad=True))) == 2
     with pytest.raises(InputError, match="takes rows of 12 numbers"):
         shiftsweep.predict(MODEL, np.ones((2, 13)))

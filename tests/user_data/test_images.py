@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import torch
-from harness import command, compare_here
+from harness import command, compare_here, remove_calibration
 from pictures import BACKBONE, backbone_weights, save_pictures
 from PIL import Image
 from planted import planted_table
@@ -114,7 +114,7 @@ def test_unreadable_images_are_all_named_before_training_or_skipped():
 
 def test_predict_names_unreadable_images_or_skips_them():
     names = save_pictures("photos", [""])
-    shiftsweep.export(compare_here("photos", size=8, methods=["majority"]), "model")
+    shiftsweep.export(compare_here("photos", size=8, methods=["majority"]), "model", force=True)
     for name in ("dark/00.png", "light/empty.png"):
         Path("photos", name).touch()
     result = command("predict", "model", "photos")
@@ -133,7 +133,7 @@ def test_names_that_are_no_utf8_are_spelled_out():
     card = run.contents.attachments.card
     assert r"n\xe4chtlich/caf\xe9.png" in card.warnings[0]
     assert r"n\xe4chtlich/notes.txt" in card.notes[0]
-    shiftsweep.export(run, "model")
+    shiftsweep.export(run, "model", force=True)
     found = shiftsweep.predict("model", "photos")
     assert list(found.iloc[-1, :2]) == [r"n\xe4chtlich/caf\xe9.png", r"n\xe4chtlich"]
     assert found.attrs["scores"]["all rows"]["accuracy"] == pytest.approx(6 / 11)
@@ -171,7 +171,7 @@ def test_reading_ahead_changes_no_row():
 def test_the_worst_group_of_a_table_equals_a_count_by_hand():
     table = planted_table(80, 0).assign(sex=lambda rows: np.where(np.arange(len(rows)) % 3, "f", "m"))
     run = compare_here(table, "ill", env="site", test_env="west", group="sex", methods=["erm"])
-    saved = shiftsweep.export(run, "model")
+    saved = shiftsweep.export(run, "model", refit=False, force=True)
     west = table[table.site == "west"]
     is_right = shiftsweep.predict("model", west.drop(columns="sex")).prediction == west.ill
     stored = run.scores().query("metric == 'worst_group_accuracy'")["mean"].item()
@@ -268,10 +268,13 @@ def test_an_exported_model_carries_its_backbone(finetune, method, monkeypatch):
     save_pictures("photos", ["a", "b", "c"])
     options = {"backbone": BACKBONE, "size": 32, "finetune": finetune, "steps": 4 if finetune else 20}
     run = compare_here("photos", test_env="c", methods=[method], **options)
-    saved = shiftsweep.export(run, "model")
+    saved = shiftsweep.export(run, "model", refit=False, force=True)
+    remove_calibration("model")
+    assert shiftsweep.export(run, "refitted", force=True)["train_envs"] == ["a", "b", "c"]
     monkeypatch.setenv("SHIFTSWEEP_CACHE", "elsewhere")
     predictions = shiftsweep.predict("model", "photos/c")
     chances = np.where(predictions.file.str.startswith("light"), predictions.p_light, predictions.p_dark)
     stored = run.metrics.query(f"step == {saved['step']} and split == 'test' and metric == 'loss'").value.item()
-    assert (saved["warnings"], -np.log(chances).mean()) == ([], pytest.approx(stored, abs=1e-3))
+    assert -np.log(chances).mean() == pytest.approx(stored, abs=1e-3)
+    assert "other weights" not in " ".join(saved["warnings"])
     assert not Path("elsewhere").exists()

@@ -38,8 +38,9 @@ def run_file(path, frame, numbers):
 def test_onnxruntime_predicts_from_raw_columns_what_predict_does(target, other, method):
     rows = table()[0].fillna({"/dose": -999})
     run = compare_here(rows, target, env="site", test_env="w", drop=[other], methods=[method])
-    shiftsweep.export(run, "model.safetensors")
-    summary = shiftsweep.export(run, "model.onnx", onnx=True)["summary"]
+    options = {"refit": False, "force": True} | ({"cost": {"Low": 5, "mid": 2}} if target == "grade" else {})
+    shiftsweep.export(run, "model.safetensors", **options)
+    summary = shiftsweep.export(run, "model.onnx", onnx=True, **options)["summary"]
     new, numbers = table(37, seed=1)
     new.loc[0, "ward"], new.loc[1, "ward"], new.loc[2, "/dose"] = "never seen", "icu", np.inf
     new.loc[3, "/dose"] = -999
@@ -63,9 +64,11 @@ def test_pixels_go_in_as_bytes_and_only_an_onnx_file_of_ours_is_overwritten():
     pixels = random.integers(0, 256, (60, 3, 8, 8), np.uint8)
     np.savez("images.npz", x=pixels, y=pixels[:, 0].mean(axis=(1, 2)) > 127, site=np.arange(60) % 3)
     run = compare_here("images.npz", "y", env="site", test_env=0, methods=["erm"], steps=5)
-    shiftsweep.export(run, "model.safetensors")
+    shiftsweep.export(run, "model.safetensors", force=True)
     Path("model.onnx").write_bytes(b"\x08\x0a\x12\x0ashiftsweep")
-    assert "uint8 of shape (rows, 3, 8, 8)" in command("export", "run", "--onnx", "--out", "model.onnx").stdout
+    assert (
+        "uint8 of shape (rows, 3, 8, 8)" in command("export", "run", "--onnx", "--out", "model.onnx", "--force").stdout
+    )
     assert Path("model.onnx").read_bytes()[4:14] == b"shiftsweep"
     found = onnxruntime.InferenceSession("model.onnx").run(["probabilities"], {"x": pixels})[0]
     assert found == pytest.approx(
@@ -75,7 +78,7 @@ def test_pixels_go_in_as_bytes_and_only_an_onnx_file_of_ours_is_overwritten():
         shiftsweep.export(run, "model.safetensors", onnx=True)
     with pytest.raises(InputError, match="an ONNX file"):
         shiftsweep.predict("model.onnx", pixels)
-    assert "give --onnx" in shiftsweep.export(run, "other.onnx")["warnings"][0]
+    assert "give --onnx" in shiftsweep.export(run, "other.onnx", force=True)["warnings"][0]
 
 
 def test_every_spelling_of_training_is_known_and_a_percentage_is_stated():
@@ -84,8 +87,8 @@ def test_every_spelling_of_training_is_known_and_a_percentage_is_stated():
     frame = pd.DataFrame({"shop": np.array(shops)[kind], "share": [f"{item}%" for item in share]})
     frame.assign(site=np.arange(90) % 3, y=kind + share / 50).to_csv("shops.csv", index=False)
     run = compare_here("shops.csv", "y", env="site", test_env=0, categorical=["shop"], methods=["linear"])
-    shiftsweep.export(run, "model.safetensors")
-    assert "'share': float64, a fraction" in shiftsweep.export(run, "model.onnx", onnx=True)["summary"]
+    shiftsweep.export(run, "model.safetensors", force=True)
+    assert "'share': float64, a fraction" in shiftsweep.export(run, "model.onnx", onnx=True, force=True)["summary"]
     feed = {"shop": frame.shop.to_numpy(object), "share": share / 100}
     found, unknown = onnxruntime.InferenceSession("model.onnx").run(["prediction", "unknown_categories"], feed)
     assert not unknown.any()

@@ -89,7 +89,7 @@ def test_a_comparison_by_period_goes_through_to_predict():
     options = {"env": "day", "period": "quarter", "methods": ["linear"], "overrides": {"grid.test_env": "each"}}
     run = compare_here("rows.csv", "y", **options)
     assert "Held out in turn: '2023-Q4' and '2024-Q1'" in run.contents.attachments.card.notes[0]
-    saved = shiftsweep.export(run, "model.safetensors")
+    saved = shiftsweep.export(run, "model.safetensors", refit=False, force=True)
     scores = shiftsweep.predict("model.safetensors", "rows.csv").attrs["scores"]
     assert saved["train_envs"] == ["2023-Q3", "2023-Q4"]
     assert scores["2024-Q1"]["rmse"] == pytest.approx(saved["test"]["2024-Q1"]["rmse"], rel=1e-3)

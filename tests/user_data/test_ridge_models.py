@@ -8,7 +8,7 @@ import pytest
 import torch
 import yaml
 from generated import save_idx
-from harness import TESTS, USER_MODEL, command, ride_here
+from harness import TESTS, USER_MODEL, command, remove_calibration, ride_here
 from planted import planted_table
 
 import shiftsweep
@@ -33,6 +33,7 @@ def table_spec(kind="binary", **changes):
 
 def predictions(run, **options):
     saved = shiftsweep.export(run, MODEL, **options)
+    remove_calibration(MODEL)
     return saved, shiftsweep.predict(MODEL, "sites.csv")
 
 
