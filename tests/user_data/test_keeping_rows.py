@@ -11,6 +11,7 @@ import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pyreadstat
 import pytest
 from pyarrow import feather
 
@@ -150,6 +151,14 @@ def test_a_dropped_array_may_have_any_shape(odd):
     assert_runs_without("rows.npz", "odd")
 
 
-def test_a_dropped_cell_may_be_long():
-    pd.DataFrame(PLAIN).assign(odd="word, " * 30_000).to_csv("rows.csv", index=False)
+def test_a_dropped_column_of_sas_may_have_impossible_dates():
+    pyreadstat.write_xport(pd.DataFrame(PLAIN).assign(odd=1.9e9), "rows", variable_format={"odd": "DATE9."})
+    assert_runs_without("rows", "odd")
+    with pytest.raises(InputError, match="column 'odd': it has the format DATE9"):
+        Table(files="rows", target="y").load(None)
+
+
+@pytest.mark.parametrize("cell", ["word, " * 30_000, "a\0b"], ids=["long", "NUL"])
+def test_a_dropped_cell_may_hold_any_text(cell):
+    Path("rows.csv").write_text(pd.DataFrame(PLAIN).assign(odd="a b,").to_csv(index=False).replace("a b,", cell))
     assert_runs_without("rows.csv", "odd")

@@ -207,7 +207,7 @@ def test_all_of_a_files_problems_are_in_one_message():
     ("content", "cause"),
     [
         ("x,y\nkg,\n1,0\n2,1\n3,0\n", "line 2: this looks like a row of units"),
-        (written(x=["a"] * 40 + ["b\0"]), "line 42: it holds a NUL character"),
+        (written(x=["a"] * 40 + ["b\0\0"]), "line 42: it holds a NUL character"),
         (written(x=range(4)).encode("utf-16-be"), "give --encoding utf-16-be"),
         (b"x,y\n\x81,0\n", "it is not UTF-8 or Windows-1252 text; give its --encoding"),
         (b"x,y\n" + bytes(range(128, 256)) + b"\x81\x98\xff,0\n", "it is not UTF-8 or Windows-1252 text"),
@@ -232,6 +232,7 @@ def test_other_encodings(encoding, given):
     ("name", "values", "kind", "first"),
     [
         ("visit_date", [45296.5, 45305, 45314], "date", JANUARY_5 + 0.5),
+        ("seen_on", [45296, 45305, 45314], "date", JANUARY_5),
         ("visitDate", [20240105, 20240114, 20240123], "date", JANUARY_5),
         ("x", ["45296", "2024-01-14", "45314"], "date", JANUARY_5),
         ("x", ["2024-01-05 18.00.00"] * 3, "date", JANUARY_5 + 0.75),

@@ -40,7 +40,8 @@ _SERIAL_OF_1970 = 25_569
 _SERIALS = (61, 2_958_466)
 # From 1927 to 2119.
 _RECENT_SERIALS = (10_000, 80_000)
-_DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|datetime|timestamp|dt|dob|datum|fecha)($|[\W_\d])|^day$|datum$)|[a-z]Date")
+_DATE_WORD = r"(birth|start|end|due)?date|datetime|timestamp|dt|dob|birthday|expiry|datum|fecha"
+_DATE_NAME = re.compile(rf"(?i:(^|[\W_])({_DATE_WORD})($|[\W_\d])|^day$|datum$|(ed|en|rn)[_ ](at|on)$)|[a-z]Date")
 
 
 def looks_like_date(texts: Texts) -> NDArray[np.bool_]:

@@ -29,6 +29,8 @@ _HELD_WHILE_MEASURING = 2**29
 _DELIMITERS = "\t;|,"
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\r?\n?')
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+# A single NUL further down is a database's litter. A run of them may stand where rows were lost.
+_NO_TEXT = re.compile(r"\A[^\r\n]*?\x00|\x00\x00")
 _CODE_FENCE = re.compile(r"(?<![^\r\n])```\w*[ \t]*(?![^\r\n])")
 
 # It would report a file with no text as undecodable.
@@ -60,9 +62,9 @@ def _read_text(path: Path, given: str | None, usual: str | None, notes: list[str
     decoded = UnicodeDammit(_read_bytes(path), user_encodings=encodings)
     text, encoding = decoded.unicode_markup or "", decoded.original_encoding or ""
     marked = decoded.detector.sniffed_encoding
-    if (place := text.find("\x00")) >= 0:
+    if "\x00" in text and (damage := _NO_TEXT.search(text)):
         raise InputError(
-            f"{path}, line {len(_LINE.findall(text, 0, place + 1))}: it holds a NUL character, so it is not a text, "
+            f"{path}, line {len(_LINE.findall(text, 0, damage.end()))}: it holds a NUL character, so it is not a text, "
             "Parquet, Feather, Excel, Stata, SPSS, SAS or .npz table; remove that, or for UTF-16 with no byte-order "
             "mark give --encoding utf-16-be or utf-16-le"
         )

@@ -1,6 +1,9 @@
 """The files of Stata, SPSS and SAS."""
 
 import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,13 +44,15 @@ def read_statistics_file(path: Path, package: str, encoding: str | None) -> RawT
         described = read(str(path), metadataonly=True, encoding=encoding)[1]
         check_cells(path, described.number_rows or 0, described.number_columns)
         formats = {name: shown or "" for name, shown in described.original_variable_types.items()}
-        frame = read(
+        read_columns = partial(
+            read,
             str(path),
             encoding=encoding,
             disable_datetime_conversion=package == "Stata",
             extra_date_formats=list(filter(_DATE_FORMAT.fullmatch, formats.values())),
             extra_datetime_formats=list(filter(_DATE_AND_TIME_FORMAT.fullmatch, formats.values())),
-        )[0]
+        )
+        frame, unreadable = _read_sound_columns(read_columns, formats)
         # Only pandas knows Stata's weeks, months and quarters.
         if dated := [name for name, shown in formats.items() if _STATA_DATE_FORMAT.fullmatch(shown)]:
             frame[dated] = pd.read_stata(path, columns=dated, convert_categoricals=False)
@@ -57,15 +62,31 @@ def read_statistics_file(path: Path, package: str, encoding: str | None) -> RawT
         hint = "; give its --encoding" if "encod" in str(error) or isinstance(error, UnicodeError) else ""
         raise InputError(f"{path}: a {package} file that cannot be read ({one_line(error)}){hint}") from error
     notes = _apply_value_labels(frame, described.variable_value_labels)
-    table = from_arrow(str(path), frame_as_arrow(frame))
+    table = from_arrow(str(path), frame_as_arrow(frame), unreadable)
     table.notes += notes
     return table
+
+
+def _read_sound_columns(read: Callable[..., Any], formats: dict[str, str]) -> tuple[pd.DataFrame, dict[str, str]]:
+    """And the faults of the others. pyreadstat gives up on a file if one date lies beyond the year 9999."""
+    with suppress(OverflowError):
+        return read()[0], {}
+    faults = {}
+    for name, shown in formats.items():
+        if _DATE_FORMAT.fullmatch(shown) or _DATE_AND_TIME_FORMAT.fullmatch(shown):
+            try:
+                read(usecols=[name])
+            except OverflowError:
+                faults[name] = f"it has the format {shown}, but a value that is no day of the calendar"
+    return read(usecols=[name for name in formats if name not in faults])[0], faults
 
 
 def _apply_value_labels(frame: pd.DataFrame, labels: dict[str, dict[Any, str]]) -> list[str]:
     """A column with labels for only some values, such as 99 for a refusal, stays a column of numbers."""
     notes = []
     for name, by_value in labels.items():
+        if name not in frame:
+            continue
         values = frame[name].dropna()
         if values.isin(by_value).all():
             frame[name] = frame[name].map(by_value)

@@ -37,6 +37,8 @@ def read_workbook(path: Path, wanted: Collection[str], options: ReadOptions, usu
             others = [other for other in book.sheet_names if other != name]
             table = RawTable(f"{path}, sheet {name!r}" if others else str(path), np.zeros(0, np.int64))
             assemble(table, rows_of(name), wanted, listed(options.columns))
+    except OverflowError as error:
+        raise InputError(f"{path}: a cell is formatted as a duration, but is far too large for one") from error
     except CalamineError as error:
         raise InputError(f"{path}: not a workbook that can be read ({error}); unpack it if it is a zip") from error
     if others and options.sheet is None:
