@@ -36,7 +36,14 @@ def migrate_model(described: dict[str, Any], version: int) -> dict[str, Any]:
 
 def _to_5(described: dict[str, Any]) -> dict[str, Any]:
     """Each new field gets the value with which the model predicts as it did."""
-    return described | {"decision": {"offsets": None, "keeps_recall": False, "floor": None}}
+    training, preprocessing = described["training"], described["preprocessing"]
+    codings = [encoder | {"limits": [], "whole_days": False} for encoder in preprocessing["codings"]]
+    return described | {
+        "decision": {"offsets": None, "keeps_recall": False, "floor": None},
+        "preprocessing": preprocessing | {"codings": codings},
+        "training": training | {"redrawn": [], "conventions": training["conventions"] | {"truths": {}, "zones": {}}},
+        "flags_rows": False,
+    }
 
 
 def _with_weights(layer: dict[str, Any]) -> dict[str, Any]:

@@ -269,7 +269,7 @@ def _adjusted(model: ExportedModel, fitted: Fitted, wish: Wish) -> ExportedModel
         counts = targets.bincount(minlength=len(classes)).tolist()
         decision, model.origin["decision"] = choose_decision(wish, decision, classes, counts, held_out)
     period = first.config.source.settings.get("period") if prepared.data_set else None
-    summary = summarise_training(prepared, network_of(model), model.needed, period)
+    summary = summarise_training(prepared, held_out.outputs, held_out.targets, model.needed, period, held_out.subjects)
     return replace(model, decision=decision, training=summary)
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import UserString
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -11,24 +11,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from shiftsweep.core.evaluation.calibration import as_logits
 from shiftsweep.core.evaluation.evaluate import checked_outputs, outputs_for
-from shiftsweep.core.evaluation.scores import detailed_scores
+from shiftsweep.core.evaluation.metrics import METRICS
+from shiftsweep.core.evaluation.scores import Predictions
 from shiftsweep.errors import InputError, one_line
 from shiftsweep.names import describe_unknown
 from shiftsweep.results.report.tables.text_formats import to_csv
+from shiftsweep.sweeps.data.columns import Column
 from shiftsweep.sweeps.data.files import WHOLE
 from shiftsweep.sweeps.data.reading import ReadOptions
 from shiftsweep.sweeps.data.reading.options import listed
-from shiftsweep.sweeps.data.reading.text import quoted
-from shiftsweep.sweeps.deploy.class_rates import adapt_to_rates, as_logits
+from shiftsweep.sweeps.deploy.class_rates import LEVEL, adapt_to_rates
 from shiftsweep.sweeps.deploy.model_file import ExportedModel, network_of, read_model
 from shiftsweep.sweeps.deploy.new_rows import NewRows, read_rows
+from shiftsweep.sweeps.deploy.new_rows.flags import Flag, reasons_by_row
+from shiftsweep.wording import counted
 
 _SIGNED_NUMBER = re.compile(r"[-+][0-9][0-9.,]*")
-# With fewer, an estimated rate is mostly noise.
-_MIN_ROWS_TO_ADAPT = 50
+_FLAGS = "flag_reason"
 
 
 def predict(
@@ -39,12 +43,14 @@ def predict(
     adapt_prior: bool = False,
     copy: str | Sequence[str] | None = None,
     skip_unreadable: bool = False,
+    strict: bool = False,
     **options: Any,
 ) -> pd.DataFrame:
     """A row of predictions for each of `data`, which is a path, a DataFrame or an array.
 
     `model` is the `module:object` of a model that needs its own code. `options` say how to read a table.
     `adapt_prior` corrects for each environment's class rates, which `attrs["class_rates"]` then has.
+    The column `flag_reason` says what is wrong with a row. With `strict`, any of `attrs["warnings"]` is an error.
     `copy` names columns of `data` to add to the result as text.
     `attrs["scores"]` has the scores by environment, if `data` has the target.
     """
@@ -65,16 +71,23 @@ def predict(
     except (RuntimeError, KeyError, TypeError, IndexError, AttributeError) as error:
         raise InputError(f"{exported}: its weights do not fit its model ({one_line(error)})") from error
     attrs: dict[Hashable, Any] = {}
-    if adapt_prior:
-        outputs, attrs["class_rates"] = _adapted(saved, rows, outputs)
-    frame = _with_copies(_predictions(saved, outputs), rows, [copy] if isinstance(copy, str) else copy or [])
+    adapted = _adapted(saved, rows, outputs, attrs) if adapt_prior else None
+    predictions, probabilities = saved.decision.apply(saved.target, outputs, adapted)
+    scores = _scores(saved, rows, outputs if adapted is None else adapted, predictions)
+    warnings = list(dict.fromkeys([*(flag.warning for flag in rows.flags if flag.warning), *rows.warnings]))
+    if strict and warnings:
+        raise InputError("\n- ".join([f"--strict: {counted(len(warnings), 'warning')}, so no predictions:", *warnings]))
+    frame = _with_gaps(_as_frame(saved, predictions, probabilities), rows)
+    frame = _with_copies(frame, rows, [copy] if isinstance(copy, str) else copy or [])
+    if saved.flags_rows or len(rows.readable) < rows.count:
+        frame[_FLAGS] = reasons_by_row(rows.flags, rows.count)
     if saved.writes_classes_as_read and saved.target.classes:
         attrs["classes"] = list(saved.target.classes)
     if isinstance(data, pd.DataFrame):
         frame.index = data.index
     else:
         frame.insert(0, "file" if rows.files else "row", rows.files or np.arange(1, len(frame) + 1))
-    frame.attrs = {"scores": _scores(saved, rows, outputs), "warnings": rows.warnings, **attrs}
+    frame.attrs = {"scores": scores, "warnings": warnings, **attrs}
     return frame
 
 
@@ -86,12 +99,22 @@ def predictions_as_csv(predictions: pd.DataFrame) -> str:
         return UserString(cell) if isinstance(cell, str) and _SIGNED_NUMBER.fullmatch(cell) else cell
 
     frame = predictions.copy()
-    if "classes" in frame.attrs and frame["prediction"].dtype == bool:
-        frame["prediction"] = np.array(frame.attrs["classes"])[frame["prediction"].to_numpy(int)]
+    if "classes" in frame.attrs and pd.api.types.is_bool_dtype(frame["prediction"]):
+        frame["prediction"] = frame["prediction"].map(dict(zip((False, True), frame.attrs["classes"], strict=True)))
     frame.attrs = {}
     for name in frame.select_dtypes(exclude=["number", "bool"]):
         frame[name] = frame[name].astype(object).map(unescaped)
     return to_csv(frame)
+
+
+def describe_class_rates(predictions: pd.DataFrame) -> Iterator[str]:
+    """A line for each environment."""
+    for name, rates in predictions.attrs.get("class_rates", {}).items():
+        intervals = predictions.attrs["class_rate_intervals"].get(name, {})
+        ends = {label: f" ({LEVEL:.0%} interval {low:.1%} to {high:.1%})" for label, (low, high) in intervals.items()}
+        shares = ", ".join(f"{label} {rate:.1%}{ends.get(label, '')}" for label, rate in rates.items())
+        remark = "" if name in predictions.attrs["adapted"] else "; no sure sign of a change, so nothing is corrected"
+        yield f"{name}: estimated class rates {shares}{remark}"
 
 
 def _read_options(saved: ExportedModel, options: dict[str, Any]) -> ReadOptions:
@@ -104,25 +127,42 @@ def _read_options(saved: ExportedModel, options: dict[str, Any]) -> ReadOptions:
     return ReadOptions(**saved.reading | given)
 
 
-def _adapted(saved: ExportedModel, rows: NewRows, outputs: Tensor) -> tuple[Tensor, dict[str, dict[str, float]]]:
-    """The corrected outputs, and the class rates of each environment."""
-    assert saved.training.calibration
+def _groups(places: Column | None) -> dict[str, NDArray[np.bool_]]:
+    found = {name: places.values == place for place, name in enumerate(places.levels)} if places else {}
+    return {name: chosen for name, chosen in found.items() if chosen.any()}
+
+
+def _adapted(saved: ExportedModel, rows: NewRows, outputs: Tensor, attrs: dict[Hashable, Any]) -> Tensor:
+    """The corrected outputs. `attrs` gets the class rates of each environment."""
+    training, classes = saved.training, saved.target.classes
+    assert training.calibration
     places, logits = rows.environments, as_logits(outputs).double().numpy().copy()
-    groups = {WHOLE: np.ones(len(logits), bool)}
-    if places and places.levels:
-        groups = {name: places.values == place for place, name in enumerate(places.levels)}
-        groups |= {f"no {places.name}": places.is_missing} if places.is_missing.any() else {}
-    rates = {}
+    groups = _groups(places) or {WHOLE: np.ones(len(logits), bool)}
+    if places and 0 < places.is_missing.mean() < 1:
+        groups[f"no {places.name}"] = places.is_missing
+    attrs.update(class_rates={}, class_rate_intervals={}, adapted=[])
     for name, chosen in groups.items():
-        logits[chosen], found = adapt_to_rates(logits[chosen], saved.training.calibration)
-        rates[name] = dict(zip(saved.target.classes, found.tolist(), strict=True))
-    if few := [name for name, chosen in groups.items() if chosen.sum() < _MIN_ROWS_TO_ADAPT]:
+        found = adapt_to_rates(logits[chosen], training.calibration, training.redrawn)
+        logits[chosen] = found.logits
+        attrs["class_rates"][name] = dict(zip(classes, found.rates.tolist(), strict=True))
+        attrs["adapted"] += [name] if found.is_shifted else []
+        if found.intervals is not None:
+            attrs["class_rate_intervals"][name] = dict(zip(classes, map(tuple, found.intervals.tolist()), strict=True))
+    if not training.redrawn:
         rows.warnings.append(
-            f"the class rates of {', '.join(map(quoted, few[:10]))} rest on fewer than {_MIN_ROWS_TO_ADAPT} rows, "
-            "so --adapt-prior may do harm"
+            "this model does not say how sure its calibration is, so --adapt-prior corrects in full, and may do harm "
+            "on few rows; export it from its run again"
         )
     adapted = logits[:, 1:] - logits[:, :1] if saved.task.kind == "binary" else logits
-    return torch.from_numpy(adapted).to(outputs.dtype), rates
+    return torch.from_numpy(adapted).to(outputs.dtype)
+
+
+def _with_gaps(frame: pd.DataFrame, rows: NewRows) -> pd.DataFrame:
+    """With an empty row for each that cannot be read. Whole numbers and truth values keep their kind."""
+    if len(frame) == rows.count:
+        return frame
+    kinds = frame.select_dtypes(["integer", "bool"]).convert_dtypes().dtypes
+    return frame.astype(kinds.to_dict()).set_axis(rows.readable.tolist()).reindex(range(rows.count))
 
 
 def _with_copies(frame: pd.DataFrame, rows: NewRows, names: Sequence[str]) -> pd.DataFrame:
@@ -130,40 +170,52 @@ def _with_copies(frame: pd.DataFrame, rows: NewRows, names: Sequence[str]) -> pd
         if rows.table is None:
             raise InputError("--copy names columns of a table, and these rows are none")
         title = rows.table.names[key := rows.table.require(name)]
-        title = f"{title} (input)" if title in ("row", *frame.columns) else title
+        title = f"{title} (input)" if title in ("row", _FLAGS, *frame.columns) else title
         frame[title] = rows.table.texts(key).to_numpy(object)
     return frame
 
 
-def _predictions(saved: ExportedModel, outputs: Tensor) -> pd.DataFrame:
+def _as_frame(saved: ExportedModel, predictions: Tensor, probabilities: Tensor | None) -> pd.DataFrame:
     target, task = saved.target, saved.task
-    if not target.classes:
+    if probabilities is None:
         names = ["prediction"] if task.outputs == 1 else [f"prediction_{index}" for index in range(task.outputs)]
-        return pd.DataFrame(outputs.double().numpy() * target.unit + target.centre, columns=names)
-    logits = as_logits(outputs)
-    frame = pd.DataFrame(logits.float().softmax(dim=1).numpy(), columns=[f"p_{name}" for name in target.classes])
+        return pd.DataFrame(predictions.numpy(), columns=names)
+    frame = pd.DataFrame(probabilities.numpy(), columns=[f"p_{name}" for name in target.classes])
     classes = pd.Series(target.classes)
     is_truth = list(classes.str.lower()) == ["false", "true"]
     are_numbers = target.is_numeric and not target.plain_classes
     labels = pd.to_numeric(classes) if are_numbers else pd.Series([False, True]) if is_truth else classes
-    frame.insert(0, "prediction", labels.to_numpy()[task.predict(outputs).numpy()])
+    frame.insert(0, "prediction", labels.to_numpy()[predictions.numpy()])
     return frame
 
 
-def _scores(saved: ExportedModel, rows: NewRows, outputs: Tensor) -> dict[str, dict[str, Any]]:
-    if rows.labels is None or (not saved.target.classes and saved.task.outputs > 1):
+def _scores(saved: ExportedModel, rows: NewRows, outputs: Tensor, predictions: Tensor) -> dict[str, dict[str, Any]]:
+    target, task = saved.target, saved.task
+    if rows.labels is None or (not target.classes and task.outputs > 1):
         return {}
-    targets, task = saved.target.code(rows.labels), saved.task
-    is_known = targets >= 0 if saved.target.classes else ~np.isnan(targets)
-    if unknown := int((~is_known & ~rows.labels.is_missing).sum()):
-        rows.warnings.append(f"the scores leave out {unknown:,} of the rows, whose class the model has never seen")
-    places = rows.environments
-    groups = {name: places.values == place for place, name in enumerate(places.levels)} if places else {}
+    targets = target.code(rows.labels)
+    is_known = targets >= 0 if target.classes else ~np.isnan(targets)
+    if len(unknown := rows.readable[~is_known & ~rows.labels.is_missing]):
+        warning = f"the scores leave out {len(unknown):,} of the rows, whose class the model has never seen"
+        rows.flags.append(Flag(warning, unknown, f"{target.name}: a class that the model has never seen"))
+    # The predictions as outputs, since a threshold or a floor may have changed them.
+    if target.classes:
+        deciding = torch.nn.functional.one_hot(predictions, len(target.classes)).float()[:, -task.outputs :] - 0.5
+        metrics = {name: METRICS[name] for name in ("accuracy", "balanced_accuracy", "auroc", "log_loss")}
+    else:
+        outputs = deciding = (predictions - target.centre) / target.unit
+        metrics = {name: METRICS[name] for name in ("rmse", "mae")}
+    positive = saved.origin.get("decision", {}).get("positive") if saved.decision.offsets else None
     scores = {}
-    for name, in_group in ({WHOLE: is_known} | groups).items():
+    for name, in_group in ({WHOLE: is_known} | _groups(rows.environments)).items():
         if (chosen := torch.from_numpy(in_group & is_known)).any():
-            predicted, answers = outputs[chosen], torch.from_numpy(targets)[chosen]
-            details = detailed_scores(task, predicted, answers)
-            del details["score_stderr"]
-            scores[name] = {"rows": len(predicted), task.score_name: task.score(predicted, answers), **details}
+            answers = torch.from_numpy(targets)[chosen]
+            found = Predictions(task, outputs[chosen], deciding[chosen], answers).measure(metrics)
+            if positive is not None:
+                is_named, is_positive = (
+                    part == target.classes.index(positive) for part in (predictions[chosen], answers)
+                )
+                shares = {"recall": is_named[is_positive], "precision": is_positive[is_named]}
+                found |= {key: float(hits.double().mean()) for key, hits in shares.items() if len(hits)}
+            scores[name] = {"rows": len(answers), **found}
     return scores

@@ -1,12 +1,13 @@
 """The commands for a user's own files. They import torch and scikit-learn only when they run."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
 import shiftsweep
-from shiftsweep.errors import InputError
+from shiftsweep.errors import InputError, SweepError
 from shiftsweep.sweeps.cli.options import (
     data_option,
     list_option,
@@ -17,6 +18,8 @@ from shiftsweep.sweeps.cli.options import (
 )
 from shiftsweep.sweeps.cli.output import show_ending, show_listing, warn, write_or_print
 from shiftsweep.wording import counted
+
+_PREDICTIONS = (b"row,prediction", b"file,prediction")
 
 
 @click.command()
@@ -146,24 +149,40 @@ def export(run: str, **options: Any) -> None:
 @click.option("--model", metavar="MODULE:OBJECT", help="Your own model's code, which is imported only if named here.")
 @click.option("--adapt-prior", is_flag=True, help="Correct for each site's class rates, estimated without labels.")
 @list_option("--copy", "Columns, such as an id, to copy to the output as they are written.")
+@click.option("--strict", is_flag=True, help="Fail on any warning, and leave no predictions at --out.")
 @click.option("--skip-unreadable", is_flag=True, help="Leave out the images that cannot be read.")
 @reading_options
 def predict(exported: str, file: str, out: str | None, **options: Any) -> None:
     """Predict each row of a file with an exported model. If the file has the target, score it too."""
     from shiftsweep.results.store.files import check_replaceable
-    from shiftsweep.sweeps.api.predicting import predictions_as_csv
+    from shiftsweep.sweeps.api.predicting import describe_class_rates, predictions_as_csv
 
     if out:
-        check_replaceable(out, lambda start: start.startswith((b"row,prediction", b"file,prediction")), "predictions")
-    predictions = shiftsweep.predict(exported, file, **options)
-    write_or_print(predictions_as_csv(predictions), out, "Predictions")
+        check_replaceable(out, lambda start: start.startswith(_PREDICTIONS), "predictions")
+    try:
+        predictions = shiftsweep.predict(exported, file, **options)
+        write_or_print(predictions_as_csv(predictions), out, "Predictions")
+    except BaseException:
+        if out and options["strict"]:
+            _remove_stale(out, file)
+        raise
     warn(predictions.attrs["warnings"])
-    for name, rates in predictions.attrs.get("class_rates", {}).items():
-        shares = ", ".join(f"{label} {rate:.1%}" for label, rate in rates.items())
-        click.echo(f"{name}: estimated class rates {shares}", err=True)
+    for line in describe_class_rates(predictions):
+        click.echo(line, err=True)
     for name, scores in predictions.attrs["scores"].items():
         figures = ", ".join(f"{metric} {value:.6g}" for metric, value in scores.items() if metric != "rows")
         click.echo(f"{name}, {counted(scores['rows'], 'row')}: {figures}", err=True)
+
+
+def _remove_stale(out: str, source: str) -> None:
+    """An earlier call's predictions would pass for those of this one."""
+    from shiftsweep.results.store.places import locate
+
+    with suppress(OSError, InputError, SweepError):
+        place = locate(out)
+        is_source = isinstance(place, Path) and place.resolve() == Path(source).expanduser().resolve()
+        if not is_source and place.is_file() and place.read_bytes().startswith(_PREDICTIONS):
+            place.unlink()
 
 
 COMMANDS = (compare, shift, export, predict)

@@ -71,7 +71,7 @@ class Arrays(LabelledFiles):
 
 
 def split_arrays(
-    source: str, arrays: dict[str, NDArray[Any]], label_names: Collection[str]
+    source: str, arrays: dict[str, NDArray[Any]], label_names: Collection[str], must_be_finite: bool = True
 ) -> tuple[NDArray[Any], TableValues | None]:
     """The inputs, and those of the labels that are there."""
     labels = {name: values for name, values in arrays.items() if key_of(name) in map(key_of, label_names)}
@@ -82,7 +82,7 @@ def split_arrays(
     blocks = arrays[names[0]]
     if blocks.dtype.kind not in "buif" or not blocks.size:
         raise InputError(f"{source}: the array {names[0]!r} holds no real numbers")
-    if not (is_finite := np.isfinite(blocks).reshape(len(blocks), -1).all(axis=1)).all():
+    if must_be_finite and not (is_finite := np.isfinite(blocks).reshape(len(blocks), -1).all(axis=1)).all():
         raise InputError(f"{source}: row {is_finite.argmin() + 1} of {names[0]!r} has a NaN or an infinity")
     for name, values in labels.items():
         if values.shape[:1] != blocks.shape[:1] or values.size != len(blocks):

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, cast
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -21,6 +23,7 @@ from shiftsweep.sweeps.data.preprocessing import encode_rows, fit_encoder
 from shiftsweep.sweeps.data.reading import Conventions, Problems, RawTable, ReadOptions, read_table
 from shiftsweep.sweeps.data.reading.dates import years_of
 from shiftsweep.sweeps.data.reading.options import Names, listed
+from shiftsweep.sweeps.data.reading.spellings import Truths, find_mixed_truths, respell, truths_among, zone_offsets
 from shiftsweep.sweeps.data.reading.text import key_of, natural_order, quoted
 from shiftsweep.sweeps.data.reading.values import Kind, TableValues
 from shiftsweep.sweeps.data.suspects.centuries import last_year_around
@@ -79,6 +82,7 @@ class Table(LabelledFiles, ReadOptions):
     categorical: Names = ()
     dates: Names | None = None
     date_encoding: Literal["fitted", "plain"] = "fitted"
+    merge_spellings: bool = True
 
     def __post_init__(self) -> None:
         LabelledFiles.__post_init__(self)
@@ -98,6 +102,8 @@ class Table(LabelledFiles, ReadOptions):
                 tables.append(read_table(path, self.label_names(), self, problems))
         if len(tables) < len(paths):
             problems.check()
+        if self.merge_spellings:
+            self._merge_truths(tables)
         return [TableValues(table, self, dropped=self._keys("drop")) for table in tables]
 
     def _suggest(self, files: Sequence[TableValues]) -> Suggestions:
@@ -116,6 +122,10 @@ class Table(LabelledFiles, ReadOptions):
             with problems.noting():
                 columns[key] = read_column(files, key, self._given_kind(files, key))
         problems.check()
+        zones = self._settle_zones(files, columns)
+        labelled = columns | {key_of(str(self.target)): fields["labels"]}
+        truths = {key: pair for key, column in labelled.items() if (pair := _truths_of(column))}
+        conventions = replace(self._conventions(files), truths=truths, zones=zones)
         guessed = {key: column for key, column in columns.items() if key not in as_text}
         hidden = [column.name for key, column in guessed.items() if _hides_dates(files, key, column)]
         fields["notes"] += [f"{table.source}: {note}" for table in tables for note in dict.fromkeys(table.notes)]
@@ -137,11 +147,31 @@ class Table(LabelledFiles, ReadOptions):
             suggestions=suggestions,
             restrains_dates=self.date_encoding == "fitted",
             warnings=warnings,
-            conventions=_with_years_and_widths(self._conventions(files), files, columns),
+            conventions=_with_years_and_widths(conventions, files, columns),
             # Last, so that reading them adds no note and no convention.
             spare_columns=[column.take(kept) for column in read_spare(files, spare)],
             **fields,
         )
+
+    def _merge_truths(self, tables: Sequence[RawTable]) -> None:
+        """One site's True is another's 1 or yes."""
+        left_out = self._keys("drop") | {key_of(str(self.env))}
+        for key in set.intersection(*(set(table.cells) for table in tables)) - left_out:
+            with suppress(InputError, pa.ArrowException):  # A column that cannot be read is named later.
+                if truths := find_mixed_truths([TableValues(table, self) for table in tables], key):
+                    for table in tables:
+                        table.cells[key] = respell(table, key, truths)
+
+    def _settle_zones(self, files: Sequence[TableValues], columns: dict[str, Column]) -> dict[str, list[float]]:
+        """Those of each date. Where only some of its times have one, all that they share is the clock."""
+        zones: dict[str, list[float]] = {}
+        for key in [key for key, column in columns.items() if column.kind == "date"]:
+            offsets = np.concatenate([zone_offsets(file.table, key) for file in files])[~columns[key].is_missing]
+            if np.isnan(offsets).all() or not np.isnan(offsets).any():
+                zones[key] = pd.Series(offsets).value_counts().index.tolist()
+            elif self.merge_spellings:
+                zones[key], columns[key] = [], read_column(files, key, "date", in_utc=False)
+        return zones
 
     def _keys(self, option: str) -> set[str]:
         return set(map(key_of, listed(getattr(self, option) or ())))
@@ -180,6 +210,12 @@ class Table(LabelledFiles, ReadOptions):
         if not keys:
             problems.add(f"{tables[0].source}: no column is left to predict from")
         return [key for key in keys if all(key in table.names for table in tables)]
+
+
+def _truths_of(column: Column) -> Truths | None:
+    if column.kind == "number":
+        return ("0", "1") if np.isin(column.values[~column.is_missing], (0, 1)).all() else None
+    return truths_among(column.levels)
 
 
 def _hides_dates(files: Sequence[TableValues], key: str, column: Column) -> bool:

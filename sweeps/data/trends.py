@@ -18,6 +18,8 @@ _MAX_ROWS, _MAX_CONTROLS, _MAX_CLASSES = 10_000, 200, 5
 # Seven days in a row span 6/7 of a week.
 _COVERED = 0.85
 _BLOCKS, _MIN_BLOCKS = 12, 5
+# In spans of the training rows. A mistyped year must not carry a steady trend through centuries.
+_REACH = 10
 _YEAR = cycles_of("date")[0]
 
 
@@ -27,7 +29,7 @@ def restrain_dates(
     """A steady trend goes on beyond the training `rows`. An unsteady one is held at their ends, and one that says
     nothing of the target has no effect. Nor has a cycle that they do not cover.
     """
-    encoders = [_without_uncovered_cycles(item, columns[key_of(item.name)].values[rows]) for item in codings]
+    encoders = [_within_cover(item, columns[key_of(item.name)].values[rows]) for item in codings]
     places = [place for place, item in enumerate(encoders) if item.kind == "date" and item.factor[0]]
     if not places:
         return tuple(encoders)
@@ -43,10 +45,10 @@ def restrain_dates(
         others = np.column_stack([*inputs[:place], inputs[place][:, 1:], *inputs[place + 1 :]])
         known = ~np.isnan(days[sample])
         found = {find_trend(days[sample][known], target[known], others[known]) for target in targets.T.astype(float)}
-        if found == {"none"}:
-            encoders[place] = replace(encoder, factor=(0.0, *encoder.factor[1:]))
-        elif "steady" not in found:
-            encoders[place] = replace(encoder, limits=(float(np.nanmin(days[rows])), float(np.nanmax(days[rows]))))
+        first, last = float(np.nanmin(days[rows])), float(np.nanmax(days[rows]))
+        reach = _REACH * (last - first) if "steady" in found else 0.0
+        factor = (0.0 if found == {"none"} else encoder.factor[0], *encoder.factor[1:])
+        encoders[place] = replace(encoder, factor=factor, limits=(first - reach, last + reach))
     return tuple(encoders)
 
 
@@ -87,11 +89,16 @@ def find_trend(days: Floats, target: Floats, others: Floats) -> Trend:
     return "unsteady" if before @ before > (1 + limit) * (after @ after) else "none"
 
 
-def _without_uncovered_cycles(encoder: ColumnEncoder, values: NDArray[Any]) -> ColumnEncoder:
+def _within_cover(encoder: ColumnEncoder, values: NDArray[Any]) -> ColumnEncoder:
+    """Deaf to what the training rows cannot have taught: a cycle, a time of day, or any value of an empty column."""
+    if encoder.levels == ("",):
+        return replace(encoder, levels=())
     if encoder.kind != "date" or not any(encoder.factor):
         return encoder
-    is_covered = _span(values[~np.isnan(values)]) >= _COVERED * np.array(cycles_of("date"))
-    return replace(encoder, factor=tuple((np.append(True, is_covered.repeat(2)) * encoder.factor).tolist()))
+    days = values[~np.isnan(values)]
+    is_covered = _span(days) >= _COVERED * np.array(cycles_of("date"))
+    factor = np.append(True, is_covered.repeat(2)) * encoder.factor
+    return replace(encoder, factor=tuple(factor.tolist()), whole_days=not (days % 1).any())
 
 
 def _span(days: Floats) -> float:

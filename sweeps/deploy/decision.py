@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from shiftsweep.core.evaluation.calibration import as_logits
 from shiftsweep.sweeps.data.target import Target
-from shiftsweep.sweeps.deploy.class_rates import as_logits
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ class ExportedModel:
 
     `model` has the settings that a layer of the kind `model` is built from. `origin` says how it was selected.
     Without `writes_classes_as_read`, a CSV of predictions spells truth values as Python does.
+    Without `flags_rows`, predictions have a column of flags only if a row cannot be read.
     """
 
     task: Task
@@ -51,6 +52,7 @@ class ExportedModel:
     training: TrainingSummary = field(default_factory=TrainingSummary)
     decision: Decision = field(default_factory=Decision)
     writes_classes_as_read: bool = True
+    flags_rows: bool = True
 
     @property
     def row_shape(self) -> tuple[int, ...]:

@@ -18,6 +18,7 @@ from shiftsweep.errors import InputError, one_line
 from shiftsweep.sweeps.data.columns import Column
 from shiftsweep.sweeps.data.dataset import Prepared
 from shiftsweep.sweeps.data.preprocessing import ColumnEncoder
+from shiftsweep.sweeps.data.reading.spellings import TRUTH_WORDS, truths_among
 from shiftsweep.sweeps.data.reading.text import key_of, quoted
 from shiftsweep.sweeps.deploy.model_file import ExportedModel, network_of
 from shiftsweep.sweeps.deploy.onnx_graph import WholeModel
@@ -97,7 +98,11 @@ def _spellings(encoder: ColumnEncoder, column: Column) -> dict[str, int]:
     """ONNX cannot fold the case of text, so each level is listed as the files wrote it, and in the usual ways."""
     places = {key: place for place, key in enumerate(encoder.levels)}
     usual = [text for key in places for text in (key, key.upper(), key.title(), key.capitalize(), f"{key}.0")]
-    return {text: places[key] for text in (*column.written, *column.levels, *usual) if (key := key_of(text)) in places}
+    found = {text: places[key] for text in (*column.written, *column.levels, *usual) if (key := key_of(text)) in places}
+    if truths := truths_among(column.levels):
+        words = {word: places[truths[truth]] for word, truth in TRUTH_WORDS.items() if truths[truth] in places}
+        found |= {text: place for word, place in words.items() for text in (word, word.upper(), word.title())}
+    return found
 
 
 def _some_rows(codings: list[ColumnEncoder], columns: list[Column]) -> tuple[list[torch.Tensor], list[NDArray[Any]]]:

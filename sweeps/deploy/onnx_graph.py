@@ -21,6 +21,7 @@ def encode(encoder: ColumnEncoder, values: Tensor) -> Tensor:
     values = values[:, None]
     if encoder.kind == "category":
         return (values == torch.arange(encoder.width)).double()
+    values = values.floor() if encoder.whole_days else values
     is_known, parts = values.abs() < doubles(math.inf), [values]
     if encoder.limits:
         parts = [values.maximum(doubles(encoder.limits[0])).minimum(doubles(encoder.limits[1]))]

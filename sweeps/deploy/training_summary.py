@@ -6,16 +6,15 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
-from shiftsweep.core import Splits
-from shiftsweep.core.evaluation.evaluate import checked_outputs, outputs_for
+from shiftsweep.core.evaluation.calibration import Calibration, as_logits, calibrate
 from shiftsweep.sweeps.data.columns import Column
 from shiftsweep.sweeps.data.dataset import Prepared
 from shiftsweep.sweeps.data.labelling.periods import Period
 from shiftsweep.sweeps.data.reading import Conventions
 from shiftsweep.sweeps.data.reading.text import key_of
-from shiftsweep.sweeps.deploy.class_rates import Calibration, as_logits, calibrate
+from shiftsweep.sweeps.deploy.class_rates import redraw_calibration
 
 _MAX_JOINT_COLUMNS = 64
 _MIN_ROWS_PER_COLUMN = 20
@@ -38,7 +37,10 @@ class Ellipsoid:
 
 @dataclass(frozen=True)
 class TrainingSummary:
-    """`ranges` has the least and the greatest value of each column by its name, and `array_range` those of arrays."""
+    """`ranges` has the least and the greatest value of each column by its name, and `array_range` those of arrays.
+
+    `calibration` applies on top of the network, and `redrawn` are those that other held-out rows might have given.
+    """
 
     calibration: Calibration | None = None
     conventions: Conventions = field(default_factory=Conventions)
@@ -46,15 +48,23 @@ class TrainingSummary:
     ranges: dict[str, list[float]] = field(default_factory=dict)
     ellipsoid: Ellipsoid | None = None
     array_range: list[float] | None = None
+    redrawn: list[Calibration] = field(default_factory=list)
 
 
 def summarise_training(
-    prepared: Prepared, network: nn.Module, needed: Sequence[str], period: Period | None
+    prepared: Prepared,
+    outputs: Tensor,
+    targets: Tensor,
+    needed: Sequence[str],
+    period: Period | None,
+    subjects: Tensor | None = None,
 ) -> TrainingSummary:
+    """`outputs` are the model's for rows that it did not train on, which have these `targets` and `subjects`."""
     data_set, splits = prepared.data_set, prepared.splits
-    calibration = _calibration(splits, network) if prepared.target.classes else None
+    has_rates = prepared.target.classes and outputs.isfinite().all()
+    calibration, redrawn = _calibrations(outputs, targets, subjects) if has_rates else (None, [])
     if data_set is None or prepared.training is None:
-        return TrainingSummary(calibration)
+        return TrainingSummary(calibration, redrawn=redrawn)
     columns = [data_set.columns[key_of(name)].take(prepared.training) for name in needed]
     columns = [column for column in columns if column.kind != "category" and not column.is_missing.all()]
     ranges = {column.name: [float(np.nanmin(column.values)), float(np.nanmax(column.values))] for column in columns}
@@ -63,17 +73,13 @@ def summarise_training(
         blocks = [env.inputs for env in splits.train.values() if isinstance(env.inputs, Tensor)]
         array_range = [min(float(block.min()) for block in blocks), max(float(block.max()) for block in blocks)]
     numbers = [column for column in columns if column.kind == "number" and np.ptp(ranges[column.name])]
-    return TrainingSummary(calibration, data_set.conventions, period, ranges, _ellipsoid(numbers), array_range)
+    return TrainingSummary(calibration, data_set.conventions, period, ranges, _ellipsoid(numbers), array_range, redrawn)
 
 
-def _calibration(splits: Splits, network: nn.Module) -> Calibration | None:
-    def forward(rows: Tensor) -> Tensor:
-        return checked_outputs(network(rows), len(rows), splits.task.outputs)
-
-    environments = list((splits.val or splits.train).values())
-    logits = as_logits(torch.cat([outputs_for(forward, env.inputs) for env in environments])).double()
-    classes = torch.cat([env.targets for env in environments]).long().reshape(-1)
-    return calibrate(logits.numpy(), classes.numpy()) if logits.isfinite().all() else None
+def _calibrations(outputs: Tensor, targets: Tensor, subjects: Tensor | None) -> tuple[Calibration, list[Calibration]]:
+    logits, classes = as_logits(outputs).double(), targets.long().reshape(-1)
+    calibration, owners = calibrate(logits, classes), torch.arange(len(classes)) if subjects is None else subjects
+    return calibration, redraw_calibration(logits.numpy(), classes.numpy(), owners.numpy(), calibration)
 
 
 def _ellipsoid(columns: Sequence[Column]) -> Ellipsoid | None:

@@ -23,7 +23,8 @@ def date_encoder(effect, span, seed=0, classes=False, **options):
 
 
 def trend_of(encoder):
-    return "held" if encoder.limits else "goes on" if encoder.factor[0] else "none"
+    is_held = encoder.limits and encoder.limits[1] < START + 1000
+    return "none" if not encoder.factor[0] else "held" if is_held else "goes on"
 
 
 @pytest.mark.parametrize(
@@ -52,7 +53,7 @@ def test_the_trend_of_classes():
 
 def test_later_rows_are_encoded_as_the_last_weeks_in_onnx_too():
     encoder = date_encoder(lambda days, x: 2 * (days > 100), 200)
-    days = np.array([START + 199.0, START + 199 + 7 * 30, START + 50, START - 30, np.nan])
+    days = np.array([START + 199.0, START + 199.5 + 7 * 30, START + 50, START - 30, np.nan])
     found = encoder.encode(Column("day", "date", days))
     assert found[1] == pytest.approx(found[0])
     assert found[3, 0] < found[2, 0] < found[0, 0]
@@ -62,3 +63,12 @@ def test_later_rows_are_encoded_as_the_last_weeks_in_onnx_too():
 def test_the_plain_encoding_keeps_everything():
     encoder = date_encoder(lambda days, x: 0, 200, date_encoding="plain")
     assert (trend_of(encoder), all(encoder.factor[:5])) == ("goes on", True)
+
+
+def test_zones_count_only_if_every_time_has_one():
+    for name, zone in (("a.csv", "+05:30"), ("b.csv", "-0330"), ("c.csv", "")):
+        pd.DataFrame({"at": [f"2023-01-01 12:00{zone}"] * 4, "y": [0, 1] * 2}).to_csv(name, index=False)
+    zoned, mixed = (Table(files=("a.csv", other), target="y").load(None) for other in ("b.csv", "c.csv"))
+    assert 24 * (np.unique(zoned.columns["at"].values) - START) == pytest.approx([6.5, 15.5])
+    assert (sorted(zoned.conventions.zones["at"]), mixed.conventions.zones) == ([-3.5, 5.5], {"at": []})
+    assert set(mixed.columns["at"].values) == {START + 0.5}

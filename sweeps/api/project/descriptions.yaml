@@ -132,6 +132,7 @@ data:
   min_env_rows: An environment with fewer rows is small.
   dates: Columns to read as dates or times of day, such as Excel's serial numbers.
   date_encoding: With `fitted`, only a steady trend goes on beyond the training dates. With `plain`, every trend and cycle does.
+  merge_spellings: Read `True`, `yes` and `1` as one value, and times by the clock if only some have a zone.
   drop: Columns to leave out.
   categorical: Columns whose numbers are categories.
   columns: The columns of files that have no header.

@@ -23,7 +23,7 @@ Row = tuple[int, list[str]]
 HEAD_ROWS = 200
 _BLANK = " \t\xa0\x1a\ufeff"
 _CELLS_AT_ONCE = 200_000
-_MAX_MISFITS = 10
+_MAX_MISFITS, _MAX_KEPT_MISFITS = 10, 10_000
 NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d[\d.,]*\s*")
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|average|mean):?")
 
@@ -151,7 +151,8 @@ def _as_columns(table: RawTable, rows: Iterator[Row], names: list[str], width: i
             pieces.append([pa.array(cells, pa.large_string()) for cells in zip(*(c for _, c in batch), strict=True)])
             lines.append(np.array([line for line, _ in batch]))
         others = [row for row in found if len(row[1]) != width and _folded(row[1]) != _folded(names)]
-        misfits, repeats = (misfits + others)[: _MAX_MISFITS + 1], repeats + len(found) - len(batch) - len(others)
+        misfits += others[: _MAX_KEPT_MISFITS - len(misfits)]
+        repeats += len(found) - len(batch) - len(others)
         check_size(table.source, sum(map(len, lines)), len(names))
     columns = [pa.chunked_array(parts) for parts in zip(*pieces, strict=True)]
     return Body(np.concatenate(lines), columns, misfits, repeats)
@@ -168,18 +169,25 @@ def _fill(table: RawTable, body: Body, names: list[str], has_header: bool, empty
     if repeats := repeats + is_header.sum():
         table.notes.append(f"the header stands again in {repeats:,} of its {table.unit}s, which are left out")
     is_too_wide = ~_rows_that_read([""] * len(columns), columns[len(names) :], len(lines))
-    for row in np.flatnonzero(is_too_wide)[: _MAX_MISFITS + 1]:
+    for row in np.flatnonzero(is_too_wide)[:_MAX_KEPT_MISFITS]:
         misfits.append((lines[row], [cells[row].as_py() for cells in columns]))
     if misfits:
         width = len(columns) or len(names)
         table.faults.append(_describe_misfits(table, sorted(misfits)[: _MAX_MISFITS + 1], names, width, has_header))
+        table.left_out = {
+            int(line): f"it has {counted(len(cells), 'cell')} for {len(names)} columns, and begins {quoted(cells[0])}"
+            for line, cells in misfits
+        }
     if not (is_data := ~(is_blank | is_header | is_too_wide)).all():
         lines, columns = lines[is_data], [cells.filter(is_data) for cells in columns]
     if len(lines) and (label := _label_of_totals(columns)):
         table.faults.append(
             f"{table.source}, {table.unit} {lines[-1]}: {quoted(label)} looks like a row of totals; remove it"
         )
+        table.left_out[int(lines[-1])] = f"{quoted(label)} looks like a row of totals"
         lines, columns = lines[:-1], [cells[:-1] for cells in columns]
+    if len(misfits) >= _MAX_KEPT_MISFITS:
+        table.left_out = {}
     table.lines = lines
     return table.fill(names[: len(columns)], columns[: len(names)])
 

@@ -12,6 +12,7 @@ _MAX_NAMED = 30
 class Problems:
     def __init__(self) -> None:
         self._found: dict[str, None] = {}
+        self._errors: dict[str, InputError] = {}
 
     def add(self, *messages: str) -> None:
         """Each may be one that `check` has made of several."""
@@ -26,10 +27,12 @@ class Problems:
             yield
         except InputError as error:
             self.add(str(error))
+            self._errors[str(error)] = error
 
     def check(self) -> None:
+        """A single error keeps its kind."""
         found = list(self._found)
         if len(found) == 1:
-            raise InputError(found[0])
+            raise self._errors.get(found[0]) or InputError(found[0])
         if found:
             raise InputError("\n- ".join([f"{len(found):,} problems:", *first_few(found, _MAX_NAMED)]))

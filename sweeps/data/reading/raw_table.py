@@ -29,7 +29,8 @@ class RawTable:
     `point` says how far to trust that a point is the decimal mark: a Parquet file's numbers have no
     other, and a file that is split by semicolons or tabs may well use it for thousands.
     `typed_as_text` are the columns of a typed file that hold text, where that certainty is gone.
-    `faults` name the rows that could not be read. `copies` are the further columns under a name.
+    `faults` name the rows that could not be read, and `left_out` has the cause for each by its line, unless they are
+    very many. `copies` are the further columns under a name.
     `unreadable` says why a column has no plain values, which is a fault only if that column is used.
     """
 
@@ -40,6 +41,7 @@ class RawTable:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
+    left_out: dict[int, str] = field(default_factory=dict)
     typed_as_text: set[str] = field(default_factory=set)
     copies: dict[str, list[str]] = field(default_factory=dict)
     unreadable: dict[str, str] = field(default_factory=dict)

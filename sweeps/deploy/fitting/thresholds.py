@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shiftsweep.core.evaluation.calibration import as_logits
 from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown
 from shiftsweep.sweeps.data.reading.text import key_of
-from shiftsweep.sweeps.deploy.class_rates import as_logits
 from shiftsweep.sweeps.deploy.decision import Decision
 from shiftsweep.sweeps.deploy.fitting.held_out import HeldOut
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from torch import Tensor
 
 from shiftsweep.core.datasets.lazy import LazyRows
@@ -14,30 +15,37 @@ from shiftsweep.core.datasets.npz import load_arrays
 from shiftsweep.errors import InputError
 from shiftsweep.names import encodable
 from shiftsweep.sweeps.data.arrays import as_inputs, channels_first, split_arrays
-from shiftsweep.sweeps.data.columns import Column, read_column
+from shiftsweep.sweeps.data.columns import Column, Rows, read_column
 from shiftsweep.sweeps.data.image_files.checking import find_faults, leave_out
 from shiftsweep.sweeps.data.image_files.decoding import ImageReader
 from shiftsweep.sweeps.data.image_files.layouts import folder_names
 from shiftsweep.sweeps.data.image_files.listing import list_images
 from shiftsweep.sweeps.data.labelling import NO_ENVIRONMENT
-from shiftsweep.sweeps.data.labelling.labels import read_as_written
-from shiftsweep.sweeps.data.labelling.periods import group_by_period, read_calendar_dates
+from shiftsweep.sweeps.data.labelling.periods import group_by_period
 from shiftsweep.sweeps.data.preprocessing import encode_rows
 from shiftsweep.sweeps.data.reading import Problems, RawTable, ReadOptions, read_table
 from shiftsweep.sweeps.data.reading.options import listed
-from shiftsweep.sweeps.data.reading.text import MISSING, key_of, quoted
+from shiftsweep.sweeps.data.reading.text import key_of, quoted
 from shiftsweep.sweeps.data.reading.typed_files import frame_as_arrow, from_arrow
 from shiftsweep.sweeps.data.reading.values import TableValues
 from shiftsweep.sweeps.deploy.model_file import ExportedModel
-from shiftsweep.sweeps.deploy.novelty import describe_novel_arrays, describe_novelty
-from shiftsweep.wording import first_few
+from shiftsweep.sweeps.deploy.new_rows.cells import NewCells
+from shiftsweep.sweeps.deploy.new_rows.flags import Flag, are_few, readable_rows
+from shiftsweep.sweeps.deploy.new_rows.novelty import flag_novel_arrays, flag_novelty
+from shiftsweep.wording import counted, first_few
 
 
 @dataclass
 class NewRows:
-    """`files` names the rows if they are images. `table` has their cells if they are a table's."""
+    """`inputs`, `labels` and `environments` are of the `readable` ones among `count` rows.
+
+    `files` names all rows if they are images. `table` has their cells if they are a table's.
+    """
 
     inputs: Tensor | LazyRows
+    count: int
+    readable: Rows
+    flags: list[Flag]
     labels: Column | None = None
     environments: Column | None = None
     files: list[str] | None = None
@@ -70,20 +78,44 @@ def read_rows(model: ExportedModel, data: Any, options: ReadOptions, skip_unread
 def _read_file(model: ExportedModel, path: Path, options: ReadOptions) -> RawTable:
     """A file with no header may lack the target, as new rows do. The table's `faults` are left to the caller."""
     wanted = [*model.needed, *(encoder.name for encoder in model.preprocessing.codings), model.target.name]
-    usual = model.training.conventions
+
+    def read(options: ReadOptions, must_fit: bool = True) -> RawTable:
+        table = read_table(path, wanted, options, problems := Problems(), model.training.conventions)
+        if must_fit and not _has_few_faults(table):
+            problems.check()
+        return table
+
     if not options.columns or listed(options.columns) != listed(model.reading.get("columns", ())):
-        return read_table(path, wanted, options, Problems(), usual)
+        return read(options, must_fit=False)
     try:
-        return read_table(path, wanted, options, usual=usual)
+        return read(options)
     except InputError as error:
         inputs = tuple(name for name in listed(options.columns) if key_of(name) != key_of(model.target.name))
         with suppress(InputError):
-            table = read_table(path, wanted, replace(options, columns=inputs), usual=usual)
+            table = read(replace(options, columns=inputs))
             table.notes.append(f"its columns are taken as those of training without {quoted(model.target.name)}")
             return table
         raise InputError(
             f"{error}. The model remembers --columns from training; give others if this file has them"
         ) from error
+
+
+def _has_few_faults(table: RawTable) -> bool:
+    count = len(table.lines) + len(table.left_out)
+    return are_few(len(table.left_out), count, count) if table.left_out else not table.faults
+
+
+def _with_faulty_rows(table: RawTable) -> tuple[RawTable, list[Flag]]:
+    """They are back in their places, with empty cells."""
+    if not table.left_out:
+        return table, []
+    lines = np.concatenate([table.lines, list(table.left_out)])
+    order = np.argsort(lines, kind="stable")
+    places = pa.array(order, mask=(is_faulty := order >= len(table.lines)))
+    reasons = [f"{table.unit} {line}: {table.left_out[line]}" for line in lines[order][is_faulty].tolist()]
+    warning = f"no prediction for {counted(len(reasons), 'row')}: {'. '.join(table.faults)}"
+    whole = replace(table, lines=lines[order], cells={key: cells.take(places) for key, cells in table.cells.items()})
+    return whole, [Flag(warning, np.flatnonzero(is_faulty), reasons, unreadable=True)]
 
 
 def _matrix(model: ExportedModel, values: Any, options: ReadOptions) -> NewRows:
@@ -98,72 +130,93 @@ def _matrix(model: ExportedModel, values: Any, options: ReadOptions) -> NewRows:
 
 
 def _table(model: ExportedModel, table: RawTable, options: ReadOptions) -> NewRows:
-    file, count, problems = TableValues(table, options, model.training.conventions), len(table.lines), Problems()
-    problems.add(*table.faults)
-    if absent := [name for name in model.needed if key_of(name) not in table.cells]:
+    problems, codings = Problems(), model.preprocessing.codings
+    problems.add(*[] if _has_few_faults(table) else table.faults)
+    table, flags = _with_faulty_rows(table)
+    needed = [encoder for encoder in codings if encoder.name in model.needed and encoder.has_effect]
+    if absent := [encoder.name for encoder in needed if key_of(encoder.name) not in table.cells]:
         noun, names = "column" if len(absent) == 1 else "columns", ", ".join(first_few([*map(quoted, absent)], 30))
         problems.add(f"{table.source}: it lacks the {noun} {names}, which the model needs")
-    columns, present, codings = {}, set(model.needed) - set(absent), model.preprocessing.codings
-    for encoder in codings:
-        key = key_of(encoder.name)
-        if encoder.name in present:
+    cells, count, columns = NewCells(model, table, options), len(table.lines), {}
+    for encoder in needed:
+        if encoder.name not in absent:
             with problems.noting():
-                columns[key] = read_column([file], key, encoder.kind)
-        else:
-            missing = -1 if encoder.kind == "category" else np.nan
-            columns[key] = Column(encoder.name, encoder.kind, np.broadcast_to(missing, count))
+                columns[key_of(encoder.name)] = cells.inputs(encoder)
     problems.check()
-    warnings = describe_novelty([encoder for encoder in codings if encoder.name in present], columns, model.training)
-    warnings += [*table.warnings, *(f"{table.source}: {note}" for note in table.notes)]
-    inputs = encode_rows(codings, columns, np.arange(count))
-    return _with_labels(NewRows(inputs, table=table, warnings=warnings), model, file)
+    flags += cells.flags
+    if not len(readable := readable_rows(flags, count)):
+        problems.add(*(flag.warning for flag in flags if flag.unreadable))
+        problems.check()
+    columns = {key: column.take(readable) for key, column in columns.items()}
+    for encoder in codings:
+        missing = np.broadcast_to(-1 if encoder.kind == "category" else np.nan, len(readable))
+        columns.setdefault(key_of(encoder.name), Column(encoder.name, encoder.kind, missing))
+    flags += [flag.among(readable) for flag in flag_novelty(needed, columns, model.training)]
+    warnings = [*table.warnings, *(f"{table.source}: {note}" for note in table.notes)]
+    inputs = encode_rows(codings, columns, np.arange(len(readable)))
+    return _with_labels(NewRows(inputs, count, readable, flags, table=table, warnings=warnings), model, table, options)
 
 
-def _with_labels(rows: NewRows, model: ExportedModel, file: TableValues) -> NewRows:
-    if (key := key_of(model.target.name)) in file.table.cells:
+def _with_labels(rows: NewRows, model: ExportedModel, table: RawTable, options: ReadOptions) -> NewRows:
+    cells = NewCells(model, table, options)
+    if (key := key_of(model.target.name)) in table.cells:
         try:
-            rows.labels = (
-                read_column([file], key, "number") if model.target.is_numeric else read_as_written([file], key, MISSING)
-            )
+            rows.labels = cells.labels(key).take(rows.readable)
         except InputError as error:
             rows.warnings.append(f"no scores, as the target cannot be read: {error}")
-    if model.env is None or (key := key_of(model.env)) not in file.table.cells:
-        return rows
-    if model.training.period:
-        try:
-            rows.environments = group_by_period(read_calendar_dates([file], key), model.training.period)
-        except InputError as error:
-            rows.warnings.append(f"the rows are not told apart by period, as their dates cannot be read: {error}")
-    else:
-        rows.environments = read_column([file], key, "category", NO_ENVIRONMENT)
+    if model.env is not None and (key := key_of(model.env)) in table.cells:
+        if period := model.training.period:
+            try:
+                rows.environments = group_by_period(cells.dates(key).take(rows.readable), period)
+            except InputError as error:
+                rows.warnings.append(f"the rows are not told apart by period, as their dates cannot be read: {error}")
+        else:
+            names = read_column([TableValues(table, options)], key, "category", NO_ENVIRONMENT)
+            rows.environments = names.take(rows.readable)
+    rows.flags += cells.flags
     return rows
 
 
 def _arrays(model: ExportedModel, source: str, arrays: dict[str, Any]) -> NewRows:
-    blocks, labels = split_arrays(source, arrays, [model.target.name, *filter(None, [model.env])])
-    shape = model.preprocessing.shape
+    blocks, labels = split_arrays(source, arrays, [model.target.name, *filter(None, [model.env])], must_be_finite=False)
+    shape, count = model.preprocessing.shape, len(blocks)
     turned = blocks if blocks.shape[1:] == shape else channels_first(blocks)
     if turned.shape[1:] != shape:
         raise InputError(f"{source}: its rows have shape {blocks.shape[1:]}, and the model takes {shape}")
     if (blocks.dtype == np.uint8) != model.preprocessing.has_bytes:
         wanted = "uint8 pixels" if model.preprocessing.has_bytes else "other numbers than uint8 pixels"
         raise InputError(f"{source}: its rows are {blocks.dtype}, and the model was trained on {wanted}")
-    inputs = as_inputs(turned)
-    rows = NewRows(inputs, warnings=describe_novel_arrays(inputs, model.training))
-    return _with_labels(rows, model, labels) if labels else rows
+    flags = []
+    if len(faulty := np.flatnonzero(~np.isfinite(blocks).reshape(count, -1).all(axis=1))):
+        fault = f"{source}: row {faulty[0] + 1} has a NaN or an infinity"
+        if not are_few(len(faulty), count, count):
+            raise InputError(fault)
+        warning = f"no prediction for {counted(len(faulty), 'row')}: {fault}"
+        flags = [Flag(warning, faulty, "a NaN or an infinity", unreadable=True)]
+    readable = readable_rows(flags, count)
+    inputs = as_inputs(turned[readable] if flags else turned)
+    flags += [flag.among(readable) for flag in flag_novel_arrays(inputs, model.training)]
+    rows = NewRows(inputs, count, readable, flags)
+    return _with_labels(rows, model, labels.table, ReadOptions()) if labels else rows
 
 
 def _images(model: ExportedModel, root: Path, skip_unreadable: bool) -> NewRows:
     """They are scored if their first, second or third folders are named after the classes."""
     folder, names = (root, list_images(root)[0]) if root.is_dir() else (root.parent, [root.name])
-    warnings: list[str] = []
+    warnings, flags = [], []
     # First, so that a long prediction does not end at its last file.
     if faults := find_faults([f"{folder}/{name}" for name in names], range(len(names))):
-        kept, note = leave_out(faults, names, skip_unreadable)
-        names, warnings = [names[row] for row in kept.tolist()], [note]
-    places = [encodable(name).split("/") for name in names]
-    inputs = ImageReader([f"{folder}/{name}" for name in names], model.row_shape[-1]).rows(np.arange(len(names)))
-    rows = NewRows(inputs, files=list(map(encodable, names)), warnings=warnings)
+        if skip_unreadable or not are_few(len(faults), len(names), len(names)):
+            kept, note = leave_out(faults, names, skip_unreadable)
+            names, warnings = [names[row] for row in kept.tolist()], [note]
+        else:
+            causes = list(map(encodable, faults.values()))
+            warning = f"no prediction for {counted(len(faults), 'image')}: {'; '.join(first_few(causes, 10))}"
+            flags = [Flag(warning, np.array(list(faults)), causes, unreadable=True)]
+    readable, files = readable_rows(flags, len(names)), list(map(encodable, names))
+    places = [files[row].split("/") for row in readable]
+    inputs = ImageReader([f"{folder}/{name}" for name in names], model.row_shape[-1]).rows(readable)
+    rows = NewRows(inputs, len(names), readable, flags, files=files, warnings=warnings)
     classes = set(map(key_of, model.target.classes))
     for depth in (1, 0, 2):
         if all(len(parts) > depth + 1 for parts in places) and any(key_of(parts[depth]) in classes for parts in places):
