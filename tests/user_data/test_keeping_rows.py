@@ -15,6 +15,7 @@ import pyreadstat
 import pytest
 from pyarrow import feather
 
+from shiftsweep import InputError
 from shiftsweep.sweeps.api.compare.in_memory import save_objects
 from shiftsweep.sweeps.data.reading import ReadOptions, read_table
 from shiftsweep.sweeps.data.table import Table
