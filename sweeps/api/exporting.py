@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from shiftsweep.core.datasets.on_device import building_for
-from shiftsweep.core.evaluation.calibration import fit_adjustment
+from shiftsweep.core.evaluation.calibration import Adjustment, fit_adjustment
 from shiftsweep.core.evaluation.evaluate import DivergedError, Forward, checked_outputs, evaluate, outputs_for
 from shiftsweep.core.portable import as_ensemble, as_layer, calibration_layer, to_layers
 from shiftsweep.errors import InputError
@@ -42,6 +42,7 @@ from shiftsweep.version import __version__
 
 # Rounding may move a row or two across the boundary.
 _TOLERANCE = 2e-3
+_READING_OPTIONS = ("columns", "missing", "not_missing", "decimal", "date_order")
 
 
 def export(
@@ -232,7 +233,8 @@ def _own_data(plan: TrialPlan, data_dir: Path) -> UserData | None:
     if not isinstance(data, UserData):
         return None
     if data.load(data_dir).digest != plan.config.source.digest:
-        raise InputError(f"{data.paths()[0]}: the data has changed since the run; run the comparison again")
+        cause = "the data has changed since the run, or an earlier release misread it"
+        raise InputError(f"{data.paths()[0]}: {cause}; run the comparison again")
     return data
 
 
@@ -258,7 +260,9 @@ def _adjusted(model: ExportedModel, fitted: Fitted, wish: Wish) -> ExportedModel
         held_out = HeldOut.of(torch.cat([outputs_for(forward, env.inputs) for env in rows]), rows)
     # Where the run scored raw outputs, those go on deciding, so that its scores hold.
     decide_by = first.objective.decide_by(splits) if first.objective else "raw"
-    adjustment = fit_adjustment(held_out.outputs, held_out.targets, splits.task, decide_by)
+    adjustment = Adjustment()  # A benchmark's model stays as it is published.
+    if prepared.data_set or wish.asked:
+        adjustment = fit_adjustment(held_out.outputs, held_out.targets, splits.task, decide_by)
     held_out = replace(held_out, outputs=adjustment.apply(held_out.outputs))
     decision = Decision(adjustment.offsets, decide_by == "balanced", None if adjustment.floor is None else 0.0)
     if adjustment.calibration:
@@ -319,7 +323,7 @@ def _as_model(fitted: Fitted, choice: Choice, selection: dict[str, Any]) -> Expo
             for encoder, flags in zip(codings, by_column, strict=True)
             if flags.any() and encoder.has_effect
         ],
-        reading={key: data[key] for key in ("columns", "missing", "decimal", "date_order") if data.get(key)},
+        reading={key: data[key] for key in _READING_OPTIONS if data.get(key)},
         dtype=config.dtype,
         model=coded[0] if coded else None,
         origin=origin,
