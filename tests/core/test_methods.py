@@ -319,6 +319,14 @@ def test_dfr_gives_each_group_the_same_weight():
     assert groups[subsets[1]].bincount(shares).tolist() == pytest.approx([22 / 3, 0, 0, 22 / 3, 22 / 3])
 
 
+def test_dfr_holds_out_whole_subjects():
+    data = DATA.map(lambda env: replace(env, subjects=torch.arange(len(env)) % 10))
+    held = torch.cat(state(start("dfr", data))["dfr.trained_on"]) == 0
+    subjects = torch.cat([env.subjects for env in data.train.values()])
+    assert torch.equal(held, torch.isin(subjects, subjects[held]))
+    assert 0.1 <= held.float().mean() <= 0.4
+
+
 def test_dfr_fits_its_head_to_the_held_out_rows_and_its_body_to_the_others():
     def moved(kept):
         parts = zip(DATA.train.items(), state(start("dfr"))["dfr.trained_on"], strict=True)
