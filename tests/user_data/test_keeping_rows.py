@@ -52,6 +52,7 @@ def test_stray_quotation_marks_stay_in_their_cells_beside_quoted_ones(delimiter,
         ('"Survey" of 2024\nnote,y\nok,0\nok,1\n', ["ok", "ok"]),
         ('y,note\nyes,"a,\nb,\nc,\nd,\ne"\nno,ok\n', ["a,\nb,\nc,\nd,\ne", "ok"]),
         ('x,note,y\n1,"Elm St, 4\nSalem, OR",0\n2,ok,1\n', ["Elm St, 4\nSalem, OR", "ok"]),
+        ('y,note\n1,"pipes\n2, each 3"" wide"\n0,ok\n', ['pipes\n2, each 3" wide', "ok"]),
         ('x,note,y\n1,"a,0\n2,b",1\n', ['"a', 'b"']),
     ],
 )

@@ -13,6 +13,7 @@ from shiftsweep.wording import counted, first_few
 
 _SAMPLE_ROWS = 50
 _DIGITS = re.compile(r"\d+")
+_DOUBLED = re.compile(r'\w""|""\w')
 MAX_LINE = 10_000_000
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
@@ -98,7 +99,8 @@ class Splitter:
         if len(lines) == 1:
             return is_tabbed and len(cells) != self._width and len(self._split(lines[0], self._width)) == self._width
         first, *others = (self._split(line, self._width) for line in lines if line.strip())
-        if len(first) != self._width:
+        # Whoever doubles a mark inside a text has quoted that text.
+        if len(first) != self._width or _DOUBLED.search("".join(lines)):
             return False
         rows = [row for row in others if len(row) == self._width]
         if len(cells) != self._width:
@@ -110,8 +112,9 @@ class Splitter:
         own = next((place for place, cell in enumerate(rows[0]) if cell.startswith('"')), 0)
         first, *middle, last = ([(place, _shape(cell)) for place, cell in enumerate(row)] for row in rows)
         known = {pair for pair in (*self._known, *first[:own], *last[own + 1 :]) if pair[1] and pair[0] != own}
-        enclosed = [cells for cells in (first[own + 1 :], *middle, last[:own]) if any(text for _, text in cells)]
-        return 2 * sum(not known.isdisjoint(cells) for cells in enclosed) > len(enclosed)
+        enclosed = [[pair for pair in cells if pair[1]] for cells in (first[own + 1 :], *middle, last[:own])]
+        are_usual = [3 * len(known.intersection(cells)) >= len(cells) for cells in enclosed if cells]
+        return 2 * sum(are_usual) > len(are_usual)
 
     @cached_property
     def _known(self) -> set[tuple[int, str]]:
