@@ -92,14 +92,14 @@ def split_arrays(
     return blocks, TableValues(from_arrays(source, labels), ReadOptions()) if labels else None
 
 
-def has_blocks(path: Path) -> bool:
-    """Whether it is an .npz file with an array that no table could hold."""
+def has_blocks(path: Path, dropped: Collection[str] = ()) -> bool:
+    """Whether it is an .npz file with an array that no table could hold, and that is not `dropped`."""
     with suppress(OSError, ValueError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         for name in archive.namelist():
             with archive.open(name) as file:
                 is_old = np.lib.format.read_magic(file) == (1, 0)
                 header = np.lib.format.read_array_header_1_0 if is_old else np.lib.format.read_array_header_2_0
-                if len(header(file)[0]) > 2:
+                if len(header(file)[0]) > 2 and key_of(name.removesuffix(".npy")) not in map(key_of, dropped):
                     return True
     return False
 

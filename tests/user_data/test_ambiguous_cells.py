@@ -156,5 +156,9 @@ def test_an_exported_model_reads_new_rows_as_training_did():
     found = shiftsweep.predict("model.safetensors", "rows.csv")
     assert (found.prediction == rows.market).mean() > 0.9
     assert found.attrs["scores"]["all rows"]["rows"] == ROWS
+    Path("quoted.csv").write_text(
+        rows.assign(note=["<"] * 60 + ["a>"] * 60).to_csv().replace("<", '"a').replace(">", '"')
+    )
+    pd.testing.assert_series_equal(shiftsweep.predict("model.safetensors", "quoted.csv").p_EU, found.p_EU)
     respelled = rows.assign(dob=rows.born, born=rows.dob, zip=zips.astype(int), unneeded=[[1]] * ROWS)
     pd.testing.assert_series_equal(shiftsweep.predict("model.safetensors", respelled).p_EU, found.p_EU)

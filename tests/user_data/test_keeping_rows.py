@@ -17,6 +17,7 @@ from pyarrow import feather
 
 from shiftsweep import InputError
 from shiftsweep.sweeps.api.compare.in_memory import save_objects
+from shiftsweep.sweeps.data.arrays import has_blocks
 from shiftsweep.sweeps.data.reading import ReadOptions, read_table
 from shiftsweep.sweeps.data.table import Table
 
@@ -151,6 +152,7 @@ def test_a_frames_dropped_column_may_hold_any_object(cell):
 def test_a_dropped_array_may_have_any_shape(odd):
     np.savez("rows.npz", odd=odd, **PLAIN)
     assert_runs_without("rows.npz", "odd")
+    assert not has_blocks(Path("rows.npz"), ["Odd"])
 
 
 def test_a_dropped_column_of_sas_may_have_impossible_dates():

@@ -15,7 +15,7 @@ from shiftsweep.sweeps.api.compare.in_memory import save_objects
 from shiftsweep.sweeps.api.compare.tuning import note_proposals, search_block
 from shiftsweep.sweeps.data.arrays import has_blocks
 from shiftsweep.sweeps.data.dataset import DataSet
-from shiftsweep.sweeps.data.reading.options import Name
+from shiftsweep.sweeps.data.reading.options import Name, listed
 from shiftsweep.sweeps.executors.driver import run_source
 from shiftsweep.sweeps.plan.components import find_component
 from shiftsweep.sweeps.plan.profiles import load_completing, write_out_profile
@@ -119,7 +119,8 @@ def _data_section(paths: list[str], given: dict[str, Any], data_dir: Path) -> di
     if not found:
         raise InputError("name at least one file")
     is_folder = len(found) == 1 and found[0].is_dir()
-    kind = "images" if is_folder else "arrays" if found[0].is_file() and has_blocks(found[0]) else "table"
+    are_blocks = found[0].is_file() and has_blocks(found[0], listed(given.get("drop", ())))
+    kind = "images" if is_folder else "arrays" if are_blocks else "table"
     known = find_component("data", kind).setting_types()
     for key in given:
         if key not in known or key in ("files", "folder"):
