@@ -25,7 +25,7 @@ from shiftsweep.sweeps.data.target import Target
 from shiftsweep.sweeps.deploy.choosing import Choice, choose_trial, describe_unexportable
 from shiftsweep.sweeps.deploy.decision import Decision
 from shiftsweep.sweeps.deploy.describing import WORST_GROUP, advise, describe_model
-from shiftsweep.sweeps.deploy.fitting.held_out import HeldOut
+from shiftsweep.sweeps.deploy.fitting.held_out import HeldOut, has_rare_class
 from shiftsweep.sweeps.deploy.fitting.refit import Fitted, Member, Network, Refit
 from shiftsweep.sweeps.deploy.fitting.thresholds import Wish, choose_decision
 from shiftsweep.sweeps.deploy.model_file import ExportedModel, model_as_bytes, network_of
@@ -184,8 +184,9 @@ def _refitted(data: UserData, members: list[Member], rule: str, data_dir: Path, 
     with building_for(device):
         tuning, whole = data.prepare_all(members[0].plan.seed, data_dir)
     wish.check(whole.target.classes)
+    out_of_fold = bool(wish.asked) or (bool(whole.target.classes) and has_rare_class(tuning.splits.val))
     try:
-        return Refit(members, find_rule(rule)[1], device).run(tuning, whole, out_of_fold=bool(wish.asked))
+        return Refit(members, find_rule(rule)[1], device).run(tuning, whole, out_of_fold)
     except DivergedError as error:
         raise InputError(f"in the refit, {error}; --no-refit exports a model that the run trained") from error
 

@@ -112,7 +112,7 @@ def test_predict_runs_in_a_fresh_process_without_ray(exported):
     script += "from shiftsweep.sweeps.cli.app import main; main()"
     arguments = [sys.executable, "-c", script, "predict", folder / MODEL, folder / "rows.csv"]
     result = subprocess.run(arguments, capture_output=True, text=True, check=False)
-    assert (result.returncode, result.stdout.partition("\n")[0]) == (0, "row,prediction,p_0,p_1"), result.stderr
+    assert (result.returncode, result.stdout.partition("\n")[0]) == (0, "row,prediction,p_0,p_1,flag_reason")
     assert result.stdout == command(*arguments[3:]).stdout
     assert "west, 50 rows: accuracy " in result.stderr
 

@@ -118,7 +118,9 @@ def test_predict_names_unreadable_images_or_skips_them():
     for name in ("dark/00.png", "light/empty.png"):
         Path("photos", name).touch()
     result = command("predict", "model", "photos")
-    assert (result.exit_code, result.stderr.count("not an image that can be read")) == (2, 2)
+    assert (result.exit_code, result.stderr.count("not an image that can be read")) == (0, 2)
+    found = shiftsweep.predict("model", "photos")
+    assert list(found.file[found.prediction.isna() & (found.flag_reason != "")]) == ["dark/00.png", "light/empty.png"]
     result = command("predict", "model", "photos", "--skip-unreadable", "--out", "found.csv")
     assert "left out: dark/00.png, light/empty.png" in result.stderr
     assert list(pd.read_csv("found.csv").file) == names

@@ -11,6 +11,8 @@ from shiftsweep.core.seeding import stream
 
 Environments = Mapping[str, Environment]
 
+_ENOUGH_OF_A_CLASS, _RARE = 50, 0.2
+
 
 @dataclass(frozen=True)
 class HeldOut:
@@ -24,6 +26,12 @@ class HeldOut:
     @staticmethod
     def of(outputs: Tensor, environments: Iterable[Environment], source: str = "validation rows") -> "HeldOut":
         return HeldOut(outputs, *_pooled(list(environments)), source)
+
+
+def has_rare_class(environments: Environments) -> bool:
+    """One that these rows have too little of to calibrate on."""
+    counts = _pooled(list(environments.values()))[0].unique(return_counts=True)[1]
+    return len(counts) < 2 or int(counts.min()) < min(_ENOUGH_OF_A_CLASS, _RARE * float(counts.double().mean()))
 
 
 def cut_into_folds(
