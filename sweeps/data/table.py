@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, cast
+from typing import Literal, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -31,6 +31,8 @@ from shiftsweep.sweeps.data.suspects.subjects import read_spare
 from shiftsweep.sweeps.data.suspects.suggestions import Suggestions, suggest
 from shiftsweep.sweeps.data.trends import restrain_dates
 from shiftsweep.wording import as_argument, first_few
+
+_T = TypeVar("_T")
 
 MAX_INPUT_VALUES = 2_000_000_000
 _EFFECTS = {
@@ -244,6 +246,6 @@ def _notes_on_codes(codes: dict[str, str]) -> Iterator[str]:
         )
 
 
-def _agreed(by_file: Sequence[dict[str, str]]) -> dict[str, str]:
+def _agreed(by_file: Sequence[dict[str, _T]]) -> dict[str, _T]:
     merged = {key: value for found in by_file for key, value in found.items()}
     return {key: value for key, value in merged.items() if all(found.get(key, value) == value for found in by_file)}

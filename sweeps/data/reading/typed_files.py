@@ -160,7 +160,7 @@ def from_arrays(
     lengths = {key_of(name): len(values) for name, values in arrays.items() if values.ndim}
     rows = mode([length for key, length in lengths.items() if key in keys] or lengths.values() or [0])
     columns: list[tuple[str, pa.Array]] = []
-    matrices = {}
+    matrices: dict[str, list[str]] = {}
     for name, values in arrays.items():
         if values.ndim not in (1, 2) or len(values) != rows:
             causes[name] = f"the array has shape {values.shape}, so it is not part of a table of {rows:,} rows"
