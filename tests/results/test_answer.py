@@ -114,7 +114,7 @@ def test_the_answer_says_what_the_sites_cannot_tell(names, options, sentence):
 def test_noise_labels_get_no_command():
     table = sites_table().assign(ill=np.random.default_rng(1).integers(2, size=450))
     text = closing_report(compare_here(table, "ill", env="site", test_env="c", methods=["majority", "linear"]))
-    assert (text.startswith("No model is worth using"), "--out" in text, "use this" in text) == (True, False, False)
+    assert (text.startswith("No model is "), "--out" in text, "use this" in text) == (True, False, False)
 
 
 def test_the_finding_names_the_best_on_validation_and_not_the_best_on_the_test():

@@ -165,7 +165,7 @@ def test_names_stay_text_in_every_output():
     run = compare_here("sites.csv", "ill", env="site", methods=["erm", "sparse_irm"], seeds=2, steps=10, outputs=True)
     with open_page(run.folder / "report.html") as (page, events):
         assert set(events) <= {"file:", "data:"}
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 500)") == [True] * 3
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 500)") == [True] * 4
         assert page.locator("#scores-1 td").first.inner_text() == HOSTILE
         assert page.locator("#card td").all_inner_texts().count(HOSTILE) == 2
         assert run.verdict() in page.locator("#verdict").inner_text()

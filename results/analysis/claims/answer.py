@@ -86,16 +86,19 @@ def find_answer(
     beats_constant = not is_constant and tested.beats_constant()
     data = recommendation.results.cell.config.source.as_section()
     noun = "period" if data.get("period") else "site"
-    if is_label or is_ensemble:
-        choice = f"{title} {'beats' if beats_constant else 'does not clearly beat'} a constant prediction."
+    headline = next(iter(expectations.values()))
+    if not beats_constant and not is_constant and headline.is_ahead:
+        lead = f"{title} is ahead of a constant prediction, but on these test rows that could be luck."
+        choice = lead if is_label or is_ensemble else f"No model is proven worth using: {lead}"
+    elif is_label or is_ensemble:
+        choice = f"{title} {'beats' if beats_constant else 'does not beat'} a constant prediction."
     elif beats_constant:
         rivals = sum(bool(item.values) for item in scores.series)
         choice = f"Use {title}: {_describe_reason(recommendation, scores, rivals, noun)}."
     elif is_constant:
         choice = "No model is worth using: none did clearly better than a constant prediction."
     else:
-        choice = f"No model is worth using: the first choice, {title}, does not clearly beat a constant prediction."
-    headline = next(iter(expectations.values()))
+        choice = f"No model is worth using: the first choice, {title}, does not beat a constant prediction."
     against_shift = None
     if shift and not is_constant and advise(shift).method == "invariant":
         if is_ensemble or not _seeks_invariance(recommendation.results):

@@ -89,7 +89,10 @@ class HeldOutScores:
         if ranking := self.expect("auroc"):
             weights = {site: self._auroc_error(site, 0.5) ** -2 for site in ranking.sites}
             lead = sum(weight * (self._mean("auroc", site) - 0.5) for site, weight in weights.items())
-            return ranking.is_ahead and lead > _CLEAR * math.sqrt(sum(weights.values()))
+            is_clear = lead > _CLEAR * math.sqrt(sum(weights.values()))
+            # A site with one class has no AUROC, so there the accuracy may still show it.
+            if is_clear or not ranking.is_ahead or ranking.sites == self._sites("accuracy"):
+                return ranking.is_ahead and is_clear
         found = self.expect("rmse") or self.expect("accuracy")
         if found is None or found.constant is None:
             return True
