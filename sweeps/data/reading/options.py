@@ -14,8 +14,8 @@ Names = str | tuple[Name, ...]
 _DELIMITER_WORDS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
-def listed(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else [str(name) for name in names]
+def listed(names: Names | int) -> list[str]:
+    return [str(names)] if isinstance(names, str | int) else [str(name) for name in names]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +28,7 @@ class ReadOptions:
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
-    last_year: Names = ()
+    last_year: Names | int = ()
     encoding: str | None = None
     sheet: Name | None = None
 

@@ -94,7 +94,7 @@ def _read_typed(cells: pa.ChunkedArray) -> dict[Kind, NDArray[np.float64]]:
     return {kind: values} if len(filled) and low < filled.min() and filled.max() < high else {}
 
 
-def _for_column(option: Names, key: str) -> list[str]:
+def _for_column(option: Names | int, key: str) -> list[str]:
     """`COLUMN=VALUE` holds for that column alone."""
     pairs = (given.rpartition("=") for given in listed(option))
     return [value for column, _, value in pairs if column and key_of(column) == key]
