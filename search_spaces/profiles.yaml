@@ -129,7 +129,7 @@
 # For all of a user's own files. As they name a schedule, a spec with these values written out gets no further ones.
 - profiles: &own [table, images, features, fine_tuning]
   train: {schedule: early_freeze}
-  nested: false
+  nested: true
 - profiles: *own
   when: {has_groups: true}
   rule: worst_group

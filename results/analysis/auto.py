@@ -1,6 +1,7 @@
-"""Choosing one method from its validation scores alone: what `export` ships, and what the `auto` scores are of."""
+"""Choosing one method: the one that `export` ships, and for each held-out site the one that `auto` is scored by."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -8,40 +9,20 @@ from typing import Literal
 
 import numpy as np
 
-from shiftsweep.results.analysis.cells import CellResults
-from shiftsweep.results.analysis.selection import SelectedStep
-from shiftsweep.results.analysis.summary import finished_selections
-from shiftsweep.results.store.curves import Floats
+from shiftsweep.results.analysis.cells import CellResults, row_title, without_site
+from shiftsweep.results.analysis.selection import SelectedStep, select_step
+from shiftsweep.results.analysis.summary import Estimate, finished_selections
+from shiftsweep.results.store.curves import Floats, Score
+from shiftsweep.results.store.records import TrialRecord
 
+# Simplest first. Any other method is a network.
+_BASELINES = ("majority", "linear", "boosted_trees")
+# With fewer, a site's own score would be half of the evidence.
+_FEWEST_SITES = 3
+# As a share of the best score. Failing badly at one site gives a large standard error, but is no tie.
+_SMALL_LEAD = 0.02
 # In standard errors: a lead below the first is none, and leads that differ by the second are not one lead.
 _NO_LEAD, _DIFFERENT = 1.0, 3.0
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """`selected_steps` has the selected step of each seed that counts."""
-
-    results: CellResults
-    selected_steps: Mapping[int, SelectedStep]
-
-    @property
-    def objective_value(self) -> float:
-        return fmean(selected.objective_value for selected in self.selected_steps.values())
-
-    @property
-    def seeks_invariance(self) -> bool:
-        return self.results.trials[next(iter(self.selected_steps))].seeks_invariance
-
-    def by_site(self) -> tuple[Floats, Floats] | None:
-        """The validation objective value at each training site and its variance, if the trials stored the latter."""
-        objective_values, errors = [], []
-        for seed, selected in self.selected_steps.items():
-            curves = self.results.trials[seed].curves
-            objective_values.append(curves.merits("val")[selected.row])
-            errors.append(curves.columns("score_stderr", "val")[selected.row])
-        if len(errors[0]) != len(objective_values[0]):
-            return None
-        return np.mean(objective_values, axis=0), np.mean(np.square(errors), axis=0) / len(errors)
 
 
 @dataclass(frozen=True)
@@ -59,34 +40,159 @@ class Recommendation:
     leader: CellResults | None = None
 
 
+@dataclass(frozen=True)
+class _Candidate:
+    """Its objective values on `validation` rows, by seed, and at the sites that were `held_out` from it."""
+
+    results: CellResults
+    selected_steps: Mapping[int, SelectedStep]
+    validation: dict[int, float]
+    held_out: dict[str, float]
+
+    @property
+    def seeks_invariance(self) -> bool:
+        return self.results.trials[next(iter(self.selected_steps))].seeks_invariance
+
+    @property
+    def is_constant(self) -> bool:
+        return self.results.cell.config.method.name == "majority"
+
+    @property
+    def complexity(self) -> tuple[int, bool, float]:
+        seed, selected = next(iter(self.selected_steps.items()))
+        name = self.results.cell.config.method.name
+        weights = self.results.trials[seed].curves.column("model", "all", "kept_weights")
+        kind = _BASELINES.index(name) if name in _BASELINES else len(_BASELINES)
+        return kind, self.seeks_invariance, math.inf if weights is None else float(weights[selected.row])
+
+    def by_site(self) -> tuple[Floats, Floats] | None:
+        """The task's own score on each training site's validation rows and its variance, if the trials stored that."""
+        scores, errors = [], []
+        for seed, selected in self.selected_steps.items():
+            curves = self.results.trials[seed].curves
+            scores.append(curves.sign * curves.columns(curves.score_name, "val")[selected.row])
+            errors.append(curves.columns("score_stderr", "val")[selected.row])
+        if len(errors[0]) != len(scores[0]):
+            return None
+        return np.mean(scores, axis=0), np.mean(np.square(errors), axis=0) / len(errors)
+
+
+def choose_for_each_site(cells: Sequence[CellResults], rule: str) -> list[Recommendation]:
+    """No row of a held-out site has any part in its choice: the inner trials did not train on it either."""
+    return [_choose(list(fold.values()), rule) for fold in _gather_folds(cells, rule)]
+
+
 def recommend(cells: Sequence[CellResults], rule: str) -> Recommendation | None:
-    """Among `cells`, which may hold out different sites. None until one of them has a result."""
-    candidates = [Candidate(results, steps) for results in cells if (steps := finished_selections(results, rule))]
-    candidates = [item for item in candidates if item.results.cell.config.method.name != "oracle"] or candidates
-    if not candidates:
+    """The same choice with no site set aside, so that each held-out one is evidence. None until there is a result."""
+    folds = _gather_folds([results for results in cells if results.holds_out] or cells, rule)
+    if not folds:
         return None
-    fold = candidates[0].results.cell.facts.test_envs
-    chosen = choose_method([item for item in candidates if item.results.cell.facts.test_envs == fold], rule)
-    return Recommendation(chosen.results, "validation")
+    widest = max(folds, key=lambda fold: _size(next(iter(fold.values())).results))
+    everywhere = [title for title in widest if all(title in fold for fold in folds)]
+    if len(folds) < _FEWEST_SITES or not everywhere or not any(results.cell.inner_sites for results in cells):
+        return _choose(list(widest.values()), rule)
+    return _choose([_pool(widest[title], [fold[title] for fold in folds], rule) for title in everywhere], rule)
 
 
-def choose_method(candidates: Sequence[Candidate], rule: str) -> Candidate:
-    """The one with the best mean objective value, unless its lead looks like a shortcut's.
+def _size(results: CellResults) -> tuple[int, int]:
+    return results.cell.facts.train_rows, len(results.cell.facts.train_envs)
 
-    A shortcut helps more at some sites than at others, and may hurt at the next. So the leader gives way to a method
-    that seeks invariance if its lead over that differs between the training sites, and is gone at one of them.
-    Other rules look beyond the mean over those sites themselves.
+
+def _gather_folds(cells: Sequence[CellResults], rule: str) -> list[dict[str, _Candidate]]:
+    """For each held-out site, the methods that have a result there, by title."""
+    folds: dict[tuple[str, ...], dict[str, _Candidate]] = defaultdict(dict)
+    for results in [results for results in cells if results.cell.config.method.name != "oracle"] or cells:
+        if selected_steps := finished_selections(results, rule):
+            held_out = {
+                site: _value_at(site, record, selected, results.cell.selects_by(rule))
+                for site, record in results.inner.items()
+                if record.status == "done" and (selected := select_step(rule, record))
+            }
+            validation = {seed: selected.objective_value for seed, selected in selected_steps.items()}
+            title = row_title(results.cell.label, without_site(results.cell.point))
+            folds[tuple(results.cell.facts.test_envs)][title] = _Candidate(
+                results, selected_steps, validation, held_out
+            )
+    return list(folds.values())
+
+
+def _value_at(site: str, record: TrialRecord, selected: SelectedStep, score: Score) -> float:
+    """NaN where the score is undefined, as AUROC is with one class."""
+    values = record.curves.column("test", site, score.name)
+    return math.nan if values is None else score.sign * float(values[selected.row])
+
+
+def _pool(widest: _Candidate, parts: list[_Candidate], rule: str) -> _Candidate:
+    score, held_out = widest.results.cell.selects_by(rule), {}
+    for part in parts:
+        trials = [(part.results.trials[seed], selected) for seed, selected in part.selected_steps.items()]
+        for site in part.results.cell.facts.test_envs:
+            held_out[site] = fmean(_value_at(site, *trial, score) for trial in trials)
+    validation = {seed: fmean(p.validation[seed] for p in parts if seed in p.validation) for seed in widest.validation}
+    return _Candidate(widest.results, widest.selected_steps, validation, held_out)
+
+
+def _choose(candidates: list[_Candidate], rule: str) -> Recommendation:
+    """The simplest of those within a standard error of the best, unless it seems to rely on a shortcut."""
+    evidence, sites = _weigh(candidates)
+    leader, best = max(evidence, key=lambda pair: (_mean(pair[1]), not pair[0].is_constant))
+    simpler = [
+        item
+        for item, values in evidence
+        # The constant must lead to be chosen, or a model that is only not yet proven would never ship.
+        if not item.is_constant and item.complexity < leader.complexity and _is_tie(best, values)
+    ]
+    chosen = min(simpler, key=lambda item: item.complexity, default=leader)
+    invariant = _invariant_rival(chosen, candidates) if rule == "train_domain" else None
+    final = invariant or chosen
+    return Recommendation(
+        final.results,
+        "held_out_sites" if sites else "validation",
+        sites,
+        "best" if final is leader else "invariant" if invariant else "simpler",
+        None if final is leader else leader.results,
+    )
+
+
+def _weigh(candidates: list[_Candidate]) -> tuple[list[tuple[_Candidate, dict[object, float]]], list[str]]:
+    """Each candidate's objective values, and the held-out sites among them. Validation counts as one more site.
+
+    A method that needs two training sites may have no inner trials. If it leads on validation rows, those decide.
     """
-    leader = max(candidates, key=lambda candidate: candidate.objective_value)
-    if rule != "train_domain":
-        return leader
-    rivals = [item for item in candidates if item.seeks_invariance and item is not leader]
-    weakest = [(_weakest_uneven_lead(leader, rival), index) for index, rival in enumerate(rivals)]
-    lead, index = min(weakest, default=(math.inf, 0))
-    return rivals[index] if lead < math.inf else leader
+    first = max(candidates, key=lambda item: _mean(item.validation))
+    sites = [site for site, value in first.held_out.items() if math.isfinite(value)]
+    if not sites:
+        return [(item, {**item.validation}) for item in candidates], []
+    return [
+        (item, {None: _mean(item.validation)} | {site: item.held_out[site] for site in sites})
+        for item in candidates
+        if item.held_out.keys() >= {*sites}
+    ], sites
 
 
-def _weakest_uneven_lead(leader: Candidate, rival: Candidate) -> float:
+def _mean(values: Mapping[int, float] | Mapping[object, float]) -> float:
+    mean = fmean(values.values())
+    return -math.inf if math.isnan(mean) else mean
+
+
+def _is_tie(best: Mapping[object, float], other: Mapping[object, float]) -> bool:
+    lead = Estimate.of([value - other[unit] for unit, value in best.items() if unit in other])
+    return lead.mean <= 0 or (lead.mean < lead.stderr and lead.mean < _SMALL_LEAD * abs(_mean(best)))
+
+
+def _invariant_rival(chosen: _Candidate, candidates: list[_Candidate]) -> _Candidate | None:
+    """A shortcut helps more at some sites than at others, and may hurt at the next.
+
+    So a method gives way to one that seeks invariance if its lead differs between the training sites, and is gone at
+    one of them.
+    """
+    rivals = [item for item in candidates if item.seeks_invariance and item is not chosen]
+    leads = [(_weakest_uneven_lead(chosen, rival), index) for index, rival in enumerate(rivals)]
+    lead, index = min(leads, default=(math.inf, 0))
+    return rivals[index] if lead < math.inf else None
+
+
+def _weakest_uneven_lead(leader: _Candidate, rival: _Candidate) -> float:
     """Infinite unless the lead is uneven and vanishes somewhere."""
     first, second = leader.by_site(), rival.by_site()
     if first is None or second is None or first[0].shape != second[0].shape:

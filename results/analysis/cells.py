@@ -57,6 +57,11 @@ class CellResults:
         return ridge_records(self.done)
 
     @property
+    def holds_out(self) -> bool:
+        """Whether it is tested only at environments that it does not train on."""
+        return not set(self.cell.facts.test_envs) & set(self.cell.facts.train_envs)
+
+    @property
     def searching(self) -> bool:
         return any(search.searching for search in self.searches)
 
@@ -141,6 +146,15 @@ def role_in(results: CellResults, plan: TrialPlan) -> str:
     if any(plan.seed in study.finalist_seeds for study in results.cell.studies):
         return "finalist"
     return "rung" if plan.pauses_at else "search"
+
+
+def is_site_axis(axis: str) -> bool:
+    """Whether this axis of the grid names the environment to hold out."""
+    return axis.rpartition(".")[2] == "test_env"
+
+
+def without_site(point: dict[str, Any]) -> dict[str, Any]:
+    return {axis: value for axis, value in point.items() if not is_site_axis(axis)}
 
 
 def describe_point(point: dict[str, Any]) -> list[str]:

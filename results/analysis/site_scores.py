@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
-from shiftsweep.results.analysis.auto import Candidate, choose_method
-from shiftsweep.results.analysis.cells import BySeed, CellResults, row_title
-from shiftsweep.results.analysis.summary import Estimate, finished_selections, has_peeked, selected_step_for
+from shiftsweep.results.analysis.auto import choose_for_each_site
+from shiftsweep.results.analysis.cells import BySeed, CellResults, row_title, without_site
+from shiftsweep.results.analysis.summary import Estimate, has_peeked, selected_step_for
 from shiftsweep.results.store.attachments import Ensemble
 from shiftsweep.results.store.curves import SIGNS, Score
 
@@ -28,15 +28,6 @@ METRICS = {
 }
 # In brackets, so that they cannot be mistaken for an environment of that name.
 MEAN, WORST = "(mean)", "(worst)"
-
-
-def is_site_axis(axis: str) -> bool:
-    """Whether this axis of the grid names the environment to hold out."""
-    return axis.rpartition(".")[2] == "test_env"
-
-
-def without_site(point: dict[str, Any]) -> dict[str, Any]:
-    return {axis: value for axis, value in point.items() if not is_site_axis(axis)}
 
 
 @dataclass
@@ -114,7 +105,7 @@ class SiteScores:
 
 def gather_site_scores(cells: list[CellResults], rule: str, ensembles: Sequence[Ensemble] = ()) -> SiteScores:
     """Where only some of the cells hold an environment out, the others are left out: the two kinds cannot be pooled."""
-    held_out = [r for r in cells if not set(r.cell.facts.test_envs) & set(r.cell.facts.train_envs)]
+    held_out = [results for results in cells if results.holds_out]
     cells = held_out or cells
     found: dict[str, Series] = {}
     titles: dict[int, str] = {}
@@ -127,7 +118,7 @@ def gather_site_scores(cells: list[CellResults], rule: str, ensembles: Sequence[
         for name in ("auto", "ensemble")
     )
     chosen: dict[str, str] = {}
-    for results in _choose_in_each_fold(cells, rule) if len(found) > 1 else ():
+    for results in (choice.results for choice in choose_for_each_site(cells, rule)) if len(found) > 1 else ():
         _add(auto, results, rule)
         chosen |= dict.fromkeys(results.cell.facts.test_envs, titles[id(results)])
     owners = {record.plan.trial_id: titles[id(results)] for results in cells for record in results.done}
@@ -150,15 +141,6 @@ def gather_site_scores(cells: list[CellResults], rule: str, ensembles: Sequence[
         error_bar="repeats of the search" if any(results.cell.repeats > 1 for results in cells) else "seeds",
         shares=dict(sorted(shares.items(), key=lambda item: -item[1])),
     )
-
-
-def _choose_in_each_fold(cells: list[CellResults], rule: str) -> list[CellResults]:
-    folds: dict[tuple[str, ...], list[Candidate]] = defaultdict(list)
-    for results in cells:
-        selected_steps = finished_selections(results, rule)
-        if selected_steps and results.cell.config.method.name != "oracle":
-            folds[tuple(results.cell.facts.test_envs)].append(Candidate(results, selected_steps))
-    return [choose_method(candidates, rule).results for candidates in folds.values()]
 
 
 def _add_ensembles(series: Series, ensembles: Sequence[Ensemble], any_cell: CellResults) -> None:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown, find_name
 from shiftsweep.results.analysis.auto import recommend
-from shiftsweep.results.analysis.cells import CellResults, gather_cells
+from shiftsweep.results.analysis.cells import CellResults, gather_cells, without_site
 from shiftsweep.results.analysis.claims.against import compare_against
 from shiftsweep.results.analysis.claims.answer import Answer, find_answer, title_of
 from shiftsweep.results.analysis.claims.budgets import warn_of_budgets
@@ -25,7 +25,7 @@ from shiftsweep.results.analysis.merging import merge
 from shiftsweep.results.analysis.ridges import summarize_ridges
 from shiftsweep.results.analysis.selection import RULES, needs_folds
 from shiftsweep.results.analysis.shift.findings import stored_findings
-from shiftsweep.results.analysis.site_scores import SiteScores, gather_site_scores, without_site
+from shiftsweep.results.analysis.site_scores import SiteScores, gather_site_scores
 from shiftsweep.results.analysis.summary import CellSummary, available_rules, has_peeked, summarize_training
 from shiftsweep.results.report.tables import parquet
 from shiftsweep.results.report.tables.against import against_frame, against_table

@@ -228,6 +228,7 @@ class DataFacts:
     chance: float | None = None
     ceiling: float | None = None
     has_groups: bool = False
+    train_rows: int = 0
     headline: str | None = None
 
 

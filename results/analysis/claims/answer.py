@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown, find_name
 from shiftsweep.results.analysis.auto import Recommendation, recommend
-from shiftsweep.results.analysis.cells import CellResults, row_title
+from shiftsweep.results.analysis.cells import CellResults, row_title, without_site
 from shiftsweep.results.analysis.claims.expectation import Expectation, HeldOutScores
 from shiftsweep.results.analysis.claims.verdict import warn_of_scores
 from shiftsweep.results.analysis.shift.advice import advise
 from shiftsweep.results.analysis.shift.findings import Findings
-from shiftsweep.results.analysis.site_scores import SiteScores, without_site
+from shiftsweep.results.analysis.site_scores import SiteScores
 from shiftsweep.results.store.attachments import Card
 from shiftsweep.results.store.curves import metric_words
 from shiftsweep.wording import as_argument, list_names

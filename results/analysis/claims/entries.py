@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean, variance
 from typing import Any
 
-from shiftsweep.results.analysis.cells import BySeed, CellResults
+from shiftsweep.results.analysis.cells import BySeed, CellResults, is_site_axis, without_site
 from shiftsweep.results.analysis.claims.paired import Variance
 from shiftsweep.results.analysis.search.objective import Outcome
 from shiftsweep.results.analysis.search.standing import contenders
 from shiftsweep.results.analysis.selection import SelectedStep, needs_folds, select_by_folds, select_step
-from shiftsweep.results.analysis.site_scores import MEAN, WORST, is_site_axis, without_site
+from shiftsweep.results.analysis.site_scores import MEAN, WORST
 from shiftsweep.results.analysis.summary import CellSummary, Estimate
 from shiftsweep.results.store.config import content_id
 from shiftsweep.results.store.curves import Curves, Score, error_name

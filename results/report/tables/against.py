@@ -5,12 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from shiftsweep.results.analysis.cells import format_setting
+from shiftsweep.results.analysis.cells import format_setting, is_site_axis
 from shiftsweep.results.analysis.claims.against import Against
 from shiftsweep.results.analysis.claims.comparison import PairTest
 from shiftsweep.results.analysis.claims.entries import Entry, Headline
 from shiftsweep.results.analysis.selection import describe_rule
-from shiftsweep.results.analysis.site_scores import is_site_axis
 from shiftsweep.results.analysis.summary import is_optimistic
 from shiftsweep.results.report.tables.layout import (
     BOLD,

@@ -70,6 +70,7 @@ def describe_data(splits: Splits) -> DataShape:
         chance=None if task.kind == "regression" else 1 / max(2, task.outputs),
         ceiling=splits.ceiling,
         has_groups=task.kind != "regression" and all(env.attributes is not None for _, _, env in splits.environments()),
+        train_rows=sum(map(len, splits.train.values())),
     )
     rows = [len(environment) for environment in splits.train.values()]
     return DataShape(

@@ -1,0 +1,78 @@
+"""Held-out sites choose the method, and a site has no part in the choice that it judges."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from harness import compare_here
+
+import shiftsweep
+from shiftsweep.results.analysis.auto import _is_tie, choose_for_each_site, recommend
+from shiftsweep.results.store.config import ComponentConfig, TrainingConfig
+from shiftsweep.results.store.records import DataFacts
+from shiftsweep.sweeps.plan.resolving.nesting import inner_sites
+
+BASELINES = {"methods": ["linear", "boosted_trees"], "env": "site"}
+
+
+def stepped_table():
+    """Each site has its own range of x and its own offset. Trees learn the offsets, and cannot leave the ranges."""
+    random, site = np.random.default_rng(0), np.repeat([0, 1, 2, 3], 150)
+    x = site + random.random(600)
+    y = 3 * x + np.array([0.5, -0.5, -0.5, 0.5])[site] + random.normal(0, 0.05, 600)
+    return pd.DataFrame({"x": x, "site": np.array([*"abcd"])[site], "y": y})
+
+
+def test_held_out_sites_overrule_validation_rows_and_never_their_own_choice():
+    table = stepped_table()
+    run = compare_here(table, "y", **BASELINES)
+    chosen = recommend(run.cells, "train_domain")
+    assert (chosen.results.cell.label, chosen.evidence, chosen.sites) == ("linear", "held_out_sites", [*"abcd"])
+    assert run.site_scores(None).chosen == dict.fromkeys("abcd", "linear")
+    assert run.trials.role.value_counts().to_dict() == {"inner": 12, "reported": 8}
+    assert shiftsweep.export(run, "model.safetensors")["method"] == "linear"
+
+    plain = compare_here(table, "y", overrides={"nested": False}, **BASELINES)
+    assert plain.site_scores(None).chosen == dict.fromkeys("abcd", "boosted_trees")
+    assert recommend(plain.cells, "train_domain").evidence == "validation"
+
+    noise = np.random.default_rng(1).normal(0, 50, (600, 2))
+    scrambled = table.copy()
+    scrambled.loc[table.site == "b", ["x", "y"]] = noise[table.site == "b"]
+    other = compare_here(scrambled, "y", out="other", test_env="b", **BASELINES)
+    ours = [results for results in run.cells if results.cell.facts.test_envs == ["b"]]
+    for one, twin in zip(ours, other.cells, strict=True):
+        for site in "acd":
+            evidence = [results.inner[site].curves.column("test", site, "rmse") for results in (one, twin)]
+            assert evidence[0].tolist() == evidence[1].tolist()
+    assert choose_for_each_site(other.cells, "train_domain")[0].sites == [*"acd"]
+
+
+def test_a_tie_goes_to_the_simpler_method_and_one_bad_site_is_no_tie():
+    best = {"a": -1.0, "b": -2.0, "c": -3.0}
+    assert _is_tie(best, {"a": -0.95, "b": -2.1, "c": -2.98})
+    assert not _is_tie(best, {"a": -1.01, "b": -2.01, "c": -3.011})
+    assert not _is_tie(best, {"a": -0.9, "b": -1.9, "c": -9.0})
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 5, 6, 30])
+def test_inner_trials_are_shared_by_both_sites_and_grow_as_the_sites_do(count):
+    names, found = [f"site {number}" for number in range(count)], {}
+    for name in names:
+        data = ComponentConfig("table", {"test_env": name})
+        config = TrainingConfig(method=ComponentConfig("erm"), data=data, train={})
+        found[name] = inner_sites(config, DataFacts("rmse", [n for n in names if n != name], [name], False), 1)
+    assert all(name in found[other] for name in names for other in found[name])
+    assert {len(sites) for sites in found.values()} == {0 if count == 2 else min(4, count - 1)}
+
+
+def test_a_period_is_judged_by_earlier_ones_and_a_penalty_keeps_two_sites():
+    def inner(rows, **options):
+        rows.to_csv("rows.csv", index=False)
+        data = {"name": "table", "files": "rows.csv", "target": "y", "env": "site", **options}
+        trials = shiftsweep.dry_run({"data": data, "methods": ["linear", "irm"], "seeds": 1})
+        return trials[trials.role == "inner"].groupby("method").held_out.agg(sorted).to_dict()
+
+    table = stepped_table()
+    assert inner(table[table.site != "d"], test_env="a") == {"linear": ["b", "c"]}
+    years = table.assign(site=np.repeat([f"{year}-06-30" for year in range(2020, 2024)], 150))
+    assert inner(years, period="year", test_env="2023") == {"linear": ["2021", "2022"], "irm": ["2022"]}
