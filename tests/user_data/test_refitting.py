@@ -16,7 +16,7 @@ from shiftsweep import InputError
 from shiftsweep.core.datasets import Environment
 from shiftsweep.sweeps.data.target import Target
 from shiftsweep.sweeps.deploy.decision import Decision
-from shiftsweep.sweeps.deploy.fitting.held_out import HeldOut, cut_into_folds
+from shiftsweep.sweeps.deploy.fitting.held_out import HeldOut, cut_into_folds, match_scale
 from shiftsweep.sweeps.deploy.fitting.thresholds import Wish, choose_decision, estimate_share
 from shiftsweep.sweeps.deploy.model_file import read_model
 
@@ -130,6 +130,14 @@ def test_an_interval_is_wilsons_and_counts_subjects(hits):
     for visits in (1, 5):
         found = estimate_share(flags.repeat(visits), np.arange(20).repeat(visits))
         assert (found["low"], found["high"]) == pytest.approx(tuple(exact), abs=1e-9)
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_held_out_logits_follow_a_refit_that_is_shifted_and_stretched(outputs):
+    held, own = torch.randn(2, 50, outputs, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    shift = torch.arange(outputs) - 2
+    torch.testing.assert_close(match_scale(held, own, 0.1 * own + shift), 0.1 * held + shift)
+    torch.testing.assert_close(match_scale(held, 0 * own, 0 * own + shift), held + shift)
 
 
 def test_folds_keep_subjects_whole_and_share_a_rare_class():

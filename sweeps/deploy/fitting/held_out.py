@@ -7,9 +7,12 @@ import torch
 from torch import Tensor
 
 from shiftsweep.core.datasets import Environment
+from shiftsweep.core.evaluation.calibration import as_logits
 from shiftsweep.core.seeding import stream
 
 Environments = Mapping[str, Environment]
+
+_NO_SPREAD = 1e-6
 
 _ENOUGH_OF_A_CLASS, _RARE = 50, 0.2
 
@@ -32,6 +35,21 @@ def has_rare_class(environments: Environments) -> bool:
     """One that these rows have too little of to calibrate on."""
     counts = _pooled(list(environments.values()))[0].unique(return_counts=True)[1]
     return len(counts) < 2 or int(counts.min()) < min(_ENOUGH_OF_A_CLASS, _RARE * float(counts.double().mean()))
+
+
+def match_scale(outputs: Tensor, own: Tensor, wanted: Tensor) -> Tensor:
+    """Shifts and stretches a model's `outputs` by what would give its `own` the means and the spread of `wanted`.
+
+    Two trainings of one method differ in both, and calibration magnifies that for a model with flat logits.
+    """
+
+    def spread(values: Tensor) -> float:
+        logits = as_logits(values)
+        return float((logits - logits.mean(dim=1, keepdim=True)).var(dim=0, correction=0).mean().sqrt())
+
+    outputs, own, wanted = outputs.double(), own.double(), wanted.double()
+    factor = spread(wanted) / spread(own) if min(spread(wanted), spread(own)) > _NO_SPREAD else 1.0
+    return (outputs - own.mean(dim=0)) * factor + wanted.mean(dim=0)
 
 
 def cut_into_folds(

@@ -16,7 +16,8 @@ from torch import Tensor, nn
 
 from shiftsweep.core import Splits, Trial
 from shiftsweep.core.evaluation.blending import blend
-from shiftsweep.core.evaluation.evaluate import Objective
+from shiftsweep.core.evaluation.evaluate import DivergedError, Objective
+from shiftsweep.core.tasks import Task
 from shiftsweep.core.training.trainer import NoValidationRowsError, Refitting
 from shiftsweep.errors import SweepError
 from shiftsweep.results.analysis.selection import Rule
@@ -24,7 +25,7 @@ from shiftsweep.results.store.config import TrialConfig
 from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.sweeps.data.dataset import Prepared
-from shiftsweep.sweeps.deploy.fitting.held_out import Environments, HeldOut, cut_into_folds
+from shiftsweep.sweeps.deploy.fitting.held_out import Environments, HeldOut, cut_into_folds, match_scale
 from shiftsweep.sweeps.worker.building import new_trial
 from shiftsweep.sweeps.worker.selected_step import adopt_evaluated
 
@@ -63,12 +64,13 @@ class Fitted:
 
 @dataclass(frozen=True)
 class _Trained:
-    """What outlasts a trial, which may fill a GPU. `outputs` are those of the rows that it was asked to predict."""
+    """What outlasts a trial, which may fill a GPU. It has the outputs for its training rows, and for some others."""
 
     network: Network
     step: int
     choices: dict[str, Any]
-    outputs: list[Tensor]
+    on_training: Tensor
+    on_others: Tensor
 
 
 class Refit:
@@ -87,9 +89,9 @@ class Refit:
             final = self._repeat(first, whole.splits, {}, "on every row")
         except NoValidationRowsError:
             return self._lending_rows(tuning)
-        held_out = HeldOut.of(self._blend(first, tuning.splits), tuning.splits.val.values())
+        held_out = HeldOut.of(self._held_outputs(first, final, whole.splits.task), tuning.splits.val.values())
         if out_of_fold and _FOLDS * (time.monotonic() - started) < _MAX_SECONDS_FOR_FOLDS:
-            held_out = self._out_of_fold(first, whole.splits)
+            held_out = self._out_of_fold(final, whole.splits)
         return Fitted([item.network for item in final], [item.step for item in final], whole, held_out)
 
     def _lending_rows(self, tuning: Prepared) -> Fitted:
@@ -103,13 +105,13 @@ class Refit:
         found = [self._select(member, splits, lent) for member in self._members]
         return Fitted([item.network for item in found], [item.step for item in found], replace(tuning, splits=splits))
 
-    def _out_of_fold(self, first: list[_Trained], splits: Splits) -> HeldOut:
+    def _out_of_fold(self, final: list[_Trained], splits: Splits) -> HeldOut:
         folds = cut_into_folds(splits.train, _FOLDS, True, self._members[0].plan.seed)
-        outputs = [
-            self._blend(self._repeat(first, replace(splits, train=others), own, f"for fold {number}"), splits)
-            for number, (others, own) in enumerate(folds, start=1)
-            if own
-        ]
+        outputs = []
+        for number, (others, own) in enumerate(folds, start=1):
+            if own:
+                trained = self._repeat(final, replace(splits, train=others), own, f"for fold {number}")
+                outputs.append(self._held_outputs(trained, final, splits.task))
         rows = [rows for _, own in folds for rows in own.values()]
         return HeldOut.of(torch.cat(outputs), rows, "out-of-fold predictions")
 
@@ -131,7 +133,7 @@ class Refit:
                 else:
                     trial = self._trial(member, splits, lent)
         self._train(trial, member, step, purpose)
-        return self._finish(trial, member, splits.val)
+        return self._finish(trial, member, splits, splits.val)
 
     def _selected_step(self, trial: Trial, select_from: int) -> int:
         curves = Curves.from_history(trial.history)
@@ -141,7 +143,7 @@ class Refit:
         def repeat(member: Member, earlier: _Trained) -> _Trained:
             trial = self._trial(member, splits, Refitting(choices=earlier.choices))
             self._train(trial, member, earlier.step, purpose)
-            return self._finish(trial, member, predicted)
+            return self._finish(trial, member, splits, predicted)
 
         return list(map(repeat, self._members, first))
 
@@ -156,14 +158,25 @@ class Refit:
                 print(f"Training {member.plan.label} {purpose}: {done}", file=sys.stderr)
                 self._last_line = time.monotonic()
 
-    def _finish(self, trial: Trial, member: Member, predicted: Environments) -> _Trained:
+    def _finish(self, trial: Trial, member: Member, splits: Splits, predicted: Environments) -> _Trained:
+        def outputs(environments: Environments) -> Tensor:
+            parts = [trial.predict(rows.inputs.to(torch.device(self._device))).cpu() for rows in environments.values()]
+            return torch.cat(parts) if parts else torch.empty(0)
+
         adopt_evaluated(trial, member.plan.config)
-        outputs = [trial.predict(rows.inputs.to(torch.device(self._device))).cpu() for rows in predicted.values()]
+        on_training, on_others = outputs(splits.train), outputs(predicted)
+        if not on_training.isfinite().all():
+            raise DivergedError(f"the outputs are not finite after {trial.steps_done} steps")
         masks = {name: mask.cpu() for name, mask in trial.masks().items()}
         network = Network(trial.model.cpu().eval(), masks, member.plan.config, trial.objective)
-        return _Trained(network, trial.steps_done, trial.choices, outputs)
+        return _Trained(network, trial.steps_done, trial.choices, on_training, on_others)
 
-    def _blend(self, trained: list[_Trained], splits: Splits) -> Tensor:
-        outputs = torch.stack([torch.cat(item.outputs) for item in trained])
-        weights = torch.tensor([member.weight for member in self._members])
-        return blend(outputs, weights, splits.task) if len(trained) > 1 else outputs[0]
+    def _held_outputs(self, trained: list[_Trained], final: list[_Trained], task: Task) -> Tensor:
+        """Those of `trained` for rows that it did not train on, on the scale of `final`."""
+
+        def blended(outputs: list[Tensor]) -> Tensor:
+            weights = torch.tensor([member.weight for member in self._members])
+            return blend(torch.stack(outputs), weights, task) if len(outputs) > 1 else outputs[0]
+
+        own, wanted = (blended([item.on_training for item in models]) for models in (trained, final))
+        return match_scale(blended([item.on_others for item in trained]), own, wanted)
