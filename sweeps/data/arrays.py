@@ -2,7 +2,7 @@
 
 import hashlib
 import zipfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,13 +17,17 @@ from torch import Tensor
 from shiftsweep.core.datasets.npz import load_arrays
 from shiftsweep.errors import InputError
 from shiftsweep.results.store.config import content_id
-from shiftsweep.sweeps.data.columns import Rows
+from shiftsweep.sweeps.data.columns import Column, Rows
 from shiftsweep.sweeps.data.dataset import DataSet, Preprocessing
 from shiftsweep.sweeps.data.labelling import LabelledFiles
 from shiftsweep.sweeps.data.reading import ReadOptions
 from shiftsweep.sweeps.data.reading.text import key_of
 from shiftsweep.sweeps.data.reading.typed_files import from_arrays
 from shiftsweep.sweeps.data.reading.values import TableValues
+from shiftsweep.sweeps.data.suspects.subjects import has_subject_name, read_spare
+
+# Rows of more values than this are never equal by chance.
+_FEW_VALUES = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +44,11 @@ class ArrayDataSet(DataSet):
         hashes = b"".join(hashlib.blake2b(block.tobytes(), digest_size=8).digest() for block in self.blocks)
         return np.frombuffer(hashes, np.uint64)
 
+    def columns_of_values(self) -> Iterable[Column] | None:
+        if self.blocks[0].size > _FEW_VALUES:
+            return None
+        return (Column("", "number", values.astype(float)) for values in self.blocks.reshape(len(self.blocks), -1).T)
+
     @cached_property
     def digest(self) -> str:
         """The same bytes are other inputs in another shape or type."""
@@ -51,13 +60,15 @@ class Arrays(LabelledFiles):
     """`target` and `env` name arrays of a value for each row. The inputs are `x`, or the only other array."""
 
     def _read(self, paths: Sequence[Path]) -> DataSet:
-        parts, files, notes = [], [], []
+        parts, files, notes, spare = [], [], [], []
         for path in paths:
             arrays = load_arrays(path)
             blocks, labels = split_arrays(str(path), arrays, self.label_names())
             used = set(map(key_of, self.label_names()))
             if unused := [name for name, values in arrays.items() if values is not blocks and key_of(name) not in used]:
                 notes.append(f"{path}: these arrays are left out: {', '.join(unused)}")
+            if ids := [name for name in unused if has_subject_name(name) and arrays[name].shape == blocks.shape[:1]]:
+                spare.append(TableValues(from_arrays(str(path), {name: arrays[name] for name in ids}), ReadOptions()))
             parts.append(channels_first(blocks))
             if (parts[-1].shape[1:], blocks.dtype == np.uint8) != (parts[0].shape[1:], parts[0].dtype == np.uint8):
                 kinds = [f"{part.dtype} of shape {part.shape[1:]}" for part in (parts[-1], parts[0])]
@@ -67,6 +78,8 @@ class Arrays(LabelledFiles):
             files.append(labels)
         fields, kept = self.read_labels(files)
         fields["notes"] += notes
+        if self.subject is None and len(spare) == len(paths):
+            fields["spare_columns"] = [column.take(kept) for column in read_spare(spare, spare[0].table.names)]
         return ArrayDataSet(blocks=np.concatenate(parts)[kept], **fields)
 
 

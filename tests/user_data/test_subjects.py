@@ -96,6 +96,7 @@ def test_few_subjects_validate_with_a_typical_mean_and_spread():
     data, spread = as_data(frame, test_env="D"), frame.ill[frame.site != "D"].std()
     drawn = [frame.ill[sides(data, seed)["val"]] for seed in range(8)]
     assert all(0.8 < values.std() / spread < 1.2 for values in drawn)
+    assert {values.nunique() for values in drawn} == {9}
     assert len({frozenset(values) for values in drawn}) > 4
 
 

@@ -24,6 +24,7 @@ MAX_SITES_FOR_CLASSES = 10
 _MAX_WORK, _LEAVES_OF_ALL_MODELS = 30_000_000, 600
 _BINS, _CATEGORIES = 64, 32
 _SCREENING_BINS = 8
+_FEW_SUBJECTS = 200
 # A few wild targets would otherwise decide every squared error.
 _CLIPPED_SHARE = 0.005
 
@@ -98,6 +99,8 @@ def extract_rows(data_set: DataSet, random: np.random.Generator) -> Extract:
         )
     columns, labels = [column.take(rows) for column in columns], labels[rows]
     clusters = renumber(clusters[rows])
+    if data_set.subjects is not None and (count := clusters.max() + 1) < _FEW_SUBJECTS:
+        notes.append(f"The tests count the {count} subjects and not their rows, so they find only large differences.")
     folds = _folds(clusters, sites, labels)
     outcomes: Values
     if classes:

@@ -21,6 +21,8 @@ _LEAST_LEFT = 0.2
 # Among few clusters, one draw is often far from typical. More draws would give every seed the same one.
 _MAX_DRAWS, _CLUSTERS_OF_ALL_DRAWS = 16, 4000
 _MAX_BINS = 10
+# On fewer clusters, a model that knows nothing often validates well by luck. They may cost this share of the rows.
+_LEAST_VALIDATING, _MOST_FOR_THEM = 10, 0.3
 
 
 @dataclass(frozen=True)
@@ -45,26 +47,27 @@ def ruled_out(clusters: Clusters, judged: Rows, training: Rows) -> NDArray[np.bo
 
 
 def split_clusters(
-    given: Parts, wanted: Sequence[str], clusters: Clusters, strata: Strata, share: float, seed: int
+    given: Parts, wanted: Sequence[str], clusters: Clusters, strata: Strata, val_share: float, seed: int
 ) -> Parts:
-    """Sets the `share` of each training environment aside for each of the `wanted` splits that it is not `given`."""
+    """Sets `val_share` of each training environment aside for each of the `wanted` splits that it is not `given`."""
     parts, numbers = _without_ties(given, clusters), clusters.numbers
     training, random = all_rows(parts["train"]), np.random.default_rng(derive_seed(seed, "split"))
     sides = np.full(numbers.max() + 1, "train", "U5")
-    is_settled = np.zeros(len(sides), bool)
+    is_settled, count = np.zeros(len(sides), bool), len(np.unique(numbers[training]))
+    shares = {"val": max(val_share, min(_LEAST_VALIDATING / count, _MOST_FOR_THEM)), "test": val_share}
 
     def set_aside(rows: Rows, split: str) -> None:
-        own = numbers[rows]
+        own, share = numbers[rows], shares[split]
         is_free = (sides[own] == "train") & ~is_settled[own]
         may_take_all = bool(((sides[own] == "train") & is_settled[own]).any())
         lacking = share * len(rows) - (sides[own] == split).sum()
         least = 0 if (sides[own] == split).any() else 1
         draws = _draws(own[is_free], strata.values[rows[is_free]], strata, lacking, least, may_take_all, random)
-        # The environments so far count together, so that each can make up for the others.
-        so_far = training[is_settled[numbers[training]] | np.isin(numbers[training], own)] if len(draws) > 1 else rows
-        is_taken = sides[numbers[so_far]] == split
-        values = strata.values[so_far]
-        misfits = [_misfit(values, strata, is_taken | np.isin(numbers[so_far], draw), share) for draw in draws]
+        misfits = np.zeros(len(draws))
+        if len(draws) > 1:  # Scores are read for each environment and for all, where one can make up for the others.
+            for part in (rows, training[is_settled[numbers[training]] | np.isin(numbers[training], own)]):
+                is_taken, values = sides[numbers[part]] == split, strata.values[part]
+                misfits += [_misfit(values, strata, is_taken | np.isin(numbers[part], draw), share) for draw in draws]
         sides[draws[int(np.argmin(misfits))]] = split
 
     # Those with the fewest clusters have the least choice.
@@ -78,7 +81,7 @@ def split_clusters(
             set_aside(training, split)
         if not parts[split] and split not in sides:
             raise InputError(
-                f"the rows to train on are of {counted(len(np.unique(numbers[training])), 'subject')}, or copies of as "
+                f"the rows to train on are of {counted(count, 'subject')}, or copies of as "
                 f"few rows, and {len(wanted) + 1} are needed to set some aside; add data, or give --subject '' and "
                 "--set data.group_copies=false to split them by row"
             )
