@@ -55,7 +55,7 @@ def design_effect(weights: Values, values: Values, clusters: Rows) -> float:
 
 def robust_error(terms: Values, clusters: Rows) -> float:
     """Of the sum of `terms`: the larger of the errors by row and by cluster."""
-    return float(max(np.linalg.norm(terms), np.linalg.norm(np.bincount(clusters, terms))))
+    return max(float(np.linalg.norm(parts)) for parts in (terms, np.bincount(clusters, terms)))
 
 
 def freedom_of(weights: Values, clusters: Rows, fitted: int) -> float:
