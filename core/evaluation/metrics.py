@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator
 from statistics import fmean
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from shiftsweep.core.tasks import Task
@@ -11,6 +13,7 @@ from shiftsweep.core.tasks import Task
 # From one environment's outputs and targets to a number, or None where it is undefined.
 # Higher is better, unless it has the attribute `higher_is_better = False`.
 Metric = Callable[[Tensor, Tensor, Task], float | Tensor | None]
+Floats = NDArray[np.float64]
 
 
 def sign_of(metric: Metric) -> int:
@@ -22,29 +25,36 @@ def log_loss(outputs: Tensor, targets: Tensor, task: Task) -> float | None:
     return None if task.kind == "regression" else float(task.risk(outputs.double(), targets))
 
 
-def rankings(outputs: Tensor, targets: Tensor, task: Task) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each row's score and whether it is a positive: once for two classes, and else for each against the rest."""
-    if task.kind == "regression" or len(present := targets.long().unique().tolist()) < 2:
+def rankings(outputs: Tensor, targets: Tensor, task: Task) -> Iterator[tuple[Floats, NDArray[np.bool_]]]:
+    """Each row's score and whether it is a positive: once for two classes, and else for each against the rest.
+
+    They are NumPy's, which sorts several times faster.
+    """
+    if (
+        task.kind == "regression"
+        or len(present := np.bincount(classes := targets.long().cpu().numpy()).nonzero()[0]) < 2
+    ):
         return
+    scores = outputs.detach().double().T.contiguous()
     if task.kind == "binary":
-        yield outputs[:, 0] * (1 if task.positive_class else -1), targets == task.positive_class
+        yield scores[0].cpu().numpy() * (1 if task.positive_class else -1), classes == task.positive_class
     else:
-        odds = outputs.double().log_softmax(dim=1)
-        yield from ((odds[:, index], targets == index) for index in present)
+        odds = scores.log_softmax(dim=0).cpu().numpy()
+        yield from ((odds[index], classes == index) for index in present)
 
 
-def twice_outranked(scores: Tensor, others: Tensor) -> Tensor:
-    """For each score, how many of the others are below it, times two. A tie counts one."""
-    ordered = others.sort().values
-    return torch.searchsorted(ordered, scores) + torch.searchsorted(ordered, scores, right=True)
+def outranked(scores: Floats, others: Floats) -> Floats:
+    """For each score, how many of the others are below it. A tie counts half."""
+    ordered = np.sort(others)
+    return (ordered.searchsorted(scores) + ordered.searchsorted(scores, "right")) / 2
 
 
 def auroc(outputs: Tensor, targets: Tensor, task: Task) -> float | None:
     """The share of pairs of a positive and a negative that are in order. It is undefined where there is one class."""
     areas = []
     for scores, is_positive in rankings(outputs, targets, task):
-        positives, negatives = scores[is_positive], scores[~is_positive]
-        areas.append(int(twice_outranked(positives, negatives).sum()) / (2 * len(negatives) * len(positives)))
+        positives, negatives = np.sort(scores[is_positive]), scores[~is_positive]
+        areas.append(float(outranked(positives, negatives).sum()) / (len(negatives) * len(positives)))
     return sum(areas) / len(areas) if areas else None
 
 
@@ -52,9 +62,9 @@ def average_precision(outputs: Tensor, targets: Tensor, task: Task) -> float | N
     """The mean, over the positives, of the precision among the rows that score at least as high."""
     means = []
     for scores, is_positive in rankings(outputs, targets, task):
-        positives, everyone = scores[is_positive].sort().values, scores.sort().values
-        hits, flagged = (len(rows) - torch.searchsorted(rows, positives) for rows in (positives, everyone))
-        means.append(float((hits.double() / flagged).mean()))
+        positives, everyone = np.sort(scores[is_positive]), np.sort(scores)
+        hits, flagged = (len(rows) - rows.searchsorted(positives) for rows in (positives, everyone))
+        means.append(float((hits / flagged).mean()))
     return fmean(means) if means else None
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -73,13 +74,13 @@ def _of_balanced_accuracy(outputs: Tensor, targets: Tensor, task: Task) -> Tenso
 
 def _of_auroc(outputs: Tensor, targets: Tensor, task: Task) -> Tensor:
     """DeLong's: each row's share of the pairs that are in order."""
-    total = outputs.new_zeros(len(targets), dtype=torch.float64)
+    total = np.zeros(len(targets))
     rankings = list(metrics.rankings(outputs, targets, task))
     for scores, is_positive in rankings:
         for side, sign in ((is_positive, 1), (~is_positive, -1)):
-            shares = metrics.twice_outranked(scores[side], scores[~side]).double() / (2 * (~side).sum())
+            shares = metrics.outranked(scores[side], scores[~side]) / (~side).sum()
             total[side] += sign * (shares - shares.mean()) * len(side) / side.sum()
-    return total / len(rankings)
+    return torch.from_numpy(total / len(rankings))
 
 
 # To first order, a score moves as the mean of these values of the rows does.

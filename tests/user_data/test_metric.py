@@ -67,6 +67,7 @@ def test_the_headline_suits_the_classes_unless_a_metric_is_given():
     default, given = planned(write_table()), planned("rows.csv", metric="LOG-LOSS")
     assert (default.headline.name, given.headline.name) == ("auroc", "log_loss")
     assert default.config.key == given.config.key != planned("rows.csv", metric="accuracy").config.key
+    assert planned(write_table(healthy_site="a"), test_env="a", metric="auroc").headline.name == "accuracy"
     assert planned("rows.csv", "z").metric.name == "rmse"
 
 

@@ -19,7 +19,7 @@ MAX_WEIGHTS = 2_000_000_000
 
 @dataclass(frozen=True)
 class DataShape:
-    """`has_rare_class` is false too if no test environment has two classes, so that none has an AUROC."""
+    """It `tests_ranking` if a test environment has two classes, which AUROC and average precision need."""
 
     facts: DataFacts
     digest: str
@@ -32,6 +32,7 @@ class DataShape:
     offers_attributes: bool
     samples: Samples | None
     has_rare_class: bool
+    tests_ranking: bool
 
     @property
     def has_classes(self) -> bool:
@@ -84,5 +85,6 @@ def describe_data(splits: Splits) -> DataShape:
         has_attributes(splits.with_offered_attributes().train.values()),
         splits.offers_attributes,
         take_samples(splits),
-        dominant_class(splits) is not None and any(len(env.targets.unique()) > 1 for env in splits.test.values()),
+        dominant_class(splits) is not None,
+        task.kind != "regression" and any(len(env.targets.unique()) > 1 for env in splits.test.values()),
     )

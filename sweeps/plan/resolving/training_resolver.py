@@ -193,9 +193,9 @@ class TrainingResolver(Resolver):
     def facts(self, config: TrialConfig) -> DataFacts:
         assert isinstance(config, TrainingConfig)
         shape = self.shape(config.source)
-        return replace(
-            shape.facts, headline=self._given_metric or ("auroc" if config.metric and shape.has_rare_class else None)
-        )
+        headline = self._given_metric or ("auroc" if config.metric and shape.has_rare_class else None)
+        is_defined = shape.tests_ranking or headline not in ("auroc", "average_precision")
+        return replace(shape.facts, headline=headline if is_defined else None)
 
     def is_given_groups(self, config: TrialConfig) -> bool:
         recipe = self.recipe(config)
