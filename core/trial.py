@@ -14,11 +14,9 @@ from shiftsweep.core.datasets.on_device import to_device
 from shiftsweep.core.engine.arithmetic import flushing_denormals, gpu_arithmetic
 from shiftsweep.core.engine.network import Masks
 from shiftsweep.core.engine.row_subsets import with_fewer_training_rows
-from shiftsweep.core.evaluation.calibration import Adjustment
 from shiftsweep.core.evaluation.evaluate import (
     Metrics,
     Objective,
-    adjustment_for,
     checked_outputs,
     evaluate,
     require_finite,
@@ -221,10 +219,6 @@ class Trial:
 
     def predict(self, inputs: Tensor | LazyRows) -> Tensor:
         return self._trainer.predict(inputs)
-
-    def adjustment(self) -> Adjustment:
-        """What an evaluation does to the outputs of `predict`, once `model` has the weights that are evaluated."""
-        return adjustment_for(self.predict, self._data, self.objective)
 
     def save(self) -> bytes:
         return pack(self.state())
