@@ -205,7 +205,8 @@ def _scores(saved: ExportedModel, rows: NewRows, outputs: Tensor, predictions: T
     else:
         outputs = deciding = (predictions - target.centre) / target.unit
         metrics = {name: METRICS[name] for name in ("rmse", "mae")}
-    positive = saved.origin.get("decision", {}).get("positive") if saved.decision.offsets else None
+    decision = saved.origin.get("decision", {})
+    positive = decision["positive"] if decision.get("asked") else None
     scores = {}
     for name, in_group in ({WHOLE: is_known} | _groups(rows.environments)).items():
         if (chosen := torch.from_numpy(in_group & is_known)).any():

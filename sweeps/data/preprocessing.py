@@ -53,7 +53,7 @@ class ColumnEncoder:
             return flags
         values = _expanded(replace(column, values=np.floor(column.values)) if self.whole_days else column)
         if self.limits:
-            values[:, 0] = values[:, 0].clip(*self.limits)
+            values[:, 0] = values[:, 0].clip(self.limits[0], self.limits[1])
         scaled = ((np.where(np.isnan(values), self.fill, values) - self.mean) * self.factor).clip(-CLIP, CLIP)
         return np.column_stack([scaled, column.is_missing]) if self.flags_missing else scaled
 
