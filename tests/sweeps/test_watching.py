@@ -61,15 +61,15 @@ def test_status_hides_test_scores_until_the_end_and_knows_a_dead_driver():
             time.sleep(0.01)
         text = command("status", "./run").stdout
     assert "running, estimating the time left\n  Trials: 1 done, 3 waiting" in text
-    assert ("validation accuracy" in text, "test accuracy" in text) == (True, False)
-    assert "test accuracy" in command("status", "./run", "--test").stdout
+    assert ("validation accuracy" in " ".join(text.split()), "worst-environment" in text) == (True, False)
+    assert "worst-environment test" in command("status", "./run", "--test").stdout
     Store(Path("run")).write_heartbeat(Heartbeat(time.time() - 60, 3, 1, 0.5, 9))
     assert "not finished, and not running" in command("status", "./run").stdout
     trial = shiftsweep.load("run").trials.trial_id[0]
     assert ["reversed" in command("show", "run", trial, *flag).stdout for flag in ([], ["--test"])] == [False, True]
     train_here(tiny(), "run")
     assert "finished\n  Trials: 4 done\n" in (text := command("status", "./run").stdout)
-    assert "test accuracy" in text
+    assert "worst-environment test" in text
 
 
 def test_a_followed_store_equals_a_fresh_read_after_each_change():
