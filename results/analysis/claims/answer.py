@@ -146,8 +146,9 @@ def _is_held_out(results: CellResults) -> bool:
 def _describe_reason(recommendation: Recommendation, scores: SiteScores, rivals: int, noun: str) -> str:
     if rivals < 2:
         return "no other method has a result"
-    where = f"at the held-out {noun}s and " if recommendation.evidence == "held_out_sites" else ""
-    where = "on the test rows" if scores.rule == "test_peek" else f"{where}on validation rows"
+    where = "on the test rows" if scores.rule == "test_peek" else "on validation rows"
+    if recommendation.evidence == "held_out_sites":
+        where = f"averaged over the held-out {noun}s and validation"
     best = f"the best {recommendation.results.cell.selects_by(scores.rule).title} {where}"
     if recommendation.reason == "simpler":
         return f"it is the simplest of the methods that tie for {best}"
