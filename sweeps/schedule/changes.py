@@ -147,7 +147,7 @@ def _values_by_method(plan: Plan) -> dict[str, dict[str, dict[str, None]]]:
 def _describe(cell: Cell) -> dict[str, Any]:
     config = cell.config
     metrics = ", ".join(config.metrics) if isinstance(config, TrainingConfig) else None
-    settings = {"method": config.method.name, "metric": cell.metric.name, "metrics": metrics or None}
+    settings: dict[str, Any] = {"method": config.method.name, "metric": cell.metric.name, "metrics": metrics or None}
     settings |= flat_settings(config)
     settings = {name: value for name, value in settings.items() if name not in config.source.paths}
     if study := cell.study:

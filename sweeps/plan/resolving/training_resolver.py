@@ -251,7 +251,8 @@ class TrainingResolver(Resolver):
             return name
         if not self._is_own_data:  # Built-in data keeps the score that it was published with.
             return None
-        name = self.defaults.of("metric", _DEFAULT_METRICS)["classes" if shape.has_classes else "regression"]
+        defaults: dict[str, str | None] = self.defaults.of("metric", _DEFAULT_METRICS)
+        name = defaults["classes" if shape.has_classes else "regression"]
         if name in self._metrics and self._metrics[name].code:
             raise SettingError("metrics", f"selection goes by the built-in {name}; give yours another name")
         return name
