@@ -145,7 +145,8 @@ def test_an_image_on_both_sides_of_a_split_is_named_whatever_its_label():
     save_pictures("photos", ["a/train", "a/test"])
     shutil.copy("photos/a/test/dark/0.png", "photos/a/train/light/copy.png")
     warnings = make_card(Images(folder="photos").load(None), []).warnings
-    assert "another environment or split, such as a/train/light/copy.png of a/test/dark/0.png" in warnings[0]
+    assert "such as a/train/light/copy.png of a/test/dark/0.png" in warnings[0]
+    assert warnings[1].endswith("left out: 1 row for the data's own split")
 
 
 def test_grey_cmyk_and_rotated_files_give_the_same_picture():
