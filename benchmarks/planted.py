@@ -1,4 +1,4 @@
-"""A table with a planted shortcut."""
+"""Generated tables: with a planted shortcut, with a rare class, and with repeated subjects."""
 
 import numpy as np
 import pandas as pd
@@ -21,3 +21,22 @@ def planted_table(rows_per_site: int, seed: int) -> pd.DataFrame:
     for name in ("shortcut_1", "shortcut_2"):
         table[name] = np.where(agrees == table["ill"], 1, -1) + 0.5 * random.normal(size=rows)
     return table.round(4)
+
+
+def rare_class_table(rows_per_site: int, seed: int) -> pd.DataFrame:
+    """Three sites that are alike. About 3% of the rows are ill, and two of six columns tell which."""
+    random, rows = np.random.default_rng(seed), 3 * rows_per_site
+    table = pd.DataFrame(random.normal(size=(rows, 6)), columns=[f"x{number}" for number in range(6)])
+    ill = table.x0 + 0.8 * table.x1 + random.logistic(size=rows) > 4.2
+    return table.round(4).assign(site=np.repeat([*"ABC"], rows_per_site), ill=ill.astype(int))
+
+
+def visits_table(patients_per_site: int, seed: int) -> pd.DataFrame:
+    """Three sites, and six visits of each patient. Age and height say who it is, and only the marker who is ill."""
+    random, count = np.random.default_rng(seed), 3 * patients_per_site
+    patients = pd.DataFrame({"patient_id": np.arange(count), "site": np.repeat([*"ABC"], patients_per_site)})
+    patients["age"], patients["height"] = random.integers(20, 90, count), random.integers(150, 200, count)
+    patients["marker"] = random.normal(size=count)
+    patients["ill"] = (1.5 * patients.marker + random.logistic(size=count) > 0).astype(int)
+    visits = patients.loc[patients.index.repeat(6)].reset_index(drop=True)
+    return visits.assign(marker=(visits.marker + random.normal(0, 0.3, len(visits))).round(2))

@@ -1,8 +1,9 @@
 """`compare` with its defaults on real tables, leaving one site out, as the table in docs/results.md.
 
-python benchmarks/real_tables.py FOLDER [NAME]... [--out runs/tables]
+python benchmarks/real_tables.py FOLDER [NAME]... [--out runs/tables] [--no-ray]
 
-FOLDER has the folders adult, beijing_air, bike_sharing, heart_disease, penguins, student_performance and wine_quality.
+FOLDER has the folders adult, beijing_air, bike_sharing, heart_disease, parkinsons, penguins, seismic_bumps,
+student_performance and wine_quality.
 """
 
 import argparse
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from planted import planted_table
+from planted import planted_table, rare_class_table, visits_table
 
 import shiftsweep
 
@@ -24,23 +25,30 @@ TABLES: dict[str, tuple[str, dict[str, Any]]] = {
     "bike": ("bike_sharing/hour.csv", {"target": "cnt", "env": "season", "drop": ["instant", "casual", "registered"]}),
     "beijing": ("beijing_air/*.csv.gz", {"target": "PM2.5", "env": "station", "drop": ["No"]}),
     "adult": ("adult/adult.*", {"target": "target", "merge_labels": True}),
+    "parkinsons": ("parkinsons/visits.csv", {"target": "total_UPDRS", "env": "site"}),
+    "seismic": ("seismic_bumps/shifts.csv", {"target": "class", "env": "site"}),
 }
-PLANTED_ROWS = {"planted": 2000, "planted-small": 400}
+_WEST = {"test_env": "west", "keep_columns": 3}
+GENERATED: dict[str, tuple[pd.DataFrame, dict[str, Any]]] = {
+    "rare-class": (rare_class_table(1000, seed=0), {}),
+    "visits": (visits_table(60, seed=0), {}),
+    "planted": (planted_table(2000, seed=0), _WEST),
+    "planted-small": (planted_table(400, seed=0), _WEST),
+}
 
 
-def compare(name: str, folder: Path, out: Path) -> pd.DataFrame:
-    if name in PLANTED_ROWS:
-        options = {"env": "site", "test_env": "west", "keep_columns": 3, "ensemble": True}
-        run = shiftsweep.compare(
-            planted_table(PLANTED_ROWS[name], seed=0), "ill", out=out / name, quiet=True, **options
-        )
+def compare(name: str, folder: Path, out: Path, ray: bool) -> pd.DataFrame:
+    """The headline metric and the one that selects."""
+    if name in GENERATED:
+        data, options = GENERATED[name][0], GENERATED[name][1] | {"target": "ill", "env": "site"}
     else:
-        pattern, options = TABLES[name]
-        run = shiftsweep.compare(sorted(folder.glob(pattern)), out=out / name, quiet=True, ensemble=True, **options)
-    scores, found = run.scores(), run.site_scores(None)
+        data, options = sorted(folder.resolve().glob(TABLES[name][0])), TABLES[name][1]
+    run = shiftsweep.compare(data, out=out / name, quiet=True, ensemble=True, ray=ray, **options)
+    scores, found, answer = run.scores(), run.site_scores(None), run.answer()
     where = "(mean)" if len(found.environments) > 1 else found.environments[0]
-    chosen = ", ".join(dict.fromkeys(found.chosen.values()))
-    return scores[(scores.metric == found.score) & (scores.env == where)].assign(table=name, auto_chose=chosen)
+    ships = answer.method if answer and answer.beats_constant else "nothing"
+    wanted = scores.metric.isin([found.score, found.metric]) & (scores.env == where)
+    return scores[wanted].assign(table=name, auto_chose=", ".join(dict.fromkeys(found.chosen.values())), ships=ships)
 
 
 def show(scores: pd.DataFrame) -> None:
@@ -49,19 +57,20 @@ def show(scores: pd.DataFrame) -> None:
         return f"{scale * row.mean:.{digits}f} ± {scale * row.stderr:.{digits}f}"
 
     methods = sorted(dict.fromkeys(scores.method), key=lambda method: method in ("auto", "ensemble"))
-    print("| Table | " + " | ".join(methods) + " | auto chose |\n|" + " --- |" * (len(methods) + 2))
-    for (name, metric, chosen), rows in scores.groupby(["table", "metric", "auto_chose"], sort=False):
+    print("| Table | " + " | ".join(methods) + " | Exported |\n|" + " --- |" * (len(methods) + 2))
+    for (name, metric, ships), rows in scores.groupby(["table", "metric", "ships"], sort=False):
         cells = {row.method: cell(row) for row in rows.itertuples()}
-        print(f"| {name}, {metric} | " + " | ".join(cells.get(method, "") for method in methods) + f" | {chosen} |")
+        print(f"| {name}, {metric} | " + " | ".join(cells.get(method, "") for method in methods) + f" | {ships} |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", default=[*TABLES, *PLANTED_ROWS])
+    parser.add_argument("names", nargs="*", default=[*TABLES, *GENERATED])
     parser.add_argument("--out", type=Path, default=Path("runs/tables"))
+    parser.add_argument("--no-ray", dest="ray", action="store_false")
     options = parser.parse_args()
-    scores = pd.concat(compare(name, options.folder, options.out) for name in options.names)
+    scores = pd.concat(compare(name, options.folder, options.out, options.ray) for name in options.names)
     scores.round(5).to_csv(options.out / "real-tables.csv", index=False)
     show(scores)
 
