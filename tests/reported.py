@@ -1,9 +1,12 @@
 """Comparing a run with the tables that an earlier release wrote of it."""
 
+import json
+
 import pandas as pd
 
 import shiftsweep
 from shiftsweep.results.report.tables.parquet import TRIALS
+from shiftsweep.results.store.records import TrialPlan
 
 STORED_FORMS = ["config_id", "plan", "proposal"]
 
@@ -22,10 +25,16 @@ def has_a_constant_model(run):
     return any(outcome.is_constant for cell in run.cells for search in cell.searches for outcome in search.outcomes)
 
 
+def rounded_key(plan):
+    """A sampler's draws differ in their last digits between processors."""
+    rounded = json.loads(json.dumps(plan.as_json()), parse_float=lambda text: float(f"{float(text):.9g}"))
+    return TrialPlan.from_json(rounded).key
+
+
 def assert_as_reported(run, folder, tables, **tolerance):
     # A trial that starts today gets another id than that release would have given it.
-    ids = {record.plan.key: name for name, record in shiftsweep.load(folder).contents.records.items()}
-    as_stored = {name: ids.get(record.plan.key, name) for name, record in run.contents.records.items()}
+    ids = {rounded_key(record.plan): name for name, record in shiftsweep.load(folder).contents.records.items()}
+    as_stored = {name: ids.get(rounded_key(record.plan), name) for name, record in run.contents.records.items()}
     for table in tables:
         # These columns hold a record as its format has it, or its hash.
         expected = pd.read_parquet(folder / f"{table}.parquet").drop(columns=STORED_FORMS, errors="ignore")
