@@ -51,7 +51,11 @@ def to_device(
         moved.update(zip(map(id, train), copy_of(train).split([len(rows) for rows in train]), strict=True))
     return splits.map(
         lambda env: Environment(
-            *map(move, (env.inputs, env.targets, env.flipped, env.attributes, env.offered_attributes)),
+            move(env.inputs),
+            move(env.targets),
+            move(env.flipped),
+            move(env.attributes),
+            move(env.offered_attributes),
             subjects=env.subjects,
         )
     )

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -23,6 +23,9 @@ _FEWEST_SITES = 3
 _SMALL_LEAD = 0.02
 # In standard errors: a lead below the first is none, and leads that differ by the second are not one lead.
 _NO_LEAD, _DIFFERENT = 1.0, 3.0
+
+# Objective values by seed or by site.
+_Values = Mapping[Any, float]
 
 
 @dataclass(frozen=True)
@@ -154,7 +157,7 @@ def _choose(candidates: list[_Candidate], rule: str) -> Recommendation:
     )
 
 
-def _weigh(candidates: list[_Candidate]) -> tuple[list[tuple[_Candidate, dict[object, float]]], list[str]]:
+def _weigh(candidates: list[_Candidate]) -> tuple[list[tuple[_Candidate, _Values]], list[str]]:
     """Each candidate's objective values, and the held-out sites among them. Validation counts as one more site.
 
     A method that needs two training sites may have no inner trials. If it leads on validation rows, those decide.
@@ -162,7 +165,7 @@ def _weigh(candidates: list[_Candidate]) -> tuple[list[tuple[_Candidate, dict[ob
     first = max(candidates, key=lambda item: _mean(item.validation))
     sites = [site for site, value in first.held_out.items() if math.isfinite(value)]
     if not sites:
-        return [(item, {**item.validation}) for item in candidates], []
+        return [(item, item.validation) for item in candidates], []
     return [
         (item, {None: _mean(item.validation)} | {site: item.held_out[site] for site in sites})
         for item in candidates
@@ -170,12 +173,12 @@ def _weigh(candidates: list[_Candidate]) -> tuple[list[tuple[_Candidate, dict[ob
     ], sites
 
 
-def _mean(values: Mapping[int, float] | Mapping[object, float]) -> float:
+def _mean(values: _Values) -> float:
     mean = fmean(values.values())
     return -math.inf if math.isnan(mean) else mean
 
 
-def _is_tie(best: Mapping[object, float], other: Mapping[object, float]) -> bool:
+def _is_tie(best: _Values, other: _Values) -> bool:
     lead = Estimate.of([value - other[unit] for unit, value in best.items() if unit in other])
     return lead.mean <= 0 or (lead.mean < lead.stderr and lead.mean < _SMALL_LEAD * abs(_mean(best)))
 

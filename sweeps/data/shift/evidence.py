@@ -63,7 +63,7 @@ def freedom_of(weights: Values, clusters: Rows, fitted: int) -> float:
     if np.bincount(clusters).max() == 1:
         return np.inf
     shares = np.bincount(clusters, weights**2) / (weights @ weights)
-    return float(max(1, 1 / (shares @ shares) - fitted))
+    return max(1.0, 1 / float(shares @ shares) - fitted)
 
 
 def weighted_mean(values: Values, weights: Values, clusters: Rows) -> Effect:
