@@ -184,7 +184,8 @@ def test_a_users_model_and_penalty_train_and_its_code_runs_only_when_named():
     table, options = mixed_table(), {"model": "user_net:Net", "penalty": "user_net:spread"}
     run = compare_here(table, "ill", env="site", test_env="west", methods=["erm", "custom", "sparse_irm"], **options)
     losses = run.metrics.query("step == 30 and split == 'test' and metric == 'loss'")
-    assert losses.value.nunique() == 3
+    reported = [results.done[0].plan.trial_id for results in run.cells]
+    assert losses[losses.trial_id.isin(reported)].value.nunique() == 3
     assert_reproduces(run, table, "west", "sparse_irm", model="user_net:Net")
     del sys.modules["user_net"]
     Path("imported").unlink()

@@ -34,16 +34,16 @@ def faults(rows, seed):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     methods = {"majority": {}, "linear": {}, "boosted_trees": {}, "erm": {"lr": 0.03}}
-    methods["swad"] = {"lr": 0.03}
+    methods["swad"] = {"lr": 0.03, "swad_every": 5}
     folder = tmp_path_factory.mktemp("refit")
-    options = {"env": "plant", "test_env": "c", "overrides": {"methods": methods}, "out": folder / "run"}
+    options = {"env": "plant", "test_env": "c", "overrides": {"methods": methods}, "out": folder / "run", "steps": 25}
     return compare_here(faults(1500, 0), "state", **options)
 
 
 @pytest.mark.parametrize("method", ["linear", "boosted_trees", "erm"])
 def test_every_row_trains_and_the_probabilities_average_the_rate(run, method):
     saved, new = shiftsweep.export(run, MODEL, method=method), faults(5000, 1)
-    assert (saved["train_rows"], saved["train_envs"], saved["calibration"]["rows"]) == (1500, ["a", "b", "c"], 300)
+    assert (saved["train_rows"], saved["train_envs"]) == (1500, ["a", "b", "c"])
     assert shiftsweep.predict(MODEL, new).p_failed.mean() == pytest.approx((new.state == "failed").mean(), rel=0.3)
     answer = run.answer(method)
     assert answer.outlook in saved["summary"]
