@@ -121,4 +121,8 @@ def calibrate(logits: Tensor, classes: Tensor) -> Calibration:
             break
         point, (loss, chances) = moved, found
     biases = point[1:] + (1 - point[0].exp()) * means
+    # A class that these rows lack may still come. Called impossible, a few of its rows would decide a log loss.
+    logs = (point[0].exp() * raw + biases[:, None]).log_softmax(dim=0)
+    biases += (-math.log(len(raw)) - logs.logsumexp(dim=1)).clamp(min=0)
+    chances = (point[0].exp() * raw + biases[:, None]).softmax(dim=0)
     return Calibration(float(point[0].exp()), (biases - biases.mean()).tolist(), chances.mean(dim=1).tolist())

@@ -33,19 +33,24 @@ def share_error(is_right: Tensor, subjects: Tensor | None) -> float:
 
 
 def _design_effect(values: Tensor, subjects: Tensor | None) -> float:
-    """How many rows are worth one independent row. If the values cannot tell, those of one subject are."""
-    if subjects is None:
+    """How many rows are worth one independent row. If the values cannot tell, those of one subject are.
+
+    An environment of one subject has only its rows' error. How subjects differ then shows between environments.
+    """
+    if subjects is None or len(subjects.unique()) == 1:
         return 1.0
     deviations, numbers = (values - values.mean()).cpu(), subjects.cpu().unique(return_inverse=True)[1]
     sums, independent = numbers.bincount(deviations), float(deviations.square().sum())
-    if len(sums) == 1 or not independent:
+    if not independent:
         return len(values) / len(sums)
     return max(1.0, float(sums.square().sum()) * len(sums) / (len(sums) - 1) / independent)
 
 
 def _jackknife(metric: Metric, outputs: Tensor, targets: Tensor, task: Task, subjects: Tensor | None) -> float:
     """It leaves out a share of the subjects at a time, which works for any metric."""
-    units = torch.arange(len(targets)) if subjects is None else subjects.cpu().unique(return_inverse=True)[1]
+    units = torch.arange(len(targets))
+    if subjects is not None and len(subjects.unique()) > 1:
+        units = subjects.cpu().unique(return_inverse=True)[1]
     count = int(units.max()) + 1
     order = torch.randperm(count, generator=torch.Generator().manual_seed(0))
     parts = (order % _JACKKNIFE_PARTS)[units].to(outputs.device)

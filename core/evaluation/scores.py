@@ -82,10 +82,6 @@ def _metric_context(name: str) -> Iterator[None]:
         raise InputError(f"the metric {name} gave no number: {one_line(error)}") from error
 
 
-def detailed_scores(task: Task, outputs: Tensor, targets: Tensor) -> dict[str, float]:
-    return Predictions(task, outputs, outputs, targets).details()
-
-
 def objective_values(
     name: str, metric: Metric, parts: Sequence[Predictions], scores: Sequence[float | None]
 ) -> list[float]:

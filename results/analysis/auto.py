@@ -4,16 +4,15 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
+from statistics import fmean, median_high
 from typing import Any, Literal
-
-import numpy as np
 
 from shiftsweep.results.analysis.cells import CellResults, row_title, without_site
 from shiftsweep.results.analysis.selection import SelectedStep, select_step
 from shiftsweep.results.analysis.summary import Estimate, finished_selections
-from shiftsweep.results.store.curves import Floats, Score
-from shiftsweep.results.store.records import TrialRecord
+from shiftsweep.results.analysis.uneven_lead import SiteValidation, validation_by_site, weakest_uneven_lead
+from shiftsweep.results.store.curves import Score
+from shiftsweep.results.store.records import FEWEST_JUDGING_ROWS, TrialRecord
 
 # Simplest first. Any other method is a network.
 _BASELINES = ("majority", "linear", "boosted_trees")
@@ -21,8 +20,6 @@ _BASELINES = ("majority", "linear", "boosted_trees")
 _FEWEST_SITES = 3
 # As a share of the best score. Failing badly at one site gives a large standard error, but is no tie.
 _SMALL_LEAD = 0.02
-# In standard errors: a lead below the first is none, and leads that differ by the second are not one lead.
-_NO_LEAD, _DIFFERENT = 1.0, 3.0
 
 # Objective values by seed or by site.
 _Values = Mapping[Any, float]
@@ -45,12 +42,16 @@ class Recommendation:
 
 @dataclass(frozen=True)
 class _Candidate:
-    """Its objective values on `validation` rows, by seed, and at the sites that were `held_out` from it."""
+    """Its objective values on `validation` rows, by seed, and at the sites that were `held_out` from it.
+
+    `by_site` has an entry for each fold that it stands for.
+    """
 
     results: CellResults
     selected_steps: Mapping[int, SelectedStep]
     validation: dict[int, float]
     held_out: dict[str, float]
+    by_site: list[SiteValidation | None]
 
     @property
     def seeks_invariance(self) -> bool:
@@ -67,17 +68,6 @@ class _Candidate:
         weights = self.results.trials[seed].curves.column("model", "all", "kept_weights")
         kind = _BASELINES.index(name) if name in _BASELINES else len(_BASELINES)
         return kind, self.seeks_invariance, math.inf if weights is None else float(weights[selected.row])
-
-    def by_site(self) -> tuple[Floats, Floats] | None:
-        """The task's own score on each training site's validation rows and its variance, if the trials stored that."""
-        scores, errors = [], []
-        for seed, selected in self.selected_steps.items():
-            curves = self.results.trials[seed].curves
-            scores.append(curves.sign * curves.columns(curves.score_name, "val")[selected.row])
-            errors.append(curves.columns("score_stderr", "val")[selected.row])
-        if len(errors[0]) != len(scores[0]):
-            return None
-        return np.mean(scores, axis=0), np.mean(np.square(errors), axis=0) / len(errors)
 
 
 def choose_for_each_site(cells: Sequence[CellResults], rule: str) -> list[Recommendation]:
@@ -98,7 +88,7 @@ def recommend(cells: Sequence[CellResults], rule: str) -> Recommendation | None:
 
 
 def _size(results: CellResults) -> tuple[int, int]:
-    return results.cell.facts.train_rows, len(results.cell.facts.train_envs)
+    return sum(results.cell.facts.train_rows), len(results.cell.facts.train_envs)
 
 
 def _gather_folds(cells: Sequence[CellResults], rule: str) -> list[dict[str, _Candidate]]:
@@ -114,7 +104,7 @@ def _gather_folds(cells: Sequence[CellResults], rule: str) -> list[dict[str, _Ca
             validation = {seed: selected.objective_value for seed, selected in selected_steps.items()}
             title = row_title(results.cell.label, without_site(results.cell.point))
             folds[tuple(results.cell.facts.test_envs)][title] = _Candidate(
-                results, selected_steps, validation, held_out
+                results, selected_steps, validation, held_out, [validation_by_site(results, selected_steps)]
             )
     return list(folds.values())
 
@@ -127,12 +117,12 @@ def _value_at(site: str, record: TrialRecord, selected: SelectedStep, score: Sco
 
 def _pool(widest: _Candidate, parts: list[_Candidate], rule: str) -> _Candidate:
     score, held_out = widest.results.cell.selects_by(rule), {}
-    for part in parts:
+    for part in (part for part in parts if part.results.cell.facts.test_rows >= FEWEST_JUDGING_ROWS):
         trials = [(part.results.trials[seed], selected) for seed, selected in part.selected_steps.items()]
         for site in part.results.cell.facts.test_envs:
             held_out[site] = fmean(_value_at(site, *trial, score) for trial in trials)
     validation = {seed: fmean(p.validation[seed] for p in parts if seed in p.validation) for seed in widest.validation}
-    return _Candidate(widest.results, widest.selected_steps, validation, held_out)
+    return _Candidate(widest.results, widest.selected_steps, validation, held_out, [p.by_site[0] for p in parts])
 
 
 def _choose(candidates: list[_Candidate], rule: str) -> Recommendation:
@@ -184,23 +174,8 @@ def _is_tie(best: _Values, other: _Values) -> bool:
 
 
 def _invariant_rival(chosen: _Candidate, candidates: list[_Candidate]) -> _Candidate | None:
-    """A shortcut helps more at some sites than at others, and may hurt at the next.
-
-    So a method gives way to one that seeks invariance if its lead differs between the training sites, and is gone at
-    one of them.
-    """
+    """One that seeks invariance, over which the lead of `chosen` looks like a shortcut's in most folds."""
+    constant = next((item.by_site for item in candidates if item.is_constant), [None] * len(chosen.by_site))
     rivals = [item for item in candidates if item.seeks_invariance and item is not chosen]
-    leads = [(_weakest_uneven_lead(chosen, rival), index) for index, rival in enumerate(rivals)]
-    lead, index = min(leads, default=(math.inf, 0))
-    return rivals[index] if lead < math.inf else None
-
-
-def _weakest_uneven_lead(leader: _Candidate, rival: _Candidate) -> float:
-    """Infinite unless the lead is uneven and vanishes somewhere."""
-    first, second = leader.by_site(), rival.by_site()
-    if first is None or second is None or first[0].shape != second[0].shape:
-        return math.inf
-    leads, variances = first[0] - second[0], first[1] + second[1]
-    low, high = int(leads.argmin()), int(leads.argmax())
-    is_uneven = leads[high] - leads[low] > _DIFFERENT * math.sqrt(variances[low] + variances[high])
-    return float(leads[low]) if is_uneven and leads[low] < _NO_LEAD * math.sqrt(variances[low]) else math.inf
+    leads = [median_high(map(weakest_uneven_lead, chosen.by_site, rival.by_site, constant)) for rival in rivals]
+    return rivals[leads.index(min(leads))] if min(leads, default=math.inf) < math.inf else None

@@ -112,12 +112,6 @@ class Curves:
             return self.columns(OBJECTIVE, *splits)
         return self.sign * self.columns(self.score_name, *splits)
 
-    def errors(self, metric: str, split: str) -> Floats:
-        """The metric's standard error in each environment of `split`, which is NaN where there is none."""
-        names = [env for own, env, name in self.keys if (own, name) == (split, self.score_name)]
-        found = [self.column(split, env, error_name(metric)) for env in names]
-        return np.column_stack([np.full(len(self.steps), np.nan) if item is None else item for item in found])
-
     def is_constant(self, row: int) -> bool:
         """Whether the model predicted the same for nearly every training row at that evaluation."""
         spread = self.column("model", "all", "prediction_spread")

@@ -217,6 +217,10 @@ class Study:
         return replace(cls(**data), starts=[Proposal(**start) for start in data["starts"]])
 
 
+# A score on fewer rows is mostly noise, so such a site has no say in the choice of a method.
+FEWEST_JUDGING_ROWS = 25
+
+
 @dataclass(frozen=True)
 class DataFacts:
     """`score` is the task's own. `headline` is the metric that methods are compared by, where that is another."""
@@ -228,7 +232,8 @@ class DataFacts:
     chance: float | None = None
     ceiling: float | None = None
     has_groups: bool = False
-    train_rows: int = 0
+    train_rows: list[int] = field(default_factory=list)
+    test_rows: int = 0
     headline: str | None = None
 
 

@@ -94,11 +94,13 @@ def _quietly() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-def _spellings(encoder: ColumnEncoder, column: Column) -> dict[str, int]:
+def _spellings(encoder: ColumnEncoder, column: Column, is_padded: bool) -> dict[str, int]:
     """ONNX cannot fold the case of text, so each level is listed as the files wrote it, and in the usual ways."""
     places = {key: place for place, key in enumerate(encoder.levels)}
     usual = [text for key in places for text in (key, key.upper(), key.title(), key.capitalize(), f"{key}.0")]
     found = {text: places[key] for text in (*column.written, *column.levels, *usual) if (key := key_of(text)) in places}
+    if is_padded:  # As `predict` takes codes whose leading zeros a spreadsheet has removed.
+        found = {str(int(key)): place for key, place in places.items() if key.isdecimal()} | found
     if truths := truths_among(column.levels):
         words = {word: places[truths[truth]] for word, truth in TRUTH_WORDS.items() if truths[truth] in places}
         found |= {text: place for word, place in words.items() for text in (word, word.upper(), word.title())}
@@ -147,7 +149,7 @@ def _name_ends(
 
     for entry, name, encoder, column in zip_longest(graph.input, names, codings, columns):
         if encoder and column and encoder.kind == "category":
-            places = _spellings(encoder, column) or {"": -1}
+            places = _spellings(encoder, column, key_of(encoder.name) in saved.training.conventions.widths) or {"": -1}
             table = {"keys_strings": [*places], "values_int64s": [*places.values()], "default_int64": -1}
             first.append(helper.make_node("LabelEncoder", [name], [entry.name], domain="ai.onnx.ml", **table))
             is_unknown = node("Less", [entry.name, node("Constant", [], value_int=0)])

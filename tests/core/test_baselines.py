@@ -10,7 +10,7 @@ from sklearn import ensemble, metrics
 
 from shiftsweep.core import MLP, Task, Trial, make_recipe
 from shiftsweep.core.algorithms.baselines.boosted_trees import as_forest
-from shiftsweep.core.evaluation.scores import detailed_scores
+from shiftsweep.core.evaluation.scores import Predictions
 
 
 @pytest.mark.parametrize(("classes", "outputs"), [(None, 1), ([0, 1], 1), ([0, 1, 2], 3), ([0, 2], 3), ([0, 1, 3], 4)])
@@ -47,7 +47,7 @@ def test_detailed_scores_equal_scikit_learns(seed, classes):
     task = Task("binary") if classes == 2 else Task("multiclass", classes)
     outputs, targets = torch.randn(40, task.outputs).round(decimals=1).double(), torch.arange(40) % classes
     targets[20:] = 0
-    found = detailed_scores(task, outputs, targets)
+    found = Predictions(task, outputs, outputs, targets).details()
     odds = outputs[:, 0] if classes == 2 else outputs.softmax(dim=1)
     assert found["auroc"] == pytest.approx(metrics.roc_auc_score(targets, odds, multi_class="ovr"), abs=2e-3)
     assert found["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(targets, task.predict(outputs)))
@@ -56,7 +56,7 @@ def test_detailed_scores_equal_scikit_learns(seed, classes):
 def test_regression_errors_are_in_the_targets_unit_and_their_noise_is_a_bootstraps():
     torch.manual_seed(0)
     task, outputs, targets = Task("regression", unit=10.0), torch.randn(500, 1), torch.randn(500)
-    found = detailed_scores(task, outputs, targets)
+    found = Predictions(task, outputs, outputs, targets).details()
     resampled = [task.score(outputs[rows], targets[rows]) for rows in torch.randint(500, (1000, 500))]
     assert found["mae"] == pytest.approx(metrics.mean_absolute_error(10 * targets, 10 * outputs))
     assert found["score_stderr"] == pytest.approx(np.std(resampled), rel=0.1)

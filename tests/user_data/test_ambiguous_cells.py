@@ -4,6 +4,7 @@ import datetime
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 
@@ -162,3 +163,8 @@ def test_an_exported_model_reads_new_rows_as_training_did():
     pd.testing.assert_series_equal(shiftsweep.predict("model.safetensors", "quoted.csv").p_EU, found.p_EU)
     respelled = rows.assign(dob=rows.born, born=rows.dob, zip=zips.astype(int), unneeded=[[1]] * ROWS)
     pd.testing.assert_series_equal(shiftsweep.predict("model.safetensors", respelled).p_EU, found.p_EU)
+    shiftsweep.export(run.folder, "model.onnx", method="linear", onnx=True)
+    session = onnxruntime.InferenceSession("model.onnx")
+    feed = {"dob": np.zeros(2), "born": np.zeros(2), "zip": np.array(["02134", "2134"], object)}
+    padded, bare = session.run(["probabilities"], feed)[0]
+    assert padded.tolist() == bare.tolist()

@@ -3,12 +3,16 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from harness import compare_here
 
 import shiftsweep
+from shiftsweep.core.evaluation.calibration import calibrate
 from shiftsweep.results.analysis.auto import _is_tie, choose_for_each_site, recommend
+from shiftsweep.results.analysis.uneven_lead import SiteValidation, weakest_uneven_lead
 from shiftsweep.results.store.config import ComponentConfig, TrainingConfig
 from shiftsweep.results.store.records import DataFacts
+from shiftsweep.sweeps.api.compare.comparing import plan_comparison
 from shiftsweep.sweeps.plan.resolving.nesting import inner_sites
 
 BASELINES = {"methods": ["linear", "boosted_trees"], "env": "site"}
@@ -60,7 +64,8 @@ def test_inner_trials_are_shared_by_both_sites_and_grow_as_the_sites_do(count):
     for name in names:
         data = ComponentConfig("table", {"test_env": name})
         config = TrainingConfig(method=ComponentConfig("erm"), data=data, train={})
-        found[name] = inner_sites(config, DataFacts("rmse", [n for n in names if n != name], [name], False), 1)
+        facts = DataFacts("rmse", [n for n in names if n != name], [name], False, train_rows=[100] * (count - 1))
+        found[name] = inner_sites(config, facts, 1)
     assert all(name in found[other] for name in names for other in found[name])
     assert {len(sites) for sites in found.values()} == {0 if count == 2 else min(4, count - 1)}
 
@@ -70,9 +75,34 @@ def test_a_period_is_judged_by_earlier_ones_and_a_penalty_keeps_two_sites():
         rows.to_csv("rows.csv", index=False)
         data = {"name": "table", "files": "rows.csv", "target": "y", "env": "site", **options}
         trials = shiftsweep.dry_run({"data": data, "methods": ["linear", "irm"], "seeds": 1})
-        return trials[trials.role == "inner"].groupby("method").held_out.agg(sorted).to_dict()
+        return {name: sorted(rows.held_out) for name, rows in trials[trials.role == "inner"].groupby("method")}
 
     table = stepped_table()
     assert inner(table[table.site != "d"], test_env="a") == {"linear": ["b", "c"]}
+    assert inner(table[:303], test_env="a") == {}
     years = table.assign(site=np.repeat([f"{year}-06-30" for year in range(2020, 2024)], 150))
     assert inner(years, period="year", test_env="2023") == {"linear": ["2021", "2022"], "irm": ["2022"]}
+
+
+def test_a_lead_that_is_gone_only_where_nothing_can_be_learned_is_no_shortcuts():
+    def scores(*values):
+        return SiteValidation(np.array(values), np.full(len(values), 1e-4))
+
+    assert weakest_uneven_lead(scores(0.98, 0.9, 0.83), scores(0.84, 0.84, 0.84), scores(0.5, 0.5, 0.5)) < 0
+    assert weakest_uneven_lead(scores(0.98, 0.9, 0.9), scores(0.98, 0.6, 0.6), scores(0.98, 0.5, 0.5)) == np.inf
+
+
+def test_a_class_that_training_lacks_costs_the_baselines_no_more_than_a_network():
+    logits = torch.nn.functional.pad(torch.randn(200, 2, generator=torch.manual_seed(0)), (0, 1), value=-30.0)
+    assert calibrate(logits, (logits[:, 0] < 0).long()).rates[2] == pytest.approx(1 / 600, rel=0.1)
+
+
+def test_a_good_model_ships_where_each_site_is_one_subject_and_pt_is_a_measurement():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"PT": random.integers(10, 45, 400), "patient": np.repeat([1, 2, 3, 4], 100)})
+    table = table.assign(site=table.patient, x=random.normal(size=400), ill=table.PT + random.normal(size=400) > 27)
+    assert "subject" not in plan_comparison(table.drop(columns="patient"), "ill", env="site")[0].document["data"]
+    options = {"env": "site", "subject": "patient", "methods": ["linear"]}
+    assert compare_here(table, "ill", **options).answer().beats_constant
+    with pytest.raises(shiftsweep.InputError, match="no site has enough subjects"):
+        compare_here(table, "ill", out="all", train_on_all=True, **options)

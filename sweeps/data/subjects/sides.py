@@ -76,6 +76,11 @@ def split_clusters(
             set_aside(rows, split)
         is_settled[numbers[rows]] = True
     is_settled[:] = False
+    if "test" in wanted and "test" not in sides and len(parts["train"]) > 1:
+        raise InputError(
+            "no site has enough subjects to set one aside as its test; hold out whole sites, which `compare` does "
+            "without --train-on-all, or give --subject '' to split by row"
+        )
     for split in wanted:
         if not parts[split] and split not in sides:  # No environment can spare a cluster, so whole ones go.
             set_aside(training, split)

@@ -19,10 +19,11 @@ _ID = r"( ?(id|uid|uuid|no|nr|nbr|num|number|code|key|name|identifier))"
 _STUDIED = r"(u?subj(ect)?|patient|participant)"
 _OTHERS = (
     r"(person|user|customer|cust|client|member|student|employee|speaker|respondent|volunteer|donor|player|animal|"
-    r"mouse|household|account|pat|pt)"
+    r"mouse|household|account)"
 )
 _STUDIED_NAME = re.compile(rf"(id )?{_STUDIED}{_ID}?|.* {_STUDIED}{_ID}")
-_OTHER_NAME = re.compile(rf"(id )?{_OTHERS}{_ID}?|.* {_OTHERS}{_ID}|id|uid|uuid|pid|mrn")
+# PT alone may be a prothrombin time.
+_OTHER_NAME = re.compile(rf"(id )?{_OTHERS}{_ID}?|.* {_OTHERS}{_ID}|(.* )?pa?t{_ID}|id|uid|uuid|pid|mrn")
 # These have traits too, as a postcode has its town. They are inputs, whose values new rows will have again.
 _NO_SUBJECT = re.compile(
     r"\b(zip|zipcode|postal|postcode|plz|lot|batch|date|day|week|month|year|time|hour|city|town|county|country|state|"

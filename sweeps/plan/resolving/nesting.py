@@ -1,19 +1,23 @@
 """Which training sites judge a method, for a choice in which the held-out site has no part."""
 
 from shiftsweep.results.store.config import TrialConfig
-from shiftsweep.results.store.records import DataFacts
+from shiftsweep.results.store.records import FEWEST_JUDGING_ROWS, DataFacts
 
 # A site's neighbours have it as theirs, so each pair shares one trial, and the trials grow as the sites do.
 _NEIGHBOURS = 2
+# A trial with a smaller share of the training rows says little about one with all of them.
+_LEAST_LEFT = 0.2
 
 
 def inner_sites(config: TrialConfig, facts: DataFacts, fewest_trained_on: int) -> list[str]:
     """Up to four sites, or the latest two periods, each of which leaves `fewest_trained_on` others to train on."""
     if config.source.settings.get("test_env") is None or len(facts.train_envs) <= fewest_trained_on:
         return []
+    rows = dict(zip(facts.train_envs, facts.train_rows, strict=True))
+    large = [name for name in rows if rows[name] >= FEWEST_JUDGING_ROWS]
     if config.source.settings.get("period"):
-        return facts.train_envs[fewest_trained_on:][-_NEIGHBOURS:]
-    ring = sorted([*facts.train_envs, facts.test_envs[0]])
+        return [name for name in facts.train_envs[fewest_trained_on:] if name in large][-_NEIGHBOURS:]
+    ring = sorted([*large, facts.test_envs[0]])
     place = ring.index(facts.test_envs[0])
     near = {ring[(place + step) % len(ring)] for step in range(-_NEIGHBOURS, _NEIGHBOURS + 1)}
-    return [name for name in facts.train_envs if name in near]
+    return [name for name in large if name in near and rows[name] <= (1 - _LEAST_LEFT) * sum(facts.train_rows)]

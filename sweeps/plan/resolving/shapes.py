@@ -62,7 +62,7 @@ def check_weights(weights: int) -> None:
 
 
 def describe_data(splits: Splits) -> DataShape:
-    task = splits.task
+    task, rows = splits.task, [len(environment) for environment in splits.train.values()]
     facts = DataFacts(
         score=task.score_name,
         train_envs=list(splits.train),
@@ -71,9 +71,9 @@ def describe_data(splits: Splits) -> DataShape:
         chance=None if task.kind == "regression" else 1 / max(2, task.outputs),
         ceiling=splits.ceiling,
         has_groups=task.kind != "regression" and all(env.attributes is not None for _, _, env in splits.environments()),
-        train_rows=sum(map(len, splits.train.values())),
+        train_rows=rows,
+        test_rows=sum(map(len, splits.test.values())),
     )
-    rows = [len(environment) for environment in splits.train.values()]
     return DataShape(
         facts,
         splits.digest(),
