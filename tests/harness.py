@@ -120,8 +120,9 @@ def dispatcher_for(spec):
 
 
 def compare_here(data, target=None, *, out="run", methods=None, steps=30, seeds=1, outputs=False, **options):
-    """`compare` in this process, with few steps and only `methods`."""
-    overrides = {"seeds": seeds} | ({"train.steps": steps} if steps else {}) | options.pop("overrides", {})
+    """`compare` in this process, with few steps and only `methods`. It has inner trials only with `nested=True`."""
+    overrides = {"seeds": seeds} | ({} if options.pop("nested", False) else {"nested": False})
+    overrides |= ({"train.steps": steps} if steps else {}) | options.pop("overrides", {})
     source, folder = plan_comparison(data, target, out=out, overrides=overrides, **options)
     if methods:
         source.document["methods"] = {name: source.document["methods"][name] for name in methods}

@@ -17,5 +17,6 @@ methods:
   swad: {swad_every: 100}
   sparse_irm: {warmup_steps: 500, penalty_weight: 100, keep: 0.9, mask_lr: 6e-3}
 grid: {test_env: each}
+nested: false
 rule: train_domain
 seeds: 3

@@ -11,6 +11,7 @@ methods:
   swad: {}
   group_dro: {}
 grid: {test_env: each}
+nested: false
 seeds: 3
 search:
   trials: 20

@@ -49,7 +49,7 @@ def test_auto_and_the_ensemble_are_in_view_on_a_laptops_screen():
         page.set_viewport_size({"width": 1280, "height": 800})
         assert page.locator("#scores-3 th").all_inner_texts()[8:11] == ["sparse_irm", "auto", "ensemble"]
         hidden = page.locator("#verdict .scroll").evaluate_all("all => all.map(e => e.scrollWidth - e.clientWidth)")
-        assert hidden == [0, 0, 0]
+        assert hidden == [0] * 5
 
 
 def test_the_ensemble_ignores_the_held_out_labels_and_is_exported_as_it_was_scored(monkeypatch):

@@ -15,7 +15,7 @@ from shiftsweep.results.store.records import DataFacts
 from shiftsweep.sweeps.api.compare.comparing import plan_comparison
 from shiftsweep.sweeps.plan.resolving.nesting import inner_sites
 
-BASELINES = {"methods": ["linear", "boosted_trees"], "env": "site"}
+BASELINES = {"methods": ["linear", "boosted_trees"], "env": "site", "nested": True}
 
 
 def stepped_table():
@@ -35,7 +35,7 @@ def test_held_out_sites_overrule_validation_rows_and_never_their_own_choice():
     assert run.trials.role.value_counts().to_dict() == {"inner": 12, "reported": 8}
     assert shiftsweep.export(run, "model.safetensors")["method"] == "linear"
 
-    plain = compare_here(table, "y", overrides={"nested": False}, **BASELINES)
+    plain = compare_here(table, "y", **BASELINES | {"nested": False})
     assert plain.site_scores(None).chosen == dict.fromkeys("abcd", "boosted_trees")
     assert recommend(plain.cells, "train_domain").evidence == "validation"
 

@@ -53,7 +53,7 @@ def test_the_held_out_labels_take_no_part_in_any_choice():
     flipped = table.assign(ill=table.ill.mask(table.site == "west", 1 - table.ill))
     found = []
     for name, frame in (("plain", table), ("flipped", flipped)):
-        run = compare_here(frame, "ill", env="site", test_env="west", out=name, seeds=2, steps=16)
+        run = compare_here(frame, "ill", env="site", test_env="west", out=name, steps=16, nested=True)
         chosen = shiftsweep.export(run, f"{name}.safetensors", refit=False, force=True)
         steps = run.summary.query("rule == 'train_domain' and metric in ('selected_step', 'selection_score')")
         found.append([list(steps["mean"]), chosen["method"], chosen["seed"], chosen["test"]["west"]["accuracy"]])
@@ -120,7 +120,7 @@ def test_bad_input_gets_one_line_and_writes_nothing(sites, arguments, cause):
 def test_a_dry_run_prints_the_card_and_an_estimate(sites):
     lines = command("compare", *sites, "--dry-run").stdout.splitlines()
     assert lines[0] == "120 rows in 4 environments, with 12 input columns. Target: ill, in 2 classes."
-    assert (lines[-2], lines[-1][:9]) == ("96 trials, 96 to run.", "Estimate:")
+    assert (lines[-2], lines[-1][:9]) == ("144 trials, 144 to run.", "Estimate:")
 
 
 def test_files_beside_a_spec_are_found_and_shipped(sites):

@@ -1,6 +1,7 @@
 """`shift` on planted shifts and on none, and its place in the report of `compare`."""
 
 import json
+import re
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -109,7 +110,7 @@ def test_columns_that_give_a_site_away_only_together_are_named():
     table = two_sites("none", rows=200).assign(u=np.arange(400) % 5 // 2 % 2)
     found = explain(table.assign(v=table.u ^ (table.site == "s1")))
     assert "could not be compared at any site" in " ".join(str(found).split())
-    assert str(found).endswith(("--drop u,v", "--drop v,u"))
+    assert re.search(r"--drop (u,v|v,u)\n", str(found))
 
 
 def test_a_table_is_read_as_compare_reads_it(monkeypatch):
