@@ -20,6 +20,8 @@ _BASELINES = ("majority", "linear", "boosted_trees")
 _FEWEST_SITES = 3
 # As a share of the best score. Failing badly at one site gives a large standard error, but is no tie.
 _SMALL_LEAD = 0.02
+# In standard errors.
+_NO_LEAD = 1.0
 
 # Objective values by seed or by site.
 _Values = Mapping[Any, float]
@@ -136,7 +138,7 @@ def _choose(candidates: list[_Candidate], rule: str) -> Recommendation:
         if not item.is_constant and item.complexity < leader.complexity and _is_tie(best, values)
     ]
     chosen = min(simpler, key=lambda item: item.complexity, default=leader)
-    invariant = _invariant_rival(chosen, candidates) if rule == "train_domain" else None
+    invariant = _invariant_rival(chosen, candidates, sites) if rule == "train_domain" else None
     final = invariant or chosen
     return Recommendation(
         final.results,
@@ -173,9 +175,20 @@ def _is_tie(best: _Values, other: _Values) -> bool:
     return lead.mean <= 0 or (lead.mean < lead.stderr and lead.mean < _SMALL_LEAD * abs(_mean(best)))
 
 
-def _invariant_rival(chosen: _Candidate, candidates: list[_Candidate]) -> _Candidate | None:
-    """One that seeks invariance, over which the lead of `chosen` looks like a shortcut's in most folds."""
+def _invariant_rival(chosen: _Candidate, candidates: list[_Candidate], sites: list[str]) -> _Candidate | None:
+    """One that seeks invariance, where the lead of `chosen` over it is uneven in most folds, and can fail.
+
+    It can fail if the rival does better at its worst held-out site. Where that is not known, the lead must be gone on
+    one site's validation rows.
+    """
     constant = next((item.by_site for item in candidates if item.is_constant), [None] * len(chosen.by_site))
-    rivals = [item for item in candidates if item.seeks_invariance and item is not chosen]
-    leads = [median_high(map(weakest_uneven_lead, chosen.by_site, rival.by_site, constant)) for rival in rivals]
-    return rivals[leads.index(min(leads))] if min(leads, default=math.inf) < math.inf else None
+    found = []
+    for rival in (item for item in candidates if item.seeks_invariance and item is not chosen):
+        lead = median_high(map(weakest_uneven_lead, chosen.by_site, rival.by_site, constant))
+        if sites and rival.held_out.keys() >= {*sites}:
+            ours, theirs = (min(item.held_out[site] for site in sites) for item in (chosen, rival))
+            if lead < math.inf and theirs - ours > _SMALL_LEAD * abs(ours):
+                found.append(((0, -theirs), rival))
+        elif lead < _NO_LEAD:
+            found.append(((1, lead), rival))
+    return min(found, key=lambda pair: pair[0])[1] if found else None

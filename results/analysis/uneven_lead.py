@@ -10,9 +10,8 @@ from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.selection import SelectedStep
 from shiftsweep.results.store.curves import Floats
 
-# In standard errors: a lead below the first is none, one above the second is clear, and leads that differ by the third
-# are not one lead.
-_NO_LEAD, _CLEAR, _DIFFERENT = 1.0, 2.0, 3.0
+# In standard errors: a lead above the first is clear, and leads that differ by the second are not one lead.
+_CLEAR, _DIFFERENT = 2.0, 3.0
 
 
 class SiteValidation(NamedTuple):
@@ -37,7 +36,7 @@ def validation_by_site(results: CellResults, selected_steps: Mapping[int, Select
 def weakest_uneven_lead(
     leader: SiteValidation | None, rival: SiteValidation | None, constant: SiteValidation | None
 ) -> float:
-    """Infinite unless the lead differs between the sites, and is gone at one of them."""
+    """In standard errors, at the site where it is least. It is infinite unless the lead differs between the sites."""
     if leader is None or rival is None or leader.scores.shape != rival.scores.shape:
         return math.inf
     leads, variances = leader.scores - rival.scores, leader.variances + rival.variances
@@ -49,4 +48,4 @@ def weakest_uneven_lead(
         return math.inf
     low, high = int(leads.argmin()), int(leads.argmax())
     is_uneven = leads[high] - leads[low] > _DIFFERENT * math.sqrt(variances[low] + variances[high])
-    return float(leads[low]) if is_uneven and leads[low] < _NO_LEAD * math.sqrt(variances[low]) else math.inf
+    return float(leads[low]) / (math.sqrt(variances[low]) or 1) if is_uneven else math.inf
