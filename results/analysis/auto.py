@@ -3,7 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from statistics import fmean, median_high
 from typing import Any, Literal
 
@@ -19,7 +20,7 @@ _BASELINES = ("majority", "linear", "boosted_trees")
 # With fewer, a site's own score would be half of the evidence.
 _FEWEST_SITES = 3
 # As a share of the best score. Failing badly at one site gives a large standard error, but is no tie.
-_SMALL_LEAD = 0.02
+_SMALL_LEAD = 0.05
 # In standard errors.
 _NO_LEAD = 1.0
 
@@ -38,22 +39,35 @@ class Recommendation:
     results: CellResults
     evidence: Literal["held_out_sites", "validation"]
     sites: list[str] = field(default_factory=list)
-    reason: Literal["best", "simpler", "invariant"] = "best"
+    reason: Literal["best", "tied", "invariant"] = "best"
     leader: CellResults | None = None
 
 
 @dataclass(frozen=True)
 class _Candidate:
-    """Its objective values on `validation` rows, by seed, and at the sites that were `held_out` from it.
+    """Its objective values on `validation` rows, by seed. `tested` has the trials that held out each site.
 
     `by_site` has an entry for each fold that it stands for.
     """
 
     results: CellResults
+    rule: str
     selected_steps: Mapping[int, SelectedStep]
     validation: dict[int, float]
-    held_out: dict[str, float]
+    tested: dict[str, list[tuple[TrialRecord, SelectedStep]]]
     by_site: list[SiteValidation | None]
+
+    @cached_property
+    def held_out(self) -> dict[str, float]:
+        return self.at_sites(self.results.cell.selects_by(self.rule))
+
+    def at_sites(self, score: Score) -> dict[str, float]:
+        """Signed so that higher is better, and without the sites where it is undefined, as AUROC is with one class."""
+        found = {}
+        for site, trials in self.tested.items():
+            columns = [(record.curves.column("test", site, score.name), selected.row) for record, selected in trials]
+            found[site] = fmean(math.nan if column is None else score.sign * column[row] for column, row in columns)
+        return {site: value for site, value in found.items() if math.isfinite(value)}
 
     @property
     def seeks_invariance(self) -> bool:
@@ -86,7 +100,7 @@ def recommend(cells: Sequence[CellResults], rule: str) -> Recommendation | None:
     everywhere = [title for title in widest if all(title in fold for fold in folds)]
     if len(folds) < _FEWEST_SITES or not everywhere or not any(results.cell.inner_sites for results in cells):
         return _choose(list(widest.values()), rule)
-    return _choose([_pool(widest[title], [fold[title] for fold in folds], rule) for title in everywhere], rule)
+    return _choose([_pool(widest[title], [fold[title] for fold in folds]) for title in everywhere], rule)
 
 
 def _size(results: CellResults) -> tuple[int, int]:
@@ -98,53 +112,44 @@ def _gather_folds(cells: Sequence[CellResults], rule: str) -> list[dict[str, _Ca
     folds: dict[tuple[str, ...], dict[str, _Candidate]] = defaultdict(dict)
     for results in [results for results in cells if results.cell.config.method.name != "oracle"] or cells:
         if selected_steps := finished_selections(results, rule):
-            held_out = {
-                site: _value_at(site, record, selected, results.cell.selects_by(rule))
+            tested = {
+                site: [(record, selected)]
                 for site, record in results.inner.items()
                 if record.status == "done" and (selected := select_step(rule, record))
             }
             validation = {seed: selected.objective_value for seed, selected in selected_steps.items()}
+            by_site = [validation_by_site(results, selected_steps)]
+            fold = folds[tuple(results.cell.facts.test_envs)]
             title = row_title(results.cell.label, without_site(results.cell.point))
-            folds[tuple(results.cell.facts.test_envs)][title] = _Candidate(
-                results, selected_steps, validation, held_out, [validation_by_site(results, selected_steps)]
-            )
+            fold[title] = _Candidate(results, rule, selected_steps, validation, tested, by_site)
     return list(folds.values())
 
 
-def _value_at(site: str, record: TrialRecord, selected: SelectedStep, score: Score) -> float:
-    """NaN where the score is undefined, as AUROC is with one class."""
-    values = record.curves.column("test", site, score.name)
-    return math.nan if values is None else score.sign * float(values[selected.row])
-
-
-def _pool(widest: _Candidate, parts: list[_Candidate], rule: str) -> _Candidate:
-    score, held_out = widest.results.cell.selects_by(rule), {}
-    for part in (part for part in parts if part.results.cell.facts.test_rows >= FEWEST_JUDGING_ROWS):
-        trials = [(part.results.trials[seed], selected) for seed, selected in part.selected_steps.items()]
-        for site in part.results.cell.facts.test_envs:
-            held_out[site] = fmean(_value_at(site, *trial, score) for trial in trials)
+def _pool(widest: _Candidate, parts: list[_Candidate]) -> _Candidate:
+    tested = {
+        site: [(part.results.trials[seed], selected) for seed, selected in part.selected_steps.items()]
+        for part in parts
+        if part.results.cell.facts.test_rows >= FEWEST_JUDGING_ROWS
+        for site in part.results.cell.facts.test_envs
+    }
     validation = {seed: fmean(p.validation[seed] for p in parts if seed in p.validation) for seed in widest.validation}
-    return _Candidate(widest.results, widest.selected_steps, validation, held_out, [p.by_site[0] for p in parts])
+    return replace(widest, validation=validation, tested=tested, by_site=[part.by_site[0] for part in parts])
 
 
 def _choose(candidates: list[_Candidate], rule: str) -> Recommendation:
-    """The simplest of those within a standard error of the best, unless it seems to rely on a shortcut."""
+    """The simplest of those that tie for best, unless it seems to rely on a shortcut."""
     evidence, sites = _weigh(candidates)
     leader, best = max(evidence, key=lambda pair: (_mean(pair[1]), not pair[0].is_constant))
-    simpler = [
-        item
-        for item, values in evidence
-        # The constant must lead to be chosen, or a model that is only not yet proven would never ship.
-        if not item.is_constant and item.complexity < leader.complexity and _is_tie(best, values)
-    ]
-    chosen = min(simpler, key=lambda item: item.complexity, default=leader)
+    # The constant must lead to be chosen, or a model that is only not yet proven would never ship.
+    tied = [leader, *(item for item, values in evidence if not item.is_constant and _is_tie(best, values))]
+    chosen = min(_best_at_ranking(tied), key=lambda item: item.complexity)
     invariant = _invariant_rival(chosen, candidates, sites) if rule == "train_domain" else None
     final = invariant or chosen
     return Recommendation(
         final.results,
         "held_out_sites" if sites else "validation",
         sites,
-        "best" if final is leader else "invariant" if invariant else "simpler",
+        "best" if final is leader else "invariant" if invariant else "tied",
         None if final is leader else leader.results,
     )
 
@@ -155,14 +160,22 @@ def _weigh(candidates: list[_Candidate]) -> tuple[list[tuple[_Candidate, _Values
     A method that needs two training sites may have no inner trials. If it leads on validation rows, those decide.
     """
     first = max(candidates, key=lambda item: _mean(item.validation))
-    sites = [site for site, value in first.held_out.items() if math.isfinite(value)]
-    if not sites:
+    if not (sites := list(first.held_out)):
         return [(item, item.validation) for item in candidates], []
     return [
         (item, {None: _mean(item.validation)} | {site: item.held_out[site] for site in sites})
         for item in candidates
         if item.held_out.keys() >= {*sites}
     ], sites
+
+
+def _best_at_ranking(tied: list[_Candidate]) -> list[_Candidate]:
+    """Those that tie in AUROC too. A log loss at a new site favours timid models, which may rank its rows worse."""
+    scores = [item.at_sites(Score.built_in("auroc")) for item in tied]
+    if tied[0].results.cell.selects_by(tied[0].rule).name != "log_loss" or not all(scores):
+        return tied
+    best = max(scores, key=_mean)
+    return [item for item, values in zip(tied, scores, strict=True) if _is_tie(best, values)]
 
 
 def _mean(values: _Values) -> float:

@@ -1,5 +1,7 @@
 """Held-out sites choose the method, and a site has no part in the choice that it judges."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,9 +10,11 @@ from harness import compare_here
 
 import shiftsweep
 from shiftsweep.core.evaluation.calibration import calibrate
-from shiftsweep.results.analysis.auto import _is_tie, choose_for_each_site, recommend
+from shiftsweep.results.analysis.auto import _Candidate, _choose, _is_tie, choose_for_each_site, recommend
+from shiftsweep.results.analysis.selection import SelectedStep
 from shiftsweep.results.analysis.uneven_lead import SiteValidation, weakest_uneven_lead
 from shiftsweep.results.store.config import ComponentConfig, TrainingConfig
+from shiftsweep.results.store.curves import Curves, Score
 from shiftsweep.results.store.records import DataFacts
 from shiftsweep.sweeps.api.compare.comparing import plan_comparison
 from shiftsweep.sweeps.plan.resolving.nesting import inner_sites
@@ -106,3 +110,36 @@ def test_a_good_model_ships_where_each_site_is_one_subject_and_pt_is_a_measureme
     assert compare_here(table, "ill", **options).answer().beats_constant
     with pytest.raises(shiftsweep.InputError, match="no site has enough subjects"):
         compare_here(table, "ill", out="all", train_on_all=True, **options)
+
+
+def made_up(name, validation, held_out, auroc=(0.8, 0.8, 0.8), by_site=None):
+    """A method with these log losses and AUROCs at three held-out sites."""
+    cell = SimpleNamespace(config=SimpleNamespace(method=SimpleNamespace(name=name)), label=name)
+    cell.selects_by = lambda rule: Score.built_in("log_loss")
+    found = {"log_loss": held_out, "auroc": auroc}
+    row = {("test", site, key): value for key in found for site, value in zip("abc", found[key], strict=True)}
+    record = SimpleNamespace(curves=Curves.from_history({1: row}), seeks_invariance=name == "irm")
+    step, results = SelectedStep(0, -validation), SimpleNamespace(cell=cell, trials={0: record})
+    sites = by_site and SiteValidation(np.array(by_site), np.full(3, 1e-4))
+    return _Candidate(
+        results, "train_domain", {0: step}, {0: -validation}, {s: [(record, step)] for s in "abc"}, [sites]
+    )
+
+
+def test_a_tie_in_log_loss_is_settled_by_auroc_and_then_by_simplicity():
+    def chosen(auroc):
+        linear, network = made_up("linear", 0.4, (0.41, 0.38, 0.42), auroc), made_up("erm", 0.4, (0.4, 0.4, 0.4))
+        found = _choose([network, linear], "train_domain")
+        return found.results.cell.label, found.reason
+
+    assert chosen((0.81, 0.78, 0.8)) == ("linear", "tied")
+    assert chosen((0.7, 0.72, 0.7)) == ("erm", "best")
+
+
+def test_an_uneven_lead_gives_way_only_if_it_fails_at_a_held_out_site():
+    def chosen(worst):
+        plain = made_up("linear", 0.2, (0.15, 0.2, worst), by_site=(0.96, 0.92, 0.86))
+        invariant = made_up("irm", 0.4, (0.38, 0.38, 0.38), by_site=(0.83, 0.83, 0.83))
+        return _choose([plain, invariant], "train_domain").results.cell.label
+
+    assert (chosen(0.47), chosen(0.35)) == ("irm", "linear")

@@ -150,8 +150,8 @@ def _describe_reason(recommendation: Recommendation, scores: SiteScores, rivals:
     if recommendation.evidence == "held_out_sites":
         where = f"averaged over the held-out {noun}s and validation"
     best = f"the best {recommendation.results.cell.selects_by(scores.rule).title} {where}"
-    if recommendation.reason == "simpler":
-        return f"it is the simplest of the methods that tie for {best}"
+    if recommendation.reason == "tied":
+        return f"it ties for {best}, and no simpler method does as well"
     if recommendation.reason == "invariant":
         return "it seeks invariance, and the lead of the better-scoring method looks like a shortcut's"
     return f"of {rivals:,} methods, it has {best}"
