@@ -51,7 +51,8 @@ def scale(scratch: Path) -> None:
     for rows in (10_000, 100_000, 1_000_000):
         table, run, model = (scratch / f"{rows}{suffix}" for suffix in (".csv", "", ".safetensors"))
         planted_table(rows // 4, seed=0).to_csv(table, index=False)
-        options = ["--target", "ill", "--env", "site", "--test-env", "west", "--set", "seeds=1", "--out", run]
+        options = ["--target", "ill", "--env", "site", "--test-env", "west", "--out", run]
+        options += ["--set", "seeds=1", "--set", "nested=false"]
         figures = {
             "compare": measured("compare", table, *options),
             "export": measured("export", run, "--method", "sparse_irm", "--out", model),

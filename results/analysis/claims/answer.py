@@ -148,7 +148,9 @@ def _describe_reason(recommendation: Recommendation, scores: SiteScores, rivals:
         return "no other method has a result"
     where = "on the test rows" if scores.rule == "test_peek" else "on validation rows"
     if recommendation.evidence == "held_out_sites":
-        where = f"averaged over the held-out {noun}s and validation"
+        are_inner = not {*recommendation.sites} <= {*scores.environments}
+        sites = f"the training {noun}s held out in turn" if are_inner else f"the held-out {noun}s"
+        where = f"averaged over validation and {sites}"
     best = f"the best {recommendation.results.cell.selects_by(scores.rule).title} {where}"
     if recommendation.reason == "tied":
         return f"it ties for {best}, and no simpler method does as well"
