@@ -28,7 +28,8 @@ def planted(scratch: Path) -> None:
         run.verdict(),
         sep="\n",
     )
-    kept = run.metrics.query("split == 'column'").groupby("env")["value"].mean()
+    reported = run.metrics.merge(run.trials.query("role == 'reported'")[["trial_id"]])
+    kept = reported.query("split == 'column'").groupby("env")["value"].mean()
     print("Kept, as a share of the seeds:", kept[kept > 0].round(2).to_dict())
 
 

@@ -213,7 +213,7 @@ def _why_not_invariant(cells: list[CellResults], recommendation: Recommendation,
     if not any(map(_seeks_invariance, cells)):
         return ", but none has a result in this run"
     if recommendation.evidence == "held_out_sites":
-        return f", but none did clearly better at the held-out {noun}s"
+        return f", but none did clearly better at the {noun}s that made the choice"
     return ", but the choice rests on validation rows, which reward a shortcut"
 
 
