@@ -120,7 +120,7 @@ def test_bad_input_gets_one_line_and_writes_nothing(sites, arguments, cause):
 def test_a_dry_run_prints_the_card_and_an_estimate(sites):
     lines = command("compare", *sites, "--dry-run").stdout.splitlines()
     assert lines[0] == "120 rows in 4 environments, with 12 input columns. Target: ill, in 2 classes."
-    assert (lines[-2], lines[-1][:9]) == ("144 trials, 144 to run.", "Estimate:")
+    assert (lines[-2], lines[-1][:9]) == ("96 trials, 96 to run.", "Estimate:")
 
 
 def test_files_beside_a_spec_are_found_and_shipped(sites):

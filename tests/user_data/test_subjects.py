@@ -64,7 +64,8 @@ def test_no_subject_is_on_two_sides_however_few_large_or_mobile_they_are(seed):
     random = np.random.default_rng(seed)
     frame = visits(3 + (random.pareto(1, [6, 9, 40][seed % 3]) * 3).astype(int).clip(max=200), seed=seed)
     frame.loc[random.choice(len(frame), seed), "site"] = "B"
-    for test_env in (None, "C"):
+    # Two subjects at a site cannot train, validate and test.
+    for test_env in (None, "C") if seed % 3 else ("C",):
         data = as_data(frame, test_env=test_env, subject_scope="all")
         found = sides(data, seed)
         assert_apart(found, frame.who)
