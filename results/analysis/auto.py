@@ -8,7 +8,7 @@ from functools import cached_property
 from statistics import fmean, median_high
 from typing import Any, Literal
 
-from shiftsweep.results.analysis.cells import CellResults, row_title, without_site
+from shiftsweep.results.analysis.cells import CellResults, title_of
 from shiftsweep.results.analysis.selection import SelectedStep, select_step
 from shiftsweep.results.analysis.summary import Estimate, finished_selections
 from shiftsweep.results.analysis.uneven_lead import SiteValidation, validation_by_site, weakest_uneven_lead
@@ -33,14 +33,13 @@ class Recommendation:
     """The method to ship. `results` is its cell with the most training rows.
 
     `evidence` is what decided: scores at `sites` that were held out, or validation rows alone. `reason` says why it is
-    not simply the one with the best score, which is then `leader`.
+    not simply the one with the best score.
     """
 
     results: CellResults
     evidence: Literal["held_out_sites", "validation"]
     sites: list[str] = field(default_factory=list)
     reason: Literal["best", "tied", "invariant"] = "best"
-    leader: CellResults | None = None
 
 
 @dataclass(frozen=True)
@@ -120,8 +119,7 @@ def _gather_folds(cells: Sequence[CellResults], rule: str) -> list[dict[str, _Ca
             validation = {seed: selected.objective_value for seed, selected in selected_steps.items()}
             by_site = [validation_by_site(results, selected_steps)]
             fold = folds[tuple(results.cell.facts.test_envs)]
-            title = row_title(results.cell.label, without_site(results.cell.point))
-            fold[title] = _Candidate(results, rule, selected_steps, validation, tested, by_site)
+            fold[title_of(results)] = _Candidate(results, rule, selected_steps, validation, tested, by_site)
     return list(folds.values())
 
 
@@ -150,7 +148,6 @@ def _choose(candidates: list[_Candidate], rule: str) -> Recommendation:
         "held_out_sites" if sites else "validation",
         sites,
         "best" if final is leader else "invariant" if invariant else "tied",
-        None if final is leader else leader.results,
     )
 
 

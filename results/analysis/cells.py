@@ -165,6 +165,11 @@ def row_title(label: str, point: dict[str, Any]) -> str:
     return ", ".join([label, *describe_point(point)])
 
 
+def title_of(results: CellResults) -> str:
+    """As the tables of the sites name it."""
+    return row_title(results.cell.label, without_site(results.cell.point))
+
+
 def describe_trial(plan: TrialPlan, sweep: Plan) -> str:
     settings = sweep.columns.axis_values(plan.config, sweep.axes)
     parts = [plan.label, *(f"{axis} {value}" for axis, value in settings.items()), f"seed {plan.seed}"]

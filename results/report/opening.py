@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from shiftsweep.results.analysis.auto import recommend
-from shiftsweep.results.analysis.cells import is_site_axis
-from shiftsweep.results.analysis.claims.answer import title_of
+from shiftsweep.results.analysis.cells import is_site_axis, title_of
 from shiftsweep.results.analysis.claims.entries import selection_metric
 from shiftsweep.results.analysis.summary import CellSummary, Estimate
 from shiftsweep.results.report.run import Run

@@ -12,9 +12,9 @@ import pyarrow as pa
 from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown, find_name
 from shiftsweep.results.analysis.auto import recommend
-from shiftsweep.results.analysis.cells import CellResults, gather_cells, without_site
+from shiftsweep.results.analysis.cells import CellResults, gather_cells, title_of, without_site
 from shiftsweep.results.analysis.claims.against import compare_against
-from shiftsweep.results.analysis.claims.answer import Answer, find_answer, title_of
+from shiftsweep.results.analysis.claims.answer import Answer, find_answer
 from shiftsweep.results.analysis.claims.budgets import warn_of_budgets
 from shiftsweep.results.analysis.claims.comparison import Comparison
 from shiftsweep.results.analysis.claims.entries import Headline, gather_entries

@@ -15,7 +15,8 @@ from shiftsweep.core.evaluation.evaluate import DivergedError, Forward, checked_
 from shiftsweep.core.portable import as_ensemble, as_layer, calibration_layer, to_layers
 from shiftsweep.errors import InputError
 from shiftsweep.extras import require_extra
-from shiftsweep.results.analysis.claims.answer import Answer, title_of
+from shiftsweep.results.analysis.cells import title_of
+from shiftsweep.results.analysis.claims.answer import Answer
 from shiftsweep.results.report.run import Run, load
 from shiftsweep.results.store.files import check_replaceable, write_output
 from shiftsweep.results.store.records import RidgeRecord, TrialPlan
@@ -96,14 +97,7 @@ def export(
     if trial is not None and (method, seed, test_env) != (None, None, None):
         raise InputError("--trial names one trial, so it cannot go with --method, --seed or --test-env")
     choice = choose_trial(loaded, rule, method, seed, test_env, solution, trial)
-    plan, answer = (
-        choice.record.plan,
-        _answer_for(
-            loaded,
-            choice,
-            rule,
-        ),
-    )
+    plan, answer = choice.record.plan, _answer_for(loaded, choice, rule)
     if answer and not answer.beats_constant and not force:
         raise InputError(f"{loaded.folder}: {answer.choice} {answer.outlook} To export it all the same, give --force")
     with guard_run(loaded.folder, trust_code), as_a_worker(loaded.folder, plan, data_dir) as folder:

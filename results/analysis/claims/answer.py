@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown, find_name
 from shiftsweep.results.analysis.auto import Recommendation, recommend
-from shiftsweep.results.analysis.cells import CellResults, row_title, without_site
+from shiftsweep.results.analysis.cells import CellResults, title_of
 from shiftsweep.results.analysis.claims.expectation import Expectation, HeldOutScores
 from shiftsweep.results.analysis.claims.verdict import warn_of_scores
 from shiftsweep.results.analysis.shift.advice import advise
@@ -68,7 +68,7 @@ def find_answer(
     is_constant = _is_constant(recommendation.results) and not is_ensemble
     if (series := own if is_label or is_constant else derived.get(name, own)) is None:
         return None
-    facts = [results.cell.facts for results in cells if _is_held_out(results) == scores.is_held_out]
+    facts = [results.cell.facts for results in cells if results.holds_out == scores.is_held_out]
     tested = HeldOutScores(
         series,
         next((by_title.get(title_of(results)) for results in cells if _is_constant(results)), None),
@@ -126,21 +126,12 @@ def find_answer(
     )
 
 
-def title_of(results: CellResults) -> str:
-    """As the tables of the sites name it."""
-    return row_title(results.cell.label, without_site(results.cell.point))
-
-
 def _is_constant(results: CellResults) -> bool:
     return results.cell.config.method.name == "majority"
 
 
 def _seeks_invariance(results: CellResults) -> bool:
     return any(record.seeks_invariance for record in results.done)
-
-
-def _is_held_out(results: CellResults) -> bool:
-    return not set(results.cell.facts.test_envs) & set(results.cell.facts.train_envs)
 
 
 def _describe_reason(recommendation: Recommendation, scores: SiteScores, rivals: int, noun: str) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import pandas as pd
 
 from shiftsweep.names import shorten
-from shiftsweep.results.analysis.claims.answer import Answer, title_of
+from shiftsweep.results.analysis.cells import title_of
+from shiftsweep.results.analysis.claims.answer import Answer
 from shiftsweep.results.analysis.selection import describe_rule
 from shiftsweep.results.analysis.site_scores import MEAN, METRICS, WORST, SiteScores
 from shiftsweep.results.analysis.summary import Estimate

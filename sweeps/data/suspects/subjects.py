@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from shiftsweep.errors import InputError
 from shiftsweep.sweeps.data.columns import Column, Rows, read_column
 from shiftsweep.sweeps.data.dataset import DataSet
+from shiftsweep.sweeps.data.reading.text import words_of
 from shiftsweep.sweeps.data.reading.values import TableValues
 from shiftsweep.sweeps.data.subjects.clusters import first_rows, is_first, renumber
 from shiftsweep.sweeps.data.subjects.identity import CONSTANT_SHARE, find_scope, is_constant_within, number_subjects
@@ -35,7 +36,7 @@ _MAX_CANDIDATES, _MAX_TRAITS, _SCREENED_ROWS = 50, 500, 200
 
 
 def has_subject_name(name: str) -> bool:
-    return bool(_STUDIED_NAME.fullmatch(_words(name)) or _OTHER_NAME.fullmatch(_words(name)))
+    return bool(_STUDIED_NAME.fullmatch(words_of(name)) or _OTHER_NAME.fullmatch(words_of(name)))
 
 
 def read_spare(files: Sequence[TableValues], keys: Iterable[str]) -> Iterator[Column]:
@@ -52,19 +53,15 @@ def find_subject(data_set: DataSet) -> str | None:
     possible = data_set.spare_columns if len(data_set.columns) == 1 else columns
     coded = [(column, _as_ids(column)) for column in possible if _may_be_ids(column)]
     # Of two that fit, the one with more values is the id, and the other a trait such as the height.
-    coded.sort(key=lambda pair: (not _STUDIED_NAME.fullmatch(_words(pair[0].name)), -pair[1].values.max()))
+    coded.sort(key=lambda pair: (not _STUDIED_NAME.fullmatch(words_of(pair[0].name)), -pair[1].values.max()))
     for column, ids in coded:
         if _is_named(column, ids) and not is_first(_subjects(data_set, column, ids)).all():
             return column.name
     for column, ids in coded[:_MAX_CANDIDATES]:
         others = [other for other in (data_set.labels, *columns[:_MAX_TRAITS]) if other is not column]
-        if not _NO_SUBJECT.search(_words(column.name)) and _has_traits(data_set, column, ids, others):
+        if not _NO_SUBJECT.search(words_of(column.name)) and _has_traits(data_set, column, ids, others):
             return column.name
     return None
-
-
-def _words(name: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def _may_be_ids(column: Column) -> bool:
@@ -79,7 +76,7 @@ def _as_ids(column: Column) -> Column:
 def _is_named(column: Column, ids: Column) -> bool:
     """A few words under `subject` are rather those of a timetable."""
     is_numbered = column.kind == "number" or all(re.search(r"\d", level) for level in column.levels[:_MIN_SUBJECTS])
-    least = _MIN_STUDIED if is_numbered and _STUDIED_NAME.fullmatch(_words(column.name)) else _MIN_SUBJECTS
+    least = _MIN_STUDIED if is_numbered and _STUDIED_NAME.fullmatch(words_of(column.name)) else _MIN_SUBJECTS
     return has_subject_name(column.name) and ids.values.max() + 1 >= least
 
 

@@ -7,8 +7,7 @@ import numpy as np
 from PIL import Image
 
 from shiftsweep.results.analysis.auto import recommend
-from shiftsweep.results.analysis.cells import CellResults
-from shiftsweep.results.analysis.claims.answer import title_of
+from shiftsweep.results.analysis.cells import CellResults, title_of
 from shiftsweep.results.analysis.selection import SelectedStep
 from shiftsweep.results.analysis.summary import finished_selections
 from shiftsweep.results.store.attachments import Mistakes
