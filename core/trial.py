@@ -175,8 +175,9 @@ class Trial:
             self.model.eval()
         for (split, _, name), value in metrics.items():
             # Test rows must not decide a trial's fate, or they would reach the search.
-            if split != "test" and name not in (*self._metrics, "objective_value") and not name.endswith("_stderr"):
-                require_finite(value, self.steps_done)
+            if split in ("test", "inferred") or name in (*self._metrics, "objective_value") or name.endswith("_stderr"):
+                continue
+            require_finite(value, self.steps_done)
         self.history[self.steps_done] = metrics | counts | self._trainer.constant_metrics
         return self.history[self.steps_done]
 

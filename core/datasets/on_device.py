@@ -57,6 +57,7 @@ def to_device(
             move(env.attributes),
             move(env.offered_attributes),
             subjects=env.subjects,
+            shortcut_fails=env.shortcut_fails,
         )
     )
 

@@ -23,6 +23,7 @@ class Environment:
     `attributes` numbers each row's attribute, such as its background, from 0. A class with an attribute is a group.
     `offered_attributes` become a training environment's `attributes` for the methods alone that ask for groups.
     Rows with the same number in `subjects` are not independent, as the visits of a patient or the copies of an image.
+    `shortcut_fails` has a column for each inferred shortcut, which is true where that points to a wrong class.
     """
 
     inputs: Tensor | LazyRows
@@ -31,6 +32,7 @@ class Environment:
     attributes: Tensor | None = None
     offered_attributes: Tensor | None = None
     subjects: Tensor | None = None
+    shortcut_fails: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -38,11 +40,12 @@ class Environment:
     def to(self, device: torch.device) -> "Environment":
         flipped, attributes = (None if rows is None else rows.to(device) for rows in (self.flipped, self.attributes))
         inputs, targets = self.inputs.to(device), self.targets.to(device)
-        return Environment(inputs, targets, flipped, attributes, self.offered_attributes, self.subjects)
+        notes = (self.offered_attributes, self.subjects, self.shortcut_fails)
+        return Environment(inputs, targets, flipped, attributes, *notes)
 
     def take(self, rows: Tensor) -> "Environment":
         """Those with these numbers, without reading any from disk."""
-        notes = (self.flipped, self.attributes, self.offered_attributes, self.subjects)
+        notes = (self.flipped, self.attributes, self.offered_attributes, self.subjects, self.shortcut_fails)
         taken = (None if part is None else part[rows.to(part.device)] for part in notes)
         return Environment(take_rows(self.inputs, rows), self.targets[rows], *taken)
 
@@ -52,6 +55,18 @@ class Environment:
         if task.kind == "regression":
             return attributes.long()
         return attributes.long() * max(2, task.outputs) + self.targets.long()
+
+
+@dataclass(frozen=True)
+class ShortcutTest:
+    """For each training environment, `fail_shares` has the share of its rows in which each shortcut fails."""
+
+    p_value: float
+    fail_shares: Mapping[str, list[float]]
+
+    @property
+    def shortcuts(self) -> int:
+        return len(next(iter(self.fail_shares.values())))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +80,8 @@ class Splits:
     `detailed` asks for balanced accuracy and AUROC, or MAE, too. `invariant_columns` are the numbers of those
     that a column mask should keep, where that is known. `probe` has rows whose spurious feature was drawn at
     random, and is their target. `show` maps inputs to pictures: red, green and blue from 0 to 1.
-    `notes_mistakes` asks for each test's confusion matrix and most confident mistakes.
+    `notes_mistakes` asks for each test's confusion matrix and most confident mistakes. `shortcut_test` is there
+    once groups have been inferred.
     """
 
     task: Task
@@ -82,6 +98,7 @@ class Splits:
     probe: Environment | None = None
     show: Callable[[Tensor], Tensor] | None = None
     notes_mistakes: bool = False
+    shortcut_test: ShortcutTest | None = None
 
     def __post_init__(self) -> None:
         if not self.train:

@@ -15,6 +15,7 @@ from shiftsweep.core.evaluation.metrics import METRICS, Metric
 from shiftsweep.core.evaluation.mistakes import note_mistakes, worst_group
 from shiftsweep.core.evaluation.sampling_error import share_error
 from shiftsweep.core.evaluation.scores import Predictions, objective_values
+from shiftsweep.core.evaluation.sides import measure_sides
 from shiftsweep.core.tasks import Task
 from shiftsweep.errors import InputError
 
@@ -145,7 +146,7 @@ def evaluate(
             own = [metrics.get((split, name, objective.name)) for name in by_name]
             values = objective_values(objective.name, objective.metric, list(by_name.values()), own)
             metrics |= {(split, name, "objective_value"): value for name, value in zip(by_name, values, strict=True)}
-    return metrics
+    return metrics | measure_sides(splits, parts["val"], (objective.name, objective.metric) if objective else None)
 
 
 def _scores(

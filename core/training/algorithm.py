@@ -237,7 +237,7 @@ def prepared_data(algorithm: Algorithm, train: TrainSettings, data: Splits) -> S
 def check_groups(algorithm: Algorithm, has_attributes: bool) -> None:
     for layer in layers(algorithm):
         if layer.needs_groups and not has_attributes:
-            cause = "needs groups, and the data has none; name each row's attribute in `data.group` or `attributes`"
+            cause = "needs groups, and the data has none; give `groups: inferred`, `data.group` or `attributes`"
             raise SettingError("methods", f"{type(layer).__name__} {cause}")
 
 

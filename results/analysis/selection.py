@@ -10,7 +10,7 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shiftsweep.results.store.curves import Curves, Floats
+from shiftsweep.results.store.curves import INFERRED, Curves, Floats
 from shiftsweep.results.store.records import TrialRecord
 
 Flags = NDArray[np.bool_]
@@ -84,6 +84,20 @@ def _worst_validation(curves: Curves) -> Floats:
     return worst
 
 
+def _worst_group(curves: Curves) -> Floats:
+    worst: Floats
+    if curves.shortcuts is None:
+        worst = curves.columns("worst_group_accuracy", "val", "shifted_val").min(axis=1)
+    else:
+        worst = curves.merits(INFERRED).min(axis=1) if curves.shortcuts else _mean_validation(curves)
+    return worst
+
+
+def _mean_validation(curves: Curves) -> Floats:
+    mean: Floats = curves.merits("val").mean(axis=1)
+    return mean
+
+
 RULES = {
     "worst_env": Rule(
         "the step with the best worst-case validation score, over the training environments "
@@ -91,13 +105,13 @@ RULES = {
         _worst_validation,
     ),
     "worst_group": Rule(
-        "the step with the best validation accuracy in the worst group, which uses the groups' labels",
-        lambda curves: curves.columns("worst_group_accuracy", "val", "shifted_val").min(axis=1),
+        "the step with the best validation score in the worst group, whether the groups are given or inferred",
+        _worst_group,
         needs_groups=True,
     ),
     "train_domain": Rule(
         "the step with the best mean validation score over the training environments",
-        lambda curves: curves.merits("val").mean(axis=1),
+        _mean_validation,
     ),
     "leave_one_out": Rule(
         "the step with the best mean score on each training environment when retrained without it",

@@ -90,7 +90,7 @@ def available_rules(plan: Plan, cells: list[CellResults]) -> list[str]:
     if plan.searches_ridges:
         return [plan.rule]
     has_folds = any(results.folds for results in cells)
-    has_groups = all(results.cell.facts.has_groups for results in cells)
+    has_groups = all(results.cell.facts.has_groups or results.cell.config.groups for results in cells)
     possible = [
         rule for rule in TRAINING_RULES if has_folds >= needs_folds(rule) and has_groups >= RULES[rule].needs_groups
     ]

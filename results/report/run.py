@@ -167,7 +167,8 @@ class Run:
     def comparison(self, rule: str | None) -> Comparison:
         name, is_own_data = self.require_rule(rule), self.contents.attachments.card is not None
         if name not in self._comparisons:
-            headline = Headline.of(name, self.cells[0].cell.headline, is_own_data)
+            cell = self.cells[0].cell
+            headline = Headline.of(name, cell.headline, is_own_data, cell.goes_by_given_groups(name))
             entries = gather_entries(self.summaries(name), headline, self.contents.records, is_own_data)
             self._comparisons[name] = Comparison.of(name, headline, entries)
         return self._comparisons[name]

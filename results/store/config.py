@@ -55,7 +55,10 @@ class ComponentConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class TrialConfig:
-    """What all kinds of trial have. `versions` are those of the built-in components that it runs."""
+    """What all kinds of trial have. `versions` are those of the built-in components that it runs.
+
+    `groups` is "inferred" if they are found from the training environments, and None if they are the data's own.
+    """
 
     # What the steps of its curves count.
     step_name: ClassVar[str] = "step"
@@ -65,6 +68,7 @@ class TrialConfig:
     model: ComponentConfig | None = None
     dtype: str = "float32"
     versions: dict[str, int] = field(default_factory=dict)
+    groups: str | None = None
 
     @property
     def sections(self) -> dict[str, ComponentConfig]:
@@ -96,7 +100,8 @@ class TrialConfig:
         # Version 1 is left out, so that a component which gets its first version changes no key.
         raised = {name: version for name, version in self.versions.items() if version > 1}
         parts = {name: part.identity for name, part in self.sections.items()}
-        return content_id([self.method.identity, parts, self.dtype, raised, self._own_identity()])
+        identity = [self.method.identity, parts, self.dtype, raised, self._own_identity()]
+        return content_id([*identity, self.groups] if self.groups else identity)
 
     def with_paths_of(self, other: "TrialConfig") -> Self:
         """If `other` has the same data, which may have moved since this was stored."""

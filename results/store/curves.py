@@ -16,6 +16,8 @@ Floats = NDArray[np.float64]
 # A task's own score. Times its sign it is better when higher.
 SIGNS = {"accuracy": 1.0, "rmse": -1.0, "validation": 1.0}
 OBJECTIVE = "objective_value"
+# The split with the outcome of the test for a shortcut, and the scores where each that was found holds and fails.
+INFERRED = "inferred"
 # As a share of the targets' spread.
 _SPREAD_OF_A_CONSTANT = 0.01
 _LOWER_IS_BETTER = ("log_loss", "rmse", "mae")
@@ -108,9 +110,15 @@ class Curves:
 
     def merits(self, *splits: str) -> Floats:
         """The selection metric in each environment of `splits`, signed so that higher is better."""
-        if any(key[2] == OBJECTIVE for key in self.keys):
+        if any(key[2] == OBJECTIVE and key[0] in splits for key in self.keys):
             return self.columns(OBJECTIVE, *splits)
         return self.sign * self.columns(self.score_name, *splits)
+
+    @property
+    def shortcuts(self) -> int | None:
+        """How many the inference found. None if the groups were not inferred."""
+        counts = self.column(INFERRED, "all", "shortcuts")
+        return None if counts is None else int(counts[0])
 
     def is_constant(self, row: int) -> bool:
         """Whether the model predicted the same for nearly every training row at that evaluation."""

@@ -295,7 +295,11 @@ class Cell:
 
     def selects_by(self, rule: str) -> Score:
         """An objective value under the rule is this score times its sign."""
-        return Score.built_in("worst_group_accuracy") if rule == "worst_group" else self.metric
+        return Score.built_in("worst_group_accuracy") if self.goes_by_given_groups(rule) else self.metric
+
+    def goes_by_given_groups(self, rule: str) -> bool:
+        """Test rows have no inferred groups, so only given ones can score a test."""
+        return rule == "worst_group" and not self.config.groups
 
     @property
     def searches_by(self) -> Score:

@@ -6,8 +6,8 @@ It stands here and not beside each component, so that a report can mark an outda
 from collections.abc import Mapping
 
 # Each fix that changed a component's results, oldest first. Adding one raises that component's version.
-# A component is `training`, `mask`, `batch_norm`, `ridge`, or `method.NAME`, `data.NAME`, `model.NAME`, `problem.NAME`
-# or `metric.NAME` for a built-in name.
+# A component is `training`, `mask`, `batch_norm`, `ridge`, `groups`, or `method.NAME`, `data.NAME`, `model.NAME`,
+# `problem.NAME` or `metric.NAME` for a built-in name.
 FIXES: dict[str, list[str]] = {
     "batch_norm": ["BatchNorm's statistics are fitted to the mask or the averaged weights before an evaluation"],
     "method.jtt": ["JTT raises the hardest 1% of the rows if its first model makes fewer errors"],

@@ -146,7 +146,7 @@ def _choose_resolver(spec: Spec, source: SpecSource, data_dir: Path, defaults: D
             label: take_key(f"methods.{label}", given, "method", label)[0] for label, given in spec.methods.items()
         }
         methods = [find_method(f"methods.{label}", name) for label, name in names.items()]
-        return TrainingResolver(sections, data_dir, defaults, methods, spec.metrics, spec.metric)
+        return TrainingResolver(sections, data_dir, defaults, methods, spec.metrics, spec.metric, spec.groups)
     if spec.search and spec.search.minimize_weights:
         raise SettingError("search.minimize_weights", "does not apply to a `problem`, which has no mask")
     if spec.search and spec.search.halves:
@@ -301,10 +301,10 @@ class _Planner:
         self.rule = self.rule or self.resolver.default_rule(facts)
         if needs_folds(self.rule) and len(facts.train_envs) < 2:
             raise SettingError("rule", f"{self.rule} needs at least two training environments")
-        if self.rule in RULES and RULES[self.rule].needs_groups and not facts.has_groups:
-            raise SettingError("rule", f"{self.rule} needs data with groups: see `data.group`")
+        if self.rule in RULES and RULES[self.rule].needs_groups and not (facts.has_groups or self.spec.groups):
+            raise SettingError("rule", f"{self.rule} needs groups: give `groups: inferred`, or `data.group`")
         alone = self.canonical().as_document()
-        alone = {key: alone[key] for key in (*SECTIONS, "seeds", "rule", "metric", "metrics") if key in alone}
+        alone = {key: alone[key] for key in (*SECTIONS, "seeds", "groups", "rule", "metric", "metrics") if key in alone}
         alone["methods"] = {label: ({} if label == method else {"method": method}) | _values(entry)}
         if point:
             alone["grid"] = {name: [value] for name, value in _values(point).items()}

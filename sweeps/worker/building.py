@@ -13,6 +13,7 @@ import torch
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.datasets.on_device import building_for, to_device
 from shiftsweep.core.datasets.paths import resolve_data_dir
+from shiftsweep.core.groups.inferred import with_groups
 from shiftsweep.core.models import MLP
 from shiftsweep.core.seeding import global_stream
 from shiftsweep.core.trial import Trial
@@ -26,6 +27,7 @@ from shiftsweep.sweeps.plan.locating import find_workplace
 from shiftsweep.sweeps.plan.measures import find_metric
 from shiftsweep.sweeps.plan.methods import find_method
 from shiftsweep.sweeps.plan.user_code import check_unchanged
+from shiftsweep.sweeps.worker.group_cache import cached_groups
 from shiftsweep.sweeps.worker.node_cache import cached_splits
 
 # One copy for all trials of this worker, for as long as any of them uses it.
@@ -78,8 +80,16 @@ def build_splits(plan: TrialPlan, data_dir: Path, cache: Path | None = None, dev
     if splits.source_digest not in (None, data.digest):
         files = f" ({', '.join(create(config, 'data').paths()[:5])})" if data.name in FILE_DATASETS else ""
         raise InputError(f"the data of {data.name}{files} is not what the sweep was planned with")
+    groups = None
+    if config.groups:
+        name = content_id([source, plan.seed, plan.held_out, str(data_dir), extracted_on])
+        groups = cached_groups(_without_fold(splits, plan), plan.seed, name, cache)
     if device != "cpu" and not prepares_data:
         splits = to_device(splits, torch.device(device), _on_device, (source, plan.seed, data_dir))
+    return with_groups(_without_fold(splits, plan), groups) if groups else _without_fold(splits, plan)
+
+
+def _without_fold(splits: Splits, plan: TrialPlan) -> Splits:
     return splits if plan.held_out is None else splits.without(plan.held_out)
 
 

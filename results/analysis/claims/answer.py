@@ -76,7 +76,8 @@ def find_answer(
         {site: item.train_envs for item in facts for site in item.test_envs},
         scores.is_held_out,
     )
-    metrics = ["worst_group_accuracy"] * (scores.rule == "worst_group") + [scores.score, scores.metric]
+    of_groups = ["worst_group_accuracy"] if cells[0].cell.goes_by_given_groups(scores.rule) else []
+    metrics = [*of_groups, scores.score, scores.metric]
     expectations = {metric: found for metric in metrics if (found := tested.expect(metric))}
     if not expectations:  # As with the AUROC, where each site has one class.
         if (plain := tested.expect(facts[0].score)) is None:

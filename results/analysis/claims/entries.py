@@ -36,10 +36,10 @@ class Headline:
     sign: float
 
     @classmethod
-    def of(cls, rule: str, score: Score, is_own_data: bool) -> "Headline":
+    def of(cls, rule: str, score: Score, is_own_data: bool, of_groups: bool = False) -> "Headline":
         if rule in RIDGE_SCORES:
             return cls(*RIDGE_SCORES[rule], 1)
-        if rule == "worst_group":
+        if of_groups:
             return cls(_WORST_GROUP, "worst-group test accuracy", 1)
         if is_own_data:
             return cls(f"test_{score.name}", f"test {score.title}", score.sign)
@@ -112,7 +112,9 @@ def gather_entries(
 
 
 def _compared_by(summary: CellSummary) -> str:
-    return _WORST_GROUP if summary.rule == "worst_group" else summary.results.cell.headline.name
+    return (
+        _WORST_GROUP if summary.results.cell.goes_by_given_groups(summary.rule) else summary.results.cell.headline.name
+    )
 
 
 def _scored_environments(summary: CellSummary) -> list[str]:

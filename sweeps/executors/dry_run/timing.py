@@ -109,7 +109,7 @@ def timed(work: Callable[[], object]) -> float:
 def _thinned(splits: Splits, share: float) -> Splits:
     def thin(env: Environment) -> Environment:
         rows = max(2, round(share * len(env)))
-        return Environment(env.inputs[:rows], env.targets[:rows])
+        return replace(env, flipped=None).take(torch.arange(min(rows, len(env))))
 
     return splits.map(thin)
 

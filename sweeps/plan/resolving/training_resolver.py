@@ -57,7 +57,9 @@ class TrainingResolver(Resolver):
         methods: Sequence[Method],
         metrics: Sequence[str],
         metric: str | None = None,
+        groups: str | None = None,
     ) -> None:
+        self._groups = groups
         self.methods: dict[str, Method] = {name: Method(name, kind) for name, kind in BUILT_IN_METHODS.items()}
         self.methods |= {method.name: method for method in methods}
         self._metrics = _describe_metrics(metrics)
@@ -115,6 +117,10 @@ class TrainingResolver(Resolver):
         settings, found = self.base | overrides, self.methods[method]
         with self.component("data", settings) as data:
             shape = self.shape(data)
+        if self._groups:
+            if len(shape.train_rows) < 2:
+                raise SettingError("groups", "inferring them needs two or more training environments")
+            shape = replace(shape, has_attributes=True)
         parts = {"data": replace(data, digest=shape.digest)}
         model = ModelShape(weights=0, has_statistics=False)
         if found.kind.uses_model:
@@ -140,6 +146,8 @@ class TrainingResolver(Resolver):
             self._try_preparing(recipe, data)
         used = ["training", *(f"method.{name}" for name in sorted(found.built_in_parts))]
         used += [f"metric.{label}" for label, metric in self._metrics.items() if not metric.code]
+        if self._groups:
+            used.append("groups")
         if mask:
             used.append("mask")
         changes_weights = mask or found.kind.overrides("masks") or recipe.train.weight_averaging
@@ -155,6 +163,7 @@ class TrainingResolver(Resolver):
             metrics=self._metrics,
             metric=self._selection_metric(shape),
             dtype=self.dtype,
+            groups=self._groups,
             versions=self.versions(parts, used),
         )
 
@@ -199,9 +208,12 @@ class TrainingResolver(Resolver):
 
     def is_given_groups(self, config: TrialConfig) -> bool:
         recipe = self.recipe(config)
-        return self.shape(config.source).offers_attributes and asks_for_groups(recipe.algorithm, recipe.train)
+        is_offered = self.shape(config.source).offers_attributes and not config.groups
+        return is_offered and asks_for_groups(recipe.algorithm, recipe.train)
 
     def default_rule(self, facts: DataFacts) -> str:
+        if self._groups:
+            return "worst_group"
         return "worst_env" if facts.has_shifted_val else "train_domain"
 
     def card(self, configs: list[TrialConfig]) -> Card | None:

@@ -1,0 +1,71 @@
+"""Scores on the two sides of each inferred shortcut: the validation rows where it holds, and those where it fails."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from shiftsweep.core.datasets import Splits
+from shiftsweep.core.evaluation.metrics import METRICS, Metric, sign_of
+from shiftsweep.core.evaluation.scores import Predictions
+
+_SPLIT = "inferred"
+# With fewer rows of a class, a side takes all rows of that class.
+_FEWEST_ROWS = 5
+
+
+def measure_sides(
+    splits: Splits, validation: Mapping[str, Predictions], selection: tuple[str, Metric] | None
+) -> dict[tuple[str, str, str], float]:
+    """The sides pool the training environments, and are named `holds` and `fails`, then `holds_2` and `fails_2`.
+
+    `selection` is the name and the function of the metric that the rules go by, if that is not the task's own.
+    """
+    if (test := splits.shortcut_test) is None:
+        return {}
+    found = {(_SPLIT, "all", "shortcuts"): float(test.shortcuts), (_SPLIT, "all", "p_value"): test.p_value}
+    if not test.shortcuts:
+        return found
+    pooled = _pooled([validation[name] for name in splits.train])
+    fails = torch.cat([rows for name in splits.train if (rows := splits.val[name].shortcut_fails) is not None]).cpu()
+    score = pooled.task.score_name
+    chosen, metric = selection or (score, METRICS[score])
+    metrics = {score: METRICS[score], chosen: metric}
+    for number in range(test.shortcuts):
+        suffix = f"_{number + 1}" if number else ""
+        found |= {(_SPLIT, name, f"fail_share{suffix}"): shares[number] for name, shares in test.fail_shares.items()}
+        for side, members in ((f"holds{suffix}", ~fails[:, number]), (f"fails{suffix}", fails[:, number])):
+            part = _at_usual_class_rates(pooled, members)
+            scores = part.measure(metrics)
+            errors = {"score" if name == score else name: part.error(name, metrics[name]) for name in scores}
+            scores |= {f"{name}_stderr": error for name, error in errors.items()}
+            scores["objective_value"] = sign_of(metric) * scores.get(chosen, math.nan)
+            found |= {(_SPLIT, side, name): value for name, value in scores.items()}
+    return found
+
+
+def _pooled(parts: Sequence[Predictions]) -> Predictions:
+    outputs, deciding, targets = map(torch.cat, zip(*((p.outputs, p.deciding, p.targets) for p in parts), strict=True))
+    known = [part.subjects.cpu() for part in parts if part.subjects is not None]
+    subjects = torch.cat(known) if len(known) == len(parts) else torch.arange(len(targets))
+    return Predictions(parts[0].task, outputs, deciding, targets, subjects)
+
+
+def _at_usual_class_rates(pooled: Predictions, members: Tensor) -> Predictions:
+    """Its rows repeat until each class has as many as in `pooled`. Otherwise a rare class would fill the failing side.
+
+    A repeated row keeps its subject, so that a standard error counts it once.
+    """
+    assert pooled.subjects is not None
+    classes = torch.zeros_like(members) if pooled.task.kind == "regression" else pooled.targets.cpu()
+    taken = []
+    for of_class in (classes == value for value in classes.unique()):
+        own = (of_class & members if (of_class & members).sum() >= _FEWEST_ROWS else of_class).nonzero()[:, 0]
+        count = int(of_class.sum())
+        taken.append(own[torch.arange(count) * len(own) // count])
+    rows = torch.cat(taken)
+    moved = rows.to(pooled.targets.device)
+    return Predictions(
+        pooled.task, pooled.outputs[moved], pooled.deciding[moved], pooled.targets[moved], pooled.subjects[rows]
+    )
