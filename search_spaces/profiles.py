@@ -67,6 +67,7 @@ class Profile:
         self._blocks = [block for block in _blocks() if name in block["profiles"]]
         self._names_model = bool(find_name("name", spec.model))
         self._traits = {"has_penalty": bool(spec.penalty), "names_model": self._names_model} | vars(data)
+        self._traits["infers_groups"] = bool(spec.groups)
 
     def complete(self, searched: _Settings, describe: DescribeMethod) -> dict[str, Any]:
         """The spec's `model`, `train`, `methods`, `rule` and `nested`. Whatever the spec says wins."""

@@ -5,9 +5,9 @@
 # methods, and `settings` for each that has the block's traits. A method gets neither if the spec names its schedule,
 # or gives it fewer steps than `least_steps`.
 #
-# A block holds only `when` all of those traits hold: `has_penalty` and `names_model` of the spec, `DataTraits` or
-# `BuiltInTraits`, and `MethodTraits` in a block of `settings` alone. profiles.py has those, and the formulas for the
-# settings that are written as a mapping here, since they depend on the data's size.
+# A block holds only `when` all of those traits hold: `has_penalty`, `infers_groups` and `names_model` of the spec,
+# `DataTraits` or `BuiltInTraits`, and `MethodTraits` in a block of `settings` alone. profiles.py has those, and the
+# formulas for the settings that are written as a mapping here, since they depend on the data's size.
 
 # A network that trains from random weights.
 - profiles: [table, images]
@@ -199,6 +199,13 @@
 - profiles: *photos
   when: {prunes: true}
   settings: {steps: 1125, warmup_steps: 0.3333, eval_every: 0.022}
+
+- profiles: [colored_digits, colored_mnist, full_colored_mnist, cifar_mnist, colored_object]
+  when: {infers_groups: true}
+  methods:
+    erm: {}
+    sparse_irm: {}
+    inferred: {method: logit_adjustment}
 
 # The linear setting. As in the SparseIRM paper, the mask is told how many features are invariant.
 - profiles: [linear]

@@ -1,4 +1,4 @@
-"""The cases that tests/fixtures/pinned holds as commit c0e2f3d computed them, or ca4ac87 for its new methods.
+"""The cases that tests/fixtures/pinned holds as commit c0e2f3d computed them, or the release that added a method.
 
 The curves are in float64, so that another processor's rounding stays far below the tests' tolerance.
 """
@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import torch
+from plugins import with_attributes
 
 from shiftsweep.core import MLP, Environment, Splits, Task, Trial, make_recipe
 from shiftsweep.core.algorithms.registry import METHODS
@@ -65,7 +66,7 @@ def new_trial(case):
     method, settings = CASES[case]
     settings = SHORT | {"ridge_steps": 4, "first_updates": 3, "updates": 2, "dfr_on_classes": True} | settings
     recipe = make_recipe(method, penalty=lambda step: step.risks.max() - step.risks.min(), **settings)
-    return Trial(MLP(6), _data(), recipe, seed=1)
+    return Trial(MLP(6), with_attributes(_data()) if method == "logit_adjustment" else _data(), recipe, seed=1)
 
 
 def curves(trial):

@@ -43,6 +43,11 @@ class Blobs:
         )
 
 
+def with_attributes(data):
+    """The sign of column 1."""
+    return data.map(lambda env: replace(env, offered_attributes=(env.inputs[:, 1] > 0).long()))
+
+
 @dataclass(frozen=True, kw_only=True)
 class ScrambledDigits(ColoredDigits):
     """ColoredDigits with random test labels."""

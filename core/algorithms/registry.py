@@ -16,6 +16,7 @@ from shiftsweep.core.algorithms.fishr import Fishr
 from shiftsweep.core.algorithms.groups.dfr import DFR
 from shiftsweep.core.algorithms.groups.group_dro import GroupDRO
 from shiftsweep.core.algorithms.groups.jtt import JTT
+from shiftsweep.core.algorithms.groups.logit_adjustment import LogitAdjustment
 from shiftsweep.core.algorithms.groups.xrm import XRM
 from shiftsweep.core.algorithms.irm import IRMv1
 from shiftsweep.core.algorithms.irm_rex import IRMWithREx
@@ -56,4 +57,5 @@ METHODS: dict[str, type[Algorithm]] = {
     "jtt": JTT,
     "dfr": DFR,
     "xrm": XRM,
+    "logit_adjustment": LogitAdjustment,
 }

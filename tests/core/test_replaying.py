@@ -11,7 +11,7 @@ import torch
 import user_methods
 from dann import DANN
 from jtt import JTT
-from plugins import Blobs, TiedConvNet
+from plugins import Blobs, TiedConvNet, with_attributes
 from reference import DEVICES, DIGITS, NEEDS_CUDA
 from torch import nn
 
@@ -67,6 +67,7 @@ SHORT = {
     "swad": {"swad_every": 4},
     "diwa": {"diwa_runs": 2},
     "xrm": {"xrm_twin_steps": 3},
+    "logit_adjustment": {"data": with_attributes(Blobs("multiclass", rows=16).build(0))},
 }
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from plugins import with_attributes
 from reference import DEVICES
 
 from shiftsweep.core import MLP, Environment, Splits, Task, Trial, make_recipe
@@ -81,7 +82,8 @@ def test_a_row_trains_one_member_and_is_predicted_by_all():
 
 @pytest.mark.parametrize("method", sorted(METHODS.keys() - {"custom", "sparse_custom", "oracle", "ridge_rider"}))
 def test_every_method_trains_it(method):
-    trial = Trial(MODEL, table(), make_recipe(method, steps=8, warmup_steps=1, eval_every=8, xrm_twin_steps=2), seed=0)
+    data = with_attributes(table()) if method == "logit_adjustment" else table()
+    trial = Trial(MODEL, data, make_recipe(method, steps=8, warmup_steps=1, eval_every=8, xrm_twin_steps=2), seed=0)
     while not trial.finished:
         metrics = trial.advance()
     assert np.isfinite(metrics["val", "a", "loss"])

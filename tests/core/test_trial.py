@@ -13,7 +13,7 @@ from shiftsweep.core.step_inputs import StepInputs
 from shiftsweep.core.training.schedules import SCHEDULES
 
 # These need settings of their own to be short, which the contract tests give them.
-ELSEWHERE = {"ridge_rider", "coral", "dann", "mixup", "eqrm", "swad", "diwa", "jtt", "dfr", "xrm"}
+ELSEWHERE = {"ridge_rider", "coral", "dann", "mixup", "eqrm", "swad", "diwa", "jtt", "dfr", "xrm", "logit_adjustment"}
 
 
 @pytest.fixture(scope="module")
