@@ -71,7 +71,9 @@ class Trial:
         self._recipe = recipe
         self._device = torch.device(device)
         self._metrics = dict(metrics or {})
-        balances = bool(recipe.train.balance) or asks_for_groups(recipe.algorithm, recipe.train)
+        uses_groups, test = asks_for_groups(recipe.algorithm, recipe.train), data.shortcut_test
+        # Inferred groups are scored at the usual class rates, so training on them is no wish for equal classes.
+        balances = recipe.train.balance == "classes" or (uses_groups and test is None)
         self.objective = Objective(metric, (METRICS | self._metrics)[metric], balances) if metric else None
         self._data = to_device(prepared_data(recipe.algorithm, recipe.train, data), self._device)
         limit = recipe.train.eval_train_rows
@@ -92,6 +94,9 @@ class Trial:
                 static=is_static,
                 refitting=refitting,
             )
+        self._constant_metrics = dict(self._trainer.constant_metrics)
+        if test and test.shortcuts:
+            self._constant_metrics["inferred", "all", "resists"] = float(uses_groups or self.seeks_invariance)
         self._attributes = AttributeWatch(recipe.algorithm)
         self._compiles = recipe.train.compile if compiles is None else compiles
         can_replay = is_static and replay is not False and all(layer.static for layer in layers(recipe.algorithm))
@@ -178,7 +183,7 @@ class Trial:
             if split in ("test", "inferred") or name in (*self._metrics, "objective_value") or name.endswith("_stderr"):
                 continue
             require_finite(value, self.steps_done)
-        self.history[self.steps_done] = metrics | counts | self._trainer.constant_metrics
+        self.history[self.steps_done] = metrics | counts | self._constant_metrics
         return self.history[self.steps_done]
 
     def advance(self) -> Metrics:
@@ -231,7 +236,7 @@ class Trial:
             self.replay.forget()
         self._trainer.load(state["learner"], state["steps_done"])
         self.model.load_state_dict(state["model"])
-        self.history = {step: row | self._trainer.constant_metrics for step, row in _rows(state["history"]).items()}
+        self.history = {step: row | self._constant_metrics for step, row in _rows(state["history"]).items()}
         self._trainer.usage.unused = set(state.get("unused", ()))
         self._trainer.log.load(_rows(state["log"]))
 

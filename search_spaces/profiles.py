@@ -26,7 +26,10 @@ _ALTERNATIVES = {
 
 @dataclass(frozen=True)
 class DataTraits:
-    """Those of a user's own files. `environments` and `training_rows` are those that one trial trains on."""
+    """Those of a user's own files. `environments` and `training_rows` are those that one trial trains on.
+
+    Every trial `has_groups`, or some trial `may_have_groups`.
+    """
 
     rows: int
     training_rows: float
@@ -35,6 +38,7 @@ class DataTraits:
     input_dimensions: int
     has_classes: bool
     has_groups: bool
+    may_have_groups: bool
     masks_columns: bool
 
 
@@ -68,9 +72,11 @@ class Profile:
         self._names_model = bool(find_name("name", spec.model))
         self._traits = {"has_penalty": bool(spec.penalty), "names_model": self._names_model} | vars(data)
         self._traits["infers_groups"] = bool(spec.groups)
+        self._groups = spec.groups if "groups" in spec.model_fields_set else self._last("groups")
+        self._traits["infers_groups"] = bool(self._groups)
 
     def complete(self, searched: _Settings, describe: DescribeMethod) -> dict[str, Any]:
-        """The spec's `model`, `train`, `methods`, `rule` and `nested`. Whatever the spec says wins."""
+        """The spec's `model`, `train`, `methods`, `groups`, `rule` and `nested`. Whatever the spec says wins."""
         if not self._blocks:
             return {}
         spec, listed = self._spec, self._listed_methods()
@@ -99,6 +105,7 @@ class Profile:
             "model": _without({} if self._names_model else self._last("model") or {}, spec.model) | spec.model,
             "train": _without(train if is_for_all else {}, in_train) | spec.train,
             "methods": methods,
+            "groups": self._groups,
             "rule": spec.rule
             or (None if spec.metric else self._last("rule")),  # The worst group's score is its accuracy.
             "nested": spec.nested if "nested" in spec.model_fields_set else bool(self._last("nested")),

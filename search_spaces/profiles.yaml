@@ -136,6 +136,17 @@
   methods:
     balanced: {method: erm, balance: groups}
     group_dro: {}
+# Not when fine-tuning, where finding them would cost as much as a trial.
+- profiles: [table, images, features]
+  when: {environments: {above: 1}, may_have_groups: false}
+  groups: inferred
+- profiles: *own
+  when: {infers_groups: true}
+  methods:
+    inferred: {method: logit_adjustment}
+- profiles: [table]
+  when: {method: inferred}
+  settings: {steps: {rows_per_step: 12, at_least: 200, at_most: 600}, lr_decay: cosine, eval_every: 0.1}
 - profiles: *own
   when: {has_penalty: true}
   methods: {custom: {}}

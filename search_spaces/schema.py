@@ -110,11 +110,12 @@ class Spec(Block):
     """The seeds that are reported, as a list or as a count from 0. A seed gives all methods the same data and initial
     weights. The default is 3, or one for each of a search's `repeats`."""
     groups: Literal["inferred"] | None = None
-    """With `inferred`, the groups are found from how the training environments differ, in place of the data's own."""
+    """With `inferred`, the groups are found from how the training environments differ, in place of the data's own.
+    That is the default on your own files with two or more training environments and no groups, unless you fine-tune."""
     rule: str | None = None
     """The selection rule that picks a trial's step and that a search maximises, by name or as `module:function`. The
-    default is `worst_group` with inferred groups, and on your own files with groups. Otherwise it is `worst_env` if
-    there is a shifted validation split, and else `train_domain`."""
+    default is `worst_group` on your own files with given groups, and on other data with inferred ones. Otherwise it is
+    `worst_env` if there is a shifted validation split, `by_method` with inferred groups, and else `train_domain`."""
     metric: str | None = None
     """The score that the rule goes by, and that methods are compared by, by name or as `module:function`. By default
     the rule goes by the log loss on your own files, by the accuracy on other data, and by the RMSE in a regression."""

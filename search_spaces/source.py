@@ -80,7 +80,8 @@ class SpecSource:
                 raise InputError(f"--set {key}: {'.'.join(parts[: depth + 1])} is a value and has no keys")
             node[name] = node = child or {}
         name = find_name(parts[-1], node) or parts[-1]
-        if value is None and fold(".".join(parts[:-1])) in ("", "grid", "search.space"):
+        # Without the key `groups`, the profile would decide.
+        if value is None and fold(key) != "groups" and fold(".".join(parts[:-1])) in ("", "grid", "search.space"):
             if name not in node:
                 raise InputError(f"--set {key}: nothing to remove; {describe_unknown('key', name, node)}")
             del node[name]

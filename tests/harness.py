@@ -120,8 +120,12 @@ def dispatcher_for(spec):
 
 
 def compare_here(data, target=None, *, out="run", methods=None, steps=30, seeds=1, outputs=False, **options):
-    """`compare` in this process, with few steps and only `methods`. It has inner trials only with `nested=True`."""
+    """`compare` in this process, with few steps and only `methods`.
+
+    It has inner trials only with `nested=True`, and inferred groups only with `inferred=True`.
+    """
     overrides = {"seeds": seeds} | ({} if options.pop("nested", False) else {"nested": False})
+    overrides |= {} if options.pop("inferred", False) else {"groups": None}
     overrides |= ({"train.steps": steps} if steps else {}) | options.pop("overrides", {})
     source, folder = plan_comparison(data, target, out=out, overrides=overrides, **options)
     if methods:

@@ -20,11 +20,20 @@ _MIN_TRAIN_ACCURACY = 0.6
 
 @dataclass(frozen=True)
 class SelectedStep:
-    """`row` indexes the trial's curves. `fell_back`: no step was eligible, so it is the last one."""
+    """`row` indexes the trial's curves. `fell_back`: no step was eligible, so it is the last one.
+
+    `shared_value` is there if the rule's objective values are not on one scale for all methods.
+    """
 
     row: int
     objective_value: float
     fell_back: bool = False
+    shared_value: float | None = None
+
+    @property
+    def comparable_value(self) -> float:
+        """What to compare with another method's."""
+        return self.objective_value if self.shared_value is None else self.shared_value
 
 
 @dataclass(frozen=True)
@@ -33,12 +42,14 @@ class Rule:
 
     With `needs_folds`, the objective values are means over one further trial for each training environment, of which
     `score` is shown only the validation rows that it left out. `fallback` says why no step was eligible.
+    `shared_score` compares methods, if `score` does not treat them alike.
     """
 
     description: str
     score: Callable[[Curves], Floats]
     _: KW_ONLY
     eligible: Callable[[Curves], Flags] | None = None
+    shared_score: Callable[[Curves], Floats] | None = None
     fallback: str = "without an eligible step"
     sees_test: bool = False
     needs_folds: bool = False
@@ -51,12 +62,10 @@ class Rule:
         objective_values = self.score(shown)
         eligible = ~np.isnan(objective_values) & (self.eligible(shown) if self.eligible else True)
         eligible &= np.array(curves.steps) >= first_step
-        if not eligible.any():
-            return SelectedStep(
-                len(objective_values) - 1, float(objective_values[-1]), fell_back=self.eligible is not _only_last
-            )
-        row = int(np.where(eligible, objective_values, -np.inf).argmax())
-        return SelectedStep(row, float(objective_values[row]))
+        row = int(np.where(eligible, objective_values, -np.inf).argmax()) if eligible.any() else len(eligible) - 1
+        fell_back = not eligible.any() and self.eligible is not _only_last
+        shared = float(self.shared_score(shown)[row]) if self.shared_score else None
+        return SelectedStep(row, float(objective_values[row]), fell_back, shared)
 
 
 def _only_last(curves: Curves) -> Flags:
@@ -112,6 +121,12 @@ RULES = {
     "train_domain": Rule(
         "the step with the best mean validation score over the training environments",
         _mean_validation,
+    ),
+    "by_method": Rule(
+        "as train_domain, except that where a shortcut was found, a method that seeks invariance or trains on groups "
+        "takes the step with the best validation score in the worst inferred group",
+        lambda curves: _worst_group(curves) if curves.resists_shortcut else _mean_validation(curves),
+        shared_score=_mean_validation,
     ),
     "leave_one_out": Rule(
         "the step with the best mean score on each training environment when retrained without it",

@@ -28,6 +28,7 @@ from shiftsweep.wording import counted, list_names
 # A classifier within this much of guessing is flagged.
 CHANCE_MARGIN = 0.02
 GIVEN_GROUPS = "given the true groups of its training rows, unlike the methods without this note"
+BY_WORST_GROUP = "selected by its worst inferred group, unlike the rows without this note"
 AT_CHANCE = "no better than chance in its worst test environment"
 
 # All that a summary says of one trial.
@@ -91,8 +92,11 @@ def available_rules(plan: Plan, cells: list[CellResults]) -> list[str]:
         return [plan.rule]
     has_folds = any(results.folds for results in cells)
     has_groups = all(results.cell.facts.has_groups or results.cell.config.groups for results in cells)
+    # One that treats methods differently only mixes the tables of two others.
     possible = [
-        rule for rule in TRAINING_RULES if has_folds >= needs_folds(rule) and has_groups >= RULES[rule].needs_groups
+        rule
+        for rule in TRAINING_RULES
+        if has_folds >= needs_folds(rule) and has_groups >= RULES[rule].needs_groups and not RULES[rule].shared_score
     ]
     return [plan.rule] + [rule for rule in possible if rule != plan.rule]
 
@@ -119,8 +123,12 @@ def summarize_training(results: CellResults, rule: str) -> CellSummary:
         notes.append(GIVEN_GROUPS)
     if sees_test(rule):
         notes.append("OPTIMISTIC: the step was chosen by its test score")
-    score = summary.estimates.get("selection_score", Estimate())
-    validation = {f"validation_{results.cell.selects_by(rule).name}": score}
+    score, selection = summary.estimates.get("selection_score", Estimate()), results.cell.selects_by(rule)
+    if rule == "by_method" and any(record.curves.resists_shortcut for record in results.done):
+        notes.append(BY_WORST_GROUP)
+        values = {seed: selection.sign * step.comparable_value for seed, step in summary.selected_steps.items()}
+        score = Estimate.of(results.by_repeat(values).values())
+    validation = {f"validation_{selection.name}": score}
     free_of_test = validation | summary.only("selected_step", "kept_weights", "kept_columns")
     return replace(summary, notes=[*summary.notes, *notes, *notes_on_cell(results)], free_of_test=free_of_test)
 

@@ -55,7 +55,7 @@ def _describe_leader(run: Run) -> str:
     rivals = {title: [found[site] for site in sites] for title, found in rows.items() if sites <= found.keys()}
 
     def objective_value(summary: CellSummary) -> float:
-        return fmean(selected.objective_value for selected in summary.selected_steps.values())
+        return fmean(selected.comparable_value for selected in summary.selected_steps.values())
 
     leader = max(rivals, key=lambda title: fmean(map(objective_value, rivals[title])))
     shown = rivals[leader][0].free_of_test

@@ -120,6 +120,12 @@ class Curves:
         counts = self.column(INFERRED, "all", "shortcuts")
         return None if counts is None else int(counts[0])
 
+    @property
+    def resists_shortcut(self) -> bool:
+        """Whether one was found, and the method seeks invariance or trains on groups."""
+        flags = self.column(INFERRED, "all", "resists")
+        return flags is not None and bool(flags[0])
+
     def is_constant(self, row: int) -> bool:
         """Whether the model predicted the same for nearly every training row at that evaluation."""
         spread = self.column("model", "all", "prediction_spread")

@@ -12,6 +12,8 @@ import torch
 from shiftsweep.core.datasets.on_device import building_for
 from shiftsweep.core.evaluation.calibration import Adjustment, fit_adjustment
 from shiftsweep.core.evaluation.evaluate import DivergedError, Forward, checked_outputs, evaluate, outputs_for
+from shiftsweep.core.groups.inference import infer_groups
+from shiftsweep.core.groups.inferred import with_groups
 from shiftsweep.core.portable import as_ensemble, as_layer, calibration_layer, to_layers
 from shiftsweep.errors import InputError
 from shiftsweep.extras import require_extra
@@ -43,6 +45,7 @@ from shiftsweep.version import __version__
 
 # Rounding may move a row or two across the boundary.
 _TOLERANCE = 2e-3
+_NO_REFIT = "with all sites together the shortcut was not found again, so this is a model of the run, and no refit"
 _READING_OPTIONS = ("columns", "missing", "not_missing", "decimal", "date_order")
 
 
@@ -153,7 +156,9 @@ def _from_training(
             for name, weight in ensemble.members.items()
         ]
     data = _own_data(plan, data_dir) if refits else None
-    fitted = _refitted(data, members, rule, data_dir, wish) if data else _stored(run, members, data_dir, wish)
+    needs_shortcut = not ensemble and choice.record.curves.resists_shortcut
+    refitted = _refitted(data, members, rule, data_dir, wish, needs_shortcut) if data else None
+    fitted = refitted or _stored(run, members, data_dir, wish)
     selection: dict[str, Any] = {"step": fitted.steps[0]}
     if ensemble:
         listed = [
@@ -161,8 +166,8 @@ def _from_training(
             for member, step in zip(members, fitted.steps, strict=True)
         ]
         selection = {"method": "ensemble", "point": {}, "members": listed}
-    model = _as_model(fitted, choice, selection | {"rule": rule, "refitted": data is not None})
-    if data:
+    model = _as_model(fitted, choice, selection | {"rule": rule, "refitted": refitted is not None})
+    if refitted:
         return model, fitted, []
     splits, curves = fitted.prepared.splits, choice.record.curves
     score, row = splits.task.score_name, curves.values[choice.selected.row]
@@ -170,19 +175,32 @@ def _from_training(
         name: ensemble.scores[name][score] if ensemble else row[curves.keys.index(("test", name, score))]
         for name in splits.test
     }
-    return model, fitted, _check(model, fitted, stored)
+    return model, fitted, _check(model, fitted, stored) + ([_NO_REFIT] if data else [])
 
 
-def _refitted(data: UserData, members: list[Member], rule: str, data_dir: Path, wish: Wish) -> Fitted:
+def _refitted(
+    data: UserData, members: list[Member], rule: str, data_dir: Path, wish: Wish, needs_shortcut: bool
+) -> Fitted | None:
+    """None if all rows do not show the shortcut that the model is meant to resist, which a refit would then learn."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
     with building_for(device):
         tuning, whole = data.prepare_all(members[0].plan.seed, data_dir)
     wish.check(whole.target.classes)
+    tuning, whole = (_grouped(prepared, members[0].plan) for prepared in (tuning, whole))
+    tests = (prepared.splits.shortcut_test for prepared in (tuning, whole))
+    if needs_shortcut and not all(test and test.shortcuts for test in tests):
+        return None
     out_of_fold = bool(wish.asked) or (bool(whole.target.classes) and has_rare_class(tuning.splits.val))
     try:
         return Refit(members, find_rule(rule)[1], device).run(tuning, whole, out_of_fold)
     except DivergedError as error:
         raise InputError(f"in the refit, {error}; --no-refit exports a model that the run trained") from error
+
+
+def _grouped(prepared: Prepared, plan: TrialPlan) -> Prepared:
+    if not plan.config.groups:
+        return prepared
+    return replace(prepared, splits=with_groups(prepared.splits, infer_groups(prepared.splits, plan.seed)))
 
 
 def _stored(run: Run, members: list[Member], data_dir: Path, wish: Wish) -> Fitted:
@@ -235,7 +253,7 @@ def _own_data(plan: TrialPlan, data_dir: Path) -> UserData | None:
 
 def _prepare(plan: TrialPlan, data_dir: Path) -> Prepared:
     if data := _own_data(plan, data_dir):
-        return data.prepare(plan.seed, data_dir)
+        return _grouped(data.prepare(plan.seed, data_dir), plan)
     splits = build_splits(plan, data_dir)
     classes = () if splits.task.kind == "regression" else tuple(map(str, range(max(2, splits.task.outputs))))
     return Prepared(splits, Preprocessing("arrays", splits.input_shape), Target("y", classes))

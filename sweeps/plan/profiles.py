@@ -140,7 +140,9 @@ def _read_own_files(spec: Spec, name: str, data_dir: Path) -> tuple[dict[str, An
     added = {key: value for key, value in completed.items() if key not in axes and first.get(key) != value}
     traits = _data_traits(spec, data_set, held_out)
     if None in axes.get("group", ()):
-        traits = replace(traits, has_groups=False)
+        traits = replace(traits, has_groups=False, may_have_groups=True)
+    if spec.groups and traits.environments < 2:
+        raise SettingError("groups", "inferring them needs two or more training environments")
     kind = "features" if first.get("backbone") else "table" if data_set.columns else "images"
     kept = {key: value for key, value in spec.data.items() if not find_name(key, added)}
     return kept | added, Profile("fine_tuning" if is_fine_tuned else kind, spec, traits)
@@ -165,6 +167,7 @@ def _data_traits(spec: Spec, data_set: DataSet, held_out: list[Any]) -> DataTrai
         input_dimensions=1 if data_set.columns else len(data_set.fit(np.arange(1)).shape),
         has_classes=bool(data_set.target.classes),
         has_groups=bool(data_set.attributes),
+        may_have_groups=bool(data_set.attributes),
         masks_columns=bool(data_set.columns or find_name("keep_columns", spec.train)),
     )
 

@@ -17,8 +17,6 @@ from torch import Tensor, nn
 from shiftsweep.core import Splits, Trial
 from shiftsweep.core.evaluation.blending import blend
 from shiftsweep.core.evaluation.evaluate import DivergedError, Objective
-from shiftsweep.core.groups.inference import infer_groups
-from shiftsweep.core.groups.inferred import with_groups
 from shiftsweep.core.tasks import Task
 from shiftsweep.core.training.trainer import NoValidationRowsError, Refitting
 from shiftsweep.errors import SweepError
@@ -150,8 +148,6 @@ class Refit:
         return list(map(repeat, self._members, first))
 
     def _trial(self, member: Member, splits: Splits, refitting: Refitting | None) -> Trial:
-        if member.plan.config.groups:
-            splits = with_groups(splits, infer_groups(splits, member.plan.seed))
         return new_trial(member.plan.training, splits, member.plan.seed, self._device, refitting=refitting)
 
     def _train(self, trial: Trial, member: Member, step: int, purpose: str) -> None:

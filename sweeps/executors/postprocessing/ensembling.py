@@ -46,7 +46,7 @@ def _rank(cells: list[CellResults], rule: str) -> list[list[Member]]:
             for seed, selected in finished_selections(results, rule).items():
                 record = results.trials[seed]
                 member = record.plan, record.curves.steps[selected.row]
-                groups[seed, tuple(results.cell.facts.test_envs)].append((selected.objective_value, member))
+                groups[seed, tuple(results.cell.facts.test_envs)].append((selected.comparable_value, member))
     ranked = ([member for _, member in sorted(group, key=lambda pair: -pair[0])] for group in groups.values())
     return [[member for member in group if _inputs_of(member) == _inputs_of(group[0])] for group in ranked]
 

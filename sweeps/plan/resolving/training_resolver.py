@@ -12,7 +12,7 @@ from typing import Any
 from shiftsweep.core.algorithms.domains.coral import CORAL
 from shiftsweep.core.algorithms.domains.dann import DANN
 from shiftsweep.core.algorithms.mrm import MRM
-from shiftsweep.core.algorithms.penalized import PENALTY_STARTS
+from shiftsweep.core.algorithms.penalized import PENALTY_STARTS, Penalized
 from shiftsweep.core.defaults import Defaults, off_values
 from shiftsweep.core.evaluation.metrics import sign_of
 from shiftsweep.core.method_class import BUILT_IN_METHODS, GENERAL_OFF_VALUES, GENERAL_TYPES, MethodClass
@@ -118,7 +118,7 @@ class TrainingResolver(Resolver):
         with self.component("data", settings) as data:
             shape = self.shape(data)
         if self._groups:
-            if len(shape.train_rows) < 2:
+            if len(shape.train_rows) < 2 and not self._is_own_data:  # There the profile may have asked for them.
                 raise SettingError("groups", "inferring them needs two or more training environments")
             shape = replace(shape, has_attributes=True)
         parts = {"data": replace(data, digest=shape.digest)}
@@ -174,7 +174,9 @@ class TrainingResolver(Resolver):
         return self.methods[config.method.name].recipe_in(config, penalty)
 
     def compares_environments(self, config: TrialConfig) -> bool:
-        return any(layer.compares_environments for layer in layers(self.recipe(config).algorithm))
+        recipe = self.recipe(config)
+        uses_inferred_groups = bool(config.groups) and asks_for_groups(recipe.algorithm, recipe.train)
+        return uses_inferred_groups or any(layer.compares_environments for layer in layers(recipe.algorithm))
 
     def warnings(self, config: TrialConfig, has_folds: bool) -> list[str]:
         environments = len(self.facts(config).train_envs)
@@ -183,7 +185,12 @@ class TrainingResolver(Resolver):
         trained_on = environments - 1 if has_folds else environments
         if trained_on == 1 and self.compares_environments(config):
             where = "each fold has" if has_folds else "the data has"
-            found.append(f"{where} a single training environment, so its penalty means nothing: it needs two or more")
+            lost = (
+                "its penalty means nothing"
+                if isinstance(layers(recipe.algorithm)[0], Penalized)
+                else "it has nothing to compare"
+            )
+            found.append(f"{where} a single training environment, so {lost}: it needs two or more")
         for key, keep in _budgets(recipe).items():
             assert isinstance(config, TrainingConfig)
             assert config.model
@@ -212,9 +219,9 @@ class TrainingResolver(Resolver):
         return is_offered and asks_for_groups(recipe.algorithm, recipe.train)
 
     def default_rule(self, facts: DataFacts) -> str:
-        if self._groups:
+        if self._groups and not self._is_own_data:
             return "worst_group"
-        return "worst_env" if facts.has_shifted_val else "train_domain"
+        return "worst_env" if facts.has_shifted_val else "by_method" if self._groups else "train_domain"
 
     def card(self, configs: list[TrialConfig]) -> Card | None:
         """The data card, if these trials share the rows of a user's own files."""
