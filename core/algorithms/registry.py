@@ -25,6 +25,7 @@ from shiftsweep.core.algorithms.oracle import Oracle
 from shiftsweep.core.algorithms.rex import REx
 from shiftsweep.core.algorithms.ridge_rider import RidgeRider
 from shiftsweep.core.algorithms.sparse import Sparse
+from shiftsweep.core.algorithms.stable.stable_columns import StableColumns
 from shiftsweep.core.training.algorithm import Algorithm
 
 METHODS: dict[str, type[Algorithm]] = {
@@ -57,5 +58,6 @@ METHODS: dict[str, type[Algorithm]] = {
     "jtt": JTT,
     "dfr": DFR,
     "xrm": XRM,
+    "stable_columns": StableColumns,
     "logit_adjustment": LogitAdjustment,
 }

@@ -19,10 +19,15 @@ def count_kept(masks: Mapping[str, Tensor], weights: int, data: Splits) -> Metri
             counts["model", name, "kept_weights"] = float(kept)
             counts["model", name, "kept_fraction"] = kept / mask.numel()
             counts["model", "all", "kept_weights"] -= mask.numel() - kept
-    if GATE in masks:
-        flags, invariant = masks[GATE].tolist(), data.invariant_columns
-        counts["model", "all", "kept_columns"] = float(sum(flags))
-        counts |= {("column", name, "kept"): float(flag) for name, flag in zip(data.columns or (), flags, strict=False)}
-        if invariant:
-            counts["model", "all", "recovery_rate"] = sum(flags[column] for column in invariant) / len(invariant)
+    return counts | count_columns(masks, data)
+
+
+def count_columns(masks: Mapping[str, Tensor], data: Splits) -> Metrics:
+    if GATE not in masks:
+        return {}
+    flags, invariant = masks[GATE].tolist(), data.invariant_columns
+    counts = {("model", "all", "kept_columns"): float(sum(flags))}
+    counts |= {("column", name, "kept"): float(flag) for name, flag in zip(data.columns or (), flags, strict=False)}
+    if invariant:
+        counts["model", "all", "recovery_rate"] = sum(flags[column] for column in invariant) / len(invariant)
     return counts

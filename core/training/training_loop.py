@@ -18,7 +18,7 @@ from shiftsweep.core.evaluation.features import with_features
 from shiftsweep.core.evaluation.probe import probe
 from shiftsweep.core.settings import TrainSettings
 from shiftsweep.core.sparsity.batch_norm import fit_statistics, keep_statistics, tracking_layers
-from shiftsweep.core.sparsity.counts import count_kept
+from shiftsweep.core.sparsity.counts import count_columns, count_kept
 from shiftsweep.core.sparsity.masking import maskable_weights, weight_matrices
 from shiftsweep.core.step_inputs import StepInputs
 from shiftsweep.core.training.algorithm import (
@@ -208,7 +208,8 @@ class TrainingLoop(Trainer):
             self.usage.check_objective()
         self.model.eval()
         masks = self.masks()
-        counts = count_kept(masks, self._maskable, self._data) if self._algorithm.uses_model else {}
+        data, uses_model = self._data, self._algorithm.uses_model
+        counts = count_kept(masks, self._maskable, data) if uses_model else count_columns(masks, data)
         whole = partial(self._network.whole, masks)
         if (masks or self._average) and not self._chooses_weights:
             self._fit_statistics()

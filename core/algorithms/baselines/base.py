@@ -15,6 +15,9 @@ from shiftsweep.core.training.trainer import Trainer
 
 # The logit of a class that training never saw.
 IMPOSSIBLE = -30.0
+# The inputs that a model is fitted on.
+Places = Tensor | slice
+EVERY_INPUT = slice(None)
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Baseline(Algorithm):
         return nn.Sequential(affine(data.input_shape, data.task, None, torch.zeros(())))
 
     def setup(self, trainer: Trainer) -> dict[str, Any]:
-        return {"fitted": _Fitted(trainer.model, trainer.device)}
+        return {"fitted": Fitted(trainer.model, trainer.device)}
 
     def train_step(self, trainer: Trainer) -> Tensor:
         from threadpoolctl import threadpool_limits
@@ -47,7 +50,7 @@ class Baseline(Algorithm):
         return torch.stack(risks).mean()
 
 
-class _Fitted:
+class Fitted:
     """The model's only child. A forest's size is known only from the fit, so it is made anew from a checkpoint."""
 
     def __init__(self, model: nn.Module, device: torch.device) -> None:
@@ -70,10 +73,12 @@ def pooled_targets(task: Task, environments: Iterable[Environment]) -> Tensor:
     return targets.double().reshape(len(targets), -1) if task.kind == "regression" else targets.long()
 
 
-def pooled_rows(trainer: Trainer, split: Literal["train", "val"]) -> tuple[Tensor, Tensor]:
+def pooled_rows(
+    trainer: Trainer, split: Literal["train", "val"], places: Places = EVERY_INPUT
+) -> tuple[Tensor, Tensor]:
     environments = trainer.own_val if split == "val" else list(trainer.train.values())
     inputs = torch.cat([env.inputs[:].reshape(len(env), -1) for env in environments])
-    return inputs.cpu(), pooled_targets(trainer.task, environments)
+    return inputs.cpu()[:, places], pooled_targets(trainer.task, environments)
 
 
 def place_logits(seen: Tensor, fitted: Tensor, outputs: int) -> tuple[Tensor, Tensor]:

@@ -1,10 +1,11 @@
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from shiftsweep.core.algorithms.baselines.base import Baseline, place_logits, pooled_rows
+from shiftsweep.core.algorithms.baselines.base import EVERY_INPUT, Baseline, Places, place_logits, pooled_rows
 from shiftsweep.core.algorithms.baselines.forest import DEPTH, Forest
 from shiftsweep.core.algorithms.baselines.majority import Majority
 from shiftsweep.core.checks import check_range
@@ -29,18 +30,18 @@ class BoostedTrees(Baseline):
         for name, (low, high) in _LIMITS.items():
             check_range(name, getattr(self, name), low, high)
 
-    def fit(self, trainer: Trainer) -> nn.Module:
+    def fit(self, trainer: Trainer, places: Places = EVERY_INPUT) -> nn.Module:
         from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
         task = trainer.task
         if task.kind == "regression" and task.outputs > 1:
             raise InputError("boosted_trees takes one target, and this data has several")
-        inputs, targets = pooled_rows(trainer, "train")
+        inputs, targets = pooled_rows(trainer, "train", places)
         if task.kind != "regression" and len(targets.unique()) == 1:
             return Majority().fit(trainer)
         rounds, validation = trainer.choices.get("rounds"), {}
         if rounds is None:
-            held, answers = pooled_rows(trainer, "val")
+            held, answers = pooled_rows(trainer, "val", places)
             if task.kind != "regression":
                 is_seen = torch.isin(answers, targets.unique())
                 held, answers = held[is_seen], answers[is_seen]
@@ -59,7 +60,9 @@ class BoostedTrees(Baseline):
         )
         fitted.fit(inputs.numpy(), targets.flatten().numpy(), **validation)
         trainer.choices["rounds"] = rounds = rounds or max(1, int(fitted.validation_score_.argmax()))
-        return as_forest(fitted, rounds, task.outputs)
+        forest = as_forest(fitted, rounds, task.outputs)
+        forest.feature = torch.arange(math.prod(trainer.input_shape))[places][forest.feature]
+        return forest
 
 
 def as_forest(fitted: Any, rounds: int, outputs: int) -> Forest:

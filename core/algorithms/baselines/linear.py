@@ -1,3 +1,4 @@
+import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,7 +7,7 @@ from itertools import islice
 import torch
 from torch import Tensor, nn
 
-from shiftsweep.core.algorithms.baselines.base import Baseline, affine, place_logits, pooled_rows
+from shiftsweep.core.algorithms.baselines.base import EVERY_INPUT, Baseline, Places, affine, place_logits, pooled_rows
 from shiftsweep.core.algorithms.baselines.majority import Majority
 from shiftsweep.core.training.trainer import Trainer
 
@@ -18,8 +19,8 @@ _STRENGTHS = (1e3, 1e2, 1e1, 1.0, 1e-1, 1e-2)
 class LinearModel(Baseline):
     """Logistic or ridge regression, with the L2 strength that has the lowest validation loss."""
 
-    def fit(self, trainer: Trainer) -> nn.Module:
-        inputs, targets = pooled_rows(trainer, "train")
+    def fit(self, trainer: Trainer, places: Places = EVERY_INPUT) -> nn.Module:
+        inputs, targets = pooled_rows(trainer, "train", places)
         if trainer.task.kind != "regression" and len(targets.unique()) == 1:
             return Majority().fit(trainer)
         path = (
@@ -28,12 +29,14 @@ class LinearModel(Baseline):
             else _logistic_path(trainer, inputs, targets)
         )
         if "strength" not in trainer.choices:
-            held, answers = pooled_rows(trainer, "val")
+            held, answers = pooled_rows(trainer, "val", places)
             fits = list(path)
             losses = [float(trainer.task.risk(held.double() @ weight.T + bias, answers)) for weight, bias in fits]
             trainer.choices["strength"], path = _STRENGTHS[losses.index(min(losses))], iter(fits)
-        best = next(islice(path, _STRENGTHS.index(trainer.choices["strength"]), None))
-        return affine(trainer.input_shape, trainer.task, *best)
+        fitted, bias = next(islice(path, _STRENGTHS.index(trainer.choices["strength"]), None))
+        weight = fitted.new_zeros(len(fitted), math.prod(trainer.input_shape))
+        weight[:, places] = fitted
+        return affine(trainer.input_shape, trainer.task, weight, bias)
 
 
 def _ridge_path(inputs: Tensor, targets: Tensor) -> Iterator[tuple[Tensor, Tensor]]:

@@ -68,6 +68,7 @@ train:
   unmatched_steps: Its first steps, which leave out the matching terms.
   matching_lr: Its featuriser's learning rate while the matching terms act.
   feature_scaling: How its features are scaled.
+  stable_tolerance: The instability that `stable_columns` accepts, as a share of what the model explains.
   tree_lr: The learning rate of `boosted_trees`.
   tree_depth: The greatest depth of a tree. The default is also the most.
   tree_leaf_rows: The fewest rows in a leaf.

@@ -1,0 +1,80 @@
+"""Finding the most accurate subset of the columns that passes the judge's test."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from shiftsweep.core.algorithms.stable.judge import Columns, Judge, Verdict
+
+# The chance that stable columns fail. Dropping columns needs strong evidence, and a subset's failure needs less.
+_LEVEL_FOR_ALL, _LEVEL_FOR_SUBSET = 0.01, 0.05
+# A subset must explain this share of what all columns do, with at most that share of their instability.
+_LEAST_MERIT, _MOST_INSTABILITY = 0.25, 0.5
+_MAX_ROUNDS, _MAX_TAKEN_BACK = 12, 4
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`subset` is the best that passes, if `whole` does not. `wider` also has columns that seem to add nothing."""
+
+    whole: Verdict
+    all_pass: bool
+    subset: Verdict | None = None
+    wider: Columns = frozenset()
+
+
+def find_stable(judge: Judge, columns: Columns, propose: Callable[[], list[Columns]], tolerance: float) -> Finding:
+    """All `columns`, and each proposal, are a start for backward elimination."""
+    whole = judge.verdict(columns)
+    if _is_stable(whole, _LEVEL_FOR_ALL, tolerance):
+        return Finding(whole, all_pass=True)
+    starts = [columns, *filter(judge.shortlist, propose())]
+    passed = list(filter(None, map(_Search(judge, whole, tolerance).eliminate, starts)))
+    if not passed:
+        return Finding(whole, all_pass=False)
+    best = max(passed, key=lambda found: judge.verdict(found).merit)
+    return Finding(whole, False, judge.verdict(best), judge.shortlist(best))
+
+
+def _is_stable(verdict: Verdict, level: float, tolerance: float) -> bool:
+    return verdict.instability <= tolerance or verdict.p_value >= level
+
+
+@dataclass(frozen=True)
+class _Search:
+    judge: Judge
+    whole: Verdict
+    tolerance: float
+
+    def eliminate(self, columns: Columns) -> Columns | None:
+        """Drop the columns that are most to blame until the rest pass, and then take back those that were innocent."""
+        dropped: list[int] = []
+        for _ in range(_MAX_ROUNDS):
+            verdict = self.judge.verdict(columns)
+            if self._passes(verdict):
+                return self._taking_back(columns, dropped[::-1][:_MAX_TAKEN_BACK])
+            dropped += verdict.suspects[: max(1, len(verdict.suspects) // 4)]
+            columns = columns.difference(dropped)
+            if not self._predicts(verdict) or not self.judge.shortlist(columns):
+                break
+        return None
+
+    def _taking_back(self, columns: Columns, dropped: list[int]) -> Columns:
+        for column in dropped:
+            wider = self.judge.verdict(columns | {column})
+            if wider.merit > self.judge.verdict(columns).merit and self._passes(wider):
+                columns |= {column}
+        return columns
+
+    def _passes(self, verdict: Verdict) -> bool:
+        # Were it as unstable as all columns, the test would have to notice.
+        has_power = verdict.chance_of(self.whole.instability * verdict.explained + verdict.freedom) < _LEVEL_FOR_SUBSET
+        is_better = verdict.instability <= _MOST_INSTABILITY * self.whole.instability
+        return (
+            self._predicts(verdict)
+            and has_power
+            and is_better
+            and _is_stable(verdict, _LEVEL_FOR_SUBSET, self.tolerance)
+        )
+
+    def _predicts(self, verdict: Verdict) -> bool:
+        return verdict.merit > max(0, _LEAST_MERIT * self.whole.merit)
