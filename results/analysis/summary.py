@@ -109,6 +109,9 @@ def summarize_training(results: CellResults, rule: str) -> CellSummary:
                 yield "picked before the mask reached its budget"
         if _is_below_its_budget(record, selected):
             yield "not pruned, as the budget is above the model's size"
+        passes = [record.curves.column("model", "all", name) for name in ("all_columns_pass", "subset_passes")]
+        if all(flags is not None and not flags[selected.row] for flags in passes):
+            yield "no subset of the columns is stable, so it kept all"
         if selected.fell_back:
             yield f"{RULES[rule].fallback}, so taken at the last step"
 
