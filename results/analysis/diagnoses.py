@@ -259,8 +259,8 @@ def _idle_penalty(record: TrialRecord, rule: str, risks: Floats) -> Diagnosis | 
 
 def _still_improving(record: TrialRecord, rule: str) -> Diagnosis | None:
     curves = record.curves
-    own = rule if rule in ("train_domain", "by_method") else "train_domain" if rule == "leave_one_out" else "worst_env"
-    objective_values = RULES[own].score(curves)
+    is_own = rule in ("train_domain", "by_method") or (rule == "worst_group" and curves.shortcuts is not None)
+    objective_values = RULES[rule if is_own else "train_domain" if needs_folds(rule) else "worst_env"].score(curves)
     first = max([0, *(step for step, _ in record.timeline if step < curves.steps[-1])])
     is_earlier = np.array(curves.steps) <= first + 0.75 * (curves.steps[-1] - first)
     if not is_earlier.any() or objective_values.argmax() < len(objective_values) - 1:

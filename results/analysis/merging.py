@@ -66,7 +66,7 @@ def merge(runs: dict[str, Contents]) -> Contents:
 
 
 def _shared(attachments: list[Attachments], is_one_sample: bool) -> Attachments:
-    """Mistakes and ensembles belong to the trials of one run."""
+    """Mistakes, ensembles and the account of the shortcuts belong to the trials of one run."""
     first = attachments[0]
     samples = first.samples if all(other.samples == first.samples for other in attachments) else None
     if not is_one_sample:

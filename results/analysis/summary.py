@@ -20,7 +20,7 @@ from shiftsweep.results.analysis.selection import (
     select_step,
 )
 from shiftsweep.results.store.config import TrainingConfig
-from shiftsweep.results.store.curves import Curves
+from shiftsweep.results.store.curves import INFERRED, Curves
 from shiftsweep.results.store.records import Cell, Plan, TrialRecord
 from shiftsweep.results.store.versions import fixes_since
 from shiftsweep.wording import counted, list_names
@@ -217,6 +217,10 @@ def _measure(curves: Curves, selected: SelectedStep, cell: Cell, rule: str) -> d
     if "flip_rate" in tests:
         measured["flip_rate"] = fmean(tests["flip_rate"].values())
     measured[f"train_{score}"] = curves.columns(score, "train")[row].mean()
+    if curves.shortcuts:
+        measured[f"worst_inferred_group_{score}"] = (
+            curves.sign * (curves.sign * curves.columns(score, INFERRED)[row]).min()
+        )
     measured["selection_score"] = cell.selects_by(rule).sign * selected.objective_value
     measured["selected_step"] = curves.steps[row]
     for count in ("kept_weights", "kept_columns", "recovery_rate", "probe_accuracy"):

@@ -32,7 +32,7 @@ def render_notebook(run: Run, rule: str | None = None, in_run_folder: bool = Fal
     opening = folders + (_FROM_TABLES if in_run_folder else "run = shiftsweep.load(*folders)\nrun")
     chosen = repr(run.require_rule(rule))
     found = open_with(run, rule)
-    start = markdown_paragraph(found.text, found.command)
+    start = markdown_paragraph(found.text, found.command, found.shortcut)
     cells = [
         new_markdown_cell(f"# shiftsweep report\n\n{start}Every table and figure is computed from the stored metrics."),
         new_code_cell(_SETUP + opening),

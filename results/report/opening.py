@@ -2,7 +2,7 @@
 
 import shlex
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from shiftsweep.results.analysis.auto import recommend
@@ -18,16 +18,20 @@ _UNEXPORTABLE = ("oracle", "ridge_rider")
 
 @dataclass(frozen=True)
 class Opening:
-    """The `command` stands apart, so that it is never wrapped and can be copied."""
+    """The `command` stands apart, so that it is never wrapped and can be copied. The `shortcut` follows both."""
 
     text: str
     command: str = ""
+    shortcut: str = ""
 
 
 def open_with(run: Run, rule: str | None = None, shows_test: bool = True) -> Opening:
-    if not shows_test:
-        return Opening(_describe_leader(run))
-    rule, text = run.require_rule(rule), run.finding(rule)
+    opening = _with_command(run, run.require_rule(rule)) if shows_test else Opening(_describe_leader(run))
+    return replace(opening, shortcut=run.shortcut)
+
+
+def _with_command(run: Run, rule: str) -> Opening:
+    text = run.finding(rule)
     answer = run.answer(rule=rule)
     if answer and not answer.beats_constant:
         return Opening(f"{text} The command export refuses such a model without --force.")

@@ -12,13 +12,14 @@ from shiftsweep.results.analysis.claims.answer import Answer
 from shiftsweep.results.analysis.claims.budgets import describe_protocol
 from shiftsweep.results.analysis.diagnoses import describe_diagnoses
 from shiftsweep.results.analysis.shift.answers import answer, summarise
-from shiftsweep.results.analysis.shift.findings import stored_findings
+from shiftsweep.results.analysis.shift.findings import Findings, stored_findings
+from shiftsweep.results.analysis.shift.shortcuts import state_shortcuts
 from shiftsweep.results.report.opening import open_with
 from shiftsweep.results.report.plots.canvas import encode_figure, plot_style
+from shiftsweep.results.report.plots.shortcut import SHEET_TITLES
 from shiftsweep.results.report.run import Run
 from shiftsweep.results.report.tables.card import card_tables
 from shiftsweep.results.report.templating import render
-from shiftsweep.results.store.attachments import ShiftAnalysis
 from shiftsweep.results.store.records import FAILURES
 
 _MAX_CAUSES = 20
@@ -31,7 +32,7 @@ def render_page(run: Run, rules: list[str], against: str | None = None) -> str:
         for record in run.current_records()
         if record.status in (*FAILURES, "diverged")
     )
-    card = run.contents.attachments.card
+    card, plots = run.contents.attachments.card, run.plots(rules)
     return render(
         "report.html.j2",
         png=_png,
@@ -40,13 +41,14 @@ def render_page(run: Run, rules: list[str], against: str | None = None) -> str:
         card_tables=card_tables(card) if card else [],
         opening=open_with(run, rules[0]),
         diagnoses=describe_diagnoses(run.cells, rules[0]),
-        shift=_describe_shift(run.contents.attachments.shift, run.answer(rule=rules[0])),
+        shift=_describe_shift(run, run.answer(rule=rules[0])),
         progress=run.describe_progress(),
         warnings=[*filter(None, [run.stopped_by]), *run.contents.warnings],
         stopped=stopped.most_common(_MAX_CAUSES),
         against=against and run.against_table(against, rules[0]),
         protocol=describe_protocol(run.cells),
-        plots=run.plots(rules),
+        sheets=[plot for plot in plots if plot.title in SHEET_TITLES],
+        plots=[plot for plot in plots if plot.title not in SHEET_TITLES],
         tables=[run.text_table(rule) for rule in rules],
         verdict_tables=run.verdict_tables(rules[0]),
         predictor_tables=run.predictor_tables(),
@@ -56,17 +58,28 @@ def render_page(run: Run, rules: list[str], against: str | None = None) -> str:
     )
 
 
-def _describe_shift(stored: ShiftAnalysis | None, chosen: Answer | None) -> dict[str, Any] | None:
-    if (findings := stored_findings(stored)) is None:
+def _describe_shift(run: Run, chosen: Answer | None) -> dict[str, Any] | None:
+    if (findings := stored_findings(run.contents.attachments.shift)) is None:
         return None
     ending = "This analysis tries none of the methods, so the answer at the top decides which model to use."
     if chosen and chosen.beats_constant:
         how = chosen.against_shift or "It is of that kind. This analysis tries no method, so the comparison chose it."
         ending = f"The model to use is {chosen.method}. {how}"
     try:
-        return {"summary": summarise(findings), "notes": findings.notes, "answers": answer(findings, ending)}
+        parts = {"summary": summarise(findings), "notes": findings.notes, "answers": answer(findings, ending)}
+        return parts | {"shortcut": _shortcut_of_all_sites(findings, run.shortcut)}
     except (LookupError, TypeError, ValueError):  # Damaged findings are no reason to lose the report.
         return None
+
+
+def _shortcut_of_all_sites(findings: Findings, at_the_top: str) -> str:
+    """Unless the top of the report has said it."""
+    text = state_shortcuts(findings.shortcuts or [])
+    if not at_the_top or findings.shortcuts is None:
+        return text
+    if text and text in at_the_top:
+        return ""
+    return f"The test at the top saw only the training sites. Here it sees all sites. {text or 'It finds no shortcut.'}"
 
 
 def _settings_by_method(run: Run) -> dict[str, dict[str, list[str]]]:

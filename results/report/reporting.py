@@ -69,7 +69,7 @@ def _render(run: Run, kind: str, rule: str | None, against: str | None) -> str:
     if kind == "latex":
         return text_formats.to_latex(laid_out, protocol)
     opening = open_with(run, rule)
-    start = "" if compared else text_formats.markdown_paragraph(opening.text, opening.command)
+    start = "" if compared else text_formats.markdown_paragraph(opening.text, opening.command, opening.shortcut)
     return start + text_formats.to_markdown(laid_out, protocol)
 
 
@@ -93,7 +93,8 @@ def closing_report(run: Run) -> str:
 
 
 def wrap_opening(opening: Opening) -> str:
-    return paragraphs([opening.text]) + (f"    {printable(opening.command)}\n\n" if opening.command else "")
+    command = f"    {printable(opening.command)}\n\n" if opening.command else ""
+    return paragraphs([opening.text]) + command + paragraphs(filter(None, [opening.shortcut]))
 
 
 def paragraphs(texts: Iterable[str]) -> str:

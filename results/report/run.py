@@ -25,6 +25,7 @@ from shiftsweep.results.analysis.merging import merge
 from shiftsweep.results.analysis.ridges import summarize_ridges
 from shiftsweep.results.analysis.selection import RULES, needs_folds
 from shiftsweep.results.analysis.shift.findings import stored_findings
+from shiftsweep.results.analysis.shift.shortcuts import state_test
 from shiftsweep.results.analysis.site_scores import SiteScores, gather_site_scores
 from shiftsweep.results.analysis.summary import CellSummary, available_rules, has_peeked, summarize_training
 from shiftsweep.results.report.tables import parquet
@@ -104,6 +105,11 @@ class Run:
             for results, record, found in diagnose_run(self.cells, self.rules[0])
         ]
         return pd.DataFrame(rows, columns=["method", "trial_id", "kind", "text", "advice"])
+
+    @property
+    def shortcut(self) -> str:
+        """With `groups: inferred`: what the test for a shortcut found, in words."""
+        return state_test(self.cells, self.contents.attachments.shortcuts)
 
     @property
     def is_finished(self) -> bool:
@@ -317,7 +323,7 @@ class Run:
             drawn += [*(draw(cells) for draw in search.SEARCH_PLOTS), shortcut.plot_flips(by_rule[rules[0]])]
             if has_peeked(rules[0], cells):
                 drawn = [plot.marked_optimistic() for plot in drawn if plot]
-            drawn.append(shortcut.plot_samples(attachments.samples))
+            drawn += [shortcut.plot_samples(attachments.samples), *shortcut.plot_groups(attachments.shortcuts)]
             return [canvas.with_font_advice(plot) for plot in drawn if plot]
 
 

@@ -9,6 +9,7 @@ from shiftsweep.names import printable
 from shiftsweep.results.analysis.shift.advice import advise
 from shiftsweep.results.analysis.shift.answers import answer, summarise
 from shiftsweep.results.analysis.shift.findings import Findings
+from shiftsweep.results.analysis.shift.shortcuts import state_shortcuts
 from shiftsweep.results.report.tables.layout import TextTable
 from shiftsweep.results.report.tables.text_formats import to_terminal
 from shiftsweep.results.report.templating import render
@@ -38,6 +39,11 @@ class Shift:
         return [relation.column for relation in self._findings.unstable]
 
     @property
+    def shortcut(self) -> str:
+        """What the test of `groups: inferred` finds over all sites, in words. Empty if it finds nothing."""
+        return state_shortcuts(self._findings.shortcuts or [])
+
+    @property
     def method(self) -> str:
         """`boosted_trees`, `adapt_prior`, `invariant` or `local_labels`."""
         return advise(self._findings).method
@@ -65,13 +71,14 @@ class Shift:
             "shift.html.j2",
             target=self._findings.target,
             summary=summarise(self._findings),
+            shortcut=self.shortcut,
             answers=answer(self._findings),
             notes=[*self._findings.notes, *self.notes],
             warnings=self.warnings,
         )
 
     def __str__(self) -> str:
-        blocks = [_wrapped(summarise(self._findings)), *map(_wrapped, self._findings.notes)]
+        blocks = [_wrapped(text) for text in (summarise(self._findings), self.shortcut, *self._findings.notes) if text]
         for number, item in enumerate(answer(self._findings), 1):
             blocks.append(f"{number}. {item.question}\n{_wrapped(item.finding)}")
             for grid in item.grids:

@@ -104,6 +104,47 @@ class ShiftAnalysis:
 
 
 @dataclass(frozen=True)
+class Group:
+    """The `rows` of a class in which a shortcut holds, or fails. `images` is a PNG in base64 of those `shown`."""
+
+    label: str
+    holds: bool
+    rows: int
+    shown: int
+    images: str
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """`holds` has each environment, with the share of its rows in which the shortcut points to the right class.
+
+    If a short `rule` describes it, the shares are the rule's, which matches it in the share `agreement` of the rows.
+    The first `in_rule` of `columns` are in that rule, and the others go with the shortcut too. Images have a `sheet`.
+    """
+
+    holds: list[tuple[str, float]]
+    rule: str = ""
+    columns: list[str] = field(default_factory=list)
+    in_rule: int = 0
+    agreement: float = 1.0
+    sheet: list[Group] = field(default_factory=list)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Shortcut":
+        holds = [(name, share) for name, share in data["holds"]]
+        return replace(cls(**data), holds=holds, sheet=[Group(**item) for item in data["sheet"]])
+
+
+@dataclass(frozen=True)
+class ShortcutAccount:
+    """What the inferred shortcuts are. `rows` says in words which rows that is from, and `data_id` identifies them."""
+
+    data_id: str
+    rows: str
+    shortcuts: list[Shortcut]
+
+
+@dataclass(frozen=True)
 class Attachments:
     """The `card` and the `samples` are known before the trials run, and the others after."""
 
@@ -112,6 +153,7 @@ class Attachments:
     mistakes: list[Mistakes] = field(default_factory=list)
     ensembles: list[Ensemble] = field(default_factory=list)
     shift: ShiftAnalysis | None = None
+    shortcuts: ShortcutAccount | None = None
 
     def as_json(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value}
@@ -123,6 +165,7 @@ _PARSERS: dict[str, Callable[[Any], object]] = {
     "mistakes": lambda items: [Mistakes(**item) for item in items],
     "ensembles": lambda items: [Ensemble(**item) for item in items],
     "shift": lambda data: ShiftAnalysis(**data),
+    "shortcuts": lambda data: ShortcutAccount(**data | {"shortcuts": [*map(Shortcut.from_json, data["shortcuts"])]}),
 }
 
 

@@ -59,9 +59,10 @@ def metric_words(name: str) -> str:
 
 
 def is_curve(key: Key) -> bool:
-    """Some metrics are only the cells of a picture or a table, or the rules' view of another."""
+    """Some metrics are only the cells of a picture or a table, never change, or are the rules' view of another."""
     is_cell = key[0] in ("flip", "column") or key[2].startswith(("confusion/", "mistake/", "reliability/"))
-    return not is_cell and key[2] != OBJECTIVE
+    is_of_the_test = key[0] == INFERRED and (key[1] == "all" or key[2].startswith("fail_share"))
+    return not (is_cell or is_of_the_test) and key[2] != OBJECTIVE
 
 
 def error_name(metric: str) -> str:

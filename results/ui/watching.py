@@ -104,7 +104,7 @@ class WatchedRun:
             for s in contents.proposals.values()
             for item in s.values()
         ]
-        sources = id(contents.plan), _identities(list(contents.records.values())), proposals
+        sources = id(contents.plan), _identities(list(contents.records.values())), proposals, contents.attachments
         unended = {name: record.seconds for name, record in (contents.running | contents.unfinished).items()}
         if sources != self._sources:
             is_same_plan = self.version and self.run.contents.plan is contents.plan

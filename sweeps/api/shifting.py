@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,8 +15,12 @@ from shiftsweep.sweeps.api.compare.in_memory import save_objects
 from shiftsweep.sweeps.data import SPLIT_SETTINGS
 from shiftsweep.sweeps.data.card import make_card
 from shiftsweep.sweeps.data.dataset import DataSet
+from shiftsweep.sweeps.data.files import find_files
+from shiftsweep.sweeps.data.reading import read_table
 from shiftsweep.sweeps.data.reading.options import Name
+from shiftsweep.sweeps.data.reading.text import key_of
 from shiftsweep.sweeps.data.shift.analysis import analyse
+from shiftsweep.sweeps.data.table import Table
 from shiftsweep.sweeps.plan.components import find_component
 from shiftsweep.sweeps.plan.profiles import load_completing, refuse_lookalikes
 
@@ -44,16 +49,18 @@ def _read_frames(frames: Any, options: dict[str, Any]) -> DataSet:
     """Through files, so that they are read exactly as `compare` reads them."""
     with TemporaryDirectory() as folder:
         paths, options = save_objects(frames, options, Path(folder))
-        try:
-            return _read(paths, options, Path(folder))
-        except InputError as error:
-            message = str(error)
-            names = (
-                [f"the DataFrame of {key!r}" for key in frames] if isinstance(frames, Mapping) else ["the DataFrame"]
-            )
+        names = [f"the DataFrame of {key!r}" for key in frames] if isinstance(frames, Mapping) else ["the DataFrame"]
+
+        def renamed(message: str) -> str:
             for path, name in zip(paths, names, strict=False):
-                message = message.replace(str(Path(folder, path)), name)
-            raise InputError(message) from error
+                message = message.replace(str(Path(folder, path)), name).replace(path, name)
+            return message
+
+        try:
+            data_set = _read(paths, options, Path(folder))
+        except InputError as error:
+            raise InputError(renamed(str(error))) from error
+        return replace(data_set, notes=[*map(renamed, data_set.notes)])
 
 
 def _read(paths: list[str], options: dict[str, Any], data_dir: Path) -> DataSet:
@@ -66,6 +73,25 @@ def _read(paths: list[str], options: dict[str, Any], data_dir: Path) -> DataSet:
                 raise SettingError(key, "is not an option of shift")
         if "target" not in options:
             raise SettingError("target", "is missing; name the column to predict")
-        data_set = load_completing({"name": "table", "files": paths, **options}, data_dir)
+        # A site with no labels is too small, and the others can still say what the shortcut is.
+        settings = {"name": "table", "files": paths, "small_envs": "drop", **options}
+        try:
+            data_set = load_completing(settings, data_dir)
+        except InputError:
+            unlabelled = _lacking_target(table.create(settings), data_dir)
+            if not 0 < len(unlabelled) < len(paths):
+                raise
+            data_set = load_completing(settings | {"files": [p for p in paths if p not in unlabelled]}, data_dir)
+            note = f"left out, for lack of the target's column: {', '.join(unlabelled)}"
+            data_set = replace(data_set, notes=[*data_set.notes, note])
         refuse_lookalikes(options, data_set)
     return data_set
+
+
+def _lacking_target(table: Table, data_dir: Path) -> list[str]:
+    try:
+        files = (read_table(path, table.label_names(), table) for path in find_files(table.paths(), data_dir))
+        names = [file.names for file in files]
+    except InputError:
+        return []
+    return [path for path, known in zip(table.paths(), names, strict=True) if key_of(str(table.target)) not in known]

@@ -247,7 +247,7 @@ class UserData(ABC):
 
     def prepare(self, seed: int, data_dir: Path | None) -> Prepared:
         data_set = self.load(data_dir)
-        return _prepared(data_set, self.split(data_set, seed))
+        return prepare_rows(data_set, self.split(data_set, seed))
 
     def prepare_all(self, seed: int, data_dir: Path | None) -> tuple[Prepared, Prepared]:
         """Every environment trains and none tests, whatever is held out and whatever split the data has of its own.
@@ -256,11 +256,10 @@ class UserData(ABC):
         """
         data_set = self.load(data_dir)
         sites = data_set.environments
-        parts = split_rows(
-            sites, _strata(data_set), data_set.clusters, None, (), self.val_share, seed, needs_test=False
-        )
+        parts = split_for_training(data_set, self.val_share, seed)
         every_row = {name: np.flatnonzero(sites.values == place) for place, name in enumerate(sites.levels)}
-        return _prepared(data_set, parts), _prepared(data_set, with_validation_for_all(parts | {"train": every_row}))
+        whole = with_validation_for_all(parts | {"train": every_row})
+        return prepare_rows(data_set, parts), prepare_rows(data_set, whole)
 
     def split(self, data_set: DataSet, seed: int) -> Parts:
         held_out = [data_set.find_environment(name) for name in (self.test_env, self.also_held_out) if name is not None]
@@ -275,6 +274,12 @@ class UserData(ABC):
         return split_in_time(sites, strata, clusters, data_set.dates, period, self.val_share, seed)
 
 
+def split_for_training(data_set: DataSet, val_share: float, seed: int) -> Parts:
+    """Every environment trains and validates."""
+    sites, clusters = data_set.environments, data_set.clusters
+    return split_rows(sites, _strata(data_set), clusters, None, (), val_share, seed, needs_test=False)
+
+
 def _strata(data_set: DataSet) -> Strata:
     strata = data_set.target.code(data_set.labels)
     if data_set.attributes:  # So that a small group has validation rows too.
@@ -282,7 +287,7 @@ def _strata(data_set: DataSet) -> Strata:
     return Strata(strata, bool(data_set.target.classes))
 
 
-def _prepared(data_set: DataSet, rows: Parts) -> Prepared:
+def prepare_rows(data_set: DataSet, rows: Parts) -> Prepared:
     training = np.concatenate(list(rows["train"].values()))
     preprocessing, target = data_set.fit(training), data_set.target
     floor = None

@@ -13,7 +13,7 @@ import torch
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.datasets.on_device import building_for, to_device
 from shiftsweep.core.datasets.paths import resolve_data_dir
-from shiftsweep.core.groups.inferred import with_groups
+from shiftsweep.core.groups.inferred import InferredGroups, with_groups
 from shiftsweep.core.models import MLP
 from shiftsweep.core.seeding import global_stream
 from shiftsweep.core.trial import Trial
@@ -70,6 +70,13 @@ def adopt_code(config: TrialConfig) -> None:
 
 def build_splits(plan: TrialPlan, data_dir: Path, cache: Path | None = None, device: str = "cpu") -> Splits:
     """`cache` is a folder that the workers of this machine share."""
+    splits, groups = build_with_groups(plan, data_dir, cache, device)
+    return with_groups(splits, groups) if groups else splits
+
+
+def build_with_groups(
+    plan: TrialPlan, data_dir: Path, cache: Path | None = None, device: str = "cpu"
+) -> tuple[Splits, InferredGroups | None]:
     config, data = plan.config, plan.config.source
     source = json.dumps([data.as_section(), data.code, data.digest, config.dtype])
     # The cache cannot hold the data's functions, which such a method may call.
@@ -86,7 +93,7 @@ def build_splits(plan: TrialPlan, data_dir: Path, cache: Path | None = None, dev
         groups = cached_groups(_without_fold(splits, plan), plan.seed, name, cache)
     if device != "cpu" and not prepares_data:
         splits = to_device(splits, torch.device(device), _on_device, (source, plan.seed, data_dir))
-    return with_groups(_without_fold(splits, plan), groups) if groups else _without_fold(splits, plan)
+    return _without_fold(splits, plan), groups
 
 
 def _without_fold(splits: Splits, plan: TrialPlan) -> Splits:

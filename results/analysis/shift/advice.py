@@ -35,7 +35,7 @@ class Advice:
 
 def advise(findings: Findings) -> Advice:
     advice = _for_unstable_columns(findings) if findings.unstable else _for_stable_columns(findings)
-    return Advice(advice.method, advice.reasons + _on_overlap(findings))
+    return Advice(advice.method, advice.reasons + _on_comparing(findings) + _on_overlap(findings))
 
 
 def name_isolated(findings: Findings) -> str:
@@ -50,7 +50,7 @@ def _for_unstable_columns(findings: Findings) -> Advice:
     if without > (1 - _WORTHWHILE) * worst:
         keep = (
             "So leaving them out does not pay at these sites. Labelled rows from a new site let a model "
-            "learn its own relation. If a new site could differ more than these do, also try irm, rex and sparse_irm."
+            "learn its own relation."
         )
         return Advice("local_labels" if _has_costly_relation(findings) else "boosted_trees", [f"{trial} {keep}"])
     if without >= _LOSS_OF_THE_MEAN:
@@ -59,11 +59,7 @@ def _for_unstable_columns(findings: Findings) -> Advice:
             "site let a model learn its own relation."
         )
         return Advice("local_labels", [f"{trial} {lost}"])
-    if len(findings.rates) > 2:
-        methods = "The invariant methods are irm, rex and sparse_irm."
-    else:
-        methods = "An invariant method needs two sites to train on, so testing one takes a third site."
-    return Advice("invariant", [trial, methods, f"To leave the unstable columns out, give --drop {as_argument(names)}"])
+    return Advice("invariant", [trial, f"To leave the unstable columns out, give --drop {as_argument(names)}"])
 
 
 def _for_stable_columns(findings: Findings) -> Advice:
@@ -83,6 +79,8 @@ def _for_stable_columns(findings: Findings) -> Advice:
 
 
 def _why_ordinary(findings: Findings) -> str:
+    if findings.shortcuts:
+        return "The shortcut's strength differs, but that does not raise the loss at any of these sites by much."
     if len(findings.isolated) == len(findings.sites):
         return "Nothing here speaks for another method, but the evidence is thin."
     if "relation" in findings.differences:
@@ -102,6 +100,17 @@ def _has_costly_relation(findings: Findings) -> bool:
         return is_real and min(loss.from_relation or 0, loss.here - loss.elsewhere) > _WORTHWHILE * loss.here
 
     return any(site.level_differs for site in findings.sites) or any(map(is_costly, findings.losses.values()))
+
+
+def _on_comparing(findings: Findings) -> list[str]:
+    if not (findings.unstable or findings.shortcuts):
+        return []
+    if len(findings.rates) == 2:
+        return ["A method that does without an unstable relation needs two sites to train on, and a third to test it."]
+    return [
+        "A new site may differ more than these do. So shiftsweep compare looks for a shortcut in the training sites, "
+        "tries methods that do without it, and weighs what they cost at a site like these."
+    ]
 
 
 def _on_overlap(findings: Findings) -> list[str]:

@@ -108,10 +108,14 @@ def _relations(findings: Findings) -> Answer:
     is_untestable = len(findings.isolated) == len(findings.sites)
     if findings.unstable:
         finding = f"Yes. {_state_unstable(findings)}"
+    elif findings.shortcuts:
+        finding = "Not clearly for any one column, but the test for a shortcut, which takes them together, found one."
     elif is_untestable:
         finding = "That cannot be told, since the sites have too few rows with similar inputs."
     else:
         finding = "No column's relation was found to change."
+    if findings.unstable and findings.shortcuts == []:
+        remarks.append("The test for a shortcut found none. It asks for more: one pattern that points to the target.")
     if levels := [site.name for site in findings.sites if site.level_differs]:
         remarks.append(f"For the same inputs, the target is higher or lower at {list_names(levels)} than elsewhere.")
         if findings.is_label_shift:

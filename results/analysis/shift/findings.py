@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from shiftsweep.results.store.attachments import ShiftAnalysis
+from shiftsweep.results.store.attachments import ShiftAnalysis, Shortcut
 
 # Raise it when a field or the analysis changes. A report leaves other versions out, and the next run replaces them.
 VERSION = 2
@@ -98,7 +98,10 @@ class Relation:
 
 @dataclass(frozen=True)
 class Findings:
-    """`rates` covers every site, and `sites` those that were modelled. A regression has no `classes`."""
+    """`rates` covers every site, and `sites` those that were modelled. A regression has no `classes`.
+
+    `shortcuts` is None in findings that were stored before the analysis looked for any.
+    """
 
     target: str
     classes: list[str]
@@ -107,6 +110,7 @@ class Findings:
     telling: list[TellingColumn]
     relations: list[Relation]
     notes: list[str]
+    shortcuts: list[Shortcut] | None = None
 
     @property
     def unstable(self) -> list[Relation]:
@@ -126,7 +130,7 @@ class Findings:
         found = {
             "inputs": any(site.inputs.differ for site in self.sites),
             "rate": any(rate.differs for rate in self.rates),
-            "relation": bool(self.unstable)
+            "relation": bool(self.unstable or self.shortcuts)
             or any(site.level_differs for site in self.sites)
             or any(loss.relation_differs for loss in self.losses.values()),
         }
@@ -135,7 +139,7 @@ class Findings:
     @property
     def is_label_shift(self) -> bool:
         """Whether new class rates explain all that differs. They move the inputs, and the level too."""
-        if not self.classes or self.relations or "rate" not in self.differences:
+        if not self.classes or self.relations or self.shortcuts or "rate" not in self.differences:
             return False
         inputs = [site.inputs for site in self.sites]
         return any(item.differ_overall for item in inputs) and not any(item.differ_within_classes for item in inputs)
@@ -151,6 +155,8 @@ class Findings:
             "telling": [TellingColumn(**item) for item in data["telling"]],
             "relations": [Relation(**item) for item in data["relations"]],
         }
+        if data.get("shortcuts"):
+            parts["shortcuts"] = [*map(Shortcut.from_json, data["shortcuts"])]
         return cls(**data | parts)
 
 

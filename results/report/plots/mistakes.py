@@ -1,15 +1,12 @@
 """What the chosen method of a sweep on images gets wrong in each test environment."""
 
-import base64
-import io
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from PIL import Image
 
 from shiftsweep.names import shorten
 from shiftsweep.results.report.plots.canvas import Plot, plot_each
+from shiftsweep.results.report.plots.shortcut import open_strip
 from shiftsweep.results.store.attachments import Mistakes
 
 _WHICH = "Each title names the trial: one seed of the method that was chosen when the sweep ended."
@@ -38,7 +35,7 @@ def plot_mistakes(sheets: list[Mistakes]) -> Plot | None:
         return None
     figure, most = Figure(figsize=(10.5, 2.1 * len(sheets)), layout="constrained"), max(len(s.captions) for s in sheets)
     for panel, sheet in zip(figure.subplots(len(sheets), squeeze=False)[:, 0], sheets, strict=True):
-        strip = Image.open(io.BytesIO(base64.b64decode(sheet.images)), formats=["PNG"])
+        strip = open_strip(sheet.images)
         panel.imshow(np.asarray(strip), extent=(0, len(sheet.captions), 0, 1))
         panel.vlines(range(1, len(sheet.captions)), 0, 1, color="white", linewidth=3)
         texts = [

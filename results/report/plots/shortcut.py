@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Iterator
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -10,17 +11,23 @@ from PIL import Image
 from shiftsweep.names import shorten
 from shiftsweep.results.analysis.summary import CellSummary
 from shiftsweep.results.report.plots.canvas import MAX_PANELS, Plot, first_few, panel_title, panels
-from shiftsweep.results.store.attachments import Samples
+from shiftsweep.results.store.attachments import Samples, ShortcutAccount
 from shiftsweep.results.store.curves import Floats
+from shiftsweep.wording import counted
 
 # In deviations. A unit that is the spurious feature and nothing else changes by two.
 _COLOR_RANGE = 2
+SHEET_TITLES = ("Where the shortcut holds, and where it fails", "Where the second shortcut holds, and where it fails")
+
+
+def open_strip(png: str) -> Image.Image:
+    return Image.open(io.BytesIO(base64.b64decode(png)), formats=["PNG"])
 
 
 def plot_samples(samples: Samples | None) -> Plot | None:
     if samples is None:
         return None
-    strips = [Image.open(io.BytesIO(base64.b64decode(png)), formats=["PNG"]) for _, png in samples.rows]
+    strips = [open_strip(png) for _, png in samples.rows]
     side = strips[0].width / len(samples.labels[0])
     row_inches = min(1.2, 0.6 * strips[0].height / side) + 0.3
     figure = Figure(figsize=(8.6, len(strips) * row_inches), layout="constrained")
@@ -35,6 +42,30 @@ def plot_samples(samples: Samples | None) -> Plot | None:
         panel.grid(visible=False)
     caption = "The first rows of each environment, as seed 0 draws them at the first grid point."
     return Plot("Sample images", f"{caption} Under each is its label, after any noise.", figure, is_picture=True)
+
+
+def plot_groups(account: ShortcutAccount | None) -> Iterator[Plot]:
+    for title, shortcut in zip(SHEET_TITLES, account.shortcuts if account else (), strict=False):
+        if not (groups := shortcut.sheet):
+            continue
+        most, strips = max(group.shown for group in groups), [g.images and open_strip(g.images) for g in groups]
+        tall = next(
+            strip.height * group.shown / strip.width for group, strip in zip(groups, strips, strict=True) if strip
+        )
+        figure = Figure(figsize=(10.5, len(groups) / 2 * (min(1.2, 5 / most * tall) + 0.3)), layout="constrained")
+        for panel, group, strip in zip(figure.subplots(len(groups) // 2, 2).flat, groups, strips, strict=True):
+            if strip:
+                panel.imshow(np.asarray(strip), extent=(0, group.shown, 0, tall), interpolation="nearest")
+                panel.vlines(range(1, group.shown), 0, tall, color="white", linewidth=2)
+            side = "holds" if group.holds else "fails"
+            panel.set_title(f"{shorten(group.label, 36)}: it {side} in {counted(group.rows, 'row')}", loc="left")
+            panel.set(xlim=(0, most), ylim=(0, tall), aspect="equal", anchor="W")
+            panel.set_axis_off()
+        caption = (
+            "Each line is one of the commonest classes. The shortcut is what the images on the left share, and those "
+            "on the right lack. They are training rows, from each environment in turn."
+        )
+        yield Plot(title, caption, figure, is_picture=True)
 
 
 def plot_flips(summaries: list[CellSummary]) -> Plot | None:

@@ -16,7 +16,7 @@ from shiftsweep.results.report.plots.canvas import (
     method_styles,
     plot_each,
 )
-from shiftsweep.results.store.curves import Curves, Floats
+from shiftsweep.results.store.curves import INFERRED, Curves, Floats
 from shiftsweep.results.store.records import TrialRecord
 
 _MAX_LABELLED_LAYERS = 12
@@ -36,6 +36,9 @@ def plot_training(cells: list[CellResults]) -> Plot | None:
             steps, color, label = curves[0].steps, style["color"], style["label"]
             panel.plot(steps, scale * worst, color=color, label=label, marker="." if len(steps) < 3 else "")
             panel.plot(steps, scale * train, color=color, linestyle="--", linewidth=1, gid=f"{label}, training")
+            if sides := [c.merits(INFERRED).min(axis=1) for c in curves if c.shortcuts]:
+                values, name = scale * np.mean(sides, axis=0), f"{label}, worst inferred group"
+                panel.plot(steps, values, color=color, linestyle="-.", linewidth=1, gid=name)
             for warmup in sorted({trial.plan.config.method.settings.get("warmup_steps") or 0 for trial in trials}):
                 if 0 < warmup < steps[-1]:
                     panel.axvline(warmup, color="#888888", linestyle=":", linewidth=1, label="penalty starts")
@@ -43,6 +46,8 @@ def plot_training(cells: list[CellResults]) -> Plot | None:
 
     named = by_grid_point((results for results in cells if results.done), lambda results: len(_alike(results, _steps)))
     caption = "Solid: the worst test environment. Dashed: training. Means over seeds, with no rule applied."
+    if any(trial.curves.shortcuts for results in cells for trial in results.done):
+        caption += " Dashes with dots: the worst inferred group of the validation rows."
     if any(len(_alike(results, _steps)) < len(results.done) for results in cells):
         caption += _UNLIKE.format("steps")
     return plot_each("Training curves", caption, named, draw, "grid points", columns=3, sharey=True)

@@ -14,6 +14,8 @@ from shiftsweep.wording import counted
 
 METRIC_TITLES = {
     "worst_group_accuracy": "worst-group accuracy (%)",
+    "worst_inferred_group_accuracy": "worst inferred group, validation (%)",
+    "worst_inferred_group_rmse": "worst inferred group, validation RMSE",
     "flip_rate": "flip rate (%)",
     "probe_accuracy": "probe (%)",
     "recovery_rate": "recovered features (%)",

@@ -89,9 +89,10 @@ def to_markdown(tables: list[TextTable], protocol: str = "") -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def markdown_paragraph(text: str, command: str) -> str:
+def markdown_paragraph(text: str, command: str, after: str = "") -> str:
     """The `command` is indented, since a fence could be closed by a folder's name."""
-    return f"{_escape_markdown(text)}\n\n" + (f"{textwrap.indent(command, '    ')}\n\n" if command else "")
+    blocks = [_escape_markdown(text), textwrap.indent(command, "    "), _escape_markdown(after)]
+    return "".join(f"{block}\n\n" for block in blocks if block)
 
 
 def to_latex(tables: list[TextTable], protocol: str = "") -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from shiftsweep.results.analysis.trial_facts import TrialFacts
 from shiftsweep.results.report.status import match_trial, trial_commands
 from shiftsweep.results.store.config import TrainingConfig
-from shiftsweep.results.store.curves import Curves, Key
+from shiftsweep.results.store.curves import INFERRED, Curves, Key
 from shiftsweep.results.ui.views.figures import GREY, Figure, axis, color, label, line, make_figure, scale_for
 from shiftsweep.results.ui.views.visit import Visit
 
@@ -54,8 +54,9 @@ def _figure(visit: Visit, trial: TrialFacts, curves: Curves, keys: list[Key]) ->
     traces = []
     for index, (split, env, _) in enumerate(keys[-_MAX_LINES:]):
         name = " ".join(filter(None, [split if split in _SPLITS else "", "" if env == "all" else env])) or metric
+        name = f"val, shortcut {env.replace('_', ' ')}" if split == INFERRED else name
         values = curves.values[:, curves.keys.index((split, env, metric))]
-        shade = places.index(env) if env in places else index
+        shade = places.index(env) if env in places else index + len(places) * (split == INFERRED)
         traces.append(line(name, curves.steps, values, shade, score.scale if is_score else 1, _SPLITS.get(split, 0)))
     caption = _CAPTIONS.get(metric, "")
     if metric == "penalty" and (weights := curves.column("log", "all", "penalty_weight")) is not None:

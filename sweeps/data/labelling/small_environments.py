@@ -34,7 +34,8 @@ def settle_small(
         raise InputError(f"no environment of {quoted(environments.name)} has {least} rows with a target; {advice}")
     if len(names) - len(small) > MAX_ENVIRONMENTS:
         return environments, []  # No choice would help, and the sample says what does.
-    named = first_few([f"{quoted(names[place])} ({counted(sizes[place], 'row')})" for place in small], _MAX_NAMED)
+    counts = {place: counted(sizes[place], "row") if sizes[place] else "no row with a target" for place in small}
+    named = first_few([f"{quoted(names[place])} ({count})" for place, count in counts.items()], _MAX_NAMED)
     total = int(sizes[small].sum()) + lost
     if choice is None:
         pooling = ", or pool them with --small-envs pool"

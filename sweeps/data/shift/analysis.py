@@ -10,6 +10,7 @@ from shiftsweep.sweeps.data.shift.inputs import SiteClassifier
 from shiftsweep.sweeps.data.shift.losses import split_loss
 from shiftsweep.sweeps.data.shift.rates import compare_rates
 from shiftsweep.sweeps.data.shift.relations import RelationTests
+from shiftsweep.sweeps.data.shift.shortcuts import find_shortcuts
 from shiftsweep.sweeps.data.shift.trees import predict_outcomes
 
 
@@ -29,11 +30,11 @@ def analyse(data_set: DataSet, seed: int = 0) -> Findings:
             loss = split_loss(extract, classifier, unstable)
             sites.append(Site(name, inputs, classifier.overlaps, loss, tests.level_differs(site)))
             telling += classifier.telling_columns(random) if inputs.differ else []
+        shortcuts = find_shortcuts(data_set, extract.site_names, seed)
     target = data_set.target
     name = target.name if target.threshold is None else f"{target.name} > {target.threshold:g}"
-    return Findings(
-        name, extract.classes, compare_rates(data_set), sites, _each_once(telling), relations, extract.notes
-    )
+    rates = compare_rates(data_set)
+    return Findings(name, extract.classes, rates, sites, _each_once(telling), relations, extract.notes, shortcuts)
 
 
 def _each_once(telling: list[TellingColumn]) -> list[TellingColumn]:

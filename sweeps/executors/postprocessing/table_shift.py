@@ -6,6 +6,7 @@ from shiftsweep.results.analysis.shift.findings import VERSION
 from shiftsweep.results.store.attachments import ShiftAnalysis
 from shiftsweep.results.store.config import content_id
 from shiftsweep.results.store.records import Plan
+from shiftsweep.results.store.versions import version_of
 from shiftsweep.sweeps.data import SPLIT_SETTINGS
 from shiftsweep.sweeps.plan.planning import Sweep
 
@@ -37,4 +38,4 @@ def explain_table(sweep: Sweep) -> ShiftAnalysis | None:
 
 def _data_id(plan: Plan) -> str:
     data = plan.cells[0].config.source
-    return content_id([data.digest, data.settings | dict.fromkeys(_WITHOUT_EFFECT)])
+    return content_id([data.digest, data.settings | dict.fromkeys(_WITHOUT_EFFECT), version_of("groups")])

@@ -26,11 +26,11 @@ def take_samples(splits: Splits) -> Samples | None:
     if splits.remove_spurious:
         inputs, targets = rows[f"test {next(iter(splits.test))}"]
         rows["the Oracle's view"] = splits.remove_spurious(inputs), targets
-    strips = [[name, _as_png(splits.show(inputs))] for name, (inputs, _) in rows.items()]
+    strips = [[name, as_png(splits.show(inputs))] for name, (inputs, _) in rows.items()]
     return Samples(strips, [targets.reshape(len(targets), -1)[:, 0].tolist() for _, targets in rows.values()])
 
 
-def _as_png(images: torch.Tensor) -> str:
+def as_png(images: torch.Tensor) -> str:
     """Side by side."""
     if images.ndim != 4 or images.shape[1] != 3:
         raise InputError(f"the data's `show` returned shape {tuple(images.shape)}, and not (rows, 3, height, width)")
