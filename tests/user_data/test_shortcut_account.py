@@ -51,7 +51,7 @@ def _no_files_of_the_report(monkeypatch):
         (np.arange(ROWS) % 5 == 0, "a missing 'dose' points to yes"),
         (np.arange(ROWS) % 3 == 0, "'smokes' = 1 points to yes"),
         (DAY[DAY <= 18_500].max() < DAY, f"'day' after {np.datetime64(int(DAY[DAY <= 18_500].max()), 'D')} points"),
-        (pd.to_datetime(DAY, unit="D").weekday > 4, "the weekday of 'day' = 'Saturday' or 'Sunday' points to yes"),
+        (pd.to_datetime(DAY, unit="D").day_of_week > 4, "the weekday of 'day' = 'Saturday' or 'Sunday' points to yes"),
         ((Z.round(1) > 4) & (WARD > 1), "'ward' = 'C' or 'D' together with 'z' above 4 points to yes"),
         (WARD.clip(max=2), "'ward' = 'A' points to no; 'ward' = 'B' points to yes; 'ward' = 'C' or 'D' points to 2"),
     ],
@@ -84,15 +84,17 @@ def test_the_sentence_can_be_checked_on_the_table_and_needs_no_held_out_row(monk
     table.to_csv("t.csv", index=False)
     data = {"name": "table", "files": "t.csv", "target": "ill", "env": "site", "test_env": "west"}
     run = sweep(data)
-    edge = float(re.match(r"There is a shortcut: '<b>' above (\S+) points to 'ill' = 1, ", run.shortcut)[1])
+    edge = float(re.match(r"A shortcut was found: '<b>' above (\S+) points to 'ill' = 1, ", run.shortcut)[1])
     north, east, south = ((table["<b>"] > edge) == table.ill).groupby(table.site, sort=False).mean()[:3]
     assert f"in {north:.0%} of the rows at 'north', {east:.0%} at 'east' and {south:.0%} at 'south'." in run.shortcut
     assert run.shortcut in " ".join(closing_report(run).split())
-    assert "shortcut: &#39;&lt;b&gt;&#39; above" in render_page(run, ["last"])
+    assert "found: &#39;&lt;b&gt;&#39; above" in render_page(run, ["last"])
     assert "worst_inferred_group_accuracy" in set(run.summary.metric)
 
     is_west = table.site == "west"
-    table.assign(ill=table.ill ^ is_west, **{"<b>": table["<b>"].mask(is_west, 9)}).to_csv("t.csv", index=False)
+    table.assign(ill=table.ill.mask(is_west, 1 - table.ill), **{"<b>": table["<b>"].mask(is_west, 9)}).to_csv(
+        "t.csv", index=False
+    )
     assert sweep(data).shortcut == run.shortcut
     monkeypatch.setattr(shortcut_account, "_describe", lambda *arguments: 1 / 0)
     again = sweep(data, seeds=2)

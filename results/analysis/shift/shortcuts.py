@@ -56,7 +56,7 @@ def state_shortcuts(shortcuts: Sequence[Shortcut]) -> str:
     return " ".join(
         sentence
         for number, shortcut in enumerate(shortcuts)
-        for sentence in _sentences(shortcut, "There is a second shortcut" if number else "There is a shortcut")
+        for sentence in _sentences(shortcut, "A second one was found" if number else "A shortcut was found")
     )
 
 

@@ -14,8 +14,8 @@ from shiftsweep.wording import counted
 
 METRIC_TITLES = {
     "worst_group_accuracy": "worst-group accuracy (%)",
-    "worst_inferred_group_accuracy": "worst inferred group, validation (%)",
-    "worst_inferred_group_rmse": "worst inferred group, validation RMSE",
+    "worst_inferred_group_accuracy": "worst inferred group (%)",
+    "worst_inferred_group_rmse": "worst inferred group RMSE",
     "flip_rate": "flip rate (%)",
     "probe_accuracy": "probe (%)",
     "recovery_rate": "recovered features (%)",
@@ -48,6 +48,7 @@ _SEARCH_SCORE = (
     "The validation score in the search is optimistic, since the search chose by it. "
     "The fresh one is from the reported seeds, which took no part in choosing the settings."
 )
+_INFERRED_GROUP = "The worst inferred group is of the validation rows, in the seeds that found a shortcut."
 _MAX_CAPTIONS = 20
 _MAX_ENVIRONMENT_COLUMNS = 3
 # How a caption on the bold cells starts. A terminal marks them with a star.
@@ -209,6 +210,8 @@ def _error_bar_captions(summaries: list[CellSummary]) -> Iterator[str]:
             yield _FINALISTS.format(count=cell.study.finalists, seeds=seeds)
         if "search_score" in summary.estimates:
             yield _SEARCH_SCORE
+        if any(name.startswith("worst_inferred_group") for name in summary.estimates):
+            yield _INFERRED_GROUP
 
 
 def _ridge_captions(summaries: list[CellSummary]) -> Iterator[str]:
