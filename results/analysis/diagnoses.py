@@ -85,12 +85,22 @@ def diagnose_search(results: CellResults) -> Iterator[Diagnosis]:
             continue
         trend = scipy.stats.kendalltau(values, objective_values, alternative="greater" if is_high else "less")
         if trend.pvalue < _TREND_BY_CHANCE / len(study.space):
+            advice = f"Try a search.space.{name} that goes {'above' if is_high else 'below'} {format_setting(edge)}."
+            if name.endswith("penalty_weight") and not is_high and _rewards_a_shortcut(results):
+                advice = "Validation rows that share a shortcut reward a weak penalty. Try `groups: inferred`."
             yield Diagnosis(
                 "edge_of_range",
                 f"The best {name}, {format_setting(best)}, lies at the edge of the searched range, and the score "
                 "improves towards that edge.",
-                f"Try a search.space.{name} that goes {'above' if is_high else 'below'} {format_setting(edge)}.",
+                advice,
             )
+
+
+def _rewards_a_shortcut(results: CellResults) -> bool:
+    """Whether its search goes by rows like the training rows, although groups could be inferred."""
+    cell, facts = results.cell, results.cell.facts
+    rules = ["train_domain", "by_method", *([] if facts.has_shifted_val else ["worst_env", "last"])]
+    return not cell.config.groups and len(facts.train_envs) > 1 and cell.studies[0].rule in rules
 
 
 def diagnose_run(cells: list[CellResults], rule: str, of_trial: DiagnoseTrial = diagnose_trial) -> Iterator[Case]:

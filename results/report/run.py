@@ -109,7 +109,7 @@ class Run:
     @property
     def shortcut(self) -> str:
         """With `groups: inferred`: what the test for a shortcut found, in words."""
-        return state_test(self.cells, self.contents.attachments.shortcuts)
+        return state_test(self.cells, self.rules[0], self.contents.attachments.shortcuts)
 
     @property
     def is_finished(self) -> bool:

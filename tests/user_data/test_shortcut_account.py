@@ -103,7 +103,7 @@ def test_the_sentence_can_be_checked_on_the_table_and_needs_no_held_out_row(monk
     for seed, words in ((1, "with 1 of the 2 seeds. In the others, the rule"), (0, "No shortcut was found")):
         record = again.cells[0].trials[seed]
         object.__setattr__(record, "curves", Curves.from_history({0: {("inferred", "all", "shortcuts"): 0}}))
-        assert words in state_test(again.cells, None)
+        assert words in state_test(again.cells, "worst_group", None)
 
 
 @pytest.mark.parametrize("kind", ["images", "arrays"])

@@ -13,7 +13,6 @@ from shiftsweep.wording import join_words, list_names
 _MAX_SITES = 6
 # Below this share of rows in which a rule says what the shortcut does, the reader is told.
 _EXACT_ENOUGH = 0.9
-_FALLBACK = "the rule worst_group selects as train_domain does"
 
 Tested = tuple[CellResults, TrialRecord]
 
@@ -29,15 +28,16 @@ def tested_trials(cells: list[CellResults]) -> list[Tested]:
     return list(found.values())
 
 
-def state_test(cells: list[CellResults], account: ShortcutAccount | None) -> str:
+def state_test(cells: list[CellResults], rule: str, account: ShortcutAccount | None) -> str:
     """Empty if the groups are not inferred, or no trial has ended. Without `account`, the curves say what they can."""
     if not (tested := tested_trials(cells)):
         return ""
+    fallback = f"the rule {rule if rule == 'by_method' else 'worst_group'} selects as train_domain does"
     if not (found := [pair for pair in tested if pair[1].curves.shortcuts]):
         level = tested[0][1].curves.column(INFERRED, "all", "level")
         rate = "" if level is None else f", at a false-alarm rate of {100 * level[0]:g}%"
         return (
-            f"No shortcut was found in the training environments{rate}, so {_FALLBACK}. "
+            f"No shortcut was found in the training environments{rate}, so {fallback}. "
             "The test cannot see one that is equally strong in all of them."
         )
     shortcuts = account.shortcuts if account else _from_curves(found)
@@ -45,7 +45,7 @@ def state_test(cells: list[CellResults], account: ShortcutAccount | None) -> str
     if account:
         parts.append(f"This is from {account.rows}.")
     if len(found) < len(tested):
-        parts.append(f"The test found a shortcut {_how_often(found, tested)}. In the others, {_FALLBACK}.")
+        parts.append(f"The test found a shortcut {_how_often(found, tested)}. In the others, {fallback}.")
     seconds = [pair for pair in found if (pair[1].curves.shortcuts or 0) > 1]
     if len(seconds) < len(tested) and (seconds or len(shortcuts) > 1):
         parts.append(f"The test found a second one {_how_often(seconds, tested)}.")

@@ -52,18 +52,18 @@ def plot_groups(account: ShortcutAccount | None) -> Iterator[Plot]:
         tall = next(
             strip.height * group.shown / strip.width for group, strip in zip(groups, strips, strict=True) if strip
         )
-        figure = Figure(figsize=(10.5, len(groups) / 2 * (min(1.2, 5 / most * tall) + 0.3)), layout="constrained")
+        figure = Figure(figsize=(8.6, len(groups) / 2 * (min(1.2, 4.2 / most * tall) + 0.35)), layout="constrained")
         for panel, group, strip in zip(figure.subplots(len(groups) // 2, 2).flat, groups, strips, strict=True):
             if strip:
                 panel.imshow(np.asarray(strip), extent=(0, group.shown, 0, tall), interpolation="nearest")
                 panel.vlines(range(1, group.shown), 0, tall, color="white", linewidth=2)
-            side = "holds" if group.holds else "fails"
-            panel.set_title(f"{shorten(group.label, 36)}: it {side} in {counted(group.rows, 'row')}", loc="left")
+            side = f"{'holds' if group.holds else 'fails'} in {counted(group.rows, 'row')}"
+            panel.set_title(f"{shorten(group.label, 25)}: {side}", loc="left", size=11)
             panel.set(xlim=(0, most), ylim=(0, tall), aspect="equal", anchor="W")
             panel.set_axis_off()
         caption = (
-            "Each line is one of the commonest classes. The shortcut is what the images on the left share, and those "
-            "on the right lack. They are training rows, from each environment in turn."
+            "Each line is a class, of up to ten. The shortcut is what the images on its left share, and those on its "
+            "right lack. They are training rows, from each environment in turn."
         )
         yield Plot(title, caption, figure, is_picture=True)
 

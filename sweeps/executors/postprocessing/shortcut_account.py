@@ -27,7 +27,7 @@ from shiftsweep.wording import list_names
 # Raise it when the description changes, and the next run replaces the stored one.
 _VERSION = 1
 _IMAGES, _MAX_CLASSES, _SIDE, _SMALLEST_SIDE = 8, 10, 64, 4
-_HALVES = ["a target up to its median", "a target above its median"]
+_HALVES = ["target up to the median", "target above the median"]
 
 # Of a training environment's rows with these numbers.
 Pictures = Callable[[str, Rows], Tensor]
