@@ -1,40 +1,107 @@
 """The search for shortcuts, which reads the training environments alone."""
 
-import torch
+import math
+from collections.abc import Sequence
 
-from shiftsweep.core.datasets import Splits
-from shiftsweep.core.groups.inferred import InferredGroups, classes_of, count_classes
+import torch
+from torch import Tensor
+
+from shiftsweep.core.datasets import Environment, Splits
+from shiftsweep.core.groups.evidence import Evidence, Null
+from shiftsweep.core.groups.inferred import InferredGroups
+from shiftsweep.core.groups.pilots import fit_pilots
+from shiftsweep.core.groups.pointers import Pointer, View
+from shiftsweep.core.groups.sample import FOLDS, Reader, Sample
 from shiftsweep.core.seeding import stream
 
-_FOLDS, _THRESHOLD = 4, 4.0
+LEVEL = 0.01
+# A smaller difference between the sites is not worth acting on, and a weaker relation misleads no model.
+_LEAST_EFFECT, _LEAST_STRENGTH = 0.02, 0.1
+# Two shortcuts of more classes would make more attributes than an environment may have.
+_MOST_CLASSES_FOR_TWO = 31
+# If two shortcuts fail together more than this correlation says, the second is what was left of the first.
+_MOST_OVERLAP = 0.25
 
 
+@torch.no_grad()
 def infer_groups(splits: Splits, seed: int) -> InferredGroups:
-    """Within each class, a ridge regression of the environment on the inputs, out of fold."""
-    train, val = list(splits.train.values()), [splits.val[name] for name in splits.train]
-    inputs = torch.cat([env.inputs[:].flatten(1).float().cpu() for env in train + val])
-    labels, classes = torch.cat([classes_of(splits, env) for env in train]), count_classes(splits)
-    sites = torch.cat([torch.full((len(env),), place) for place, env in enumerate(train)])
-    rows, inputs = len(labels), inputs - inputs[: len(labels)].mean(dim=0)
-    folds = torch.randperm(len(inputs), generator=stream(seed, "group folds")) % _FOLDS
-    best, pointed = 0.0, torch.zeros(len(inputs), 0, dtype=torch.long)
-    for site in range(len(train) if len(train) > 2 else len(train) - 1):
-        here, scores = (sites == site).float(), torch.zeros(len(inputs), classes)
-        for fold in range(_FOLDS):
-            weights = []
-            for label in range(classes):
-                used = (labels == label) & (folds[:rows] != fold)
-                centred = inputs[:rows][used] - inputs[:rows][used].mean(dim=0)
-                gram = centred.T @ centred
-                gram += (0.02 * gram.trace() + 1) * torch.eye(len(gram))
-                weights.append(torch.linalg.solve(gram, centred.T @ here[used]))
-            scores[folds == fold] = inputs[folds == fold] @ (torch.stack(weights) - torch.stack(weights).mean(0)).T
-        found = max((scores.argmax(1), scores.argmin(1)), key=lambda one: int((one[:rows] == labels).sum()))
-        holds = (found[:rows] == labels).float()
-        z = abs(float(torch.corrcoef(torch.stack([holds, here]))[0, 1].nan_to_num())) * rows**0.5
-        if z > max(best, _THRESHOLD):
-            pointed = found[:, None]
-        best = max(best, z)
-    parts = pointed.split([len(env) for env in train + val])
-    a, b = (dict(zip(splits.train, some, strict=True)) for some in (parts[: len(train)], parts[len(train) :]))
-    return InferredGroups(a, b, float(torch.special.erfc(torch.tensor(best / 2**0.5).double())))
+    """Up to two shortcuts. Of the validation rows it reads only the inputs, to say where each shortcut points."""
+    pointers, p_value = [], 1.0
+    if len(splits.train) > 1:
+        reader = Reader(splits, seed)
+        pointers, p_value = _search(reader.sample, stream(seed, "pilots"))
+    if not pointers:
+        train, val = (
+            {name: torch.zeros(len(split[name]), 0, dtype=torch.long) for name in splits.train}
+            for split in (splits.train, splits.val)
+        )
+        return InferredGroups(train, val, p_value)
+    sampled = _point(pointers, reader.sample.inputs).split([int(taken.sum()) for taken in reader.taken], dim=1)
+    train = {}
+    for (name, env), folds, taken, known in zip(splits.train.items(), reader.folds, reader.taken, sampled, strict=True):
+        pointed = known.new_empty(FOLDS, len(env), len(pointers))
+        pointed[:, taken] = known
+        if not taken.all():
+            pointed[:, ~taken] = _stream(pointers, reader, env, ~taken)
+        train[name] = _own(pointed, folds)
+    every = {name: torch.ones(len(splits.val[name]), dtype=torch.bool) for name in train}
+    val = {name: _stream(pointers, reader, splits.val[name], every[name]).mode(dim=0).values for name in train}
+    return InferredGroups(train, val, p_value)
+
+
+def _search(sample: Sample, random: torch.Generator) -> tuple[list[Pointer], float]:
+    if min(len(values.unique()) for values in (sample.sites, sample.classes, sample.folds)) < 2:
+        return [], 1.0
+    alike = torch.zeros_like(sample.sites)
+    pilots, logits = fit_pilots(sample, sample.classes, sample.sites, random)
+    site_logits, views = fit_pilots(sample, sample.sites, alike, random)[1], (View(sample), View(sample, pilots))
+
+    def find(strata: Tensor) -> tuple[Pointer | None, float]:
+        null = Null(sample, logits, site_logits, strata)
+        blunt = [view.unstable(strata, logits.softmax(dim=1)) for view in views]
+        sharp = [view.sharpened(one.point(sample.inputs)) for view, one in zip(views, blunt, strict=True)]
+        candidates = [(one, null.weigh(one.point(sample.inputs))) for one in (*sharp, blunt[0])]
+        return _choose(candidates)
+
+    first, p_value = find(alike)
+    if first is None:
+        return [], p_value
+    first = first.unified(sample.inputs)
+    pointed = _own(first.point(sample.inputs), sample.folds)
+    if sample.labels.shape[1] > _MOST_CLASSES_FOR_TWO or (second := find(pointed)[0]) is None:
+        return [first], p_value
+    second = second.unified(sample.inputs)
+    overlap = _overlap(sample, pointed, _own(second.point(sample.inputs), sample.folds))
+    return [first, second] if overlap < _MOST_OVERLAP else [first], p_value
+
+
+def _choose(candidates: Sequence[tuple[Pointer, Evidence]]) -> tuple[Pointer | None, float]:
+    """The first that is about as good as any, if the test passes. The p-value is 1 if none is large enough to count."""
+    large = [pair for pair in candidates if pair[1].effect >= _LEAST_EFFECT and pair[1].strength >= _LEAST_STRENGTH]
+    # Each fold's direction comes from the other folds, which up to doubles the variance. It is one-sided, in two views.
+    p_value = math.erfc(max([0, *(evidence.z for _, evidence in large)]) / 2)
+    if p_value >= LEVEL:
+        return None, p_value
+    merits = [(evidence.z + evidence.plain_z) / 2 * (1 if one.is_sharp else 0.88) for one, evidence in large]
+    return next(one for (one, _), merit in zip(large, merits, strict=True) if merit > max(merits) - 0.75), p_value
+
+
+def _overlap(sample: Sample, first: Tensor, second: Tensor) -> float:
+    """The size of the correlation between where the two fail, within each site and class."""
+    fails = (torch.stack([first, second], dim=1) != sample.classes[:, None]).float()
+    cells = sample.sites * sample.labels.shape[1] + sample.classes
+    counts = cells.bincount()
+    left = fails - (fails.new_zeros(len(counts), 2).index_add_(0, cells, fails) / counts[:, None])[cells]
+    return abs(float(torch.corrcoef(left.T)[0, 1]))
+
+
+def _own(pointed: Tensor, folds: Tensor) -> Tensor:
+    return pointed[folds, torch.arange(len(folds))]
+
+
+def _point(pointers: Sequence[Pointer], inputs: Tensor) -> Tensor:
+    return torch.stack([pointer.point(inputs) for pointer in pointers], dim=2)
+
+
+def _stream(pointers: Sequence[Pointer], reader: Reader, environment: Environment, wanted: Tensor) -> Tensor:
+    return torch.cat([_point(pointers, inputs) for inputs in reader.read(environment, wanted)], dim=1)

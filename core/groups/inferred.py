@@ -26,12 +26,12 @@ class InferredGroups:
         return next(iter(self.train.values())).shape[1]
 
 
-def classes_of(splits: Splits, environment: Environment) -> Tensor:
+def classes_of(splits: Splits, *environments: Environment) -> Tensor:
     """Of each row. A regression has two: up to the median of the training rows' first target, and above it."""
     if splits.task.kind != "regression":
-        return environment.targets.long().cpu()
+        return torch.cat([env.targets.long().cpu() for env in environments])
     median = torch.cat([_first_target(env) for env in splits.train.values()]).median()
-    return (_first_target(environment) > median).long()
+    return torch.cat([_first_target(env) > median for env in environments]).long()
 
 
 def count_classes(splits: Splits) -> int:
