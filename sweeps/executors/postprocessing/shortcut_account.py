@@ -9,7 +9,7 @@ from torch import Tensor
 
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.groups.inferred import InferredGroups, classes_of, count_classes
-from shiftsweep.results.analysis.cells import CellResults
+from shiftsweep.results.analysis.cells import CellResults, describe_point
 from shiftsweep.results.analysis.shift.findings import Findings
 from shiftsweep.results.analysis.shift.shortcuts import tested_trials
 from shiftsweep.results.store.attachments import Group, Shortcut, ShortcutAccount
@@ -46,11 +46,11 @@ def account_for_shortcuts(
     results, record = max(found, key=lambda pair: (pair[1].curves.shortcuts, len(pair[0].cell.facts.train_envs)))
     plan, config = record.plan, record.plan.config
     name = content_id([_VERSION, config.source.identity, config.dtype, config.versions.get("groups", 1), plan.seed])
-    rows = f"the training rows of seed {plan.seed}"
+    rows = f"the training and validation rows of seed {plan.seed}"
     if config.source.name in FILE_DATASETS and results.holds_out:
         rows += f", without {list_names(results.cell.facts.test_envs)}"
     elif any(other.cell.config.source.identity != config.source.identity for other in cells):
-        rows += f" of {results.title}"
+        rows += f", at {', '.join(describe_point(results.cell.point)) or results.cell.label}"
     if earlier and earlier.data_id == name:
         return replace(earlier, rows=rows)
     with as_a_worker(store.run_folder, plan, sweep.workplace.data_dir) as data_dir:
