@@ -62,6 +62,7 @@ class ShortcutTest:
     """For each training environment, `fail_shares` has the share of its rows in which each shortcut fails."""
 
     p_value: float
+    level: float
     fail_shares: Mapping[str, list[float]]
 
     @property

@@ -8,13 +8,12 @@ from torch import Tensor
 
 from shiftsweep.core.datasets import Environment, Splits
 from shiftsweep.core.groups.evidence import Evidence, Null
-from shiftsweep.core.groups.inferred import InferredGroups
+from shiftsweep.core.groups.inferred import LEVEL, InferredGroups
 from shiftsweep.core.groups.pilots import fit_pilots
 from shiftsweep.core.groups.pointers import Pointer, View
 from shiftsweep.core.groups.sample import FOLDS, Reader, Sample
 from shiftsweep.core.seeding import stream
 
-LEVEL = 0.01
 # A smaller difference between the sites is not worth acting on, and a weaker relation misleads no model.
 _LEAST_EFFECT, _LEAST_STRENGTH = 0.02, 0.1
 # Two shortcuts of more classes would make more attributes than an environment may have.

@@ -9,6 +9,9 @@ from torch import Tensor
 from shiftsweep.core.datasets import Environment, Splits
 from shiftsweep.core.datasets.splits import ShortcutTest
 
+# The false-alarm rate of the test for a shortcut.
+LEVEL = 0.01
+
 
 @dataclass(frozen=True)
 class InferredGroups:
@@ -57,7 +60,7 @@ def with_groups(splits: Splits, groups: InferredGroups) -> Splits:
     val = {name: replace(env, attributes=None, offered_attributes=None) for name, env in splits.val.items()}
     val |= {name: replace(val[name], shortcut_fails=fails(val[name], groups.val[name])) for name in train}
     shares = {name: fails(env, groups.train[name]).double().mean(dim=0).tolist() for name, env in train.items()}
-    return replace(splits, train=train, val=val, shortcut_test=ShortcutTest(groups.p_value, shares))
+    return replace(splits, train=train, val=val, shortcut_test=ShortcutTest(groups.p_value, LEVEL, shares))
 
 
 def _first_target(environment: Environment) -> Tensor:

@@ -48,7 +48,7 @@ def _no_files_of_the_report(monkeypatch):
         (abs(X.round(1) - 5.05) < 2, "'x' above 3 and up to 7 points to yes"),
         (NOISE.round(1) <= 4, "'rate' up to 40% points to yes"),
         (WARD != 2, "'ward' = 'C' points to no, and anything else to yes"),
-        (np.arange(ROWS) % 5 == 0, "a missing 'dose' points to yes"),
+        (np.arange(ROWS) % 5 != 0, "a missing 'dose' points to no"),
         (np.arange(ROWS) % 3 == 0, "'smokes' = 1 points to yes"),
         (DAY[DAY <= 18_500].max() < DAY, f"'day' after {np.datetime64(int(DAY[DAY <= 18_500].max()), 'D')} points"),
         (pd.to_datetime(DAY, unit="D").day_of_week > 4, "the weekday of 'day' = 'Saturday' or 'Sunday' points to yes"),

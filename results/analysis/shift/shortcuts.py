@@ -69,7 +69,7 @@ def _sentences(shortcut: Shortcut, start: str) -> Iterator[str]:
         if shortcut.agreement < _EXACT_ENOUGH:
             yield f"The rule is rough: it matches the inferred groups in {shortcut.agreement:.0%} of the rows."
         return
-    yield f"{start}, which points to the right class in {_by_site(shortcut.holds)}."
+    yield f"{start}, which points the right way in {_by_site(shortcut.holds)}."
     if others:
         yield f"No short rule describes it, but it goes most with {list_names(others)}."
     if shortcut.sheet:

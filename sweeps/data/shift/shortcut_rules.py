@@ -2,6 +2,7 @@
 
 import calendar
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -19,6 +20,7 @@ _FAITHFUL, _WORTH_MORE_WORDS, _NEARLY_AS_GOOD = 0.6, 0.08, 0.1
 _CANDIDATES, _SCREENING_BINS, _MAX_INTERVALS, _MAX_CLAUSES, _MAX_LEVELS = 8, 16, 6, 4, 5
 # The share of the rows that may change sides for the sake of a rounder number.
 _ROUNDED_AWAY = 0.005
+_WORDY = " or |with any value"
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,8 @@ class Rule:
     def in_words(self, outcomes: Sequence[str]) -> str:
         """`outcomes` names each class."""
         if len(outcomes) == 2:
-            # The other side would have to list every other value.
-            label = min(self.conditions, key=lambda at: (self.conditions[at].count(" or "), -at))
+            # Of the two sides, the one that is quicker to say.
+            label = min(self.conditions, key=lambda at: (len(re.findall(_WORDY, self.conditions[at])), -at))
             return f"{self.conditions[label]} points to {outcomes[label]}, and anything else to {outcomes[1 - label]}"
         clauses = [f"{condition} points to {outcomes[label]}" for label, condition in self.conditions.items()]
         more = ["and so on"] if len(clauses) > _MAX_CLAUSES else []
