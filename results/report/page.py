@@ -13,7 +13,7 @@ from shiftsweep.results.analysis.claims.budgets import describe_protocol
 from shiftsweep.results.analysis.diagnoses import describe_diagnoses
 from shiftsweep.results.analysis.shift.answers import answer, summarise
 from shiftsweep.results.analysis.shift.findings import Findings, stored_findings
-from shiftsweep.results.analysis.shift.shortcuts import state_shortcuts
+from shiftsweep.results.analysis.shift.shortcuts import state_shortcuts, tested_trials
 from shiftsweep.results.report.opening import open_with
 from shiftsweep.results.report.plots.canvas import encode_figure, plot_style
 from shiftsweep.results.report.plots.shortcut import SHEET_TITLES
@@ -67,17 +67,17 @@ def _describe_shift(run: Run, chosen: Answer | None) -> dict[str, Any] | None:
         ending = f"The model to use is {chosen.method}. {how}"
     try:
         parts = {"summary": summarise(findings), "notes": findings.notes, "answers": answer(findings, ending)}
-        return parts | {"shortcut": _shortcut_of_all_sites(findings, run.shortcut)}
+        return parts | {"shortcut": _shortcut_of_all_sites(findings, run)}
     except (LookupError, TypeError, ValueError):  # Damaged findings are no reason to lose the report.
         return None
 
 
-def _shortcut_of_all_sites(findings: Findings, at_the_top: str) -> str:
+def _shortcut_of_all_sites(findings: Findings, run: Run) -> str:
     """Unless the top of the report has said it."""
-    text = state_shortcuts(findings.shortcuts or [])
+    text, at_the_top = state_shortcuts(findings.shortcuts or []), run.shortcut
     if not at_the_top or findings.shortcuts is None:
         return text
-    if text and text in at_the_top:
+    if text in at_the_top and (text or not any(record.curves.shortcuts for _, record in tested_trials(run.cells))):
         return ""
     return f"The test at the top saw only the training sites. Here it sees all sites. {text or 'It finds no shortcut.'}"
 

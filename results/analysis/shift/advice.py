@@ -27,15 +27,19 @@ _RELIED_ON = 0.03
 class Advice:
     method: Method
     reasons: list[str]
+    has_shortcut: bool = False
 
     @property
     def title(self) -> str:
+        if self.has_shortcut and self.method != "invariant":
+            return "an ordinary model at sites like these, and one that does without the shortcut where that may fail"
         return _TITLES[self.method]
 
 
 def advise(findings: Findings) -> Advice:
     advice = _for_unstable_columns(findings) if findings.unstable else _for_stable_columns(findings)
-    return Advice(advice.method, advice.reasons + _on_comparing(findings) + _on_overlap(findings))
+    reasons = advice.reasons + _on_comparing(findings) + _on_overlap(findings)
+    return Advice(advice.method, reasons, bool(findings.shortcuts))
 
 
 def name_isolated(findings: Findings) -> str:

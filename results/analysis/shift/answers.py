@@ -38,6 +38,8 @@ def summarise(findings: Findings) -> str:
         parts = ["The sites differ in their class rates, which explain their other differences."]
     if findings.unstable:
         parts.append(_state_unstable(findings))
+    if findings.shortcuts:
+        parts.append("The sites show a shortcut.")
     if findings.isolated:
         parts.append(f"The relation could not be compared at {name_isolated(findings)}.")
     return " ".join([*parts, f"That calls for {advise(findings).title}."])
