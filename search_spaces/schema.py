@@ -176,6 +176,6 @@ class Spec(Block):
         for key in _TRAINING_KEYS:
             if key in self.model_fields_set:
                 raise SettingError(key, "belongs to a spec without a `problem`")
-        for key in ("data", "model"):
+        for key in ("data", "model", *(["groups"] if self.groups else [])):
             if key in self.model_fields_set and not self._needs_data:
                 raise SettingError(key, "belongs to a spec without a `problem`, or with `problem: supervised`")

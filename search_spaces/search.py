@@ -16,6 +16,8 @@ from shiftsweep.search_spaces.values import Block, as_list, show, written_as
 FIRST_SEARCH_SEED, FIRST_FINALIST_SEED = 10_000, 20_000
 # Each repeat of a search adds this to the seeds that it chooses with.
 REPEAT_SEED_STRIDE = 100_000
+# Of a Pareto front, so many points are trained again on the reported seeds.
+FRONT_POINTS = 6
 _MAX_RUNGS = 10
 
 _Ranges = Annotated[list[Distribution], AfterValidator(check_one_range_each)]
@@ -54,7 +56,8 @@ class Search(Block):
     parallel: int = Field(default=3, ge=1)
     """How many proposals of a study may be in progress at once after those. Raise it on a large machine."""
     minimize_weights: bool = False
-    """Search for a high score and for few kept weights, and plot the Pareto front."""
+    """Search for a high score and for few kept weights, or columns if `keep_columns` is searched. Up to six points of
+    the Pareto front are trained again on the reported seeds."""
     prune: bool | Literal["median", "halving"] = "halving"
     """How poor proposals are stopped early. `true` means `median`, which is also the default beside `prune_after`,
     `minimize_weights`, `leave_one_out` or a `problem`."""
@@ -78,6 +81,10 @@ class Search(Block):
     @property
     def halves(self) -> bool:
         return self.prune == "halving"
+
+    @property
+    def front_points(self) -> int:
+        return FRONT_POINTS if self.minimize_weights else 0
 
     @property
     def most_trials(self) -> int:

@@ -34,7 +34,10 @@ def peak_at_the_middle(plan):
 
 
 def score_here(spec, folder="run", overrides=(), score=peak_at_the_middle, workers=1, stop_after=None):
-    """As `train_here`. A score of None is a trial that diverges. The run has the sweep's messages as `said`."""
+    """As `train_here`. A score of None is a trial that diverges. The run has the sweep's messages as `said`.
+
+    A third figure in a score is the number of weights kept.
+    """
     store, order, running, trained = Store(Path(folder)), random.Random(workers), [], []
     sweep = plan_sweep(open_spec(spec, overrides), Path("unused"), store)
     said = "\n".join([*sweep.warnings, describe_changes(sweep, store) or ""])
@@ -46,7 +49,9 @@ def score_here(spec, folder="run", overrides=(), score=peak_at_the_middle, worke
         trained.append(plan := running.pop(order.randrange(len(running))))
         scores, step = score(plan), plan.pauses_at or plan.config.steps
         status = "diverged" if scores is None else "pruned" if plan.pauses_at else "done"
-        curves = Curves([step], KEYS, np.array([[1, *(scores or [0, 0]), 1]], dtype=float))
+        val, test, *kept = scores or [0, 0]
+        keys = KEYS + (("model", "all", "kept_weights"),) * len(kept)
+        curves = Curves([step], keys, np.array([[1, val, test, 1, *kept]], dtype=float))
         store.write_record(record := TrialRecord(plan, status, curves))
         pending.finish(record)
     run = shiftsweep.load(folder)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
@@ -28,7 +28,8 @@ BySeed = dict[int, float]
 class CellResults:
     """`trials` and `folds` are by seed, and `inner` by the training site that each holds out as well.
 
-    `searches` has each repeat of the search. `outcomes` and `winner` are those of the first repeat.
+    `searches` has each repeat of the search. `outcomes`, `winner` and `front` are those of the first repeat.
+    Each point of the `front` has the results of a cell that was given its settings, and so has no search.
     """
 
     cell: Cell
@@ -39,6 +40,7 @@ class CellResults:
     inner: dict[str, TrialRecord] = field(default_factory=dict)
     searches: list[StudyResults] = field(default_factory=list)
     error_bar: str = "seeds"
+    front: list[tuple[Outcome, "CellResults"]] = field(default_factory=list)
 
     @property
     def outcomes(self) -> list[Outcome]:
@@ -117,7 +119,8 @@ class CellResults:
         records = [*self.trials.values(), *(fold for folds in self.folds.values() for fold in folds)]
         records += self.inner.values()
         searched = [name for search in self.searches for name in search.trial_ids()]
-        return [record.plan.trial_id for record in records] + searched
+        retrained = [name for _, point in self.front for name in point.trial_ids()]
+        return [record.plan.trial_id for record in records] + searched + retrained
 
 
 class Owners:
@@ -126,7 +129,8 @@ class Owners:
     def __init__(self, cells: list[CellResults]) -> None:
         self._by_trial = {name: results for results in reversed(cells) for name in results.trial_ids()}
         self._by_trial |= {r.plan.trial_id: results for results in reversed(cells) for r in results.trials.values()}
-        self._by_config = {r.config_key_of(repeat): r for r in reversed(cells) for repeat in range(r.cell.repeats)}
+        self._by_config = {outcome.config_key: r for r in reversed(cells) for outcome, _ in r.front}
+        self._by_config |= {r.config_key_of(repeat): r for r in reversed(cells) for repeat in range(r.cell.repeats)}
 
     def of(self, record: TrialRecord) -> CellResults | None:
         found = self._by_trial.get(record.plan.trial_id)
@@ -142,7 +146,8 @@ def role_in(results: CellResults, plan: TrialPlan) -> str:
     if any(record.plan.trial_id == plan.trial_id for record in results.inner.values()):
         return "inner"
     if plan.seed in results.cell.seeds:
-        return "fold" if plan.held_out else "reported"
+        own = results.config_key_of(results.cell.seeds.index(plan.seed) % results.cell.repeats)
+        return "fold" if plan.held_out else "front" if results.front and plan.config.key != own else "reported"
     if any(plan.seed in study.finalist_seeds for study in results.cell.studies):
         return "finalist"
     return "rung" if plan.pauses_at else "search"
@@ -198,8 +203,7 @@ def gather_cells(contents: Contents, judge: Judge = judge) -> list[CellResults]:
             else:
                 results.folds.setdefault(record.plan.seed, []).append(record)
 
-    gathered = []
-    for cell in contents.plan.cells:
+    def gather(cell: Cell) -> CellResults:
         results = CellResults(cell, cell.seeds, contents.plan.columns)
         for study in cell.studies:
             proposals = contents.proposals.get(study.study_id, {})
@@ -214,5 +218,10 @@ def gather_cells(contents: Contents, judge: Judge = judge) -> list[CellResults]:
         if cell.study and (best := results.winner) and not results.trials and not needs_folds(cell.study.rule):
             results.seeds, results.error_bar = cell.study.seeds, "search seeds"
             fill(results, [contents.records[name] for name in best.proposal.trial_ids if name in contents.records])
-        gathered.append(results)
-    return gathered
+        for outcome in results.searches[0].front if results.searches else ():
+            config = contents.records[outcome.trial_id].plan.config
+            alone = replace(cell, config=config, study=None, later_studies=[], repeats=1, inner_sites=[])
+            results.front.append((outcome, gather(alone)))
+        return results
+
+    return [gather(cell) for cell in contents.plan.cells]

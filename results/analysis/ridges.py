@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from shiftsweep.results.analysis.cells import CellResults
@@ -34,8 +34,12 @@ def _after_last_ride(curves: Curves, selected: SelectedStep) -> dict[str, float]
     return {metric: value for (_, _, metric), value in last if math.isfinite(value)}
 
 
-def _caveats(record: TrialRecord, selected: SelectedStep) -> list[str]:
-    return ["stopped by max_seconds"] if isinstance(record, RidgeRecord) and record.search["out_of_time"] else []
+def _caveats(record: TrialRecord, selected: SelectedStep) -> Iterator[str]:
+    search = record.search if isinstance(record, RidgeRecord) else {}
+    if search.get("out_of_time"):
+        yield "stopped by max_seconds"
+    if search.get("shortcuts") == 0:
+        yield "found no shortcut, so ranked by the mean validation score over the training environments"
 
 
 def _counts_at_equal_cost(results: CellResults, cells: Sequence[CellResults]) -> list[float]:

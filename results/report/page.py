@@ -51,7 +51,7 @@ def render_page(run: Run, rules: list[str], against: str | None = None) -> str:
         plots=[plot for plot in plots if plot.title not in SHEET_TITLES],
         tables=[run.text_table(rule) for rule in rules],
         verdict_tables=run.verdict_tables(rules[0]),
-        predictor_tables=run.predictor_tables(),
+        detail_tables=run.detail_tables(rules[0]),
         winners=list(zip(won_searches(run.cells), best_specs(run.cells).items(), strict=True)),
         settings=_settings_by_method(run),
         provenance=run.contents.provenance,

@@ -65,7 +65,7 @@ def _render(run: Run, kind: str, rule: str | None, against: str | None) -> str:
     protocol = describe_protocol(run.cells)
     if kind == "table":
         return _tables([compared]) + paragraphs([protocol])[:-1] if compared else terminal_report(run, rules)
-    laid_out = compared or [*run.verdict_tables(rules[0]), *map(run.text_table, rules), *run.predictor_tables()]
+    laid_out = compared or [*run.verdict_tables(rules[0]), *map(run.text_table, rules), *run.detail_tables(rules[0])]
     if kind == "latex":
         return text_formats.to_latex(laid_out, protocol)
     opening = open_with(run, rule)
@@ -74,7 +74,7 @@ def _render(run: Run, kind: str, rule: str | None, against: str | None) -> str:
 
 
 def terminal_report(run: Run, rules: list[str]) -> str:
-    groups = run.verdict_tables(rules[0]), [*map(run.text_table, rules)], run.predictor_tables()
+    groups = run.verdict_tables(rules[0]), [*map(run.text_table, rules)], run.detail_tables(rules[0])
     opening = wrap_opening(open_with(run, rules[0]))
     return f"{opening}{_tables(groups)}\n{_diagnoses(run, rules[0])}{_progress(run)}"
 
@@ -88,7 +88,7 @@ def closing_report(run: Run) -> str:
             more = f"Curves, and {count:,} {'diagnosis' if count == 1 else 'diagnoses'} of what went wrong in training"
     else:
         tables = [run.text_table(name) for name in run.rules if name in (rule, "last")]
-        text = f"{_tables([tables, run.predictor_tables()])}\n{_diagnoses(run, rule)}{opening}"
+        text = f"{_tables([tables, run.detail_tables(rule)])}\n{_diagnoses(run, rule)}{opening}"
     return f"{text}{_progress(run)}{more}: shiftsweep ui {as_path(run.folder)}\nReport: {run.folder / 'report.html'}\n"
 
 

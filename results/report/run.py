@@ -19,6 +19,7 @@ from shiftsweep.results.analysis.claims.budgets import warn_of_budgets
 from shiftsweep.results.analysis.claims.comparison import Comparison
 from shiftsweep.results.analysis.claims.entries import Headline, gather_entries
 from shiftsweep.results.analysis.claims.finding import state_finding
+from shiftsweep.results.analysis.claims.fronts import Fronts, gather_fronts
 from shiftsweep.results.analysis.claims.verdict import state_verdict
 from shiftsweep.results.analysis.diagnoses import diagnose_run
 from shiftsweep.results.analysis.merging import merge
@@ -30,6 +31,7 @@ from shiftsweep.results.analysis.site_scores import SiteScores, gather_site_scor
 from shiftsweep.results.analysis.summary import CellSummary, available_rules, has_peeked, summarize_training
 from shiftsweep.results.report.tables import parquet
 from shiftsweep.results.report.tables.against import against_frame, against_table
+from shiftsweep.results.report.tables.fronts import front_frame, front_tables
 from shiftsweep.results.report.tables.layout import TextTable, lay_out
 from shiftsweep.results.report.tables.predictors import predictor_tables
 from shiftsweep.results.report.tables.site_tables import site_frame, site_tables
@@ -117,6 +119,7 @@ class Run:
             r.searching
             or (len(r.trials) < len(r.seeds) and all(search.winner for search in r.searches))
             or (r.trials and len(r.inner) < len(r.cell.inner_sites))
+            or any(len(point.trials) < len(point.seeds) for _, point in r.front)
             or r.error_bar == "search seeds"
             for r in self.cells
         )
@@ -162,6 +165,10 @@ class Run:
         """For a run on your own files: each method's scores in each test environment, their mean and their worst."""
         return site_frame(self.site_scores(rule))
 
+    def front(self, rule: str | None = None) -> pd.DataFrame:
+        """Under `minimize_weights`: the points of each front that were trained again, with their test scores."""
+        return front_frame(self.fronts(self.require_rule(rule)))
+
     def against(self, method: str, rule: str | None = None) -> pd.DataFrame:
         """Each method's paired difference from `method` at each grid point, and whether it is more than noise."""
         return against_frame(compare_against(method, self.comparison(rule)), self.contents.plan.axes)
@@ -173,11 +180,14 @@ class Run:
     def comparison(self, rule: str | None) -> Comparison:
         name, is_own_data = self.require_rule(rule), self.contents.attachments.card is not None
         if name not in self._comparisons:
-            cell = self.cells[0].cell
-            headline = Headline.of(name, cell.headline, is_own_data, cell.goes_by_given_groups(name))
+            headline = self._headline(name)
             entries = gather_entries(self.summaries(name), headline, self.contents.records, is_own_data)
             self._comparisons[name] = Comparison.of(name, headline, entries)
         return self._comparisons[name]
+
+    def _headline(self, rule: str) -> Headline:
+        cell, is_own_data = self.cells[0].cell, self.contents.attachments.card is not None
+        return Headline.of(rule, cell.headline, is_own_data, cell.goes_by_given_groups(rule))
 
     def figures(self, rule: str | None = None) -> dict[str, "Figure"]:
         """The report's figures by title. With `rule`, the comparisons have that panel alone."""
@@ -256,8 +266,12 @@ class Run:
     def verdict_tables(self, rule: str) -> list[TextTable]:
         return site_tables(self.site_scores(rule), self.verdict(rule)) if self.contents.attachments.card else []
 
-    def predictor_tables(self) -> list[TextTable]:
-        return predictor_tables(self.rules[0], self.cells)
+    def fronts(self, rule: str) -> Fronts:
+        return gather_fronts(self.cells, rule, self._headline(rule))
+
+    def detail_tables(self, rule: str) -> list[TextTable]:
+        """The other models behind the rows of the results: a ridge search's solutions, or the points of a front."""
+        return predictor_tables(self.rules[0], self.cells) + front_tables(self.fronts(rule), self.contents.plan.axes)
 
     def all_records(self) -> dict[str, TrialRecord]:
         """With those that have not ended."""
@@ -320,7 +334,8 @@ class Run:
             if not self.contents.plan.searches_ridges:
                 drawn += [mistakes.plot_confusion(attachments.mistakes), mistakes.plot_mistakes(attachments.mistakes)]
                 drawn += [training.plot_training(cells), training.plot_layers(cells)]
-            drawn += [*(draw(cells) for draw in search.SEARCH_PLOTS), shortcut.plot_flips(by_rule[rules[0]])]
+            drawn += [*(draw(cells) for draw in search.SEARCH_PLOTS), search.plot_pareto(cells, self.fronts(rules[0]))]
+            drawn.append(shortcut.plot_flips(by_rule[rules[0]]))
             if has_peeked(rules[0], cells):
                 drawn = [plot.marked_optimistic() for plot in drawn if plot]
             drawn += [shortcut.plot_samples(attachments.samples), *shortcut.plot_groups(attachments.shortcuts)]

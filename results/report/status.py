@@ -69,6 +69,6 @@ def trial_commands(run: Run, trial: TrialFacts, shows_test: bool) -> dict[str, s
     folder = as_path(run.folder)
     commands = {"Rerun it here, without Ray": f"shiftsweep debug {folder} {trial.trial_id}"}
     config = trial.record.plan.config
-    if shows_test and trial.record.status == "done" and trial.role == "reported" and config.data:
+    if shows_test and trial.record.status == "done" and trial.role in ("reported", "front") and config.data:
         commands["Export its model"] = f"shiftsweep export {folder} --trial {trial.trial_id} --out model.safetensors"
     return commands

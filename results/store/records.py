@@ -185,7 +185,8 @@ class Study:
     the spec gives, which a draw completes. `rungs` is None without halving.
     `points` is the size of the space if the search covers all of it. `settings` are the others that its proposals
     depend on. Like a trial's id, `study_id` is a stored name, and `key` is the same for equal work. A migration cannot
-    work that out, so it is None until the next run.
+    work that out, so it is None until the next run. Up to `front_points` of its Pareto front, the winner among them,
+    are trained on the reported seeds.
     """
 
     study_id: str
@@ -203,6 +204,19 @@ class Study:
     repeat: int = 0
     settings: dict[str, Any] = field(default_factory=dict)
     key: str | None = None
+    front_points: int = 0
+
+    @property
+    def minimizes(self) -> str:
+        """What its front counts. A mask on columns leaves the number of weights as it is."""
+        ranges = [item for name, item in self.space.items() if name.rpartition(".")[2] == "keep_columns"]
+        is_always_masked = any("when" not in item and None not in item["values"] for item in ranges)
+        return "kept_columns" if self.minimize_weights and is_always_masked else "kept_weights"
+
+    @property
+    def most_beside_winner(self) -> int:
+        """Of the front's points that are trained again."""
+        return max(0, min(self.front_points, self.trials) - 1)
 
     @property
     def inherited(self) -> list[Proposal]:

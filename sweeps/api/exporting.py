@@ -129,6 +129,8 @@ def _answer_for(run: Run, choice: Choice, rule: str) -> Answer | None:
     """Where the run chose the method, only `auto`'s scores come from sites that had no part in the choice."""
     if isinstance(choice.record, RidgeRecord):
         return None
+    if not any(choice.record is record for results in run.cells for record in results.done):
+        return None  # A point of a front. The answer's scores are those of the search's winner.
     if choice.ensemble:
         return run.answer("ensemble", rule)
     label, title = choice.results.cell.label, title_of(choice.results)

@@ -127,7 +127,7 @@ def _having(cells: list[CellResults], fingerprint: str, only: int | None) -> lis
 
 def _with_only(run: Run, prefix: str) -> CellResults:
     name = match_trial(prefix, run.all_records(), run.folder)
-    for results in run.cells:
+    for results in [*run.cells, *(point for owner in run.cells for _, point in owner.front)]:
         if found := {seed: record for seed, record in results.trials.items() if record.plan.trial_id == name}:
             if (record := run.contents.records[name]).status != "done":
                 raise InputError(

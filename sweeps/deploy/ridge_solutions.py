@@ -1,6 +1,6 @@
 """Which solutions of a ridge search to export, and their networks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -64,6 +64,8 @@ def choose_networks(
     lowest = best["validation"] - (DEFAULT_WITHIN if wanted.within is None else wanted.within) * abs(best["validation"])
     others = [ride for ride in record.rides if ride["is_new"] and ride is not best and ride["validation"] >= lowest]
     good = [best, *sorted(others, key=lambda ride: -ride["validation"])][:_MAX_CANDIDATES]
+    if record.plan.config.groups:  # Such a search promises that no shifted row chooses anything.
+        splits = replace(splits, shifted_val={})
     places = most_different([_answers(load(ride), splits) for ride in good], wanted.ensemble)
     return {good[place]["fingerprint"]: load(good[place]) for place in places}
 

@@ -18,6 +18,7 @@ from shiftsweep.sweeps.schedule.diagnosis import WorkerFailure, describe_timeout
 from shiftsweep.sweeps.schedule.dispatch import failure_record
 from shiftsweep.sweeps.schedule.listeners.listener import Throttle
 from shiftsweep.sweeps.worker.assignment import RideOrder
+from shiftsweep.sweeps.worker.building import build_problem
 from shiftsweep.sweeps.worker.stored_search import StoredSearch
 
 # The methods of one seed follow each other, and share its problem.
@@ -81,7 +82,7 @@ class RidgeSearches:
         assert isinstance(resolver, RidgeResolver)
         key = content_id([problem_key(plan.config.sections), plan.seed])
         if key not in self._problems:
-            problem = resolver.build(plan.config.sections, plan.seed)
+            problem = build_problem(plan, resolver)
             entry = next((entry for entry in self._problems.values() if entry[0] is problem), None)
             entry = entry or (problem, SharedProblem(uuid.uuid4().hex, self._runner.executor.share(problem)))
             self._problems = dict([*self._problems.items(), (key, entry)][-_CACHED_PROBLEMS:])

@@ -12,6 +12,7 @@ from shiftsweep.core.defaults import Defaults
 from shiftsweep.errors import SettingError
 from shiftsweep.names import find_name, fold, require_name
 from shiftsweep.results.analysis.cells import describe_point
+from shiftsweep.results.analysis.search.objective import Outcome
 from shiftsweep.results.analysis.selection import RULES, Rule, needs_folds, sees_test
 from shiftsweep.results.store.attachments import Attachments
 from shiftsweep.results.store.columns import SettingColumns
@@ -70,6 +71,10 @@ class PlannedCell:
     def reported_trials(self, config: TrialConfig, repeat: int | None = None) -> list[TrialPlan]:
         held_out, seeds = [None, *self.folds()], self.cell.seeds if repeat is None else self.cell.seeds_of(repeat)
         return [TrialPlan(config, seed, self.cell.label, env) for seed in seeds for env in held_out]
+
+    def front_trials(self, front: list[Outcome]) -> list[TrialPlan]:
+        """On every reported seed, also with repeats. So the winner's are among them."""
+        return [plan for outcome in front for plan in self.reported_trials(self.config(outcome.proposal.params))]
 
     def inner_trials(self, config: TrialConfig, repeat: int | None = None) -> list[TrialPlan]:
         return [] if repeat else [self.cell.inner_trial(config, site) for site in self.cell.inner_sites]
@@ -154,7 +159,8 @@ def _choose_resolver(spec: Spec, source: SpecSource, data_dir: Path, defaults: D
     if ":" in (spec.rule or ""):
         raise SettingError("rule", f"a ridge search has no steps to pick from; use {' or '.join(RidgeResolver.rules)}")
     sections = {"data": spec.data, "model": spec.model} if spec.data else {}
-    return RidgeResolver(sections | {"problem": spec.problem, "ridge": spec.ridge}, data_dir, defaults, source.objects)
+    sections |= {"problem": spec.problem, "ridge": spec.ridge}
+    return RidgeResolver(sections, data_dir, defaults, source.objects, spec.groups)
 
 
 class _Planner:
@@ -280,7 +286,8 @@ class _Planner:
     def _check_size(self) -> None:
         search = self.spec.search
         cells = len(self.methods) * math.prod(len(values) for values in self.grid.values())
-        trials = cells * (len(self.spec.seeds) + (search.most_trials if search else 0))
+        reported = len(self.spec.seeds) * max(1, search.front_points if search else 0)
+        trials = cells * (reported + (search.most_trials if search else 0))
         if cells > MAX_CELLS or trials > MAX_TRIALS:
             raise SettingError(
                 "search" if search else "grid",

@@ -15,6 +15,7 @@ from shiftsweep.core.datasets.on_device import building_for, to_device
 from shiftsweep.core.datasets.paths import resolve_data_dir
 from shiftsweep.core.groups.inferred import InferredGroups, with_groups
 from shiftsweep.core.models import MLP
+from shiftsweep.core.ridge import Problem
 from shiftsweep.core.seeding import global_stream
 from shiftsweep.core.trial import Trial
 from shiftsweep.errors import InputError
@@ -26,6 +27,7 @@ from shiftsweep.sweeps.plan.components import FILE_DATASETS, find_component
 from shiftsweep.sweeps.plan.locating import find_workplace
 from shiftsweep.sweeps.plan.measures import find_metric
 from shiftsweep.sweeps.plan.methods import find_method
+from shiftsweep.sweeps.plan.resolving.ridge_resolver import RidgeResolver
 from shiftsweep.sweeps.plan.user_code import check_unchanged
 from shiftsweep.sweeps.worker.group_cache import cached_groups
 from shiftsweep.sweeps.worker.node_cache import cached_splits
@@ -39,6 +41,11 @@ def build_trial(plan: TrialPlan, data_dir: Path, device: str, cache: Path | None
     adopt_code(plan.config)
     torch.set_grad_enabled(True)
     return new_trial(plan.training, build_splits(plan, data_dir, cache, device), plan.seed, device, **options)
+
+
+def build_problem(plan: TrialPlan, resolver: RidgeResolver) -> Problem:
+    data = build_splits(plan, resolver.data_dir) if plan.config.groups else None
+    return resolver.build(plan.config.sections, plan.seed, data)
 
 
 def new_trial(config: TrainingConfig, splits: Splits, seed: int, device: str, **options: Any) -> Trial:

@@ -21,7 +21,7 @@ from shiftsweep.search_spaces.source import PYTHON_OBJECT
 from shiftsweep.sweeps.plan.format_1 import with_todays_hashes
 from shiftsweep.sweeps.plan.resolving.ridge_resolver import RidgeResolver
 from shiftsweep.sweeps.plan.user_code import check_unchanged, import_object
-from shiftsweep.sweeps.worker.building import build_splits, new_trial
+from shiftsweep.sweeps.worker.building import build_problem, build_splits, new_trial
 
 Say = Callable[[str], None]
 
@@ -78,7 +78,7 @@ def _import_code(config: TrialConfig, say: Say) -> None:
 def _ride(plan: TrialPlan, data_dir: Path, say: Say) -> None:
     config = plan.config
     sections = {name: part.as_section() for name, part in config.sections.items()}
-    problem = RidgeResolver(sections, data_dir, Defaults(), {}).build(config.sections, plan.seed)
+    problem = build_problem(plan, RidgeResolver(sections, data_dir, Defaults(), {}))
     for ride in ridge_search(problem, config.method.name, seed=plan.seed, **config.method.settings).rides:
         say(f"ride {ride.fingerprint}: loss {ride.loss:.4g}, validation {ride.validation:.4g}, {ride.stop_reason}")
 

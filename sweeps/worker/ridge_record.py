@@ -10,6 +10,7 @@ import torch
 from shiftsweep.core.ridge import Problem
 from shiftsweep.core.ridge.archive import Archive
 from shiftsweep.core.ridge.problem import initial_point
+from shiftsweep.core.ridge.problems.supervised import SupervisedProblem
 from shiftsweep.core.ridge.rides import Ride
 from shiftsweep.core.ridge.riding import loss_at
 from shiftsweep.results.report.tables.parquet import RIDGES
@@ -101,6 +102,7 @@ def describe_search(archive: Archive, problem: Problem, out_of_time: bool) -> di
         "metrics": list(dict.fromkeys(name for ride in archive.rides for name in ride.metrics)),
         "disagreement": _disagreement(archive),
         "surface": _surface(archive, problem),
+        "shortcuts": problem.shortcuts if isinstance(problem, SupervisedProblem) else None,
     }
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 import yaml
 from generated import save_idx
-from harness import TESTS, USER_MODEL, command, remove_calibration, ride_here
+from harness import TESTS, USER_MODEL, command, remove_calibration, ride_here, tiny, train_here
 from planted import planted_table
 
 import shiftsweep
@@ -113,7 +113,9 @@ def test_what_cannot_be_exported_is_named():
         ({"problem": "surface"}, "data: belongs to a spec without a `problem`, or with `problem: supervised`"),
         ({"model": {"width": 0}}, "model.width"),
         ({"model": "shallow_conv"}, "takes images"),
-        ({"problem": {"name": "supervised", "rank_by": "test"}}, "problem.rank_by: must be worst_env or train_domain"),
+        ({"problem": {"name": "supervised", "rank_by": "test"}}, "problem.rank_by: must be worst_env"),
+        ({"problem": {"name": "supervised", "rank_by": "worst_group"}}, "rank_by: worst_group needs `groups"),
+        ({"groups": "inferred", "data": {"name": "colored_digits", "train_agreement": [1]}}, "groups: inferring them"),
         ({"data": {"name": "colored_digits", "digits": [3, 3]}}, "data.digits: must be two different"),
     ],
 )
@@ -144,7 +146,7 @@ def test_one_tree_has_a_model_of_the_colour_and_one_of_the_shape():
     tree, restarts, _ = spec["methods"].values()
     methods = {"ridge_rider": tree | {"rides": 6}, "restarts": restarts | {"rides": 3}}
     run = ride_here(spec | {"methods": methods, "seeds": [100]})
-    notes = {(row[0], row[-1]) for row in run.predictor_tables()[0].rows}
+    notes = {(row[0], row[-1]) for row in run.detail_tables(run.rules[0])[0].rows}
     assert {("ridge_rider", "ignores the shortcut"), ("ridge_rider", "follows the shortcut")} <= notes
     assert {note for method, note in notes if method != "ridge_rider"} == {"follows the shortcut"}
     counts = run.summary.query("rule == 'best_validation'").set_index(["metric", "method"])["mean"]
@@ -153,3 +155,44 @@ def test_one_tree_has_a_model_of_the_colour_and_one_of_the_shape():
     # Three restarts cost less than the tree's first two rides, which both follow the colour.
     assert counts["distinct_at_equal_cost"].max() == 1
     assert {"Which solutions use the shortcut", "Distinct predictions against cost"} <= set(run.figures())
+
+
+def inferring_spec(**data):
+    spec = yaml.safe_load((TESTS.parent / "benchmarks/specs/ridge-inferred.yaml").read_text())
+    data = spec["data"] | {"val_size": 400, "test_size": 100} | data
+    ridge = spec["ridge"] | {"rides": 6, "ridges": 3, "tracking_products": 4}
+    return spec | {"data": data, "ridge": ridge, "methods": ["ridge_rider"], "seeds": [101]}
+
+
+def test_by_inferred_groups_a_tree_picks_the_shape_whatever_the_shifted_rows_are():
+    run, other = ride_here(inferring_spec()), ride_here(inferring_spec(shifted_agreement=1), "other")
+    decided = ["fingerprint", "validation", "chosen", "predicts_as"]
+    assert run.ridges[decided].equals(other.ridges[decided])
+    rides = run.ridges.set_index("fingerprint")
+    assert rides.flip_rate[rides.chosen].item() < 0.2 < 0.9 < rides.flip_rate[rides.train_accuracy.idxmax()]
+    assert rides.predicts_as[rides.chosen].item() != rides.predicts_as[rides.train_accuracy.idxmax()]
+    assert shiftsweep.export(run, MODEL)["solutions"] == list(rides.index[rides.chosen])
+    assert run.table().note[0] == ""
+
+
+def test_with_no_shortcut_found_a_tree_ranks_by_the_mean_and_says_so():
+    spec = inferring_spec(train_agreement=[0.9, 0.9])
+    methods = {"inferred": {"method": "ridge_rider"}, "plain": {"method": "ridge_rider", "rank_by": "train_domain"}}
+    run = ride_here(spec | {"methods": methods, "ridge": spec["ridge"] | {"rides": 2, "ride_steps": 1}})
+    inferred, plain = (results.done[0] for results in run.cells)
+    assert [ride["validation"] for ride in inferred.rides] == [ride["validation"] for ride in plain.rides]
+    assert inferred.plan.rides_key != plain.plan.rides_key
+    assert ["found no shortcut" in note for note in run.table().note] == [True, False]
+    with pytest.raises(
+        InputError, match="groups: belongs to a spec without a `problem`, or with `problem: supervised`"
+    ):
+        shiftsweep.dry_run({"problem": "surface", "groups": "inferred"})
+
+
+def test_the_training_method_is_selected_by_inferred_groups():
+    methods = {"ridge_rider": {"ridge_steps": 3, "first_updates": 2, "updates": 1}}
+    data = {"name": "colored_digits", "train_size": 300, "val_size": 100, "test_size": 20, "train_agreement": [1, 0.6]}
+    run, _ = train_here(tiny(data=data, methods=methods, train={}, groups="inferred", seeds=1), "run")
+    (summary,) = run.summaries("worst_group")
+    sides = run.cells[0].done[0].curves.columns("accuracy", "inferred")
+    assert summary.estimates["selection_score"].mean == sides[summary.selected_steps[0].row].min()

@@ -6,6 +6,7 @@ from statistics import fmean
 from types import MappingProxyType
 from typing import Literal, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,6 +14,8 @@ from shiftsweep.core.checks import check_positive, check_range
 from shiftsweep.core.datasets import Environment, Splits
 from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.evaluation.evaluate import checked_outputs, outputs_for
+from shiftsweep.core.evaluation.scores import Predictions
+from shiftsweep.core.evaluation.sides import measure_sides
 from shiftsweep.core.models import Model
 from shiftsweep.core.ridge.model_problem import PREDICTION_ROWS, ModelProblem, NetworkProblem, Rows, spaced_rows
 from shiftsweep.core.seeding import all_global_streams
@@ -23,7 +26,7 @@ class Supervised:
     """The mean of the training environments' risks, from the model's initial weights times `init_scale`."""
 
     init_scale: float = 1.0
-    rank_by: Literal["worst_env", "train_domain"] = "worst_env"
+    rank_by: Literal["worst_env", "train_domain", "worst_group"] = "worst_env"
     hessian_rows: int = 512
     batch_size: int = 128
 
@@ -47,11 +50,15 @@ class SupervisedProblem(NetworkProblem):
     def __init__(self, settings: Supervised, model: Model, data: Splits) -> None:
         self._settings, self._builder = settings, model
         self._data = replace(data, remove_spurious=None, show=None, probe=None)
+        # How many were inferred, if solutions are ranked by them.
+        self.shortcuts = data.shortcut_test.shortcuts if data.shortcut_test else None
         self._example = next(iter(data.train.values())).inputs[:2].cpu()
         super().__init__(self._new_network())
         self._fixed = _pool(_spaced(data.train.values(), settings.hessian_rows, repeats=True))
         # The shifted rows are those on which a shortcut and the real feature give different answers.
-        self._compared = _pool(_spaced([*data.val.values(), *data.shifted_val.values()], PREDICTION_ROWS))[0]
+        is_inferred = settings.rank_by == "worst_group"
+        shifted = _where_shortcuts_fail(data) if is_inferred else data.shifted_val.values()
+        self._compared = _pool(_spaced([*data.val.values(), *shifted], PREDICTION_ROWS, repeats=is_inferred))[0]
 
     @property
     def batches_in_loss(self) -> float:
@@ -71,8 +78,10 @@ class SupervisedProblem(NetworkProblem):
         return self._risk(theta, batch)
 
     def validation(self, theta: Tensor) -> float:
+        if self._settings.rank_by == "worst_group" and self.shortcuts:
+            return self._worst_side(theta)
         objective_values = [self._sign * self._score(theta, env) for env in self._data.val.values()]
-        if self._settings.rank_by == "train_domain":
+        if self._settings.rank_by != "worst_env":
             return fmean(objective_values)
         return min(objective_values + [self._sign * self._score(theta, env) for env in self._data.shifted_val.values()])
 
@@ -123,6 +132,21 @@ class SupervisedProblem(NetworkProblem):
 
     def _score(self, theta: Tensor, environment: Environment) -> float:
         return self._data.task.score(self._all_outputs(theta, environment.inputs), environment.targets)
+
+    def _worst_side(self, theta: Tensor) -> float:
+        predictions = {}
+        for name, environment in self._data.val.items():
+            outputs = self._all_outputs(theta, environment.inputs)
+            predictions[name] = Predictions(self._data.task, outputs, outputs, environment.targets)
+        found = measure_sides(self._data, predictions, None)
+        # Unlike `min`, this gives NaN if any side has it.
+        return float(np.min([value for key, value in found.items() if key[2] == "objective_value"]))
+
+
+def _where_shortcuts_fail(data: Splits) -> list[Environment]:
+    """Of each training environment, the validation rows in which an inferred shortcut points to a wrong class."""
+    marked = [(env, env.shortcut_fails.any(dim=1)) for env in data.val.values() if env.shortcut_fails is not None]
+    return [env.take(fails.nonzero()[:, 0]) for env, fails in marked if fails.any()]
 
 
 def _share(rows: int, environments: int) -> int:

@@ -1,7 +1,7 @@
 """What a search learns from its proposals, and which of them wins."""
 
 import math
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from statistics import fmean
 
@@ -11,11 +11,12 @@ from shiftsweep.results.store.records import FAILURES, Proposal, Status, Study, 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A finished proposal. `objective_value` and `kept_weights` are means over the search seeds.
+    """A finished proposal. `objective_value`, `kept_weights` and `kept_columns` are means over the search seeds.
 
     A pruned proposal has the objective value that its first seed had reached at `step`. Under halving, it has that of
     the last `rung` that it reached. One with an objective value has the `config_key` of its trials.
     It `is_constant` if the selected model of one of its trials predicts the same for every row.
+    It has `kept_columns` only if its study minimises those.
     """
 
     proposal: Proposal
@@ -26,6 +27,12 @@ class Outcome:
     rung: int = 0
     config_key: str | None = None
     is_constant: bool = False
+    kept_columns: float | None = None
+
+    @property
+    def size(self) -> float:
+        """What a Pareto front sets against the objective value."""
+        return (self.kept_weights or 0.0) if self.kept_columns is None else self.kept_columns
 
     def has_passed(self, early_rungs: Sized) -> bool:
         return self.objective_value is not None and self.rung >= len(early_rungs)
@@ -57,7 +64,8 @@ def judge(study: Study, proposal: Proposal, records: Mapping[str, TrialRecord]) 
         return None
     if unfinished := [trial.status for trial in trials if trial.status != "done"]:
         return Outcome(proposal, min(unfinished, key=lambda status: status not in FAILURES))
-    objective_values, kept, is_constant = [], [], False
+    objective_values, is_constant = [], False
+    kept: dict[str, list[float]] = {"kept_weights": [], study.minimizes: []}
     for seed in study.seeds:
         runs = [trial for trial in trials if trial.plan.seed == seed]
         selected = select_by_folds(study.rule, runs) if needs_folds(study.rule) else select_step(study.rule, runs[0])
@@ -67,17 +75,19 @@ def judge(study: Study, proposal: Proposal, records: Mapping[str, TrialRecord]) 
             return Outcome(proposal, "diverged")
         objective_values.append(selected.objective_value)
         for run in runs:
-            weights = run.curves.column("model", "all", "kept_weights")
-            kept.append(0.0 if weights is None else float(weights[selected.row]))
+            for name, found in kept.items():
+                counts = run.curves.column("model", "all", name)
+                found.append(0.0 if counts is None else float(counts[selected.row]))
             is_constant |= run.curves.is_constant(selected.row)
     return Outcome(
         proposal,
         "done",
         fmean(objective_values),
-        fmean(kept),
+        fmean(kept["kept_weights"]),
         trials[0].curves.steps[-1],
         config_key=trials[0].plan.config.key,
         is_constant=is_constant,
+        kept_columns=fmean(kept["kept_columns"]) if "kept_columns" in kept else None,
     )
 
 
@@ -96,15 +106,27 @@ def winner(outcomes: Iterable[Outcome]) -> Outcome | None:
 
 
 def pareto_front(outcomes: Iterable[Outcome]) -> list[Outcome]:
-    """The outcomes that no other beats in both objective value and kept weights, best objective value first.
+    """The outcomes that no other beats in both objective value and size, best objective value first.
 
     A constant needs no weights, and can outscore a model that takes the shortcut, so it would push real ones off.
     """
     front: list[Outcome] = []
-    for outcome in sorted(_done(outcomes), key=_rank):
-        if not outcome.is_constant and (not front or _rank(outcome)[1] < _rank(front[-1])[1]):
+    for outcome in sorted(_done(outcomes), key=lambda item: (_rank(item)[0], item.size, _rank(item))):
+        if not outcome.is_constant and (not front or outcome.size < front[-1].size):
             front.append(outcome)
     return front
+
+
+def spread_out(front: Sequence[Outcome], best: Outcome, count: int) -> list[Outcome]:
+    """Up to `count` of different sizes, smallest first: `best`, the ends, and then whichever fills the widest gap."""
+
+    def gap(outcome: Outcome) -> float:
+        return min(abs(math.log1p(outcome.size) - math.log1p(other.size)) for other in chosen)
+
+    chosen = [best]
+    while len(chosen) < count and (left := [outcome for outcome in front if gap(outcome)]):
+        chosen.append(max(left, key=lambda outcome: (outcome is front[0] or outcome is front[-1], gap(outcome))))
+    return sorted(chosen, key=lambda outcome: outcome.size)
 
 
 def scored(outcomes: Iterable[Outcome]) -> list[Outcome]:

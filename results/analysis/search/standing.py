@@ -1,4 +1,4 @@
-"""Where one study stands: its proposals' outcomes, its finalists, and its winner."""
+"""Where one study stands: its proposals' outcomes, its finalists, its winner and its front."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import groupby
 
 from shiftsweep.results.analysis.search.halving import Ladder
-from shiftsweep.results.analysis.search.objective import Outcome, judge, winner
+from shiftsweep.results.analysis.search.objective import Outcome, judge, pareto_front, spread_out, winner
 from shiftsweep.results.analysis.selection import needs_folds
 from shiftsweep.results.store.records import Cell, Proposal, Study, TrialNames, TrialRecord, trial_key
 
@@ -49,6 +49,15 @@ class StudyResults:
             return winner(self.outcomes)
         best = winner(item.result for item in self.finalists if item.result)
         return next((item.searched for item in self.finalists if item.result is best), None)
+
+    @cached_property
+    def front(self) -> list[Outcome]:
+        """The points to train again, once the search has ended. The winner is one, even if a finalist's rerun chose
+        it from behind the front.
+        """
+        if not self.study.front_points or self.searching or self.winner is None:
+            return []
+        return spread_out(pareto_front(self.outcomes), self.winner, self.study.front_points)
 
     @property
     def is_provisional(self) -> bool:

@@ -92,9 +92,7 @@ def as_trial(study: Study, sign: float, space: dict[str, BaseDistribution], item
     if isinstance(item, Outcome) and item.objective_value is not None:
         if status == "done":
             values = (
-                [sign * item.objective_value, item.kept_weights or 0.0]
-                if study.minimize_weights
-                else [sign * item.objective_value]
+                [sign * item.objective_value, item.size] if study.minimize_weights else [sign * item.objective_value]
             )
         if not study.minimize_weights and item.step is not None:
             # TPE ranks pruned trials by how far they came, which under halving is their rung.

@@ -1,6 +1,7 @@
-"""What each search tried and found. Every value here is a selection score on the search's seeds."""
+"""What each search tried and found. Its scores are those that it went by, but for the test of a front."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,6 +10,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 
 from shiftsweep.results.analysis.cells import CellResults, format_setting
 from shiftsweep.results.analysis.claims.budgets import expected_best, warn_of_budgets
+from shiftsweep.results.analysis.claims.fronts import Fronts
 from shiftsweep.results.analysis.search.objective import Outcome, pareto_front, scored
 from shiftsweep.results.analysis.search.studies import always_searched, has_importances, importances
 from shiftsweep.results.report.plots.canvas import (
@@ -21,9 +23,12 @@ from shiftsweep.results.report.plots.canvas import (
     method_styles,
     plot_each,
 )
+from shiftsweep.results.report.tables.layout import column_title
+from shiftsweep.results.store.curves import metric_words
 from shiftsweep.results.store.records import FAILURES, Study
 
 _GREY = "#888888"
+_WINNER: dict[str, Any] = {"ms": 14, "mfc": "none", "mec": ORANGE, "mew": 2, "label": "winner"}
 
 
 def plot_expected_best(cells: list[CellResults]) -> Plot | None:
@@ -96,7 +101,7 @@ def plot_map(cells: list[CellResults]) -> Plot | None:
         if stopped := _having(results, "pruned", "diverged", *FAILURES):
             panel.plot(*spots(stopped), "x", color=_GREY, label="pruned, diverged or failed")
         if results.winner:
-            panel.plot(*spots([results.winner]), "o", ms=14, mfc="none", mec=ORANGE, mew=2, label="winner")
+            panel.plot(*spots([results.winner]), "o", **_WINNER)
         for letter, name in (("x", x), ("y", y)):
             axis = getattr(panel, f"{letter}axis")
             axis.set_label_text("budget (keep)" if name == "keep" else name)
@@ -126,26 +131,53 @@ def plot_importance(cells: list[CellResults]) -> Plot | None:
     return _plot("Parameter importance", caption, chosen, draw)
 
 
-def plot_pareto(cells: list[CellResults]) -> Plot | None:
-    def draw(panel: Axes, results: CellResults) -> None:
+def plot_pareto(cells: list[CellResults], fronts: Fronts) -> Plot | None:
+    def draw_search(panel: Axes, results: CellResults) -> None:
         done, front = _having(results, "done"), pareto_front(results.outcomes)[::-1]
-        panel.plot([o.kept_weights or 0 for o in done], _scores(results, done), "o", color=_GREY, label="proposal")
-        weights = [outcome.kept_weights or 0 for outcome in front]
-        panel.step(weights, _scores(results, front), "o-", where="post", color=ORANGE, label="Pareto front")
-        if weights and max(weights) > 4 * min(weights) > 0:
-            _log_scale(panel, "x")
-        panel.set(xlabel="kept weights", ylabel=_score_title(results))
+        panel.plot([o.size for o in done], _scores(results, done), "o", color=_GREY, label="proposal")
+        sizes = [outcome.size for outcome in front]
+        panel.step(sizes, _scores(results, front), "o-", where="post", color=ORANGE, label="Pareto front")
+        if results.winner:
+            panel.plot([results.winner.size], _scores(results, [results.winner]), "o", **_WINNER)
+        panel.set_ylabel(_score_title(results))
 
-    chosen = [results for results in cells if _having(results, "done") and _study(results).minimize_weights]
-    caption = "No proposal beats one on the front in both its score and its number of weights. Constants are left off."
-    return _plot("Score against kept weights", caption, chosen, draw)
+    def draw_fresh(panel: Axes, results: CellResults) -> None:
+        points, metric, scale = fronts.of(results), fronts.headline.metric, 100 if fronts.headline.is_share else 1
+        sizes = [point.estimate(point.size_metric).mean for point in points]
+        means, errors = scale * np.array([(p.estimate(metric).mean, p.estimate(metric).stderr) for p in points]).T
+        panel.errorbar(sizes, means, errors, fmt="s-", color=BLUE, capsize=3, label="trained again")
+        won = [point.is_winner for point in points]
+        panel.plot(np.compress(won, sizes), np.compress(won, means), "o", **_WINNER)
+        panel.set_ylabel(column_title(metric))
+
+    def draw(panel: Axes, item: tuple[CellResults, Callable[[Axes, CellResults], None]]) -> None:
+        results, draw_marks = item
+        draw_marks(panel, results)
+        sizes = [outcome.size for outcome in _having(results, "done")]
+        if max(sizes) > 4 * min(sizes) > 0:
+            panel.update_datalim([(min(sizes), 0), (max(sizes), 0)], updatey=False)
+            _log_scale(panel, "x")
+        panel.margins(0.08)
+        panel.set_xlabel(metric_words(_study(results).minimizes))
+
+    named = []
+    for results in (results for results in cells if _having(results, "done") and _study(results).minimize_weights):
+        named.append((_panel_name(results), (results, draw_search)))
+        if seeds := [point.fresh.n_seeds for point in fronts.of(results) if point.fresh.n_seeds]:
+            named.append((f"{results.title}, at test, {count_seeds(seeds)}", (results, draw_fresh)))
+    caption = "In the search, no proposal beats one on the front in both score and size. Constants are left off."
+    caption = " ".join(filter(None, [caption, fronts.protocol if fronts.points else "", _note_repeats(cells)]))
+    counted = dict.fromkeys(metric_words(_study(results).minimizes) for _, (results, _) in named)
+    return plot_each(f"Score against {' or '.join(counted)}", caption, named, draw, columns=2)
 
 
 def _plot(title: str, caption: str, cells: list[CellResults], draw: Callable[[Axes, CellResults], None]) -> Plot | None:
     named = [(_panel_name(results), results) for results in cells]
-    if any(results.cell.repeats > 1 for results in cells):
-        caption += " This is the first repeat of each search."
-    return plot_each(title, caption, named, draw)
+    return plot_each(title, f"{caption} {_note_repeats(cells)}".strip(), named, draw)
+
+
+def _note_repeats(cells: list[CellResults]) -> str:
+    return "This is the first repeat of each search." if any(results.cell.repeats > 1 for results in cells) else ""
 
 
 def _panel_name(results: CellResults) -> str:
@@ -186,4 +218,4 @@ def _score_title(results: CellResults) -> str:
     return f"{_study(results).rule} {results.cell.searches_by.axis_title}"
 
 
-SEARCH_PLOTS = (plot_expected_best, plot_history, plot_map, plot_importance, plot_pareto)
+SEARCH_PLOTS = (plot_expected_best, plot_history, plot_map, plot_importance)

@@ -218,6 +218,8 @@ def _ridge_captions(summaries: list[CellSummary]) -> Iterator[str]:
     for summary in summaries:
         settings = summary.results.settings()
         yield f"{summary.results.cell.label}: {_FINISHES[settings.get('finish_at')].format(**settings)}."
+    if inferring := dict.fromkeys(s.results.cell.label for s in summaries if s.results.cell.config.groups):
+        yield f"{', '.join(inferring)}: the validation score is that of the worst inferred group."
     if any("distinct_at_equal_cost" in summary.estimates for summary in summaries):
         yield _EQUAL_COST
 

@@ -74,6 +74,7 @@ PROPOSALS = {
     "value": _FLOAT,
     "value_metric": _TEXT,
     "kept_weights": _FLOAT,
+    "kept_columns": _FLOAT,
     "winner": _FLAG,
     "pareto": _FLAG,
     "search_repeat": _INTEGER,
@@ -205,6 +206,7 @@ def _proposal_rows(cell: Cell, search: StudyResults) -> Iterator[Row]:
         fixed["proposal"] = json.dumps(asdict(proposal))
         if isinstance(item, Outcome):
             fixed |= {"status": item.status, "value": value(item), "kept_weights": item.kept_weights}
+            fixed["kept_columns"] = item.kept_columns
             fixed["last_rung"] = None if study.rungs is None else item.rung
         yield fixed, cell.point | proposal.params
 

@@ -124,11 +124,12 @@ class _Drawing:
         front = self._points("Pareto front", pareto_front(done)[::-1], color(1), by_weights=True)
         front |= {"mode": "lines+markers", "line": {"shape": "hv"}}
         traces = [self._points("proposal", done, GREY, by_weights=True), front]
+        unit = self._study.minimizes.removeprefix("kept_")
         caption = (
-            "No proposal beats one on the front in both its score and its number of weights. Constants are left off."
+            f"No proposal beats one on the front in both its score and its number of {unit}. Constants are left off."
         )
-        x = axis("weights kept", rangemode="tozero")
-        return make_figure(self._title, "Score against weights kept", traces, x, self._y, caption, showlegend=True)
+        x = axis(f"{unit} kept", rangemode="tozero")
+        return make_figure(self._title, f"Score against {unit} kept", traces, x, self._y, caption, showlegend=True)
 
     def _points(
         self, name: str, outcomes: list[Outcome], shade: str, symbol: str = "circle", by_weights: bool = False
@@ -136,7 +137,7 @@ class _Drawing:
         shown = [outcomes[index] for index in thinned(len(outcomes), _MAX_POINTS)]
         return {
             "name": name,
-            "x": [outcome.kept_weights if by_weights else outcome.proposal.number for outcome in shown],
+            "x": [outcome.size if by_weights else outcome.proposal.number for outcome in shown],
             "y": self._scores(shown),
             "text": [
                 "<br>".join(label(f"{k} {format_setting(v)}") for k, v in o.proposal.params.items()) for o in shown

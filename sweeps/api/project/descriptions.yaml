@@ -170,7 +170,7 @@ problem:
   hessian_rows: The training rows of the Hessian.
   batch_size: The rows of one step of the finish.
   init_scale: The factor on the model's initial weights.
-  rank_by: The validation score by which solutions are ranked.
+  rank_by: The validation score by which solutions are ranked. With inferred groups, the default is worst_group.
 ridge:
   rides: The most rides.
   max_depth: The greatest depth of the tree.

@@ -27,6 +27,7 @@ from shiftsweep.sweeps.plan.resolving.ridge_resolver import RidgeResolver
 from shiftsweep.sweeps.plan.user_code import describe_with_place
 from shiftsweep.sweeps.schedule.compile_gain import is_too_short_to_compile
 from shiftsweep.sweeps.schedule.trial_queue import TrialQueue
+from shiftsweep.sweeps.worker.building import build_problem
 from shiftsweep.sweeps.worker.crowding import free_bytes
 from shiftsweep.wording import counted
 
@@ -131,7 +132,7 @@ def _check_room(sweep: Sweep, plan: TrialPlan, device: str) -> None:
 def _time_one(sweep: Sweep, plan: TrialPlan, trials: int, device: str) -> Timing:
     resolver, resources = sweep.resolver, sweep.spec.resources
     if isinstance(resolver, RidgeResolver):
-        return time_search(plan, resolver.build(plan.config.sections, plan.seed).to(torch.device(device)))
+        return time_search(plan, build_problem(plan, resolver).to(torch.device(device)))
     config = plan.training
     if device == "cuda" and config.steps >= MIN_STEPS and "batch_size" in config.train:
         most_trials = resources.trials_per_worker or (MAX_STREAMS if resources.gpus is None else 1)

@@ -30,6 +30,7 @@ def list_trials(sweep: Sweep, store: Store) -> tuple[pd.DataFrame, list[TrialPla
         entries = [entry for search in results.searches for entry in _search_trials(planned, search, contents.records)]
         for search in results.searches or (None,):
             entries += _reported_trials(planned, search, names)
+        entries += _front_trials(planned, results.searches[0], names) if results.searches else []
         config = max(planned.corners, key=sweep.resolver.cost)
         for name, seed, held_out, role in entries:
             status = contents.records[name].status if name in contents.records else "to run"
@@ -76,3 +77,11 @@ def _reported_trials(planned: PlannedCell, search: StudyResults | None, names: T
         yield trial_id, plan.seed, plan.held_out, "fold" if plan.held_out else "reported"
     for site, plan in zip(planned.cell.inner_sites, planned.inner_trials(config, repeat), strict=False):
         yield names.trial_id(plan.key) if is_known else None, plan.seed, site, "inner"
+
+
+def _front_trials(planned: PlannedCell, search: StudyResults, names: TrialNames) -> Iterator[Entry]:
+    """Until the search has ended, as many as it may come to."""
+    unknown = planned.reported_trials(planned.cell.config) * search.study.most_beside_winner if search.searching else []
+    for plan in planned.front_trials(search.front) or unknown:
+        trial_id = None if unknown else names.trial_id(plan.key)
+        yield trial_id, plan.seed, plan.held_out, "fold" if plan.held_out else "front"

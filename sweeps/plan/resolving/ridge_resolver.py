@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from shiftsweep.core.datasets import Splits
 from shiftsweep.core.defaults import Defaults, off_values
 from shiftsweep.core.ridge import Problem
 from shiftsweep.core.ridge.diagnosis import check_problem, digest_problem
@@ -18,7 +19,7 @@ from shiftsweep.results.store.records import DataFacts
 from shiftsweep.sweeps.plan.resolving.memory import DENSE_COPIES, describe_shortage, machine_bytes, weight_bytes
 from shiftsweep.sweeps.plan.resolving.resolver import Options, Resolver, section_values
 from shiftsweep.sweeps.plan.resolving.routing import Setting, Settings
-from shiftsweep.sweeps.plan.resolving.shapes import check_weights
+from shiftsweep.sweeps.plan.resolving.shapes import check_inferable, check_weights
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,14 @@ class RidgeResolver(Resolver):
     rules = RIDGE_RULES
 
     def __init__(
-        self, sections: Mapping[str, Mapping[str, Any]], data_dir: Path, defaults: Defaults, objects: Mapping[str, Any]
+        self,
+        sections: Mapping[str, Mapping[str, Any]],
+        data_dir: Path,
+        defaults: Defaults,
+        objects: Mapping[str, Any],
+        groups: str | None = None,
     ) -> None:
+        self._groups = groups
         types, off = {"ridge": RIDGE_SETTING_TYPES}, {"ridge": off_values(fields(RidgeSettings))}
         super().__init__(sections, data_dir, defaults, types, method_off=off, objects=objects)
         self._facts: dict[str, _ProblemFacts] = {}
@@ -50,7 +57,14 @@ class RidgeResolver(Resolver):
     def resolve(self, method: str, overrides: Settings) -> RidgeConfig:
         settings = self.base | overrides
         parts = self._resolve_data_and_model(settings) if "data" in self.components else {}
+        if self._groups:
+            check_inferable(self.shape(parts["data"]))
         with self.component("problem", settings) as problem:
+            if self._groups and ("problem", "rank_by") not in {(key.section, key.name) for key in settings}:
+                problem = replace(problem, settings=problem.settings | {"rank_by": "worst_group"})
+            uses_groups = "data" in parts and problem.settings["rank_by"] == "worst_group"
+            if uses_groups and not self._groups:
+                raise SettingError("rank_by", "worst_group needs `groups: inferred`")
             found = self._inspect(parts | {"problem": problem})
         parts["problem"] = replace(problem, digest=found.digest)
         suggested = found.defaults
@@ -65,8 +79,13 @@ class RidgeResolver(Resolver):
             model=parts.get("model"),
             problem=parts["problem"],
             dtype=self.dtype,
-            versions=self.versions(parts, ["ridge"]),
+            groups=self._groups if uses_groups else None,
+            versions=self.versions(parts, ["ridge", "groups"] if uses_groups else ["ridge"]),
         )
+
+    def warnings(self, config: TrialConfig, has_folds: bool) -> list[str]:
+        is_unused = self._groups and not config.groups
+        return ["it makes no use of the inferred groups, as its rank_by is not worst_group"] if is_unused else []
 
     def facts(self, config: TrialConfig) -> DataFacts:
         if config.data:
@@ -83,11 +102,12 @@ class RidgeResolver(Resolver):
         ride = ridge.get("ride_steps", 0) * (8 if config.method.name == "ridge_rider" else 1)
         return float(ridge["rides"] * (finish + ride))
 
-    def build(self, sections: Mapping[str, ComponentConfig], seed: int) -> Problem:
+    def build(self, sections: Mapping[str, ComponentConfig], seed: int, data: Splits | None = None) -> Problem:
+        """`data` is that of the sections, with its inferred groups."""
         with global_stream(seed, "problem"):
             created = self.create("problem", sections["problem"])
             if "data" in sections:
-                data = self.build_data(sections["data"], seed)
+                data = data or self.build_data(sections["data"], seed)
                 problem = created.on(self.create("model", sections["model"]), data, seed)
             else:
                 problem = created if isinstance(created, Problem) else created.build(seed, self.data_dir)

@@ -56,6 +56,11 @@ def build_data(component: Component, config: ComponentConfig, seed: int, data_di
     return splits
 
 
+def check_inferable(shape: DataShape) -> None:
+    if len(shape.train_rows) < 2:
+        raise SettingError("groups", "inferring them needs two or more training environments")
+
+
 def check_weights(weights: int) -> None:
     if weights > MAX_WEIGHTS:
         raise SettingError("name", f"the model has {weights:,} weights; the limit is {MAX_WEIGHTS:,}")

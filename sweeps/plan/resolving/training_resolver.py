@@ -36,7 +36,7 @@ from shiftsweep.sweeps.plan.measures import check_metric, find_metric
 from shiftsweep.sweeps.plan.methods import Method
 from shiftsweep.sweeps.plan.resolving.resolver import Options, Resolver, section_values
 from shiftsweep.sweeps.plan.resolving.routing import Setting, Settings
-from shiftsweep.sweeps.plan.resolving.shapes import DataShape, ModelShape, check_weights
+from shiftsweep.sweeps.plan.resolving.shapes import DataShape, ModelShape, check_inferable, check_weights
 
 # A step's fixed cost, in units of one row through one weight.
 _STEP_OVERHEAD = 2e7
@@ -118,8 +118,8 @@ class TrainingResolver(Resolver):
         with self.component("data", settings) as data:
             shape = self.shape(data)
         if self._groups:
-            if len(shape.train_rows) < 2 and not self._is_own_data:  # There the profile may have asked for them.
-                raise SettingError("groups", "inferring them needs two or more training environments")
+            if not self._is_own_data:  # There the profile may have asked for them.
+                check_inferable(shape)
             shape = replace(shape, has_attributes=True)
         parts = {"data": replace(data, digest=shape.digest)}
         model = ModelShape(weights=0, has_statistics=False)

@@ -5,12 +5,14 @@ from typing import Any
 
 from shiftsweep.errors import InputError, SettingError
 from shiftsweep.names import find_name
-from shiftsweep.results.analysis.selection import sees_test
+from shiftsweep.results.analysis.selection import RULES, sees_test
 from shiftsweep.results.store.places import PathOrUri, locate
+from shiftsweep.results.store.records import Cell
 from shiftsweep.search_spaces.source import SpecSource
 
 KEY = "search.start_from"
 FROM_RUN = "from_run"
+_SEE_SHIFTED_ROWS = ("worst_env", "last")
 
 
 def write_out_runs(source: SpecSource, own_folder: PathOrUri | None = None) -> None:
@@ -34,11 +36,15 @@ def _winners(name: str, source: SpecSource, own_folder: PathOrUri | None) -> lis
         cells = load(folder).cells
     except InputError as error:
         raise SettingError(KEY, str(error)) from error
-    entries = []
+    entries, spec = [], source.parse()
+    avoids_shifted_rows = spec.groups and not find_name(spec.rule or "", _SEE_SHIFTED_ROWS)
     for results in cells:
         cell = results.cell
         if cell.study and sees_test(cell.study.rule):
             raise SettingError(KEY, f"{name} chose its settings by their test scores, which would leak into this run")
+        if avoids_shifted_rows and _searched_with_shifted_rows(cell):
+            cause = "chose its settings with shifted validation rows, which would leak into a search by inferred groups"
+            raise SettingError(KEY, f"{name} {cause}")
         data = cell.config.source.settings
         held_out = {"data.test_env": data["test_env"]} if "test_env" in data else {}
         point = {axis: value for axis, value in cell.point.items() if axis.rpartition(".")[2] != "test_env"}
@@ -47,3 +53,12 @@ def _winners(name: str, source: SpecSource, own_folder: PathOrUri | None) -> lis
     if not entries:
         raise SettingError(KEY, f"{name} has no search with a winner")
     return entries
+
+
+def _searched_with_shifted_rows(cell: Cell) -> bool:
+    """A user's own rule is shown them, and a ridge search goes by its problem's `rank_by`."""
+    if not (cell.study and cell.facts.has_shifted_val):
+        return False
+    problem = cell.config.sections.get("problem")
+    rule = problem.settings["rank_by"] if problem else cell.study.rule
+    return rule in _SEE_SHIFTED_ROWS or rule not in RULES or cell.goes_by_given_groups(rule)

@@ -40,6 +40,7 @@ def plan_studies(
             finalist_seeds=finalist_seeds,
             repeat=repeat,
             settings=settings,
+            front_points=0 if repeat else search.front_points,
         )
         key = content_id([search_key(study), [corner.key for corner in corners], rule_code])
         yield replace(study, study_id=key, key=key)

@@ -81,7 +81,7 @@ class ProposalSampler:
         if outcome.objective_value is not None:
             return replace(outcome, status="done")
         worst = min((item.objective_value for item in known if item.objective_value is not None), default=None)
-        heaviest = max(item.kept_weights or 0 for item in known)
+        heaviest = max(item.size for item in known)
         return outcome if worst is None else Outcome(outcome.proposal, "done", worst, heaviest)
 
     def _untried(self, params: Params, earlier: Sequence[Proposal]) -> Params:

@@ -73,8 +73,9 @@ class StudyDriver(ABC):
             return 0
         study, folds = self.study, len(self.planned.folds())
         finals = 0 if self._has_sent_finalists else study.finalists * len(study.finalist_seeds) * (folds or 1)
-        reported = len(self.planned.cell.seeds_of(study.repeat)) * (1 + folds)
-        reported += 0 if study.repeat else len(self.planned.cell.inner_sites)
+        cell = self.planned.cell
+        reported = (len(cell.seeds_of(study.repeat)) + study.most_beside_winner * len(cell.seeds)) * (1 + folds)
+        reported += 0 if study.repeat else len(cell.inner_sites)
         unproposed = study.trials - max(len(self._proposals), self._ended_before)
         return self.search_trials_to_come(unproposed) + finals + reported
 
@@ -122,7 +123,8 @@ class StudyDriver(ABC):
             if best is None:
                 return []
             config, repeat = self.planned.config(best.proposal.params), self.study.repeat
-            return self.planned.reported_trials(config, repeat) + self.planned.inner_trials(config, repeat)
+            own = self.planned.reported_trials(config, repeat) + self.planned.inner_trials(config, repeat)
+            return own + self.planned.front_trials(results.front)
         if self._has_sent_finalists:
             return []
         self._has_sent_finalists = True
