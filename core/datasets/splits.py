@@ -59,7 +59,10 @@ class Environment:
 
 @dataclass(frozen=True)
 class ShortcutTest:
-    """For each training environment, `fail_shares` has the share of its rows in which each shortcut fails."""
+    """For each training environment, `fail_shares` has the share of its rows in which each shortcut fails.
+
+    Those shares are at the class rates of all training rows. A shortcut is found if `p_value` is below `level`.
+    """
 
     p_value: float
     level: float

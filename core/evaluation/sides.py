@@ -24,8 +24,8 @@ def measure_sides(
     """
     if (test := splits.shortcut_test) is None:
         return {}
-    found = {(_SPLIT, "all", "shortcuts"): float(test.shortcuts), (_SPLIT, "all", "p_value"): test.p_value}
-    found[_SPLIT, "all", "level"] = test.level
+    outcome = {"shortcuts": float(test.shortcuts), "p_value": test.p_value, "level": test.level}
+    found = {(_SPLIT, "all", name): value for name, value in outcome.items()}
     if not test.shortcuts:
         return found
     pooled = _pooled([validation[name] for name in splits.train])

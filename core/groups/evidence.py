@@ -22,14 +22,19 @@ _ROUNDS_OF_FITTING = 15
 class Evidence:
     """`z` is the statistic, and `plain_z` the same without regard to the inputs.
 
-    `effect` is about the standard deviation, over the sites, of the pointed class's correlation with the true one, as
-    far as the inputs do not explain it. `strength` is that correlation's root mean square.
+    `effect` is about the standard deviation, over the sites, of the pointed class's correlation with what the inputs
+    leave open about the true one. `strength` is the root mean square of its plain correlation with the true one.
     """
 
     z: float
     plain_z: float
     effect: float
     strength: float
+
+    @property
+    def merit(self) -> float:
+        """The plain statistic is highest for the shortcut alone, where the other hardly minds a share of the causes."""
+        return (self.z + self.plain_z) / 2
 
 
 class Null:
@@ -67,7 +72,8 @@ class Null:
         plain = (plain[0] * interaction(shown[None], sample, self._strata, ones)[0]).sum(dim=1)
         scale = (shown.var(dim=0).sum() * sample.labels.var(dim=0).sum()).sqrt() + 1e-12
         strength = _site_means(agreement[sample.folds, rows, None], sample)[sample.sites].square().mean().sqrt()
-        effect = terms.mean() / (contrast.std() + 1e-12)
+        unexplained = (sample.labels - self._chances).square().sum(dim=1).mean() / sample.labels.var(dim=0).sum()
+        effect = terms.mean() / (contrast.std() * unexplained.sqrt() + 1e-12)
         return Evidence(self._z(terms), self._z(plain), float(effect / scale), float(strength / scale))
 
     def _variances(self, pointed: Tensor) -> Tensor:

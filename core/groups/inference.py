@@ -7,26 +7,30 @@ import torch
 from torch import Tensor
 
 from shiftsweep.core.datasets import Environment, Splits
+from shiftsweep.core.engine.arithmetic import flushing_denormals
 from shiftsweep.core.groups.evidence import Evidence, Null
-from shiftsweep.core.groups.inferred import LEVEL, InferredGroups
+from shiftsweep.core.groups.inferred import LEVEL, InferredGroups, count_classes
 from shiftsweep.core.groups.pilots import fit_pilots
 from shiftsweep.core.groups.pointers import Pointer, View
 from shiftsweep.core.groups.sample import FOLDS, Reader, Sample
 from shiftsweep.core.seeding import stream
 
 # A smaller difference between the sites is not worth acting on, and a weaker relation misleads no model.
-_LEAST_EFFECT, _LEAST_STRENGTH = 0.02, 0.1
-# Two shortcuts of more classes would make more attributes than an environment may have.
-_MOST_CLASSES_FOR_TWO = 31
+_LEAST_EFFECT, _LEAST_STRENGTH = 0.03, 0.1
+# That is what an environment may have. Each combination of pointed classes is one.
+_MOST_ATTRIBUTES = 1000
+# Merits this close differ by chance. A blunt pointer gains by mixing two shortcuts, which are better found one by one.
+_AS_GOOD, _WORTH_OF_BLUNT = 0.75, 0.88
 # If two shortcuts fail together more than this correlation says, the second is what was left of the first.
 _MOST_OVERLAP = 0.25
 
 
 @torch.no_grad()
+@flushing_denormals()
 def infer_groups(splits: Splits, seed: int) -> InferredGroups:
     """Up to two shortcuts. Of the validation rows it reads only the inputs, to say where each shortcut points."""
     pointers, p_value = [], 1.0
-    if len(splits.train) > 1:
+    if len(splits.train) > 1 and count_classes(splits) <= _MOST_ATTRIBUTES:
         reader = Reader(splits, seed)
         pointers, p_value = _search(reader.sample, stream(seed, "pilots"))
     if not pointers:
@@ -51,26 +55,31 @@ def infer_groups(splits: Splits, seed: int) -> InferredGroups:
 def _search(sample: Sample, random: torch.Generator) -> tuple[list[Pointer], float]:
     if min(len(values.unique()) for values in (sample.sites, sample.classes, sample.folds)) < 2:
         return [], 1.0
-    alike = torch.zeros_like(sample.sites)
-    pilots, logits = fit_pilots(sample, sample.classes, sample.sites, random)
-    site_logits, views = fit_pilots(sample, sample.sites, alike, random)[1], (View(sample), View(sample, pilots))
+    inputs, classes, alike = sample.inputs, sample.labels.shape[1], torch.zeros_like(sample.sites)
+    pilots = fit_pilots(sample, sample.classes, classes, sample.sites, random)
+    site_pilots = fit_pilots(sample, sample.sites, sample.site_count, alike, random)
+    logits, site_logits = (networks.out_of_fold(inputs, sample.folds) for networks in (pilots, site_pilots))
+    views = (View(sample), View(sample, pilots))
 
     def find(strata: Tensor) -> tuple[Pointer | None, float]:
         null = Null(sample, logits, site_logits, strata)
         blunt = [view.unstable(strata, logits.softmax(dim=1)) for view in views]
-        sharp = [view.sharpened(one.point(sample.inputs)) for view, one in zip(views, blunt, strict=True)]
-        candidates = [(one, null.weigh(one.point(sample.inputs))) for one in (*sharp, blunt[0])]
-        return _choose(candidates)
+        sharp = [view.sharpened(one.point(inputs)) for view, one in zip(views, blunt, strict=True)]
+        found, p_value = _choose([(one, null.weigh(one.point(inputs))) for one in (*sharp, blunt[0])])
+        # Pilots that learned the true classes keep many cues only roughly apart.
+        if found is not None and found is sharp[1] and classes > 2:
+            taught = _taught(sample, found, random)
+            merits = [null.weigh(one.point(inputs)).merit for one in (found, taught)]
+            found = taught if merits[1] > merits[0] - _AS_GOOD else found
+        return found and found.unified(inputs), p_value
 
     first, p_value = find(alike)
     if first is None:
         return [], p_value
-    first = first.unified(sample.inputs)
-    pointed = _own(first.point(sample.inputs), sample.folds)
-    if sample.labels.shape[1] > _MOST_CLASSES_FOR_TWO or (second := find(pointed)[0]) is None:
+    pointed = _own(first.point(inputs), sample.folds)
+    if classes**2 > _MOST_ATTRIBUTES or (second := find(pointed)[0]) is None:
         return [first], p_value
-    second = second.unified(sample.inputs)
-    overlap = _overlap(sample, pointed, _own(second.point(sample.inputs), sample.folds))
+    overlap = _overlap(sample, pointed, _own(second.point(inputs), sample.folds))
     return [first, second] if overlap < _MOST_OVERLAP else [first], p_value
 
 
@@ -81,8 +90,19 @@ def _choose(candidates: Sequence[tuple[Pointer, Evidence]]) -> tuple[Pointer | N
     p_value = math.erfc(max([0, *(evidence.z for _, evidence in large)]) / 2)
     if p_value >= LEVEL:
         return None, p_value
-    merits = [(evidence.z + evidence.plain_z) / 2 * (1 if one.is_sharp else 0.88) for one, evidence in large]
-    return next(one for (one, _), merit in zip(large, merits, strict=True) if merit > max(merits) - 0.75), p_value
+    merits = [evidence.merit * (1 if one.is_sharp else _WORTH_OF_BLUNT) for one, evidence in large]
+    return next(one for (one, _), merit in zip(large, merits, strict=True) if merit > max(merits) - _AS_GOOD), p_value
+
+
+def _taught(sample: Sample, pointer: Pointer, random: torch.Generator) -> Pointer:
+    """New pilots learn where it points, and further ones learn from those. They smooth its mistakes away."""
+    classes, alike = sample.labels.shape[1], torch.zeros_like(sample.sites)
+    for _ in range(2):
+        pointed = _own(pointer.point(sample.inputs), sample.folds)
+        pupils = fit_pilots(sample, pointed, classes, alike, random)
+        pointer = View(sample, pupils).sharpened(pointed.expand(FOLDS, -1))
+    pupils = fit_pilots(sample, _own(pointer.point(sample.inputs), sample.folds), classes, alike, random)
+    return Pointer(pupils.last, pupils.intercepts, pupils)
 
 
 def _overlap(sample: Sample, first: Tensor, second: Tensor) -> float:

@@ -11,6 +11,7 @@ from shiftsweep.core.datasets.splits import ShortcutTest
 
 # The false-alarm rate of the test for a shortcut.
 LEVEL = 0.01
+_ROWS_FOR_A_MEDIAN = 100_000
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,8 @@ def classes_of(splits: Splits, *environments: Environment) -> Tensor:
     """Of each row. A regression has two: up to the median of the training rows' first target, and above it."""
     if splits.task.kind != "regression":
         return torch.cat([env.targets.long().cpu() for env in environments])
-    median = torch.cat([_first_target(env) for env in splits.train.values()]).median()
+    step = 1 + sum(map(len, splits.train.values())) // _ROWS_FOR_A_MEDIAN
+    median = torch.cat([_first_target(env)[::step] for env in splits.train.values()]).median()
     return torch.cat([_first_target(env) > median for env in environments]).long()
 
 
@@ -59,8 +61,21 @@ def with_groups(splits: Splits, groups: InferredGroups) -> Splits:
     }
     val = {name: replace(env, attributes=None, offered_attributes=None) for name, env in splits.val.items()}
     val |= {name: replace(val[name], shortcut_fails=fails(val[name], groups.val[name])) for name in train}
-    shares = {name: fails(env, groups.train[name]).double().mean(dim=0).tolist() for name, env in train.items()}
-    return replace(splits, train=train, val=val, shortcut_test=ShortcutTest(groups.p_value, LEVEL, shares))
+    shares = _fail_shares(
+        [classes_of(splits, env) for env in train.values()], [groups.train[n] for n in train], classes
+    )
+    test = ShortcutTest(groups.p_value, LEVEL, dict(zip(train, shares.tolist(), strict=True)))
+    return replace(splits, train=train, val=val, shortcut_test=test)
+
+
+def _fail_shares(labels: list[Tensor], pointed: list[Tensor], classes: int) -> Tensor:
+    """By site and shortcut, at the pooled class rates. A class that a site lacks counts as at all sites together."""
+    counts = torch.stack([own.bincount(minlength=classes) for own in labels]).double()[..., None]
+    empty = counts.new_zeros(classes, pointed[0].shape[1])
+    pairs = zip(labels, pointed, strict=True)
+    fails = torch.stack([empty.index_add(0, own, (named != own[:, None]).double()) for own, named in pairs])
+    shares = torch.where(counts > 0, fails / counts, fails.sum(dim=0) / counts.sum(dim=0).clamp(min=1))
+    return (shares * counts.sum(dim=0)).sum(dim=1) / counts.sum()
 
 
 def _first_target(environment: Environment) -> Tensor:
