@@ -1,6 +1,6 @@
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -12,14 +12,16 @@ from shiftsweep.core.checks import check_range
 from shiftsweep.core.training.trainer import Trainer
 from shiftsweep.errors import InputError
 
-# At the usual rate. A lower one gets more.
-_MAX_ROUNDS, _USUAL_LR = 300, 0.1
+_USUAL_LR = 0.1
 _LIMITS = {"tree_lr": (0.005, 1), "tree_depth": (1, DEPTH), "tree_leaf_rows": (1, 1e6), "tree_column_share": (0.01, 1)}
 
 
 @dataclass(frozen=True)
 class BoostedTrees(Baseline):
     """scikit-learn's histogram boosting, cut at the round with the lowest validation loss."""
+
+    # At the usual rate. A lower one gets more.
+    max_rounds: ClassVar[int] = 300
 
     tree_lr: float = 0.1
     tree_depth: int = DEPTH
@@ -51,7 +53,7 @@ class BoostedTrees(Baseline):
         kind = HistGradientBoostingRegressor if task.kind == "regression" else HistGradientBoostingClassifier
         fitted = kind(
             learning_rate=self.tree_lr,
-            max_iter=rounds or round(_MAX_ROUNDS * max(1, _USUAL_LR / self.tree_lr)),
+            max_iter=rounds or round(self.max_rounds * max(1, _USUAL_LR / self.tree_lr)),
             max_depth=self.tree_depth,
             min_samples_leaf=self.tree_leaf_rows,
             max_features=float(self.tree_column_share),

@@ -17,7 +17,7 @@ Columns = frozenset[int]
 # The clipped range of a number, with the two points at which its term may bend.
 _QUANTILES = (0.002, 1 / 3, 2 / 3, 0.998)
 _MAX_COLUMNS, _MAX_FEATURES, _ROWS_PER_FEATURE = 48, 200, 5
-_RIDGE, _LEVEL_OF_USE = 3.0, 0.05
+_RIDGE, _LEVEL_OF_USE, _FOLDS = 3.0, 0.05, 3
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,15 @@ class Verdict:
     """All sizes are deviances. `explained` is the model's gain over a constant, and `merit` that less its overfit.
 
     Each of the `tests` gives a chi-squared statistic with `freedom` degrees. `statistic` is the largest, and
-    `instability` the largest gain from letting the environments differ, beyond chance, as a share of `explained`.
+    `instability` the largest gain from letting the environments differ, beyond chance, as a share of `scale`.
+    That is `explained`, or what is left to explain of the classes if that is less.
     `suspects` are the columns, the most to blame first.
     """
 
     columns: Columns
     explained: float
     merit: float
+    scale: float
     statistic: float
     freedom: int
     tests: int
@@ -53,7 +55,7 @@ class Judge:
     """`targets` has a column for each class or output. The rows are sorted by site, and then by subject."""
 
     def __init__(self, columns: list[Array], targets: Array, has_classes: bool, sites: Array, subjects: Array) -> None:
-        self._features = [_features(column) for column in columns]
+        self._columns, self._features = columns, [_features(column) for column in columns]
         self._targets, self._has_classes, self._sites = targets, has_classes, sites
         self._site_starts = np.flatnonzero(np.diff(sites, prepend=-1))
         self._subject_starts = np.flatnonzero(np.diff(subjects, prepend=-1) | np.diff(sites, prepend=-1))
@@ -78,6 +80,26 @@ class Judge:
             useful = self._useful(shortlist)
             self._verdicts[shortlist] = self._verdicts[useful] = self._verdicts.get(useful) or self._judge(useful)
         return self._verdicts[shortlist]
+
+    def verdict_with_trees(self, columns: Columns) -> Verdict:
+        """The same tests, once boosted trees have taken what they can from the errors, out of fold.
+
+        Where the sites' inputs differ, an interaction that the additive model lacks looks like an instability.
+        """
+        from sklearn.ensemble import HistGradientBoostingRegressor
+        from sklearn.model_selection import PredefinedSplit, cross_val_predict
+
+        useful = self.verdict(columns).columns
+        features = self._stacked(useful)[0]
+        weights, bias = self._fit(features)
+        residuals = self._errors(features @ weights + bias).residuals[:, int(self._has_classes) :]
+        inputs = np.hstack([self._columns[column] for column in sorted(self.shortlist(columns))])
+        folds = PredefinedSplit(np.searchsorted(self._subject_starts, np.arange(len(inputs)), "right") % _FOLDS)
+        trees = HistGradientBoostingRegressor(learning_rate=0.2, max_iter=40, max_depth=6, max_bins=32, random_state=0)
+        found = [cross_val_predict(trees, inputs, own, cv=folds) for own in residuals.T]
+        extended = np.hstack([features, _features(np.column_stack(found))])
+        weights, bias = self._fit(extended)
+        return self._judge(useful, extended @ weights + bias)
 
     def _useful(self, columns: Columns) -> Columns:
         """Without those that add no more than the luckiest of all columns would by chance, by least squares."""
@@ -112,11 +134,11 @@ class Judge:
         parts = [self._features[column] for column in sorted(columns)]
         return np.hstack(parts, dtype=float), np.repeat(sorted(columns), [part.shape[1] for part in parts])
 
-    def _judge(self, columns: Columns) -> Verdict:
+    def _judge(self, columns: Columns, given_outputs: Array | None = None) -> Verdict:
         features, owners = self._stacked(columns)
         weights, bias = self._fit(features)
         terms = [self._features[column] @ weights[owners == column] for column in sorted(columns)]
-        outputs = features @ weights + bias
+        outputs = features @ weights + bias if given_outputs is None else given_outputs
         pooled, by_site = self._errors(outputs), self._errors(outputs + self._site_offsets(outputs))
         gains, statistics = np.array([self._slope_test(term, by_site) for term in [*terms, outputs]]).T
         gain, statistic, excess = self._level_test(pooled)
@@ -125,15 +147,17 @@ class Judge:
             blame = np.array([-(excess * self._site_sums(pooled.weights * term)).sum() for term in terms])
         constant = np.log(self._targets.mean(axis=0)) if self._has_classes else self._targets.mean(axis=0)
         explained = max(self._deviance(constant + 0 * outputs) - self._deviance(outputs), 1e-9)
+        scale = min(explained, self._deviance(outputs)) if self._has_classes else explained
         freedom, size = len(self._site_starts) - 1, len(owners) * (outputs.shape[1] - self._has_classes)
         return Verdict(
             columns,
             explained,
             merit=explained - 2 * size * self._rows_per_subject,
+            scale=scale,
             statistic=max(statistic, statistics.max()),
             freedom=freedom,
             tests=len(statistics) + 1,
-            instability=max(0, max(gain, gains.max()) - freedom) / explained,
+            instability=max(0, max(gain, gains.max()) - freedom) / scale,
             suspects=tuple(np.array(sorted(columns))[np.argsort(-blame)].tolist()),
         )
 

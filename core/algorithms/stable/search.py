@@ -9,6 +9,8 @@ from shiftsweep.core.algorithms.stable.judge import Columns, Judge, Verdict
 _LEVEL_FOR_ALL, _LEVEL_FOR_SUBSET = 0.01, 0.05
 # A subset must explain this share of what all columns do, with at most that share of their instability.
 _LEAST_MERIT, _MOST_INSTABILITY = 0.25, 0.5
+# If trees leave less than this share of the instability, it was an interaction of the columns.
+_LEFT_BY_TREES = 0.25
 _MAX_ROUNDS, _MAX_TAKEN_BACK = 12, 4
 
 
@@ -23,11 +25,16 @@ class Finding:
 
 
 def find_stable(judge: Judge, columns: Columns, propose: Callable[[], list[Columns]], tolerance: float) -> Finding:
-    """All `columns`, and each proposal, are a start for backward elimination."""
+    """Backward elimination starts from all `columns`, from those that are stable alone, and from each proposal."""
     whole = judge.verdict(columns)
     if _is_stable(whole, _LEVEL_FOR_ALL, tolerance):
         return Finding(whole, all_pass=True)
-    starts = [columns, *filter(judge.shortlist, propose())]
+    with_trees = judge.verdict_with_trees(columns)
+    if _is_stable(with_trees, _LEVEL_FOR_SUBSET, max(tolerance, _LEFT_BY_TREES * whole.instability)):
+        return Finding(with_trees, all_pass=True)
+    alone = (judge.verdict(frozenset({column})) for column in whole.suspects)
+    guilty = [verdict.columns for verdict in alone if not _is_stable(verdict, _LEVEL_FOR_ALL, tolerance)]
+    starts = filter(judge.shortlist, [columns, columns.difference(*guilty), *propose()])
     passed = list(filter(None, map(_Search(judge, whole, tolerance).eliminate, starts)))
     if not passed:
         return Finding(whole, all_pass=False)
@@ -67,14 +74,10 @@ class _Search:
 
     def _passes(self, verdict: Verdict) -> bool:
         # Were it as unstable as all columns, the test would have to notice.
-        has_power = verdict.chance_of(self.whole.instability * verdict.explained + verdict.freedom) < _LEVEL_FOR_SUBSET
+        has_power = verdict.chance_of(self.whole.instability * verdict.scale + verdict.freedom) < _LEVEL_FOR_SUBSET
         is_better = verdict.instability <= _MOST_INSTABILITY * self.whole.instability
-        return (
-            self._predicts(verdict)
-            and has_power
-            and is_better
-            and _is_stable(verdict, _LEVEL_FOR_SUBSET, self.tolerance)
-        )
+        is_stable = _is_stable(verdict, _LEVEL_FOR_SUBSET, self.tolerance)
+        return self._predicts(verdict) and has_power and is_better and is_stable
 
     def _predicts(self, verdict: Verdict) -> bool:
         return verdict.merit > max(0, _LEAST_MERIT * self.whole.merit)

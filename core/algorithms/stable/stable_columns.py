@@ -1,31 +1,46 @@
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from shiftsweep.core.algorithms.baselines.base import Baseline, Fitted, pooled_rows, pooled_targets
+from shiftsweep.core.algorithms.baselines.base import Baseline, Fitted, pooled_rows
 from shiftsweep.core.algorithms.baselines.boosted_trees import BoostedTrees
 from shiftsweep.core.algorithms.baselines.linear import LinearModel
-from shiftsweep.core.algorithms.stable.judge import Judge
 from shiftsweep.core.algorithms.stable.proposals import mask_proposals
+from shiftsweep.core.algorithms.stable.sample import Sample
 from shiftsweep.core.algorithms.stable.search import Finding, find_stable
 from shiftsweep.core.checks import check_range
-from shiftsweep.core.datasets import Environment, Splits
+from shiftsweep.core.datasets import Splits
 from shiftsweep.core.engine.network import Masks
 from shiftsweep.core.evaluation.evaluate import Metrics
 from shiftsweep.core.sparsity.column_mask import GATE, behind_gate
 from shiftsweep.core.training.algorithm import BuildNetwork
 from shiftsweep.core.training.trainer import Trainer
 
-_MODELS: dict[str, LinearModel | BoostedTrees] = {"linear": LinearModel(), "boosted_trees": BoostedTrees()}
-# The search sees a sample of the rows, and takes the rarer classes as one.
-_SEARCH_ROWS, _LEAST_ROWS_OF_A_SITE, _SEARCH_CLASSES = 6000, 200, 10
-# Rows times inputs. On more, a linear model takes seconds, and seldom beats the trees.
-_MOST_VALUES_FOR_LINEAR = 500_000
+# Rows times inputs. On more, a linear model takes seconds and seldom wins, and the trees get fewer rounds.
+_LARGE = 300_000
 # What the columns that seem to add nothing must take off the validation loss.
 _GAIN_OF_WIDER = 0.03
+
+
+class _QuickTrees(BoostedTrees):
+    max_rounds = 60
+
+
+_MODELS: dict[str, LinearModel | BoostedTrees] = {
+    "linear": LinearModel(),
+    "trees": BoostedTrees(),
+    "quick_trees": _QuickTrees(tree_lr=0.3),
+}
+
+
+class _Fit(NamedTuple):
+    loss: float
+    module: nn.Module
+    choices: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -62,53 +77,23 @@ class StableColumns(Baseline):
         return module
 
     def _choose(self, trainer: Trainer) -> nn.Module:
-        finding, subsets = self._search(trainer), [list(range(len(trainer.state["kept"])))]
-        trainer.state["found"] = _as_metrics(finding)
-        if finding and finding.subset:
-            subsets = [sorted(columns) for columns in dict.fromkeys([finding.subset.columns, finding.wider])]
-        held, answers = pooled_rows(trainer, "val")
-        fits = []
-        for number, columns in enumerate(subsets):
-            for model in _suitable_models(trainer, columns):
-                trainer.choices = {"columns": columns, "model": model}
-                module = _fit_as_chosen(trainer)
-                loss = float(trainer.task.risk(module(held).detach(), answers))
-                fits.append((loss * (1 + number * _GAIN_OF_WIDER), module, trainer.choices))
-        _, module, trainer.choices = min(fits, key=lambda fit: fit[0])
-        return module
+        finding = self._search(trainer)
+        kept = finding.subset.columns if finding and finding.subset else frozenset(range(len(trainer.state["kept"])))
+        best = _best_fit(trainer, kept)
+        if finding and finding.wider > kept:
+            wider = _best_fit(trainer, finding.wider)
+            best = wider if wider.loss < (1 - _GAIN_OF_WIDER) * best.loss else best
+        trainer.state["found"], trainer.choices = _as_metrics(finding), best.choices
+        return best.module
 
     def _search(self, trainer: Trainer) -> Finding | None:
         """None if there is nothing to compare, or nothing to predict with."""
-        most = max(_LEAST_ROWS_OF_A_SITE, _SEARCH_ROWS // len(trainer.train))
-        samples = [_sample(environment, most) for environment in trainer.train.values()]
-        inputs = torch.cat([rows.inputs[:].reshape(len(rows), -1) for rows in samples]).cpu()
-        targets, has_classes = pooled_targets(trainer.task, samples), trainer.task.kind != "regression"
-        if len(samples) < 2 or bool((targets == targets[0]).all()):
+        rows, widths = Sample(trainer.task, list(trainer.train.values())), _owners(trainer).bincount().tolist()
+        judge, every = rows.judge(widths), frozenset(range(len(widths)))
+        if not judge or not judge.shortlist(every):
             return None
-        sites = torch.repeat_interleave(torch.tensor([len(rows) for rows in samples]))
-        subjects = torch.cat(
-            [torch.arange(len(rows)) if rows.subjects is None else rows.subjects.cpu() for rows in samples]
-        )
-        widths = _owners(trainer).bincount().tolist()
-        columns = [column.numpy() for column in inputs.split(widths, dim=1)]
-        coded = _one_hot(targets) if has_classes else targets
-        judge = Judge(columns, coded.numpy(), has_classes, sites.numpy(), subjects.numpy())
-        every = frozenset(range(len(widths)))
-        propose = partial(mask_proposals, inputs, targets, sites, widths, trainer.task)
-        return find_stable(judge, every, propose, self.stable_tolerance) if judge.shortlist(every) else None
-
-
-def _sample(environment: Environment, most: int) -> Environment:
-    """With each subject's rows together."""
-    rows = torch.randperm(len(environment))[:most]
-    if environment.subjects is not None:
-        rows = rows[environment.subjects.cpu()[rows].argsort(stable=True)]
-    return environment.take(rows)
-
-
-def _one_hot(classes: Tensor) -> Tensor:
-    ranks = classes.bincount().argsort(descending=True, stable=True).argsort()
-    return nn.functional.one_hot(ranks[classes].clamp_max(_SEARCH_CLASSES - 1)).double()
+        propose = partial(mask_proposals, rows.inputs, rows.targets, rows.sites, widths, trainer.task)
+        return find_stable(judge, every, propose, self.stable_tolerance)
 
 
 def _as_metrics(finding: Finding | None) -> dict[str, float]:
@@ -142,7 +127,17 @@ def _suitable_models(trainer: Trainer, columns: list[int]) -> list[str]:
     if trainer.task.kind == "regression" and trainer.task.outputs > 1:
         return ["linear"]
     values = len(_places(trainer, columns)) * sum(map(len, trainer.train.values()))
-    return list(_MODELS) if values <= _MOST_VALUES_FOR_LINEAR else ["boosted_trees"]
+    return ["quick_trees"] if values > _LARGE else ["linear", "trees"]
+
+
+def _best_fit(trainer: Trainer, columns: Iterable[int]) -> _Fit:
+    """The model of these columns with the lowest validation loss."""
+    (held, answers), kept, fits = pooled_rows(trainer, "val"), sorted(columns), []
+    for model in _suitable_models(trainer, kept):
+        trainer.choices = {"columns": kept, "model": model}
+        module = _fit_as_chosen(trainer)
+        fits.append(_Fit(float(trainer.task.risk(module(held).detach(), answers)), module, trainer.choices))
+    return min(fits, key=lambda fit: fit.loss)
 
 
 def _fit_as_chosen(trainer: Trainer) -> nn.Module:
