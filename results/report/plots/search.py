@@ -154,9 +154,11 @@ def plot_pareto(cells: list[CellResults], fronts: Fronts) -> Plot | None:
         results, draw_marks = item
         draw_marks(panel, results)
         sizes = [outcome.size for outcome in _having(results, "done")]
+        panel.update_datalim([(min(sizes), 0), (max(sizes), 0)], updatey=False)  # The same in both panels.
         if max(sizes) > 4 * min(sizes) > 0:
-            panel.update_datalim([(min(sizes), 0), (max(sizes), 0)], updatey=False)
             _log_scale(panel, "x")
+        else:
+            panel.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         panel.margins(0.08)
         panel.set_xlabel(metric_words(_study(results).minimizes))
 
