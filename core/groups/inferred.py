@@ -10,7 +10,7 @@ from shiftsweep.core.datasets import Environment, Splits
 from shiftsweep.core.datasets.splits import ShortcutTest
 
 # The false-alarm rate of the test for a shortcut.
-LEVEL = 0.01
+LEVEL = 0.025
 _ROWS_FOR_A_MEDIAN = 100_000
 
 

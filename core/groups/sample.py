@@ -13,7 +13,7 @@ from shiftsweep.core.groups.inferred import classes_of, count_classes
 from shiftsweep.core.seeding import stream
 
 FOLDS = 4
-_MAX_ROWS, _MAX_WIDTH = 20_000, 1024
+_MAX_ROWS, _MAX_WIDTH, _MAX_PIXELS = 20_000, 2048, 1024
 # Rows times classes, and values read at a time.
 _MAX_SCORES, _CHUNK = 2_000_000, 4_000_000
 # In standard deviations. Otherwise a few outliers, or a rare category, would decide a direction.
@@ -104,17 +104,14 @@ def _evenly(cells: Tensor, most: int, seed: int) -> Tensor:
 
 def _shortened(rows: Tensor, seed: int) -> Tensor:
     """An image is pooled. Other long rows are summed into random places with random signs, which keeps distances."""
-    shape = list(rows.shape[1:])
+    shape = rows.shape[1:]
+    if len(shape) in (2, 3) and math.prod(shape) > _MAX_PIXELS:
+        rows, window = rows.reshape(len(rows), 1, -1, *shape[-2:]), torch.ones(3, dtype=torch.long)
+        while (left := (torch.tensor(rows.shape[2:]) / window).ceil()).prod() > _MAX_PIXELS:
+            window[left.argmax()] += 1
+        return functional.avg_pool3d(rows, window.tolist(), ceil_mode=True).flatten(1)
     if math.prod(shape) <= _MAX_WIDTH:
         return rows.reshape(len(rows), -1)
-    if len(shape) in (2, 3):
-        rows, window = rows.reshape(len(rows), 1, -1, *shape[-2:]), [1, 1, 1]
-        while (
-            math.prod(left := [-(-size // step) for size, step in zip(rows.shape[2:], window, strict=True)])
-            > _MAX_WIDTH
-        ):
-            window[left.index(max(left))] += 1
-        return functional.avg_pool3d(rows, window, ceil_mode=True).flatten(1)
     order = torch.randperm(math.prod(shape), generator=stream(seed, "group sketch"))
     signs = 1 - 2 * (order // _MAX_WIDTH % 2)
     return rows.new_zeros(len(rows), _MAX_WIDTH).index_add_(1, order % _MAX_WIDTH, rows.flatten(1) * signs)
