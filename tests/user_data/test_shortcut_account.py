@@ -100,10 +100,21 @@ def test_the_sentence_can_be_checked_on_the_table_and_needs_no_held_out_row(monk
     again = sweep(data, seeds=2)
     assert again.contents.attachments.shortcuts.shortcuts == run.contents.attachments.shortcuts.shortcuts
 
-    for seed, words in ((1, "with 1 of the 2 seeds. In the others, the rule"), (0, "No shortcut was found")):
+    for seed, words in ((1, "with 1 of the 2 seeds. Where it found none, the rule"), (0, "No shortcut was found")):
         record = again.cells[0].trials[seed]
         object.__setattr__(record, "curves", Curves.from_history({0: {("inferred", "all", "shortcuts"): 0}}))
         assert words in state_test(again.cells, "worst_group", None)
+
+
+@pytest.mark.usefixtures("undrawn_figures")
+def test_with_each_site_held_out_in_turn_it_is_the_sentence_of_shift_and_stands_once():
+    table = planted_table(200, 100).query("site != 'east'")[["site", "cause_1", "shortcut_1", "ill"]]
+    table.to_csv("t.csv", index=False)
+    data = {"name": "table", "files": "t.csv", "target": "ill", "env": "site"}
+    run = sweep(data, grid={"test_env": ["north", "south", "west"]})
+    sentence = shiftsweep.shift("t.csv", "ill", env="site").shortcut
+    assert run.shortcut.startswith(f"{sentence} This is from all sites together")
+    assert (sentence.endswith("at 'west'."), render_page(run, ["last"]).count("A shortcut was found")) == (True, 1)
 
 
 @pytest.mark.parametrize("kind", ["images", "arrays"])

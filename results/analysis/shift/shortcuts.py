@@ -38,14 +38,14 @@ def state_test(cells: list[CellResults], rule: str, account: ShortcutAccount | N
         rate = "" if level is None else f", at a false-alarm rate of {100 * level[0]:g}%"
         return (
             f"No shortcut was found in the training environments{rate}, so {fallback}. "
-            "The test cannot see one that is equally strong in all of them."
+            "The test misses one that is about equally strong in all of them."
         )
     shortcuts = account.shortcuts if account else _from_curves(found)
     parts = [state_shortcuts(shortcuts)]
     if account:
         parts.append(f"This is from {account.rows}.")
     if len(found) < len(tested):
-        parts.append(f"The test found a shortcut {_how_often(found, tested)}. In the others, {fallback}.")
+        parts.append(f"The test found a shortcut {_how_often(found, tested)}. Where it found none, {fallback}.")
     seconds = [pair for pair in found if (pair[1].curves.shortcuts or 0) > 1]
     if len(seconds) < len(tested) and (seconds or len(shortcuts) > 1):
         parts.append(f"The test found a second one {_how_often(seconds, tested)}.")

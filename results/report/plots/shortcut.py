@@ -53,7 +53,8 @@ def plot_groups(account: ShortcutAccount | None) -> Iterator[Plot]:
             strip.height * group.shown / strip.width for group, strip in zip(groups, strips, strict=True) if strip
         )
         figure = Figure(figsize=(8.6, len(groups) / 2 * (min(1.2, 4.2 / most * tall) + 0.35)), layout="constrained")
-        for panel, group, strip in zip(figure.subplots(len(groups) // 2, 2).flat, groups, strips, strict=True):
+        axes = figure.subplots(len(groups) // 2, 2, gridspec_kw={"wspace": 0.06})
+        for panel, group, strip in zip(axes.flat, groups, strips, strict=True):
             if strip:
                 panel.imshow(np.asarray(strip), extent=(0, group.shown, 0, tall), interpolation="nearest")
                 panel.vlines(range(1, group.shown), 0, tall, color="white", linewidth=2)
@@ -62,8 +63,8 @@ def plot_groups(account: ShortcutAccount | None) -> Iterator[Plot]:
             panel.set(xlim=(0, most), ylim=(0, tall), aspect="equal", anchor="W")
             panel.set_axis_off()
         caption = (
-            "Each line is a class, of up to ten. The shortcut is what the images on its left share, and those on its "
-            "right lack. They are training rows, from each environment in turn."
+            "Each line is a class. The shortcut is what the images on its left share, and those on its "
+            "right lack. They are training rows, from each environment in turn, of at most ten classes."
         )
         yield Plot(title, caption, figure, is_picture=True)
 
