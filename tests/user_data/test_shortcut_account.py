@@ -11,6 +11,7 @@ import pytest
 from harness import train_here
 from PIL import Image
 from planted import planted_table
+from scored import score_here, spec
 
 import shiftsweep
 from shiftsweep.results.analysis.shift.shortcuts import state_test
@@ -73,8 +74,8 @@ def test_a_sum_of_many_columns_has_no_short_rule_and_a_copy_is_named():
 
 
 def sweep(data, folder="run", **changes):
-    spec = {"data": data, "groups": "inferred", "methods": ["majority"], "seeds": 1} | changes
-    return train_here(spec, folder, outputs=True)[0]
+    document = {"data": data, "groups": "inferred", "methods": ["majority"], "seeds": 1} | changes
+    return train_here(document, folder, outputs=True)[0]
 
 
 @pytest.mark.usefixtures("undrawn_figures")
@@ -148,3 +149,10 @@ def test_shift_names_the_shortcut_when_a_site_has_no_labels(lacks_column):
     found = shiftsweep.shift(sites, "ill")
     assert re.search(r"'shortcut_1' above .* of the rows at 'north' and \d+% at 'south'\.$", found.shortcut)
     assert any(note.startswith("left out") and "'west'" in note for note in found.notes)
+
+
+@pytest.mark.parametrize(("rule", "advice"), [("train_domain", "`groups: inferred`"), ("worst_env", "below 1")])
+def test_a_search_that_turns_its_penalty_off_is_sent_to_inferred_groups(rule, advice):
+    search = spec({"penalty_weight": {"log": [1, 1e4]}}, methods=["irm"]) | {"rule": rule}
+    run, _ = score_here(search, score=lambda plan: [1 / plan.config.method.settings["penalty_weight"]] * 2)
+    assert advice in run.diagnoses.set_index("kind").advice["edge_of_range"]
