@@ -4,6 +4,7 @@ python benchmarks/inferred_groups.py alarms [--seeds 200] [--out FILE.csv]
 python benchmarks/inferred_groups.py power [--seeds 20] [--out FILE.csv]
 python benchmarks/inferred_groups.py images [--seeds 3] [--out FILE.csv]
 python benchmarks/inferred_groups.py scale [--out FILE.csv]
+python benchmarks/inferred_groups.py share [--out FILE.csv]
 """
 
 import argparse
@@ -13,16 +14,19 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from planted import planted_table
 from simulated_sites import TASKS, as_splits, shortcut_table, stable_table
 
+import shiftsweep
 from shiftsweep.core import Splits
 from shiftsweep.core.datasets import DATASETS
 from shiftsweep.core.groups.inference import infer_groups
-from shiftsweep.core.groups.inferred import with_groups
+from shiftsweep.core.groups.inferred import InferredGroups, with_groups
 
 Rows = Iterator[tuple[object, ...]]
 # Data, and for each of its shortcuts the class that it names in the training rows.
@@ -123,9 +127,25 @@ def scale() -> Rows:
         yield rows, splits.input_shape[0], groups.shortcuts, round(time.process_time() - start, 2)
 
 
+def share() -> Rows:
+    """Of a default `compare` in one process, which holds out each of the planted table's sites in turn."""
+    seconds = []
+
+    def timed(splits: Splits, seed: int) -> InferredGroups:
+        start, groups = time.process_time(), infer_groups(splits, seed)
+        seconds.append(time.process_time() - start)
+        return groups
+
+    start = time.process_time()
+    with TemporaryDirectory() as folder, patch("shiftsweep.sweeps.worker.group_cache.infer_groups", timed):
+        shiftsweep.compare(planted_table(2000, 0), "ill", env="site", out=Path(folder, "run"), quiet=True, ray=False)
+    yield "inferences", "their_cpu_seconds", "all_cpu_seconds"
+    yield len(seconds), round(sum(seconds), 1), round(time.process_time() - start)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=["alarms", "power", "images", "scale"])
+    parser.add_argument("part", choices=["alarms", "power", "images", "scale", "share"])
     parser.add_argument("--seeds", type=int)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--out", default=os.devnull, help="a CSV file for the table")
@@ -139,6 +159,7 @@ if __name__ == "__main__":
         "power": power(TABLES, chosen),
         "images": power(images, chosen),
         "scale": scale(),
+        "share": share(),
     }
     with Path(given.out).open("w", newline="") as file:
         for cells in parts[given.part]:

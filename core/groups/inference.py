@@ -19,8 +19,8 @@ from shiftsweep.core.seeding import stream
 _LEAST_EFFECT, _LEAST_STRENGTH = 0.03, 0.1
 # That is what an environment may have. Each combination of pointed classes is one.
 _MOST_ATTRIBUTES = 1000
-# Merits this close differ by chance. A blunt pointer gains by mixing two shortcuts, which are better found one by one.
-_AS_GOOD, _WORTH_OF_BLUNT = 0.75, 0.88
+# Merits this close differ by chance. A cut outside a gap gains by mixing two shortcuts, which are better found apart.
+_AS_GOOD, _WORTH_WITHOUT_GAP = 0.75, 0.88
 # If two shortcuts fail together more than this correlation says, the second is what was left of the first.
 _MOST_OVERLAP = 0.25
 
@@ -65,9 +65,10 @@ def _search(sample: Sample, random: torch.Generator) -> tuple[list[Pointer], flo
         null = Null(sample, logits, site_logits, strata)
         blunt = [view.unstable(strata, logits.softmax(dim=1)) for view in views]
         sharp = [view.sharpened(one.point(inputs)) for view, one in zip(views, blunt, strict=True)]
-        found, p_value = _choose([(one, null.weigh(one.point(inputs))) for one in (*sharp, blunt[0])])
-        # Pilots that learned the true classes keep many cues only roughly apart.
-        if found is not None and found is sharp[1] and classes > 2:
+        ordered = sorted([blunt[0], *sharp], key=lambda one: not one.has_gap)
+        found, p_value = _choose([(one, null.weigh(one.point(inputs))) for one in ordered])
+        # Neither a line nor pilots that learned the true classes keep many cues well apart.
+        if found and classes > 2 and (found.pilots or not found.has_gap):
             taught = _taught(sample, found, random)
             merits = [null.weigh(one.point(inputs)).merit for one in (found, taught)]
             found = taught if merits[1] > merits[0] - _AS_GOOD else found
@@ -90,7 +91,7 @@ def _choose(candidates: Sequence[tuple[Pointer, Evidence]]) -> tuple[Pointer | N
     p_value = math.erfc(max([0, *(evidence.z for _, evidence in large)]) / 2)
     if p_value >= LEVEL:
         return None, p_value
-    merits = [evidence.merit * (1 if one.is_sharp else _WORTH_OF_BLUNT) for one, evidence in large]
+    merits = [evidence.merit * (1 if one.has_gap else _WORTH_WITHOUT_GAP) for one, evidence in large]
     return next(one for (one, _), merit in zip(large, merits, strict=True) if merit > max(merits) - _AS_GOOD), p_value
 
 

@@ -15,6 +15,8 @@ _ROUNDS_OF_CONTRAST, _ROUNDS_OF_SHARPENING = 3, 8
 _PRIOR_ROWS = 20
 # Rules that agree on this share of the rows are the same rule.
 _SAME = 0.97
+# The share of a score's variance that a cut in a gap explains. Halving a normal distribution explains 64%.
+_GAP = 0.8
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Pointer:
     weights: Tensor
     biases: Tensor
     pilots: Pilots | None
-    is_sharp: bool = False
+    has_gap: bool = False
     stand_ins: tuple[int, ...] = tuple(range(FOLDS))
 
     def point(self, inputs: Tensor) -> Tensor:
@@ -106,7 +108,8 @@ class View:
             pointed = (_times(self._features, weights) + biases.where(is_used, -math.inf)[:, None]).argmax(dim=2)
             if (pointed != before).float().mean() < 1e-4:
                 break
-        return replace(self._pointer(weights, biases, is_used), is_sharp=True)
+        explained = between.diagonal(dim1=1, dim2=2).sum() / max(1, int(is_used.sum()) - FOLDS)
+        return replace(self._pointer(weights, biases, is_used), has_gap=bool(explained > _GAP))
 
     def _pointer(self, weights: Tensor, biases: Tensor, is_used: Tensor) -> Pointer:
         return Pointer(weights, (biases - (self._centre @ weights)[:, 0]).where(is_used, -math.inf), self._pilots)
