@@ -145,6 +145,9 @@
   methods:
     inferred: {method: logit_adjustment}
 - profiles: [table]
+  when: {infers_groups: true}
+  methods: {stable_columns: {}}
+- profiles: [table]
   when: {method: inferred}
   settings: {steps: {rows_per_step: 12, at_least: 200, at_most: 600}, lr_decay: cosine, eval_every: 0.1}
 - profiles: *own

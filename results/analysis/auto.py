@@ -2,16 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean, median_high
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from shiftsweep.results.analysis.cells import CellResults, title_of
 from shiftsweep.results.analysis.selection import SelectedStep, select_step
 from shiftsweep.results.analysis.summary import Estimate, finished_selections
-from shiftsweep.results.analysis.uneven_lead import SiteValidation, validation_by_site, weakest_uneven_lead
+from shiftsweep.results.analysis.trade_off import FoldEvidence, gather_evidence, is_lead_safe, is_worth_it
 from shiftsweep.results.store.curves import Score
 from shiftsweep.results.store.records import FEWEST_JUDGING_ROWS, TrialRecord
 
@@ -21,11 +21,22 @@ _BASELINES = ("majority", "linear", "boosted_trees")
 _FEWEST_SITES = 3
 # As a share of the best score. Failing badly at one site gives a large standard error, but is no tie.
 _SMALL_LEAD = 0.05
-# In standard errors.
-_NO_LEAD = 1.0
+# Their validation scores reward a shortcut, so a further step asks whether to give it up.
+_PLAIN_RULES = ("train_domain", "by_method")
+# They exist for that step. Where nothing is unstable they repeat another method, and would only add luck.
+_SPECIALISTS = ("logit_adjustment", "stable_columns")
 
 # Objective values by seed or by site.
 _Values = Mapping[Any, float]
+
+
+class Outlook(NamedTuple):
+    """The task's own score on validation rows: on all, and on those where the inferred shortcut fails."""
+
+    results: CellResults
+    is_robust: bool
+    as_usual: float
+    if_it_fails: float | None = None
 
 
 @dataclass(frozen=True)
@@ -33,20 +44,22 @@ class Recommendation:
     """The method to ship. `results` is its cell with the most training rows.
 
     `evidence` is what decided: scores at `sites` that were held out, or validation rows alone. `reason` says why it is
-    not simply the one with the best score.
+    not simply the one with the best score. Where something is unstable, `outlooks` has its own, and then that of the
+    best method of the other kind, plain or robust.
     """
 
     results: CellResults
     evidence: Literal["held_out_sites", "validation"]
     sites: list[str] = field(default_factory=list)
-    reason: Literal["best", "tied", "invariant"] = "best"
+    reason: Literal["best", "tied", "shortcut", "stable_columns"] = "best"
+    outlooks: list[Outlook] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class _Candidate:
     """Its objective values on `validation` rows, by seed. `tested` has the trials that held out each site.
 
-    `by_site` has an entry for each fold that it stands for.
+    `folds` has an entry for each fold that it stands for.
     """
 
     results: CellResults
@@ -54,7 +67,7 @@ class _Candidate:
     selected_steps: Mapping[int, SelectedStep]
     validation: dict[int, float]
     tested: dict[str, list[tuple[TrialRecord, SelectedStep]]]
-    by_site: list[SiteValidation | None]
+    folds: list[FoldEvidence]
 
     @cached_property
     def held_out(self) -> dict[str, float]:
@@ -71,6 +84,20 @@ class _Candidate:
     @property
     def seeks_invariance(self) -> bool:
         return self.results.trials[next(iter(self.selected_steps))].seeks_invariance
+
+    @property
+    def resists_shortcut(self) -> bool:
+        return any(fold.resists for fold in self.folds)
+
+    @property
+    def worst_side(self) -> float:
+        """Signed so that higher is better."""
+        return _mean({place: fold.sides.worst for place, fold in enumerate(self.folds) if fold.sides} or {0: math.nan})
+
+    @property
+    def is_specialist(self) -> bool:
+        config = self.results.cell.config
+        return config.method.name in _SPECIALISTS and bool(config.groups)
 
     @property
     def is_constant(self) -> bool:
@@ -116,10 +143,10 @@ def _gather_folds(cells: Sequence[CellResults], rule: str) -> list[dict[str, _Ca
                 for site, record in results.inner.items()
                 if record.status == "done" and (selected := select_step(rule, record))
             }
-            validation = {seed: selected.objective_value for seed, selected in selected_steps.items()}
-            by_site = [validation_by_site(results, selected_steps)]
+            validation = {seed: selected.comparable_value for seed, selected in selected_steps.items()}
+            evidence = [gather_evidence(results, selected_steps)]
             fold = folds[tuple(results.cell.facts.test_envs)]
-            fold[title_of(results)] = _Candidate(results, rule, selected_steps, validation, tested, by_site)
+            fold[title_of(results)] = _Candidate(results, rule, selected_steps, validation, tested, evidence)
     return list(folds.values())
 
 
@@ -131,24 +158,29 @@ def _pool(widest: _Candidate, parts: list[_Candidate]) -> _Candidate:
         for site in part.results.cell.facts.test_envs
     }
     validation = {seed: fmean(p.validation[seed] for p in parts if seed in p.validation) for seed in widest.validation}
-    return replace(widest, validation=validation, tested=tested, by_site=[part.by_site[0] for part in parts])
+    return replace(widest, validation=validation, tested=tested, folds=[part.folds[0] for part in parts])
 
 
 def _choose(candidates: list[_Candidate], rule: str) -> Recommendation:
-    """The simplest of those that tie for best, unless it seems to rely on a shortcut."""
+    """The ordinary choice, unless the evidence calls for a robust method."""
+    if rule not in _PLAIN_RULES:
+        return _simplest_of_the_best(candidates)[1]
+    ordinary = [item for item in candidates if not item.is_specialist]
+    chosen, choice = _simplest_of_the_best(candidates if all(item.is_constant for item in ordinary) else ordinary)
+    if (robust := _robust_choice(chosen, candidates)) and robust is not chosen:
+        is_stable = any(fold.has_stable_subset for fold in robust.folds)
+        chosen, choice = robust, replace(choice, reason="stable_columns" if is_stable else "shortcut")
+    return replace(choice, results=chosen.results, outlooks=_outlooks(chosen, candidates))
+
+
+def _simplest_of_the_best(candidates: list[_Candidate]) -> tuple[_Candidate, Recommendation]:
     evidence, sites = _weigh(candidates)
     leader, best = max(evidence, key=lambda pair: (_mean(pair[1]), not pair[0].is_constant))
     # The constant must lead to be chosen, or a model that is only not yet proven would never ship.
     tied = [leader, *(item for item, values in evidence if not item.is_constant and _is_tie(best, values))]
     chosen = min(_best_at_ranking(tied), key=lambda item: item.complexity)
-    invariant = _invariant_rival(chosen, candidates, sites) if rule == "train_domain" else None
-    final = invariant or chosen
-    return Recommendation(
-        final.results,
-        "held_out_sites" if sites else "validation",
-        sites,
-        "best" if final is leader else "invariant" if invariant else "tied",
-    )
+    where: Literal["held_out_sites", "validation"] = "held_out_sites" if sites else "validation"
+    return chosen, Recommendation(chosen.results, where, sites, "best" if chosen is leader else "tied")
 
 
 def _weigh(candidates: list[_Candidate]) -> tuple[list[tuple[_Candidate, _Values]], list[str]]:
@@ -185,20 +217,45 @@ def _is_tie(best: _Values, other: _Values) -> bool:
     return lead.mean <= 0 or (lead.mean < lead.stderr and lead.mean < _SMALL_LEAD * abs(_mean(best)))
 
 
-def _invariant_rival(chosen: _Candidate, candidates: list[_Candidate], sites: list[str]) -> _Candidate | None:
-    """One that seeks invariance, where the lead of `chosen` over it is uneven in most folds, and can fail.
+def _robust_choice(plain: _Candidate, candidates: list[_Candidate]) -> _Candidate | None:
+    """The one that the evidence calls for in place of `plain`, in at least half of the folds.
 
-    It can fail if the rival does better at its worst held-out site. Where that is not known, the lead must be gone on
-    one site's validation rows.
+    Stable columns go first. Inferred groups undo one shortcut, and their own scores cannot show what they missed.
     """
-    constant = next((item.by_site for item in candidates if item.is_constant), [None] * len(chosen.by_site))
-    found = []
-    for rival in (item for item in candidates if item.seeks_invariance and item is not chosen):
-        lead = median_high(map(weakest_uneven_lead, chosen.by_site, rival.by_site, constant))
-        if sites and rival.held_out.keys() >= {*sites}:
-            ours, theirs = (min(item.held_out[site] for site in sites) for item in (chosen, rival))
-            if lead < math.inf and theirs - ours > _SMALL_LEAD * abs(ours):
-                found.append(((0, -theirs), rival))
-        elif lead < _NO_LEAD:
-            found.append(((1, lead), rival))
-    return min(found, key=lambda pair: pair[0])[1] if found else None
+    constant = max((_mean(item.validation) for item in candidates if item.is_constant), default=None)
+    rivals = [
+        item
+        for item in candidates
+        if item.resists_shortcut
+        and (constant is None or _mean(item.validation) - constant > _SMALL_LEAD * abs(constant))
+        and not is_lead_safe(plain.held_out, item.held_out)
+    ]
+
+    def called_for(test: Callable[[FoldEvidence, FoldEvidence], bool]) -> list[_Candidate]:
+        def passes(ours: FoldEvidence, its: FoldEvidence) -> bool:
+            return test(ours, its) and not is_lead_safe(ours.by_site, its.by_site)
+
+        return [item for item in rivals if median_high(map(passes, plain.folds, item.folds))]
+
+    if stable := called_for(lambda _, its: its.has_stable_subset):
+        return max(stable, key=lambda item: _mean(item.validation))
+    worthy = called_for(lambda ours, its: is_worth_it(ours.sides, its.sides))
+    return max(worthy, key=lambda item: item.worst_side, default=None)
+
+
+def _outlooks(chosen: _Candidate, candidates: list[_Candidate]) -> list[Outlook]:
+    """Of `chosen` and the best of the other kind, over the folds in which they differ in kind."""
+    others = [item for item in candidates if item.resists_shortcut != chosen.resists_shortcut and not item.is_constant]
+    pair = [chosen]
+    if not chosen.resists_shortcut:
+        pair += sorted(others, key=lambda item: -item.worst_side)[:1]
+    elif plain := [item for item in others if not item.is_specialist]:
+        pair.append(_simplest_of_the_best(plain)[0])
+    folds = list(zip(*(item.folds for item in pair), strict=True))
+    if found := [fold for fold in folds if all(part.sides for part in fold)]:
+        sides = [[part.sides for part in parts if part.sides] for parts in zip(*found, strict=True)]
+        scores = [(fmean(s.as_usual for s in own), fmean(s.fails for s in own)) for own in sides]
+        return [Outlook(item.results, item.resists_shortcut, *own) for item, own in zip(pair, scores, strict=True)]
+    found = [fold for fold in folds if any(part.resists for part in fold)]
+    usual = [fmean(part.score for part in parts) for parts in zip(*found, strict=True)]
+    return [Outlook(item.results, item.resists_shortcut, own) for item, own in zip(pair, usual, strict=False)]

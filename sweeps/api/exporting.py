@@ -113,7 +113,8 @@ def export(
             model, fitted, warnings = _from_training(loaded, choice, rule, folder, refits, wish)
         if answer:
             model.origin["expected"] = {metric: asdict(found) for metric, found in answer.expectations.items()}
-            model.origin.update(outlook=answer.outlook, beats_constant=answer.beats_constant)
+            outlook = " ".join(filter(None, [answer.outlook, answer.both_sides]))
+            model.origin.update(outlook=outlook, beats_constant=answer.beats_constant)
         model = _behind_frozen_backbone(_adjusted(model, fitted, wish), plan, folder)
         content, usage = model_as_onnx(model, fitted.prepared) if onnx else (model_as_bytes(model), "")
     write_output(out, content)

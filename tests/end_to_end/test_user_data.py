@@ -29,7 +29,7 @@ def test_compare_then_run_its_spec_from_elsewhere_then_export_and_predict():
     Path("elsewhere").mkdir()
     os.chdir("elsewhere")
     assert "Nothing to train" in command("run", folder).stderr
-    assert (len(before), result_files(folder)) == (48, before)
+    assert (len(before), result_files(folder)) == (60, before)
     saved = shiftsweep.export(folder, "model.safetensors", method="sparse_irm", rule="last", refit=False, force=True)
     assert command("predict", "model.safetensors", "../west.csv", "--out", "west.csv").exit_code == 0
     stored = pd.read_parquet(folder / "metrics.parquet").query(

@@ -68,6 +68,20 @@ def test_images_get_the_same_trials_from_a_spec_as_from_compare(spec, options, s
     assert assert_treated_alike(given, "photos", test_env="c", **options).train["steps"] == steps
 
 
+def test_groups_are_inferred_where_sites_can_be_compared_and_none_are_given():
+    def inferred(**given):
+        spec = written_out(**given)
+        return spec.groups, spec.rule, {"inferred", "stable_columns"} <= spec.methods.keys()
+
+    assert inferred() == ("inferred", "by_method", True)
+    assert inferred(groups=None) == (None, "train_domain", False)
+    assert keys(planned(**written_out(groups=None).as_document())) == keys(planned(groups=None))
+    planted_table(30, 0)[:60].to_csv("sites.csv", index=False)
+    assert inferred(grid={"test_env": "each"}) == (None, "train_domain", False)
+    with pytest.raises(InputError, match="groups: inferring them needs two or more training environments"):
+        planned(groups="inferred", grid={"test_env": "each"})
+
+
 def test_irm_gives_up_a_tables_shortcut_with_no_settings():
     random, agreement = np.random.default_rng(0), np.repeat([0.95, 0.8, 0.1], 1000)
     ill = random.integers(2, size=3000)

@@ -1,5 +1,7 @@
 """`auto`, `--ensemble` and `--tune`."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,6 +17,7 @@ from shiftsweep.results.store.store import Store
 from shiftsweep.sweeps.api.compare.comparing import plan_comparison
 from shiftsweep.sweeps.api.compare.tuning import note_proposals
 from shiftsweep.sweeps.executors.postprocessing import ensembling
+from shiftsweep.sweeps.plan.planning import plan_sweep
 
 FEW = ["majority", "linear", "boosted_trees", "tabm", "sparse_irm"]
 WEST = {"env": "site", "test_env": "west"}
@@ -44,10 +47,10 @@ def test_without_a_shortcut_auto_is_the_leader_on_validation_and_what_export_shi
 
 @pytest.mark.usefixtures("undrawn_figures")
 def test_auto_and_the_ensemble_are_in_view_on_a_laptops_screen():
-    run = compare_here(curved_table(150), "ill", ensemble=True, seeds=2, steps=10, outputs=True, **WEST)
+    run = compare_here(curved_table(150), "ill", ensemble=True, seeds=2, steps=10, outputs=True, inferred=True, **WEST)
     with open_page(run.folder / "report.html") as (page, _):
         page.set_viewport_size({"width": 1280, "height": 800})
-        assert page.locator("#scores-3 th").all_inner_texts()[8:11] == ["sparse_irm", "auto", "ensemble"]
+        assert page.locator("#scores-3 th").all_inner_texts()[10:13] == ["stable_columns", "auto", "ensemble"]
         hidden = page.locator("#verdict .scroll").evaluate_all("all => all.map(e => e.scrollWidth - e.clientWidth)")
         assert hidden == [0] * 5
 
@@ -120,6 +123,18 @@ def test_tune_gives_trees_and_networks_the_same_proposals_and_repeats_its_count(
     assert set(searches["erm"][0].proposal.params) == {"lr"}
     assert len({outcome.proposal.params["tree_lr"] for outcome in searches["boosted_trees"]}) == 3
     assert "--tune must be" in command("compare", "sites.csv", "--target", "ill", "--tune", "0").stderr
+
+
+def test_tune_searches_the_budget_and_the_weight_only_by_the_worst_group():
+    def space(*overrides):
+        source = plan_comparison(planted_table(30, 0), "ill", tune=1, overrides=["search.trials=2", *overrides], **WEST)
+        cells = plan_sweep(source[0], Path("unused")).plan.cells
+        study = next(cell.study for cell in cells if cell.label == "sparse_irm")
+        return {name: (item["values"], study.given_starts[0][name]) for name, item in study.space.items()}
+
+    assert (space()["keep_columns"], space()["penalty_weight"]) == (([1, 12], 6), ([1, 900], 30))
+    assert space("groups=null").keys() == space("rule=train_domain").keys() == {"lr", "weight_decay"}
+    assert "keep_columns" not in space("train.keep_columns=3")
 
 
 def test_what_is_set_for_all_methods_holds_for_the_table_network():

@@ -1,5 +1,6 @@
 """Held-out sites choose the method, and a site has no part in the choice that it judges."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,12 +8,14 @@ import pandas as pd
 import pytest
 import torch
 from harness import compare_here
+from planted import planted_table
+from scipy.special import expit
 
 import shiftsweep
 from shiftsweep.core.evaluation.calibration import calibrate
 from shiftsweep.results.analysis.auto import _Candidate, _choose, _is_tie, choose_for_each_site, recommend
-from shiftsweep.results.analysis.selection import SelectedStep
-from shiftsweep.results.analysis.uneven_lead import SiteValidation, weakest_uneven_lead
+from shiftsweep.results.analysis.selection import SelectedStep, select_step
+from shiftsweep.results.analysis.trade_off import FoldEvidence, Sides
 from shiftsweep.results.store.config import ComponentConfig, TrainingConfig
 from shiftsweep.results.store.curves import Curves, Score
 from shiftsweep.results.store.records import DataFacts
@@ -88,14 +91,6 @@ def test_a_period_is_judged_by_earlier_ones_and_a_penalty_keeps_two_sites():
     assert inner(years, period="year", test_env="2023") == {"linear": ["2021", "2022"], "irm": ["2022"]}
 
 
-def test_a_lead_that_is_gone_only_where_nothing_can_be_learned_is_no_shortcuts():
-    def scores(*values):
-        return SiteValidation(np.array(values), np.full(len(values), 1e-4))
-
-    assert weakest_uneven_lead(scores(0.98, 0.9, 0.83), scores(0.84, 0.84, 0.84), scores(0.5, 0.5, 0.5)) < 0
-    assert weakest_uneven_lead(scores(0.98, 0.9, 0.9), scores(0.98, 0.6, 0.6), scores(0.98, 0.5, 0.5)) == np.inf
-
-
 def test_a_class_that_training_lacks_costs_the_baselines_no_more_than_a_network():
     logits = torch.nn.functional.pad(torch.randn(200, 2, generator=torch.manual_seed(0)), (0, 1), value=-30.0)
     assert calibrate(logits, (logits[:, 0] < 0).long()).rates[2] == pytest.approx(1 / 600, rel=0.1)
@@ -112,18 +107,16 @@ def test_a_good_model_ships_where_each_site_is_one_subject_and_pt_is_a_measureme
         compare_here(table, "ill", out="all", train_on_all=True, **options)
 
 
-def made_up(name, validation, held_out, auroc=(0.8, 0.8, 0.8), by_site=None):
+def made_up(name, validation, held_out, auroc=(0.8, 0.8, 0.8)):
     """A method with these log losses and AUROCs at three held-out sites."""
-    cell = SimpleNamespace(config=SimpleNamespace(method=SimpleNamespace(name=name)), label=name)
+    cell = SimpleNamespace(config=SimpleNamespace(method=SimpleNamespace(name=name), groups="inferred"), label=name)
     cell.selects_by = lambda rule: Score.built_in("log_loss")
     found = {"log_loss": held_out, "auroc": auroc}
     row = {("test", site, key): value for key in found for site, value in zip("abc", found[key], strict=True)}
     record = SimpleNamespace(curves=Curves.from_history({1: row}), seeks_invariance=name == "irm")
     step, results = SelectedStep(0, -validation), SimpleNamespace(cell=cell, trials={0: record})
-    sites = by_site and SiteValidation(np.array(by_site), np.full(3, 1e-4))
-    return _Candidate(
-        results, "train_domain", {0: step}, {0: -validation}, {s: [(record, step)] for s in "abc"}, [sites]
-    )
+    tested = {site: [(record, step)] for site in "abc"}
+    return _Candidate(results, "train_domain", {0: step}, {0: -validation}, tested, [FoldEvidence(0.8, {})])
 
 
 def test_a_tie_in_log_loss_is_settled_by_auroc_and_then_by_simplicity():
@@ -136,10 +129,58 @@ def test_a_tie_in_log_loss_is_settled_by_auroc_and_then_by_simplicity():
     assert chosen((0.7, 0.72, 0.7)) == ("erm", "best")
 
 
-def test_an_uneven_lead_gives_way_only_if_it_fails_at_a_held_out_site():
-    def chosen(worst):
-        plain = made_up("linear", 0.2, (0.15, 0.2, worst), by_site=(0.96, 0.92, 0.86))
-        invariant = made_up("irm", 0.4, (0.38, 0.38, 0.38), by_site=(0.83, 0.83, 0.83))
-        return _choose([plain, invariant], "train_domain").results.cell.label
+def chosen_between(shares, plain=(0.97, 0.55), robust=(0.83, 0.83), error=0.02, **evidence):
+    """By their accuracies where the shortcut holds and fails. The log losses at each site follow from those."""
+    candidates = []
+    for name, accuracies in (("linear", plain), ("logit_adjustment", robust)):
+        sides = Sides("accuracy", *accuracies, error, dict(zip("abc", shares, strict=True)))
+        losses = [2 * (1 - sides.at(share)) for share in shares]
+        own = evidence if name != "linear" else {}
+        fold = FoldEvidence(sides.as_usual, dict(enumerate(-np.array(losses))), sides, name != "linear", **own)
+        candidates.append(replace(made_up(name, np.mean(losses), losses), folds=[fold]))
+    found = _choose(candidates, "by_method")
+    return found.results.cell.label, found.reason
 
-    assert (chosen(0.47), chosen(0.35)) == ("irm", "linear")
+
+def test_accuracy_is_given_up_only_where_the_sites_call_for_it():
+    wide, narrow, plain = (0.02, 0.1, 0.25), (0.09, 0.1, 0.11), ("linear", "best")
+    assert chosen_between(wide) == ("logit_adjustment", "shortcut")
+    assert chosen_between(narrow) == plain
+    assert chosen_between(wide, error=0.12) == plain
+    assert chosen_between(wide, robust=(0.63, 0.63)) == plain
+    assert chosen_between(wide, error=0.12, has_stable_subset=True)[1] == "stable_columns"
+    assert chosen_between(narrow, has_stable_subset=True) == plain
+
+
+def test_the_worst_plausible_site_is_passed_by_one_new_site_in_twenty():
+    passed = []
+    for *seen, new in expit(np.random.default_rng(0).normal(-1, 0.5, (1000, 4))):
+        passed.append(new > Sides("accuracy", 1, 0, 0, dict(zip("abc", seen, strict=True))).worst_share)
+    assert np.mean(passed) == pytest.approx(0.05, abs=0.02)
+    assert Sides("rmse", 3, 4, 0, {}).at(0.5) == pytest.approx(12.5**0.5)
+
+
+def test_auto_gives_up_a_shortcut_whatever_the_held_out_site_holds_and_so_does_the_export():
+    table = planted_table(400, 100)
+    is_west, options = table.site == "west", {"env": "site", "test_env": "west", "inferred": True, "steps": 40}
+    scrambled = table.copy()
+    for name in table.columns.drop("site"):
+        scrambled.loc[is_west, name] = np.random.default_rng(len(name)).permutation(table[name][is_west])
+    options |= {"methods": ["linear", "inferred", "stable_columns"], "overrides": {"train.lr": 0.02}}
+    run, other = (compare_here(rows, "ill", out=out, **options) for out, rows in (("a", table), ("b", scrambled)))
+    assert run.site_scores(None).chosen == other.site_scores(None).chosen == {"west": "stable_columns"}
+    assert run.answer().both_sides == other.answer().both_sides
+    robust, plain = run.answer().recommendation.outlooks
+    assert plain.as_usual > robust.as_usual > 0.75 > plain.if_it_fails
+
+    linear, inferred = (results.done[0] for results in run.cells[:2])
+    assert select_step("by_method", linear).row == select_step("train_domain", linear).row
+    own, worst = (select_step(rule, inferred) for rule in ("by_method", "worst_group"))
+    assert own.objective_value == worst.objective_value != own.comparable_value
+    assert own.comparable_value == inferred.curves.merits("val")[own.row].mean()
+
+    new_site = planted_table(1000, 101).query("site == 'west'")
+    for how in ({}, {"method": "inferred"}, {"method": "inferred", "refit": False}):
+        saved = shiftsweep.export(run, "model.safetensors", **how)
+        assert "where the shortcut fails" in saved["summary"]
+        assert (shiftsweep.predict("model.safetensors", new_site).prediction.to_numpy() == new_site.ill).mean() > 0.72

@@ -28,7 +28,7 @@ def sites():
 
 def test_sparse_irm_keeps_the_causes_and_beats_erm_and_trees_at_the_new_site():
     options = {"test_env": "west", "keep_columns": 3, "methods": ["boosted_trees", "erm", "sparse_irm"]}
-    run = compare_here(planted_table(2000, 1), "ill", env="site", steps=None, seeds=3, **options)
+    run = compare_here(planted_table(2000, 1), "ill", env="site", steps=None, seeds=3, inferred=True, **options)
     accuracy = run.scores().query("metric == 'accuracy'").set_index("method")["mean"]
     assert accuracy["sparse_irm"] > 0.7 > 0.6 > max(accuracy["erm"], accuracy["boosted_trees"])
     assert run.site_scores(None).chosen == {"west": "sparse_irm"}
@@ -120,7 +120,7 @@ def test_bad_input_gets_one_line_and_writes_nothing(sites, arguments, cause):
 def test_a_dry_run_prints_the_card_and_an_estimate(sites):
     lines = command("compare", *sites, "--dry-run").stdout.splitlines()
     assert lines[0] == "120 rows in 4 environments, with 12 input columns. Target: ill, in 2 classes."
-    assert (lines[-2], lines[-1][:9]) == ("96 trials, 96 to run.", "Estimate:")
+    assert (lines[-2], lines[-1][:9]) == ("120 trials, 120 to run.", "Estimate:")
 
 
 def test_files_beside_a_spec_are_found_and_shipped(sites):

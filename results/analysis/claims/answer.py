@@ -1,12 +1,12 @@
 """The answer of a run on a user's own data: which model to use, what to expect of it, and how sure that is."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown, find_name
-from shiftsweep.results.analysis.auto import Recommendation, recommend
+from shiftsweep.results.analysis.auto import Outlook, Recommendation, recommend
 from shiftsweep.results.analysis.cells import CellResults, title_of
 from shiftsweep.results.analysis.claims.expectation import Expectation, HeldOutScores
 from shiftsweep.results.analysis.claims.verdict import warn_of_scores
@@ -14,7 +14,7 @@ from shiftsweep.results.analysis.shift.advice import advise
 from shiftsweep.results.analysis.shift.findings import Findings
 from shiftsweep.results.analysis.site_scores import SiteScores
 from shiftsweep.results.store.attachments import Card
-from shiftsweep.results.store.curves import metric_words
+from shiftsweep.results.store.curves import Score, metric_words
 from shiftsweep.wording import as_argument, list_names
 
 _FEW_SITES = 3
@@ -24,8 +24,8 @@ _FEW_SITES = 3
 class Answer:
     """`expectations` are by metric, the headline first. `is_held_out` is false if they say nothing about a new site.
 
-    The sentences are the `choice`, the `outlook` and the `caveats`. One of those is `against_shift`, if the choice is
-    not of the kind that the analysis of the shift calls for.
+    The sentences are the `choice`, the `outlook`, `both_sides` where something is unstable, and the `caveats`. One of
+    those is `against_shift`, if the choice is not of the kind that the analysis of the shift calls for.
     """
 
     method: str
@@ -37,13 +37,14 @@ class Answer:
     outlook: str
     caveats: list[str]
     against_shift: str | None
+    both_sides: str | None = None
 
     @property
     def headline(self) -> Expectation:
         return next(iter(self.expectations.values()))
 
     def __str__(self) -> str:
-        return " ".join([self.choice, self.outlook, *self.caveats])
+        return " ".join(filter(None, [self.choice, self.outlook, self.both_sides, *self.caveats]))
 
     def __repr__(self) -> str:
         return f"<Answer: {self}>"
@@ -105,7 +106,7 @@ def find_answer(
         if is_ensemble or not _seeks_invariance(recommendation.results):
             why = "" if is_label or is_ensemble else _why_not_invariant(cells, recommendation, noun)
             against_shift = _describe_shortcuts(shift, why, noun)
-    elif shift and not (is_label or is_ensemble) and _seeks_invariance(recommendation.results):
+    elif shift and not (shift.shortcuts or is_label or is_ensemble) and _seeks_invariance(recommendation.results):
         against_shift = (
             f"The analysis of the shift sees no need for an invariant method such as {title}, but it tries none, so "
             "go by these scores."
@@ -124,6 +125,7 @@ def find_answer(
         ),
         caveats=caveats,
         against_shift=against_shift,
+        both_sides=None if is_ensemble or is_constant else _describe_sides(recommendation, noun),
     )
 
 
@@ -146,9 +148,31 @@ def _describe_reason(recommendation: Recommendation, scores: SiteScores, rivals:
     best = f"the best {recommendation.results.cell.selects_by(scores.rule).title} {where}"
     if recommendation.reason == "tied":
         return f"it ties for {best}, and no simpler method does as well"
-    if recommendation.reason == "invariant":
-        return "it seeks invariance, and the lead of the better-scoring method looks like a shortcut's"
+    if recommendation.reason == "shortcut":
+        return f"it can gain more at a {noun} where the shortcut is weak than it gives up at ours"
+    if recommendation.reason == "stable_columns":
+        return f"with all columns the errors differ between the {noun}s, and with those that it keeps they do not"
     return f"of {rivals:,} methods, it has {best}"
+
+
+def _describe_sides(recommendation: Recommendation, noun: str) -> str | None:
+    if not (outlooks := recommendation.outlooks):
+        return None
+    score = Score.built_in(recommendation.results.cell.facts.score)
+
+    def scores(of: Callable[[Outlook], float | None]) -> str:
+        own, *rival = (_as_text(score.name, of(item) or 0.0) for item in outlooks)
+        return "".join([own, *(f" ({title_of(outlooks[1].results)}: {text})" for text in rival)])
+
+    text = f"At a {noun} like ours, its {score.title} is about {scores(lambda item: item.as_usual)}"
+    if outlooks[0].if_it_fails is not None:
+        text += f", and where the shortcut fails about {scores(lambda item: item.if_it_fails)}, by validation rows."
+    else:
+        robust = next(title_of(item.results) for item in outlooks if item.is_robust)
+        text += f", by validation rows. If the unstable columns fail, {robust} is not affected, as it reads none."
+    if outlooks[0].is_robust or len(outlooks) == 1:
+        return text
+    return f"{text} Our {noun}s do not call for the robust model, so take it only if you expect such a failure."
 
 
 def _describe_outlook(found: Expectation, is_held_out: bool, noun: str) -> str:
@@ -204,6 +228,8 @@ def _describe_shortcuts(shift: Findings, why: str, noun: str) -> str:
 def _why_not_invariant(cells: list[CellResults], recommendation: Recommendation, noun: str) -> str:
     if not any(map(_seeks_invariance, cells)):
         return ", but none has a result in this run"
+    if recommendation.outlooks:
+        return ""
     if recommendation.evidence == "held_out_sites":
         return f", but none did clearly better at the {noun}s that made the choice"
     return ", but the choice rests on validation rows, which reward a shortcut"
@@ -211,10 +237,13 @@ def _why_not_invariant(cells: list[CellResults], recommendation: Recommendation,
 
 def _number(found: Expectation, value: float) -> str:
     """To about the precision that the range allows."""
-    width = found.high - found.low
-    if found.metric.endswith("accuracy"):
+    return _as_text(found.metric, value, found.high - found.low)
+
+
+def _as_text(metric: str, value: float, width: float = 1.0) -> str:
+    if metric.endswith("accuracy"):
         return f"{value:.{0 if width >= 0.05 else 1}%}"
-    if found.metric in ("auroc", "average_precision"):
+    if metric in ("auroc", "average_precision"):
         return f"{value:.{2 if width >= 0.02 else 3}f}"
     places = 2 - math.floor(math.log10(abs(value) or 1))
     return f"{value:,.{max(0, places)}f}" if -9 < places < 7 else f"{value:.3g}"
