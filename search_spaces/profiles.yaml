@@ -77,6 +77,10 @@
 - profiles: [table, images]
   when: {has_mask: true, masks_columns: true}
   settings: {keep_columns: {share: 0.5, of: columns}, initial_score: 0.5, ramp_start: 0.1, ramp_end: 0.4}
+# A penalty is too weak or too noisy to keep an unstable column out of the mask every time.
+- profiles: [table]
+  when: {is_penalised: true, has_mask: true, masks_columns: true}
+  settings: {screen_columns: true}
 - profiles: [images, fine_tuning]
   when: {has_mask: true, masks_columns: false}
   settings: {keep: 0.25, ramp_end: 0.4}

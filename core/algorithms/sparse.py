@@ -6,10 +6,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from shiftsweep.core.algorithms.stable.search import search_columns
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.engine.network import Masks
 from shiftsweep.core.evaluation.evaluate import Metrics
-from shiftsweep.core.sparsity.column_mask import behind_gate
+from shiftsweep.core.sparsity.column_mask import bar_all_but, behind_gate
 from shiftsweep.core.sparsity.mask_search import MaskSearch
 from shiftsweep.core.sparsity.mask_settings import MaskSettings
 from shiftsweep.core.training.algorithm import BuildNetwork, Wrapper
@@ -31,6 +32,8 @@ class Sparse(Wrapper, MaskSettings):
         return behind_gate(model, data.input_shape, data.columns) if self.keep_columns else model
 
     def setup(self, trainer: Trainer) -> dict[str, Any]:
+        if self.keep_columns and self.screen_columns and (finding := search_columns(trainer)) and finding.subset:
+            bar_all_but(trainer.model, finding.wider)
         # At once, as the method's own `setup` may run the model.
         trainer.state["sparse.mask"] = MaskSearch(trainer.model, self, trainer.steps, trainer.seed, trainer.step_inputs)
         return trainer.state | super().setup(trainer)

@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ GATE = "gate.weight"
 
 
 class ColumnGate(nn.Module):
-    """Multiplies each input by its column's factor. The factors stay 1, and the mask acts on them."""
+    """Multiplies each input by its column's factor. The mask acts on the factors, which are 1, or 0 to bar a column."""
 
     owners: Tensor
 
@@ -30,6 +30,16 @@ class ColumnGate(nn.Module):
 
 def behind_gate(model: nn.Module, input_shape: tuple[int, ...], columns: Mapping[str, int] | None) -> nn.Module:
     return nn.Sequential(OrderedDict(gate=ColumnGate(input_shape, columns), model=model))
+
+
+def bar_all_but(model: nn.Module, columns: Collection[int]) -> None:
+    factors = model.get_parameter(GATE)
+    factors.data[[column for column in range(len(factors)) if column not in columns]] = 0
+
+
+def column_of_each_input(model: nn.Module) -> Tensor:
+    """For a model from `behind_gate`."""
+    return model.get_buffer("gate.owners").flatten().cpu()
 
 
 class MaskedColumns(MaskedModel):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from shiftsweep.core.optimizers import fused_adam, load_optimizer_state
 from shiftsweep.core.seeding import derive_seed, stream
-from shiftsweep.core.sparsity.column_mask import MaskedColumns
+from shiftsweep.core.sparsity.column_mask import GATE, MaskedColumns
 from shiftsweep.core.sparsity.mask_settings import MaskSettings
 from shiftsweep.core.sparsity.masking import MaskedModel, exceeds
 from shiftsweep.core.step_inputs import StepInputs
@@ -21,6 +21,12 @@ class MaskSearch:
         columns = settings.keep_columns
         self.masked = MaskedModel(model, settings.keep) if columns is None else MaskedColumns(model, columns)
         self.masked.scores.data.fill_(settings.initial_score or 1)
+        self._total = self.masked.scores.numel()
+        if columns is not None:
+            is_open = model.get_parameter(GATE) != 0
+            self.masked.scores.data.mul_(is_open)
+            self._total = int(is_open.sum())
+            self.masked.budget = min(columns, self._total)
         self._settings = settings
         self._steps = steps
         self._seed = seed
@@ -82,7 +88,7 @@ class MaskSearch:
         self.frozen = None if state["frozen"] is None else state["frozen"].to(self._device)
 
     def _budget(self, step: int) -> int:
-        return self._settings.budget_at(step, self.masked.budget, self.masked.scores.numel())
+        return self._settings.budget_at(step, self.masked.budget, self._total)
 
     def _draw_noise(self, step: int) -> Tensor:
         return self.masked.uniform(self._random.manual_seed(derive_seed(self._seed, "mask noise", step)))

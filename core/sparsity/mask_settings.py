@@ -20,6 +20,7 @@ class MaskSettings:
     final_mask: Literal["top_k", "sample"]
     keep_columns: int | None = None
     initial_score: float | None = None
+    screen_columns: bool | None = None
 
     def __post_init__(self) -> None:
         check_choices(self, MaskSettings)

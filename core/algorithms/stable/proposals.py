@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftsweep.core.optimizers import fused_adam
-from shiftsweep.core.sparsity.column_mask import MaskedColumns, behind_gate
+from shiftsweep.core.sparsity.column_mask import MaskedColumns, behind_gate, column_of_each_input
 from shiftsweep.core.tasks import Task
 
 _BUDGETS = (32, 16, 8, 4)
@@ -21,7 +21,7 @@ def mask_proposals(
     layer = nn.Linear(inputs.shape[1], task.outputs)
     nn.init.zeros_(layer.weight)
     model = behind_gate(layer, (inputs.shape[1],), {str(place): width for place, width in enumerate(widths)})
-    masked, owners = MaskedColumns(model, 1), model.get_buffer("gate.owners")
+    masked, owners = MaskedColumns(model, 1), column_of_each_input(model)
     masked.scores.data.fill_(0.5)
     optimizers = fused_adam(list(layer.parameters()), _LR), fused_adam([masked.scores], _MASK_LR)
     sizes, proposals, before = sites.bincount(), [], len(widths) / 2

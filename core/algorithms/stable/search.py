@@ -2,9 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+
+import torch
 
 from shiftsweep.core.algorithms.stable.judge import Columns, Judge, Verdict
+from shiftsweep.core.algorithms.stable.proposals import mask_proposals
+from shiftsweep.core.algorithms.stable.sample import Sample
+from shiftsweep.core.seeding import global_stream
+from shiftsweep.core.sparsity.column_mask import column_of_each_input
+from shiftsweep.core.training.trainer import Trainer
 
+TOLERANCE = 0.01
 # The chance that stable columns fail. Dropping columns needs strong evidence, and a subset's failure needs less.
 _LEVEL_FOR_ALL, _LEVEL_FOR_SUBSET = 0.01, 0.05
 # A subset must explain this share of what all columns do, with at most that share of their instability.
@@ -24,7 +33,22 @@ class Finding:
     wider: Columns = frozenset()
 
 
-def find_stable(judge: Judge, columns: Columns, propose: Callable[[], list[Columns]], tolerance: float) -> Finding:
+def search_columns(trainer: Trainer, tolerance: float = TOLERANCE) -> Finding | None:
+    """For a model from `behind_gate`. None if there is nothing to compare, or nothing to predict with."""
+    import sklearn.ensemble  # noqa: F401  The limit reaches only the libraries that are loaded.
+    from threadpoolctl import threadpool_limits
+
+    widths = column_of_each_input(trainer.model).bincount().tolist()
+    with global_stream(trainer.seed, "stable columns"), threadpool_limits(torch.get_num_threads()):
+        rows = Sample(trainer.task, list(trainer.train.values()))
+        judge, every = rows.judge(widths), frozenset(range(len(widths)))
+        if not judge or not judge.shortlist(every):
+            return None
+        propose = partial(mask_proposals, rows.inputs, rows.targets, rows.sites, widths, trainer.task)
+        return _find_stable(judge, every, propose, tolerance)
+
+
+def _find_stable(judge: Judge, columns: Columns, propose: Callable[[], list[Columns]], tolerance: float) -> Finding:
     """Backward elimination starts from all `columns`, from those that are stable alone, and from each proposal."""
     whole = judge.verdict(columns)
     if _is_stable(whole, _LEVEL_FOR_ALL, tolerance):

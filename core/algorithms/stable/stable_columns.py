@@ -1,6 +1,5 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -9,14 +8,12 @@ from torch import Tensor, nn
 from shiftsweep.core.algorithms.baselines.base import Baseline, Fitted, pooled_rows
 from shiftsweep.core.algorithms.baselines.boosted_trees import BoostedTrees
 from shiftsweep.core.algorithms.baselines.linear import LinearModel
-from shiftsweep.core.algorithms.stable.proposals import mask_proposals
-from shiftsweep.core.algorithms.stable.sample import Sample
-from shiftsweep.core.algorithms.stable.search import Finding, find_stable
+from shiftsweep.core.algorithms.stable.search import TOLERANCE, Finding, search_columns
 from shiftsweep.core.checks import check_range
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.engine.network import Masks
 from shiftsweep.core.evaluation.evaluate import Metrics
-from shiftsweep.core.sparsity.column_mask import GATE, behind_gate
+from shiftsweep.core.sparsity.column_mask import GATE, behind_gate, column_of_each_input
 from shiftsweep.core.training.algorithm import BuildNetwork
 from shiftsweep.core.training.trainer import Trainer
 
@@ -53,7 +50,7 @@ class StableColumns(Baseline):
     compares_environments: ClassVar[bool] = True
     seeks_invariance = True
 
-    stable_tolerance: float = 0.01
+    stable_tolerance: float = TOLERANCE
 
     def __post_init__(self) -> None:
         check_range("stable_tolerance", self.stable_tolerance, 0, 1)
@@ -77,7 +74,7 @@ class StableColumns(Baseline):
         return module
 
     def _choose(self, trainer: Trainer) -> nn.Module:
-        finding = self._search(trainer)
+        finding = search_columns(trainer, self.stable_tolerance)
         kept = finding.subset.columns if finding and finding.subset else frozenset(range(len(trainer.state["kept"])))
         best = _best_fit(trainer, kept)
         if finding and finding.wider > kept:
@@ -85,15 +82,6 @@ class StableColumns(Baseline):
             best = wider if wider.loss < (1 - _GAIN_OF_WIDER) * best.loss else best
         trainer.state["found"], trainer.choices = _as_metrics(finding), best.choices
         return best.module
-
-    def _search(self, trainer: Trainer) -> Finding | None:
-        """None if there is nothing to compare, or nothing to predict with."""
-        rows, widths = Sample(trainer.task, list(trainer.train.values())), _owners(trainer).bincount().tolist()
-        judge, every = rows.judge(widths), frozenset(range(len(widths)))
-        if not judge or not judge.shortlist(every):
-            return None
-        propose = partial(mask_proposals, rows.inputs, rows.targets, rows.sites, widths, trainer.task)
-        return find_stable(judge, every, propose, self.stable_tolerance)
 
 
 def _as_metrics(finding: Finding | None) -> dict[str, float]:
@@ -110,17 +98,12 @@ def _as_metrics(finding: Finding | None) -> dict[str, float]:
     }
 
 
-def _owners(trainer: Trainer) -> Tensor:
-    """The column of each input."""
-    return trainer.model.get_buffer("gate.owners").flatten().cpu()
-
-
 def _flags(trainer: Trainer, columns: list[int]) -> Tensor:
     return torch.isin(torch.arange(len(trainer.state["kept"])), torch.tensor(columns))
 
 
 def _places(trainer: Trainer, columns: list[int]) -> Tensor:
-    return _flags(trainer, columns)[_owners(trainer)].nonzero()[:, 0]
+    return _flags(trainer, columns)[column_of_each_input(trainer.model)].nonzero()[:, 0]
 
 
 def _suitable_models(trainer: Trainer, columns: list[int]) -> list[str]:

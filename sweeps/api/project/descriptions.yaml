@@ -36,6 +36,7 @@ train:
   final_temperature: Its temperature at the last step.
   final_mask: How a binary mask is made from the keep probabilities.
   keep_columns: A budget of input columns, in place of `keep`.
+  screen_columns: With `keep_columns`, bar the columns that the test of `stable_columns` finds unstable.
   initial_score: The initial keep probability. null is 1. With `keep_columns`, the default is 0.5.
   penalty_weight: The weight of the penalty after the warm-up.
   reset_optimizer: Clear the optimiser's state when the penalty starts.
