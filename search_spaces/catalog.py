@@ -10,6 +10,7 @@ _FOLDER = Path(__file__).parent / "presets"
 PRESET_GROUPS = {
     "Start here": ["demo"],
     "A search": ["demo-search"],
+    "A shortcut found from the training rows alone": ["cmnist-inferred"],
     "The benchmarks of the SparseIRM paper": [
         "cmnist-width",
         "full-cmnist",

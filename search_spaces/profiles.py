@@ -46,6 +46,7 @@ class DataTraits:
 class BuiltInTraits:
     """Those of a built-in data set: the highest value that any trial has, or 0 if the set has no such setting."""
 
+    train_size: int
     train_agreement: float
     invariant_features: int
 

@@ -218,12 +218,30 @@
   when: {prunes: true}
   settings: {steps: 1125, warmup_steps: 0.3333, eval_every: 0.022}
 
+# With inferred groups. These values were chosen by the worst inferred group's validation rows, on seeds from 100.
 - profiles: [colored_digits, colored_mnist, full_colored_mnist, cifar_mnist, colored_object]
   when: {infers_groups: true}
   methods:
     erm: {}
     sparse_irm: {}
     inferred: {method: logit_adjustment}
+# A network that learns the few rows where the shortcut fails by heart takes the shortcut again, so it is held back.
+# Those rows are few in validation too, and would often pick an early step by luck.
+- profiles: *digits
+  when: {method: &adjusted [inferred, logit_adjustment]}
+  settings: {steps: 1000, eval_every: 0.125, select_from: 0.5}
+- profiles: [colored_digits]
+  when: {method: *adjusted}
+  settings: {steps: 600, l2: 1.5e-3, input_dropout: 0.15, weight_averaging: 0.99}
+- profiles: [colored_mnist]
+  when: {method: *adjusted}
+  settings: {lr: 3e-3, l2: 8e-4, input_dropout: 0.2, weight_averaging: 0.995}
+- profiles: [colored_mnist]
+  when: {method: *adjusted, train_size: {above: 30000}}
+  settings: {steps: 1600, lr: 2e-3, l2: 3e-4}
+- profiles: *photos
+  when: {method: *adjusted}
+  settings: {steps: 600, batch_size: 50, augment: flip, weight_averaging: 0.97, select_from: 0.7, eval_train_rows: 1000}
 
 # The linear setting. As in the SparseIRM paper, the mask is told how many features are invariant.
 - profiles: [linear]

@@ -1,5 +1,6 @@
-# Tune IRM and SparseIRM on ColoredDigits with Optuna: no download, a few minutes on two cores.
+# Tune IRM and SparseIRM on ColoredDigits with no shifted rows: no download, a few minutes on two cores.
 data: {name: colored_digits}
+groups: inferred
 model: {name: mlp}
 methods: [irm, sparse_irm]
 grid: {width: [96]}
@@ -8,5 +9,4 @@ search:
   trials: 16
   space:
     keep: {log: [0.3, 0.9]}
-    penalty_weight: {log: [1e3, 1e5]}
-    lr: {log: [2e-3, 1e-2]}
+    penalty_weight: {log: [1, 1e6]}

@@ -184,7 +184,7 @@ def _built_in_traits(spec: Spec, name: str) -> BuiltInTraits:
         given = [coerce(f"data.{key}", item, types[key]) for item in _values_of(key, "data", spec.data)]
         return max(np.hstack(axis or given or [getattr(DATASETS[name], key)]).tolist(), default=0)
 
-    return BuiltInTraits(highest("train_agreement"), highest("invariant_features"))
+    return BuiltInTraits(highest("train_size"), highest("train_agreement"), highest("invariant_features"))
 
 
 def _method_traits(spec: Spec, searched: dict[str, Any], label: str, entry: dict[str, Any]) -> MethodTraits:

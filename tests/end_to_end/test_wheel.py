@@ -41,8 +41,8 @@ def test_the_wheel_built_from_the_sdist_runs_the_demo_beside_a_users_own_package
         (project / name / "__init__.py").write_text("raise ImportError('the package of the user')")
     options = {"cwd": project, "env": {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}}
     assert call(python, "-c", "import shiftsweep; print(shiftsweep.__file__)", **options).startswith(str(site))
-    short = ["--set", "train.steps=8", "--set", "seeds=1", "--set", "resources.max_concurrent=1"]
+    short = [f"--set={it}" for it in ("train.steps=8", "grid.width=[64,128]", "seeds=1", "resources.max_concurrent=1")]
     call(tmp_path / "env/bin/shiftsweep", "run", "demo", *short, **options)
-    assert list(pd.read_parquet(project / "runs/demo/trials.parquet").status) == ["done"] * 9
+    assert list(pd.read_parquet(project / "runs/demo/trials.parquet").status) == ["done"] * 8
     assert "data:image/png" in (project / "runs/demo/report.html").read_text()
     assert (site / "shiftsweep/py.typed").exists()
