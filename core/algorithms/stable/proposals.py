@@ -9,7 +9,8 @@ from shiftsweep.core.tasks import Task
 
 _BUDGETS = (32, 16, 8, 4)
 _FIRST_STEPS, _STEPS = 80, 30
-_LR, _MASK_LR, _L2, _PENALTY_WEIGHT, _TEMPERATURE = 0.03, 0.03, 1e-2, 30, 0.5
+# A larger weight drowns the gradient by which the mask tells a cause from noise.
+_LR, _MASK_LR, _L2, _PENALTY_WEIGHT, _TEMPERATURE = 0.03, 0.015, 1e-2, 3, 0.5
 
 
 @torch.enable_grad()

@@ -14,8 +14,8 @@ from shiftsweep.core.sparsity.column_mask import column_of_each_input
 from shiftsweep.core.training.trainer import Trainer
 
 TOLERANCE = 0.01
-# The chance that stable columns fail. Dropping columns needs strong evidence, and a subset's failure needs less.
-_LEVEL_FOR_ALL, _LEVEL_FOR_SUBSET = 0.01, 0.05
+# The chance that stable columns fail, and the p-value that an instability must be expected to reach in a subset.
+_LEVEL, _LEVEL_OF_POWER = 0.01, 0.05
 # A subset must explain this share of what all columns do, with at most that share of their instability.
 _LEAST_MERIT, _MOST_INSTABILITY = 0.25, 0.5
 # If trees leave less than this share of the instability, it was an interaction of the columns.
@@ -51,13 +51,13 @@ def search_columns(trainer: Trainer, tolerance: float = TOLERANCE) -> Finding | 
 def _find_stable(judge: Judge, columns: Columns, propose: Callable[[], list[Columns]], tolerance: float) -> Finding:
     """Backward elimination starts from all `columns`, from those that are stable alone, and from each proposal."""
     whole = judge.verdict(columns)
-    if _is_stable(whole, _LEVEL_FOR_ALL, tolerance):
+    if _is_stable(whole, tolerance):
         return Finding(whole, all_pass=True)
     with_trees = judge.verdict_with_trees(columns)
-    if _is_stable(with_trees, _LEVEL_FOR_SUBSET, max(tolerance, _LEFT_BY_TREES * whole.instability)):
+    if _is_stable(with_trees, max(tolerance, _LEFT_BY_TREES * whole.instability)):
         return Finding(with_trees, all_pass=True)
     alone = (judge.verdict(frozenset({column})) for column in whole.suspects)
-    guilty = [verdict.columns for verdict in alone if not _is_stable(verdict, _LEVEL_FOR_ALL, tolerance)]
+    guilty = [verdict.columns for verdict in alone if not _is_stable(verdict, tolerance)]
     starts = filter(judge.shortlist, [columns, columns.difference(*guilty), *propose()])
     passed = list(filter(None, map(_Search(judge, whole, tolerance).eliminate, starts)))
     if not passed:
@@ -66,8 +66,8 @@ def _find_stable(judge: Judge, columns: Columns, propose: Callable[[], list[Colu
     return Finding(whole, False, judge.verdict(best), judge.shortlist(best))
 
 
-def _is_stable(verdict: Verdict, level: float, tolerance: float) -> bool:
-    return verdict.instability <= tolerance or verdict.p_value >= level
+def _is_stable(verdict: Verdict, tolerance: float) -> bool:
+    return verdict.instability <= tolerance or verdict.p_value >= _LEVEL
 
 
 @dataclass(frozen=True)
@@ -98,9 +98,9 @@ class _Search:
 
     def _passes(self, verdict: Verdict) -> bool:
         # Were it as unstable as all columns, the test would have to notice.
-        has_power = verdict.chance_of(self.whole.instability * verdict.scale + verdict.freedom) < _LEVEL_FOR_SUBSET
+        has_power = verdict.chance_of(self.whole.instability * verdict.scale + verdict.freedom) < _LEVEL_OF_POWER
         is_better = verdict.instability <= _MOST_INSTABILITY * self.whole.instability
-        is_stable = _is_stable(verdict, _LEVEL_FOR_SUBSET, self.tolerance)
+        is_stable = _is_stable(verdict, self.tolerance)
         return self._predicts(verdict) and has_power and is_better and is_stable
 
     def _predicts(self, verdict: Verdict) -> bool:
