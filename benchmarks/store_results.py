@@ -17,8 +17,9 @@ RESULTS = Path(__file__).parent / "results"
 
 
 def seed_rows(run: shiftsweep.Run) -> Iterator[dict[str, object]]:
-    """The worst test environment's accuracy under `worst_env`, and the model's metrics at the last step."""
-    for summary in run.summaries("worst_env"):
+    """The worst test environment's accuracy under the run's own rule, and the model's metrics at the last step."""
+    rule = run.rules[0]
+    for summary in run.summaries(rule):
         for seed, trial in summary.results.trials.items():
             curves = trial.curves
             last = dict(zip(curves.keys, curves.values[-1], strict=True))
@@ -26,7 +27,7 @@ def seed_rows(run: shiftsweep.Run) -> Iterator[dict[str, object]]:
                 "method": summary.results.cell.label,
                 "width": trial.plan.config.model.settings["width"],
                 "seed": seed,
-                "accuracy": curves.merits("test")[selected_step_for(summary.results, seed, "worst_env").row].min(),
+                "accuracy": curves.merits("test")[selected_step_for(summary.results, seed, rule).row].min(),
                 "mask_entropy": last.get(("model", "all", "mask_entropy")),
             } | {f"kept_{layer}": value for (_, layer, name), value in last.items() if name == "kept_fraction"}
 
