@@ -101,7 +101,7 @@ def test_on_a_table_the_front_counts_columns_and_a_point_is_exported_without_the
     front = run.front()
     assert (list(front.kept_columns), list(front.winner)) == ([1, 4], [False, True])
     name = front.trial_id[0][:8]
-    assert name in command("report", "run").stdout.partition("The Pareto front on fresh seeds")[2]
+    assert name in command("report", "run", "--rule", "last").stdout.partition("The Pareto front on fresh seeds")[2]
     saved = shiftsweep.export(run, "model.safetensors", trial=name)
     assert "expected" not in saved
     assert saved["test"]["west"]["accuracy"] == pytest.approx(front["mean"][0])
@@ -110,7 +110,7 @@ def test_on_a_table_the_front_counts_columns_and_a_point_is_exported_without_the
 @pytest.mark.parametrize(
     "search",
     [
-        {"prune": "halving", "seeds": 1, "rungs": [0.5]},
+        {"prune": "halving", "seeds": 1, "rungs": [0.5], "finalists": 2, "finalist_seeds": 1},
         {"prune": "median", "prune_after": 0.1},
         {"minimize_weights": True},
     ],
@@ -120,7 +120,7 @@ def test_under_inferred_groups_other_shifted_and_test_rows_change_no_decision(se
     def decisions(folder, **shift):
         data = {"name": "colored_digits", "train_size": 300, "val_size": 100, "test_size": 20} | shift
         space = {"keep": {"log": [0.002, 0.9]}, "penalty_weight": {"log": [1, 1e3]}}
-        given = {"trials": 4, "startup_trials": 3, "parallel": 1, "finalists": 2, "finalist_seeds": 1, "space": space}
+        given = {"trials": 4, "startup_trials": 3, "parallel": 1, "space": space}
         # Three constants, which the model of the colour falls behind.
         given["start_from"] = [{"keep": keep, "penalty_weight": 1} for keep in (0.002, 0.003, 0.004, 0.9)]
         train = {"steps": 10, "lr": 0.05, "eval_every": 3, "warmup_steps": 2}
