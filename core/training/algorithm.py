@@ -57,7 +57,7 @@ class Algorithm:
     uses_train_settings: ClassVar[bool] = True
     # It learns from how the training environments differ, so a sweep warns if there is only one.
     compares_environments: ClassVar[bool] = False
-    # It gives up some fit to predict alike in all environments, so `auto` prefers it to a leader that has a shortcut.
+    # It gives up some fit to predict alike in all environments, so the worst inferred group selects its step.
     seeks_invariance: bool = False
     # It cannot train on a regression, which a sweep then refuses when it plans.
     needs_classes: ClassVar[bool] = False

@@ -86,8 +86,8 @@ class _Candidate:
         return self.results.trials[next(iter(self.selected_steps))].seeks_invariance
 
     @property
-    def resists_shortcut(self) -> bool:
-        return any(fold.resists for fold in self.folds)
+    def is_robust(self) -> bool:
+        return any(fold.is_robust for fold in self.folds)
 
     @property
     def worst_side(self) -> float:
@@ -226,7 +226,7 @@ def _robust_choice(plain: _Candidate, candidates: list[_Candidate]) -> _Candidat
     rivals = [
         item
         for item in candidates
-        if item.resists_shortcut
+        if item.is_robust
         and (constant is None or _mean(item.validation) - constant > _SMALL_LEAD * abs(constant))
         and not is_lead_safe(plain.held_out, item.held_out)
     ]
@@ -245,9 +245,9 @@ def _robust_choice(plain: _Candidate, candidates: list[_Candidate]) -> _Candidat
 
 def _outlooks(chosen: _Candidate, candidates: list[_Candidate]) -> list[Outlook]:
     """Of `chosen` and the best of the other kind, over the folds in which they differ in kind."""
-    others = [item for item in candidates if item.resists_shortcut != chosen.resists_shortcut and not item.is_constant]
+    others = [item for item in candidates if item.is_robust != chosen.is_robust and not item.is_constant]
     pair = [chosen]
-    if not chosen.resists_shortcut:
+    if not chosen.is_robust:
         pair += sorted(others, key=lambda item: -item.worst_side)[:1]
     elif plain := [item for item in others if not item.is_specialist]:
         pair.append(_simplest_of_the_best(plain)[0])
@@ -255,7 +255,7 @@ def _outlooks(chosen: _Candidate, candidates: list[_Candidate]) -> list[Outlook]
     if found := [fold for fold in folds if all(part.sides for part in fold)]:
         sides = [[part.sides for part in parts if part.sides] for parts in zip(*found, strict=True)]
         scores = [(fmean(s.as_usual for s in own), fmean(s.fails for s in own)) for own in sides]
-        return [Outlook(item.results, item.resists_shortcut, *own) for item, own in zip(pair, scores, strict=True)]
-    found = [fold for fold in folds if any(part.resists for part in fold)]
+        return [Outlook(item.results, item.is_robust, *own) for item, own in zip(pair, scores, strict=True)]
+    found = [fold for fold in folds if any(part.is_robust for part in fold)]
     usual = [fmean(part.score for part in parts) for parts in zip(*found, strict=True)]
-    return [Outlook(item.results, item.resists_shortcut, own) for item, own in zip(pair, usual, strict=False)]
+    return [Outlook(item.results, item.is_robust, own) for item, own in zip(pair, usual, strict=False)]

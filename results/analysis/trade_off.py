@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any
@@ -64,14 +64,13 @@ class Sides:
 class FoldEvidence:
     """What one method's seeds show on validation rows. `score` is the task's own, and `by_site` has objective values.
 
-    It `has_stable_subset` if all columns together failed the test of `stable_columns`, and those that it kept passed.
-    Most seeds must agree on that, and on having found the shortcut that makes the `sides`.
+    Most seeds must agree on the flags, which are those of `Curves`, and on the shortcut that makes the `sides`.
     """
 
     score: float
     by_site: dict[int, float]
     sides: Sides | None = None
-    resists: bool = False
+    is_robust: bool = False
     has_stable_subset: bool = False
 
 
@@ -82,14 +81,18 @@ def gather_evidence(results: CellResults, selected_steps: Mapping[int, SelectedS
     for curves, row in seeds:
         for place, value in enumerate(curves.merits("val")[row].tolist()):
             by_site[place].append(value)
+
+    def most(flags: Iterable[object]) -> bool:
+        return 2 * sum(map(bool, flags)) > len(seeds)
+
     found = [(curves, row) for curves, row in seeds if curves.shortcuts]
-    sides = _measure_sides(found) if 2 * len(found) > len(seeds) else None
-    is_stable = 2 * sum(curves.columns("subset_passes", "model")[row].sum() for curves, row in seeds) > len(seeds)
-    # Without a stable subset, `stable_columns` is an ordinary model of all columns.
-    tests_columns = seeds[0][0].column("model", "all", "subset_passes") is not None
-    resists = is_stable if tests_columns else bool(sides and found[0][0].resists_shortcut)
-    means = {place: fmean(values) for place, values in by_site.items()}
-    return FoldEvidence(score, means, sides, bool(resists), bool(is_stable))
+    return FoldEvidence(
+        score,
+        {place: fmean(values) for place, values in by_site.items()},
+        _measure_sides(found) if most(found) else None,
+        is_robust=most(curves.is_robust for curves, _ in seeds),
+        has_stable_subset=most(curves.has_stable_subset for curves, _ in seeds),
+    )
 
 
 def _measure_sides(found: list[tuple[Curves, int]]) -> Sides | None:

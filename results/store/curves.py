@@ -127,6 +127,16 @@ class Curves:
         flags = self.column(INFERRED, "all", "resists")
         return flags is not None and bool(flags[0])
 
+    @property
+    def has_stable_subset(self) -> bool:
+        """Whether all columns together failed the test of `stable_columns`, and those that it kept passed."""
+        return bool(self.columns("subset_passes", "model").any())
+
+    @property
+    def is_robust(self) -> bool:
+        """Whether it gave up something unstable. Without a stable subset, `stable_columns` is an ordinary model."""
+        return self.has_stable_subset if ("model", "all", "subset_passes") in self.keys else self.resists_shortcut
+
     def is_constant(self, row: int) -> bool:
         """Whether the model predicted the same for nearly every training row at that evaluation."""
         spread = self.column("model", "all", "prediction_spread")

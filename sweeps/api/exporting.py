@@ -20,6 +20,7 @@ from shiftsweep.extras import require_extra
 from shiftsweep.results.analysis.cells import title_of
 from shiftsweep.results.analysis.claims.answer import Answer
 from shiftsweep.results.report.run import Run, load
+from shiftsweep.results.store.curves import Curves
 from shiftsweep.results.store.files import check_replaceable, write_output
 from shiftsweep.results.store.records import RidgeRecord, TrialPlan
 from shiftsweep.results.store.store import Store
@@ -45,7 +46,7 @@ from shiftsweep.version import __version__
 
 # Rounding may move a row or two across the boundary.
 _TOLERANCE = 2e-3
-_NO_REFIT = "with all sites together the shortcut was not found again, so this is a model of the run, and no refit"
+_NO_REFIT = "a refit on all sites did not find again what is unstable, so this is a stored model of the run"
 _READING_OPTIONS = ("columns", "missing", "not_missing", "decimal", "date_order")
 
 
@@ -159,8 +160,9 @@ def _from_training(
             for name, weight in ensemble.members.items()
         ]
     data = _own_data(plan, data_dir) if refits else None
-    needs_shortcut = not ensemble and choice.record.curves.resists_shortcut
-    refitted = _refitted(data, members, rule, data_dir, wish, needs_shortcut) if data else None
+    refitted = _refitted(data, members, rule, data_dir, wish) if data else None
+    if refitted and not ensemble and choice.record.curves.is_robust and not _is_robust(refitted, choice.record.curves):
+        refitted = None
     fitted = refitted or _stored(run, members, data_dir, wish)
     selection: dict[str, Any] = {"step": fitted.steps[0]}
     if ensemble:
@@ -181,18 +183,20 @@ def _from_training(
     return model, fitted, _check(model, fitted, stored) + ([_NO_REFIT] if data else [])
 
 
-def _refitted(
-    data: UserData, members: list[Member], rule: str, data_dir: Path, wish: Wish, needs_shortcut: bool
-) -> Fitted | None:
-    """None if all rows do not show the shortcut that the model is meant to resist, which a refit would then learn."""
+def _is_robust(refitted: Fitted, stored: Curves) -> bool:
+    """Whether all rows together still showed what the run's trial gave up. Otherwise the refit has learned it."""
+    if stored.has_stable_subset:
+        return not all(mask.all() for mask in refitted.networks[0].masks.values())
+    test = refitted.prepared.splits.shortcut_test
+    return bool(test and test.shortcuts)
+
+
+def _refitted(data: UserData, members: list[Member], rule: str, data_dir: Path, wish: Wish) -> Fitted:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     with building_for(device):
         tuning, whole = data.prepare_all(members[0].plan.seed, data_dir)
     wish.check(whole.target.classes)
     tuning, whole = (_grouped(prepared, members[0].plan) for prepared in (tuning, whole))
-    tests = (prepared.splits.shortcut_test for prepared in (tuning, whole))
-    if needs_shortcut and not all(test and test.shortcuts for test in tests):
-        return None
     out_of_fold = bool(wish.asked) or (bool(whole.target.classes) and has_rare_class(tuning.splits.val))
     try:
         return Refit(members, find_rule(rule)[1], device).run(tuning, whole, out_of_fold)

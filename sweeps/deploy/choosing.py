@@ -8,7 +8,7 @@ from shiftsweep.core.method_class import BUILT_IN_METHODS
 from shiftsweep.errors import InputError
 from shiftsweep.names import describe_unknown, find_name
 from shiftsweep.results.analysis.auto import recommend
-from shiftsweep.results.analysis.cells import CellResults
+from shiftsweep.results.analysis.cells import CellResults, title_of
 from shiftsweep.results.analysis.selection import SelectedStep
 from shiftsweep.results.analysis.summary import finished_selections
 from shiftsweep.results.report.run import Run
@@ -84,7 +84,12 @@ def choose_trial(
     results = recommended.results
     if derived == "ensemble":
         return _choose_ensemble(run, [item for item in cells if _held_out(item) == _held_out(results)], rule, seed)
-    number, selected = next(iter(finished_selections(results, rule, seed).items()))
+    folds = [results, *(item for item in cells if title_of(item) == title_of(results))]
+    found = [(item, *pair) for item in folds for pair in finished_selections(item, rule, seed).items()]
+    # Not every trial of a robust method may have found what is unstable.
+    is_robust = any(outlook.is_robust for outlook in recommended.outlooks[:1])
+    robust = (trial for trial in found if is_robust and trial[0].trials[trial[1]].curves.is_robust)
+    results, number, selected = next(robust, found[0])
     return Choice(results, results.trials[number], selected, len({item.cell.label for item in cells}))
 
 

@@ -184,3 +184,13 @@ def test_auto_gives_up_a_shortcut_whatever_the_held_out_site_holds_and_so_does_t
         saved = shiftsweep.export(run, "model.safetensors", **how)
         assert "where the shortcut fails" in saved["summary"]
         assert (shiftsweep.predict("model.safetensors", new_site).prediction.to_numpy() == new_site.ill).mean() > 0.72
+
+
+def test_a_refit_that_finds_no_stable_columns_gives_way_to_the_stored_model():
+    table = planted_table(400, 100)
+    table.loc[table.site == "west", "ill"] = 1 - table.ill  # So that no column is stable once the west trains too.
+    run = compare_here(table, "ill", env="site", test_env="west", methods=["stable_columns"], inferred=True)
+    saved = shiftsweep.export(run, "model.safetensors", force=True)
+    assert (saved["refitted"], "did not find again" in saved["warnings"][0]) == (False, True)
+    assert "shortcut_1" not in saved["summary"]
+    assert "cause_1" in saved["summary"]
