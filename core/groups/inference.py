@@ -29,7 +29,8 @@ _MOST_OVERLAP = 0.25
 @flushing_denormals()
 def infer_groups(splits: Splits, seed: int) -> InferredGroups:
     """Up to two shortcuts. Of the validation rows it reads only the inputs, to say where each shortcut points."""
-    pointers, p_value = [], 1.0
+    pointers: list[Pointer] = []
+    p_value = 1.0
     if len(splits.train) > 1 and count_classes(splits) <= _MOST_ATTRIBUTES:
         reader = Reader(splits, seed)
         pointers, p_value = _search(reader.sample, stream(seed, "pilots"))

@@ -76,8 +76,8 @@ class View:
             evidence = gaps.square().sum(dim=2, keepdim=True) / self._variances
             evidence /= parts.square().sum(dim=(1, 2), keepdim=True) + 1e-12
             noise = 1 + math.sqrt(2 * math.log(gaps.shape[1] + 1)) * 2 / (len(rates) - 1)
-            noise = (evidence.amax(dim=1, keepdim=True) / 2).clamp(max=noise)
-            weights = gaps * (1 - noise / (evidence + 1e-12)).clamp(min=0) / (rates * (1 - rates) + 1e-3)
+            floor = (evidence.amax(dim=1, keepdim=True) / 2).clamp(max=noise)
+            weights = gaps * (1 - floor / (evidence + 1e-12)).clamp(min=0) / (rates * (1 - rates) + 1e-3)
             weights /= weights.norm(dim=(1, 2), keepdim=True) + 1e-12
             scores = _times(self._features, weights)
         # All folds turn the same way, which is that in which the score agrees with the class.
@@ -120,7 +120,7 @@ def site_contrast(sample: Sample, agreement: Tensor, strata: Tensor) -> Tensor:
     left = interaction(agreement[..., None], sample, strata, sample.learns, by_site=False)[..., 0]
     sums, counts = (_sums(part, sample.sites) for part in (left, sample.learns))
     contrast = sums / (counts + _PRIOR_ROWS)
-    return contrast / (contrast.norm(dim=1, keepdim=True) + 1e-12)
+    return contrast.div(contrast.norm(dim=1, keepdim=True) + 1e-12)
 
 
 def interaction(values: Tensor, sample: Sample, strata: Tensor, weights: Tensor, by_site: bool = True) -> Tensor:
