@@ -152,6 +152,12 @@ def _blocks() -> Any:
     return parse_yaml(_FILE.read_text(encoding="utf-8"), lambda line: f"{_FILE}:{line}")[0]
 
 
+def variant_labels() -> list[str]:
+    """Those that stand for a method with some settings, such as `tabm`."""
+    entries = (item for block in _blocks() for item in block.get("methods", {}).items())
+    return list(dict.fromkeys(label for label, entry in entries if "method" in entry))
+
+
 def _variant(label: str, entry: _Settings, listed: dict[str, _Settings]) -> _Settings:
     """What the profile means by a label such as `tabm`, unless the spec gives it another method."""
     variant, key = listed.get(find_name(label, listed) or "", {}), find_name("method", entry)

@@ -11,6 +11,7 @@ from shiftsweep.core.ridge.settings import RIDGE_METHODS
 from shiftsweep.core.training.schedules import SCHEDULES
 from shiftsweep.results.analysis.selection import RULES
 from shiftsweep.search_spaces.distributions import KINDS
+from shiftsweep.search_spaces.profiles import variant_labels
 from shiftsweep.search_spaces.schema import Spec
 from shiftsweep.sweeps.api.project.keys import COMPONENTS, Key, Keys, component_keys, spec_keys
 from shiftsweep.sweeps.plan.search.samplers import SAMPLERS
@@ -28,6 +29,7 @@ def schema() -> Schema:
         name: key for block in ("ridge", "problem", "data", "model", "train") for name, key in keys[block].items()
     }
     method = _names([*BUILT_IN_METHODS, *RIDGE_METHODS])
+    listed = _names([*BUILT_IN_METHODS, *RIDGE_METHODS, *variant_labels()])
     labelled = {"type": "object", "additionalProperties": {"anyOf": [_NOTHING, _reference("method")]}}
     ranges = {"anyOf": [_reference("Distribution"), {"type": "array", "items": _reference("Distribution")}]}
     space = {name: ranges | {"description": key.description} for name, key in settings.items()}
@@ -36,7 +38,7 @@ def schema() -> Schema:
         "ridge": _block(keys["ridge"]),
         "penalty": {"anyOf": [_USERS_CODE, {"type": "object", "properties": {"name": _USERS_CODE}}]},
         "train": _block(keys["train"], {"schedule": {"enum": list(SCHEDULES)}}, is_open=True),
-        "methods": {"anyOf": [method, {"type": "array", "items": {"anyOf": [method, labelled]}}, labelled]},
+        "methods": {"anyOf": [listed, {"type": "array", "items": {"anyOf": [listed, labelled]}}, labelled]},
         "grid": {"type": "object", "properties": {name: _axis(key) for name, key in settings.items()}},
         "rule": _names(list(RULES)),
     }
