@@ -62,24 +62,6 @@ class ScrambledDigits(ColoredDigits):
         return replace(splits, test=test)
 
 
-@dataclass(frozen=True)
-class FadingShortcut:
-    """A small table whose shortcut is reversed in the shifted and the test rows, unless those are noise."""
-
-    task: str = "binary"
-    agreements: tuple[float, ...] = (0.98, 0.65)
-    is_scrambled: bool = False
-
-    def build(self, seed, data_dir=None):
-        from simulated_sites import shortcut_table  # Workers on Ray import this file without the benchmarks.
-
-        splits = shortcut_table(self.task, 300, seed, self.agreements, noise=1)[0]
-        shifted, test = shortcut_table(self.task, 200, seed + 1, (0.1, 0.1), noise=1)[0].train.values()
-        if self.is_scrambled:
-            shifted, test = (Environment(torch.randn_like(env.inputs), env.targets.flip(0)) for env in (shifted, test))
-        return replace(splits, shifted_val={"shifted": shifted}, test={"reversed": test})
-
-
 class _Hook(nn.Module):
     def __init__(self, settings):
         super().__init__()

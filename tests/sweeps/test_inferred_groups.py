@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from fading import FadingShortcut
 from harness import command, train_here, write_spec
-from plugins import FadingShortcut
 
 import shiftsweep
 from shiftsweep.errors import InputError
@@ -17,7 +17,7 @@ LONGER = ["train.steps=80", "train.eval_every=20"]
 
 def spec(data=(), **changes):
     return {
-        "data": {"name": "plugins:FadingShortcut", **dict(data)},
+        "data": {"name": "fading:FadingShortcut", **dict(data)},
         "groups": "inferred",
         "model": {"name": "mlp", "width": 8},
         "train": {"schedule": "early_freeze", "steps": 24, "lr": 0.05, "eval_every": 4, "warmup_steps": 4, "keep": 0.5},
