@@ -241,7 +241,7 @@ class _Errors:
 
 
 def _gram(features: Array) -> Array:
-    return features.T @ features + _RIDGE * np.eye(features.shape[1])
+    return np.asarray(features.T @ features + _RIDGE * np.eye(features.shape[1]))
 
 
 def _features(inputs: Array) -> Array:

@@ -25,7 +25,7 @@ def mask_proposals(
     masked, owners = MaskedColumns(model, 1), column_of_each_input(model)
     masked.scores.data.fill_(0.5)
     optimizers = fused_adam(list(layer.parameters()), _LR), fused_adam([masked.scores], _MASK_LR)
-    sizes, proposals, before = sites.bincount(), [], len(widths) / 2
+    sizes, proposals, before = sites.bincount(), list[frozenset[int]](), len(widths) / 2
     for budget in budgets:
         steps = _STEPS if proposals else _FIRST_STEPS
         for step in range(1, steps + 1):

@@ -74,7 +74,5 @@ def plot_columns(scores: SiteScores) -> Plot | None:
         panel.set(xlim=(0, 108), ylim=(len(names) - 0.4, -0.6), xlabel="trials that keep it (%)")
         panel.set_title(f"{shorten(series.title, 40)}, {len(series.kept[names[0]])} trials")
         panel.grid(axis="y", visible=False)
-    caption = (
-        f"How often the mask keeps each column at the step that {scores.rule} picks, over seeds and test environments."
-    )
+    caption = f"How often each column is kept at the step that {scores.rule} picks, over seeds and test environments."
     return Plot("Kept columns", caption + more_names + more_masks, figure)
