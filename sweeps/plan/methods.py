@@ -14,6 +14,7 @@ from shiftsweep.core.defaults import Defaults
 from shiftsweep.core.method_class import BUILT_IN_METHODS, MethodClass, without_mask
 from shiftsweep.core.recipe import Recipe, build_recipe, resolve_recipe
 from shiftsweep.core.training.algorithm import Algorithm, Wrapper
+from shiftsweep.errors import SettingError
 from shiftsweep.names import require_name
 from shiftsweep.results.store.config import ComponentConfig, TrainingConfig
 from shiftsweep.search_spaces.values import coerce
@@ -99,6 +100,9 @@ def _unwrapped(layer: type[Algorithm]) -> type[Algorithm]:
 
 
 def find_method(key: str, name: str) -> Method:
+    if name == "inferred":  # A profile that knows this label has already replaced it.
+        cause = "needs `groups: inferred`, on your own files or a built-in image set; or name `logit_adjustment`"
+        raise SettingError(key, cause)
     if ":" not in name and "." not in name:
         known = require_name(key, "method", name, BUILT_IN_METHODS)
         return Method(known, BUILT_IN_METHODS[known])

@@ -8,6 +8,7 @@ import shiftsweep
 from shiftsweep.core import make_recipe
 from shiftsweep.core.algorithms.registry import METHODS
 from shiftsweep.core.sparsity.masking import count_budget
+from shiftsweep.errors import InputError
 from shiftsweep.search_spaces import catalog
 from shiftsweep.search_spaces.source import open_spec
 from shiftsweep.sweeps.plan.planning import plan_sweep
@@ -34,6 +35,16 @@ def test_the_penalties_overcome_a_shortcut_that_erm_takes():
     found = quick_figures("shortcut", ["erm", "irm", "rex", "sparse_irm", "mrm", "mrm_rex"], eval_every=0.05)["mean"]
     assert found["erm"] < 35
     assert found.drop("erm").min() > 55
+
+
+def test_inferred_groups_bring_a_method_that_overcomes_the_shortcut_with_no_settings():
+    spec = {"data": {"name": "colored_digits", "test_size": 1000}, "model": {"width": 32}}
+    with pytest.raises(InputError, match="needs `groups: inferred`"):
+        plan_sweep(open_spec(spec | {"methods": ["inferred"]}), None)
+    spec["groups"] = "inferred"
+    assert [cell.label for cell in plan_sweep(open_spec(spec), None).plan.cells] == ["erm", "sparse_irm", "inferred"]
+    run, _ = train_here(spec | {"methods": ["inferred"], "seeds": [100]}, "run")
+    assert run.summaries("worst_group")[0].estimates["worst_env_accuracy"].mean > 0.65
 
 
 def test_the_automatic_budget_grows_with_the_model_and_its_share_falls():
