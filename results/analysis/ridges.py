@@ -29,6 +29,12 @@ def summarize_ridges(results: CellResults, rule: str, cells: Sequence[CellResult
     return replace(summary, estimates=estimates, notes=notes, free_of_test=summary.only(*_FREE_OF_TEST))
 
 
+def ranks_differently(cells: Sequence[CellResults]) -> bool:
+    """Whether their validation scores are of different rows, so that the most lenient would seem the best."""
+    problems = (results.cell.config.sections.get("problem") for results in cells)
+    return len({problem.settings["rank_by"] for problem in problems if problem and problem.name == "supervised"}) > 1
+
+
 def _after_last_ride(curves: Curves, selected: SelectedStep) -> dict[str, float]:
     last = zip(curves.keys, curves.values[-1].tolist(), strict=True)
     return {metric: value for (_, _, metric), value in last if math.isfinite(value)}

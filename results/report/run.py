@@ -23,7 +23,7 @@ from shiftsweep.results.analysis.claims.fronts import Fronts, gather_fronts
 from shiftsweep.results.analysis.claims.verdict import state_verdict
 from shiftsweep.results.analysis.diagnoses import diagnose_run
 from shiftsweep.results.analysis.merging import merge
-from shiftsweep.results.analysis.ridges import summarize_ridges
+from shiftsweep.results.analysis.ridges import ranks_differently, summarize_ridges
 from shiftsweep.results.analysis.selection import RULES, needs_folds
 from shiftsweep.results.analysis.shift.findings import stored_findings
 from shiftsweep.results.analysis.shift.shortcuts import state_test
@@ -151,6 +151,8 @@ class Run:
             return str(answer)
         if (chosen := recommend(self.cells, self.require_rule(rule))) is None:
             return "No trial has a result yet."
+        if ranks_differently(self.cells) and self.require_rule(rule) == "best_validation":
+            return "The rows differ in rank_by, so their validation scores cannot be compared. Give export a --method."
         basis = "the held-out scores" if chosen.evidence == "held_out_sites" else "validation"
         basis = "test scores" if has_peeked(self.require_rule(rule), self.cells) else basis
         cell = chosen.results.cell

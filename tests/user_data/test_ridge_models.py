@@ -183,6 +183,7 @@ def test_with_no_shortcut_found_a_tree_ranks_by_the_mean_and_says_so():
     assert [ride["validation"] for ride in inferred.rides] == [ride["validation"] for ride in plain.rides]
     assert inferred.plan.rides_key != plain.plan.rides_key
     assert ["found no shortcut" in note for note in run.table().note] == [True, False]
+    assert "cannot be compared" in run.finding()
     with pytest.raises(
         InputError, match="groups: belongs to a spec without a `problem`, or with `problem: supervised`"
     ):
