@@ -30,6 +30,8 @@ def measure_sides(
         return found
     pooled = _pooled([validation[name] for name in splits.train])
     fails = torch.cat([rows for name in splits.train if (rows := splits.val[name].shortcut_fails) is not None]).cpu()
+    lacking = [of_class for of_class in _classes(pooled) if (of_class & fails[:, 0]).sum() < _FEWEST_ROWS]
+    found[_SPLIT, "all", "stand_in_share"] = sum(int(of_class.sum()) for of_class in lacking) / len(fails)
     score = pooled.task.score_name
     chosen, metric = selection or (score, METRICS[score])
     metrics = {score: METRICS[score], chosen: metric}
@@ -53,15 +55,20 @@ def _pooled(parts: Sequence[Predictions]) -> Predictions:
     return Predictions(parts[0].task, outputs, deciding, targets, subjects)
 
 
+def _classes(pooled: Predictions) -> list[Tensor]:
+    """For each class, whether each row has it. A regression has one."""
+    classes = torch.zeros(len(pooled.targets)) if pooled.task.kind == "regression" else pooled.targets.cpu()
+    return [classes == value for value in classes.unique()]
+
+
 def _at_usual_class_rates(pooled: Predictions, members: Tensor) -> Predictions:
     """Its rows repeat until each class has as many as in `pooled`. Otherwise a rare class would fill the failing side.
 
     A repeated row keeps its subject, so that a standard error counts it once.
     """
     assert pooled.subjects is not None
-    classes = torch.zeros_like(members) if pooled.task.kind == "regression" else pooled.targets.cpu()
     taken = []
-    for of_class in (classes == value for value in classes.unique()):
+    for of_class in _classes(pooled):
         own = (of_class & members if (of_class & members).sum() >= _FEWEST_ROWS else of_class).nonzero()[:, 0]
         count = int(of_class.sum())
         taken.append(own[torch.arange(count) * len(own) // count])

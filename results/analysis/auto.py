@@ -31,12 +31,16 @@ _Values = Mapping[Any, float]
 
 
 class Outlook(NamedTuple):
-    """The task's own score on validation rows: on all, and on those where the inferred shortcut fails."""
+    """The task's own score on validation rows: on all, and on those where the inferred shortcut fails.
+
+    `stand_ins` is that of `Sides`.
+    """
 
     results: CellResults
     is_robust: bool
     as_usual: float
     if_it_fails: float | None = None
+    stand_ins: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class Recommendation:
 
     `evidence` is what decided: scores at `sites` that were held out, or validation rows alone. `reason` says why it is
     not simply the one with the best score. Where something is unstable, `outlooks` has its own, and then that of the
-    best method of the other kind, plain or robust.
+    best method of the other kind, plain or robust. `set_aside` counts the methods that had no part in the best score.
     """
 
     results: CellResults
@@ -53,6 +57,7 @@ class Recommendation:
     sites: list[str] = field(default_factory=list)
     reason: Literal["best", "tied", "shortcut", "stable_columns"] = "best"
     outlooks: list[Outlook] = field(default_factory=list)
+    set_aside: int = 0
 
 
 @dataclass(frozen=True)
@@ -166,7 +171,9 @@ def _choose(candidates: list[_Candidate], rule: str) -> Recommendation:
     if rule not in _PLAIN_RULES:
         return _simplest_of_the_best(candidates)[1]
     ordinary = [item for item in candidates if not item.is_specialist]
-    chosen, choice = _simplest_of_the_best(candidates if all(item.is_constant for item in ordinary) else ordinary)
+    ordinary = candidates if all(item.is_constant for item in ordinary) else ordinary
+    chosen, choice = _simplest_of_the_best(ordinary)
+    choice = replace(choice, set_aside=len(candidates) - len(ordinary))
     if (robust := _robust_choice(chosen, candidates)) and robust is not chosen:
         is_stable = any(fold.has_stable_subset for fold in robust.folds)
         chosen, choice = robust, replace(choice, reason="stable_columns" if is_stable else "shortcut")
@@ -254,7 +261,7 @@ def _outlooks(chosen: _Candidate, candidates: list[_Candidate]) -> list[Outlook]
     folds = list(zip(*(item.folds for item in pair), strict=True))
     if found := [fold for fold in folds if all(part.sides for part in fold)]:
         sides = [[part.sides for part in parts if part.sides] for parts in zip(*found, strict=True)]
-        scores = [(fmean(s.as_usual for s in own), fmean(s.fails for s in own)) for own in sides]
+        scores = [[*map(fmean, zip(*((s.as_usual, s.fails, s.stand_ins) for s in own), strict=True))] for own in sides]
         return [Outlook(item.results, item.is_robust, *own) for item, own in zip(pair, scores, strict=True)]
     found = [fold for fold in folds if any(part.is_robust for part in fold)]
     usual = [fmean(part.score for part in parts) for parts in zip(*found, strict=True)]

@@ -27,6 +27,7 @@ class Sides:
     """The task's own `score` on the validation rows where the shortcut `holds`, and where it `fails`.
 
     `error` is the standard error of the second. `shares` has the share of each training site's rows in which it fails.
+    In the share `stand_ins` of the failing side, a class had too few such rows, so all of its rows count.
     """
 
     score: str
@@ -34,6 +35,7 @@ class Sides:
     fails: float
     error: float
     shares: dict[str, float]
+    stand_ins: float = 0.0
 
     @property
     def sign(self) -> int:
@@ -105,7 +107,9 @@ def _measure_sides(found: list[tuple[Curves, int]]) -> Sides | None:
     sites = set.intersection(*({key[1] for key in curves.keys if key[2] == "fail_share"} for curves, _ in found))
     shares = {site: mean(site, "fail_share") for site in sorted(sites)}
     error = mean("fails", "score_stderr") / math.sqrt(len(found))
-    return Sides(score, mean("holds", score), mean("fails", score), error, shares) if len(shares) > 1 else None
+    stand_ins = fmean(curves.columns("stand_in_share", INFERRED)[row].sum() for curves, row in found)
+    sides = Sides(score, mean("holds", score), mean("fails", score), error, shares, stand_ins)
+    return sides if len(shares) > 1 else None
 
 
 def is_worth_it(plain: Sides | None, robust: Sides | None) -> bool:

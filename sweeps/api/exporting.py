@@ -160,9 +160,8 @@ def _from_training(
             for name, weight in ensemble.members.items()
         ]
     data = _own_data(plan, data_dir) if refits else None
-    refitted = _refitted(data, members, rule, data_dir, wish) if data else None
-    if refitted and not ensemble and choice.record.curves.is_robust and not _is_robust(refitted, choice.record.curves):
-        refitted = None
+    robust = choice.record.curves if choice.record.curves.is_robust and not ensemble else None
+    refitted = _refitted(data, members, rule, data_dir, wish, robust) if data else None
     fitted = refitted or _stored(run, members, data_dir, wish)
     selection: dict[str, Any] = {"step": fitted.steps[0]}
     if ensemble:
@@ -183,25 +182,26 @@ def _from_training(
     return model, fitted, _check(model, fitted, stored) + ([_NO_REFIT] if data else [])
 
 
-def _is_robust(refitted: Fitted, stored: Curves) -> bool:
-    """Whether all rows together still showed what the run's trial gave up. Otherwise the refit has learned it."""
-    if stored.has_stable_subset:
-        return not all(mask.all() for mask in refitted.networks[0].masks.values())
-    test = refitted.prepared.splits.shortcut_test
-    return bool(test and test.shortcuts)
-
-
-def _refitted(data: UserData, members: list[Member], rule: str, data_dir: Path, wish: Wish) -> Fitted:
+def _refitted(
+    data: UserData, members: list[Member], rule: str, data_dir: Path, wish: Wish, robust: Curves | None
+) -> Fitted | None:
+    """None if all sites together do not show what the `robust` trial gave up, as the refit would then learn it."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
     with building_for(device):
         tuning, whole = data.prepare_all(members[0].plan.seed, data_dir)
     wish.check(whole.target.classes)
     tuning, whole = (_grouped(prepared, members[0].plan) for prepared in (tuning, whole))
+    # The first training selects the step, so it must know the shortcut too.
+    tests = [prepared.splits.shortcut_test for prepared in (tuning, whole)]
+    if robust and not robust.has_stable_subset and not all(test and test.shortcuts for test in tests):
+        return None
     out_of_fold = bool(wish.asked) or (bool(whole.target.classes) and has_rare_class(tuning.splits.val))
     try:
-        return Refit(members, find_rule(rule)[1], device).run(tuning, whole, out_of_fold)
+        fitted = Refit(members, find_rule(rule)[1], device).run(tuning, whole, out_of_fold)
     except DivergedError as error:
         raise InputError(f"in the refit, {error}; --no-refit exports a model that the run trained") from error
+    keeps_all = all(mask.all() for mask in fitted.networks[0].masks.values())
+    return None if robust and robust.has_stable_subset and keeps_all else fitted
 
 
 def _grouped(prepared: Prepared, plan: TrialPlan) -> Prepared:

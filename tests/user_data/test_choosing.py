@@ -19,6 +19,7 @@ from shiftsweep.results.analysis.trade_off import FoldEvidence, Sides
 from shiftsweep.results.store.config import ComponentConfig, TrainingConfig
 from shiftsweep.results.store.curves import Curves, Score
 from shiftsweep.results.store.records import DataFacts
+from shiftsweep.sweeps.api import exporting
 from shiftsweep.sweeps.api.compare.comparing import plan_comparison
 from shiftsweep.sweeps.plan.resolving.nesting import inner_sites
 
@@ -171,6 +172,7 @@ def test_auto_gives_up_a_shortcut_whatever_the_held_out_site_holds_and_so_does_t
     assert run.site_scores(None).chosen == other.site_scores(None).chosen == {"west": "stable_columns"}
     assert run.answer().both_sides == other.answer().both_sides
     robust, plain = run.answer().recommendation.outlooks
+    assert "flatters" not in run.answer().both_sides
     assert plain.as_usual > robust.as_usual > 0.75 > plain.if_it_fails
 
     linear, inferred = (results.done[0] for results in run.cells[:2])
@@ -194,3 +196,28 @@ def test_a_refit_that_finds_no_stable_columns_gives_way_to_the_stored_model():
     assert (saved["refitted"], "did not find again" in saved["warnings"][0]) == (False, True)
     assert "shortcut_1" not in saved["summary"]
     assert "cause_1" in saved["summary"]
+
+
+def test_the_answer_owns_up_to_stand_ins_and_a_refit_needs_the_shortcut_to_select_its_step(monkeypatch):
+    table = planted_table(250, 100)[["shortcut_1", "site", "ill"]]
+    options = {"env": "site", "test_env": "west", "seeds": [100], "inferred": True, "steps": 10}
+    run = compare_here(table, "ill", methods=["linear", "inferred"], **options)
+    # The shortcut fails in two validation rows of one class, and there a model of it alone is always wrong.
+    plain = run.answer().recommendation.outlooks[0]
+    assert plain.if_it_fails == pytest.approx(plain.stand_ins, abs=0.1)
+    assert plain.stand_ins == 76 / 150
+    assert "flatters a model which uses the shortcut" in run.answer().both_sides
+    assert run.answer().recommendation.set_aside == 1
+
+    infer = exporting.infer_groups
+
+    def only_with_every_row(splits, seed):
+        found = infer(splits, seed)
+        if sum(map(len, splits.train.values())) == len(table):
+            return found
+        train, val = ({name: rows[:, :0] for name, rows in part.items()} for part in (found.train, found.val))
+        return replace(found, train=train, val=val) if "west" in splits.train else found
+
+    assert shiftsweep.export(run, "model.safetensors", method="inferred", force=True)["refitted"]
+    monkeypatch.setattr(exporting, "infer_groups", only_with_every_row)
+    assert not shiftsweep.export(run, "model.safetensors", method="inferred", force=True)["refitted"]

@@ -15,9 +15,10 @@ from shiftsweep.results.analysis.shift.findings import Findings
 from shiftsweep.results.analysis.site_scores import SiteScores
 from shiftsweep.results.store.attachments import Card
 from shiftsweep.results.store.curves import Score, metric_words
-from shiftsweep.wording import as_argument, list_names
+from shiftsweep.wording import as_argument, counted, list_names
 
 _FEW_SITES = 3
+_MANY_STAND_INS = 0.1
 
 
 @dataclass(frozen=True)
@@ -146,13 +147,15 @@ def _describe_reason(recommendation: Recommendation, scores: SiteScores, rivals:
         sites = f"the training {noun}s held out in turn" if are_inner else f"the held-out {noun}s"
         where = f"averaged over validation and {sites}"
     best = f"the best {recommendation.results.cell.selects_by(scores.rule).title} {where}"
+    aside = recommendation.set_aside
+    among = f"of {counted(rivals - aside, 'ordinary method' if aside else 'method')}, "
     if recommendation.reason == "tied":
-        return f"it ties for {best}, and no simpler method does as well"
+        return f"{among if aside else ''}it ties for {best}, and no simpler method does as well"
     if recommendation.reason == "shortcut":
         return f"it can gain more at a {noun} where the shortcut is weak than it gives up at ours"
     if recommendation.reason == "stable_columns":
         return f"with all columns the errors differ between the {noun}s, and with those that it keeps they do not"
-    return f"of {rivals:,} methods, it has {best}"
+    return f"{among}it has {best}"
 
 
 def _describe_sides(recommendation: Recommendation, noun: str) -> str | None:
@@ -167,6 +170,11 @@ def _describe_sides(recommendation: Recommendation, noun: str) -> str | None:
     text = f"At a {noun} like ours, its {score.title} is about {scores(lambda item: item.as_usual)}"
     if outlooks[0].if_it_fails is not None:
         text += f", and where the shortcut fails about {scores(lambda item: item.if_it_fails)}, by validation rows."
+        if outlooks[0].stand_ins > _MANY_STAND_INS:
+            text += (
+                " For some classes it fails in too few of those rows, so all of their rows count. That flatters a "
+                "model which uses the shortcut."
+            )
     else:
         robust = next(title_of(item.results) for item in outlooks if item.is_robust)
         text += f", by validation rows. If the unstable columns fail, {robust} is not affected, as it reads none."
