@@ -72,7 +72,7 @@ class Profile:
         self._blocks = [block for block in _blocks() if name in block["profiles"]]
         self._names_model = bool(find_name("name", spec.model))
         self._traits = {"has_penalty": bool(spec.penalty), "names_model": self._names_model} | vars(data)
-        self._traits["infers_groups"] = bool(spec.groups)
+        self._traits["names_groups"] = self._traits["infers_groups"] = bool(spec.groups)
         self._groups = spec.groups if "groups" in spec.model_fields_set else self._last("groups")
         self._traits["infers_groups"] = bool(self._groups)
 

@@ -5,9 +5,9 @@
 # methods, and `settings` for each that has the block's traits. A method gets neither if the spec names its schedule,
 # or gives it fewer steps than `least_steps`.
 #
-# A block holds only `when` all of those traits hold: `has_penalty`, `infers_groups` and `names_model` of the spec,
-# `DataTraits` or `BuiltInTraits`, and `MethodTraits` in a block of `settings` alone. profiles.py has those, and the
-# formulas for the settings that are written as a mapping here, since they depend on the data's size.
+# A block holds only `when` all of those traits hold: `has_penalty`, `infers_groups`, `names_groups` and `names_model`
+# of the spec, `DataTraits` or `BuiltInTraits`, and `MethodTraits` in a block of `settings` alone. profiles.py has
+# those, and the formulas for the settings that are written as a mapping here, since they depend on the data's size.
 
 # A network that trains from random weights.
 - profiles: [table, images]
@@ -144,6 +144,10 @@
 - profiles: [table, images, features]
   when: {environments: {above: 1}, may_have_groups: false}
   groups: inferred
+# Unless the spec asks for groups, GroupDRO weighs the sites. With no shortcut, it would weigh only the classes.
+- profiles: *own
+  when: {infers_groups: true, names_groups: false}
+  settings: {dro_groups: false}
 - profiles: *own
   when: {infers_groups: true}
   methods:

@@ -148,7 +148,7 @@ def _describe(cell: Cell) -> dict[str, Any]:
     config = cell.config
     metrics = ", ".join(config.metrics) if isinstance(config, TrainingConfig) else None
     settings: dict[str, Any] = {"method": config.method.name, "metric": cell.metric.name, "metrics": metrics or None}
-    settings |= flat_settings(config)
+    settings |= flat_settings(config) | {"groups": config.groups}
     settings = {name: value for name, value in settings.items() if name not in config.source.paths}
     if study := cell.study:
         settings |= {name: _describe_range(item) for name, item in study.space.items()}

@@ -82,6 +82,17 @@ def test_groups_are_inferred_where_sites_can_be_compared_and_none_are_given():
         planned(groups="inferred", grid={"test_env": "each"})
 
 
+def test_group_dro_weighs_the_sites_unless_the_spec_asks_for_groups():
+    def weighs_groups(**given):
+        return [
+            cell.config.method.settings["dro_groups"] for cell in planned(methods=["group_dro"], **given).plan.cells
+        ]
+
+    assert weighs_groups() == [False]
+    assert weighs_groups(groups="inferred") == weighs_groups(train={"dro_groups": True}) == [True]
+    assert weighs_groups(grid={"dro_groups": [False, True]}) == [False, True]
+
+
 def test_irm_gives_up_a_tables_shortcut_with_no_settings():
     random, agreement = np.random.default_rng(0), np.repeat([0.95, 0.8, 0.1], 1000)
     ill = random.integers(2, size=3000)
