@@ -11,8 +11,8 @@ from shiftsweep.core.evaluation.metrics import METRICS, Metric, sign_of
 from shiftsweep.core.evaluation.scores import Predictions
 
 _SPLIT = "inferred"
-# With fewer rows of a class, a side takes all rows of that class.
-_FEWEST_ROWS = 5
+# A side takes all rows of a class if it has fewer of them than this, and each would be more than this share of it.
+_FEWEST_ROWS, _LARGEST_SHARE = 5, 0.1
 
 
 def measure_sides(
@@ -30,11 +30,13 @@ def measure_sides(
         return found
     pooled = _pooled([validation[name] for name in splits.train])
     fails = torch.cat([rows for name in splits.train if (rows := splits.val[name].shortcut_fails) is not None]).cpu()
-    lacking = [of_class for of_class in _classes(pooled) if (of_class & fails[:, 0]).sum() < _FEWEST_ROWS]
+    lacking = [of_class for of_class in _classes(pooled) if _has_too_few(fails[:, 0], of_class)]
     found[_SPLIT, "all", "stand_in_share"] = sum(int(of_class.sum()) for of_class in lacking) / len(fails)
     score = pooled.task.score_name
     chosen, metric = selection or (score, METRICS[score])
-    metrics = {score: METRICS[score], chosen: metric}
+    # With a rare class, methods are compared by AUROC.
+    names = [score, "auroc"] if splits.detailed and score == "accuracy" else [score]
+    metrics = {name: METRICS[name] for name in names} | {chosen: metric}
     for number in range(test.shortcuts):
         suffix = f"_{number + 1}" if number else ""
         found |= {(_SPLIT, name, f"fail_share{suffix}"): shares[number] for name, shares in test.fail_shares.items()}
@@ -61,6 +63,11 @@ def _classes(pooled: Predictions) -> list[Tensor]:
     return [classes == value for value in classes.unique()]
 
 
+def _has_too_few(members: Tensor, of_class: Tensor) -> bool:
+    rows = int((members & of_class).sum())
+    return rows < _FEWEST_ROWS and rows * _LARGEST_SHARE < float(of_class.double().mean())
+
+
 def _at_usual_class_rates(pooled: Predictions, members: Tensor) -> Predictions:
     """Its rows repeat until each class has as many as in `pooled`. Otherwise a rare class would fill the failing side.
 
@@ -69,7 +76,7 @@ def _at_usual_class_rates(pooled: Predictions, members: Tensor) -> Predictions:
     assert pooled.subjects is not None
     taken = []
     for of_class in _classes(pooled):
-        own = (of_class & members if (of_class & members).sum() >= _FEWEST_ROWS else of_class).nonzero()[:, 0]
+        own = (of_class if _has_too_few(members, of_class) else of_class & members).nonzero()[:, 0]
         count = int(of_class.sum())
         taken.append(own[torch.arange(count) * len(own) // count])
     rows = torch.cat(taken)

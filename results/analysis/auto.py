@@ -31,7 +31,7 @@ _Values = Mapping[Any, float]
 
 
 class Outlook(NamedTuple):
-    """The task's own score on validation rows: on all, and on those where the inferred shortcut fails.
+    """The headline score on validation rows: on all, and on those where the inferred shortcut fails.
 
     `stand_ins` is that of `Sides`.
     """
@@ -260,8 +260,10 @@ def _outlooks(chosen: _Candidate, candidates: list[_Candidate]) -> list[Outlook]
         pair.append(_simplest_of_the_best(plain)[0])
     folds = list(zip(*(item.folds for item in pair), strict=True))
     if found := [fold for fold in folds if all(part.sides for part in fold)]:
-        sides = [[part.sides for part in parts if part.sides] for parts in zip(*found, strict=True)]
-        scores = [[*map(fmean, zip(*((s.as_usual, s.fails, s.stand_ins) for s in own), strict=True))] for own in sides]
+        by_fold = [
+            [(p.score, p.sides.fails, p.sides.stand_ins) for p in own if p.sides] for own in zip(*found, strict=True)
+        ]
+        scores = [[*map(fmean, zip(*own, strict=True))] for own in by_fold]
         return [Outlook(item.results, item.is_robust, *own) for item, own in zip(pair, scores, strict=True)]
     found = [fold for fold in folds if any(part.is_robust for part in fold)]
     usual = [fmean(part.score for part in parts) for parts in zip(*found, strict=True)]

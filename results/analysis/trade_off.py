@@ -12,7 +12,7 @@ import scipy
 
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.selection import SelectedStep
-from shiftsweep.results.store.curves import INFERRED, Curves
+from shiftsweep.results.store.curves import INFERRED, Curves, Score, error_name
 
 # The share of new sites that should be no worse than the worst one that is planned for.
 _COVERAGE = 0.95
@@ -24,13 +24,13 @@ _LEAST_SHARE = 0.02
 
 @dataclass(frozen=True)
 class Sides:
-    """The task's own `score` on the validation rows where the shortcut `holds`, and where it `fails`.
+    """The run's headline `score` on the validation rows where the shortcut `holds`, and where it `fails`.
 
     `error` is the standard error of the second. `shares` has the share of each training site's rows in which it fails.
     In the share `stand_ins` of the failing side, a class had too few such rows, so all of its rows count.
     """
 
-    score: str
+    score: Score
     holds: float
     fails: float
     error: float
@@ -39,7 +39,7 @@ class Sides:
 
     @property
     def sign(self) -> int:
-        return -1 if self.score == "rmse" else 1
+        return self.score.sign
 
     @property
     def worst(self) -> float:
@@ -52,7 +52,7 @@ class Sides:
 
     def at(self, share: float) -> float:
         """The score at a site where the shortcut fails in that share of the rows."""
-        power = 2 if self.score == "rmse" else 1
+        power = 2 if self.score.name == "rmse" else 1
         return float(((1 - share) * self.holds**power + share * self.fails**power) ** (1 / power))
 
     @property
@@ -64,7 +64,7 @@ class Sides:
 
 @dataclass(frozen=True)
 class FoldEvidence:
-    """What one method's seeds show on validation rows. `score` is the task's own, and `by_site` has objective values.
+    """What one method's seeds show on validation rows. `score` is the headline, and `by_site` has objective values.
 
     Most seeds must agree on the flags, which are those of `Curves`, and on the shortcut that makes the `sides`.
     """
@@ -78,7 +78,8 @@ class FoldEvidence:
 
 def gather_evidence(results: CellResults, selected_steps: Mapping[int, SelectedStep]) -> FoldEvidence:
     seeds = [(results.trials[seed].curves, selected.row) for seed, selected in selected_steps.items()]
-    score = fmean(curves.columns(curves.score_name, "val")[row].mean() for curves, row in seeds)
+    headline = results.cell.headline
+    scores = [value for curves, row in seeds for value in curves.columns(headline.name, "val")[row]]
     by_site: dict[int, list[float]] = defaultdict(list)
     for curves, row in seeds:
         for place, value in enumerate(curves.merits("val")[row].tolist()):
@@ -89,26 +90,27 @@ def gather_evidence(results: CellResults, selected_steps: Mapping[int, SelectedS
 
     found = [(curves, row) for curves, row in seeds if curves.shortcuts]
     return FoldEvidence(
-        score,
+        fmean([value for value in scores if math.isfinite(value)] or [math.nan]),
         {place: fmean(values) for place, values in by_site.items()},
-        _measure_sides(found) if most(found) else None,
+        _measure_sides(found, headline) if most(found) else None,
         is_robust=most(curves.is_robust for curves, _ in seeds),
         has_stable_subset=most(curves.has_stable_subset for curves, _ in seeds),
     )
 
 
-def _measure_sides(found: list[tuple[Curves, int]]) -> Sides | None:
+def _measure_sides(found: list[tuple[Curves, int]], score: Score) -> Sides | None:
     """Of the first shortcut."""
 
     def mean(name: str, metric: str) -> float:
         return fmean(curves.values[row, curves.keys.index((INFERRED, name, metric))] for curves, row in found)
 
-    score = found[0][0].score_name
+    if any(curves.column(INFERRED, side, score.name) is None for curves, _ in found for side in ("holds", "fails")):
+        return None
     sites = set.intersection(*({key[1] for key in curves.keys if key[2] == "fail_share"} for curves, _ in found))
     shares = {site: mean(site, "fail_share") for site in sorted(sites)}
-    error = mean("fails", "score_stderr") / math.sqrt(len(found))
+    error = mean("fails", error_name(score.name)) / math.sqrt(len(found))
     stand_ins = fmean(curves.columns("stand_in_share", INFERRED)[row].sum() for curves, row in found)
-    sides = Sides(score, mean("holds", score), mean("fails", score), error, shares, stand_ins)
+    sides = Sides(score, mean("holds", score.name), mean("fails", score.name), error, shares, stand_ins)
     return sides if len(shares) > 1 else None
 
 

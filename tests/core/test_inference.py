@@ -7,7 +7,7 @@ import torch
 from inferred_groups import FADING, OTHER, planted
 from simulated_sites import TASKS, shortcut_table, stable_table
 
-from shiftsweep.core import ColoredDigits
+from shiftsweep.core import ColoredDigits, Environment, Splits, Task
 from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.evaluation.metrics import METRICS
 from shiftsweep.core.evaluation.scores import Predictions
@@ -168,3 +168,14 @@ def test_a_sites_share_of_failures_does_not_move_with_its_class_rates():
     shares = with_groups(splits, InferredGroups(*always_0, 0.0)).shortcut_test.fail_shares
     rate = float(torch.cat([env.targets for env in splits.train.values()]).float().mean())
     assert shares["s0"] == shares["s1"] == [pytest.approx(rate)]
+
+
+def test_with_many_classes_a_few_failing_rows_of_each_make_the_side():
+    targets = torch.arange(20).repeat(10)
+    pointed = torch.where(torch.arange(200) < 40, (targets + 1) % 20, targets)
+    rows = {"a": Environment(torch.zeros(200, 1), targets)}
+    splits = Splits(task=Task("multiclass", 20), train=rows, val=rows, test={})
+    splits = with_groups(splits, InferredGroups({"a": pointed[:, None]}, {"a": pointed[:, None]}, 0.0))
+    outputs = torch.eye(20)[pointed]
+    found = measure_sides(splits, {"a": Predictions(splits.task, outputs, outputs, targets)}, None)
+    assert [found["inferred", side, "accuracy"] for side in ("holds", "fails")] == [1, 0]

@@ -134,7 +134,7 @@ def chosen_between(shares, plain=(0.97, 0.55), robust=(0.83, 0.83), error=0.02, 
     """By their accuracies where the shortcut holds and fails. The log losses at each site follow from those."""
     candidates = []
     for name, accuracies in (("linear", plain), ("logit_adjustment", robust)):
-        sides = Sides("accuracy", *accuracies, error, dict(zip("abc", shares, strict=True)))
+        sides = Sides(Score.built_in("accuracy"), *accuracies, error, dict(zip("abc", shares, strict=True)))
         losses = [2 * (1 - sides.at(share)) for share in shares]
         own = evidence if name != "linear" else {}
         fold = FoldEvidence(sides.as_usual, dict(enumerate(-np.array(losses))), sides, name != "linear", **own)
@@ -156,9 +156,9 @@ def test_accuracy_is_given_up_only_where_the_sites_call_for_it():
 def test_the_worst_plausible_site_is_passed_by_one_new_site_in_twenty():
     passed = []
     for *seen, new in expit(np.random.default_rng(0).normal(-1, 0.5, (1000, 4))):
-        passed.append(new > Sides("accuracy", 1, 0, 0, dict(zip("abc", seen, strict=True))).worst_share)
+        passed.append(new > Sides(Score.built_in("accuracy"), 1, 0, 0, dict(zip("abc", seen, strict=True))).worst_share)
     assert np.mean(passed) == pytest.approx(0.05, abs=0.02)
-    assert Sides("rmse", 3, 4, 0, {}).at(0.5) == pytest.approx(12.5**0.5)
+    assert Sides(Score.built_in("rmse"), 3, 4, 0, {}).at(0.5) == pytest.approx(12.5**0.5)
 
 
 def test_auto_gives_up_a_shortcut_whatever_the_held_out_site_holds_and_so_does_the_export():
@@ -221,3 +221,14 @@ def test_the_answer_owns_up_to_stand_ins_and_a_refit_needs_the_shortcut_to_selec
     assert shiftsweep.export(run, "model.safetensors", method="inferred", force=True)["refitted"]
     monkeypatch.setattr(exporting, "infer_groups", only_with_every_row)
     assert not shiftsweep.export(run, "model.safetensors", method="inferred", force=True)["refitted"]
+
+
+def test_with_a_rare_class_both_sides_and_the_choice_go_by_auroc():
+    table = planted_table(4000, 100)[["cause_1", "cause_2", "cause_3", "shortcut_1", "site", "ill"]]
+    table = table[(table.ill == 0) | (table.index % 8 == 0)]
+    options = {"env": "site", "test_env": "west", "inferred": True, "steps": 60}
+    overrides = {"train.lr": 0.02, "nested": False}
+    answer = compare_here(table, "ill", methods=["linear", "inferred"], overrides=overrides, **options).answer()
+    robust, plain = answer.recommendation.outlooks
+    assert (answer.method, "its AUROC is" in answer.both_sides) == ("inferred", True)
+    assert plain.as_usual > robust.as_usual > 0.8 > plain.if_it_fails

@@ -14,7 +14,7 @@ from shiftsweep.results.analysis.shift.advice import advise
 from shiftsweep.results.analysis.shift.findings import Findings
 from shiftsweep.results.analysis.site_scores import SiteScores
 from shiftsweep.results.store.attachments import Card
-from shiftsweep.results.store.curves import Score, metric_words
+from shiftsweep.results.store.curves import metric_words
 from shiftsweep.wording import as_argument, counted, list_names
 
 _FEW_SITES = 3
@@ -161,7 +161,7 @@ def _describe_reason(recommendation: Recommendation, scores: SiteScores, rivals:
 def _describe_sides(recommendation: Recommendation, noun: str) -> str | None:
     if not (outlooks := recommendation.outlooks):
         return None
-    score = Score.built_in(recommendation.results.cell.facts.score)
+    score = recommendation.results.cell.headline
 
     def scores(of: Callable[[Outlook], float | None]) -> str:
         own, *rival = (_as_text(score.name, of(item) or 0.0) for item in outlooks)
@@ -180,7 +180,7 @@ def _describe_sides(recommendation: Recommendation, noun: str) -> str | None:
         text += f", by validation rows. If the unstable columns fail, {robust} is not affected, as it reads none."
     if outlooks[0].is_robust or len(outlooks) == 1:
         return text
-    return f"{text} Our {noun}s do not call for the robust model, so take it only if you expect such a failure."
+    return f"{text} Our {noun}s give too little evidence for the robust model, so take it if you expect such a failure."
 
 
 def _describe_outlook(found: Expectation, is_held_out: bool, noun: str) -> str:
@@ -253,5 +253,7 @@ def _as_text(metric: str, value: float, width: float = 1.0) -> str:
         return f"{value:.{0 if width >= 0.05 else 1}%}"
     if metric in ("auroc", "average_precision"):
         return f"{value:.{2 if width >= 0.02 else 3}f}"
+    if not math.isfinite(value):
+        return "unknown"
     places = 2 - math.floor(math.log10(abs(value) or 1))
     return f"{value:,.{max(0, places)}f}" if -9 < places < 7 else f"{value:.3g}"
