@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from planted import planted_table, rare_class_table, visits_table
+from planted import rare_class_table, visits_table
 
 import shiftsweep
 
@@ -28,19 +28,13 @@ TABLES: dict[str, tuple[str, dict[str, Any]]] = {
     "parkinsons": ("parkinsons/visits.csv", {"target": "total_UPDRS", "env": "site"}),
     "seismic": ("seismic_bumps/shifts.csv", {"target": "class", "env": "site"}),
 }
-_WEST = {"test_env": "west", "keep_columns": 3}
-GENERATED: dict[str, tuple[pd.DataFrame, dict[str, Any]]] = {
-    "rare-class": (rare_class_table(1000, seed=0), {}),
-    "visits": (visits_table(60, seed=0), {}),
-    "planted": (planted_table(2000, seed=0), _WEST),
-    "planted-small": (planted_table(400, seed=0), _WEST),
-}
+GENERATED = {"rare-class": rare_class_table(1000, seed=0), "visits": visits_table(60, seed=0)}
 
 
 def compare(name: str, folder: Path, out: Path, ray: bool) -> pd.DataFrame:
     """The headline metric and the one that selects."""
     if name in GENERATED:
-        data, options = GENERATED[name][0], GENERATED[name][1] | {"target": "ill", "env": "site"}
+        data, options = GENERATED[name], {"target": "ill", "env": "site"}
     else:
         data, options = sorted(folder.resolve().glob(TABLES[name][0])), TABLES[name][1]
     run = shiftsweep.compare(data, out=out / name, quiet=True, ensemble=True, ray=ray, **options)

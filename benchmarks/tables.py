@@ -1,11 +1,10 @@
-"""`compare` on a table with a planted shortcut: what it finds, and its time and memory as the rows grow.
+"""`compare` on a table with a planted shortcut: its time and memory as the rows grow.
 
-python benchmarks/tables.py [planted] [scale]
+python benchmarks/tables.py
 
 It needs an idle machine with two cores.
 """
 
-import argparse
 import subprocess
 import sys
 import tempfile
@@ -15,22 +14,6 @@ from pathlib import Path
 
 import psutil
 from planted import planted_table
-
-import shiftsweep
-
-
-def planted(scratch: Path) -> None:
-    run = shiftsweep.compare(
-        planted_table(2000, seed=0), "ill", env="site", test_env="west", keep_columns=3, out=scratch, quiet=True
-    )
-    print(
-        run.scores().pivot_table(["mean", "stderr"], "method", "metric", sort=False).round(3).to_string(),
-        run.verdict(),
-        sep="\n",
-    )
-    reported = run.metrics.merge(run.trials.query("role == 'reported'")[["trial_id"]])
-    kept = reported.query("split == 'column'").groupby("env")["value"].mean()
-    print("Kept, as a share of the seeds:", kept[kept > 0].round(2).to_dict())
 
 
 def measured(*arguments: object) -> str:
@@ -62,17 +45,6 @@ def scale(scratch: Path) -> None:
         print(f"{rows:>9,} rows:", "; ".join(f"{name} {text}" for name, text in figures.items()), flush=True)
 
 
-def main() -> None:
-    parts = {"planted": planted, "scale": scale}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts), help=f"any of {', '.join(parts)}")
-    names = parser.parse_args().parts
-    if unknown := set(names) - set(parts):
-        parser.error(f"unknown part {unknown.pop()}")
-    for name in names:
-        with tempfile.TemporaryDirectory() as scratch:
-            parts[name](Path(scratch))
-
-
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as folder:
+        scale(Path(folder))
