@@ -36,7 +36,7 @@ def scale(scratch: Path) -> None:
         table, run, model = (scratch / f"{rows}{suffix}" for suffix in (".csv", "", ".safetensors"))
         planted_table(rows // 4, seed=0).to_csv(table, index=False)
         options = ["--target", "ill", "--env", "site", "--test-env", "west", "--out", run]
-        options += ["--set", "seeds=1", "--set", "nested=false"]
+        options += ["--set", "seeds=1", "--set", "nested=false", "--set", "groups=null"]
         figures = {
             "compare": measured("compare", table, *options),
             "export": measured("export", run, "--method", "sparse_irm", "--out", model),
