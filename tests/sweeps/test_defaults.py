@@ -25,6 +25,7 @@ def quick_figures(data, methods, eval_every, **changes):
     return defaults.figures(run)
 
 
+@pytest.mark.long
 def test_every_method_learns_the_digits_where_nothing_shifts():
     found = quick_figures("no shift", list(METHODS), eval_every=0.5, train_size=600, label_noise=0)
     assert list(found.query("mean < 75").index) == ["majority"]

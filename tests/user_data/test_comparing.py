@@ -26,6 +26,7 @@ def sites():
     return ["sites.csv", "--target", "ill", "--env", "site"]
 
 
+@pytest.mark.long
 def test_sparse_irm_keeps_the_causes_and_beats_erm_and_trees_at_the_new_site():
     options = {"test_env": "west", "keep_columns": 3, "methods": ["boosted_trees", "erm", "sparse_irm"]}
     run = compare_here(planted_table(2000, 1), "ill", env="site", steps=None, seeds=3, inferred=True, **options)

@@ -184,7 +184,7 @@ def test_the_worst_group_of_a_table_equals_a_count_by_hand():
     share = (share * rows + 2) / (rows + 4)
     error = run.metrics.query(f"metric == 'worst_group_stderr' and step == {saved['step']}").value.item()
     assert error == pytest.approx((share * (1 - share) / (rows + 4)) ** 0.5)
-    with pytest.raises(InputError, match="worst_group needs data with groups"):
+    with pytest.raises(InputError, match="worst_group needs groups"):
         shiftsweep.dry_run({"data": "colored_digits", "rule": "worst_group"})
 
 
