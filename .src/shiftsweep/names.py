@@ -1,8 +1,12 @@
 """Matching the names that people type against the ones that exist, and wording names and times for them."""
 
 import difflib
+import os
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable
+from itertools import accumulate
 
 from shiftsweep.errors import SettingError
 
@@ -47,6 +51,48 @@ def encodable(text: str) -> str:
 def shorten(text: str, limit: int) -> str:
     text = encodable(text)
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def text_width(text: str) -> int:
+    """In Latin letters. An East Asian one is as wide as two."""
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
+
+
+def fitting_start(text: str, width: int) -> str:
+    return text[: sum(end <= width for end in accumulate(map(text_width, text[:width])))]
+
+
+def short_names(names: Iterable[str], width: int) -> list[str]:
+    """Labels of at most that `text_width`, which differ wherever the names do.
+
+    >>> short_names(["General Hospital, north wing", "General Hospital, south wing", "Clinic"], 18)
+    ['Genera…north wing', 'Genera…south wing', 'Clinic']
+    """
+    given = [encodable(name) for name in names]
+    ordered = sorted(set(given))
+    labels = {}
+    for at, name in enumerate(ordered):
+        neighbours = [*ordered[max(0, at - 1) : at], *ordered[at + 1 : at + 2]]
+        shared = max((len(os.path.commonprefix([name, other])) for other in neighbours), default=0)  # noqa: RUF071
+        labels[name] = _cut_around(name, shared, width)
+    if max(Counter(labels.values()).values(), default=0) > 1:  # They differ in several places, so they are numbered.
+        for number, name in enumerate(dict.fromkeys(given), 1):
+            labels[name] = f"{fitting_start(labels[name], width - len(str(number)) - 2)} #{number}"
+    return [labels[name] for name in given]
+
+
+def _cut_around(name: str, place: int, width: int) -> str:
+    """The start of the name, and the word that has the letter at `place`."""
+
+    def cut(text: str, room: int) -> str:
+        return text if text_width(text) <= room else fitting_start(text, room - 1) + "…"
+
+    if text_width(name) <= width or text_width(name[: place + 3]) < width:
+        return cut(name, width)
+    head = fitting_start(name, width // 3)
+    room = width - text_width(head) - 1
+    before = fitting_start(name[len(head) : place][::-1], max(room // 2, room - text_width(name[place:])))
+    return f"{head}…{cut(name[place - len(re.split(r'[ ,/]', before)[0]) :] or before[::-1], room)}"
 
 
 def describe_duration(seconds: float) -> str:

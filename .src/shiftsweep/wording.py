@@ -1,15 +1,28 @@
-"""Counts and lists in a sentence."""
+"""Counts, amounts and lists in a sentence."""
 
+import math
 import shlex
 import textwrap
 from collections.abc import Sequence
 
-from shiftsweep.names import printable, shorten
+from shiftsweep.names import printable, short_names
 
 
 def counted(number: int, noun: str) -> str:
     """As in `1 row` and `1,200 rows`."""
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def amount(value: float, digits: int = 4, sign: str = "") -> str:
+    """To that many significant digits, but for the whole part. Only a value that no one could read gets an exponent.
+
+    >>> [amount(value) for value in (63098.4, 0.5, 0.000012345, 3e-12)]
+    ['63,098', '0.5', '0.00001234', '3e-12']
+    """
+    if not 1e-7 <= abs(value) < 1e15:
+        return f"{value:{sign}z.{digits}g}"
+    text = f"{value:{sign},.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
 
 
 def first_few(items: Sequence[str], most: int) -> list[str]:
@@ -23,7 +36,7 @@ def join_words(words: Sequence[str]) -> str:
 
 def list_names(names: Sequence[str], most: int = 6) -> str:
     """A user's own names, each in quotation marks."""
-    shown = [repr(shorten(name, 60)) for name in names[:most]]
+    shown = [repr(name) for name in short_names(names[:most], 80)]
     return join_words([*shown, f"{len(names) - most:,} more"] if len(names) > most else shown)
 
 

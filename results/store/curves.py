@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shiftsweep.wording import amount
+
 # (split, environment, metric)
 Key = tuple[str, str, str]
 Floats = NDArray[np.float64]
@@ -50,7 +52,7 @@ class Score:
     def format(self, value: float | None) -> str:
         if value is None or math.isnan(value):
             return ""
-        return f"{100 * value:.1f}%" if self.scale == 100 else f"{value:.4g}"
+        return f"{100 * value:.1f}%" if self.scale == 100 else amount(value)
 
 
 def metric_words(name: str) -> str:
