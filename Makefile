@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 LOWEST := build/lowest
+OLD_PLAYWRIGHT := $(CURDIR)/build/firefox
 
 # The development install compiles nothing. With this set, each Ray worker would compile torch anew, for ten seconds.
 unexport PYTHONDONTWRITEBYTECODE
@@ -26,7 +27,7 @@ QUICK_TESTS := --numprocesses 2 --dist worksteal $(WITHOUT_RAY) $(addprefix --ig
 # Each job's output in one piece, where make is new enough.
 SIDE_BY_SIDE := --no-print-directory $(if $(filter output-sync,$(.FEATURES)),--output-sync=target)
 
-.PHONY: slurm-rehearsal test-lowest gpu-kit gpu-check gpu-tests gpu-steps gpu-sweep gpu-sweep-baseline finds-cuda
+.PHONY: slurm-rehearsal test-lowest test-firefox gpu-kit gpu-check gpu-tests gpu-steps gpu-sweep gpu-sweep-baseline finds-cuda
 .PHONY: demo check test test-long test-quick test-cluster test-end-to-end test-in-process lint rehearsal install install-dev
 
 demo: install
@@ -49,6 +50,14 @@ test-quick: install-dev
 
 test-lowest: $(LOWEST)/.installed
 	$(LOWEST)/bin/pytest $(QUICK_TESTS)
+
+BROWSER_TESTS = $(shell grep -rl --include 'test_*.py' '^from browsers import' tests)
+test-firefox: install-dev $(OLD_PLAYWRIGHT)/playwright
+	PYTHONPATH=$(OLD_PLAYWRIGHT)$${PYTHONPATH:+:$$PYTHONPATH} SHIFTSWEEP_TEST_BROWSER=firefox $(PYTEST) $(BROWSER_TESTS)
+
+# Playwright 1.66 opens each page with a command that Firefox 157 does not know.
+$(OLD_PLAYWRIGHT)/playwright: | $(BIN)/pip
+	$(BIN)/pip install --no-compile --target $(OLD_PLAYWRIGHT) playwright==1.64.1
 
 test-in-process: install-dev
 	$(PYTEST) --numprocesses 2 --dist loadfile $(WITHOUT_RAY)

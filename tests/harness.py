@@ -2,7 +2,6 @@
 
 import copy
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -12,7 +11,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import psutil
-import pytest
 import torch
 import yaml
 from click.testing import CliRunner
@@ -205,32 +203,6 @@ def result_files(folder):
 
 def sorted_rows(frame):
     return frame.sort_values(list(frame.columns[:-1])).reset_index(drop=True)
-
-
-@contextmanager
-def open_browser():
-    """One that can resolve no host."""
-    from playwright.sync_api import sync_playwright
-
-    browser_path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if browser_path is None and not os.environ.get("CI"):
-        pytest.skip("needs Chromium on PATH")
-    with sync_playwright() as playwright:
-        rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = playwright.chromium.launch(executable_path=browser_path, args=[rules])
-        yield browser
-        browser.close()
-
-
-@contextmanager
-def open_page(path):
-    """The page in a browser, and the start of each request that it makes."""
-    with open_browser() as browser:
-        page, events = browser.new_page(viewport={"width": 420, "height": 800}), []
-        page.on("request", lambda request: events.append(request.url[:5]))
-        page.on("dialog", lambda dialog: events.append("dialog"))
-        page.goto(path.absolute().as_uri())
-        yield page, events
 
 
 @contextmanager

@@ -10,7 +10,8 @@ from urllib.parse import quote
 
 import pytest
 import requests
-from harness import EASY, SEARCH, TESTS, command, open_browser, ride_here, serving, tiny, train_here
+from browsers import open_browser
+from harness import EASY, SEARCH, TESTS, command, ride_here, serving, tiny, train_here
 from playwright.sync_api import expect
 
 import shiftsweep

@@ -11,8 +11,9 @@ import nbformat
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from browsers import open_page
 from click.testing import CliRunner
-from harness import SEARCH, open_page, sorted_rows, tiny, train_here
+from harness import SEARCH, sorted_rows, tiny, train_here
 from markdown_it import MarkdownIt
 
 import shiftsweep

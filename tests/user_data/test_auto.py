@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from harness import command, compare_here, open_page, remove_calibration, train_here
+from browsers import open_page
+from harness import command, compare_here, remove_calibration, train_here
 from planted import planted_table
 
 import shiftsweep

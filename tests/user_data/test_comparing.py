@@ -7,7 +7,8 @@ import nbclient
 import nbformat
 import pandas as pd
 import pytest
-from harness import command, compare_here, open_page, train_here
+from browsers import open_page
+from harness import command, compare_here, train_here
 from markdown_it import MarkdownIt
 from planted import CAUSES, planted_table
 
