@@ -16,41 +16,30 @@ from shiftsweep.results.report.plots.canvas import add_legend, panels, plot_styl
 RESULTS = Path(__file__).parent / "results"
 PAGE = Path(__file__).parent.parent / "docs" / "reproduction.md"
 
-# For each kind of table: the published metric, and each column's title, rule and metric.
-TABLES = {
-    "accuracy": (
-        "test_accuracy",
-        [
-            ("`test_peek`", "test_peek", "test/reversed/accuracy"),
-            ("`worst_env`", "worst_env", "worst_env_accuracy"),
-            ("`last`", "last", "worst_env_accuracy"),
-            ("Flip rate", "worst_env", "flip_rate"),
-        ],
-    ),
-    "probe": (
-        "probe_accuracy",
-        [(f"`{rule}`", rule, "probe_accuracy") for rule in ("test_peek", "worst_env", "last")]
-        + [("Flip rate", "worst_env", "flip_rate")],
-    ),
-}
+# Each column's title, rule and metric.
+COLUMNS = [
+    ("`test_peek`", "test_peek", "test/reversed/accuracy"),
+    ("`worst_env`", "worst_env", "worst_env_accuracy"),
+    ("`last`", "last", "worst_env_accuracy"),
+    ("Flip rate", "worst_env", "flip_rate"),
+]
 PLOTTED = {"ColoredMNIST 20k": "cmnist-width", "FullColoredMNIST 20k": "full-cmnist"}
-PAIRS = [("sparse_irm_rex", "irm_rex"), ("sparse_irm_rex", "irm"), ("irm_rex", "irm"), ("mrm_rex", "irm")]
+PAIRS = [("sparse_irm_rex", "irm_rex"), ("sparse_irm_rex", "irm"), ("irm_rex", "irm")]
 Rows = list[list[str]]
 _BLOCK = re.compile(r"(<!-- (\w+) ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
 
 
-def published(run: str, metric: str) -> pd.Series:
+def published(run: str) -> pd.Series:
     figures = pd.read_csv(RESULTS / "published.csv")
-    return figures[(figures["run"] == run) & (figures["metric"] == metric)].set_index(["method", "width"])["percent"]
+    return figures.query("run == @run and metric == 'test_accuracy'").set_index(["method", "width"])["percent"]
 
 
-def table(kind: str, run: str) -> Rows:
-    metric, columns = TABLES[kind]
-    theirs = published(run, metric)
-    lines = [["Method", "Width", "Published", *(title for title, _, _ in columns)]]
+def accuracy_table(run: str) -> Rows:
+    theirs = published(run)
+    lines = [["Method", "Width", "Published", *(title for title, _, _ in COLUMNS)]]
     for (method, width), rows in pd.read_csv(RESULTS / f"{run}.csv").groupby(["method", "width"], sort=False):
         ours = 100 * rows.set_index(["rule", "metric"])[["mean", "stderr"]]
-        cells = ["{:.1f} ± {:.1f}".format(*ours.loc[rule, name]) for _, rule, name in columns]
+        cells = ["{:.1f} ± {:.1f}".format(*ours.loc[rule, name]) for _, rule, name in COLUMNS]
         figure = f"{theirs[method, width]:.1f}" if (method, width) in theirs else ""
         lines.append([f"`{method}`", str(width), figure, *cells])
     return lines
@@ -59,7 +48,7 @@ def table(kind: str, run: str) -> Rows:
 def paired_table(run: str) -> Rows:
     accuracy = 100 * pd.read_csv(RESULTS / f"{run}-seeds.csv").pivot_table("accuracy", ["width", "seed"], "method")
     lines = [["Comparison", "Width", "Mean difference", "95% interval", "Seeds ahead"]]
-    for first, second in (pair for pair in PAIRS if {*pair} <= {*accuracy.columns}):
+    for first, second in PAIRS:
         for width, rows in accuracy.groupby("width"):
             gaps, (low, high) = rows[first] - rows[second], ttest_rel(rows[first], rows[second]).confidence_interval()
             cells = [f"{gaps.mean():+.1f}", f"{low:+.1f} to {high:+.1f}", f"{(gaps > 0).sum()} of {len(gaps)}"]
@@ -67,30 +56,8 @@ def paired_table(run: str) -> Rows:
     return lines
 
 
-def mask_table(run: str) -> Rows:
-    summary = pd.read_csv(RESULTS / f"{run}.csv").query("metric == 'worst_env_accuracy'").set_index(["method", "rule"])
-    lines = [["Variant", "`worst_env`", "`last`", "Mask entropy", "Kept in each layer (%)"]]
-    for method, rows in pd.read_csv(RESULTS / f"{run}-seeds.csv").groupby("method", sort=False):
-        figures = [100 * summary.loc[(method, rule), ["mean", "stderr"]] for rule in ("worst_env", "last")]
-        entropy = "".join(f"{value:.2f}" for value in rows[["mask_entropy"]].mean().dropna())
-        kept = ", ".join(f"{100 * share:.0f}" for share in rows.filter(like="kept_").mean().dropna())
-        lines.append([f"`{method}`", *("{:.1f} ± {:.1f}".format(*pair) for pair in figures), entropy, kept])
-    return lines
-
-
-def strength_table(run: str) -> Rows:
-    found = pd.read_csv(RESULTS / f"{run}.csv").drop(columns="seed").groupby("method", sort=False).agg(["mean", "sem"])
-    probes = [name for name in found.columns.unique(0) if name.startswith(("scaled", "raw"))]
-    lines = [["Method", "Spread of the features", *(f"`{name}`" for name in probes), "Flip rate"]]
-    for method, row in found.iterrows():
-        cells = ["{:.1f} ± {:.1f}".format(*100 * row[name]) for name in (*probes, "flip_rate")]
-        lines.append([f"`{method}`", f"{row['spread', 'mean']:.3f}", *cells])
-    return lines
-
-
 def markdown(kind: str, run: str) -> str:
-    others = {"paired": paired_table, "masks": mask_table, "strength": strength_table}
-    head, *body = others[kind](run) if kind in others else table(kind, run)
+    head, *body = {"accuracy": accuracy_table, "paired": paired_table}[kind](run)
     return "".join(f"| {' | '.join(line)} |\n" for line in (head, ["---"] * len(head), *body))
 
 
@@ -106,7 +73,7 @@ def draw(path: Path) -> None:
         for panel, (title, run) in zip(axes, PLOTTED.items(), strict=True):
             ours = pd.read_csv(RESULTS / f"{run}.csv")
             ours = ours.query("rule == 'worst_env' and metric == 'worst_env_accuracy'")
-            theirs = published(run, "test_accuracy").sort_index()
+            theirs = published(run).sort_index()
             for index, method in enumerate(("sparse_irm", "irm", "mrm")):
                 style, rows = series_style(index), ours[ours["method"] == method]
                 if len(rows):
