@@ -12,19 +12,22 @@ from shiftsweep.core.checks import check_choices, check_range
 
 @dataclass(frozen=True)
 class Task:
-    """A model's outputs have shape (rows, `outputs`).
+    """What is predicted. A model's outputs have shape (rows, `outputs`).
 
-    `binary` has one logit and targets 0 or 1. `multiclass` has a logit for each class and class
-    indices as targets. `regression` has a target for each output; if those were divided by `unit`,
-    errors are multiplied by it before they are reported. `floor` is 0 in the targets' coding, if none
-    is negative. `positive_class` is the one of two classes that average precision is about.
+    `binary` has one logit and targets 0 or 1. `multiclass` has a logit for each class and class indices as targets.
+    `regression` has a target for each output.
     """
 
     kind: Literal["binary", "multiclass", "regression"]
+    """`binary`, `multiclass` or `regression`."""
     outputs: int = 1
+    """The number of the model's outputs for one row."""
     unit: float = 1.0
+    """What a regression's targets were divided by. Errors are multiplied by it before they are reported."""
     floor: float | None = None
+    """0 in the targets' coding, if none is negative."""
     positive_class: int = 1
+    """The one of two classes that average precision is about."""
 
     def __post_init__(self) -> None:
         check_choices(self, Task)
@@ -46,7 +49,7 @@ class Task:
         return functional.mse_loss(outputs, _like(outputs, targets))
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """The loss of each row."""
+        """The loss of each row: cross-entropy for classes, and squared error for a regression."""
         if self.kind == "multiclass":
             return functional.cross_entropy(outputs, targets.long(), reduction="none")
         loss = functional.binary_cross_entropy_with_logits if self.kind == "binary" else functional.mse_loss
@@ -62,6 +65,7 @@ class Task:
         return 2 * (outputs - _like(outputs, targets)) / self.outputs
 
     def predict(self, outputs: Tensor) -> Tensor:
+        """The predicted class of each row. For a regression, the outputs themselves."""
         if self.kind == "multiclass":
             return outputs.argmax(dim=1)
         return (outputs[:, 0] > 0).long() if self.kind == "binary" else outputs

@@ -38,13 +38,14 @@ from shiftsweep.errors import InputError, SettingError
 
 
 class Trial:
-    """Trains a model on data by a recipe.
+    """Trains a model on data by a recipe, in this process. It raises `DivergedError` on NaN or infinity.
 
-    On a CPU with the same number of threads, a restored trial continues bit for bit.
+    `metrics` maps names to further metrics. `metric` names the one to select by, built in or among those. With it, a
+    user's own data is scored as it ships. On a CPU with the same number of threads, a restored trial continues bit for
+    bit.
 
-    On a GPU it replays its steps as CUDA graphs, unless `replay` is false. On a CPU, giving `replay` either way
-    makes it compute as on a GPU, which is slower there and serves to test that. `compiles` overrides the recipe's.
-    `metric` names the one to select by, built in or among `metrics`. With it, a user's own data is scored as it ships.
+    On a GPU it replays its steps as CUDA graphs, unless `replay` is false. On a CPU, giving `replay` either way makes
+    it compute as on a GPU, which is slower there and serves to test that.
 
     >>> from shiftsweep.core import MLP, ColoredDigits, make_recipe
     >>> data = ColoredDigits(train_size=200).build(seed=0)
@@ -54,6 +55,11 @@ class Trial:
     >>> metrics["model", "all", "kept_weights"]
     100.0
     """
+
+    model: nn.Module
+    """The module, with its weights unmasked. With `weight_averaging`, call `adopt_average` before you use it."""
+    history: dict[int, Metrics]
+    """The evaluations so far, by step, each by `(split, environment, metric)`."""
 
     def __init__(
         self,
@@ -110,10 +116,11 @@ class Trial:
         self.is_left_alone = False
         # Whoever sets this frees memory and tries again if a step runs out of it.
         self.can_wait_for_memory = False
-        self.history: dict[int, Metrics] = {}
+        self.history = {}
 
     @property
     def steps_done(self) -> int:
+        """The number of steps taken."""
         return self._trainer.steps_done
 
     @property
@@ -141,6 +148,7 @@ class Trial:
 
     @property
     def finished(self) -> bool:
+        """Whether training is over."""
         return self.steps_done >= self._recipe.train.steps
 
     @property
@@ -229,6 +237,7 @@ class Trial:
         return self._trainer.predict(inputs)
 
     def save(self) -> bytes:
+        """The trial's state, as bytes."""
         return pack(self.state())
 
     def restore(self, saved: bytes) -> None:

@@ -5,7 +5,7 @@ import json
 import pandas as pd
 
 import shiftsweep
-from shiftsweep.results.report.tables.parquet import TRIALS
+from shiftsweep.results.report.tables.schemas import TRIALS
 from shiftsweep.results.store.records import TrialPlan
 
 STORED_FORMS = ["config_id", "plan", "proposal"]

@@ -24,10 +24,12 @@ _FIRST_LOGIT = 2.0
 
 @dataclass(frozen=True, kw_only=True)
 class MRM(Wrapper):
-    """Between the two trainings the weights rest, and each one's logit p descends the loss + `sparsity`·Σp.
+    """Modular risk minimisation: train, learn a mask, and train the kept weights again from their initial values.
 
-    The mask is then a hard draw, p + logistic noise > 0, with the gradient of its sigmoid. The `prune_keep`
-    highest are kept, or with None those above 0. The two trainings share the steps that `prune_steps` leaves.
+    Between the two trainings the weights rest, and each one's logit p descends the loss + `sparsity`·Σp. The mask is
+    then a hard draw, p + logistic noise > 0, with the gradient of its sigmoid. The `prune_keep` highest are kept, or
+    with None those above 0. The two trainings share the steps that `prune_steps` leaves. It follows Zhang et al. (2021)
+    from memory, and was not checked against their code.
     """
 
     prune_steps: Steps = 1 / 9

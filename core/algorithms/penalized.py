@@ -56,6 +56,7 @@ class Penalized(Algorithm):
         return self.penalty_weight > 0
 
     def penalty(self, step: StepOutputs) -> Tensor:
+        """P, as a tensor of one number. It is not called during the warm-up."""
         raise NotImplementedError
 
     def loss(self, step: StepOutputs) -> Tensor:

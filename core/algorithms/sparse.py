@@ -21,9 +21,11 @@ from shiftsweep.core.training.trainer import Trainer
 
 @dataclass(frozen=True, kw_only=True)
 class Sparse(Wrapper, MaskSettings):
-    """The method trains weights w·m. The keep probabilities behind m descend its loss too, within one budget.
+    """The method trains weights w·m, under SparseIRM's mask m (Zhou et al. 2022).
 
-    The mask counts the trial's steps, so it outlasts a restart of the method.
+    Each step draws m = sigmoid((logit(s) + logistic noise)/τ), updates w and the keep probabilities s, and projects s
+    onto {0 ≤ s ≤ 1, Σs ≤ K}, where K is the budget. Evaluations use a binary mask within the budget. Biases and
+    normalisation layers are not masked. The mask counts the trial's steps, so it outlasts a restart of the method.
     """
 
     exportable = True

@@ -32,6 +32,9 @@ class CIFARMNIST(Shortcut):
     """An automobile or a truck, under a handwritten 0 or 1 that is the shortcut. Every split is balanced.
 
     Validation takes the test photos that the test leaves, and then training photos.
+
+    `photos` has `x_train` and `x_test` as bytes, and `y_train` and `y_test`, in which 1 is an automobile and 9 a truck,
+    or the only labels are 0 and 1.
     """
 
     train_size: int = 10_000

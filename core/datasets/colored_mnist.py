@@ -60,7 +60,7 @@ class ColoredMNIST(Shortcut):
 
 @dataclass(frozen=True, kw_only=True)
 class FullColoredMNIST(ColoredMNIST):
-    """Every digit is a class, with a colour of its own."""
+    """MNIST at 3×14×14. Every digit is a class, with a colour of its own."""
 
     train_agreement: tuple[float, ...] = (0.999, 0.7)
     label_noise: float = 0.2

@@ -31,22 +31,22 @@ _MAX_CUES = 1000
 
 @dataclass(frozen=True)
 class Environment:
-    """Rows from one source. `flipped` holds the same rows with only the spurious feature changed.
-
-    `attributes` numbers each row's attribute, such as its background, from 0. A class with an attribute is a group.
-    `offered_attributes` become a training environment's `attributes` for the methods alone that ask for groups.
-    Rows with the same number in `subjects` are not independent, as the visits of a patient or the copies of an image.
-    `shortcut_fails` has a column for each inferred shortcut, which is true where that points to a wrong class.
-    `inputs` and `flipped` may be dicts, tuples or lists of tensors, which become `NestedRows`.
-    """
+    """Rows from one source."""
 
     inputs: Tensor | LazyRows
+    """A tensor, or a dict, tuple or list of tensors with the same rows. A method finds those in its `parts`."""
     targets: Tensor
+    """The class or the value of each row."""
     flipped: Tensor | None = None
+    """The same inputs with only the spurious feature changed, for the flip rate."""
     attributes: Tensor | None = None
+    """Each row's attribute, such as its background, numbered from 0. A class with an attribute is a group."""
     offered_attributes: Tensor | None = None
+    """They become a training environment's `attributes` for the methods alone that ask for groups."""
     subjects: Tensor | None = None
+    """Give it by keyword. Rows with the same number are not independent, as the visits of a patient."""
     shortcut_fails: Tensor | None = None
+    """A column for each inferred shortcut, which is true where that points to a wrong class."""
 
     def __post_init__(self) -> None:
         if isinstance(self.inputs, Dataset | DataLoader):
@@ -126,34 +126,38 @@ class TokenColumns:
 
 @dataclass(frozen=True, kw_only=True)
 class Splits:
-    """Environments by name in each split. `val` has fresh rows of each training environment.
-
-    The mean over the test environments gives `test_accuracy`, and the worst of them `worst_env_accuracy`.
-    `ceiling` is the best accuracy possible without the spurious feature, and `remove_spurious`
-    maps inputs to what the Oracle sees. `source_digest` identifies the data behind all seeds.
-    `columns` names the input's columns, with the number of neighbouring inputs that each has become.
-    `detailed` asks for balanced accuracy and AUROC, or MAE, too. `invariant_columns` are the numbers of those
-    that a column mask should keep, where that is known. `probe` has rows whose spurious feature was drawn at
-    random, and is their target. `show` maps inputs to pictures: red, green and blue from 0 to 1.
-    `notes_mistakes` asks for each test's confusion matrix and most confident mistakes. `shortcut_test` is there
-    once groups have been inferred.
-    """
+    """A data set: environments by name in each split."""
 
     task: Task
+    """What is predicted."""
     train: Mapping[str, Environment]
+    """The training environments."""
     val: Mapping[str, Environment]
+    """Fresh rows of each training environment, under the same names."""
     test: Mapping[str, Environment]
+    """Their mean score gives `test_accuracy`, and the worst of them `worst_env_accuracy`."""
     shifted_val: Mapping[str, Environment] = field(default_factory=dict)
+    """Validation rows from other environments, which the rule `worst_env` sees too."""
     ceiling: float | None = None
+    """The best accuracy that is possible without the spurious feature."""
     remove_spurious: Callable[[Tensor], Tensor] | None = None
+    """A function from inputs to what the Oracle sees."""
     source_digest: str | None = None
+    """It identifies the data behind all seeds."""
     columns: Mapping[str, int] | None = None
+    """The input's columns by name, with the number of neighbouring inputs that each has become."""
     detailed: bool = False
+    """Measure balanced accuracy and AUROC, or MAE, too."""
     invariant_columns: tuple[int, ...] = ()
+    """The numbers of the columns that a column mask should keep, where that is known."""
     probe: Environment | None = None
+    """Rows whose spurious feature was drawn at random, and is their target, as whole numbers from 0."""
     show: Callable[[Tensor], Tensor] | None = None
+    """A function from inputs to pictures for the report: RGB from 0 to 1, of shape (rows, 3, height, width)."""
     notes_mistakes: bool = False
+    """Record each test's confusion matrix and most confident mistakes."""
     shortcut_test: ShortcutTest | None = None
+    """It is there once groups have been inferred."""
     token_columns: TokenColumns | None = None
 
     def __post_init__(self) -> None:

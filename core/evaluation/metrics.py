@@ -22,6 +22,7 @@ def sign_of(metric: Metric) -> int:
 
 
 def log_loss(outputs: Tensor, targets: Tensor, task: Task) -> float | None:
+    """The mean negative log of the true class's probability."""
     return None if task.kind == "regression" else float(task.risk(outputs.double(), targets))
 
 
@@ -50,7 +51,7 @@ def outranked(scores: Floats, others: Floats) -> Floats:
 
 
 def auroc(outputs: Tensor, targets: Tensor, task: Task) -> float | None:
-    """The share of pairs of a positive and a negative that are in order. It is undefined where there is one class."""
+    """The area under the ROC curve. Of more than two classes, the mean of each against the rest."""
     areas = []
     for scores, is_positive in rankings(outputs, targets, task):
         positives, negatives = np.sort(scores[is_positive]), scores[~is_positive]
@@ -59,7 +60,10 @@ def auroc(outputs: Tensor, targets: Tensor, task: Task) -> float | None:
 
 
 def average_precision(outputs: Tensor, targets: Tensor, task: Task) -> float | None:
-    """The mean, over the positives, of the precision among the rows that score at least as high."""
+    """The mean, over the positives, of the precision among the rows that score at least as high.
+
+    Of two classes it is about the second in sorted order, or the first if that has under 20% of a user's rows.
+    """
     means = []
     for scores, is_positive in rankings(outputs, targets, task):
         positives, everyone = np.sort(scores[is_positive]), np.sort(scores)
@@ -69,6 +73,7 @@ def average_precision(outputs: Tensor, targets: Tensor, task: Task) -> float | N
 
 
 def accuracy(outputs: Tensor, targets: Tensor, task: Task) -> float | None:
+    """The share of the rows whose class is predicted."""
     return None if task.kind == "regression" else task.score(outputs, targets)
 
 
@@ -83,6 +88,7 @@ def balanced_accuracy(outputs: Tensor, targets: Tensor, task: Task) -> float | N
 
 
 def rmse(outputs: Tensor, targets: Tensor, task: Task) -> float | None:
+    """The root mean squared error."""
     return task.score(outputs, targets) if task.kind == "regression" else None
 
 

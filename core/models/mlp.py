@@ -13,7 +13,9 @@ from shiftsweep.core.models.table_net import ColumnEmbedding, TableNet, embeddin
 class MLP:
     """`depth` hidden ReLU layers of `width` units, with Xavier weights and zero biases.
 
-    With `embedding` or `members` it is a `TableNet`.
+    With `embedding` or `members` it is the network for tables. Each number gets a piecewise linear embedding (Gorishniy
+    et al. 2022), and the members share all weights but a factor for each unit (TabM, Gorishniy et al. 2025). Each
+    training row goes to one member at random, and a prediction is the mean of all.
     """
 
     width: int = 160

@@ -62,8 +62,11 @@ class NetworkProblem(Problem):
 
 
 class ModelProblem(NetworkProblem):
-    """The Hessian is that of `hessian_rows` evenly spaced training rows. A classifier's validation score is its
-    accuracy, and any other model's is minus its validation loss. `classifies` says which it is.
+    """A torch module as a problem. Each split is a pair of tensors or arrays, or a `TensorDataset`.
+
+    The module runs in evaluation mode, and is not modified. The Hessian is that of `hessian_rows` evenly spaced
+    training rows. A classifier's validation score is its accuracy, and any other model's is minus its validation loss.
+    `classifies` says which it is, by default from the shapes of the outputs and targets.
     """
 
     defaults = MappingProxyType({"saddle_steps": 0, "rides": 8, "ridges": 4, "max_depth": 1})

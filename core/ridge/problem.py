@@ -26,10 +26,10 @@ class Problem(ABC):
     [('0+', 1.0), ('0-', -1.0)]
     """
 
-    # The ridge settings that suit this problem. A spec overrides them.
     defaults: Mapping[str, Any] = MappingProxyType({})
-    # How many solutions `identify` can name, if that is known.
+    """The ridge settings that suit this problem. A spec overrides them."""
     solution_count: int | None = None
+    """How many solutions `identify` can name, if that is known."""
     # Set by the built-in problems, whose settings and source data already say all about them.
     source_digest: str | None = None
 

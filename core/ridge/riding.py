@@ -18,7 +18,7 @@ from shiftsweep.core.ridge.settings import RidgeSettings
 class Trace:
     """`losses` and, for two parameters, `path` have an entry for the start and for each step.
 
-    docs/ridge-rider.md explains each `stop_reason`.
+    docs/reference/components.md explains each `stop_reason`.
     """
 
     end: Tensor

@@ -14,7 +14,11 @@ from shiftsweep.names import require_name
 
 
 def ridge_search(problem: Problem, method: str = "ridge_rider", *, seed: int = 0, **settings: Any) -> Archive:
-    """Search `problem` without Ray. The rides are the same as those of a sweep with this seed."""
+    """Search `problem` without Ray. The rides are the same as those of a sweep with this seed.
+
+    The result has `rides`, `solutions` and `best`, and `[fingerprint]` gives one ride. A ride has `fingerprint`,
+    `parent`, `eigenvalue`, `loss`, `validation`, `metrics`, `stop_reason`, `gradients` and the tensor `solution`.
+    """
     method = require_name("method", "method", method, RIDGE_METHODS)
     parameters = check_problem(problem)
     resolved = RidgeSettings(**resolve_settings(method, {**problem.defaults, **settings}, parameters))

@@ -16,7 +16,7 @@ AUTO_EXACT_PARAMETERS = 200
 
 @dataclass(frozen=True, kw_only=True)
 class RidgeSettings:
-    """Each setting is described in docs/ridge-rider.md."""
+    """Each setting is described in docs/reference/spec.md."""
 
     rides: int = 100
     max_depth: int = 3

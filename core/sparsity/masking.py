@@ -98,6 +98,9 @@ class MaskedModel(nn.Module):
     4
     """
 
+    scores: nn.Parameter
+    """The keep probabilities, which you train."""
+
     def __init__(self, model: nn.Module, keep: Keep) -> None:
         super().__init__()
         self.model = model
@@ -143,6 +146,7 @@ class MaskedModel(nn.Module):
 
     @torch.no_grad()
     def project_scores(self, budget: Tensor | float | None = None) -> None:
+        """Bring `scores` back within the budget. Call it after each update of them."""
         budget = self.budget if budget is None else budget
         if self.scores.device.type == "cpu" and not isinstance(budget, Tensor):
             projected, self.shift = project_from(self.scores, budget, self.shift)

@@ -16,8 +16,8 @@ from shiftsweep.core.training.timeline import Change
 from shiftsweep.core.training.trainer import Trainer
 from shiftsweep.errors import InputError, SettingError
 
-# The type of a setting that is a number of steps, or below 1 a share of `steps`. The method gets a whole number.
 Steps = Annotated[float, "steps"]
+"""The type of a setting that is a number of steps, or below 1 a share of `steps`. The method gets a whole number."""
 # From a number of outputs to the spec's model.
 BuildNetwork = Callable[[int], nn.Module]
 _OF_BATCHES = {"batch_size", "augment", "balance"}
@@ -34,7 +34,7 @@ _ACTS_THROUGH = {
 
 
 class Algorithm:
-    """A method is a frozen dataclass of settings. Only `loss` must be written.
+    """A method is a frozen dataclass of settings. It defines `loss`, `objective` or `train_step`.
 
     >>> from shiftsweep.core import MLP, ColoredDigits, Trial, make_recipe
     >>> @dataclass(frozen=True)
@@ -47,57 +47,65 @@ class Algorithm:
     torch.Size([])
     """
 
-    # Fill in `step.features`.
     needs_features: bool = False
-    # Run the model's own layers and no fast path, as a second derivative through the network needs.
+    """Fill in `step.features`."""
     needs_plain_model: bool = False
-    # Between two changes of the timeline, each step runs the same operations. A GPU then replays them, which is faster.
+    """Run the model's own layers and no fast path, as a second derivative through the network needs."""
     static: bool = True
-    # Without it, a sweep on Ray gives the trials to workers that have no GPU, beside those that have one.
+    """Between two changes of the timeline, each step runs the same operations, so a GPU can replay them."""
     uses_gpu: bool = True
-    # Without these, the spec's `model`, or its general settings such as `steps` and `lr`, do not apply.
+    """Without it, a sweep on Ray gives the trials to workers that have no GPU, beside those that have one."""
     uses_model: ClassVar[bool] = True
+    """Without it, the spec's `model` does not apply, and the method cannot be sparse."""
     uses_train_settings: ClassVar[bool] = True
-    # It learns from how the training environments differ, so a sweep warns if there is only one.
+    """Likewise for the general settings, such as `steps` and `lr`."""
     compares_environments: ClassVar[bool] = False
-    # It gives up some fit to predict alike in all environments, so the worst inferred group selects its step.
+    """It learns from how the training environments differ, so a sweep warns if there is only one."""
     seeks_invariance: bool = False
-    # It cannot train on a regression, which a sweep then refuses when it plans.
+    """It gives up some fit to predict alike in all environments, so `by_method` selects by the worst inferred group."""
     needs_classes: ClassVar[bool] = False
-    # Likewise, it cannot train on classes.
+    """It cannot train on a regression, which a sweep then refuses when it plans."""
     needs_regression: ClassVar[bool] = False
-    # It computes with the inputs themselves, so a sweep refuses token ids and nested inputs when it plans.
+    """Likewise, it cannot train on classes."""
     needs_numbers: ClassVar[bool] = False
-    # It trains on groups. It gets those that the data offers. True refuses data with none, and None does not.
+    """It computes with the inputs themselves, so a sweep refuses token ids and nested inputs when it plans."""
     needs_groups: ClassVar[bool | None] = False
-    # By default a method can be exported unless it changes the data or the model.
+    """It gets the data's groups as each environment's `attributes`. True refuses data with none, and None does not."""
     exportable: ClassVar[bool | None] = None
-    # General settings that it carries out itself, through fields of the same names.
+    """By default a method can be exported unless it defines `prepare_data` or `build_model`."""
     replaces_settings: ClassVar[tuple[str, ...]] = ()
-    # What a search tries for each setting, written as in `search.space`. It adds to those of the base classes.
+    """General settings that it carries out itself, through fields of the same names. The trainer then ignores them."""
     search_ranges: ClassVar[Ranges] = {}
+    """What a search tries for each setting, written as in `search.space`. It may be a property.
+
+    It adds to those of the base classes, and None takes one away. `"against_shortcuts": True` marks a penalty's
+    strength, which is not searched under a rule that would turn it off.
+    """
 
     def loss(self, step: StepOutputs) -> Tensor:
-        """The number to minimise."""
+        """The number to minimise, without the L2 term."""
         raise InputError(f"{type(self).__name__} has no `loss`, which `trainer.objective` needs")
 
     def objective(self, step: StepOutputs) -> Tensor:
-        """The loss with the L2 term."""
+        """The loss with the L2 term: by default `loss(step) + step.l2_term()`."""
         return checked_loss(self.loss(step), "loss") + step.l2_term()
 
     def setup(self, trainer: Trainer) -> dict[str, Any]:
-        """The state before the first step: modules, optimisers, tensors and plain values, by name."""
+        """The state before the first step: modules, optimisers, tensors and plain values, by name.
+
+        It also runs before a checkpoint is loaded.
+        """
         return {}
 
     def timeline(self, steps: int) -> Sequence[Change]:
-        """When the method changes, in a trial of `steps` steps."""
+        """A `Change` or a `Stage` for each time that the method changes, in a trial of `steps` steps."""
         return ()
 
     def on_change(self, change: Change, trainer: Trainer) -> None:
         """Called once for each change of its timeline, before the change acts on the model and the optimiser."""
 
     def train_step(self, trainer: Trainer) -> Tensor:
-        """Take one step, and return its loss."""
+        """Take one step, and return its loss. The default minimises `trainer.objective(trainer.forward())`."""
         loss = trainer.objective(trainer.forward())
         trainer.minimize(loss)
         return loss
@@ -107,11 +115,11 @@ class Algorithm:
         return 1
 
     def prepare_data(self, data: Splits) -> Splits:
-        """What the trial trains and is evaluated on."""
+        """The `Splits` to train and evaluate on. It gets the test rows too, and must learn nothing from them."""
         return data
 
     def build_model(self, network: BuildNetwork, data: Splits) -> nn.Module:
-        """The module that is trained and evaluated."""
+        """The module that is trained and evaluated. `network(outputs)` builds the spec's model."""
         return network(data.task.outputs)
 
     def masks(self, trainer: Trainer) -> Masks:
@@ -123,11 +131,14 @@ class Algorithm:
         return None
 
     def evaluated_weights(self, trainer: Trainer) -> Mapping[str, Tensor]:
-        """What is evaluated and exported in place of some parameters, by their names. Training goes on from its own."""
+        """What is evaluated and exported in place of some parameters, by their names. Training goes on from its own.
+
+        It must not change the state. BatchNorm's statistics are fitted to these, unless only the head is replaced.
+        """
         return {}
 
     def evaluation_metrics(self, trainer: Trainer) -> Metrics:
-        """Measures of the method's own state, which are stored with each evaluation."""
+        """Measures of the method's own state, by `(split, environment, metric)`. Each evaluation stores them."""
         return {}
 
     def constant_metrics(self, trainer: Trainer) -> Metrics:
@@ -137,9 +148,14 @@ class Algorithm:
 
 @dataclass(frozen=True, kw_only=True)
 class Wrapper(Algorithm):
-    """A method made of another. Whatever it does not override goes to `inner`."""
+    """A method made of another. Whatever it does not override goes to `inner`.
+
+    It acts through `train_step` or `objective`, and cannot define `loss`. Its `setup`, `timeline` and `on_change` must
+    include what `super()` returns or does. The two methods share one state.
+    """
 
     inner: Algorithm
+    """The method that it wraps."""
 
     @classmethod
     def around(cls, inner: type[Algorithm]) -> type[Algorithm]:

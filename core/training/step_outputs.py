@@ -23,25 +23,32 @@ class NoFeatures(tuple[Tensor, ...]):
 
 @dataclass(frozen=True)
 class StepOutputs:
-    """One step's forward pass. Each sequence has a tensor for each training environment.
-
-    `features` are the inputs of the last linear layer, for a method with `needs_features`. `rows` are the
-    numbers of the batch's rows in their environment. `number` counts the steps since the start or the last
-    restart. `l2_term()` is l2·‖θ‖². `log(name, value)` adds to the trial's training log.
-    `state` is what the method keeps from step to step, which every checkpoint holds.
-    """
+    """One step's forward pass. Each sequence has a tensor for each training environment, in the data set's order."""
 
     task: Task
+    """The `Task`."""
     outputs: Sequence[Tensor]
+    """The model's outputs, of shape (rows, outputs). A classifier's are logits, and a binary task has one."""
     targets: Sequence[Tensor]
+    """The targets of those rows."""
     is_minibatch: bool = False
+    """Whether the step uses a minibatch, and not all rows."""
     state: dict[str, Any] = field(default_factory=dict)
+    """What the method keeps from step to step, which every checkpoint holds."""
     features: Sequence[Tensor] = NoFeatures()
+    """The inputs of the last linear layer, for a method with `needs_features`."""
     rows: Sequence[Tensor] = ()
+    """The indices of the batch's rows in their environment."""
     number: int = 0
+    """The steps done since the start or the last restart."""
     l2_term: Callable[[], Tensor | float] = float
+    """`l2_term()` is l2·‖θ‖², over the model's parameters."""
     make_number_tensor: Callable[[], Tensor] = field(default=partial(torch.zeros, ()))
     log: Callable[[str, Tensor | float], None] = field(default=lambda name, value: None)
+    """`log(name, value)` adds a number, or a tensor with one or one for each environment, to the training log.
+
+    Give a tensor as it is, since `.item()` stops a GPU from replaying. A step takes up to 100 names.
+    """
 
     @property
     def number_tensor(self) -> Tensor:
@@ -50,7 +57,7 @@ class StepOutputs:
 
     @cached_property
     def risks(self) -> Tensor:
-        """The mean loss in each environment."""
+        """One tensor with the mean loss in each environment."""
         return torch.stack([self.task.risk(*pair) for pair in zip(self.outputs, self.targets, strict=True)])
 
     @cached_property

@@ -11,29 +11,33 @@ from shiftsweep.errors import InputError
 
 @dataclass(frozen=True)
 class Change:
-    """Training goes differently once `step` steps are done.
-
-    `settings` names those of the method's settings that have no effect until then, so trials that differ only
-    in them share their earlier steps. `after_erm` says that the earlier steps are exactly ERM's.
-    From here on the model gets a fresh `optimizer`, or the same one with its state cleared, and the rate `lr`.
-    With `lr_decay`, the rate decays in that way from here to the end of the stage. `batch_size` replaces the spec's.
-    `lr_factor` gives the rate as a multiple of the spec's. With `head_only`, only the last linear layer trains.
-    A change `needs_time` to act before a rule may select a step, unless it only prepares the training or marks a step.
-    """
+    """Training goes differently once `step` steps are done."""
 
     step: int
+    """A whole number. A stage must start before the trial ends."""
     name: str
+    """Text by which `on_change` can tell the changes apart."""
     _: KW_ONLY
     settings: Sequence[str] = ()
+    """The method's settings that have no effect until then. Trials that differ only in them share their first steps."""
     after_erm: bool = False
+    """The earlier steps are exactly those of `erm`, with nothing in the state, so they are shared with it."""
     optimizer: Literal["adam", "sgd"] | None = None
+    """A new optimiser for the model, `adam` or `sgd`. With `weight_averaging`, it starts from the average."""
     reset_optimizer: bool = False
+    """Clear the state of the model's optimiser."""
     lr: float | None = None
+    """The model's learning rate from here on."""
     lr_decay: Literal["constant", "cosine"] | None = None
+    """How the rate decays from here to the end of the stage: `constant` or `cosine`."""
     batch_size: int | None = None
+    """The rows from each environment in a step, from here on. A restart goes back to the spec's."""
     lr_factor: float | None = None
+    """The rate as a multiple of the spec's, in place of `lr`."""
     head_only: bool | None = None
+    """True trains only the last linear layer from here on, and False ends that."""
     needs_time: bool = True
+    """False if the change only prepares the training or marks a step, so that selection need not wait for it."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.step, int) or self.step < 0:

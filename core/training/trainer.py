@@ -17,6 +17,7 @@ from shiftsweep.core.engine.network import Masks, Network
 from shiftsweep.core.evaluation.evaluate import outputs_for
 from shiftsweep.core.evaluation.features import find_head, with_features
 from shiftsweep.core.step_inputs import StepInputs
+from shiftsweep.core.tasks import Task
 from shiftsweep.core.training.step_outputs import StepOutputs
 from shiftsweep.core.training.timeline import Timeline
 
@@ -34,7 +35,28 @@ class Refitting:
 
 
 class Trainer(ABC):
-    """What a method's hooks are given. The members that docs/extending.md lists are public, and have no test rows."""
+    """What a method's hooks are given. It has no test rows."""
+
+    model: nn.Module
+    """The module, with its weights unmasked."""
+    train: Mapping[str, Environment]
+    """The training environments by name. Images may be read on demand, so index `inputs` to get a tensor."""
+    task: Task
+    """The `Task`."""
+    input_shape: tuple[int, ...]
+    """The shape of one row."""
+    device: torch.device
+    """The trial's device."""
+    seed: int
+    """The trial's seed."""
+    steps: int
+    """The length of the trial, over all stages."""
+    timeline: Timeline
+    """Its `changes` are all of the trial's in order, with those of its wrappers, its mask and `head_steps`."""
+    state: dict[str, Any]
+    """The same dict as `step.state`."""
+    choices: dict[str, Any]
+    """What the method has chosen on `val`. A refit on every row starts with them. Checkpoints do not keep them."""
 
     def __init__(
         self,
@@ -51,20 +73,21 @@ class Trainer(ABC):
         self.device = next(iter(data.train.values())).targets.device
         self.timeline, self.steps, self.seed = timeline, timeline.steps, seed
         self.step_inputs = step_inputs
-        self.state: dict[str, Any] = {}
-        # What the method has chosen on validation rows. A refit on every row starts with them.
-        self.choices: dict[str, Any] = dict(refitting.choices) if refitting else {}
+        self.state = {}
+        self.choices = dict(refitting.choices) if refitting else {}
         self._val = refitting.val if refitting else data.val
         self._network, self._step = network, 0
 
     @property
     def val(self) -> Mapping[str, Environment]:
+        """The validation environments. A fold's has the one that it leaves out too, so use the names in `train`."""
         if not self._val:
             raise NoValidationRowsError
         return self._val
 
     @property
     def steps_done(self) -> int:
+        """The steps done so far, over all stages."""
         return self.step_inputs.watched(self._step)
 
     @property
@@ -92,7 +115,7 @@ class Trainer(ABC):
     @property
     @abstractmethod
     def lr(self) -> float:
-        """The general setting, for a method that steps an optimiser of its own."""
+        """The spec's `lr`, with no warm-up or decay, for a method that steps an optimiser of its own."""
 
     @property
     @abstractmethod
@@ -119,13 +142,14 @@ class Trainer(ABC):
 
     @abstractmethod
     def objective(self, step: StepOutputs) -> Tensor:
-        """That of the whole method, which a wrapper may have changed."""
+        """The method's `objective`, with what its wrappers add."""
 
     @abstractmethod
     def minimize(self, loss: Tensor, gradients: Mapping[str, Tensor] | None = None) -> None:
-        """One backward pass, and one step of the model's optimiser.
+        """One backward pass, and one step of the model's optimiser. A step may call it several times.
 
-        The parameters that `gradients` names step on those instead. All else, such as a mask, still learns from `loss`.
+        The parameters that `gradients` names step on those instead, so add the L2 term's. All else, such as a mask,
+        still learns from `loss`.
         """
 
     @abstractmethod
@@ -133,7 +157,7 @@ class Trainer(ABC):
         """The binary masks that are evaluated, by the name of their weight."""
 
     def gradients(self, loss: Tensor) -> dict[str, Tensor]:
-        """Those of the model's trainable parameters, by name. It changes nothing, and `loss` can be used again."""
+        """The gradients of the model's trainable parameters, by name. `loss` can be used again."""
         weights = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
         found = torch.autograd.grad(loss, list(weights.values()), retain_graph=True, materialize_grads=True)
         return dict(zip(weights, found, strict=True))

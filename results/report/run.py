@@ -52,14 +52,19 @@ _MAX_CAUSES = 10
 
 
 class Run:
-    """What `shiftsweep.run` and `shiftsweep.load` return. Its public members are listed in docs/python.md."""
+    """The results of a sweep, which `run`, `compare` and `load` return. `rule` is by default the sweep's own."""
+
+    rules: list[str]
+    """The selection rules that apply to this run, its own first."""
+    stopped_by: str | None
+    """If a limit on its hours stopped the call that returned this run, the message that says so."""
 
     def __init__(self, contents: Contents, folders: list[PathOrUri]) -> None:
         self.contents = contents
         self.folders = folders
         self.cells = self._gather_cells()
         self.rules = available_rules(contents.plan, self.cells)
-        self.stopped_by: str | None = None
+        self.stopped_by = None
         self._summaries: dict[str, list[CellSummary]] = {}
         self._comparisons: dict[str, Comparison] = {}
         self._site_scores: dict[str, SiteScores] = {}
@@ -89,14 +94,17 @@ class Run:
 
     @property
     def folder(self) -> PathOrUri:
+        """The run folder."""
         return self.folders[0]
 
     @cached_property
     def trials(self) -> pd.DataFrame:
+        """The table `trials.parquet`, as a DataFrame."""
         return _frame(parquet.trials_table(self.contents, self.cells))
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
+        """The table `metrics.parquet`, with the rows so far of running trials."""
         records = self.contents.records | self.contents.running
         return _frame(pa.concat_tables(parquet.metrics_tables(records.values())))
 
@@ -107,19 +115,22 @@ class Run:
 
     @cached_property
     def summary(self) -> pd.DataFrame:
+        """The table `summary.parquet`."""
         return _frame(self.summary_table())
 
     @cached_property
     def proposals(self) -> pd.DataFrame:
+        """The table `proposals.parquet`."""
         return _frame(parquet.proposals_table(self.cells))
 
     @cached_property
     def ridges(self) -> pd.DataFrame:
+        """The table `ridges.parquet`."""
         return _frame(parquet.ridges_table(self.contents, self.cells))
 
     @cached_property
     def diagnoses(self) -> pd.DataFrame:
-        """What seems to have gone wrong in each search and each reported trial, and the setting to try."""
+        """What seems to have gone wrong, as a DataFrame of `method`, `trial_id`, `kind`, `text` and `advice`."""
         rows = [
             (results.title, record and record.plan.trial_id, found.kind, found.text, found.advice)
             for results, record, found in diagnose_run(self.cells, self.rules[0])
@@ -144,7 +155,7 @@ class Run:
 
     @property
     def ok(self) -> bool:
-        """No trial of the current spec failed."""
+        """No trial of the current spec failed or timed out."""
         return not self.failures()
 
     def table(self, rule: str | None = None) -> pd.DataFrame:
@@ -156,7 +167,10 @@ class Run:
         return frame
 
     def answer(self, method: str | None = None, rule: str | None = None) -> Answer | None:
-        """For a run on your own files, once it has a result: which model to use, and what to expect of it."""
+        """For a run on your own files, once it has a result: which model to use, and what to expect of it.
+
+        With `method`, the expectations are that method's own. Any other run gives None.
+        """
         attachments, key = self.contents.attachments, (method, self.require_rule(rule))
         if attachments.card and key not in self._answers:
             shift = stored_findings(attachments.shift)
@@ -182,15 +196,28 @@ class Run:
         return state_verdict(self.comparison(rule), self.site_scores(rule), has_leak=bool(card and card.has_leak))
 
     def scores(self, rule: str | None = None) -> pd.DataFrame:
-        """For a run on your own files: each method's scores in each test environment, their mean and their worst."""
+        """For a run on your own files: each method's scores in each test environment, their mean and their worst.
+
+        The columns are `method`, `rule`, `env`, `metric`, `mean`, `stderr` and `n_seeds`. Besides the sites, `env` has
+        the values `(mean)` and `(worst)`.
+        """
         return site_frame(self.site_scores(rule))
 
     def front(self, rule: str | None = None) -> pd.DataFrame:
-        """Under `minimize_weights`: the points of each front that were trained again, with their test scores."""
+        """Under `minimize_weights`: the points of each front that were trained again, with their test scores.
+
+        The columns are `method`, the grid axes, the searched settings, the proposal's `number`, `winner`,
+        `search_value`, `kept_weights`, `kept_columns`, `rule`, `metric`, `mean`, `stderr`, `n_seeds`, one `trial_id`
+        and `note`.
+        """
         return front_frame(self.fronts(self.require_rule(rule)))
 
     def against(self, method: str, rule: str | None = None) -> pd.DataFrame:
-        """Each method's paired difference from `method` at each grid point, and whether it is more than noise."""
+        """Each method's paired difference from `method` at each grid point, and whether it is more than noise.
+
+        The columns are `method`, the grid axes, `against`, `rule`, `metric`, `mean`, `stderr`, `n_seeds`, `difference`,
+        `low`, `high`, `p`, `p_holm`, `verdict`, `more_seeds`, `among_best` and `note`.
+        """
         return against_frame(compare_against(method, self.comparison(rule)), self.contents.plan.axes)
 
     def against_table(self, method: str, rule: str | None) -> TextTable:
@@ -214,7 +241,10 @@ class Run:
         return {plot.title: plot.figure for plot in self.plots(self.chosen_rules(rule))}
 
     def study(self, method: str | None = None, **point: Any) -> "optuna.Study":
-        """The search of one method at one grid point, as in `study("sparse_irm", width=160)`, or with `repeat=1`."""
+        """The search of one method at one grid point, as in `study("sparse_irm", width=160)`, or with `repeat=1`.
+
+        It is an in-memory `optuna.Study`, which Optuna's plotting functions accept.
+        """
         from shiftsweep.results.analysis.search.studies import build_study
 
         repeat = 0 if "repeat" in self.contents.plan.axes else point.pop("repeat", 0)

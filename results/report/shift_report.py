@@ -19,10 +19,12 @@ _WIDTH = 100
 
 
 class Shift:
-    """What differs between the sites of a table. Printing it gives the five answers.
+    """What differs between the sites of a table. Printing it gives the five answers."""
 
-    `notes` and `warnings` are those of the data card.
-    """
+    notes: list[str]
+    """The notes of the data card."""
+    warnings: list[str]
+    """Its warnings."""
 
     def __init__(self, findings: Findings, notes: Sequence[str] = (), warnings: Sequence[str] = ()) -> None:
         self._findings = findings
@@ -45,12 +47,16 @@ class Shift:
 
     @property
     def method(self) -> str:
-        """`boosted_trees`, `adapt_prior`, `invariant` or `local_labels`."""
+        """The advice: `boosted_trees`, `adapt_prior`, `invariant` or `local_labels`."""
         return advise(self._findings).method
 
     @property
     def sites(self) -> pd.DataFrame:
-        """A row for each modelled site, with its AUROC and the split of its loss."""
+        """A row for each modelled site, with its AUROC and the split of its loss.
+
+        The columns are `auroc`, `loss_elsewhere`, `loss_here`, `from_inputs`, `from_relation` and `effective_rows`. A
+        figure that could not be computed is NaN.
+        """
         rows = {
             name: {
                 "loss_elsewhere": loss.elsewhere,

@@ -77,6 +77,7 @@ class Curves:
     """`values` has a row for each of `steps` and a column for each of `keys`."""
 
     steps: list[int]
+    """The steps that were evaluated."""
     keys: tuple[Key, ...]
     values: Floats
 
@@ -104,15 +105,16 @@ class Curves:
         return SIGNS[self.score_name]
 
     def column(self, split: str, env: str, metric: str) -> Floats | None:
+        """One metric at each evaluation, or None if it was not measured."""
         key = (split, env, metric)
         return self.values[:, self.keys.index(key)] if key in self.keys else None
 
     def columns(self, metric: str, *splits: str) -> Floats:
-        """A column for each environment of `splits`, in the order of the data set."""
+        """An array with a row for each evaluation, and a column for each environment of `splits`, in their order."""
         return self.values[:, [i for i, key in enumerate(self.keys) if key[2] == metric and key[0] in splits]]
 
     def merits(self, *splits: str) -> Floats:
-        """The selection metric in each environment of `splits`, signed so that higher is better."""
+        """`columns` of the selection metric, signed so that higher is better."""
         if any(key[2] == OBJECTIVE and key[0] in splits for key in self.keys):
             return self.columns(OBJECTIVE, *splits)
         return self.sign * self.columns(self.score_name, *splits)

@@ -86,8 +86,13 @@ def export(
     does the `cost` of missing a row of it, where a false alarm costs 1, or a mapping from classes to such costs.
 
     From a ridge search, `solution` names a ride by its fingerprint. `ensemble` averages that many: the most different
-    of those whose validation score is `within` that share of the best. `onnx` writes that format.
-    With `trust_code`, the run may import code that you have never run.
+    of those whose validation score is `within` that share of the best. `onnx` writes that format. With `trust_code`,
+    the run may import code that you have never run.
+
+    The dict has the model's `method`, `seed`, `step`, `rule`, `train_envs`, `train_rows`, `expected` scores,
+    `decision`, `summary` and `warnings`. If it is `refitted`, `trial_id` is the trial that gave its settings, and its
+    `test` scores are empty. A ridge search has the fingerprints as `solutions` in place of `step`, and
+    `method="ensemble"` has the `members` with their weights.
     """
     wish = Wish(recall, precision, cost, positive)
     if onnx:

@@ -53,10 +53,13 @@ def predict(
     """A row of predictions for each of `data`, which is a path, a DataFrame or an array.
 
     `model` is the code that a model needs: the object, or `module:object`. `options` say how to read a table.
-    `adapt_prior` corrects for each environment's class rates, which `attrs["class_rates"]` then has.
-    The column `flag_reason` says what is wrong with a row. With `strict`, any of `attrs["warnings"]` is an error.
-    `copy` names columns of `data` to add to the result as text.
-    `attrs["scores"]` has the scores by environment, if `data` has the target.
+    `adapt_prior` corrects for each environment's class rates, which `attrs["class_rates"]` then has. The column
+    `flag_reason` says what is wrong with a row. With `strict`, any of `attrs["warnings"]` is an error. `copy` names
+    columns of `data` to add to the result as text. `attrs["scores"]` has the scores by environment, if `data` has the
+    target.
+
+    The result keeps a DataFrame's index. With `adapt_prior`, `attrs` also has `class_rate_intervals`, and `adapted`
+    lists the environments that were corrected.
     """
     saved = read_model(exported)
     if saved.model and ":" in saved.model["name"] and model is None:

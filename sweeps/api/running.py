@@ -44,9 +44,10 @@ def dry_run(
     ray: bool = True,
     trust_code: bool = False,
 ) -> "pd.DataFrame":
-    """Check `spec` and list its trials with their state in `out`. Writes nothing there and starts no Ray.
+    """Check `spec`, and return a DataFrame of its trials with their state in `out`. It writes nothing there.
 
-    With `estimate`, a few steps are timed here, and `attrs["estimate"]` has the time and the memory.
-    With `ray=False`, that is the time in one process.
+    With `estimate`, a few steps are timed here, and `attrs["estimate"]` has `seconds`, `worker_seconds` and
+    `peak_bytes`, unless nothing is left to run. With `ray=False`, that is the time in one process. If `out` holds a
+    different sweep, `attrs["changes"]` says how. It starts no Ray.
     """
     return list_source(open_with_objects(spec, overrides, trust_code), out, data_dir, estimate, ray)

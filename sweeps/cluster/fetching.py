@@ -32,7 +32,10 @@ _ORIGIN = "store/fetched-from"
 def fetch(
     job: str | None = None, out: str | Path | None = None, *, address: str | None = None, checkpoints: bool = False
 ) -> Run:
-    """`job` may also be a shared folder, or a URI, which needs no cluster. The report is rebuilt here."""
+    """Copy a job's run to this machine, and return it. The report is rebuilt here.
+
+    `job` may also be a shared folder, or a URI, which needs no cluster.
+    """
     if job and isinstance(source := locate(job), RemotePath):
         if not Store(source).exists():
             raise InputError(f"{source}: is not a run folder")

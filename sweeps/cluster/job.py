@@ -18,24 +18,32 @@ _ALWAYS_SHOWN = ("done", "running", "failed")
 
 @dataclass(frozen=True)
 class Job:
-    """`state` is queued, starting, running, done, failed or stopped. It is done only if no trial failed.
-
-    `reason` says why it is queued or has stopped. Only a Slurm job is ever queued, or has a `log` file.
-    """
+    """A submitted sweep."""
 
     id: str
+    """What the cluster calls this job."""
     name: str
+    """The sweep's name."""
     state: str
+    """queued, starting, running, done, failed or stopped. It is done only if no trial failed."""
     folder: str | None = None
+    """The run folder."""
     trials: dict[str, int] = field(default_factory=dict)
+    """The number of trials by status."""
     best: str | None = None
+    """Its finding so far."""
     error: str | None = None
+    """Why it failed."""
     seconds_left: float | None = None
+    """An estimate, while it runs."""
     reason: str | None = None
+    """Why it is queued or has stopped. Only a Slurm job is ever queued."""
     log: str | None = None
+    """On Slurm, the path of its log."""
 
     @property
     def is_active(self) -> bool:
+        """Whether it is queued, starting or running."""
         return self.state in ("queued", "starting", "running")
 
     def __str__(self) -> str:

@@ -54,7 +54,7 @@ class ArrayDataSet(DataSet):
 
 @dataclass(frozen=True, kw_only=True)
 class Arrays(LabelledFiles):
-    """`target` and `env` name arrays of a value for each row. The inputs are `x`, or the only other array."""
+    """Your own arrays. `target` and `env` name those of a value for each row. The inputs are `x`, or the only other."""
 
     def _read(self, paths: Sequence[Path]) -> DataSet:
         parts, files, notes, spare = [], [], [], []

@@ -82,7 +82,10 @@ class ImageDataSet(DataSet):
 
 @dataclass(frozen=True, kw_only=True)
 class Images(UserData):
-    """`target`, `env`, `group` and `subject` name columns of `metadata`. `size` and `backbone_digest` are filled in."""
+    """Your own folder of images. `target`, `env`, `group` and `subject` name columns of `metadata`.
+
+    `size` and `backbone_digest` are filled in.
+    """
 
     folder: str
     size: int | None = None

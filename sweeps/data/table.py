@@ -142,7 +142,7 @@ class TableDataSet(DataSet):
 
 @dataclass(frozen=True, kw_only=True)
 class Table(LabelledFiles, ReadOptions):
-    """Every column is an input, but for the target, the environment, the subject, the split and those in `drop`."""
+    """Your own table. Every column is an input, but for `target`, `env`, `subject`, `split` and those in `drop`."""
 
     drop: Names = ()
     categorical: Names = ()

@@ -13,7 +13,7 @@ from shiftsweep.core.ridge.problem import initial_point
 from shiftsweep.core.ridge.problems.supervised import SupervisedProblem
 from shiftsweep.core.ridge.rides import Ride
 from shiftsweep.core.ridge.riding import loss_at
-from shiftsweep.results.report.tables.parquet import RIDGES
+from shiftsweep.results.report.tables.schemas import RIDGES
 from shiftsweep.results.store.curves import Curves, Key
 
 # The solutions with the best validation scores are compared with each other.

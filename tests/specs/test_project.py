@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+import reference_pages
 from harness import TESTS, command, train_here
 from jsonschema import Draft202012Validator
 
@@ -69,7 +70,12 @@ def test_the_schema_refuses_a_slip(validator, fault):
     assert not validator.is_valid({"data": "colored_digits"} | fault)
 
 
-def test_the_reference_page_is_current_and_no_description_is_left_over():
-    assert (ROOT / "docs/spec-reference.md").read_text("utf-8") == command("schema", "--markdown").stdout
+def test_the_reference_is_current():
+    committed = {page.name: page.read_text("utf-8") for page in reference_pages.FOLDER.glob("*.md")}
+    assert committed == reference_pages.pages(), "run `make reference`"
+
+
+def test_the_spec_reference_is_printed_and_no_description_is_left_over():
+    assert (ROOT / "docs/reference/spec.md").read_text("utf-8") == command("schema", "--markdown").stdout
     described = {block: set(texts) for block, texts in keys._descriptions().items()}
     assert described == {block: set(keys.spec_keys()[block]) for block in described}

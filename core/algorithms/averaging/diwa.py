@@ -21,6 +21,8 @@ class DiWA(ERM):
 
     The runs are stages of one trial, and share the steps that the probe leaves. Each sees other batches, and their
     rates go from lr·`diwa_spread` down to lr/`diwa_spread`. `head_steps` stands in for the general setting.
+
+    It is meant for a pretrained model, and needs more `steps` than ERM.
     """
 
     replaces_settings = ("head_steps",)

@@ -21,11 +21,12 @@ _MAX_SEGMENTS = 500
 class SWAD(Wrapper):
     """Evaluates the mean of every step's weights while the validation loss is in its valley (Cha et al. 2021).
 
-    The loss is measured after each segment of `swad_every` steps. The window opens with the first segment whose loss
-    is the lowest of `swad_patience` in a row. It closes before `swad_tolerance` segments in a row whose loss is
-    above `swad_ratio` times the mean of those first ones.
+    The loss is measured after each segment of `swad_every` steps. The window opens with the first segment whose loss is
+    the lowest of `swad_patience` in a row. It closes before `swad_tolerance` segments in a row whose loss is above
+    `swad_ratio` times the mean of those first ones. As the validation rows choose the window, the validation score is a
+    little optimistic.
 
-    Two means are enough: that of the window, and that of the recent steps which may yet join it.
+    The state has two means: that of the window, and that of the recent steps which may yet join it.
     """
 
     swad_every: Steps = 0.04

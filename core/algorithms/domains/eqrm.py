@@ -17,7 +17,11 @@ _BISECTIONS = 24
 
 @dataclass(frozen=True)
 class EQRM(Algorithm):
-    """After a burn-in of ERM, minimises a quantile of the environments' risks (Eastwood et al. 2022)."""
+    """After a burn-in of ERM, minimises a quantile of the environments' risks (Eastwood et al. 2022).
+
+    That is the x with mean_e Φ((x − R_e)/h) = `eqrm_quantile`, for h = 1.06·sd(R)·n^(−1/5). The gradient is that of x
+    itself. The authors differentiate through a bisection, which differs with over two environments.
+    """
 
     eqrm_quantile: float = 0.75
     eqrm_burn_in: Steps = 0.5

@@ -18,6 +18,8 @@ class LogitAdjustment(Algorithm):
 
     That is logit adjustment (Menon et al. 2021) for groups, as in logit correction (Liu et al. 2023). A regression
     weights its rows instead, so that the attributes count equally within each half of the target.
+
+    Predictions need no attribute. It keeps the class rates, and `balance: groups` would correct twice.
     """
 
     needs_groups = True

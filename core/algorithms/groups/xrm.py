@@ -25,8 +25,11 @@ _TWIN_MOMENTUM = 0.9
 class XRM(Algorithm):
     """Cross-risk minimisation (Pezeshki et al. 2024): GroupDRO on class × environment, with inferred environments.
 
-    A row is in the second environment if either of two linear twins gets it wrong. With `xrm_dro_lr` = 0 the
-    groups keep equal weights, which is plain balancing.
+    A row is in the second environment if either of two linear twins gets it wrong. With `xrm_dro_lr` = 0 the groups
+    keep equal weights, which is plain balancing.
+
+    Each twin trains on half of the rows, whose labels flip towards the other twin's confident predictions. The twins'
+    settings are fixed, where the authors search them.
     """
 
     xrm_dro_lr: float = 0.01

@@ -45,6 +45,9 @@ class StableColumns(Baseline):
     """Trees or a linear model, on the most accurate columns whose errors do not differ between the environments.
 
     This is invariant causal prediction (Peters et al. 2016), used to predict. If no subset passes, it keeps all.
+
+    Columns fail if letting an additive model differ by environment gains over `stable_tolerance` of what it explains,
+    at p < 0.01 after Bonferroni's correction. A subset must explain a quarter of what all columns do.
     """
 
     compares_environments: ClassVar[bool] = True

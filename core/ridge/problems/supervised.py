@@ -25,7 +25,10 @@ from shiftsweep.core.seeding import all_global_streams
 
 @dataclass(frozen=True)
 class Supervised:
-    """The mean of the training environments' risks, from the model's initial weights times `init_scale`."""
+    """The spec's `model` on its `data`. L is the mean of the training environments' risks.
+
+    It starts from the model's initial weights times `init_scale`. Small weights are close to a saddle.
+    """
 
     init_scale: float = 1.0
     rank_by: Literal["worst_env", "train_domain", "worst_group"] = "worst_env"

@@ -23,22 +23,27 @@ _MANY_STAND_INS = 0.1
 
 @dataclass(frozen=True)
 class Answer:
-    """`expectations` are by metric, the headline first. `is_held_out` is false if they say nothing about a new site.
+    """Which model to use, and what to expect of it. It prints as its sentences.
 
-    The sentences are the `choice`, the `outlook`, `both_sides` where something is unstable, and the `caveats`. One of
-    those is `against_shift`, if the choice is not of the kind that the analysis of the shift calls for.
+    Those are the `choice`, the `outlook`, `both_sides` and the `caveats`. One caveat is `against_shift`, if the choice
+    is not of the kind that the analysis of the shift calls for.
     """
 
     method: str
+    """The method's label."""
     recommendation: Recommendation
     expectations: dict[str, Expectation]
+    """An `Expectation` for the headline metric and one for the selection metric, by name."""
     beats_constant: bool
+    """Whether it is better than predicting a constant."""
     is_held_out: bool
+    """False if the expectations say nothing about a new site."""
     choice: str
     outlook: str
     caveats: list[str]
     against_shift: str | None
     both_sides: str | None = None
+    """Where something is unstable, the sentence on what a model gains and risks by using it."""
 
     @property
     def headline(self) -> Expectation:

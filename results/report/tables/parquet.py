@@ -1,4 +1,4 @@
-"""The Parquet tables of a run folder: their columns, and making them from a run."""
+"""The Parquet tables of a run folder: making them from a run."""
 
 import json
 import math
@@ -15,6 +15,7 @@ from shiftsweep.results.analysis.search.objective import Outcome, pareto_front
 from shiftsweep.results.analysis.search.standing import StudyResults
 from shiftsweep.results.analysis.summary import CellSummary
 from shiftsweep.results.migrations.folders import FORMAT_VERSION
+from shiftsweep.results.report.tables.schemas import METRICS, PROPOSALS, RIDGES, SUMMARY, TRIALS, Column
 from shiftsweep.results.store.columns import SettingColumns
 from shiftsweep.results.store.curves import Key
 from shiftsweep.results.store.envelope import seal
@@ -27,87 +28,7 @@ VERSION_KEY = b"shiftsweep.format_version"
 SEAL_KEY = b"shiftsweep.seal"
 RUN_KEY = b"shiftsweep.run"
 _CURVES_PER_ROW_GROUP = 1000
-_TEXT, _INTEGER, _FLOAT, _FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
-
-# The fixed columns. Settings, which differ from run to run, follow `method`.
-TRIALS = {
-    "trial_id": _TEXT,
-    "method": _TEXT,
-    "seed": _INTEGER,
-    "status": _TEXT,
-    "seconds": _FLOAT,
-    "role": _TEXT,
-    "config_id": _TEXT,
-    "held_out": _TEXT,
-    "resumed_from": _INTEGER,
-    "forked_at": _INTEGER,
-    "device": _TEXT,
-    "error": _TEXT,
-    "traceback": _TEXT,
-    "plan": _TEXT,
-    "search": _TEXT,
-    "timeline": _TEXT,
-    "last_output": _TEXT,
-    "seeks_invariance": _FLAG,
-    "unused_settings": _TEXT,
-}
-METRICS = pa.schema(
-    {"trial_id": _TEXT, "step": _INTEGER, "split": _TEXT, "env": _TEXT, "metric": _TEXT, "value": _FLOAT}
-)
-SUMMARY = {
-    "method": _TEXT,
-    "rule": _TEXT,
-    "metric": _TEXT,
-    "mean": _FLOAT,
-    "stderr": _FLOAT,
-    "n_seeds": _INTEGER,
-    "error_bar": _TEXT,
-    "config_rule": _TEXT,
-    "note": _TEXT,
-}
-PROPOSALS = {
-    "study_id": _TEXT,
-    "method": _TEXT,
-    "number": _INTEGER,
-    "status": _TEXT,
-    "rule": _TEXT,
-    "value": _FLOAT,
-    "value_metric": _TEXT,
-    "kept_weights": _FLOAT,
-    "kept_columns": _FLOAT,
-    "winner": _FLAG,
-    "pareto": _FLAG,
-    "search_repeat": _INTEGER,
-    "last_rung": _INTEGER,
-    "finalist_value": _FLOAT,
-    "proposal": _TEXT,
-}
-RIDGES = {
-    "trial_id": _TEXT,
-    "method": _TEXT,
-    "seed": _INTEGER,
-    "number": _INTEGER,
-    "fingerprint": _TEXT,
-    "parent": _TEXT,
-    "eigenvalue": _FLOAT,
-    "loss": _FLOAT,
-    "validation": _FLOAT,
-    "stop_reason": _TEXT,
-    "finished": _FLAG,
-    "solution": _TEXT,
-    "is_new": _FLAG,
-    "same_as": _TEXT,
-    "predicts_as": _TEXT,
-    "chosen": _FLAG,
-    "products": _INTEGER,
-    "gradients": _FLOAT,
-    "seconds": _FLOAT,
-    "file": _TEXT,
-    "losses": pa.list_(_FLOAT),
-    "path": pa.list_(pa.list_(_FLOAT)),
-    "point": pa.list_(_FLOAT),
-    "strategy": pa.list_(_FLOAT),
-}
+_METRICS = pa.schema({name: column.kind for name, column in METRICS.items()})
 
 Row = tuple[dict[str, Any], dict[str, Any]]
 RECORD_COLUMNS = (
@@ -155,9 +76,9 @@ def metrics_tables(records: Iterable[TrialRecord]) -> Iterator[pa.Table]:
             *(pa.array([key[part] for key in numbers]).take(keys) for part in range(3)),
             np.concatenate([c.values.ravel() for c in curves]),
         ]
-        yield pa.table(columns, schema=METRICS)
+        yield pa.table(columns, schema=_METRICS)
     if not measured:
-        yield METRICS.empty_table()
+        yield _METRICS.empty_table()
 
 
 def summary_table(summaries: Iterable[CellSummary]) -> pa.Table:
@@ -245,10 +166,10 @@ def write_table(path: PathOrUri, pieces: Iterable[pa.Table], contents: Contents 
 
 
 def _table(
-    fixed: dict[str, Any], rows: list[Row], settings_after: str, always: tuple[str, ...] = ("width",)
+    fixed: dict[str, Column], rows: list[Row], settings_after: str, always: tuple[str, ...] = ("width",)
 ) -> pa.Table:
     columns = {}
-    for name, kind in fixed.items():
+    for name, (kind, _) in fixed.items():
         columns[name] = pa.array([row.get(name) for row, _ in rows], kind, from_pandas=True)
         if name == settings_after:
             for key in dict.fromkeys([*always, *(key for _, settings in rows for key in settings)]):
@@ -261,9 +182,9 @@ def _setting_column(values: list[Any]) -> pa.Array:
     """Numbers, flags and names keep their type. Lists and mixed columns become JSON text."""
     kinds = {type(value) for value in values} - {type(None)}
     if kinds <= {int} and all(abs(value or 0) < 2**63 for value in values):
-        return pa.array(values, _INTEGER)
+        return pa.array(values, pa.int64())
     if kinds <= {int, float}:
-        return pa.array([None if value is None else float(value) for value in values], _FLOAT)
+        return pa.array([None if value is None else float(value) for value in values], pa.float64())
     if kinds == {bool}:
-        return pa.array(values, _FLAG)
-    return pa.array([v if v is None or isinstance(v, str) else json.dumps(v) for v in values], _TEXT)
+        return pa.array(values, pa.bool_())
+    return pa.array([v if v is None or isinstance(v, str) else json.dumps(v) for v in values], pa.string())

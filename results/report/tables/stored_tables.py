@@ -15,7 +15,8 @@ import pyarrow.parquet as pq
 
 from shiftsweep.errors import InputError
 from shiftsweep.results.migrations.folders import Json, Kind, migrate
-from shiftsweep.results.report.tables.parquet import RECORD_COLUMNS, RIDGES, RUN_KEY, SEAL_KEY, VERSION_KEY
+from shiftsweep.results.report.tables.parquet import RECORD_COLUMNS, RUN_KEY, SEAL_KEY, VERSION_KEY
+from shiftsweep.results.report.tables.schemas import RIDGES
 from shiftsweep.results.store.attachments import Attachments, parse_attachments
 from shiftsweep.results.store.curves import NO_CURVES
 from shiftsweep.results.store.envelope import DamagedError, unseal, version_of
@@ -124,7 +125,7 @@ def _version_of(table: pa.Table) -> int:
 
 def _ride(row: Json, metrics: list[str]) -> Json:
     ride = {key: value for key, value in row.items() if key in _RIDE_COLUMNS}
-    ride |= {key: math.nan for key, value in ride.items() if value is None and RIDGES[key] == pa.float64()}
+    ride |= {key: math.nan for key, value in ride.items() if value is None and RIDGES[key].kind == pa.float64()}
     return ride | {"metrics": {name: row[name] for name in metrics}}
 
 

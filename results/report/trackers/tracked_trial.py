@@ -16,19 +16,24 @@ from shiftsweep.results.store.records import Plan, TrialRecord
 
 @dataclass(frozen=True)
 class TrackedTrial:
-    """`points` has the metrics by step, and `at_selected_step` those at the step that the sweep's rule picks.
-
-    `folder` is on this machine, for the tracker's own files.
-    """
+    """A trial, as a tracker is given it."""
 
     trial_id: str
+    """Its id."""
     title: str
+    """A name for people."""
     sweep: str
+    """The sweep's name."""
     status: str
+    """`done`, `pruned` or `diverged`."""
     settings: dict[str, Any]
+    """Every setting by name, with `method`, `seed` and `rule`."""
     points: dict[int, dict[str, float]]
+    """The metrics by step and name. A name is `split/environment/metric`."""
     selected: dict[str, float]
+    """Those at the step that the sweep's rule picks, with `selected/` before each name."""
     folder: Path
+    """A folder on this machine for the tracker's files."""
 
 
 def as_tracked(record: TrialRecord, plan: Plan, run_folder: PathOrUri) -> TrackedTrial:

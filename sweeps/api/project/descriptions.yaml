@@ -1,50 +1,50 @@
-# What each setting of a built-in component means, for the JSON Schema and docs/spec-reference.md.
+# What each setting of a built-in component means, for the JSON Schema and docs/reference/spec.md.
 train:
   schedule: The named set of defaults. One of `early_freeze`, which is the default, `balanced`, `averaged`, `paper` and `authors_code`.
   steps: The number of training steps.
   lr: The learning rate.
-  eval_every: The steps between evaluations. By default there are 25 evaluations.
+  eval_every: The steps between evaluations. By default there are 25. The last step is always evaluated, and step 0 never.
   lr_decay: How the learning rate changes.
   optimizer: The optimiser.
   momentum: SGD's momentum, or Adam's first beta.
-  l2: The strength of L2 regularisation.
+  l2: The strength of L2 regularisation, on all parameters.
   batch_size: The rows from each environment in one step. null is the full batch.
   precision: Faster arithmetic for the model on a GPU. null is float32.
   compile: Compile the training step.
-  eval_from: The earliest step to evaluate.
+  eval_from: The earliest step to evaluate. `last_change` is the last change of the method's timeline.
   select_from: The earliest step that a rule may select. null is half-way from the method's last change to its end.
   probe: Also measure how well the spurious feature can be read from the representation.
-  input_dropout: The chance that a step sets an input value to zero.
-  weight_averaging: Evaluate a moving average of the weights, with this decay at each step.
-  weight_decay: Decoupled weight decay, as in AdamW.
+  input_dropout: The chance that a step sets an input value to zero. It makes label noise harder to memorise.
+  weight_averaging: Evaluate and export a moving average of the weights, with this decay at each step, such as 0.98.
+  weight_decay: Decoupled weight decay, as in AdamW. Biases and normalisation layers are left out.
   backbone_lr: The learning rate of every weight but the head's.
   lr_warmup: The steps over which the learning rate rises at the start of each stage.
-  epochs: The length of training, in place of `steps`.
-  freeze_batch_norm: Keep BatchNorm's stored statistics.
-  head_steps: The first steps, in which only the last layer trains.
-  augment: Random changes to the training images.
-  balance: Draw each class or each group equally often.
+  epochs: The length of training, in place of `steps`. An epoch draws as many rows as the training environments of seed 0 have.
+  freeze_batch_norm: Keep BatchNorm's stored statistics. Otherwise they are fitted to a mask or to averaged weights before each evaluation.
+  head_steps: The first steps, in which only the last layer trains and BatchNorm's statistics are fixed.
+  augment: Random changes to the training images. `flip` mirrors half of them. `domainbed` also crops them, jitters their colours and makes a tenth grey.
+  balance: Draw each class or each group equally often within each environment, with replacement.
   eval_train_rows: Evaluate only this many rows of each training environment.
   sparse: Train the method under a learned mask.
-  warmup_steps: The step at which the penalty starts.
-  keep: The mask's budget, as a fraction of the weights or, above 1, a number of them. `auto` suits the model's size.
+  warmup_steps: The step at which the penalty starts. Our own schedules also time a mask's ramp by it.
+  keep: The mask's budget, as a fraction of the weights or, above 1, a number of them. `auto` is 150·√N of N weights, within a quarter to three quarters.
   mask_lr: The learning rate of the mask's keep probabilities.
-  ramp_start: The step at which the budget starts to fall.
+  ramp_start: The step at which the budget starts to fall, along a cubic curve.
   ramp_end: The step at which the budget reaches `keep`.
   freeze_step: The step from which the mask is binary and fixed. null is never.
   temperature: The temperature of the relaxed mask at the first step.
   final_temperature: Its temperature at the last step.
-  final_mask: How a binary mask is made from the keep probabilities.
+  final_mask: How a binary mask is made from the keep probabilities. `top_k` takes the highest, and `sample` draws within the budget.
   keep_columns: A budget of input columns, in place of `keep`.
   screen_columns: With `keep_columns`, bar the columns that the test of `stable_columns` finds unstable.
   initial_score: The initial keep probability. null is 1. With `keep_columns`, the default is 0.5. `magnitude` favours the large weights.
   penalty_weight: The weight of the penalty after the warm-up.
   reset_optimizer: Clear the optimiser's state when the penalty starts.
   penalty_optimizer: A new optimiser for the steps after the warm-up.
-  penalty_lr: The learning rate after the warm-up.
-  risk_balance: The power that weights the environments' risks.
+  penalty_lr: The learning rate after the warm-up. A schedule's is dropped if you change its `penalty_optimizer`.
+  risk_balance: A power p from −10 to 10. Each environment's risk R is weighted in proportion to R^−p.
   penalty_lr_decay: How the learning rate changes after the warm-up.
-  penalty_batch_size: The batch size after the warm-up.
+  penalty_batch_size: The batch size after the warm-up. A penalty needs more rows than the risk does.
   unbiased: Compute IRM's penalty from two halves of the batch. null does so for minibatches.
   rex_weight: The weight of REx's penalty beside IRM's.
   scale_noise: Bayesian IRM's noise on the classifier's scale.
@@ -55,13 +55,13 @@ train:
   prune_steps: The length of MRM's stage that learns the mask.
   prune_lr: The learning rate of MRM's mask.
   sparsity: The weight of MRM's penalty on its mask.
-  prune_keep: The number or the fraction of weights that MRM keeps, or `auto`. With null, `sparsity` decides.
+  prune_keep: The number or the fraction of weights that MRM keeps, or `auto`. With null, `sparsity` decides, and needs a search from 1e-8 to 1e-3.
   ridge_steps: The number of steps of the head in the method `ridge_rider`.
   ridge_step_size: The length of those steps.
   first_updates: The updates of its featuriser before the first step.
   updates: The updates of its featuriser before each later step.
   features: The number of its featuriser's outputs.
-  featurizer_lr: Its featuriser's learning rate. With null, it follows from the width.
+  featurizer_lr: Its featuriser's learning rate. null is 0.25 divided by the width, and at most 0.01.
   featurizer_l2: Its featuriser's L2 regularisation.
   direction_lr: The learning rate of its ridge's direction.
   eigenvalue_matching: The weight of its term that matches the environments' eigenvalues.
@@ -85,7 +85,7 @@ train:
   and_mask_tau: How far the environments' gradients must agree in sign for AND-mask to pass them, from 0 to 1.
   sam_rho: The distance from the weights at which SAM takes its gradient.
   mixup_alpha: The parameter of Mixup's beta distribution. A higher one mixes more evenly.
-  eqrm_quantile: The quantile of the risks that EQRM minimises.
+  eqrm_quantile: The quantile of the risks that EQRM minimises, from 0.5 to below 1.
   eqrm_burn_in: EQRM's first steps, which are those of ERM.
   eqrm_lr_factor: The learning rate after them, as a multiple of `lr`.
   swad_every: The length of one of SWAD's segments.
@@ -109,7 +109,7 @@ data:
   test_size: The number of test rows.
   train_agreement: How often the spurious feature agrees with the label, in each training environment.
   shifted_agreement: That agreement in the shifted validation split.
-  test_agreement: That agreement in the test environment `reversed`.
+  test_agreement: That agreement in the test environment `reversed`. In `aligned`, the feature agrees in just the other rows.
   label_noise: The share of labels that are changed.
   pixel_noise: The standard deviation of the noise on each pixel.
   digits: Keep only these digits.
@@ -182,27 +182,27 @@ problem:
   init_scale: The factor on the model's initial weights.
   rank_by: The validation score by which solutions are ranked. With inferred groups, the default is worst_group.
 ridge:
-  rides: The most rides.
+  rides: The most rides, up to 100,000.
   max_depth: The greatest depth of the tree.
   max_seconds: A time limit.
-  order: Which ridge to ride next.
-  parallel: How many rides may be in progress at once.
+  order: Which ridge to ride next. `lowest_loss` and `validation` go by the solution of its parent ride.
+  parallel: How many rides may be in progress at once. It does not limit `breadth_first`.
   merge_tolerance: The relative distance within which two points are the same.
-  min_disagreement: The share of rows on which two solutions must differ to predict differently.
+  min_disagreement: The share of rows on which two solutions must differ to predict differently. null is 0.05.
   max_loss: The highest loss of a solution.
-  saddle_steps: The steps of L-BFGS that find the saddle.
+  saddle_steps: The steps of L-BFGS that find the saddle, by minimising ‖∇L‖ − `entropy_weight`·entropy. 0 keeps the initial point.
   entropy_weight: The weight of the entropy in finding it.
-  hessian: Whether the Hessian is formed, or used only through products.
+  hessian: Whether the Hessian is formed, for up to 5,000 parameters, or used only through products. `auto` forms it up to 200.
   ridges: The most ridges at one branching.
   min_curvature: How negative a ridge's eigenvalue must be.
   group_tolerance: The fraction within which eigenvalues share one ridge.
-  lanczos_steps: The Hessian-vector products at a branching.
+  lanczos_steps: The Hessian-vector products at a branching. Each needs memory for a copy of the parameters.
   ride_steps: The most steps of a ride.
   step_size: The length of a step.
   step_decay: Reduce that length linearly to 0.
   resample: Use a new batch for each step.
-  follow: Which eigenvector to follow after a step.
-  tracking: How an approximate eigenvector is updated after a step.
+  follow: Which eigenvector to follow after a step. `overlap` is the one closest to the last.
+  tracking: How an approximate eigenvector is updated after a step. `gradient` is the paper's descent on ‖He/λ − e‖².
   tracking_products: The most Hessian-vector products of that update.
   residual: The relative residual at which it ends.
   stop_on_rise: End a ride if the loss would rise.
@@ -212,7 +212,7 @@ ridge:
   finish_lr: Their learning rate.
   finish_optimizer: Their optimiser.
   finish_decay: Decay that rate along a cosine.
-  finish_at: Which rides are followed by gradient descent.
+  finish_at: Which rides are followed by gradient descent. `leaves` are those with no ridge left to follow.
   start_noise: The noise on the start of `gradient_descent`.
   saddle_noise: The noise on the start of `gradient_descent_from_saddle`.
 track:

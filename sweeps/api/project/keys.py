@@ -9,7 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from shiftsweep.core.method_class import BUILT_IN_METHODS, SETTING_TYPES
-from shiftsweep.core.ridge.settings import RIDGE_SETTING_TYPES
+from shiftsweep.core.ridge.settings import RIDGE_SETTING_TYPES, RidgeSettings
 from shiftsweep.core.settings import TrainSettings
 from shiftsweep.core.sparsity.mask_settings import MaskSettings
 from shiftsweep.core.training.schedules import SCHEDULES
@@ -51,7 +51,7 @@ def spec_keys() -> dict[str, Keys]:
     scheduled = {name for schedule in SCHEDULES.values() for name in schedule}
     unscheduled = {k: v for k, v in _defaults([*layers, MaskSettings, TrainSettings]).items() if k not in scheduled}
     found["train"] = _keys("train", SETTING_TYPES, unscheduled)
-    found["ridge"] = _keys("ridge", RIDGE_SETTING_TYPES, {})
+    found["ridge"] = _keys("ridge", RIDGE_SETTING_TYPES, _defaults([RidgeSettings]))
     return found | {section: _merged(component_keys(section)) for section in COMPONENTS}
 
 

@@ -1,4 +1,4 @@
-"""docs/spec-reference.md, from the same keys as the JSON Schema."""
+"""docs/reference/spec.md, from the same keys as the JSON Schema."""
 
 import json
 from dataclasses import MISSING
@@ -8,30 +8,28 @@ from shiftsweep.search_spaces.values import describe_type
 from shiftsweep.sweeps.api.project.keys import Keys, spec_keys
 
 _OPENING = """\
-# Spec reference
+# Spec
 
-This page lists every key of a [spec](specs.md). `shiftsweep schema --markdown` writes it from the code, so do not edit
-it. Where no default is shown, the key is off, or its default depends on another key as the linked page says."""
+This page lists every key of a spec. `shiftsweep schema --markdown` writes it from the code, so do not edit it. Where no
+default is shown, the key is off, or its default comes from a [schedule](components.md#schedules) or a
+[component](components.md). The data's [profile](components.md#profiles) may change any default."""
 _BLOCKS = {
-    "spec": ("Top level", "[Specs](specs.md) explains how these fit together."),
-    "search": ("search", "See [Search](search.md)."),
-    "range": (
-        "A range of search.space",
-        "A range has one of the keys above `step`. See [Search](search.md#the-space).",
-    ),
+    "spec": ("Top level", "A spec is a YAML mapping with these keys."),
+    "search": ("search", "See also the [samplers](components.md#samplers)."),
+    "range": ("A range of search.space", "A range has one of the keys above `step`."),
     "train": (
         "train",
-        "Below 1, a number of steps is a share of `steps`. [Methods](methods.md#settings) says which method takes "
-        "which setting, and has each [schedule's defaults](methods.md#schedules).",
+        "Below 1, a number of steps is a share of `steps`. [Methods](components.md#methods) says which method takes "
+        "which setting.",
     ),
-    "data": ("data", "`name` names the data set. See [Built-in data](data.md) and [Your own data](your-data.md)."),
-    "model": ("model", "`name` names the model. See [Models](specs.md#models)."),
-    "problem": ("problem", "`name` names the problem. See [Ridge Rider](ridge-rider.md#a-ridge-sweep)."),
-    "ridge": ("ridge", "A problem may have defaults of its own. See [Ridge Rider](ridge-rider.md)."),
-    "resources": ("resources", "See [GPUs](gpu.md#settings)."),
-    "checkpoints": ("checkpoints", "See [Resuming](resuming.md#checkpoints)."),
-    "limits": ("limits", "See [Leaving a sweep alone](unattended.md#limits)."),
-    "track": ("track", "`name` names the tracker. See [Trackers](watching.md#trackers)."),
+    "data": ("data", "`name` names the [data set](components.md#data-sets)."),
+    "model": ("model", "`name` names the [model](components.md#models)."),
+    "problem": ("problem", "`name` names the [problem](components.md#problems) of a Ridge Rider sweep."),
+    "ridge": ("ridge", "A [problem](components.md#problems) may have defaults of its own."),
+    "resources": ("resources", "What each worker gets."),
+    "checkpoints": ("checkpoints", "What is saved, so that a sweep can be resumed."),
+    "limits": ("limits", "When to give up."),
+    "track": ("track", "`name` names the [tracker](components.md#trackers)."),
 }
 
 
@@ -53,4 +51,13 @@ def _table(block: str, keys: Keys) -> str:
 
 
 def _default(value: Any) -> str:
-    return "" if value is MISSING else f"`{value if isinstance(value, str) else json.dumps(value)}`"
+    return "" if value is MISSING else f"`{as_written(value)}`"
+
+
+def as_written(value: Any) -> str:
+    """As in a spec."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {as_written(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(as_written, value))}]"
+    return value if isinstance(value, str) else f"{value:g}" if isinstance(value, float) else json.dumps(value)

@@ -23,7 +23,10 @@ _REFUSED = {
 
 @dataclass(frozen=True, kw_only=True)
 class Slurm:
-    """`gpus` and `cpus` are for each node. `time` is in sbatch's format, and `sbatch` holds further options."""
+    """What a job asks Slurm for.
+
+    `gpus` and `cpus` are for each node. `time` is in sbatch's format, and `sbatch` is a list of further options.
+    """
 
     partition: str | None = None
     nodes: int | None = None

@@ -27,9 +27,10 @@ _STATE_FILE = "trial.ckpt"
 class Trainable(tune.Trainable):
     """One trial for your own `tune.Tuner`. Each iteration trains up to the next evaluation.
 
-    The config takes `method`, `seed`, `data`, `model`, `train`, `metric`, `metrics`, `data_dir`, and any setting by
-    its short name, such as `width`. Results are `split/environment/metric`, `step`, and the score so far
-    under the rules `worst_env`, `train_domain` and `last`.
+    The config takes `method`, `seed`, `data`, `model`, `penalty`, `train`, `metric`, `metrics`, `data_dir`, and any
+    setting by its short name, such as `width`. Results are `split/environment/metric`, `step`, and the score so far
+    under the rules `worst_env`, `train_domain` and `last`. It saves and restores Tune's checkpoints, and supports
+    `reuse_actors`.
     """
 
     def setup(self, config: dict[str, Any]) -> None:

@@ -26,6 +26,7 @@ class Sampler:
 
     name: str
     make: Callable[..., samplers.BaseSampler]
+    description: str = ""
     _: KW_ONLY
     learns: bool = True
     has_state: bool = True
@@ -38,11 +39,32 @@ _TPE = partial(samplers.TPESampler, n_startup_trials=0, constant_liar=True)
 SAMPLERS = {
     sampler.name: sampler
     for sampler in (
-        Sampler("tpe", _TPE, has_state=False, ranks_pruned=True),
-        Sampler("random", samplers.RandomSampler, learns=False, has_state=False),
-        Sampler("gp", partial(samplers.GPSampler, n_startup_trials=1), has_state=False),
-        Sampler("cmaes", samplers.CmaEsSampler, takes_two_objectives=False),
-        Sampler("qmc", partial(samplers.QMCSampler, scramble=True), learns=False),
+        Sampler(
+            "tpe",
+            _TPE,
+            "The tree-structured Parzen estimator. Of over 500 results it sees the best 25 and 225 others.",
+            has_state=False,
+            ranks_pruned=True,
+        ),
+        Sampler("random", samplers.RandomSampler, "Independent draws.", learns=False, has_state=False),
+        Sampler(
+            "gp",
+            partial(samplers.GPSampler, n_startup_trials=1),
+            "A Gaussian process, for a few numeric settings and costly trials. Conditional ones are drawn at random.",
+            has_state=False,
+        ),
+        Sampler(
+            "cmaes",
+            samplers.CmaEsSampler,
+            "CMA-ES, for many proposals and one objective. Choices are drawn at random. It needs the extra `cmaes`.",
+            takes_two_objectives=False,
+        ),
+        Sampler(
+            "qmc",
+            partial(samplers.QMCSampler, scramble=True),
+            "A scrambled Sobol sequence, which covers the space more evenly than `random`.",
+            learns=False,
+        ),
     )
 }
 
