@@ -135,6 +135,9 @@ class Archive:
             self.same_as[ride.fingerprint] = first
 
     def _compare_predictions(self, ride: Ride) -> None:
+        if (namesake := self._named.get(ride.identity or "")) in self.predicts_as:  # The problem calls them equal.
+            self.predicts_as[ride.fingerprint] = self.predicts_as[namesake]
+            return
         given = self._settings.min_disagreement
         limit, own = MIN_DISAGREEMENT if given is None else given, ride.tensors["predictions"]
         alike = (other for other in self._predictors if disagreement(own, other.tensors["predictions"]) <= limit)

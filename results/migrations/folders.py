@@ -177,6 +177,24 @@ def _result(result: Json) -> Json:
     return result | {"plan": trial_plan_to_2(result["plan"])}
 
 
+def without_tree_predictions(result: Json) -> Json:
+    """Earlier releases told a binary tree's policies apart by every node, even those off the way to their leaf.
+
+    Their records are of today's format. The rides are sound, and the leaves that they reached give the count.
+    """
+    if "rides" not in result or result["plan"]["config"]["problem"]["name"] != "binary_tree":
+        return result
+    curves, search = result["curves"], result["search"]
+    kept = [at for at, key in enumerate(curves["keys"]) if key[2] not in ("distinct_predictions", "disagreement")]
+    keys, values = [curves["keys"][at] for at in kept], [[row[at] for at in kept] for row in curves["values"]]
+    is_stale = (search.get("disagreement") or {}).get("measure") == "predictions"
+    return result | {
+        "curves": curves | {"keys": keys, "values": values},
+        "rides": [ride | {"predicts_as": None} for ride in result["rides"]],
+        "search": search | {"disagreement": None} if is_stale else search,
+    }
+
+
 def _seeks_invariance(config: Json) -> bool:
     settings = config.get("train", {}) | config.get("method_settings", {})
     has_weight = any(settings.get(name) for name in ("penalty_weight", "coral_weight", "dann_weight"))

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from shiftsweep.errors import InputError, SweepError, scrub
 from shiftsweep.results.migrations.conversions import Conversions, convert
-from shiftsweep.results.migrations.folders import Json, Kind
+from shiftsweep.results.migrations.folders import Json, Kind, without_tree_predictions
 from shiftsweep.results.store.attachments import Attachments, parse_attachments
 from shiftsweep.results.store.config import RidgeConfig
 from shiftsweep.results.store.curves import Curves
@@ -391,6 +391,7 @@ def parse_plan(data: Json, conversions: Conversions) -> Plan:
 
 
 def parse_record(data: Json, conversions: Conversions | None = None) -> TrialRecord:
+    data = without_tree_predictions(data)
     parsed: Json = {key: Curves.from_json(data[key]) for key in ("curves", "log")}
     parsed["plan"] = _parse_trial_plan(data["plan"], conversions or {})
     return (RidgeRecord if "rides" in data else TrialRecord)(**data | parsed)

@@ -99,8 +99,5 @@ class _TreeProblem(Problem):
         leaf = int((self._routes @ missed).argmin())
         return f"leaf {leaf}" if self._rewards[leaf] > 0 else None
 
-    def predictions(self, theta: Tensor) -> Tensor:
-        return (theta > 0).long()
-
     def _log_probabilities(self, theta: Tensor) -> Tensor:
         return self._routes @ logsigmoid(torch.cat([theta, -theta]))
