@@ -13,6 +13,10 @@ from shiftsweep.results.store.curves import Curves, Floats
 from shiftsweep.results.store.records import Ride, RidgeRecord, TrialRecord
 
 _COMPARED = ("ridge_rider", "random_restarts")
+_NO_RIDE = (
+    "in {empty} of {seeds} seeds the count at equal cost holds no ride, as the first one costs more than the cheapest "
+    "rival spent in all; give that one more rides"
+)
 _FREE_OF_TEST = ("validation", "distinct_solutions", "distinct_predictions", "solutions_found", "rides", "gradients")
 
 
@@ -21,7 +25,9 @@ def summarize_ridges(results: CellResults, rule: str, cells: Sequence[CellResult
     summary = average_seeds(results, rule, ["distinct_solutions"], _after_last_ride, _caveats)
     estimates, notes = dict(summary.estimates), list(summary.notes)
     if found := _counts_at_equal_cost(results, cells):
-        estimates["distinct_at_equal_cost"] = Estimate.of(found)
+        estimates["distinct_at_equal_cost"] = Estimate.of([float(within.max(initial=0)) for within in found])
+        if empty := sum(not within.size for within in found):
+            notes.append(_NO_RIDE.format(empty=empty, seeds=len(found)))
     if played := summarize_cross_play(results.ridge_searches):
         estimates["cross_play"] = played.estimate
         notes += played.notes
@@ -48,8 +54,8 @@ def _caveats(record: TrialRecord, selected: SelectedStep) -> Iterator[str]:
         yield "found no shortcut, so ranked by the mean validation score over the training environments"
 
 
-def _counts_at_equal_cost(results: CellResults, cells: Sequence[CellResults]) -> list[float]:
-    """For each seed, the count within the cost of the cheapest tree or set of restarts at this grid point.
+def _counts_at_equal_cost(results: CellResults, cells: Sequence[CellResults]) -> list[Floats]:
+    """For each seed, the count after each ride within the cost of the cheapest tree or set of restarts at this grid point.
 
     Empty unless the run has both.
     """
@@ -64,7 +70,7 @@ def _counts_at_equal_cost(results: CellResults, cells: Sequence[CellResults]) ->
     for trial in results.done:
         totals = [costs(t.curves)[-1] for other in peers for t in other.done if t.plan.seed == trial.plan.seed]
         if len(totals) == len(peers) and all(map(math.isfinite, [*totals, costs(trial.curves)[-1]])):
-            found.append(float(counts(trial.curves)[costs(trial.curves) <= min(totals)].max(initial=0)))
+            found.append(counts(trial.curves)[costs(trial.curves) <= min(totals)])
     return found
 
 
