@@ -27,7 +27,7 @@ VERSION_KEY = b"shiftsweep.format_version"
 # An empty record, whose checksum tells a newer format from a damaged version.
 SEAL_KEY = b"shiftsweep.seal"
 RUN_KEY = b"shiftsweep.run"
-_CURVES_PER_ROW_GROUP = 1000
+_VALUES_PER_ROW_GROUP = 500_000
 _METRICS = pa.schema({name: column.kind for name, column in METRICS.items()})
 
 Row = tuple[dict[str, Any], dict[str, Any]]
@@ -63,8 +63,9 @@ def trials_table(contents: Contents, cells: list[CellResults]) -> pa.Table:
 def metrics_tables(records: Iterable[TrialRecord]) -> Iterator[pa.Table]:
     """The long table in pieces, so that writing it takes bounded memory."""
     measured = [(r.plan.trial_id, curves) for r in records for curves in (r.curves, r.log) if curves.values.size]
-    for start in range(0, len(measured), _CURVES_PER_ROW_GROUP):
-        names, curves = zip(*measured[start : start + _CURVES_PER_ROW_GROUP], strict=True)
+    pieces = np.cumsum([curves.values.size for _, curves in measured]) // _VALUES_PER_ROW_GROUP
+    for piece in np.unique(pieces):
+        names, curves = zip(*(measured[place] for place in np.flatnonzero(pieces == piece)), strict=True)
         numbers: dict[Key, int] = {}
         keys = np.concatenate(
             [np.tile([numbers.setdefault(key, len(numbers)) for key in c.keys], len(c.steps)) for c in curves]
