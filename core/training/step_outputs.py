@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
+from shiftsweep.core.engine.batches import BatchLayout, Joined
 from shiftsweep.core.tasks import Task
 from shiftsweep.errors import InputError
 
@@ -58,12 +59,22 @@ class StepOutputs:
     @cached_property
     def risks(self) -> Tensor:
         """One tensor with the mean loss in each environment."""
+        if joined := joined_pass(self):
+            layout, outputs, targets = joined
+            return layout.means(self.task.losses(outputs, targets))
         return torch.stack([self.task.risk(*pair) for pair in zip(self.outputs, self.targets, strict=True)])
 
     @cached_property
     def losses(self) -> list[Tensor]:
         """The loss of each row."""
         return [self.task.losses(*pair) for pair in zip(self.outputs, self.targets, strict=True)]
+
+
+def joined_pass(step: StepOutputs) -> tuple[BatchLayout, Tensor, Tensor] | None:
+    """With many environments on a CPU: which rows are whose, and all outputs and all targets as one tensor each."""
+    if isinstance(step.outputs, Joined) and isinstance(step.targets, Joined):
+        return step.outputs.layout, step.outputs.whole, step.targets.whole
+    return None
 
 
 def checked_loss(value: object, what: str) -> Tensor:

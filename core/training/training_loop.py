@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftsweep.core.datasets import Splits
+from shiftsweep.core.engine.batches import Joined
 from shiftsweep.core.engine.network import Masks, Network
 from shiftsweep.core.engine.squared_norm import squared_norm
 from shiftsweep.core.evaluation.evaluate import Forward, Metrics
@@ -62,7 +63,8 @@ class TrainingLoop(Trainer):
         self._new_network = partial(Network, model, data, seed=seed, plain=plain, step_inputs=step_inputs)
         super().__init__(model, data, timeline, seed, step_inputs, self._new_network(train), refitting)
         self._algorithm, self._data, self._settings = algorithm, data, train
-        self.log = TrainingLog(data.train, train.steps, (change.step for change in self.timeline.changes))
+        changes = (change.step for change in self.timeline.changes)
+        self.log = TrainingLog(data.train, train.steps, changes)
         # The first pass of a step over each environment alone, and under None over all of them.
         self._logged_passes: dict[str | None, StepOutputs] = {}
         # Other methods may share the steps before this, and so their log.
@@ -129,7 +131,7 @@ class TrainingLoop(Trainer):
             index = list(self.train).index(env)
             inputs = inputs or [batches.inputs(number).split(list(map(len, rows)))[index]]
             targets, rows = [targets[index]], [rows[index]]
-        sizes = [len(part) for part in (targets if inputs is None else inputs)]
+        sizes = [part.shape[0] for part in (targets if inputs is None else inputs)]
         joined = None if inputs is None else torch.cat(inputs)
         run = partial(self._network.training_outputs, number, masks, joined, weights)
         outputs, features = with_features(self.model, run) if self._needs_features else (run(), None)
@@ -137,7 +139,7 @@ class TrainingLoop(Trainer):
             features = features.detach().requires_grad_()  # A penalty on them alone is idle for now, and not faulty.
         step = StepOutputs(
             self.task,
-            outputs.split(sizes),
+            targets.layout.split(outputs) if isinstance(targets, Joined) and inputs is None else outputs.split(sizes),
             targets,
             batches.is_minibatch,
             self.state,

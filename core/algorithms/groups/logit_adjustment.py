@@ -6,9 +6,10 @@ from torch import Tensor
 
 from shiftsweep.core.algorithms.groups.by_row import renumbered
 from shiftsweep.core.datasets import Splits
+from shiftsweep.core.engine.batches import BatchLayout, Joined
 from shiftsweep.core.groups.inferred import classes_of, count_classes
 from shiftsweep.core.training.algorithm import Algorithm
-from shiftsweep.core.training.step_outputs import StepOutputs
+from shiftsweep.core.training.step_outputs import StepOutputs, joined_pass
 from shiftsweep.core.training.trainer import Trainer
 
 
@@ -42,6 +43,8 @@ class LogitAdjustment(Algorithm):
         return {"adjustment.attributes": attributes, "adjustment.offsets": tables}
 
     def loss(self, step: StepOutputs) -> Tensor:
+        if (joined := joined_pass(step)) and isinstance(step.rows, Joined):
+            return _joined_loss(step, step.rows.whole, *joined)
         if step.task.kind == "regression":
             weighted = zip(step.state["adjustment.weights"], step.rows, step.losses, strict=True)
             return torch.stack([(weights[rows] * losses).mean() for weights, rows, losses in weighted]).mean()
@@ -49,6 +52,15 @@ class LogitAdjustment(Algorithm):
         offsets = [table[attributes[rows]] for table, attributes, rows in tables]
         parts = zip(step.outputs, offsets, step.targets, strict=True)
         return torch.stack([step.task.risk(outputs + offset, targets) for outputs, offset, targets in parts]).mean()
+
+
+def _joined_loss(step: StepOutputs, rows: Tensor, layout: BatchLayout, outputs: Tensor, targets: Tensor) -> Tensor:
+    if step.task.kind == "regression":
+        weights = layout.take(step.state["adjustment.weights"], rows)
+        return layout.means(weights * step.task.losses(outputs, targets)).mean()
+    attributes = layout.take(step.state["adjustment.attributes"], rows)
+    offsets = torch.stack(step.state["adjustment.offsets"])[layout.owners, attributes]
+    return layout.means(step.task.losses(outputs + offsets, targets)).mean()
 
 
 def _count_pairs(attributes: Tensor, classes: Tensor, shape: tuple[int, int]) -> Tensor:
