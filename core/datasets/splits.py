@@ -159,6 +159,8 @@ class Splits:
     shortcut_test: ShortcutTest | None = None
     """It is there once groups have been inferred."""
     token_columns: TokenColumns | None = None
+    site_folds: Mapping[str, list[str]] = field(default_factory=dict)
+    """The sites of each fold, if they are held out in folds. The training sites are then scored together."""
 
     def __post_init__(self) -> None:
         if not self.train:

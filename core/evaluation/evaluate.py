@@ -32,6 +32,8 @@ _VALUES_OF_AN_ID = 128
 # Their longest row is not known beforehand.
 _PADDED_ROWS = 128
 _DOMINANT_SHARE = 0.8
+# The name of all training sites together.
+POOLED = "(all)"
 
 
 class DivergedError(ArithmeticError):
@@ -112,8 +114,12 @@ def dominant_class(splits: Splits) -> int | None:
 def evaluate(
     forward: Forward, splits: Splits, further: Mapping[str, Metric] | None = None, objective: Objective | None = None
 ) -> Metrics:
-    """All but `loss` is measured after the adjustment. With an `objective`, each environment has `objective_value`."""
-    task = scoring_task(splits)
+    """All but `loss` is measured after the adjustment. With an `objective`, each environment has `objective_value`.
+
+    Where sites are held out in folds, the training sites are scored together. Each keeps only the `objective_value` of
+    its validation rows, which is what the rules read. The reliability is that of each fold.
+    """
+    task, is_pooled = scoring_task(splits), bool(splits.site_folds and objective)
     # One environment's flipped rows are often another's inputs.
     known: dict[int, Tensor] = {}
 
@@ -122,18 +128,28 @@ def evaluate(
             known[id(inputs)] = outputs_for(forward, inputs)
         return known[id(inputs)]
 
+    def predictions(environment: Environment, raw: Tensor) -> Predictions:
+        outputs = adjustment.apply(raw)
+        deciding = adjustment.deciding(raw) if adjustment.offsets else outputs
+        return Predictions(task, outputs, deciding, environment.targets, environment.subjects)
+
+    scored = [entry for entry in splits.environments() if not (is_pooled and entry[0] in ("train", "val"))]
+    if is_pooled:
+        together = {"train": list(splits.train.values()), "val": validation_rows(splits)}
+        scored[:0] = [(split, POOLED, _pooled(forward, rows, known)) for split, rows in together.items()]
     adjustment = adjustment_for(outputs_once, splits, objective)
     # Fractions. Their numerators are read back together, so that a GPU is waited for once.
     found: dict[tuple[str, str, str], tuple[Tensor | float, int]] = {}
     parts: dict[str, dict[str, Predictions]] = {split: {} for split in SPLITS}
-    for split, name, environment in splits.environments():
+    for split, name, environment in scored:
         raw, targets = outputs_once(environment.inputs), environment.targets
-        outputs = adjustment.apply(raw)
-        deciding = adjustment.deciding(raw) if adjustment.offsets else outputs
-        parts[split][name] = part = Predictions(task, outputs, deciding, targets, environment.subjects)
+        parts[split][name] = part = predictions(environment, raw)
+        deciding = part.deciding
         found[split, name, task.score_name] = task.tally(deciding, targets)
         found[split, name, "loss"] = task.risk(raw, targets), 1
         scores = _scores(part, split, splits.detailed, further or {}, objective)
+        if objective and splits.detailed and split == "test" and not is_pooled:
+            scores |= part.reliability()
         if splits.notes_mistakes and split == "test":
             scores |= note_mistakes(deciding, targets)
         if environment.attributes is not None and task.kind != "regression":
@@ -149,12 +165,48 @@ def evaluate(
     found["model", "all", "prediction_spread"] = spread, 1
     read = iter(torch.stack([top.double() for top, _ in found.values() if isinstance(top, Tensor)]).tolist())
     metrics = {key: (next(read) if isinstance(top, Tensor) else top) / rows for key, (top, rows) in found.items()}
+    if is_pooled:
+        metrics |= _reliability_of_folds(splits.site_folds, parts["test"])
+        parts["val"] = {name: predictions(rows, outputs_once(rows.inputs)) for name, rows in splits.val.items()}
     for split, by_name in parts.items():
         if objective and by_name:
             own = [metrics.get((split, name, objective.name)) for name in by_name]
+            if is_pooled and split == "val":
+                own = [
+                    part.measure({objective.name: objective.metric}).get(objective.name) for part in by_name.values()
+                ]
             values = objective_values(objective.name, objective.metric, list(by_name.values()), own)
             metrics |= {(split, name, "objective_value"): value for name, value in zip(by_name, values, strict=True)}
     return metrics | measure_sides(splits, parts["val"], (objective.name, objective.metric) if objective else None)
+
+
+def _pooled(forward: Forward, environments: list[Environment], known: dict[int, Tensor]) -> Environment:
+    """All their rows, with the outputs in the place of inputs. `known` gains those outputs, and each one's own."""
+    parts = [environment.inputs for environment in environments]
+    plain = [part for part in parts if type(part) is Tensor]
+    if len(plain) == len(parts) and sum(map(torch.numel, plain)) <= _CPU_CHUNK[1]:  # One pass costs less than 200.
+        outputs = outputs_for(forward, torch.cat(plain))
+    else:
+        outputs = torch.cat([outputs_for(forward, part) for part in parts])
+    known.update(zip(map(id, parts), outputs.split([*map(len, environments)]), strict=True))
+
+    def joined(name: str) -> Tensor | None:
+        found = [getattr(environment, name) for environment in environments]
+        return None if any(rows is None for rows in found) else torch.cat(found)
+
+    targets = torch.cat([environment.targets for environment in environments])
+    pooled = Environment(outputs, targets, attributes=joined("attributes"), subjects=joined("subjects"))
+    known[id(pooled.inputs)] = outputs
+    return pooled
+
+
+def _reliability_of_folds(folds: Mapping[str, list[str]], tests: Mapping[str, Predictions]) -> Metrics:
+    return {
+        ("test", fold, name): value
+        for fold, sites in folds.items()
+        if tests.keys() >= {*sites}
+        for name, value in Predictions.joined([tests[site] for site in sites]).reliability().items()
+    }
 
 
 def _scores(
@@ -175,7 +227,7 @@ def _scores(
     doubted = {name: METRICS[name] for name in ("log_loss", "auroc") if split == "test" and name not in further}
     doubted[objective.name] = objective.metric
     scores |= {f"{name}_stderr": part.error(name, metric) for name, metric in doubted.items() if name in scores}
-    return scores | (part.reliability() if split == "test" and part.task.kind != "regression" else {})
+    return scores
 
 
 def _prediction_spread(task: Task, parts: list[Predictions], is_calibrated: bool) -> Tensor:

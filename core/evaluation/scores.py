@@ -28,6 +28,12 @@ class Predictions:
     targets: Tensor
     subjects: Tensor | None = None
 
+    @classmethod
+    def joined(cls, parts: Sequence["Predictions"]) -> "Predictions":
+        """Without their subjects."""
+        columns = zip(*((part.outputs, part.deciding, part.targets) for part in parts), strict=True)
+        return cls(parts[0].task, *map(torch.cat, columns))
+
     def measure(self, metrics: Mapping[str, Metric]) -> dict[str, float]:
         """Those that are defined on these rows."""
         found = {}
@@ -51,8 +57,10 @@ class Predictions:
         """As `reliability/BIN/rows`, `predicted` and `observed`, in bins of equal count from the lowest chance up.
 
         The chance is that of the second of two classes, or else of the likeliest. Equal chances share a bin, so a bin
-        may have no rows.
+        may have no rows. A regression has none.
         """
+        if self.task.kind == "regression":
+            return {}
         outputs, targets = self.outputs.double().cpu(), self.targets.cpu()
         if self.task.kind == "binary":
             chances, happened = outputs[:, 0].sigmoid(), targets == 1
@@ -93,8 +101,7 @@ def objective_values(
     known = [math.nan if score is None else score for score in scores]
     weights = [_trust(metric, part) if math.isfinite(score) else 0.0 for part, score in zip(parts, known, strict=True)]
     if min(weights) < 1 < len(parts):
-        columns = zip(*((part.outputs, part.deciding, part.targets) for part in parts), strict=True)
-        pooled = Predictions(parts[0].task, *map(torch.cat, columns)).measure({name: metric}).get(name, math.nan)
+        pooled = Predictions.joined(parts).measure({name: metric}).get(name, math.nan)
         known = [w * score + (1 - w) * pooled if w else pooled for w, score in zip(weights, known, strict=True)]
     return [sign_of(metric) * score if math.isfinite(score) else math.nan for score in known]
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -51,10 +52,10 @@ def measure_sides(
 
 
 def _pooled(parts: Sequence[Predictions]) -> Predictions:
-    outputs, deciding, targets = map(torch.cat, zip(*((p.outputs, p.deciding, p.targets) for p in parts), strict=True))
+    joined = Predictions.joined(parts)
     known = [part.subjects.cpu() for part in parts if part.subjects is not None]
-    subjects = torch.cat(known) if len(known) == len(parts) else torch.arange(len(targets))
-    return Predictions(parts[0].task, outputs, deciding, targets, subjects)
+    subjects = torch.cat(known) if len(known) == len(parts) else torch.arange(len(joined.targets))
+    return replace(joined, subjects=subjects)
 
 
 def _classes(pooled: Predictions) -> list[Tensor]:

@@ -37,7 +37,9 @@ class Entries:
 class TrainingLog:
     """The row of a step is measured on its batch, before its update. `entries` is None unless the step is logged."""
 
-    def __init__(self, environments: Iterable[str], steps: int, changes: Iterable[int]) -> None:
+    def __init__(self, environments: Iterable[str], steps: int, changes: Iterable[int], pools: bool = False) -> None:
+        """If it `pools`, it keeps only the mean of a number for each environment."""
+        self._pools = pools
         self.entries: Entries | None = None
         self._environments = list(environments)
         self._every = max(_FEWEST_STEPS_APART, math.ceil(steps / _ROWS))
@@ -83,6 +85,8 @@ class TrainingLog:
             row = self._rows[step] = {}
             for name, tensor in entries.tensors.items():
                 is_of_each = tensor.ndim > 0 and tensor.numel() == len(self._environments)
+                if is_of_each and self._pools:
+                    tensor, is_of_each = tensor.double().mean(), False
                 places = self._environments if is_of_each else ["all"]
                 row |= {("log", env, name): float(v) for env, v in zip(places, tensor.flatten().tolist(), strict=True)}
             row |= {("log", "all", name): number for name, number in entries.numbers.items()}

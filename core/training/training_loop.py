@@ -64,7 +64,7 @@ class TrainingLoop(Trainer):
         super().__init__(model, data, timeline, seed, step_inputs, self._new_network(train), refitting)
         self._algorithm, self._data, self._settings = algorithm, data, train
         changes = (change.step for change in self.timeline.changes)
-        self.log = TrainingLog(data.train, train.steps, changes)
+        self.log = TrainingLog(data.train, train.steps, changes, pools=bool(data.site_folds))
         # The first pass of a step over each environment alone, and under None over all of them.
         self._logged_passes: dict[str | None, StepOutputs] = {}
         # Other methods may share the steps before this, and so their log.

@@ -47,9 +47,10 @@ class Outlook(NamedTuple):
 class Recommendation:
     """The method to ship. `results` is its cell with the most training rows.
 
-    `evidence` is what decided: scores at `sites` that were held out, or validation rows alone. `reason` says why it is
-    not simply the one with the best score. Where something is unstable, `outlooks` has its own, and then that of the
-    best method of the other kind, plain or robust. `set_aside` counts the methods that had no part in the best score.
+    `evidence` is what decided: scores at `sites` or folds that were held out, or validation rows alone. `reason` says
+    why it is not simply the one with the best score. Where something is unstable, `outlooks` has its own, and then
+    that of the best method of the other kind, plain or robust. `set_aside` counts the methods that had no part in the
+    best score.
     """
 
     results: CellResults
@@ -62,7 +63,7 @@ class Recommendation:
 
 @dataclass(frozen=True)
 class _Candidate:
-    """Its objective values on `validation` rows, by seed. `tested` has the trials that held out each site.
+    """Its objective values on `validation` rows, by seed. `tested` has the trials that held out each site or fold.
 
     `folds` has an entry for each fold that it stands for.
     """
@@ -73,15 +74,26 @@ class _Candidate:
     validation: dict[int, float]
     tested: dict[str, list[tuple[TrialRecord, SelectedStep]]]
     folds: list[FoldEvidence]
+    site_folds: dict[str, list[str]]
 
     @cached_property
     def held_out(self) -> dict[str, float]:
-        return self.at_sites(self.results.cell.selects_by(self.rule))
+        return self.when_held_out(self.results.cell.selects_by(self.rule))
 
-    def at_sites(self, score: Score) -> dict[str, float]:
+    @cached_property
+    def at_each_site(self) -> dict[str, float]:
+        """For what one more site may do, which a fold's mean would understate."""
+        score = self.results.cell.selects_by(self.rule)
+        return {site: value for name in self.tested for site, value in self._at_sites_of(name, score).items()}
+
+    def when_held_out(self, score: Score) -> dict[str, float]:
+        """A fold counts once, by the mean of its sites. They share a model, and so its luck."""
+        return {name: fmean(found.values()) for name in self.tested if (found := self._at_sites_of(name, score))}
+
+    def _at_sites_of(self, name: str, score: Score) -> dict[str, float]:
         """Signed so that higher is better, and without the sites where it is undefined, as AUROC is with one class."""
-        found = {}
-        for site, trials in self.tested.items():
+        found, trials = {}, self.tested[name]
+        for site in self.site_folds.get(name, [name]):
             columns = [(record.curves.column("test", site, score.name), selected.row) for record, selected in trials]
             found[site] = fmean(math.nan if column is None else score.sign * column[row] for column, row in columns)
         return {site: value for site, value in found.items() if math.isfinite(value)}
@@ -151,8 +163,11 @@ def _gather_folds(cells: Sequence[CellResults], rule: str) -> list[dict[str, _Ca
             }
             validation = {seed: selected.comparable_value for seed, selected in selected_steps.items()}
             evidence = [gather_evidence(results, selected_steps)]
-            fold = folds[tuple(results.cell.facts.test_envs)]
-            fold[title_of(results)] = _Candidate(results, rule, selected_steps, validation, tested, evidence)
+            facts = results.cell.facts
+            fold = folds[tuple(facts.test_envs)]
+            fold[title_of(results)] = _Candidate(
+                results, rule, selected_steps, validation, tested, evidence, facts.site_folds
+            )
     return list(folds.values())
 
 
@@ -161,10 +176,12 @@ def _pool(widest: _Candidate, parts: list[_Candidate]) -> _Candidate:
         site: [(part.results.trials[seed], selected) for seed, selected in part.selected_steps.items()]
         for part in parts
         if part.results.cell.facts.test_rows >= FEWEST_JUDGING_ROWS
-        for site in part.results.cell.facts.test_envs
+        for site in part.results.cell.facts.held_out
     }
     validation = {seed: fmean(p.validation[seed] for p in parts if seed in p.validation) for seed in widest.validation}
-    return replace(widest, validation=validation, tested=tested, folds=[part.folds[0] for part in parts])
+    site_folds = {name: sites for part in parts for name, sites in part.site_folds.items()}
+    folds = [part.folds[0] for part in parts]
+    return replace(widest, validation=validation, tested=tested, folds=folds, site_folds=site_folds)
 
 
 def _choose(candidates: list[_Candidate], rule: str) -> Recommendation:
@@ -208,7 +225,7 @@ def _weigh(candidates: list[_Candidate]) -> tuple[list[tuple[_Candidate, _Values
 
 def _best_at_ranking(tied: list[_Candidate]) -> list[_Candidate]:
     """Those that tie in AUROC too. A log loss at a new site favours timid models, which may rank its rows worse."""
-    scores = [item.at_sites(Score.built_in("auroc")) for item in tied]
+    scores = [item.when_held_out(Score.built_in("auroc")) for item in tied]
     if tied[0].results.cell.selects_by(tied[0].rule).name != "log_loss" or not all(scores):
         return tied
     best = max(scores, key=_mean)
@@ -236,7 +253,7 @@ def _robust_choice(plain: _Candidate, candidates: list[_Candidate]) -> _Candidat
         for item in candidates
         if item.is_robust
         and (constant is None or _mean(item.validation) - constant > _SMALL_LEAD * abs(constant))
-        and not is_lead_safe(plain.held_out, item.held_out)
+        and not is_lead_safe(plain.at_each_site, item.at_each_site)
     ]
 
     def called_for(test: Callable[[FoldEvidence, FoldEvidence], bool]) -> list[_Candidate]:

@@ -69,7 +69,7 @@ class SiteScores:
 
     `score` is the headline metric, and `metric` the one that selection went by.
     `derived` are made from the `series`, as `auto` is. `chosen` has the title of auto's method in each environment.
-    `shares` has each title's mean weight in the ensembles.
+    `shares` has each title's mean weight in the ensembles. `folds` has the sites of each fold that was held out.
     """
 
     rule: str
@@ -83,6 +83,7 @@ class SiteScores:
     chosen: dict[str, str] = field(default_factory=dict)
     shares: dict[str, float] = field(default_factory=dict)
     error_bar: str = "seeds"
+    folds: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def shown(self) -> list[Series]:
@@ -139,6 +140,7 @@ def gather_site_scores(cells: list[CellResults], rule: str, ensembles: Sequence[
         derived=[series for series, sources in ((auto, chosen), (averaged, ensembles)) if sources],
         chosen=chosen,
         error_bar="repeats of the search" if any(results.cell.repeats > 1 for results in cells) else "seeds",
+        folds={name: item.site_folds[name] for item in facts for name in item.held_out if name in item.site_folds},
         shares=dict(sorted(shares.items(), key=lambda item: -item[1])),
     )
 

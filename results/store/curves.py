@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -106,8 +106,12 @@ class Curves:
 
     def column(self, split: str, env: str, metric: str) -> Floats | None:
         """One metric at each evaluation, or None if it was not measured."""
-        key = (split, env, metric)
-        return self.values[:, self.keys.index(key)] if key in self.keys else None
+        place = self._places.get((split, env, metric))
+        return None if place is None else self.values[:, place]
+
+    @cached_property
+    def _places(self) -> dict[Key, int]:
+        return _places_of(self.keys)
 
     def columns(self, metric: str, *splits: str) -> Floats:
         """An array with a row for each evaluation, and a column for each environment of `splits`, in their order."""
@@ -163,6 +167,11 @@ class Curves:
 
 NO_CURVES = Curves.from_history({})
 _KEY_SETS: dict[tuple[Key, ...], tuple[Key, ...]] = {}
+
+
+@lru_cache(maxsize=256)
+def _places_of(keys: tuple[Key, ...]) -> dict[Key, int]:
+    return {key: place for place, key in enumerate(keys)}
 
 
 def _shared(keys: tuple[Key, ...]) -> tuple[Key, ...]:

@@ -242,7 +242,10 @@ FEWEST_JUDGING_ROWS = 25
 
 @dataclass(frozen=True)
 class DataFacts:
-    """`score` is the task's own. `headline` is the metric that methods are compared by, where that is another."""
+    """`score` is the task's own. `headline` is the metric that methods are compared by, where that is another.
+
+    If the sites are held out in folds, `site_folds` has the sites of each, whether it trains or tests here.
+    """
 
     score: str
     train_envs: list[str]
@@ -254,6 +257,18 @@ class DataFacts:
     train_rows: list[int] = field(default_factory=list)
     test_rows: int = 0
     headline: str | None = None
+    site_folds: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def held_out(self) -> list[str]:
+        """The test environments, with a fold's name in the place of its sites."""
+        folds = {name: sites for name, sites in self.site_folds.items() if {*sites} <= {*self.test_envs}}
+        in_folds = {site for sites in folds.values() for site in sites}
+        return [*folds, *(name for name in self.test_envs if name not in in_folds)]
+
+    def sites_of(self, name: str) -> list[str]:
+        """Those of a fold, or else the site itself."""
+        return self.site_folds.get(name, [name])
 
 
 @dataclass(frozen=True)
@@ -264,6 +279,7 @@ class Cell:
     The `repeats` of the search take the seeds in turn. `study` is the first of them, and `later_studies` the others.
     `is_given_groups` says that it trains on groups which the data keeps from the methods that do not ask for them.
     Each of the `inner_sites` is held out as well in one further trial, whose score there helps to choose a method.
+    They are folds if it holds out a fold.
     """
 
     label: str
@@ -288,7 +304,7 @@ class Cell:
 
     def inner_trial(self, config: TrialConfig, site: str) -> TrialPlan:
         """It sees neither `site` nor the one that this cell holds out. The cell of `site` has the same trial."""
-        first, second = sorted([self.facts.test_envs[0], site])
+        first, second = sorted([self.facts.held_out[0], site])
         is_earlier = config.source.settings.get("period")
         held_out = {"test_env": site} if is_earlier else {"test_env": first, "also_held_out": second}
         data = replace(config.source, settings=config.source.settings | held_out)

@@ -27,7 +27,12 @@ _PREDICTIONS = (b"row,prediction", b"file,prediction")
 @click.option("--target", metavar="COLUMN", help="What to predict. A folder of images needs none.")
 @table_options
 @click.option("--group", metavar="COLUMN", help="An attribute that makes a group with each class.")
-@click.option("--test-env", metavar="VALUE", multiple=True, help="Hold this one out.  [default: each in turn]")
+@click.option(
+    "--test-env",
+    metavar="VALUE",
+    multiple=True,
+    help="Hold out this one, `each`, or `5 folds`.  [default: each, or 10 folds of 20 or more]",
+)
 @click.option("--train-on-all", is_flag=True, help="Hold none out, to train a model to deploy.")
 @click.option("--out", metavar="DIR", help="The run folder.  [default: runs/compare-TARGET]")
 @click.option("--keep-columns", type=int, metavar="K", help="The sparse method's budget.  [default: half of them]")

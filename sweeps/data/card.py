@@ -15,7 +15,7 @@ from shiftsweep.sweeps.data.dataset import DataSet
 from shiftsweep.sweeps.data.labelling.labels import find_lookalikes
 from shiftsweep.sweeps.data.preprocessing import MAX_CATEGORIES
 from shiftsweep.sweeps.data.reading.text import key_of, quoted
-from shiftsweep.sweeps.data.splitting import SPLIT_NAMES, TRAIN
+from shiftsweep.sweeps.data.splitting import MANY_SITES, SPLIT_NAMES, TRAIN, USUAL_FOLDS
 from shiftsweep.sweeps.data.suspects.bookkeeping import find_total, is_identifier
 from shiftsweep.sweeps.data.suspects.leaks import find_leaks
 from shiftsweep.sweeps.data.suspects.placeholders import find_placeholders
@@ -29,7 +29,7 @@ _IMBALANCE = 4
 
 
 def make_card(data_set: DataSet, held_out: Sequence[str] | None) -> Card:
-    """`held_out` are the environments that take a turn as the test. It is None if no sweep is trained."""
+    """`held_out` are the environments or folds that take a turn as the test. It is None if no sweep is trained."""
     rows, count = len(data_set.labels.values), len(data_set.environments.levels)
     shape = "×".join(map(str, data_set.fit(np.arange(rows)).shape)) if not data_set.columns else ""
     inputs = f"inputs of shape {shape}" if shape else counted(len(data_set.columns), "input column")
@@ -39,6 +39,7 @@ def make_card(data_set: DataSet, held_out: Sequence[str] | None) -> Card:
         *data_set.notes,
         *data_set.describe_inputs(),
         *_periods(data_set, held_out),
+        *_folds(data_set, held_out or ()),
         *describe_repeats(data_set, held_out),
         *_imbalance(data_set),
         *_groups_and_splits(data_set),
@@ -101,6 +102,26 @@ def _periods(data_set: DataSet, held_out: Sequence[str] | None) -> Iterator[str]
         return
     which = " (by default the latest; see --test-env)" if list(held_out) == data_set.usual_tests else ""
     yield f"{start}. Held out in turn: {_names(held_out)}{which}. Each is tested with models of the periods before it"
+
+
+def _folds(data_set: DataSet, held_out: Sequence[str]) -> Iterator[str]:
+    sites = data_set.environments
+    if folds := [data_set.sites_of(name) for name in held_out if name not in sites.levels]:
+        sizes = dict(zip(sites.levels, np.bincount(sites.values).tolist(), strict=True))
+        rows = [sum(sizes[site] for site in fold) for fold in folds]
+        yield (
+            f"the sites are held out in {counted(len(folds), 'fold')}, of {_span([*map(len, folds)], 'site')} and "
+            f"{_span(rows, 'row')} each. Every site is scored by itself. `--test-env each` holds out one at a time"
+        )
+    elif len(held_out) >= MANY_SITES and data_set.dates is None:
+        yield (
+            f"{len(held_out)} sites are held out one at a time, so the stored results grow with the square of their "
+            f"number. `--test-env '{USUAL_FOLDS} folds'` is faster, and scores every site too"
+        )
+
+
+def _span(counts: list[int], noun: str) -> str:
+    return ("" if min(counts) == max(counts) else f"{min(counts):,} to ") + counted(max(counts), noun)
 
 
 def describe_lookalikes(data_set: DataSet) -> list[str]:
@@ -213,7 +234,7 @@ def _odd_environments(data_set: DataSet, held_out: Sequence[str]) -> Iterator[st
     if single := [name for name, by_class in zip(names, counts, strict=True) if np.count_nonzero(by_class) == 1]:
         yield f"one class: every row of {_names(single)} has the same class, so AUROC is undefined there"
     for name in held_out:
-        by_class = counts[names.index(name)]
+        by_class = counts[[*map(names.index, data_set.sites_of(name))]].sum(axis=0)
         if data_set.dates is not None:
             is_new = (by_class > 0) & (counts[: names.index(name)].sum(axis=0) == 0)
             if new := [classes[c] for c in np.flatnonzero(is_new)]:

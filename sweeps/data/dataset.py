@@ -26,7 +26,18 @@ from shiftsweep.sweeps.data.files import digest_file, match_environment
 from shiftsweep.sweeps.data.preprocessing import ColumnEncoder
 from shiftsweep.sweeps.data.reading.options import Conventions, Name
 from shiftsweep.sweeps.data.reading.text import key_of, quoted
-from shiftsweep.sweeps.data.splitting import TEST, TRAIN, split_in_time, split_rows
+from shiftsweep.sweeps.data.splitting import (
+    MANY_SITES,
+    TEST,
+    TRAIN,
+    USUAL_FOLDS,
+    deal_into_folds,
+    fold_names,
+    parse_fold,
+    parse_fold_count,
+    split_in_time,
+    split_rows,
+)
 from shiftsweep.sweeps.data.subjects.clusters import Clusters, find_clusters, is_first, renumber
 from shiftsweep.sweeps.data.subjects.copies import find_copies
 from shiftsweep.sweeps.data.subjects.identity import SubjectScope, find_scope, number_subjects
@@ -124,19 +135,45 @@ class DataSet(ABC):
 
     @property
     def usual_tests(self) -> list[str]:
-        """The environments that are held out in turn, unless others are asked for."""
+        """The environments or folds that are held out in turn, unless others are asked for."""
         names = self.environments.levels
         if self.dates is not None:  # The latest, and with two periods before them if there are that many.
             return (names[2:] or names[1:])[-_PERIODS_HELD_OUT:]
         # Where the data's own split has environments that never train, those are the test.
-        return [] if len(names) == 1 or self.training_environments != names else names
+        if len(names) == 1 or self.training_environments != names:
+            return []
+        return fold_names(USUAL_FOLDS) if len(names) >= MANY_SITES else names
+
+    def expand_tests(self, given: Sequence[Name]) -> list[Name]:
+        """Alone, `each` stands for all environments and `5 folds` for those folds, unless a site is named so."""
+        if len(given) != 1 or match_environment(text := str(given[0]), self.environments.levels, are_files=False):
+            return list(given)
+        if (count := parse_fold_count(text)) is not None:
+            return list(self._folds(count))
+        return list(self.testable_environments if key_of(text) == "each" else given)
+
+    def folds_beside(self, name: str) -> dict[str, list[str]]:
+        """The sites of the fold of that name, and of its fellows. A site has none."""
+        numbers = None if name in self.environments.levels else parse_fold(name)
+        return self._folds(numbers[1]) if numbers else {}
+
+    def sites_of(self, name: str) -> list[str]:
+        """Those that are held out under a name from `find_environment`."""
+        return self.folds_beside(name).get(name, [name])
+
+    def _folds(self, count: int) -> dict[str, list[str]]:
+        if self.dates is not None:
+            raise InputError("--test-env: periods cannot be held out in folds, as each is tested on its past alone")
+        if count > (most := len(self.environments.levels)) or count < 2:
+            raise InputError(f"--test-env: there must be from 2 folds to one for each of the {most} environments")
+        return deal_into_folds(self.environments, count)
 
     def count_trained_on(self, held_out: Sequence[str]) -> int:
         """The fewest environments that a trial trains on, when each of `held_out` is left out in turn."""
         if self.dates is not None and held_out:
             return min(map(self.environments.levels.index, held_out))
-        count = len(self.training_environments)
-        return count - 1 if {*held_out} & {*self.training_environments} else count
+        training = {*self.training_environments}
+        return min((len(training - {*self.sites_of(name)}) for name in held_out), default=len(training))
 
     @property
     def token_columns(self) -> TokenColumns | None:
@@ -208,12 +245,16 @@ class DataSet(ABC):
         return digest.hexdigest()[:16]
 
     def find_environment(self, given: Name) -> str:
-        """By its name, or by that of its file."""
+        """By its name, or by that of its file. It may be a fold."""
         names = self.environments.levels
         if name := match_environment(str(given), names, are_files=self.environments.name == "file"):
             if name not in self.testable_environments:
                 raise InputError(f"--test-env: {quoted(name)} is the first period, so it has no past to train on")
             return name
+        if numbers := parse_fold(str(given)):
+            names = list(self._folds(numbers[1]))
+            if 1 <= numbers[0] <= len(names):
+                return names[numbers[0] - 1]
         raise InputError(f"--test-env: {describe_unknown('environment', str(given), names)}")
 
 
@@ -232,7 +273,8 @@ class Prepared:
 class UserData(ABC):
     """With no `test_env`, every environment trains, and sets a share as large as `val_share` aside as its test.
 
-    `also_held_out` is a second test environment beside `test_env`. An empty `subject` says that there is none.
+    `also_held_out` is a second test environment beside `test_env`. Each may be a fold of several.
+    An empty `subject` says that there is none.
     """
 
     test_env: Name | None = None
@@ -265,7 +307,7 @@ class UserData(ABC):
 
     def prepare(self, seed: int, data_dir: Path | None) -> Prepared:
         data_set = self.load(data_dir)
-        return prepare_rows(data_set, self.divide(data_set, seed))
+        return prepare_rows(data_set, self.divide(data_set, seed), self.test_env)
 
     def prepare_all(self, seed: int, data_dir: Path | None) -> tuple[Prepared, Prepared]:
         """Every environment trains and none tests, whatever is held out and whatever split the data has of its own.
@@ -277,12 +319,13 @@ class UserData(ABC):
         parts = split_for_training(data_set, self.val_share, seed)
         every_row = {name: np.flatnonzero(sites.values == place) for place, name in enumerate(sites.levels)}
         whole = with_validation_for_all(parts | {"train": every_row})
-        return prepare_rows(data_set, parts), prepare_rows(data_set, whole)
+        return prepare_rows(data_set, parts, self.test_env), prepare_rows(data_set, whole, self.test_env)
 
     def divide(self, data_set: DataSet, seed: int) -> Parts:
-        held_out = [data_set.find_environment(name) for name in (self.test_env, self.also_held_out) if name is not None]
+        names = [data_set.find_environment(name) for name in (self.test_env, self.also_held_out) if name is not None]
+        held_out = [site for name in names for site in data_set.sites_of(name)]
         if len(set(held_out)) < len(held_out):
-            raise SettingError("also_held_out", "is test_env too; name another environment")
+            raise SettingError("also_held_out", "overlaps with test_env; name another environment")
         sites, strata, clusters = data_set.environments, _strata(data_set), data_set.clusters
         if data_set.dates is None:
             return split_rows(sites, strata, clusters, data_set.splits, held_out, self.val_share, seed)
@@ -305,7 +348,7 @@ def _strata(data_set: DataSet) -> Strata:
     return Strata(strata, bool(data_set.target.classes))
 
 
-def prepare_rows(data_set: DataSet, rows: Parts) -> Prepared:
+def prepare_rows(data_set: DataSet, rows: Parts, test_env: Name | None = None) -> Prepared:
     training = np.concatenate(list(rows["train"].values()))
     preprocessing, target = data_set.fit(training), data_set.target
     floor = None
@@ -327,6 +370,7 @@ def prepare_rows(data_set: DataSet, rows: Parts) -> Prepared:
     }
     environments["token_columns"] = data_set.token_columns
     environments["notes_mistakes"] = preprocessing.kind == "images"
+    environments["site_folds"] = {} if test_env is None else data_set.folds_beside(data_set.find_environment(test_env))
     columns = {name: width for encoder in preprocessing.codings for name, width in encoder.columns.items()} or None
     task = replace(target.task, floor=floor)
     splits = Splits(task=task, source_digest=data_set.digest, columns=columns, detailed=True, **environments)

@@ -1,5 +1,6 @@
-"""Which rows of each environment train, validate and test."""
+"""Which rows of each environment train, validate and test, and which sites are held out together."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -21,6 +22,41 @@ SPLIT_NAMES = {
     **dict.fromkeys(["val", "valid", "validation", "dev", "id_val"], VAL),
     **dict.fromkeys(["test", "testing", "id_test"], TEST),
 }
+# From this many sites on, `compare` holds them out in folds, each of which then has at least two.
+MANY_SITES, USUAL_FOLDS = 20, 10
+_FOLD = re.compile(r"fold ([0-9]{1,9}) of ([0-9]{1,9})", re.IGNORECASE)
+_FOLDS = re.compile(r"([0-9]{1,9}) folds?", re.IGNORECASE)
+
+
+def fold_names(count: int) -> list[str]:
+    """Such a name can stand wherever that of a site to hold out can."""
+    return [f"fold {number} of {count}" for number in range(1, count + 1)]
+
+
+def parse_fold(text: str) -> tuple[int, int] | None:
+    """The two numbers of `fold 3 of 10`."""
+    return (int(found[1]), int(found[2])) if (found := _FOLD.fullmatch(text.strip())) else None
+
+
+def parse_fold_count(text: str) -> int | None:
+    """The number of `10 folds`."""
+    return int(found[1]) if (found := _FOLDS.fullmatch(text.strip())) else None
+
+
+def deal_into_folds(sites: Column, count: int) -> dict[str, list[str]]:
+    """The sites of each fold. Their numbers differ by one at most, and only the sites' sizes and order decide.
+
+    In each round, the largest sites that are left go to the folds with the fewest rows. A stored trial knows its fold
+    by name alone, so the result must stay the same in every release.
+    """
+    sizes, rows = np.bincount(sites.values, minlength=len(sites.levels)), np.zeros(count, int)
+    order, folds = np.argsort(-sizes, kind="stable"), np.empty(len(sizes), int)
+    for start in range(0, len(order), count):
+        dealt = order[start : start + count]
+        folds[dealt] = np.argsort(rows, kind="stable")[: len(dealt)]
+        rows[folds[dealt]] += sizes[dealt]
+    names = fold_names(count)
+    return {name: [sites.levels[at] for at in np.flatnonzero(folds == fold)] for fold, name in enumerate(names)}
 
 
 def read_splits(column: Column, where: Callable[[int], str]) -> Rows:

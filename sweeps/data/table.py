@@ -65,7 +65,7 @@ class TableDataSet(DataSet):
     suggestions: Suggestions = field(default_factory=Suggestions)
     restrains_dates: bool = True
     encoded: EncodedTexts | None = None
-    _ngram_counts: dict[int, int] = field(default_factory=dict, init=False, repr=False)
+    _ngram_counts: dict[tuple[int, ...], int] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def token_columns(self) -> TokenColumns | None:
@@ -86,13 +86,15 @@ class TableDataSet(DataSet):
         """The n-grams are those of rows that may train: all rows have far more, and the test's must decide nothing."""
         texts = [column for column in self.columns.values() if column.kind == "text" and not self.encoded]
         sites = self.environments
-        first = min(map(sites.levels.index, held_out), default=len(sites.levels))
-        may_train = sites.values != first if self.dates is None else sites.values < first
+        places = min(
+            ([*map(sites.levels.index, self.sites_of(name))] for name in held_out), default=[len(sites.levels)]
+        )
+        may_train = ~np.isin(sites.values, places) if self.dates is None else sites.values < places[0]
         rows = np.flatnonzero(may_train if self.splits is None else may_train & (self.splits == TRAIN))
         rows = np.delete(rows if len(rows) else np.flatnonzero(may_train), _LIKE_VALIDATION)
-        if texts and len(rows) and first not in self._ngram_counts:
-            self._ngram_counts[first] = sum(self.fit_text(column.take(rows)).width - 1 for column in texts)
-        return len(self.columns) + self._ngram_counts.get(first, 0)
+        if texts and len(rows) and (key := tuple(places)) not in self._ngram_counts:
+            self._ngram_counts[key] = sum(self.fit_text(column.take(rows)).width - 1 for column in texts)
+        return len(self.columns) + self._ngram_counts.get(tuple(places), 0)
 
     @cached_property
     def copies(self) -> Rows:

@@ -165,13 +165,16 @@ def _of_method(cells: list[CellResults], method: str | None) -> list[CellResults
 
 
 def _held_out(results: CellResults) -> str:
-    return "" if _data(results).get("test_env") is None else results.cell.facts.test_envs[0]
+    return "" if _data(results).get("test_env") is None else results.cell.facts.held_out[0]
 
 
 def _holding_out(cells: list[CellResults], test_env: str) -> list[CellResults]:
-    names = [name for name in dict.fromkeys(map(_held_out, cells)) if name]
+    def names_of(results: CellResults) -> list[str]:
+        return [name, *results.cell.facts.sites_of(name)] if (name := _held_out(results)) else []
+
+    names = list(dict.fromkeys(name for results in cells for name in names_of(results)))
     if not names:
         raise InputError("--test-env: this run holds out no environment; leave the option out")
     if (name := match_environment(str(test_env), names, are_files=_data(cells[0]).get("env") is None)) is None:
         raise InputError(f"--test-env: {describe_unknown('held-out environment', str(test_env), names)}")
-    return [results for results in cells if _held_out(results) == name]
+    return [results for results in cells if name in names_of(results)]

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -57,6 +58,8 @@ from shiftsweep.sweeps.plan.workplace import Workplace, add_import_paths
 
 MAX_TRIALS = 200_000
 MAX_CELLS = 10_000
+# Only these are worth reading the data for, which may lack a setting until the grid gives it.
+_MANY_TESTS = r"(?i)\s*(each|\d+ folds?)\s*"
 
 
 @dataclass(frozen=True)
@@ -326,8 +329,8 @@ class _Planner:
 
     def _axis(self, axis: Setting, given: Given) -> list[Given]:
         listed = given.value
-        if (axis.section, axis.name, listed) == ("data", "test_env", ["each"]):
-            listed = self.resolver.environments() or listed
+        if (axis.section, axis.name) == ("data", "test_env") and re.fullmatch(_MANY_TESTS, " ".join(map(str, listed))):
+            listed = self.resolver.expand_tests(listed)
         values = [axis.check(given.origin, value) for value in listed]
         if len({content_id(item.value) for item in values}) < len(values):
             raise SettingError(given.origin, "lists a value twice")

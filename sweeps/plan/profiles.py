@@ -178,9 +178,7 @@ def _model_backbone(spec: Spec) -> str | None:
 
 
 def _data_traits(spec: Spec, data_set: DataSet, held_out: list[Any]) -> DataTraits:
-    if held_out == ["each"] and not find_name("each", data_set.testable_environments):
-        held_out = data_set.testable_environments
-    tests = [data_set.find_environment(site) for site in held_out if site is not None]
+    tests = [data_set.find_environment(site) for site in data_set.expand_tests(held_out) if site is not None]
     rows, environments = len(data_set.labels.values), max(1, data_set.count_trained_on(tests))
     return DataTraits(
         rows=rows,

@@ -53,6 +53,7 @@ def _save(splits: Splits, path: Path) -> bool:
         "detailed": splits.detailed,
         "notes_mistakes": splits.notes_mistakes,
         "invariant_columns": splits.invariant_columns,
+        "site_folds": dict(splits.site_folds),
     }
     state["tokens"] = splits.token_columns and asdict(splits.token_columns)
     partial = path.with_suffix(".partial")

@@ -126,9 +126,7 @@ def find_answer(
         beats_constant=beats_constant,
         is_held_out=scores.is_held_out,
         choice=choice,
-        outlook=_describe_outlook(
-            replace(headline, constant=None) if is_constant else headline, scores.is_held_out, noun
-        ),
+        outlook=_describe_outlook(replace(headline, constant=None) if is_constant else headline, scores, noun),
         caveats=caveats,
         against_shift=against_shift,
         both_sides=None if is_ensemble or is_constant else _describe_sides(recommendation, noun),
@@ -148,7 +146,7 @@ def _describe_reason(recommendation: Recommendation, scores: SiteScores, rivals:
         return "no other method has a result"
     where = "on the test rows" if scores.rule == "test_peek" else "on validation rows"
     if recommendation.evidence == "held_out_sites":
-        are_inner = not {*recommendation.sites} <= {*scores.environments}
+        are_inner = not {*recommendation.sites} <= {*scores.environments, *scores.folds}
         sites = f"the training {noun}s held out in turn" if are_inner else f"the held-out {noun}s"
         where = f"averaged over validation and {sites}"
     best = f"the best {recommendation.results.cell.selects_by(scores.rule).title} {where}"
@@ -188,15 +186,16 @@ def _describe_sides(recommendation: Recommendation, noun: str) -> str | None:
     return f"{text} Our {noun}s give too little evidence for the robust model, so take it if you expect such a failure."
 
 
-def _describe_outlook(found: Expectation, is_held_out: bool, noun: str) -> str:
-    name, count = metric_words(found.metric), len(found.sites)
+def _describe_outlook(found: Expectation, scores: SiteScores, noun: str) -> str:
+    name, count, is_held_out = metric_words(found.metric), len(found.sites), scores.is_held_out
     expected, low, high = (_number(found, value) for value in (found.expected, found.low, found.high))
     constant = "" if found.constant is None else f", against {_number(found, found.constant)} for a constant prediction"
     if is_held_out and count > 1:
         doubt = f"but {count} held-out {noun}s are too few to be sure" if count <= _FEW_SITES else ""
+        how = f" in {counted(len(scores.folds), 'fold')}" if scores.folds else ""
         return (
             f"At a new {noun}, expect the {name} to be about {expected}{constant}. Nine {noun}s in ten should fall "
-            f"between {low} and {high}, {doubt or f'judging by the {count:,} that were held out'}."
+            f"between {low} and {high}, {doubt or f'judging by the {count:,} that were held out{how}'}."
         )
     score = f"the {name} was {expected}{f' (90% range {low} to {high})' if low != high else ''}{constant}"
     if is_held_out:

@@ -62,7 +62,8 @@ class Headline:
 class Entry:
     """One method at one grid point. If the `unit` is a repeat of a search, each of `scores` is the mean of one.
 
-    `site` is the held-out environment, or MEAN or WORST of several. It is no part of `point`.
+    `site` is the held-out environment or fold, or MEAN or WORST of several. It is no part of `point`.
+    A fold has the mean of its sites, and an entry for each of them as its `members`.
     """
 
     label: str
@@ -76,6 +77,7 @@ class Entry:
     is_searching: bool = False
     unit: str = "seed"
     notes: Sequence[str] = ()
+    members: Sequence["Entry"] = ()
 
     @property
     def mean(self) -> float:
@@ -98,14 +100,18 @@ def selection_metric(rule: str) -> str:
 def gather_entries(
     summaries: list[CellSummary], headline: Headline, records: Mapping[str, TrialRecord], is_own_data: bool
 ) -> list[Entry]:
-    entries = []
+    entries, takes_turns = [], len({tuple(summary.results.cell.facts.test_envs) for summary in summaries}) > 1
     for summary in summaries:
         if not (environments := _scored_environments(summary)) and summary.results.cell.facts.headline:
             continue
-        if is_own_data and len(summary.results.cell.facts.test_envs) > 1:
+        facts = summary.results.cell.facts
+        if is_own_data and len(facts.test_envs) > 1:
             each = [_in_environments(summary, [name], records) for name in environments]
-            entries.append(replace(_in_environments(summary, environments, records), site=MEAN))
-            entries.append(_worst(each, headline.sign))
+            mean = _in_environments(summary, environments, records)
+            if facts.site_folds and takes_turns:
+                entries.append(replace(mean, members=each))
+            else:
+                entries += [replace(mean, site=MEAN), _worst(each, headline.sign)]
         else:
             entries.append(_of_cell(summary, headline.metric, records))
     return entries + _over_sites(entries, headline.sign)
@@ -227,16 +233,22 @@ def _over_sites(entries: list[Entry], sign: float) -> list[Entry]:
 
 
 def _mean(sites: list[Entry]) -> Entry:
-    """One observation for each seed, since the sites of a seed share its initial weights and its validation rows."""
+    """One observation for each seed, since the sites of a seed share its initial weights and its validation rows.
+
+    A fold weighs as much as its sites, but has one search, whose luck they share.
+    """
     seeds = [seed for seed in sites[0].scores if all(seed in entry.scores for entry in sites)]
-    searches = Variance.total(entry.search_variance for entry in sites)
+    weights = [len(entry.members) or 1 for entry in sites]
+    weighted, total = list(zip(weights, sites, strict=True)), sum(weights)
+    searches = Variance.total(replace(e.search_variance, value=w**2 * e.search_variance.value) for w, e in weighted)
     return replace(
         sites[0],
         site=MEAN,
-        scores={seed: fmean(entry.scores[seed] for entry in sites) for seed in seeds},
+        scores={seed: fmean([entry.scores[seed] for entry in sites], weights) for seed in seeds},
         selection_score=fmean(entry.selection_score for entry in sites),
-        search_variance=replace(searches, value=searches.value / len(sites) ** 2),
-        row_variance=sum(entry.row_variance for entry in sites) / len(sites) ** 2,
+        search_variance=replace(searches, value=searches.value / total**2),
+        row_variance=sum(weight**2 * entry.row_variance for weight, entry in weighted) / total**2,
+        members=(),
         is_searching=any(entry.is_searching for entry in sites),
         notes=list(dict.fromkeys(note for entry in sites for note in entry.notes if "OPTIMISTIC" in note)),
     )
@@ -244,5 +256,6 @@ def _mean(sites: list[Entry]) -> Entry:
 
 def _worst(sites: list[Entry], sign: float) -> Entry:
     """The site of the worst mean score, which is unknown while one has none."""
-    worst = min(sites, key=lambda entry: sign * entry.mean if entry.scores else -math.inf)
+    each = [member for entry in sites for member in entry.members or [entry]]
+    worst = min(each, key=lambda entry: sign * entry.mean if entry.scores else -math.inf)
     return replace(worst, site=WORST, is_searching=any(entry.is_searching for entry in sites))

@@ -1,11 +1,13 @@
 """What a model should score at a new site, and whether that is better than the constant predictor's score."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
-from statistics import fmean, stdev
+from statistics import fmean, variance
 
 import scipy
 
+from shiftsweep.results.analysis.claims.paired import Variance
 from shiftsweep.results.analysis.site_scores import Series
 from shiftsweep.results.store.attachments import EnvironmentSummary
 from shiftsweep.results.store.curves import error_name
@@ -45,6 +47,7 @@ class HeldOutScores:
     """One series of test scores, beside those of the `majority` method if it ran.
 
     `environments` are the data card's, and `trained_on` has the training sites behind each test site.
+    Sites with the same training sites were held out together, and share a model.
     """
 
     series: Series
@@ -66,9 +69,12 @@ class HeldOutScores:
         normal = scipy.special.ndtri((1 + COVERAGE) / 2)
         if self.is_held_out and count > 1:
             # A prediction interval. The spread has the rows' error in it, unless a few sites agree by chance.
-            spread = stdev(map(math.log, values) if is_ratio else values)
-            student = scipy.special.stdtrit(count - 1, (1 + COVERAGE) / 2)
-            squared = max((student * spread) ** 2, normal**2 * rows) * (1 + 1 / count)
+            folds: dict[tuple[str, ...], list[float]] = defaultdict(list)
+            for site, value in zip(sites, values, strict=True):
+                folds[tuple(self.trained_on[site])].append(math.log(value) if is_ratio else value)
+            further = _one_more(list(folds.values()))
+            student = scipy.special.stdtrit(further.freedom, (1 + COVERAGE) / 2)
+            squared = max(student**2 * further.value, normal**2 * rows * (1 + 1 / count))
         else:
             squared = normal**2 * rows / count
         margin = math.sqrt(squared + normal**2 * seeds)
@@ -124,9 +130,9 @@ class HeldOutScores:
             return value * self._row_error("rmse", site) / (self._mean("rmse", site) or 1)
         if metric not in ("balanced_accuracy", "average_precision"):
             return 0.0
-        sizes, variance = self._class_sizes(site), max(value * (1 - value), 0.01)
+        sizes, of_one_row = self._class_sizes(site), max(value * (1 - value), 0.01)
         rows = min(sizes) if metric == "average_precision" else len(sizes) ** 2 / sum(1 / size for size in sizes)
-        return math.sqrt(variance / rows)
+        return math.sqrt(of_one_row / rows)
 
     def _auroc_error(self, site: str, auroc: float) -> float:
         """Hanley and McNeil's. With many classes, that of a middling one against the rest, which is cautious."""
@@ -150,6 +156,25 @@ class HeldOutScores:
         return _constant_by_card(
             metric, self.environments[site], [self.environments[name] for name in self.trained_on[site]]
         )
+
+
+def _one_more(folds: list[list[float]]) -> Variance:
+    """Of one more site's distance from the mean of these. What the sites of a fold share is seen only once for each.
+
+    The two parts are those of an analysis of variance with random effects.
+    """
+    values = [value for fold in folds for value in fold]
+    count, mean = len(values), fmean(values)
+    alone = Variance(variance(values) * (1 + 1 / count), count - 1)
+    if len(folds) in (1, count):
+        return alone
+    between = sum(len(fold) * (fmean(fold) - mean) ** 2 for fold in folds) / (len(folds) - 1)
+    within = sum((value - fmean(fold)) ** 2 for fold in folds for value in fold) / (count - len(folds))
+    if between <= within:
+        return alone
+    size = count / len(folds)
+    shared = Variance(between * (1 / size + 1 / count), len(folds) - 1)
+    return Variance.total([shared, Variance(within * (1 - 1 / size), count - len(folds))])
 
 
 def _constant_by_card(metric: str, test: EnvironmentSummary, training: list[EnvironmentSummary]) -> float | None:

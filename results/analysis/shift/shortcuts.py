@@ -100,10 +100,9 @@ def _from_curves(found: list[Tested]) -> list[Shortcut]:
 def _how_often(found: list[Tested], tested: list[Tested]) -> str:
     if len({record.plan.seed for _, record in tested}) == len(tested):
         return f"with {len(found):,} of the {len(tested):,} seeds"
-    sites = dict.fromkeys(name for results, _ in tested for name in results.cell.facts.test_envs)
-    never = [name for name in sites if all(name not in results.cell.facts.test_envs for results, _ in found)]
-    is_by_site = len({tuple(results.cell.facts.test_envs) for results, _ in tested}) > 1
-    text = (
-        f"in {len(found):,} of {len(tested):,} cases, each a {'held-out site' if is_by_site else 'data set'} and a seed"
-    )
+    sites = dict.fromkeys(name for results, _ in tested for name in results.cell.facts.held_out)
+    never = [name for name in sites if all(name not in results.cell.facts.held_out for results, _ in found)]
+    is_by_site = len({tuple(results.cell.facts.held_out) for results, _ in tested}) > 1
+    unit = f"held-out {'fold' if tested[0][0].cell.facts.site_folds else 'site'}" if is_by_site else "data set"
+    text = f"in {len(found):,} of {len(tested):,} cases, each a {unit} and a seed"
     return f"{text}, and in none of those that hold out {list_names(never)}" if found and never else text

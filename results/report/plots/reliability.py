@@ -25,7 +25,7 @@ _LINE_WIDTH = 28
 def plot_reliability(scores: SiteScores, title: str, classes: list[str]) -> Plot | None:
     """Of the method of that `title`."""
     series = next(series for series in scores.series if series.title == title)
-    found = {site: bins for site in scores.environments if len(bins := pool_bins(series, site))}
+    found = {site: bins for site in scores.folds or scores.environments if len(bins := pool_bins(series, site))}
     if not found:
         return None
     rows, _, observed = np.concatenate([*found.values()]).T
@@ -35,7 +35,8 @@ def plot_reliability(scores: SiteScores, title: str, classes: list[str]) -> Plot
         axis = f"predicted probability of {list_names([shorten(classes[0 if is_first else 1], 14)])}"
         found = {site: [0, 1, 1] + bins * [1, -1, -1] if is_first else bins for site, bins in found.items()}
     is_rare = is_binary and min(rate, 1 - rate) < _RARE
-    sites, left_out = first_few([*found], _MAX_SITES, "sites")
+    unit = "fold" if scores.folds else "site"
+    sites, left_out = first_few([*found], _MAX_SITES, f"{unit}s")
     figure, axes = panels(len(sites), columns=3 if len(sites) in (5, 6, 9) else 4, height=2.9)
     figure.set_figwidth(min(figure.get_figwidth(), 1.2 + 3 * len(sites)))
     for panel, site in zip(axes, sites, strict=True):
@@ -45,10 +46,11 @@ def plot_reliability(scores: SiteScores, title: str, classes: list[str]) -> Plot
         panel.set_xlabel(f"{axis}\n(mean {predicted:.1%})")
         panel.set_ylabel(f"{'observed share' if is_binary else 'share that is right'}\n(overall {observed:.1%})")
     caption = (
-        f"For {shorten(title, 60)}, the test rows of each site are grouped by their predicted probability, and "
+        f"For {shorten(title, 60)}, the test rows of each {unit} are grouped by their predicted probability, and "
         "averaged over the seeds. On the diagonal, the probabilities can be taken as they are. Above it they are too "
         "low, and below it too high. The bars are 95% intervals for independent rows."
     )
+    caption += " The errors of a fold's sites can cancel." if scores.folds else ""
     caption += " The axes are stretched near 0, as the class is rare." if is_rare else ""
     return Plot("Reliability of the probabilities", caption + left_out, figure)
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from matplotlib.figure import Figure
 
-from shiftsweep.names import shorten
+from shiftsweep.names import short_names, shorten
 from shiftsweep.results.analysis.site_scores import SiteScores
 from shiftsweep.results.report.plots.canvas import (
     MAX_SERIES,
@@ -29,7 +29,9 @@ _MAX_MASKS = 4
 def plot_sites(scores: SiteScores) -> Plot | None:
     if not any(series.values for series in scores.series):
         return None
-    names, more_names = first_few(scores.environments, _MAX_ENVIRONMENTS, "environments")
+    if len(scores.environments) > _MAX_ENVIRONMENTS:
+        return _plot_spread(scores)
+    names = scores.environments
     shown, more_series = first_few(scores.shown, MAX_SERIES, "methods")
     height = 0.9 + len(names) * max(0.5, 0.1 * len(shown))
     figure, axes = panels(len(scores.metrics), height=max(1.8, height), sharey=True)
@@ -52,12 +54,34 @@ def plot_sites(scores: SiteScores) -> Plot | None:
         panel.set(ylim=(len(names) - 0.5, -0.5), xlabel=metric_title(metric))
         panel.grid(axis="y", visible=False)
     add_legend(figure, axes)
+    return _captioned(figure, scores, f"Error bars are standard errors over {scores.error_bar}.", more_series)
+
+
+def _plot_spread(scores: SiteScores) -> Plot:
+    """With too many environments for a row each, each method has a box."""
+    shown, more_series = first_few(scores.shown, MAX_SERIES, "methods")
+    figure, axes = panels(len(scores.metrics), height=max(1.8, 0.9 + 0.25 * len(shown)), sharey=True)
+    for panel, metric in zip(axes, scores.metrics, strict=True):
+        for index, series in enumerate(shown):
+            means = np.array([series.estimate(metric, [name]).mean for name in scores.environments])
+            if len(values := (100 if is_share(metric) else 1) * means[np.isfinite(means)]):
+                style, spans = series_style(index), np.percentile(values, [[5, 25], [95, 75]])
+                panel.hlines([index, index], *spans, color=style["color"], linewidth=[1, 7])
+                panel.plot(values.mean(), index, "o", markersize=5, color="white", markeredgecolor="black")
+        panel.set_yticks(range(len(shown)), short_names([series.title for series in shown], 24))
+        panel.set(ylim=(len(shown) - 0.5, -0.5), xlabel=metric_title(metric))
+        panel.grid(axis="y", visible=False)
+    reading = f"A bar covers the middle half of the {len(scores.environments):,} environments, and a line nine in ten."
+    return _captioned(figure, scores, f"{reading} The dot is their mean.", more_series)
+
+
+def _captioned(figure: Figure, scores: SiteScores, reading: str, left_out: str) -> Plot:
     title = "Scores in each held-out environment" if scores.is_held_out else "Scores in each environment"
     rule = f"{scores.rule} (OPTIMISTIC)" if scores.is_optimistic else scores.rule
-    caption = f"Under the rule {rule}. Error bars are standard errors over {scores.error_bar}."
+    caption = f"Under the rule {rule}. {reading}"
     if lower := [metric_words(name) for name in scores.metrics if scores.series[0].signs.get(name, 1) < 0]:
         caption += f" Lower is better for {' and '.join(lower)}."
-    return Plot(title, caption + more_names + more_series, figure)
+    return Plot(title, caption + left_out, figure)
 
 
 def plot_columns(scores: SiteScores) -> Plot | None:

@@ -11,8 +11,10 @@ from shiftsweep.results.analysis.selection import describe_rule
 from shiftsweep.results.analysis.site_scores import MEAN, METRICS, WORST, SiteScores
 from shiftsweep.results.analysis.summary import Estimate
 from shiftsweep.results.report.tables.layout import TextTable, format_estimate, mark_notes, plain_title
+from shiftsweep.wording import counted
 
 _AUTO = "auto scores the choice itself, made anew without each site's test rows. The answer's figures are auto's."
+_SHARED = " The sites were held out in {}, and those of one fold share their models."
 
 
 def metric_title(metric: str) -> str:
@@ -25,16 +27,24 @@ def site_tables(scores: SiteScores, verdict: str) -> list[TextTable]:
     where = "in each held-out environment" if scores.is_held_out else "on test rows of each training environment"
     method = f"Mean ± standard error over {scores.error_bar}. Rule {scores.rule}: {describe_rule(scores.rule)}."
     tables: list[TextTable] = []
+    method += _SHARED.format(counted(len(scores.folds), "fold")) if scores.folds else ""
     captions = [method + _describe_auto(scores) + _describe_ensemble(scores), verdict]
+    folds = {site: [fold.removeprefix("fold ")] for fold, sites in scores.folds.items() for site in sites}
+    no_fold = [""] if folds else []
     for metric in scores.metrics:
-        rows = dict(_rows(scores, metric))
-        marks, notes = mark_notes([_remarks(scores, metric, name) for name in rows])
+        rows, defined = dict(_rows(scores, metric)), {*scores.having(metric)}
+        marks, notes = mark_notes([_remarks(scores, metric, name, defined) for name in rows])
         body = [
-            [name, *(format_estimate(metric, estimate) for estimate in estimates), mark]
+            [name, *folds.get(name, no_fold), *(format_estimate(metric, estimate) for estimate in estimates), mark]
             for (name, estimates), mark in zip(rows.items(), marks, strict=True)
         ]
         title = f"{metric_title(metric)} {where}, under {scores.rule}{' (OPTIMISTIC)' if scores.is_optimistic else ''}"
-        headers = ["environment", *(series.title for series in scores.shown), "note" if notes else ""]
+        headers = [
+            "environment",
+            *(["fold"] if folds else []),
+            *(series.title for series in scores.shown),
+            "note" if notes else "",
+        ]
         tables.append(TextTable(scores.rule, title, headers, body, notes, [] if tables else captions))
     return tables
 
@@ -52,6 +62,7 @@ def overview_table(scores: SiteScores, answer: Answer) -> TextTable:
         for series in scores.shown
     ]
     where = "at the held-out sites" if scores.is_held_out else "on the test rows"
+    where += f" ({len(scores.environments):,}, in {counted(len(scores.folds), 'fold')})" if scores.folds else ""
     captions = [_AUTO] if scores.chosen else []
     title = f"Mean {where}, ± standard error over {scores.error_bar}"
     return TextTable(scores.rule, title, ["method", *map(metric_title, metrics), ""], rows, {}, captions)
@@ -59,7 +70,8 @@ def overview_table(scores: SiteScores, answer: Answer) -> TextTable:
 
 def _describe_auto(scores: SiteScores) -> str:
     places: dict[str, list[str]] = {}
-    for name, title in scores.chosen.items():
+    folds = {site: fold for fold, sites in scores.folds.items() for site in sites}
+    for name, title in {folds.get(site, site): title for site, title in scores.chosen.items()}.items():
         places.setdefault(title, []).append(name)
     listed = "; ".join(f"{title} for {shorten(', '.join(names), 200)}" for title, names in places.items())
     return f" {_AUTO} It took {listed}." if places else ""
@@ -89,8 +101,8 @@ def _rows(scores: SiteScores, metric: str) -> Iterator[tuple[str, list[Estimate]
         yield WORST, [series.estimate(metric, series.worst(metric, defined)) for series in scores.shown]
 
 
-def _remarks(scores: SiteScores, metric: str, name: str) -> list[str]:
-    if name in scores.environments and name not in scores.having(metric):
+def _remarks(scores: SiteScores, metric: str, name: str, defined: set[str]) -> list[str]:
+    if name in scores.environments and name not in defined:
         return ["it has one class" if metric in ("auroc", "average_precision") else "it is undefined there"]
     gaps = [f"{s.title} ({', '.join(sorted(s.gaps[name]))})" for s in scores.series if name in s.gaps]
     return [f"seeds are left out for {', '.join(gaps)}"] if gaps else []

@@ -12,6 +12,7 @@ from shiftsweep.core.datasets.paths import find_path, resolve_data_dir
 from shiftsweep.core.models import Model
 from shiftsweep.errors import InputError, SettingError
 from shiftsweep.results.store.places import PathOrUri, locate
+from shiftsweep.results.store.store import Store
 from shiftsweep.search_spaces.source import Overrides, SpecSource
 from shiftsweep.sweeps.api.compare.given_data import as_paths, as_settings, flag_context, is_listing
 from shiftsweep.sweeps.api.compare.in_memory import take_objects
@@ -25,6 +26,7 @@ from shiftsweep.sweeps.plan.live.holding import held
 from shiftsweep.sweeps.plan.live.naming import open_with_objects
 from shiftsweep.sweeps.plan.profiles import load_completing, write_out_profile
 from shiftsweep.sweeps.plan.resolving.resolver import take_key
+from shiftsweep.sweeps.plan.stored_sweep import StoredSweep
 from shiftsweep.sweeps.plan.workplace import add_import_paths
 
 if TYPE_CHECKING:
@@ -43,7 +45,7 @@ def compare(
     quiet: bool = False,
     **options: Any,
 ) -> "Run":
-    """Compare the methods and the baselines on `data`, holding out one environment at a time.
+    """Compare the methods and the baselines on `data`, holding out each environment, or each fold of many.
 
     `data` is one or more paths, a DataFrame, or a mapping from each environment's name to its DataFrame
     or its torch data set or DataLoader. `options` are the flags of `shiftsweep compare`, and `overrides` as in `run`.
@@ -103,7 +105,7 @@ def plan_comparison(
             raise SettingError("keep_columns", "cannot go with --backbone, whose features are no columns")
         fine_tuned = section.pop("backbone") if finetune else None
         data_set = load_completing(section, data_dir, fine_tuned) if isinstance(taken, tuple) else taken.load(None)
-    held_out = _held_out(data_set, test_env, train_on_all)
+    held_out = _held_out(data_set, test_env, train_on_all, folder)
     document: dict[str, Any] = {"data": section}
     asked = {
         "model": {"name": "pretrained", "backbone": backbone} if finetune else None,
@@ -174,10 +176,13 @@ def _data_section(places: list[Any], given: dict[str, Any], data_dir: Path) -> d
     return {"name": kind, **({"folder": paths[0]} if is_folder else {"files": paths}), **given}
 
 
-def _held_out(data_set: DataSet, given: Any, train_on_all: bool) -> list[str]:
+def _held_out(data_set: DataSet, given: Any, train_on_all: bool, folder: PathOrUri) -> list[str]:
     asked = [] if given is None else list(given) if is_listing(given) else [given]
     if asked and train_on_all:
         raise InputError("--test-env and --train-on-all exclude each other")
     if asked:
-        return list(dict.fromkeys(map(data_set.find_environment, asked)))
-    return [] if train_on_all else data_set.usual_tests
+        return list(dict.fromkeys(map(data_set.find_environment, data_set.expand_tests(asked))))
+    usual, sites = [] if train_on_all else data_set.usual_tests, data_set.environments.levels
+    # A folder that began with one site at a time goes on so, since folds would discard its trials.
+    plan = None if {*usual} <= {*sites} else StoredSweep.read(Store(folder)).plan
+    return sites if plan and {cell.point.get("test_env") for cell in plan.cells} == {*sites} else usual

@@ -127,8 +127,9 @@ data:
   env: The column that names each row's environment.
   group: The column of an attribute that makes a group with each class.
   split: The column that says whether a row is of `train`, `val` or `test`.
-  test_env: The environment to hold out. In `grid`, `each` stands for all of them.
-  also_held_out: A second environment to hold out and test on, beside `test_env`.
+  test_env: The environment to hold out, or a fold of them such as `fold 1 of 5`. In `grid`, `each` stands for all
+    environments, and `5 folds` for all folds.
+  also_held_out: A second environment or fold to hold out and test on, beside `test_env`.
   val_share: The share of the training rows that validate.
   subject: The column that names each row's subject, whose rows stay on one side of every split. By default it is detected, and an empty name means none.
   subject_scope: Whether an id is one subject at `all` sites, or each `site` has ids of its own. By default the data decides.

@@ -101,9 +101,10 @@ def _folds(data_set: DataSet, held_out: Sequence[str]) -> Iterator[tuple[str, Ro
     sites = data_set.environments
     may_train = np.ones(len(sites.values), bool) if data_set.splits is None else data_set.splits == TRAIN
     for name in held_out:
-        place = sites.levels.index(name)
-        others = sites.values != place if data_set.dates is None else sites.values < place
+        places = [*map(sites.levels.index, data_set.sites_of(name))]
+        is_judged = np.isin(sites.values, places)
+        others = ~is_judged if data_set.dates is None else sites.values < places[0]
         if (others & may_train).any():
-            yield quoted(name), np.flatnonzero(sites.values == place), np.flatnonzero(others & may_train)
+            yield quoted(name), np.flatnonzero(is_judged), np.flatnonzero(others & may_train)
     if may_train.any() and not may_train.all():
         yield "the data's own split", np.flatnonzero(~may_train), np.flatnonzero(may_train)

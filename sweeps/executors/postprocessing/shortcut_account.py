@@ -48,7 +48,7 @@ def account_for_shortcuts(
     name = content_id([_VERSION, config.source.identity, config.dtype, config.versions.get("groups", 1), plan.seed])
     rows = f"the training and validation rows of seed {plan.seed}"
     if is_own_data(config.source.name) and results.holds_out:
-        rows += f", without {list_names(results.cell.facts.test_envs)}"
+        rows += f", without {list_names(results.cell.facts.held_out)}"
     elif any(other.cell.config.source.identity != config.source.identity for other in cells):
         rows += f", at {', '.join(describe_point(results.cell.point)) or results.cell.label}"
     if earlier and earlier.data_id == name:

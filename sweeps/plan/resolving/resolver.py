@@ -124,13 +124,12 @@ class Resolver(ABC):
         names = [f"{section}.{part.name}" for section, part in parts.items() if ":" not in part.name]
         return {name: version_of(name) for name in (*names, *others)}
 
-    def environments(self) -> list[str]:
-        """For `test_env: each`: those of the user's files, unless one of them is itself named so."""
+    def expand_tests(self, listed: list[Any]) -> list[Any]:
+        """The grid's `test_env`, with `each` or `5 folds` written out for the user's files."""
         if not is_own_data(self.components["data"].name):
-            return []
+            return listed
         with self.component("data", self.base) as data:
-            names: list[str] = self.create("data", data).load(self.data_dir).testable_environments
-        return [] if find_name("each", names) else names
+            return list(self.create("data", data).load(self.data_dir).expand_tests(listed))
 
     def file_digests(self, config: TrialConfig) -> dict[str, str] | None:
         """Of each file by its name, if the data is a user's own files."""

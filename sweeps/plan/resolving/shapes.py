@@ -87,6 +87,7 @@ def describe_data(splits: Splits) -> DataShape:
         has_groups=task.kind != "regression" and all(env.attributes is not None for _, _, env in splits.environments()),
         train_rows=rows,
         test_rows=sum(map(len, splits.test.values())),
+        site_folds=dict(splits.site_folds),
     )
     return DataShape(
         facts,

@@ -1,7 +1,7 @@
 """Resolving the trials of a sweep that trains a model on data."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -50,6 +50,7 @@ from shiftsweep.sweeps.plan.resolving.resolver import Options, Resolver, section
 from shiftsweep.sweeps.plan.resolving.routing import Setting, Settings
 from shiftsweep.sweeps.plan.resolving.shapes import DataShape, ModelShape, check_inferable, check_weights
 from shiftsweep.sweeps.plan.resolving.token_ids import check_token_ids
+from shiftsweep.wording import list_names
 
 # A step's fixed cost, in units of one row through one weight.
 _STEP_OVERHEAD = 2e7
@@ -257,8 +258,11 @@ class TrainingResolver(Resolver):
             return None
         data_set = self.create("data", configs[0].source).load(self.data_dir)
         holding_out = [config for config in configs if config.source.settings["test_env"] is not None]
-        held_out = [name for config in holding_out for name in self.facts(config).test_envs]
-        return make_card(data_set, list(dict.fromkeys(held_out)))
+        held_out = list(dict.fromkeys(name for config in holding_out for name in self.facts(config).held_out))
+        turns = Counter(site for name in held_out for site in data_set.sites_of(name))
+        if twice := [site for site, count in turns.items() if count > 1]:
+            raise InputError(f"--test-env: {list_names(twice)} would be held out twice; give folds of one number alone")
+        return make_card(data_set, held_out)
 
     def cost(self, config: TrialConfig) -> float:
         assert isinstance(config, TrainingConfig)
