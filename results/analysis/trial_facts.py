@@ -47,6 +47,8 @@ def gather_facts(record: TrialRecord, owner: CellResults | None, plan: Plan) -> 
     cell, curves = owner.cell if owner else plan.cells[0], record.curves
     settings = {key: value for key, value in plan.columns.flatten(record.plan.config).items() if value is not None}
     title, role = (owner.title, role_in(owner, record.plan)) if owner else (None, "unused")
+    if record.status == "running" and record.plan.config.source.settings.get("also_held_out"):
+        role = "inner"  # A cell finds these only among the results.
     is_same_kind = type(record.plan.config) is type(plan.cells[0].config)
     known = record, title, role, settings, diagnose_trial(record, cell.facts, plan.rule) if is_same_kind else []
     if not curves.steps or not is_same_kind or (selected := _select(record, owner, plan.rule)) is None:

@@ -10,7 +10,7 @@ from shiftsweep.names import describe_duration
 from shiftsweep.results.analysis.selection import sees_test
 from shiftsweep.results.analysis.trial_facts import TrialFacts
 from shiftsweep.results.report.run import Run
-from shiftsweep.results.store.records import Heartbeat, TrialRecord
+from shiftsweep.results.store.records import FAILURES, Heartbeat, TrialRecord
 from shiftsweep.wording import as_path
 
 _ORDER = ("done", "running", "waiting", "pruned", "diverged", "failed", "timed_out")
@@ -18,13 +18,17 @@ _ORDER = ("done", "running", "waiting", "pruned", "diverged", "failed", "timed_o
 
 @dataclass(frozen=True)
 class Standing:
-    """`state` is running, finished or stopped. Until it is finished, whoever sees a test score could steer by it."""
+    """`state` is running, finished or stopped. Until it is finished, whoever sees a test score could steer by it.
+
+    `running` has the ids of the trials that workers hold.
+    """
 
     state: str
     counts: dict[str, int]
     share_done: float | None
     seconds_left: float | None
     hides_test: bool
+    running: frozenset[str]
 
     @property
     def headline(self) -> str:
@@ -34,8 +38,9 @@ class Standing:
         return f"running, {left}"
 
     def status_of(self, record: TrialRecord) -> str:
-        is_cut_off = record.status == "running" and self.state != "running"
-        return "interrupted" if is_cut_off else record.status.replace("_", " ")
+        if record.status != "running" or record.plan.trial_id in self.running:
+            return record.status.replace("_", " ")
+        return "waiting" if self.state == "running" else "interrupted"
 
     @property
     def trials(self) -> str:
@@ -43,16 +48,25 @@ class Standing:
 
 
 def find_standing(run: Run, heartbeat: Heartbeat | None) -> Standing:
-    counts: Counter[str] = Counter(record.status for record in run.current_records())
+    current, contents = run.current_records(), run.contents
+    counts: Counter[str] = Counter(record.status for record in current)
     state, share, seconds = "finished" if run.is_finished else "stopped", None, None
+    running: frozenset[str] = frozenset()
     if heartbeat and heartbeat.is_alive:
         state, share, seconds = "running", heartbeat.share_done, heartbeat.seconds_left
-        left = 0 if run.is_finished and not heartbeat.trials_left > heartbeat.running else heartbeat.trials_left
-        counts.update(running=min(left, heartbeat.running), waiting=left - heartbeat.running)
-    elif heartbeat and state == "stopped":
-        counts["waiting"] = heartbeat.trials_left
+        running = frozenset({*heartbeat.running_ids, *contents.running} - contents.records.keys())
+    if heartbeat and state != "finished":
+        counts.update(running=len(running), waiting=_trials_left(run, current, heartbeat) - len(running))
     shown = {status: counts[status] for status in _ORDER if counts[status] > 0 or status == "done"}
-    return Standing(state, shown, share, seconds, state != "finished" and not sees_test(run.rules[0]))
+    return Standing(state, shown, share, seconds, state != "finished" and not sees_test(run.rules[0]), running)
+
+
+def _trials_left(run: Run, current: list[TrialRecord], heartbeat: Heartbeat) -> int:
+    """The heartbeat also counts those that have ended since, and the failed ones that are to be tried again."""
+    if heartbeat.ended is None:
+        return heartbeat.trials_left
+    sound = sum(record.status not in FAILURES for record in run.contents.records.values())
+    return heartbeat.ended + heartbeat.trials_left - sound - sum(record.status in FAILURES for record in current)
 
 
 def match_trial(prefix: str, names: Iterable[str], folder: object) -> str:

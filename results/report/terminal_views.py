@@ -16,7 +16,7 @@ from shiftsweep.results.report.status import Standing, find_standing, match_tria
 from shiftsweep.results.report.tables.layout import TextTable
 from shiftsweep.results.report.tables.text_formats import to_terminal
 from shiftsweep.results.store.curves import Curves, Score
-from shiftsweep.results.store.records import Plan
+from shiftsweep.results.store.records import Plan, TrialRecord
 from shiftsweep.results.store.store import Store
 
 _MAX_LISTED, _MAX_ROWS, _MAX_COLUMNS = 10, 12, 8
@@ -25,8 +25,8 @@ _MAX_LISTED, _MAX_ROWS, _MAX_COLUMNS = 10, 12, 8
 def describe_status(run: Run, shows_test: bool) -> str:
     standing, plan = _standing(run, shows_test), run.contents.plan
     lines = [f"{plan.name}: {standing.headline}", f"  Trials: {standing.trials}"]
-    running = run.contents.running | run.contents.unfinished if standing.state == "running" else {}
-    for name, record in list(running.items())[:_MAX_LISTED]:
+    running = [item for item in _records(run, standing).items() if item[0] in standing.running]
+    for name, record in running[:_MAX_LISTED]:
         lines.append(f"  Running: {name[:8]}, {describe_trial(record.plan, plan)}")
     lines += [f"  Failed: {count:,} of {cause}" for cause, count in run.failures().most_common(_MAX_LISTED)]
     lines += [f"  Diagnosis of {line}" for line in describe_diagnoses(run.cells, plan.rule)]
@@ -39,7 +39,7 @@ def describe_status(run: Run, shows_test: bool) -> str:
 def list_trials(run: Run, shows_test: bool) -> str:
     standing, owners, plan = _standing(run, shows_test), Owners(run.cells), run.contents.plan
     scores, shown = _scores(plan), 1 if standing.hides_test else 2
-    trials = [gather_facts(record, owners.of(record), plan) for record in run.all_records().values()]
+    trials = [gather_facts(record, owners.of(record), plan) for record in _records(run, standing).values()]
     rows = [
         [
             f"{trial.trial_id[:8]} {describe_trial(trial.record.plan, plan)}",
@@ -62,7 +62,8 @@ def list_trials(run: Run, shows_test: bool) -> str:
 
 
 def describe_one_trial(run: Run, prefix: str, shows_test: bool) -> str:
-    standing, plan, records = _standing(run, shows_test), run.contents.plan, run.all_records()
+    standing, plan = _standing(run, shows_test), run.contents.plan
+    records = _records(run, standing)
     record = records[match_trial(prefix, records, run.folder)]
     trial, (score, test) = gather_facts(record, Owners(run.cells).of(record), plan), _scores(plan)
     outcome = f"{standing.status_of(record)}, after {describe_duration(record.seconds)}"
@@ -94,6 +95,12 @@ def _scores(plan: Plan) -> tuple[Score, Score]:
 def _standing(run: Run, shows_test: bool) -> Standing:
     standing = find_standing(run, Store(run.folder).read_heartbeat())
     return replace(standing, hides_test=False) if shows_test else standing
+
+
+def _records(run: Run, standing: Standing) -> dict[str, TrialRecord]:
+    """With the running trials that have yet to report."""
+    started = Store(run.folder).read_started(run.contents) if standing.running else {}
+    return {name: record for name, record in started.items() if name in standing.running} | run.all_records()
 
 
 def _notice(standing: Standing) -> list[str]:

@@ -386,7 +386,11 @@ class Plan:
 
 @dataclass(frozen=True)
 class Heartbeat:
-    """What a sweep's driver last said of itself, at `time` in seconds since 1970."""
+    """What a sweep's driver last said of itself, at `time` in seconds since 1970.
+
+    `ended` counts the stored trials that it will not run again, those of earlier specs too. With it, a reader can tell
+    how many of `trials_left` have ended since.
+    """
 
     time: float
     trials_left: int
@@ -394,6 +398,8 @@ class Heartbeat:
     share_done: float
     seconds_left: float | None
     has_ended: bool = False
+    running_ids: list[str] = field(default_factory=list)
+    ended: int | None = None
 
     @property
     def is_alive(self) -> bool:

@@ -21,7 +21,7 @@ from shiftsweep.results.migrations.conversions import Conversions, convert
 from shiftsweep.results.migrations.folders import Json, Kind, without_tree_predictions
 from shiftsweep.results.store.attachments import Attachments, parse_attachments
 from shiftsweep.results.store.config import RidgeConfig
-from shiftsweep.results.store.curves import Curves
+from shiftsweep.results.store.curves import NO_CURVES, Curves
 from shiftsweep.results.store.envelope import DamagedError, is_current, seal, unseal
 from shiftsweep.results.store.files import PARTIAL_SUFFIX, read_if_present, write_atomically
 from shiftsweep.results.store.places import PathOrUri, RemotePath, files_under, remove_folder
@@ -156,11 +156,16 @@ class Store:
         names = [name for name in self._names("planned") if name.startswith(prefix)]
         return list(self._read_named("planned", names, "planned").values())
 
+    def read_started(self, contents: Contents) -> dict[str, TrialRecord]:
+        """A record with no rows for each trial that has been started, and has no result in `contents`."""
+        unended = [name for name in self._names("planned") if name.removesuffix(".json") not in contents.records]
+        plans = self._read_named("planned", unended, "planned").values()
+        return {plan.trial_id: TrialRecord(plan, "running", NO_CURVES) for plan in plans}
+
     def read_names(self, contents: Contents) -> TrialNames:
         """Of the trials in `contents`, and of those that have started and left no record."""
-        unended = [name for name in self._names("planned") if name.removesuffix(".json") not in contents.records]
-        started = self._read_named("planned", unended, "planned").values()
-        return TrialNames(contents.records.values(), [*started, *(r.plan for r in contents.unfinished.values())])
+        unended = [*self.read_started(contents).values(), *contents.unfinished.values()]
+        return TrialNames(contents.records.values(), [record.plan for record in unended])
 
     def read_records(self) -> dict[str, TrialRecord]:
         return {record.plan.trial_id: record for record in self._read_all("results", "result")}

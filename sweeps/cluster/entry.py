@@ -34,15 +34,16 @@ class _Reporter(Listener):
 
     def sweep_advanced(self, state: SweepState) -> None:
         self.unfinished = state.trials_left
-        if (state.trials_left, state.running) != self._posted:
+        if (state.trials_left, len(state.running)) != self._posted:
             self._posting.run(lambda: self._post(state))
 
     def _post(self, state: SweepState) -> None:
         from shiftsweep.results.report.run import Run
 
         facts = _describe(Run(state.contents(), [state.run_folder]))
-        post(**facts, running=state.running, waiting=state.trials_left - state.running, seconds_left=state.seconds_left)
-        self._posted = state.trials_left, state.running
+        running = len(state.running)
+        post(**facts, running=running, waiting=state.trials_left - running, seconds_left=state.seconds_left)
+        self._posted = state.trials_left, running
 
 
 def _describe(run: "Run") -> dict[str, Any]:

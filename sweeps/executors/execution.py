@@ -49,7 +49,7 @@ def execute(
     try:
         # Twice, because Ray puts in its own SIGTERM handler as it starts.
         with (
-            beating(store, count) as heart,
+            beating(store, count, pending.ended) as heart,
             stop_on_signals(stop),
             _open_executor(dispatcher, ray, address) as executor,
             stop_on_signals(stop),

@@ -64,6 +64,7 @@ class RidgeSearches:
         return Task(plan.trial_id, title, work, partial(self._receive, opened), self._limit)
 
     def _begin(self, plan: TrialPlan) -> None:
+        self._dispatcher.expect_report(plan)
         try:
             problem, shared = self._problem(plan)
             search = StoredSearch(plan, problem, self._dispatcher.store)

@@ -81,11 +81,13 @@ class Dispatcher:
         return None
 
     def expect_report(self, plan: TrialPlan) -> None:
+        """It counts as running from now, since it may hang before its first report."""
         self._silent_since[plan.trial_id] = time.monotonic(), plan
+        self.show_progress()
 
     def advance(self, plan: TrialPlan, share: float) -> None:
         self._shares[plan.trial_id] = (self._shares.get(plan.trial_id, (share,))[0], share)
-        self.expect_report(plan)
+        self._silent_since[plan.trial_id] = time.monotonic(), plan
         if time.monotonic() - self._shown_at >= _SHOW_SECONDS:
             self.show_progress()
 
@@ -157,7 +159,8 @@ class Dispatcher:
         self._shown_at = time.monotonic()
         state = SweepState(
             trials_left=count,
-            running=len(self._shares),
+            ended=self.pending.ended,
+            running=list(self._silent_since),
             share_done=self.progress.share_done,
             seconds_left=self.progress.seconds_left,
             run_folder=self.store.run_folder,

@@ -54,6 +54,10 @@ class PendingTrials:
         """The run as it stands, without reading the store again."""
         return replace(self._contents, records=dict(self._records), unfinished={}, running={})
 
+    @property
+    def ended(self) -> int:
+        return len(self._records)
+
     def has_ready(self, on_cpu: bool = False) -> bool:
         """`on_cpu` asks for the trials that were set apart, and not for the others."""
         for _ in range(len(self._studies)):

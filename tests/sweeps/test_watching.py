@@ -11,6 +11,7 @@ import pytest
 from harness import TESTS, command, ride_here, sorted_rows, start_cli, tiny, train_here
 
 import shiftsweep
+from shiftsweep.results.report.status import find_standing
 from shiftsweep.results.store.following import FollowedStore
 from shiftsweep.results.store.places import files_under
 from shiftsweep.results.store.records import Heartbeat
@@ -58,7 +59,7 @@ def test_a_running_trials_rows_are_the_start_of_its_final_ones(monkeypatch):
 def test_status_hides_test_scores_until_the_end_and_knows_a_dead_driver():
     train_here(tiny(), "run", stop_after=1)
     Path("run/store/heartbeat.json").unlink()
-    with beating(Store(Path("run")), 3):
+    with beating(Store(Path("run")), 3, 1):
         while not Path("run/store/heartbeat.json").exists():
             time.sleep(0.01)
         text = command("status", "./run").stdout
@@ -72,6 +73,25 @@ def test_status_hides_test_scores_until_the_end_and_knows_a_dead_driver():
     train_here(tiny(), "run")
     assert "finished\n  Trials: 4 done\n" in (text := command("status", "./run").stdout)
     assert "worst-environment test" in text
+
+
+def test_the_counts_add_up_to_the_total_however_old_the_heartbeat_is(monkeypatch):
+    class Heart(Listener):
+        """Of a sweep whose every heartbeat is read at every later moment."""
+
+        def sweep_advanced(self, state):
+            beats.append(Heartbeat(0, state.trials_left, 0, 0, None, running_ids=state.running, ended=state.ended))
+            run = shiftsweep.load("run")
+            seen.extend(find_standing(run, replace(beat, time=time.time())).counts for beat in beats)
+
+    train_here(tiny(methods=["irm"], seeds=1), "run")
+    run, _ = train_here(tiny(), "run", stop_after=1)
+    Store(run.folder).write_record(replace(run.current_records()[0], status="failed"))
+    beats, seen = [], []
+    monkeypatch.setattr(execution, "beating", lambda *given: nullcontext(Heart()))
+    train_here(tiny(), "run")
+    assert {sum(counts.values()) for counts in seen} == {4}
+    assert {"done": 0, "running": 1, "waiting": 2, "failed": 1} in seen
 
 
 def test_a_followed_store_equals_a_fresh_read_after_each_change():

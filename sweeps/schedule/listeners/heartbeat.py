@@ -14,12 +14,13 @@ _BEAT_SECONDS = 2.0
 
 
 class _Heart(Listener):
-    def __init__(self, store: Store, trials_left: int) -> None:
+    def __init__(self, store: Store, trials_left: int, ended: int) -> None:
         self._store = store
-        self._latest = Heartbeat(0.0, trials_left, 0, 0.0, None)
+        self._latest = Heartbeat(0.0, trials_left, 0, 0.0, None, ended=ended)
 
     def sweep_advanced(self, state: SweepState) -> None:
-        self._latest = Heartbeat(0.0, state.trials_left, state.running, state.share_done, state.seconds_left)
+        progress = state.trials_left, len(state.running), state.share_done, state.seconds_left
+        self._latest = Heartbeat(0.0, *progress, running_ids=state.running, ended=state.ended)
 
     def beat(self, has_ended: bool = False) -> None:
         if not self._store.lease_lost.is_set():
@@ -32,9 +33,9 @@ class _Heart(Listener):
 
 
 @contextmanager
-def beating(store: Store, trials_left: int) -> Iterator[Listener]:
+def beating(store: Store, trials_left: int, ended: int) -> Iterator[Listener]:
     """In a thread, since the driver may wait long for Ray or for a node."""
-    heart, stop = _Heart(store, trials_left), threading.Event()
+    heart, stop = _Heart(store, trials_left, ended), threading.Event()
     store.forget_running()  # What a killed sweep left may belong to another spec.
     thread = threading.Thread(target=heart.beat_until, args=(stop,), daemon=True)
     thread.start()

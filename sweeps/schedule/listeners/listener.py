@@ -10,13 +10,14 @@ from shiftsweep.results.store.records import Contents, TrialRecord
 
 @dataclass(frozen=True)
 class SweepState:
-    """`running` counts the trials that have reported and not ended. They are among `trials_left`.
+    """`running` has the ids of the trials that workers hold. They are among `trials_left`, and the `ended` are not.
 
     `contents` gives the run as it stands, without reading the store.
     """
 
     trials_left: int
-    running: int
+    ended: int
+    running: list[str]
     share_done: float
     seconds_left: float | None
     run_folder: PathOrUri
