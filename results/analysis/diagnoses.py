@@ -1,6 +1,7 @@
 """Why a trial or a search went wrong, in words, with the setting to try. None of it reads a test score."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from shiftsweep.results.analysis.summary import CHANCE_MARGIN
 from shiftsweep.results.store.config import RidgeConfig, TrainingConfig
 from shiftsweep.results.store.curves import Curves, Floats, error_name, metric_words
 from shiftsweep.results.store.records import PENALTY_STARTS, DataFacts, TrialRecord
+from shiftsweep.wording import amount, join_words
 
 # Each is a multiple or a share: of the first risk, and of the risk at that step.
 _BLOWN_UP, _FITTED, _NEGLIGIBLE = 100, 0.02, 0.01
@@ -28,7 +30,9 @@ _FROM_0_TO_1 = ("accuracy", "balanced_accuracy", "auroc", "average_precision")
 _RANKS_ROWS = 0.6
 # How far above chance a constant's accuracy must be to show that one class dominates.
 _UNEQUAL_CLASSES = 0.1
-_MAX_LINES = 10
+_MAX_LINES, _MAX_NAMED = 10, 4
+# As in "a lower lr than 0.003": the words, the direction, and the value that the trial had.
+_BOUND = re.compile(r"(\b(lower|higher|more) \w+ than )([\d.,e+-]*\d)")
 _FEWEST_PROPOSALS, _OUTER_SHARE, _TREND_BY_CHANCE = 5, 0.2, 0.025
 
 
@@ -47,6 +51,15 @@ Case = tuple[CellResults, TrialRecord | None, Diagnosis]
 DiagnoseTrial = Callable[[TrialRecord, DataFacts, str], list[Diagnosis]]
 
 
+@dataclass(frozen=True)
+class Cause:
+    """One line of a report. It is of those trials, or else of the search of the row `study`."""
+
+    line: str
+    trial_ids: list[str]
+    study: str
+
+
 def diagnose_trial(record: TrialRecord, facts: DataFacts, rule: str) -> list[Diagnosis]:
     """A cause hides what follows from it."""
     if record.status == "diverged":
@@ -57,7 +70,8 @@ def diagnose_trial(record: TrialRecord, facts: DataFacts, rule: str) -> list[Dia
         return []
     steps, risks = record.log.steps, by_environment.mean(axis=1)
     if risks[-1] > _BLOWN_UP * risks[0] > 0 and steps[0] == 0:
-        return [_diverged(record, f"It diverged: the training risk rose from {risks[0]:.3g} to {risks[-1]:.3g}.")]
+        rise = f"from {amount(risks[0], 3)} to {amount(risks[-1], 3)}"
+        return [_diverged(record, f"It diverged: the training risk rose {rise}.")]
     found = _masked_out(record) or _collapsed(record, facts, risks)
     if found or record.status == "pruned":
         return [found] if found else []
@@ -111,18 +125,44 @@ def diagnose_run(cells: list[CellResults], rule: str, of_trial: DiagnoseTrial = 
             yield from ((results, record, item) for item in of_trial(record, results.cell.facts, rule))
 
 
-def describe_diagnoses(cells: list[CellResults], rule: str, of_trial: DiagnoseTrial = diagnose_trial) -> list[str]:
-    """A line for each method and kind, with the words of its first case."""
-    cases: dict[tuple[str, str], list[Case]] = defaultdict(list)
+def find_causes(cells: list[CellResults], rule: str, of_trial: DiagnoseTrial = diagnose_trial) -> list[Cause]:
+    """One kind can have several causes, which its advice tells apart. Methods that get the same advice share a line."""
+    by_method: dict[tuple[str, str, str], list[Case]] = defaultdict(list)
     for case in diagnose_run(cells, rule, of_trial):
-        cases[case[0].cell.label, case[2].kind if case[1] else case[2].advice].append(case)
+        results, record, found = case
+        by_method[results.cell.label, found.kind, _BOUND.sub(r"\1", found.advice) if record else found.advice] += [case]
+    by_advice: dict[tuple[str, str], list[Case]] = defaultdict(list)
+    for (_, kind, _), cases in by_method.items():
+        by_advice[kind, _common_advice([found.advice for _, _, found in cases])] += cases
     counts = Counter(results.cell.label for results in cells for _ in results.trials)
-    lines = []
-    for (label, _), ((results, record, diagnosis), *others) in cases.items():
-        which = (
-            f"{label}, {1 + len(others):,} of {counts[label]:,} trials. One of them is" if others else f"{label}, trial"
-        )
-        lines.append(f"{which} {record.plan.trial_id[:8]}: {diagnosis}" if record else f"{results.title}: {diagnosis}")
+    causes = []
+    for (_, advice), cases in by_advice.items():
+        labels = list(dict.fromkeys(results.cell.label for results, _, _ in cases))
+        results, _, found = cases[0]
+        who = join_words(labels) if len(labels) <= _MAX_NAMED else f"{len(labels):,} methods"
+        if not (ids := [record.plan.trial_id for _, record, _ in cases if record]):
+            who = f"{who}, {len(cases):,} searches. One of them is {results.title}" if cases[1:] else results.title
+        elif ids[1:]:
+            who += f", {len(ids):,} of {sum(counts[label] for label in labels):,} trials. One of them is {ids[0][:8]}"
+        else:
+            who += f", trial {ids[0][:8]}"
+        causes.append(Cause(f"{who}: {found.text} {advice}", ids, results.title))
+    return causes
+
+
+def _common_advice(advice: list[str]) -> str:
+    """With the bounds that hold for all of them: lower than the lowest, and higher than the highest."""
+    values = zip(*([bound[3] for bound in _BOUND.finditer(text)] for text in advice), strict=True)
+
+    def furthest(bound: re.Match[str]) -> str:
+        pick = min if bound[2] == "lower" else max
+        return bound[1] + pick(next(values), key=lambda text: float(text.replace(",", "")))
+
+    return _BOUND.sub(furthest, advice[0])
+
+
+def describe_diagnoses(cells: list[CellResults], rule: str) -> list[str]:
+    lines = [cause.line for cause in find_causes(cells, rule)]
     if (more := len(lines) - _MAX_LINES) > 0:
         return [*lines[:_MAX_LINES], f"{more:,} more cases: see `shiftsweep ui`, or `Run.diagnoses`."]
     return lines
@@ -160,7 +200,8 @@ def _rate_advice(record: TrialRecord) -> str:
     has_begun = start is not None and max(record.log.steps + record.curves.steps, default=0) >= start
     name = "penalty_lr" if has_begun and train.get("penalty_lr") else "lr"
     weight = has_begun and train.get("penalty_weight")
-    return f"a lower {name} than {train[name]:g}" + (f", or a lower penalty_weight than {weight:g}" if weight else "")
+    other = f", or a lower penalty_weight than {format_setting(weight)}" if weight else ""
+    return f"a lower {name} than {format_setting(train[name])}{other}"
 
 
 def _diverged(record: TrialRecord, text: str) -> Diagnosis:
@@ -197,7 +238,7 @@ def _collapsed(record: TrialRecord, facts: DataFacts, risks: Floats) -> Diagnosi
     is_as_at_the_start = 0.8 * risks[0] < risks.min() and risks.max() < 1.2 * risks[0]
     if slopes is not None and slopes[-1] > _STILL_STEEP * slopes[0] and is_as_at_the_start:
         text = f"It has hardly begun to learn: {when} its risk and its gradient are much as they were at the start."
-        return Diagnosis("still_improving", text, f"Try a higher lr than {train['lr']:g}, or more steps.")
+        return Diagnosis("still_improving", text, f"Try a higher lr than {format_setting(train['lr'])}, or more steps.")
     if not is_constant and over_chance < -CHANCE_MARGIN and _penalty_start(record) is not None:
         text = f"The penalty overshot: {when} the model does worse than guessing on its training rows."
         return Diagnosis("overshot", text, f"Try {_rate_advice(record)}.")
@@ -239,8 +280,8 @@ def _fitted_too_early(record: TrialRecord, steps: list[int], risks: Floats) -> D
         return None
     return Diagnosis(
         "fitted_before_penalty",
-        f"The training risk was already near zero ({before.mean():.2g}) when the penalty began at step {start:,}. "
-        "A model that fits every row satisfies the penalty, whatever features it uses.",
+        f"The training risk was already near zero ({amount(before.mean(), 2)}) when the penalty began at step "
+        f"{start:,}. A model that fits every row satisfies the penalty, whatever features it uses.",
         "Try fewer warmup_steps, a higher l2, or a smaller model.",
     )
 
@@ -258,8 +299,8 @@ def _idle_penalty(record: TrialRecord, rule: str, risks: Floats) -> Diagnosis | 
         return because(": its weight is 0", "a penalty_weight above 0")
     penalty, weight = (record.log.column("log", "all", name) for name in ("penalty", "penalty_weight"))
     if penalty is not None and weight is not None and not (np.abs(weight * penalty) >= _NEGLIGIBLE * risks).any():
-        share = f"below {_NEGLIGIBLE:.0%} of the risk"
-        return because(f": with its weight, it stayed {share}", f"a higher penalty_weight than {weight[-1]:g}")
+        advice = f"a higher penalty_weight than {format_setting(float(weight[-1]))}"
+        return because(f": with its weight, it stayed below {_NEGLIGIBLE:.0%} of the risk", advice)
     selected = None if needs_folds(rule) or sees_test(rule) else select_step(rule, record)
     if selected and (step := record.curves.steps[selected.row]) <= start:
         cause = f" on the selected model: {rule} picks step {step:,}, and the penalty begins after step {start:,}"
@@ -283,7 +324,7 @@ def _still_improving(record: TrialRecord, rule: str) -> Diagnosis | None:
         return None
     if _is_overfitting(curves, is_earlier & (np.array(curves.steps) > first)):
         return None
-    size = f"{100 * gain:.1f} points" if metric.endswith("accuracy") else f"{gain:.2g}"
+    size = f"{100 * gain:.1f} points" if metric.endswith("accuracy") else amount(gain, 2)
     since = curves.steps[int(is_earlier.sum()) - 1]
     return Diagnosis(
         "still_improving",

@@ -7,7 +7,7 @@ from typing import Any
 
 from shiftsweep.errors import InputError
 from shiftsweep.results.analysis.cells import CellResults, Owners, gather_cells
-from shiftsweep.results.analysis.diagnoses import Diagnosis, describe_diagnoses
+from shiftsweep.results.analysis.diagnoses import Diagnosis, find_causes
 from shiftsweep.results.analysis.search.objective import Outcome, judge
 from shiftsweep.results.analysis.selection import needs_folds
 from shiftsweep.results.analysis.summary import CellSummary
@@ -43,7 +43,7 @@ class LiveRun(Run):
         def of_trial(record: TrialRecord, facts: DataFacts, rule: str) -> list[Diagnosis]:
             return self.ended[record.plan.trial_id].diagnoses
 
-        return describe_diagnoses(self.cells, self.rules[0], of_trial)
+        return [cause.line for cause in find_causes(self.cells, self.rules[0], of_trial)]
 
     def prepare(self) -> None:
         """Work out what the first view would have to."""

@@ -9,7 +9,7 @@ import pytest
 from harness import EASY, command, compare_here, tiny, train_here
 from scipy.stats import ttest_rel
 
-from shiftsweep.results.analysis.diagnoses import diagnose_trial
+from shiftsweep.results.analysis.diagnoses import diagnose_trial, find_causes
 from shiftsweep.results.report.plots.canvas import plot_style
 
 HEALTHY = {
@@ -20,7 +20,7 @@ HEALTHY = {
 }
 CLEAN = {"data": EASY | {"train_size": 40}, "model": {"width": 32}}
 FAULTS = {
-    "overflow": ({"method": "erm", "optimizer": "sgd", "lr": 1e9}, {}, "diverged", "a lower lr than 1e+09"),
+    "overflow": ({"method": "erm", "optimizer": "sgd", "lr": 1e9}, {}, "diverged", "a lower lr than 1000000000"),
     "dead": ({"method": "erm", "l2": 30, "lr": 0.05}, {}, "collapsed", "or a lower l2"),
     "timid": ({"method": "erm", "lr": 1e-7, "steps": 20}, {"data": EASY}, "still_improving", "a higher lr"),
     "late": ({"method": "irm", "warmup_steps": 500}, {}, "penalty_never_acted", "fewer warmup_steps"),
@@ -40,6 +40,18 @@ def test_a_fault_is_named_with_the_setting_to_try(case):
     assert advice in run.diagnoses.advice[0]
     for arguments in (["status", "./run"], ["report", "run"], ["show", "run", run.trials.trial_id[0][:6]]):
         assert run.diagnoses.text[0] in " ".join(command(*arguments).stdout.split())
+
+
+def test_each_cause_has_one_line_whose_advice_holds_for_all_of_its_trials():
+    grid = {"penalty_weight": [1e-6, 1e-4, 1e4], "warmup_steps": [8, 99]}
+    run, _ = train_here(tiny(methods=["irm", "rex"], seeds=1, grid=grid), "run")
+    causes = [cause for cause in find_causes(run.cells, "worst_env") if "never acted" in cause.line]
+    weak, late = (run.trials.set_index("trial_id").loc[cause.trial_ids] for cause in causes)
+    assert (set(weak.penalty_weight), set(weak.warmup_steps), set(late.warmup_steps)) == ({1e-6, 1e-4}, {8}, {99})
+    assert [(cause.line.split(". ")[0], cause.line.split(". ")[-1]) for cause in causes] == [
+        ("irm and rex, 4 of 12 trials", "Try a higher penalty_weight than 0.0001."),
+        ("irm and rex, 6 of 12 trials", "Try fewer warmup_steps."),
+    ]
 
 
 def test_an_overfitting_model_is_not_told_to_train_longer():
