@@ -29,6 +29,28 @@ def fused_adam(parameters: Sequence[Tensor], lr: float, momentum: float = 0.9) -
 
 
 @torch.no_grad()
+def step_and_clear(optimizer: torch.optim.Optimizer) -> None:
+    """`step` and `zero_grad`. For a small network, torch's checks around fused Adam take longer than its kernel."""
+    groups = [(group, [w for w in group["params"] if w.grad is not None]) for group in optimizer.param_groups]
+    state = optimizer.state
+    is_routine = type(optimizer) is Adam and all(
+        group["fused"] and isinstance(group["lr"], float) and all(w.is_cpu and state.get(w) for w in weights)
+        for group, weights in groups
+    )
+    if not is_routine:
+        optimizer.step()
+    for group, weights in groups:
+        if is_routine and weights:
+            means, squares, steps = ([state[w][key] for w in weights] for key in ("exp_avg", "exp_avg_sq", "step"))
+            settings = {key: group[key] for key in ("lr", "eps", "weight_decay", "amsgrad", "maximize")}
+            settings["beta1"], settings["beta2"] = group["betas"]
+            torch._foreach_add_(steps, 1)
+            torch._fused_adam_(weights, [w.grad for w in weights], means, squares, [], steps, **settings)
+        for weight in weights:
+            weight.grad = None
+
+
+@torch.no_grad()
 def sgd_step(optimizer: torch.optim.SGD, group: dict[str, Any], lr: Tensor | float) -> None:
     """For one of the optimiser's groups. Torch's own step would read a tensor `lr` back from the device."""
     weights = [weight for weight in group["params"] if weight.grad is not None]

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from shiftsweep.core.optimizers import fused_adam, load_optimizer_state
+from shiftsweep.core.optimizers import fused_adam, load_optimizer_state, step_and_clear
 from shiftsweep.core.seeding import derive_seed, stream
 from shiftsweep.core.sparsity.column_mask import GATE, MaskedColumns
 from shiftsweep.core.sparsity.mask_settings import MaskSettings
@@ -73,8 +73,7 @@ class MaskSearch:
 
     def update(self, steps_done: int) -> None:
         """Apply the gradient that the last backward pass left on the scores."""
-        self._optimizer.step()
-        self._optimizer.zero_grad()
+        step_and_clear(self._optimizer)
         if steps_done == self._settings.freeze_step:
             self.require_gradient()
         self._settle(steps_done)

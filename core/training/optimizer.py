@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shiftsweep.core.optimizers import SGD, fused_adam, load_optimizer_state, sgd_step
+from shiftsweep.core.optimizers import SGD, fused_adam, load_optimizer_state, sgd_step, step_and_clear
 from shiftsweep.core.settings import TrainSettings
 from shiftsweep.core.step_inputs import StepInputs
 from shiftsweep.core.training.timeline import Change, Stage
@@ -70,9 +70,10 @@ class ModelOptimizer:
                 sgd_step(optimizer, group, lr)
             else:
                 group["lr"] = lr
-        if not is_static_sgd:
-            optimizer.step()
-        optimizer.zero_grad()
+        if is_static_sgd:
+            optimizer.zero_grad()
+        else:
+            step_and_clear(optimizer)
 
     def state(self) -> dict[int, Any]:
         state: dict[int, Any] = self._optimizer.state_dict()["state"]
