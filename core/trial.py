@@ -25,7 +25,7 @@ from shiftsweep.core.models import Model
 from shiftsweep.core.models.calling import run_module, try_on_rows
 from shiftsweep.core.models.text_backbone import TextBackbone
 from shiftsweep.core.recipe import Recipe
-from shiftsweep.core.seeding import all_global_streams, global_stream
+from shiftsweep.core.seeding import all_global_streams, global_stream, putting_back_streams
 from shiftsweep.core.serialization import pack, unpack
 from shiftsweep.core.training.algorithm import asks_for_groups, layers, prepared_data, seeks_invariance
 from shiftsweep.core.training.checkpoint_migration import CHECKPOINT_FORMAT, migrate_checkpoint
@@ -116,6 +116,7 @@ class Trial:
         self.is_left_alone = False
         # Whoever sets this frees memory and tries again if a step runs out of it.
         self.can_wait_for_memory = False
+        self._is_in_a_row = False
         self.history = {}
 
     @property
@@ -168,12 +169,22 @@ class Trial:
         else:
             if self._compiles:
                 self._trainer.compile_model()
-            with self._isolated("step", self.steps_done):
+            with self._isolated("step", self.steps_done, puts_back=not self._is_in_a_row):
                 loss = self._trainer.take_step()
         # Reading a GPU's loss would wait for it. There, the next evaluation finds a NaN.
         if loss.device.type == "cpu":
             require_finite(float(loss), self.steps_done - 1)
         return loss
+
+    @contextmanager
+    def in_a_row(self) -> Iterator[None]:
+        """Its steps are a little faster, as Python's and NumPy's generators are put back only at the end."""
+        was_in_a_row, self._is_in_a_row = self._is_in_a_row, True
+        try:
+            with putting_back_streams():
+                yield
+        finally:
+            self._is_in_a_row = was_in_a_row
 
     def evaluate(self) -> Metrics:
         """Measure every split, under the binary mask if there is one, and add the result to `history`."""
@@ -200,9 +211,10 @@ class Trial:
         """Train up to the next evaluation, and return it."""
         was_left_alone = self.is_left_alone
         try:
-            while not self.finished and not self.evaluation_due:
-                self.step()
-                self.is_left_alone = True
+            with self.in_a_row():
+                while not self.finished and not self.evaluation_due:
+                    self.step()
+                    self.is_left_alone = True
         finally:
             self.is_left_alone = was_left_alone
         return self.evaluate()
@@ -262,11 +274,13 @@ def _rows(saved: Mapping[int, Any]) -> dict[int, Metrics]:
 
 
 @contextmanager
-def _isolated(seed: int, device: torch.device, precision: str | None, purpose: str, step: int) -> Iterator[None]:
+def _isolated(
+    seed: int, device: torch.device, precision: str | None, purpose: str, step: int, puts_back: bool = True
+) -> Iterator[None]:
     """Make the work independent of the process that it runs in, and leave that process as it was."""
     with (
         flushing_denormals(),
-        all_global_streams(seed, purpose, step, device=device),
+        all_global_streams(seed, purpose, step, device=device, puts_back=puts_back),
         gpu_arithmetic(precision) if device.type == "cuda" else nullcontext(),
         repeatable_gradients() if device.type == "cuda" and purpose == "step" else nullcontext(),
     ):

@@ -217,7 +217,10 @@ class StoredTrial:
         """The store is written outside the watch, since waiting for it is not the trial's fault."""
         deadline, first_step = time.monotonic() + seconds, trial.steps_done
         while True:
-            with self._watchdog.over(self._counted_seconds, is_setting_up=self._setup_seconds is None):
+            with (
+                self._watchdog.over(self._counted_seconds, is_setting_up=self._setup_seconds is None),
+                trial.in_a_row(),
+            ):
                 reason = self._compute(trial, deadline, first_step, most_steps)
             if reason == "share":
                 if not (path := self._shared_checkpoints.pop(trial.steps_done)).exists():
