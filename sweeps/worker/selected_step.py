@@ -35,13 +35,18 @@ class SelectedCheckpoint:
         with suppress(SweepError):  # A user's rule may need more evaluations. The driver reports a real fault.
             selected = self._rule.select(Curves.from_history(trial.history), self._select_from)
             if selected.row == len(trial.history) - 1:
-                self._unwritten = None if trial.finished else copy_state(trial.state())
+                self._unwritten = None if trial.finished else _copy(trial.state())
 
     def write(self) -> None:
         """Call it before writing a checkpoint, after which no earlier step is seen again."""
         if self._unwritten:
             write_atomically(self._path, pack(self._unwritten))
         self._unwritten = None
+
+
+def _copy(state: dict[str, Any]) -> dict[str, Any]:
+    """The curves are most of its objects, and are copies already."""
+    return {key: value if key in ("history", "log") else copy_state(value) for key, value in state.items()}
 
 
 def trial_at_step(stores: Iterable[Store], plan: TrialPlan, step: int, splits: Splits) -> Trial:
