@@ -1,8 +1,10 @@
 """Recognising a model that is a plain chain of known layers. Only such a model can be rewritten safely."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import nn
+
+from shiftsweep.core.sparsity.column_mask import ColumnGate
 
 # Each maps every unit by the same function, with no state and no randomness.
 ACTIVATIONS = (nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid, nn.Softplus, nn.Identity)
@@ -46,11 +48,17 @@ def find_chain(model: nn.Module, input_shape: tuple[int, ...]) -> list[Link] | N
     return links or None
 
 
-def is_perceptron(links: list[Link]) -> bool:
-    """Linear layers with biases, and one ReLU between each two."""
+def find_perceptron(model: nn.Module, input_shape: tuple[int, ...]) -> list[Link] | None:
+    """Linear layers with biases, and one ReLU between each two. They may be behind a gate on the columns."""
+    parts = dict(model.named_children())
+    is_gated = type(model) is nn.Sequential and list(parts) == ["gate", "model"] and type(parts["gate"]) is ColumnGate
+    if is_gated and not (_is_altered(model) or _is_altered(parts["gate"])):
+        links = [replace(link, name=f"model.{link.name}") for link in find_chain(parts["model"], input_shape) or ()]
+    else:
+        links = find_chain(model, input_shape) or []
     followers = [[type(module) for module in link.followers.values()] for link in links]
     is_linear = all(type(link.layer) is nn.Linear and link.layer.bias is not None for link in links)
-    return is_linear and followers == [[nn.ReLU]] * (len(links) - 1) + [[]]
+    return links if is_linear and followers == [[nn.ReLU]] * (len(links) - 1) + [[]] else None
 
 
 def _acts_by_channel(module: nn.Module, link: Link, dimensions: int) -> bool:

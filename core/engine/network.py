@@ -9,14 +9,15 @@ from torch import Tensor, nn
 
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.engine.batches import Batches
-from shiftsweep.core.engine.chain import find_chain, is_perceptron
+from shiftsweep.core.engine.chain import find_chain, find_perceptron
 from shiftsweep.core.engine.chunking import activation_limit, in_chunks, rows_per_chunk
-from shiftsweep.core.engine.perceptron import DensePass, Pass
+from shiftsweep.core.engine.perceptron import DensePass, Pass, activate, as_layers
 from shiftsweep.core.engine.row_groups import group_rows
 from shiftsweep.core.engine.shrinking import Shrinker
 from shiftsweep.core.engine.sparse_perceptron import SparsePass, SparsePredictor, is_worth_it
 from shiftsweep.core.evaluation.evaluate import Forward, checked_outputs
 from shiftsweep.core.settings import TrainSettings
+from shiftsweep.core.sparsity.column_mask import GATE, column_of_each_input
 from shiftsweep.core.sparsity.masking import masked_weights
 from shiftsweep.core.sparsity.substitution import call_with, find_aliases
 from shiftsweep.core.step_inputs import StepInputs
@@ -50,7 +51,11 @@ class Network:
             self._device.type == "cpu" and not self._is_static and train.precision is None and not train.compile
         )
         has_fixed_rows = self.batches.has_fixed_rows and not (train.input_dropout or train.augment)
-        self._is_perceptron = is_plain_cpu and has_fixed_rows and self._links is not None and is_perceptron(self._links)
+        self._layers = (
+            find_perceptron(model, data.input_shape) if is_plain_cpu and has_fixed_rows and not plain else None
+        )
+        self._is_perceptron = self._layers is not None
+        self._gate = column_of_each_input(model) if self._is_perceptron and not self._links else None
         self._parts = [environment.inputs[:] for environment in data.train.values() if self._is_perceptron]
         self._chunk_rows: int | None = None
         if not (plain or self.batches.is_minibatch or self._is_perceptron):
@@ -101,6 +106,9 @@ class Network:
         tensors = self._tensors(masks, shrinker)
         if shrinker and self._is_sparse(shrinker):
             return SparsePredictor(shrinker.wires, self._in_order(tensors))
+        if self._is_perceptron:
+            layers = as_layers(self._in_order(tensors))
+            return lambda inputs: checked_outputs(activate(layers, inputs.flatten(1))[-1], len(inputs), self._outputs)
         return partial(self._forward, self._call, tensors)
 
     @torch.no_grad()
@@ -125,8 +133,13 @@ class Network:
         return {**buffers, **weights, **masked_weights(self._model, masks, weights)}
 
     def _in_order(self, tensors: dict[str, Tensor]) -> list[Tensor]:
-        names = [f"{link.name}.{kind}" for link in self._links or () for kind in ("weight", "bias")]
-        return [tensors[name] if name in tensors else self._model.get_parameter(name) for name in names]
+        """The perceptron's weights and biases. A gate on the columns joins the first weight."""
+        kinds = ("weight", "bias")
+        found = [tensors.get(f"{k.name}.{kind}", getattr(k.layer, kind)) for k in self._layers or () for kind in kinds]
+        if self._gate is not None:
+            factors = tensors[GATE] if GATE in tensors else self._model.get_parameter(GATE)
+            found[0] = found[0] * factors.index_select(0, self._gate)
+        return found
 
     def _is_sparse(self, shrinker: Shrinker) -> bool:
         wires = [shrinker.wires[0][:, shrinker.used_inputs], *shrinker.wires[1:]]
