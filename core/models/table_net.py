@@ -9,8 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from shiftsweep.core.datasets import Splits
+from shiftsweep.core.models.products import multiply
 
 _MOST_ROWS_FOR_QUANTILES = 50_000
+_FEWEST_ROWS_FOR_TURNS = 64
 
 
 class ColumnEmbedding(nn.Module):
@@ -59,8 +61,10 @@ class MemberScales(nn.Module):
 
     def forward(self, rows: Tensor, chosen: Tensor | None) -> Tensor:
         """`chosen` is one-hot, with a member for each row. Without it, the result has every member's rows."""
-        factors = self.start + self.change.view_as(self.start)
-        return rows * (factors[:, None] if chosen is None else chosen @ factors)
+        return rows * (self.factors()[:, None] if chosen is None else chosen @ self.factors())
+
+    def factors(self) -> Tensor:
+        return self.start + self.change.view_as(self.start)
 
 
 class TableNet(nn.Module):
@@ -84,11 +88,32 @@ class TableNet(nn.Module):
         if self.training:
             members = torch.arange(self.members, device=rows.device)
             chosen = (torch.randint(self.members, (len(rows), 1), device=rows.device) == members).to(rows.dtype)
+        features = self._mean_in_turns(rows) if self._can_take_turns(rows) else self._features(rows, chosen)
+        outputs: Tensor = self.output(features)
+        return outputs
+
+    def _features(self, rows: Tensor, chosen: Tensor | None) -> Tensor:
         for layer, scales in zip(self.hidden, self.scales, strict=False):
             rows = layer(scales(rows, chosen)).relu()
         rows = self.scales[-1](rows, chosen)
-        outputs: Tensor = self.output(rows if self.training else rows.mean(dim=0))
-        return outputs
+        return rows if self.training else rows.mean(dim=0)
+
+    def _can_take_turns(self, rows: Tensor) -> bool:
+        if self.training or torch.is_grad_enabled() or torch.compiler.is_compiling() or not rows.is_cpu:
+            return False
+        is_hooked = any(part._forward_hooks or part._forward_pre_hooks for part in (*self.hidden, *self.scales))
+        return len(rows) >= _FEWEST_ROWS_FOR_TURNS and not (is_hooked or torch.is_autocast_enabled("cpu"))
+
+    def _mean_in_turns(self, rows: Tensor) -> Tensor:
+        """One member at a time, with its factors in the weights, so that its activations stay in the CPU's cache."""
+        *factors, last = (scales.factors() for scales in self.scales)
+        total = rows.new_zeros(len(rows), last.shape[1])
+        for member in range(self.members):
+            seen = rows
+            for layer, factor in zip(self.hidden, factors, strict=True):
+                seen = multiply(seen, (layer.weight * factor[member]).T, layer.bias, relu=True)
+            total.addcmul_(seen, last[member])
+        return total.div_(self.members)
 
     @classmethod
     def shaped_like(cls, tensors: Mapping[str, Tensor]) -> "TableNet":
