@@ -16,6 +16,7 @@ from shiftsweep.core.engine.shrinking import Shrinker
 from shiftsweep.core.evaluation.blending import blend
 from shiftsweep.core.evaluation.calibration import Adjustment, Calibration
 from shiftsweep.core.models.backbone import Architecture, Backbone
+from shiftsweep.core.models.frozen import Precision
 from shiftsweep.core.models.table_net import TableNet
 from shiftsweep.core.models.text_architecture import TextArchitecture
 from shiftsweep.core.models.text_backbone import TextBackbone, TextFeatures
@@ -102,13 +103,15 @@ def as_ensemble(members: list[list[Layer]], task: Task, weights: list[float] | N
 
 
 def as_layer(backbone: Backbone | TextFeatures) -> Layer:
+    precision = (backbone.backbone if isinstance(backbone, TextFeatures) else backbone).precision
+    optional = {"precision": precision} if precision else {}
     if isinstance(backbone, TextFeatures):
         # The tokenizer is part of the preprocessing.
         architecture = asdict(replace(backbone.backbone.architecture, tokenizer=""))
         described = {"architecture": architecture, "widths": backbone.widths, "texts": backbone.texts}
-        return Layer("text_features", described, dict(backbone.state_dict()))
+        return Layer("text_features", described | optional, dict(backbone.state_dict()))
     arguments = {"architecture": asdict(backbone.architecture), "size": backbone.size, "frozen": backbone.frozen}
-    return Layer("backbone", arguments, dict(backbone.state_dict()))
+    return Layer("backbone", arguments | optional, dict(backbone.state_dict()))
 
 
 def calibration_layer(calibration: Calibration, task: Task) -> Layer:
@@ -180,16 +183,17 @@ def from_layers(layers: list[Layer], build_model: Callable[[], nn.Module]) -> nn
     return nn.Sequential(*(_module(layer, build_model) for layer in layers)).eval()
 
 
-def _empty_backbone(architecture: dict[str, Any], size: int, frozen: bool) -> nn.Module:
+def _empty_backbone(architecture: dict[str, Any], size: int, frozen: bool, precision: Precision = None) -> nn.Module:
     check_range("size", size, 4, 2048)
-    return Backbone(Architecture(**architecture), size, frozen)
+    return Backbone(Architecture(**architecture), size, frozen, precision=precision)
 
 
 def _text_features(layer: Layer) -> nn.Module:
     arguments, prefix = layer.arguments, "backbone.network."
     weights = {name.removeprefix(prefix): value for name, value in layer.tensors.items() if name.startswith(prefix)}
-    backbone = TextBackbone(TextArchitecture(**arguments["architecture"]), weights)
-    return TextFeatures(backbone, arguments["widths"], arguments["texts"], layer.tensors.get("scales"))
+    architecture, scales = TextArchitecture(**arguments["architecture"]), layer.tensors.get("scales")
+    backbone = TextBackbone(architecture, weights, frozen=scales is not None, precision=arguments.get("precision"))
+    return TextFeatures(backbone, arguments["widths"], arguments["texts"], scales)
 
 
 def _module(layer: Layer, build_model: Callable[[], nn.Module]) -> nn.Module:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import safetensors.torch
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from shiftsweep.core.datasets.splits import Splits
 from shiftsweep.core.models.backbone_weights import open_text_backbone
+from shiftsweep.core.models.frozen import Precision, frozen_arithmetic
 from shiftsweep.core.models.text_architecture import FAMILIES, TextArchitecture, plain_config
 from shiftsweep.core.seeding import global_stream
 from shiftsweep.errors import InputError, one_line
@@ -28,10 +29,17 @@ class TextBackbone(nn.Module):
     The embeddings never train, and so are never masked. They are most of a small encoder, and few rows reach each.
     """
 
-    def __init__(self, architecture: TextArchitecture, weights: Mapping[str, Tensor] | None = None) -> None:
-        """Without `weights` it is a sketch, on the meta device."""
+    def __init__(
+        self,
+        architecture: TextArchitecture,
+        weights: Mapping[str, Tensor] | None = None,
+        frozen: bool = False,
+        precision: Precision = None,
+    ) -> None:
+        """Without `weights` it is a sketch, on the meta device. Only a `frozen` one has a `precision`."""
         super().__init__()
         self.architecture, self.feature_count = architecture, architecture.width
+        self.frozen, self.precision = frozen, precision
         self.network = _create(architecture, weights)
         for layer in self.network.modules():
             if isinstance(layer, nn.Embedding):
@@ -41,7 +49,8 @@ class TextBackbone(nn.Module):
         if not torch.equal((ids := rows.long()).to(rows.dtype), rows):
             raise InputError("a text's inputs are token ids, so a method may not mix, scale or perturb them")
         lengths, order = (ids > 0).sum(dim=1).sort(descending=True, stable=True)
-        parts = [self._pooled(ids[order[part], :length]) for part, length in _by_length(lengths.tolist())]
+        with frozen_arithmetic(rows.device, self.precision) if self.frozen else nullcontext():
+            parts = [self._pooled(ids[order[part], :length]) for part, length in _by_length(lengths.tolist())]
         features = torch.cat(parts)[order.argsort()]
         return nn.functional.normalize(features, dim=1) if self.architecture.normalizes else features
 
@@ -87,12 +96,12 @@ class TextFeatures(nn.Module):
         return torch.cat(columns, dim=1)
 
 
-def load_text_backbone(name: str, digest: str) -> TextBackbone:
+def load_text_backbone(name: str, digest: str, frozen: bool = False, precision: Precision = None) -> TextBackbone:
     architecture, path = open_text_backbone(name, digest)
     if torch.get_default_device().type == "meta":
         return TextBackbone(architecture)
     with global_stream(0):
-        return TextBackbone(architecture, safetensors.torch.load_file(path))
+        return TextBackbone(architecture, safetensors.torch.load_file(path), frozen, precision)
 
 
 def text_features_for(data: Splits) -> TextFeatures:

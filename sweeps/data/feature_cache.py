@@ -20,6 +20,7 @@ from torch import Tensor, nn
 from shiftsweep.core.datasets.paths import cache_dir
 from shiftsweep.core.engine.arithmetic import gpu_arithmetic
 from shiftsweep.core.evaluation.evaluate import outputs_for
+from shiftsweep.core.models.frozen import Precision
 from shiftsweep.errors import SweepError
 from shiftsweep.results.store.files import write_atomically
 from shiftsweep.sweeps.data.columns import Rows
@@ -33,6 +34,7 @@ class Extractor(ABC):
     backbone: str
     digest: str
     size: int
+    precision: Precision = None
 
     # In one file and one Ray task. A kill loses at most this many for each worker.
     items_at_once: ClassVar[int] = 64
@@ -48,9 +50,9 @@ class Extractor(ABC):
     def inputs(self, items: Sequence[str], fingerprints: Fingerprints) -> Tensor: ...
 
     def extract(self, items: Sequence[str], fingerprints: Fingerprints, device: str) -> Features:
-        """In full float32, whatever this process has chosen for other work."""
+        """In its own precision, whatever this process has chosen for other work."""
         inputs = self.inputs(items, fingerprints).to(device, torch.float32)
-        with gpu_arithmetic(None), torch.autocast(device, enabled=False):
+        with gpu_arithmetic(None):
             return outputs_for(_on_device(self, device), inputs).cpu().numpy()
 
 
@@ -111,7 +113,9 @@ class FeatureCache:
         return self._read.get(device)
 
     def _folder(self, device: str) -> Path:
-        return cache_dir() / "features" / f"{self.extractor.digest}-{self.extractor.size}-{device}-float32"
+        extractor = self.extractor
+        name = f"{extractor.digest}-{extractor.size}-{device}-{extractor.precision or 'float32'}"
+        return cache_dir() / "features" / name
 
     def _holdings(self, device: str) -> Iterator[tuple[Path, Features, Rows]]:
         """Each intact file with features that are wanted: those, and their places among the distinct items."""

@@ -27,7 +27,7 @@ class ImageExtractor(Extractor):
     def build(self) -> Backbone:
         architecture, weights = open_backbone(self.backbone, self.digest)
         with global_stream(0):
-            return Backbone(architecture, self.size, frozen=True, weights=weights).eval()
+            return Backbone(architecture, self.size, frozen=True, weights=weights, precision=self.precision).eval()
 
     def inputs(self, items: Sequence[str], fingerprints: Fingerprints) -> Tensor:
         images = [decode(path, self.size, known) for path, known in zip(items, fingerprints, strict=True)]

@@ -35,7 +35,7 @@ class TextExtractor(Extractor):
         return self.architecture.width
 
     def build(self) -> TextBackbone:
-        return load_text_backbone(self.backbone, self.digest).eval()
+        return load_text_backbone(self.backbone, self.digest, frozen=True, precision=self.precision).eval()
 
     def inputs(self, items: Sequence[str], fingerprints: NDArray[np.uint64]) -> Tensor:
         return self.architecture.tokenize(items, self.size)
