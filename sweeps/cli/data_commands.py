@@ -51,6 +51,7 @@ _PREDICTIONS = (b"row,prediction", b"file,prediction")
     "--size", type=int, metavar="PIXELS", help="The side that images are scaled to.  [default: 64, or the backbone's]"
 )
 @click.option("--backbone", metavar="NAME", help="A pretrained network for images or text: a hub name or a folder.")
+@click.option("--backbone-precision", metavar="bf16", help="Extract its features faster, on hardware with bfloat16.")
 @click.option("--finetune", is_flag=True, help="Train the backbone too, instead of using its frozen features.")
 @click.option("--metadata", metavar="FILE", help="A table of each image's path, label, environment, group and split.")
 @click.option("--skip-unreadable", is_flag=True, default=None, help="Leave out the images that cannot be read.")

@@ -15,6 +15,7 @@ from shiftsweep.core.datasets.on_device import TRAINING_DEVICE
 from shiftsweep.core.datasets.paths import find_path
 from shiftsweep.core.defaults import Defaults
 from shiftsweep.core.models.backbone_weights import find_backbone, open_backbone
+from shiftsweep.core.models.frozen import Precision
 from shiftsweep.errors import SettingError
 from shiftsweep.names import encodable
 from shiftsweep.sweeps.data.columns import Rows
@@ -91,6 +92,7 @@ class Images(UserData):
     size: int | None = None
     backbone: str | None = None
     backbone_digest: str | None = None
+    backbone_precision: Precision = None
     metadata: str | None = None
     target: Name | None = None
     env: Name | None = None
@@ -105,6 +107,8 @@ class Images(UserData):
             open_backbone(self.backbone, str(self.backbone_digest))
         elif not self.backbone:
             object.__setattr__(self, "backbone_digest", None)
+            if self.backbone_precision:
+                raise SettingError("backbone_precision", "needs a frozen backbone; fine-tuning has train.precision")
         size = self.default_size(Defaults()) if self.size is None else self.size
         check_range("size", size, 4, 2048)
         object.__setattr__(self, "size", size)
@@ -161,7 +165,7 @@ class Images(UserData):
         if self.merge_labels:
             labels, environments = merge_lookalikes(found.labels), merge_lookalikes(found.environments)
             found = replace(found, labels=labels, environments=environments)
-        size = int(self.size or 0)
+        size, digest = int(self.size or 0), str(self.backbone_digest)
         return ImageDataSet(
             environments=found.environments,
             labels=found.labels,
@@ -175,5 +179,5 @@ class Images(UserData):
             names=found.names,
             size=size,
             hashes=hashes,
-            extractor=ImageExtractor(self.backbone, str(self.backbone_digest), size) if self.backbone else None,
+            extractor=ImageExtractor(self.backbone, digest, size, self.backbone_precision) if self.backbone else None,
         )

@@ -17,6 +17,7 @@ from torch import Tensor
 from shiftsweep.core.checks import check_range
 from shiftsweep.core.datasets.splits import TokenColumns
 from shiftsweep.core.models.backbone_weights import find_backbone, open_text_backbone
+from shiftsweep.core.models.frozen import Precision
 from shiftsweep.errors import InputError, SettingError
 from shiftsweep.extras import require_extra
 from shiftsweep.names import describe_unknown
@@ -152,6 +153,7 @@ class Table(LabelledFiles, ReadOptions):
     text: Names | None = None
     backbone: str | None = None
     backbone_digest: str | None = None
+    backbone_precision: Precision = None
     token_ids: int | None = None
     date_encoding: Literal["fitted", "plain"] = "fitted"
     merge_spellings: bool = True
@@ -169,6 +171,8 @@ class Table(LabelledFiles, ReadOptions):
         self._settle_backbone()
 
     def _settle_backbone(self) -> None:
+        if self.backbone_precision and (self.token_ids or not self.backbone):
+            raise SettingError("backbone_precision", "needs a frozen backbone; fine-tuning has train.precision")
         if not self.backbone:
             if self.token_ids is not None:
                 raise SettingError("token_ids", "needs `backbone`, the encoder whose tokens they are")
@@ -190,7 +194,8 @@ class Table(LabelledFiles, ReadOptions):
     def _encoded(self, columns: Iterable[Column]) -> EncodedTexts | None:
         if not self.backbone or not (texts := [column for column in columns if column.kind == "text"]):
             return None
-        extractor = TextExtractor(self.backbone, str(self.backbone_digest), self.token_ids or self._most_tokens())
+        size = self.token_ids or self._most_tokens()
+        extractor = TextExtractor(self.backbone, str(self.backbone_digest), size, self.backbone_precision)
         return EncodedTexts(extractor, texts, are_frozen=not self.token_ids)
 
     def suggestions(self, data_dir: Path | None) -> Suggestions:

@@ -56,6 +56,11 @@ def model_as_onnx(saved: ExportedModel, prepared: Prepared) -> tuple[bytes, str]
             f"--onnx: the model reads the free text in {list_names(texts)}, and ONNX cannot split a text as training "
             "did; export it without --onnx, and use `shiftsweep predict`"
         )
+    if saved.layers[0].arguments.get("precision"):
+        raise InputError(
+            "--onnx: the model was trained on bf16 features, which onnxruntime cannot compute on a CPU; export it "
+            "without --onnx, or train without backbone_precision"
+        )
     names = [f"{item.name} (input)" if item.name in _OUTPUTS else item.name for item in codings] or ["x"]
     columns = [prepared.data_set.columns[key_of(encoder.name)] for encoder in codings] if prepared.data_set else []
     whole = WholeModel(saved, network_of(saved)).eval()

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from harness import train_here
+from harness import command, compare_here, train_here
 from pictures import save_pictures
 
+import shiftsweep
 from shiftsweep import InputError
 from shiftsweep.core.models import backbone_weights
 from shiftsweep.core.models.backbone_weights import find_backbone, open_backbone, weights_path
@@ -20,6 +21,7 @@ from shiftsweep.results.store.records import TrialPlan
 from shiftsweep.sweeps.data import images
 from shiftsweep.sweeps.data.feature_cache import Extractor, FeatureCache
 from shiftsweep.sweeps.data.images import Images
+from shiftsweep.sweeps.deploy.model_file import network_of, read_model
 from shiftsweep.sweeps.worker import building
 from shiftsweep.sweeps.worker.shared_cache import fetch_shared, share
 
@@ -107,6 +109,42 @@ def test_features_are_in_float32_whatever_the_caller_has_chosen(data):
     with torch.autocast("cpu"):
         found = data_set.extractor.extract(*first)
     assert np.array_equal(found, data_set.extractor.extract(*first))
+
+
+def test_bf16_features_have_their_own_cache_and_trials_and_are_those_of_the_exported_model(data):
+    overrides = {"methods": ["linear"], "seeds": 1}
+    run = compare_here(
+        "photos", overrides=overrides, test_env="b", backbone=BACKBONE, size=16, backbone_precision="bf16"
+    )
+    config = run.cells[0].done[0].plan.config
+    settings = config.data.settings | {"backbone_precision": None}
+    assert config.key != replace(config, data=replace(config.data, settings=settings)).key
+    assert new_cache(data.load(None)).read("cpu") is None
+    full = data.load(None).feature_cache.complete("cpu", data.load(None).paths)
+    data_set = replace(data, backbone_precision="bf16").load(None)
+    trained_on = new_cache(data_set).read("cpu")
+    shiftsweep.export(run, "model", refit=False, force=True)
+    with torch.no_grad():
+        found = network_of(read_model("model"))[0](
+            data_set.extractor.inputs(data_set.paths(np.arange(20)), data_set.hashes)
+        )
+    assert (found - trained_on).norm() < 0.1 * (full - trained_on).norm()
+    with pytest.raises(InputError, match="trained on bf16 features"):
+        shiftsweep.export(run, "model.onnx", refit=False, force=True, onnx=True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["bf16"], "needs a frozen backbone"),
+        (["bf16", "--backbone", BACKBONE, "--finetune"], "needs a frozen backbone"),
+        (["int8", "--backbone", BACKBONE], "bf16"),
+    ],
+)
+def test_a_precision_that_cannot_be_had_gets_one_line(data, flags, cause):
+    result = command("compare", "photos", "--backbone-precision", *flags)
+    [line] = result.stderr.splitlines()
+    assert (result.exit_code, "--backbone-precision" in line, cause in line) == (2, True, True), line
 
 
 def test_a_damaged_backbone_is_replaced_from_its_source_or_from_the_run_folder(data):

@@ -21,6 +21,7 @@ from shiftsweep.core.groups.inference import infer_groups
 from shiftsweep.core.models import Pretrained, text_backbone
 from shiftsweep.core.models.backbone_weights import find_backbone
 from shiftsweep.core.models.text_backbone import load_text_backbone
+from shiftsweep.core.portable import as_layer, from_layers
 from shiftsweep.errors import InputError
 from shiftsweep.sweeps.api.compare.comparing import plan_comparison
 from shiftsweep.sweeps.data.feature_cache import Extractor
@@ -99,6 +100,20 @@ def test_planning_extracts_nothing_and_cached_features_need_no_encoder(monkeypat
     monkeypatch.delattr(Extractor, "extract")
     again = table(files=(shutil.copy("reviews.csv", "copy.csv"),)).build(0, Path())
     assert torch.equal(again.test["c"].inputs, first.test["c"].inputs)
+
+
+def test_bf16_features_are_those_that_an_exported_encoder_computes():
+    full, halved = (table(backbone_precision=precision).load(Path()).encoded for precision in (None, "bf16"))
+    plain, trained_on = (
+        item.feature_cache.complete("cpu", lambda rows: [full.texts[row] for row in rows]) for item in (full, halved)
+    )
+    assert 1e-4 < (trained_on - plain).norm() / plain.norm() < 0.05
+    features = halved.from_token_ids([halved.fit(halved.columns[0])])[1]
+    with torch.no_grad():
+        found = from_layers([as_layer(features)], None)[0].backbone(halved.extractor.inputs(halved.texts, None))
+    assert (found - trained_on).norm() < 0.1 * (plain - trained_on).norm()
+    with pytest.raises(InputError, match="needs a frozen backbone"):
+        plan(backbone_precision="bf16", finetune=True)
 
 
 def test_the_card_counts_the_texts_that_are_cut():

@@ -159,6 +159,7 @@ data:
   backbone: A pretrained network whose frozen features take the place of the images, or of the columns of text.
   token_ids: Give each text as up to this many token ids of `backbone`, and not as its features. Fine-tuning fills it in.
   backbone_digest: The hash of its weights, which is filled in.
+  backbone_precision: Faster arithmetic for the frozen `backbone`, on a CPU or GPU that has bfloat16. null is float32.
   metadata: A table of each image's path, label, environment, group and split.
   skip_unreadable: Leave out the images that cannot be read.
 model:
