@@ -16,6 +16,8 @@ with suppress(ImportError):
 
 # Workers use one thread, and exact comparisons with them need the same here.
 torch.set_num_threads(1)
+# Else onnxruntime reports its use to Microsoft.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def pytest_collection_modifyitems(items):

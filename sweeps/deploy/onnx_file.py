@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
@@ -43,6 +44,7 @@ def is_our_onnx(start: bytes) -> bool:
 
 def model_as_onnx(saved: ExportedModel, prepared: Prepared) -> tuple[bytes, str]:
     """The file, and a line on how to call it."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Else onnxruntime reports its use to Microsoft.
     import onnx
     import onnxruntime
 
