@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from shiftsweep.search_spaces.source import Overrides, SpecLike
 from shiftsweep.sweeps.executors.driver import list_source, run_source
+from shiftsweep.sweeps.executors.on_ray.ray_session import head_start
 from shiftsweep.sweeps.plan.live.naming import open_with_objects
 
 if TYPE_CHECKING:
@@ -31,7 +32,8 @@ def run(
     With `ray=False`, everything runs in this process. With `trust_code`, a run folder may import code that you
     have never run.
     """
-    return run_source(open_with_objects(spec, overrides, trust_code), out, address, data_dir, quiet, ray=ray)
+    with head_start(ray, address):
+        return run_source(open_with_objects(spec, overrides, trust_code), out, address, data_dir, quiet, ray=ray)
 
 
 def dry_run(

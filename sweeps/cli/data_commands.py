@@ -60,14 +60,18 @@ _PREDICTIONS = (b"row,prediction", b"file,prediction")
 @click.option("--dry-run", is_flag=True, help="Print the data card and estimate the cost.")
 def compare(files: tuple[str, ...], dry_run: bool, address: str | None, ray: bool, **options: Any) -> None:
     """Compare methods on your own files, holding out one site at a time."""
-    from shiftsweep.sweeps.api.compare.comparing import plan_comparison
-    from shiftsweep.sweeps.executors.driver import list_source
+    from shiftsweep.sweeps.executors.on_ray.ray_session import head_start
 
     if dry_run:
+        from shiftsweep.sweeps.api.compare.comparing import plan_comparison
+        from shiftsweep.sweeps.executors.driver import list_source
+
         source, folder = plan_comparison(files, ray=ray, **options)
         show_listing(list_source(source, folder, None, estimate=True, ray=ray), each_trial=False)
     else:
-        show_ending(shiftsweep.compare(files, address=address, ray=ray, **options))
+        with head_start(ray, address):
+            finished = shiftsweep.compare(files, address=address, ray=ray, **options)
+        show_ending(finished)
 
 
 @click.command()

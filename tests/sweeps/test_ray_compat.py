@@ -76,6 +76,29 @@ def test_the_monitors_start_only_through_what_is_replaced():
         assert find("ray._private.utils:get_dashboard_dependency_error")() is not None
 
 
+def test_the_raylet_gets_an_idle_agent_and_starts_no_worker_in_advance(monkeypatch, tmp_path):
+    services, node = find("ray._private.services"), "ab" * 28
+    given = {"session_dir": tmp_path, "node_id": node, "dashboard_agent_command": "x", "num_prestart_python_workers": 8}
+    for name in given:
+        assert_mentions("ray._private.services:start_raylet", f'"--{name}=')
+    monkeypatch.setattr(services, "start_ray_process", lambda command, kind: command)
+    with compat.without_monitors():
+        assert services.start_ray_process(["gcs_server", "--a=b"], "gcs") == ["gcs_server", "--a=b"]
+        _, *flags = services.start_ray_process(["raylet", *(f"--{key}={given[key]}" for key in given)], "raylet")
+    assert (len(flags), flags[3]) == (4, "--num_prestart_python_workers=0")
+    assert flags[2].startswith(f"--dashboard_agent_command={sys.executable} ")
+    assert inspect.getsource(find("ray.dashboard.agent")).count("persist_port(") == 4
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["-1"] * 3
+
+
+def test_a_fork_reads_its_own_variables(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("RAY_health_check_initial_delay_ms", "12345")
+        compat.reread_environment()
+        assert ray._config.health_check_initial_delay_ms() == 12345
+    compat.reread_environment()
+
+
 def test_work_is_done_once_rays_processes_are_launched(monkeypatch):
     assert_mentions("ray._private.node:Node.__init__", "self.start_ray_processes()")
     node, events = find("ray._private.node:Node"), []
@@ -125,22 +148,14 @@ def test_the_autoscalers_node_types_are_read(monkeypatch):
     assert compat.autoscaler_node_types() == [({"CPU": 4, "GPU": 1}, 8), ({"CPU": 2}, -1)]
 
 
-def test_tune_copies_no_aws_key_into_a_workers_environment(monkeypatch):
+def test_tunes_workers_get_our_runtime_environment_and_no_aws_key(monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-a-key")
-    monkeypatch.setattr(ray, "remote", lambda runtime_env: lambda trainable: runtime_env["env_vars"])
+    monkeypatch.setattr(ray, "remote", lambda runtime_env: lambda trainable: runtime_env)
+    assert_mentions("ray.tune.execution.tune_controller:TuneController", "self._class_cache.get(")
     cache = find("ray.tune.execution.class_cache:_ActorClassCache")
-    assert "AWS_SECRET_ACCESS_KEY" in cache().get(tune.Trainable)
-    with compat.without_aws_keys_in_workers():
-        assert [name for name in cache().get(tune.Trainable) if name.startswith("AWS_")] == []
-
-
-def test_tune_can_do_without_a_runtime_environment(monkeypatch):
-    monkeypatch.setattr(ray, "remote", lambda runtime_env: lambda trainable: ray.runtime_env.RuntimeEnv(**runtime_env))
-    cache = find("ray.tune.execution.class_cache:_ActorClassCache")
-    with compat.temporary_environment(compat.TUNE_WORKER_VARIABLES):
-        assert cache().get(tune.Trainable) == {"env_vars": compat.TUNE_WORKER_VARIABLES}
-        with compat.on_waiting_workers():
-            assert cache().get(tune.Trainable) == {}
+    with compat.with_tunes_workers_in({"py_executable": "ours"}):
+        assert cache().get(tune.Trainable) == {"py_executable": "ours"}
+    assert "AWS_SECRET_ACCESS_KEY" in cache().get(tune.Trainable)["env_vars"]
 
 
 def test_tune_takes_a_kill_for_memory_as_a_death_only_with_help():

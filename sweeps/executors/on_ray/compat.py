@@ -6,16 +6,19 @@ Ray is imported inside the functions: some variables must be set before it is, a
 import gc
 import logging
 import os
+import subprocess
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 if TYPE_CHECKING:
     from requests import Response
 
 _UPLOAD_LOGGERS = ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging")
-# What Tune's runtime environment gives a sweep's workers. Those of a private Ray inherit it instead.
-TUNE_WORKER_VARIABLES = {"PL_DISABLE_FORK": "1", "RAY_CHDIR_TO_TRIAL_DIR": "0"}
+_IDLE = "import threading; threading.Event().wait()"
+_AGENT_PORTS = ("METRICS_AGENT_PORT_NAME", "METRICS_EXPORT_PORT_NAME", "DASHBOARD_AGENT_LISTEN_PORT_NAME")
 
 
 @contextmanager
@@ -61,14 +64,34 @@ def without_dashboard() -> AbstractContextManager[None]:
 
 @contextmanager
 def without_monitors() -> Iterator[None]:
-    """A private Ray needs no autoscaler, no copy of its workers' logs and no metrics. Each costs a second to start."""
-    from ray._private import utils
+    """A private Ray needs no autoscaler, no copy of its workers' logs, no agent for metrics and no workers in advance.
+
+    Each of those processes takes about a second to start, and `ray.init` waits for most.
+    """
+    from ray import _raylet
+    from ray._private import services, utils
     from ray._private.node import Node
+
+    raylet: Any = _raylet
+    start_process: Callable[..., Any] = services.start_ray_process
+
+    def start_lean_process(command: list[str], *arguments: Any, **options: Any) -> Any:
+        flags = dict(word.partition("=")[::2] for word in command)
+        if "--dashboard_agent_command" in flags:
+            # The raylet insists on some agent, and ends if that does. The janitor knows it by the folder.
+            idle = [sys.executable, "-I", "-S", "-c", _IDLE, f"--session-dir={flags['--session_dir']}"]
+            lean = {"--dashboard_agent_command": subprocess.list2cmdline(idle), "--num_prestart_python_workers": "0"}
+            command = [word for word in command if word.partition("=")[0] not in lean]
+            command += map("=".join, lean.items())
+            for name in _AGENT_PORTS:  # The raylet waits for them. This is how the agent says that it has none.
+                raylet.persist_port(flags["--session_dir"], flags["--node_id"], getattr(raylet, name), -1)
+        return start_process(command, *arguments, **options)
 
     with (
         _replaced(Node, "start_monitor", _do_nothing),
         _replaced(Node, "start_log_monitor", _do_nothing),
-        _replaced(utils, "get_dashboard_dependency_error", ImportError),
+        _replaced(services, "start_ray_process", start_lean_process),
+        _replaced(utils, "get_dashboard_dependency_error", ImportError),  # It would import them all to find out.
     ):
         yield
 
@@ -107,6 +130,15 @@ def using_token(token: str) -> Iterator[None]:
             loader.reset_cache()
 
 
+def reread_environment() -> None:
+    """In a fork of a process that imported Ray before it had a worker's variables."""
+    import ray
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+    ray._config.initialize("")
+    AuthenticationTokenLoader.instance().reset_cache()
+
+
 def temp_folder_option(folder: str) -> dict[str, str]:
     """The argument of `ray.init` that puts Ray's logs and sockets in `folder`."""
     return {"_temp_dir": folder}
@@ -120,21 +152,13 @@ def autoscaler_node_types() -> list[tuple[dict[str, float], int]]:
     return [(dict(group.resources), group.max_count) for group in published.node_group_configs] if published else []
 
 
-def without_aws_keys_in_workers() -> AbstractContextManager[None]:
-    """Tune would copy the AWS keys into each worker's runtime environment, which Ray logs and serves."""
-    from ray.tune.execution import class_cache
+def with_tunes_workers_in(runtime_env: dict[str, Any]) -> AbstractContextManager[None]:
+    """Tune has no option for it. Its own would hold the AWS keys, and Ray logs and serves a runtime environment."""
+    import ray
+    from ray.tune.execution.class_cache import _ActorClassCache
 
-    harmless = {name for name in class_cache.ENV_VARS_TO_PROPAGATE if not name.startswith("AWS_")}
-    return _replaced(class_cache, "ENV_VARS_TO_PROPAGATE", harmless)
-
-
-@contextmanager
-def on_waiting_workers() -> Iterator[None]:
-    """Tune asks for a runtime environment of its own, and so cannot have the workers that Ray has started already."""
-    from ray.tune.execution import class_cache
-
-    with _replaced(class_cache, "DEFAULT_ENV_VARS", {}), _replaced(class_cache, "ENV_VARS_TO_PROPAGATE", set()):
-        yield
+    as_actor = cache(lambda trainable: ray.remote(runtime_env=runtime_env)(trainable))
+    return _replaced(_ActorClassCache, "get", staticmethod(as_actor))
 
 
 def surviving_memory_kills() -> AbstractContextManager[None]:

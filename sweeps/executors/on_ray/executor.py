@@ -19,6 +19,7 @@ from shiftsweep.errors import SweepError
 from shiftsweep.results.report.reporting import import_writers
 from shiftsweep.sweeps.executors.executor import Value
 from shiftsweep.sweeps.executors.on_ray import compat
+from shiftsweep.sweeps.executors.on_ray.forking.starting import forked_workers
 from shiftsweep.sweeps.executors.on_ray.placement import Placement, startable_nodes
 from shiftsweep.sweeps.executors.on_ray.preflight import preflight
 from shiftsweep.sweeps.executors.on_ray.ray_session import ray_session
@@ -46,7 +47,6 @@ def ray_executor(dispatcher: Dispatcher, address: str | None) -> Iterator["RayEx
     import_next = import_writers if dispatcher.sweep.spec.problem else partial(import_module, "ray.tune")
     try:
         with (
-            compat.temporary_environment(compat.TUNE_WORKER_VARIABLES),
             compat.while_ray_starts(import_next),
             ray_session(address, dispatcher.sweep.spec.resources.gpus) as scratch,
         ):
@@ -79,9 +79,12 @@ class RayExecutor:
             resources = resources.model_copy(update={"gpus": resources.gpus or 0})
         self._placement = Placement(resources, nodes, dispatcher.progress.warn_once)
         self.device = "cuda" if self._placement.gpus else "cpu"
+        # CUDA cannot be used in a fork of a process in which some import has touched it.
+        can_fork = not (self.has_other_machines or self._placement.gpus)
+        self._runtime_env = forked_workers(self._placement.cpus) if can_fork else {}
         # Without max_calls=0, Ray starts a new worker for every task that uses a GPU.
         options: dict[str, Any] = {"num_cpus": self._placement.cpus, "num_gpus": self._placement.gpus}
-        self._task = ray.remote(**options, max_retries=0, max_calls=0)(run_ray_task)
+        self._task = ray.remote(**options, runtime_env=self._runtime_env, max_retries=0, max_calls=0)(run_ray_task)
         self._actors = TaskActors(dispatcher, self._placement) if self._placement.has_choice_of_gpus else None
         self._watch_names: dict[Any, str] = {}
 
@@ -120,7 +123,7 @@ class RayExecutor:
         from shiftsweep.sweeps.executors.on_ray.tuning import run_tuner
 
         self.close()
-        run_tuner(self._dispatcher, self._placement, self._scratch)
+        run_tuner(self._dispatcher, self._placement, self._scratch, self._runtime_env)
 
     def close(self) -> None:
         if self._actors:

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -19,6 +19,7 @@ import psutil
 
 from shiftsweep.errors import InputError, SweepError, one_line
 from shiftsweep.sweeps.executors.on_ray import compat
+from shiftsweep.sweeps.executors.on_ray.forking.starting import fork_server
 from shiftsweep.sweeps.gpus import usable_gpus
 
 _CONNECT_SECONDS = 5
@@ -45,10 +46,20 @@ def local_ray(num_cpus: int | None = None, num_gpus: int | None = None) -> Itera
         yield
 
 
+def head_start(ray: bool, address: str | None) -> AbstractContextManager[None]:
+    """For a block that plans a sweep and runs it: the workers' imports happen beside the driver's, on another core.
+
+    Ray itself starts only once there is something to train. A driver that has torch already is there in a moment.
+    """
+    is_of_use = ray and address in (None, "local") and not {"torch", "ray"} & sys.modules.keys()
+    return fork_server(_QUIET | _LOOPBACK_ONLY) if is_of_use else nullcontext()
+
+
 @contextmanager
 def _private_ray(num_cpus: int | None, num_gpus: int) -> Iterator[Path]:
     with ExitStack() as stack:
         stack.enter_context(compat.temporary_environment(_PATIENT | dict(os.environ) | _QUIET | _LOOPBACK_ONLY))
+        stack.enter_context(fork_server(_QUIET | _LOOPBACK_ONLY))
         import ray
 
         if ray.is_initialized():

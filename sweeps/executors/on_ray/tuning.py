@@ -28,13 +28,14 @@ from shiftsweep.sweeps.schedule.dispatch import Dispatcher
 STOP_SECONDS = 20.0
 # Tune has launched the first worker after this many turns of its loop, each of a tenth of a second at most.
 _TURNS_TO_LAUNCH = 5
+_WORKER_VARIABLES = {"PL_DISABLE_FORK": "1", "RAY_CHDIR_TO_TRIAL_DIR": "0"}
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1e9",
     "TUNE_RESULT_BUFFER_LENGTH": "1",
     "RAY_AIR_NEW_OUTPUT": "0",
-    **compat.TUNE_WORKER_VARIABLES,
+    **_WORKER_VARIABLES,
     # The pool keeps to the cluster's size. Tune's own limit, one, would hide the demand from the autoscaler.
     "TUNE_MAX_PENDING_TRIALS_PG": str(MAX_SLOTS),
 }
@@ -163,14 +164,16 @@ class _Stopper(tune.Stopper):
         return self._workers.stop_if_over()
 
 
-def run_tuner(dispatcher: Dispatcher, placement: Placement, scratch_root: Path | None) -> None:
+def run_tuner(
+    dispatcher: Dispatcher, placement: Placement, scratch_root: Path | None, runtime_env: dict[str, Any]
+) -> None:
     """Tune gets a folder of the driver's alone, which is enough as it holds no checkpoint."""
     workers = _TunedWorkers(dispatcher, placement)
     with (
         _quiet_tune(),
         compat.without_dismissal_messages(),
         compat.surviving_memory_kills(),
-        compat.on_waiting_workers() if scratch_root else compat.without_aws_keys_in_workers(),
+        compat.with_tunes_workers_in(runtime_env | {"env_vars": _WORKER_VARIABLES}),
         tempfile.TemporaryDirectory(prefix="tune-", dir=scratch_root, ignore_cleanup_errors=True) as scratch,
     ):
         tune.Tuner(
