@@ -209,15 +209,15 @@ def test_the_jobs_client_talks_through_the_hooks():
     assert list(parameters) == ["self", "method", "endpoint", "data", "json_data", "kwargs"]
 
 
-def test_the_environment_is_restored_with_what_was_set_in_the_block(monkeypatch):
-    monkeypatch.setenv("KEPT", "before")
-    monkeypatch.setenv("REMOVED", "before")
+def test_the_environment_is_restored_but_for_what_the_user_set_in_the_block(monkeypatch):
+    for name in ("KEPT", "RAY_REMOVED", "USERS"):
+        monkeypatch.setenv(name, "before")
     before = dict(os.environ)
     with compat.temporary_environment({"KEPT": "inside", "GIVEN": "inside"}):
         assert (os.environ["KEPT"], os.environ["GIVEN"]) == ("inside", "inside")
-        os.environ["ADDED"] = "inside"
-        del os.environ["REMOVED"]
-    assert dict(os.environ) == before
+        os.environ.update(RAY_ADDED="inside", USERS="inside")
+        del os.environ["RAY_REMOVED"]
+    assert dict(os.environ) == before | {"USERS": "inside"}
 
 
 def test_importing_compat_does_not_import_ray():

@@ -17,21 +17,24 @@ if TYPE_CHECKING:
     from requests import Response
 
 _UPLOAD_LOGGERS = ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging")
+_RAYS_VARIABLES = ("RAY_", "TUNE_")
 _IDLE = "import threading; threading.Event().wait()"
 _AGENT_PORTS = ("METRICS_AGENT_PORT_NAME", "METRICS_EXPORT_PORT_NAME", "DASHBOARD_AGENT_LISTEN_PORT_NAME")
 
 
 @contextmanager
 def temporary_environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """Set `variables` for the block. What Ray itself sets in the block is undone too."""
+    """Set `variables` for the block. Ray's own are put back too, and any other that the block sets is kept."""
     before = dict(os.environ)
     os.environ.update(variables)
     try:
         yield
     finally:
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before)
+        for name in [name for name in {*os.environ, *before} if name in variables or name.startswith(_RAYS_VARIABLES)]:
+            if name in before:
+                os.environ[name] = before[name]
+            else:
+                os.environ.pop(name, None)
 
 
 @contextmanager

@@ -58,7 +58,8 @@ def head_start(ray: bool, address: str | None) -> AbstractContextManager[None]:
 @contextmanager
 def _private_ray(num_cpus: int | None, num_gpus: int) -> Iterator[Path]:
     with ExitStack() as stack:
-        stack.enter_context(compat.temporary_environment(_PATIENT | dict(os.environ) | _QUIET | _LOOPBACK_ONLY))
+        patient = {name: os.environ.get(name, value) for name, value in _PATIENT.items()}
+        stack.enter_context(compat.temporary_environment(patient | _QUIET | _LOOPBACK_ONLY))
         stack.enter_context(fork_server(_QUIET | _LOOPBACK_ONLY))
         import ray
 
