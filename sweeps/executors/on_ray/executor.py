@@ -47,6 +47,7 @@ def ray_executor(dispatcher: Dispatcher, address: str | None) -> Iterator["RayEx
     import_next = import_writers if dispatcher.sweep.spec.problem else partial(import_module, "ray.tune")
     try:
         with (
+            compat.without_worker_messages(),
             compat.while_ray_starts(import_next),
             ray_session(address, dispatcher.sweep.spec.resources.gpus) as scratch,
         ):

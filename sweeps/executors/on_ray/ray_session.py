@@ -67,12 +67,12 @@ def _private_ray(num_cpus: int | None, num_gpus: int) -> Iterator[Path]:
             raise InputError("Ray is already running in this process; call ray.shutdown() first")
         stack.enter_context(compat.loopback_only())
         stack.enter_context(compat.without_dashboard())
-        stack.enter_context(compat.without_monitors())
         # A token for this Ray alone. Otherwise Ray writes one into the home folder and keeps it.
         stack.enter_context(compat.using_token(secrets.token_hex(32)))
         for attempt in itertools.count(1):
             try:
-                folder = stack.enter_context(_started(num_cpus, num_gpus))
+                with compat.without_monitors():
+                    folder = stack.enter_context(_started(num_cpus, num_gpus))
                 break
             except Exception as error:
                 if isinstance(error, OSError) and error.errno == errno.ENOSPC:
@@ -145,9 +145,8 @@ def _connected(**options: Any) -> Iterator[None]:
     import ray
 
     try:
-        with compat.without_worker_messages():
-            ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
-            yield
+        ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+        yield
     finally:
         ray.shutdown()
 
