@@ -32,6 +32,18 @@ def net(input_shape, outputs):
         Path("noted").write_text(json.dumps([{width}, os.getpid(), max(threads), parent]))
     return nn.Sequential(nn.Flatten(), nn.Linear(128, {width}), nn.Linear({width}, outputs))
 """
+READING_DATA = """
+from dataclasses import dataclass, replace
+from pathlib import Path
+from shiftsweep.core import ColoredDigits
+
+@dataclass(frozen=True)
+class Digits:
+    def build(self, seed, data_dir=None):
+        noise = float(Path("noise").read_text())
+        splits = ColoredDigits(train_size=40, val_size=40, test_size=40, label_noise=noise).build(seed)
+        return replace(splits, source_digest=None)
+"""
 
 
 def is_server(process):
@@ -56,6 +68,17 @@ def test_each_sweep_gets_a_fresh_fork_and_the_users_own_tasks_do_not():
     # It asks for every CPU, so the sweeps hold none.
     own = ray.remote(num_cpus=2, max_calls=1)(lambda: __import__("psutil").Process().parent().name())
     assert ray.get(own.remote(), timeout=120) == "raylet"
+
+
+@pytest.mark.usefixtures("shared_ray", "undrawn_figures")
+def test_a_second_sweep_reads_the_files_of_a_users_data_set_again():
+    Path("reading.py").write_text(READING_DATA)
+    scores = []
+    for noise in ("0.0", "0.5"):
+        Path("noise").write_text(noise)
+        spec = write_spec(tiny(data="reading:Digits", methods=["erm"], seeds=1))
+        scores.append(list(shiftsweep.run(spec, f"run-{noise}", quiet=True).metrics.value))
+    assert scores[0] != scores[1]
 
 
 def test_forks_have_their_launchers_streams_and_variables_and_their_own_random_numbers(monkeypatch):
