@@ -1,7 +1,7 @@
 """What `compare` stores and how long it takes at 20 sites and at 200, with the same number of rows.
 
 python benchmarks/many_sites.py [--rows 6000] [--whole]
-python benchmarks/many_sites.py --scores [--seeds 0 1 2] [--methods linear]
+python benchmarks/many_sites.py --scores [--sites 200] [--seeds 0 1 2] [--methods linear]
 
 It runs in one process, from planning to the report. To be quick, it has one seed, no inner trials and the METHODS
 below, each with its default settings; `--whole` runs all that `compare` does. `--scores` instead sets the mean held-out
@@ -18,9 +18,11 @@ import numpy as np
 import pandas as pd
 
 import shiftsweep
+from shiftsweep.sweeps.api.compare.comparing import plan_comparison
+from shiftsweep.sweeps.executors.driver import run_source
 
 FEW, MANY = 20, 200
-METHODS = ["linear", "tabm", "irm"]
+METHODS = ["linear", "irm"]
 
 
 def sites_table(sites: int, rows: int, seed: int, shortcut: bool = False) -> pd.DataFrame:
@@ -64,8 +66,11 @@ def growth(rows: int, is_whole: bool, scratch: Path) -> None:
 
 def scores(sites: int, rows: int, seeds: list[int], methods: list[str], scratch: Path) -> None:
     table, overrides = sites_table(sites, rows, seeds[0]), {"seeds": seeds, "nested": False, "groups": None}
-    for test_env in ("10 folds", "each"):
-        found = compare(table, scratch / test_env, test_env=test_env, methods=methods, overrides=overrides).scores()
+    # With a fold for each site, the trials have the same rows as under `each`, and are scored faster.
+    for test_env in ("10 folds", f"{sites} folds"):
+        options = {"out": scratch / test_env, "test_env": test_env, "methods": methods, "overrides": overrides}
+        source, folder = plan_comparison(table, "ill", env="site", **options)
+        found = run_source(source, folder, None, None, True, ray=False, report=False).scores()
         for row in found[(found.env == "(mean)") & found.metric.isin(["accuracy", "log_loss", "auroc"])].itertuples():
             print(f"{sites} sites, {test_env}, {row.method}, {row.metric}: {row.mean:.4f} ± {row.stderr:.4f}")
 

@@ -358,19 +358,26 @@ def prepare_rows(data_set: DataSet, rows: Parts, test_env: Name | None = None) -
         floor = -target.centre / target.unit if values.min() >= 0 else None
     targets = torch.from_numpy(target.code(data_set.labels)).to(torch.int64 if target.classes else torch.float32)
 
-    def environment(part: Rows) -> Environment:
+    site_folds = {} if test_env is None else data_set.folds_beside(data_set.find_environment(test_env))
+
+    def environment(part: Rows, inputs: Tensor | LazyRows) -> Environment:
         attributes = torch.from_numpy(data_set.attributes.values[part]) if data_set.attributes else None
         subjects = torch.from_numpy(data_set.clusters.numbers[part]) if data_set.clusters else None
-        return Environment(
-            data_set.inputs(preprocessing, part), targets[part], attributes=attributes, subjects=subjects
-        )
+        return Environment(inputs, targets[part], attributes=attributes, subjects=subjects)
+
+    def inputs_of(parts: list[Rows]) -> Sequence[Tensor | LazyRows]:
+        if not (site_folds and data_set.columns and parts):
+            return [data_set.inputs(preprocessing, part) for part in parts]
+        # Coding a column takes about as long for a small site as for all.
+        return data_set.inputs(preprocessing, np.concatenate(parts))[:].split([*map(len, parts)])
 
     environments: dict[str, Any] = {
-        split: {name: environment(part) for name, part in parts.items()} for split, parts in rows.items()
+        split: dict(zip(parts, map(environment, parts.values(), inputs_of([*parts.values()])), strict=True))
+        for split, parts in rows.items()
     }
     environments["token_columns"] = data_set.token_columns
     environments["notes_mistakes"] = preprocessing.kind == "images"
-    environments["site_folds"] = {} if test_env is None else data_set.folds_beside(data_set.find_environment(test_env))
+    environments["site_folds"] = site_folds
     columns = {name: width for encoder in preprocessing.codings for name, width in encoder.columns.items()} or None
     task = replace(target.task, floor=floor)
     splits = Splits(task=task, source_digest=data_set.digest, columns=columns, detailed=True, **environments)

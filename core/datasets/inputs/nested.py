@@ -126,6 +126,8 @@ def with_reals_as(dtype: torch.dtype, rows: Tensor) -> Tensor:
 
 def layout(rows: Any) -> dict[str, tuple[int, ...]]:
     """The shape of one row of each tensor, by its path."""
+    if type(rows) is Tensor:  # Every trial checks each of hundreds of environments, and flattening is slow.
+        return {"": tuple(rows.shape[1:])}
     return {keystr(path): tuple(part.shape[1:]) for path, part in tree_flatten_with_path(parts_of(rows))[0]}
 
 

@@ -14,6 +14,8 @@ from shiftsweep.results.report.tables.layout import TextTable, format_estimate, 
 from shiftsweep.wording import counted
 
 _AUTO = "auto scores the choice itself, made anew without each site's test rows. The answer's figures are auto's."
+# With more rows, the mean and the worst come first.
+_LONG_TABLE = 20
 _SHARED = " The sites were held out in {}, and those of one fold share their models."
 
 
@@ -33,6 +35,8 @@ def site_tables(scores: SiteScores, verdict: str) -> list[TextTable]:
     no_fold = [""] if folds else []
     for metric in scores.metrics:
         rows, defined = dict(_rows(scores, metric)), {*scores.having(metric)}
+        if len(rows) > _LONG_TABLE:
+            rows = {MEAN: rows[MEAN], WORST: rows[WORST]} | rows
         marks, notes = mark_notes([_remarks(scores, metric, name, defined) for name in rows])
         body = [
             [name, *folds.get(name, no_fold), *(format_estimate(metric, estimate) for estimate in estimates), mark]
