@@ -133,7 +133,7 @@ class Spec(Block):
     limits: Annotated[Limits, written_as(Limits, lambda value: value or {})] = Limits()
     """When to give up on a trial, a method or the sweep."""
     track: Annotated[list[_Component], written_as(_Named | list[_Named], lambda value: as_list(value or []))] = []
-    """Trackers that are given each finished trial, by name or as `module:Class`, with their settings."""
+    """Trackers that are given each trial, by name or as `module:Class`, with their settings."""
 
     def as_document(self) -> dict[str, Any]:
         """The mapping that parses back into this spec, whatever the defaults are by then."""

@@ -1,3 +1,5 @@
+import os
+import signal
 import sys
 import threading
 from dataclasses import dataclass
@@ -18,3 +20,13 @@ class Mine:
         if self.fault and Path(self.fault).exists():
             raise ConnectionError("no route")
         GIVEN.append(trial)
+
+
+@dataclass(frozen=True)
+class Interrupting(Mine):
+    """Presses Ctrl-C at the first points."""
+
+    def log_progress(self, trial):
+        GIVEN.append(trial)
+        if len(GIVEN) == 1:
+            os.kill(os.getpid(), signal.SIGINT)

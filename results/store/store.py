@@ -189,6 +189,9 @@ class Store:
         record: TrialRecord | None = self._read(self.root / "running" / f"{trial_id}.json", "result")
         return record
 
+    def read_all_running(self) -> list[TrialRecord]:
+        return list(self._read_beside("running", {}).values())
+
     def forget_running(self, trial_id: str | None = None) -> None:
         """Of one trial, or of all."""
         with trying_once():

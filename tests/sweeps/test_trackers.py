@@ -1,16 +1,20 @@
-"""The real clients, on local files."""
+"""The real clients, on local files and on real servers."""
 
 import shutil
+import signal
 import sys
+import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from harness import command, tiny, train_here, write_spec
+from harness import command, kill_tree, start_cli, tiny, train_here, wait_cli, wait_until, write_spec
+from tracker_servers import MLflowServer, TensorBoardServer
 from user_tracker import GIVEN
 from wandb_server import wandb_server
 
 import shiftsweep
-from shiftsweep.results.report.trackers import MLflow, WeightsAndBiases
+from shiftsweep.results.report.trackers import MLflow, TensorBoard, WeightsAndBiases
 from shiftsweep.results.report.trackers.tracked_trial import TrackedTrial
 from shiftsweep.sweeps.schedule.listeners import tracking
 
@@ -83,6 +87,71 @@ def test_each_trial_and_point_arrives_once_however_the_sweep_is_resumed(name):
 
 def tracked(folder):
     return TrackedTrial("abc", "erm", "sweep", "done", {"method": "erm"}, {1: {"a": 1}, 2: {"a": 0}}, {}, Path(folder))
+
+
+@pytest.mark.parametrize("name", ["tensorboard", "mlflow"])
+def test_points_that_are_given_again_arrive_once(name):
+    tracker = {"tensorboard": TensorBoard, "mlflow": MLflow}[name]()
+    whole = replace(tracked("run"), folder=Path("run").absolute(), settings={"method": "a/../<b>"})
+
+    def until(last, status):
+        return replace(whole, status=status, points={step: {"log/all/penalty": step / 2} for step in range(last + 1)})
+
+    for last, status in ((0, "running"), (3, "running"), (3, "stopped"), (1, "running"), (4, "failed"), (5, "running")):
+        tracker.log_progress(until(last, status))
+        for events in Path().glob("run/tensorboard/*/*"):  # As after a kill in the middle of a record.
+            events.write_bytes(events.read_bytes() + b"\x40\0\0")
+    tracker.log_trial(until(7, "done"))
+    assert globals()[f"read_{name}"]() == [[(step, step / 2) for step in range(8)]]
+
+
+def test_a_tracker_follows_a_trial_as_it_trains_and_hears_that_it_was_stopped(monkeypatch):
+    monkeypatch.setattr(tracking, "PROGRESS_SECONDS", 0.05)
+    monkeypatch.setenv("PLUGIN_STEP_SECONDS", "0.2")
+    spec = write_spec(tiny(model="plugins:Faulty", methods=["erm"], seeds=1, track="user_tracker:Interrupting"))
+    assert command("run", spec, "--no-ray").exit_code == 128 + signal.SIGINT
+    assert [GIVEN[0].status, GIVEN[-1].status] == ["running", "stopped"]
+    monkeypatch.setenv("PLUGIN_STEP_SECONDS", "0")
+    assert command("run", spec, "--no-ray").exit_code == 0
+    assert GIVEN[-1].status == "done"
+    assert GIVEN[0].points.items() <= GIVEN[-1].points.items()
+    assert 0 < len(GIVEN[0].points) < len(GIVEN[-1].points)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("kind", [MLflowServer, TensorBoardServer])
+def test_a_real_server_gets_each_point_once_as_it_comes_through_a_kill_and_an_outage(kind):
+    server = kind()
+    spec = tiny(model="plugins:Faulty", methods=["erm"], seeds=1, track=[server.entry])
+    spec["train"] |= {"steps": 300}
+
+    def start(step_seconds, ray="--no-ray"):
+        environment = {"PLUGIN_STEP_SECONDS": step_seconds, "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
+        return start_cli("run", write_spec(spec), "--out", "run", ray, **environment)
+
+    def has_points(count):
+        time.sleep(0.5)
+        return sum(map(len, server.curves())) >= count
+
+    with server.running():
+        sweep = start("0.5", "--ray")
+        wait_until(lambda: has_points(2), sweep)
+        assert shiftsweep.load("run").trials.empty
+        kill_tree(sweep)
+        wait_cli(sweep)
+        seen, sweep = len(server.curves()[0]), start("0.15")
+        wait_until(lambda: has_points(seen + 2), sweep)
+        assert shiftsweep.load("run").trials.empty
+    ended = wait_cli(sweep)
+    assert (ended.returncode, "mlflow failed" in ended.stderr) == (0, kind is MLflowServer), ended.stderr
+    rows = shiftsweep.load("run").metrics.query("split == 'val' and env == 'env0' and metric == 'loss'")
+    with server.running():
+        assert wait_cli(start("0")).returncode == 0
+        (curve,) = server.curves()
+        assert [step for step, _ in curve] == list(rows.step) == list(range(3, 301, 3))
+        assert [value for _, value in curve] == pytest.approx(list(rows.value))
+        if kind is MLflowServer:
+            assert [run["info"]["status"] for run in server.runs()] == ["FINISHED"]
 
 
 def test_a_deleted_mlflow_experiment_stays_deleted_and_another_takes_its_place():

@@ -1,15 +1,25 @@
 import logging
 import os
-import time
 from dataclasses import dataclass
 from typing import Any
 
 from shiftsweep.results.report.trackers.tracked_trial import TrackedTrial, plain_name
 
+_STATUSES = {
+    "running": "RUNNING",
+    "stopped": "KILLED",
+    **dict.fromkeys(["done", "pruned"], "FINISHED"),
+    **dict.fromkeys(["diverged", "failed", "timed_out"], "FAILED"),
+}
+
 
 @dataclass(frozen=True)
 class MLflow:
-    """A run for each trial. `uri` is by default $MLFLOW_TRACKING_URI, or else mlflow.db in the run folder."""
+    """A run for each trial, filled as it trains.
+
+    `uri` is by default $MLFLOW_TRACKING_URI, or else mlflow.db in the run folder. The experiment is named after the
+    sweep, or `NAME (2)` if you have deleted that one.
+    """
 
     uri: str | None = None
     experiment: str | None = None
@@ -19,8 +29,9 @@ class MLflow:
 
     def log_trial(self, trial: TrackedTrial) -> None:
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+        os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
         from mlflow import MlflowClient
-        from mlflow.entities import Metric, Param
+        from mlflow.entities import Metric, Param, RunTag
 
         logging.getLogger("mlflow.store.db.utils").setLevel(logging.WARNING)
         if not (uri := self.destination()):
@@ -28,17 +39,25 @@ class MLflow:
             uri = f"sqlite:///{trial.folder / 'mlflow.db'}"
         client = MlflowClient(uri)
         experiment = _experiment_id(client, self.experiment or trial.sweep)
-        for earlier in client.search_runs([experiment], f"tags.trial_id = '{trial.trial_id}'"):
-            if earlier.info.status != "RUNNING":
-                return
-            client.delete_run(earlier.info.run_id)  # A kill has cut it short.
-        tags = {"trial_id": trial.trial_id, "status": trial.status}
-        run_id = client.create_run(experiment, run_name=trial.title, tags=tags).info.run_id
-        now, rows = round(time.time() * 1000), [*trial.points.items(), (0, trial.selected)]
-        metrics = [Metric(key, value, now, step) for step, values in rows for key, value in values.items()]
-        settings = [Param(plain_name(key), str(value)[:500]) for key, value in trial.settings.items()]
-        client.log_batch(run_id, metrics, settings, synchronous=True)
-        client.set_terminated(run_id, "FAILED" if trial.status == "diverged" else "FINISHED")
+        begun = client.search_runs([experiment], f"tags.trial_id = '{trial.trial_id}'")
+        run = begun[0] if begun else client.create_run(experiment, None, {"trial_id": trial.trial_id}, trial.title)
+        if run.info.status == "FINISHED":
+            return
+        run_id, last = run.info.run_id, int(run.data.tags.get("last_step", -1))
+        rows = [*((step, values) for step, values in trial.points.items() if step > last), (0, trial.selected)]
+        # MLflow drops a point that it has with the same time, as when a kill came before the tags below.
+        metrics = [Metric(key, value, run.info.start_time, step) for step, row in rows for key, value in row.items()]
+        settings = {plain_name(key): str(value)[:500] for key, value in trial.settings.items()}
+        new_settings = [Param(*item) for item in settings.items() if item[0] not in run.data.params]
+        client.log_batch(run_id, metrics, new_settings, synchronous=True)
+        tags = [RunTag("status", trial.status), RunTag("last_step", str(max([last, *trial.points])))]
+        client.log_batch(run_id, tags=tags, synchronous=True)
+        if trial.status != "running":
+            client.set_terminated(run_id, _STATUSES[trial.status])
+        elif run.info.status != "RUNNING":
+            client.update_run(run_id, "RUNNING")
+
+    log_progress = log_trial
 
 
 def _experiment_id(client: Any, wanted: str) -> str:

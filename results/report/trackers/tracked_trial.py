@@ -1,4 +1,4 @@
-"""A finished trial as a tracker is given it."""
+"""A trial as a tracker is given it."""
 
 import math
 import re
@@ -11,12 +11,18 @@ from shiftsweep.results.analysis.cells import describe_trial
 from shiftsweep.results.analysis.selection import needs_folds, select_step
 from shiftsweep.results.store.curves import Key, is_curve
 from shiftsweep.results.store.places import PathOrUri
-from shiftsweep.results.store.records import Plan, TrialRecord
+from shiftsweep.results.store.records import FAILURES, Plan, TrialRecord
 
 
 @dataclass(frozen=True)
 class TrackedTrial:
-    """A trial, as a tracker is given it."""
+    """A trial, as a tracker is given it in a thread of the driver.
+
+    `log_trial(trial)` gets each trial that has ended, and gets it again only if the driver is killed just then. The
+    optional `log_progress(trial)` gets a trial every few seconds while it trains, with all of its points so far, and
+    once more if it fails or is stopped. If a tracker's target depends on more than its settings, it returns that
+    from `destination()`, and a new one gets every trial.
+    """
 
     trial_id: str
     """Its id."""
@@ -25,7 +31,7 @@ class TrackedTrial:
     sweep: str
     """The sweep's name."""
     status: str
-    """`done`, `pruned` or `diverged`."""
+    """`done`, `pruned` or `diverged`. In `log_progress`, `running`, `stopped`, `failed` or `timed_out`."""
     settings: dict[str, Any]
     """Every setting by name, with `method`, `seed` and `rule`."""
     points: dict[int, dict[str, float]]
@@ -42,6 +48,8 @@ def as_tracked(record: TrialRecord, plan: Plan, run_folder: PathOrUri) -> Tracke
         columns = {index: _name(key) for index, key in enumerate(curves.keys) if is_curve(key)}
         for step, row in zip(curves.steps, curves.values.tolist(), strict=True):
             points[step] |= {name: row[index] for index, name in columns.items() if math.isfinite(row[index])}
+    if record.status in ("running", *FAILURES) and points:
+        del points[max(points)]  # The log and the evaluation of a step come at different times.
     at_selected_step = {}
     if record.status == "done" and not needs_folds(plan.rule) and (selected := select_step(plan.rule, record)):
         step = record.curves.steps[selected.row]

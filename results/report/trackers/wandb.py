@@ -10,7 +10,7 @@ from shiftsweep.results.report.trackers.tracked_trial import TrackedTrial, plain
 
 @dataclass(frozen=True)
 class WeightsAndBiases:
-    """A run for each trial. The project is by default $WANDB_PROJECT, or else the sweep's name."""
+    """A run for each trial, sent when it ends. The project is by default $WANDB_PROJECT, or else the sweep's name."""
 
     project: str | None = None
     entity: str | None = None

@@ -1,16 +1,18 @@
-"""Giving each finished trial to the spec's trackers, once. Whatever a tracker does, the sweep goes on."""
+"""Giving each trial to the spec's trackers, as it trains and once it ends. Whatever they do, the sweep goes on."""
 
 import queue
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from shiftsweep.errors import one_line, without_secrets
 from shiftsweep.extras import describe_missing
 from shiftsweep.results.report.trackers import TRACKERS
-from shiftsweep.results.report.trackers.tracked_trial import as_tracked
+from shiftsweep.results.report.trackers.tracked_trial import TrackedTrial, as_tracked
 from shiftsweep.results.store.config import content_id
 from shiftsweep.results.store.records import FAILURES, Plan, TrialRecord
 from shiftsweep.results.store.store import Store
@@ -20,6 +22,9 @@ from shiftsweep.sweeps.schedule.progress import Progress
 
 # At the end of a sweep, how long a tracker may take over one trial.
 PATIENCE_SECONDS = 120.0
+PROGRESS_SECONDS = 3.0
+# After Ctrl-C, how long a tracker has to hear which trials were stopped.
+_PARTING_SECONDS = 2.0
 _FAILURES_IN_A_ROW = 3
 _AGAIN = "the same command sends what it lacks"
 
@@ -30,7 +35,9 @@ class _Feeder(Listener):
         self._plan, self._store, self._progress = plan, store, progress
         self._records: queue.SimpleQueue[TrialRecord | None] = queue.SimpleQueue()
         self._heard_at = time.monotonic()
-        self._is_abandoned = False
+        self._is_abandoned = self._has_warned = False
+        # What `log_progress` was last given of each trial that has not ended.
+        self._open: dict[str, TrackedTrial] = {}
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
@@ -51,10 +58,14 @@ class _Feeder(Listener):
     def abandon(self) -> None:
         self._is_abandoned = True
         self._records.put(None)
+        if self._open:
+            self._thread.join(_PARTING_SECONDS)
 
     def _work(self) -> None:
         try:
             self._send_all()
+            for trial in list(self._open.values()):
+                self._tracker.log_progress(replace(trial, status="stopped"))
         except BaseException as error:  # A client may call `sys.exit`.
             self._warn(error)
 
@@ -65,9 +76,13 @@ class _Feeder(Listener):
         for record in self._earlier_and_new(sent):
             if self._is_abandoned or failures == _FAILURES_IN_A_ROW:
                 return
-            # A failed trial is tried again, and would then be there twice.
-            if record.status in FAILURES or record.plan.trial_id in sent:
+            if record.plan.trial_id in sent:
                 continue
+            # A failed trial is tried again, and `log_trial` would then get it twice.
+            if record.status in ("running", *FAILURES):
+                self._send_progress(record)
+                continue
+            self._open.pop(record.plan.trial_id, None)
             try:
                 self._tracker.log_trial(as_tracked(record, self._plan, self._store.run_folder))
             except Exception as error:
@@ -79,13 +94,42 @@ class _Feeder(Listener):
                 failures = 0
             self._heard_at = time.monotonic()
 
+    def _send_progress(self, record: TrialRecord) -> None:
+        known = self._open.get(name := record.plan.trial_id)
+        if record.status != "running" and not known:
+            return
+        trial = as_tracked(record, self._plan, self._store.run_folder)
+        if record.status != "running" or len(trial.points) > len(known.points if known else ()):
+            try:
+                self._tracker.log_progress(trial)
+            except Exception as error:
+                if not self._has_warned:  # It is tried again every few seconds.
+                    self._warn(error)
+                return
+            self._open[name], self._heard_at = trial, time.monotonic()
+        if record.status != "running":
+            del self._open[name]
+
     def _earlier_and_new(self, sent: set[str]) -> Iterator[TrialRecord]:
         if self._store.count_records() > len(sent):
             yield from self._store.read_under(self._plan).records.values()
-        yield from iter(self._records.get, None)
+        if not hasattr(self._tracker, "log_progress"):
+            yield from iter(self._records.get, None)
+            return
+        due = time.monotonic() + PROGRESS_SECONDS
+        while True:
+            with suppress(queue.Empty):
+                if (record := self._records.get(timeout=max(0.0, due - time.monotonic()))) is None:
+                    return
+                yield record
+                continue
+            started = time.monotonic()
+            # Trials that have ended go first.
+            yield from takewhile(lambda _: self._records.empty(), self._store.read_all_running())
+            due = time.monotonic() + max(PROGRESS_SECONDS, time.monotonic() - started)
 
     def _warn(self, error: BaseException) -> None:
-        cause = one_line(error, self._settings)
+        cause, self._has_warned = one_line(error, self._settings), True
         # A database's driver may be missing too, and no extra has that.
         if isinstance(error, ModuleNotFoundError) and (client := str(error.name).partition(".")[0]) in TRACKERS:
             cause = describe_missing(client, "it")
