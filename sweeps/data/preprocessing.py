@@ -1,4 +1,4 @@
-"""From columns to a model's inputs. scikit-learn fits it, and what it has learned is kept as plain numbers."""
+"""From columns to a model's inputs. What is learned from the training rows is kept as plain numbers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -85,26 +85,34 @@ class ColumnEncoder:
 
 
 def fit_encoder(column: Column) -> ColumnEncoder:
-    """`column` has the training rows alone."""
-    from sklearn.preprocessing import OneHotEncoder, StandardScaler
-
+    """`column` has the training rows alone. scikit-learn's encoders give the same, but take a second to import."""
     if column.kind == "category":
-        encoder = OneHotEncoder(min_frequency=2, max_categories=MAX_CATEGORIES).fit(column.values[:, None])
-        rare = encoder.infrequent_categories_[0]
-        common = np.setdiff1d(encoder.categories_[0], [] if rare is None else rare)
+        codes, counts = np.unique(column.values, return_counts=True)
+        counts[counts.argsort(kind="stable")[: 1 - MAX_CATEGORIES]] = 0
+        common = codes[counts > 1]
         return ColumnEncoder(
             column.name, "category", levels=tuple(key_of(column.levels[c]) if c >= 0 else "" for c in common)
         )
     values = _expanded(column)
     medians = np.zeros(values.shape[1]) if column.is_missing.all() else np.median(values[~column.is_missing], axis=0)
     filled = np.where(np.isnan(values), medians, values)
-    scaler = StandardScaler().fit(filled)
+    means, deviations = _moments(filled)
     # Nothing was learned of a column that is constant in training, so other values must have no effect.
-    factor = np.where(np.ptp(filled, axis=0) > 0, 1 / scaler.scale_, 0.0)
-    fill, mean, factors = (tuple(array.tolist()) for array in (medians, scaler.mean_, factor))
+    factor = np.where(np.ptp(filled, axis=0) > 0, 1 / deviations, 0.0)
+    fill, mean, factors = (tuple(array.tolist()) for array in (medians, means, factor))
     return ColumnEncoder(
         column.name, column.kind, fill, mean, factors, flags_missing=bool(0 < column.is_missing.mean() < 1)
     )
+
+
+def _moments(values: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The means and standard deviations, in two passes. A deviation that rounding could account for is given as 1."""
+    count, eps = len(values), np.finfo(np.float64).eps
+    means = values.sum(axis=0) / count
+    centred = values - means
+    variances = ((centred**2).sum(axis=0) - centred.sum(axis=0) ** 2 / count) / count
+    is_constant = variances <= count * eps * variances + (count * means * eps) ** 2
+    return means, np.sqrt(np.where(is_constant, 1.0, variances))
 
 
 def encode_rows(codings: Sequence[ColumnEncoder], columns: Mapping[str, Column], rows: Rows) -> Tensor:

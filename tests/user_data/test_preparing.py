@@ -9,11 +9,11 @@ import torch
 from planted import planted_table
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from shiftsweep.sweeps.data.card import make_card
 from shiftsweep.sweeps.data.columns import Column
-from shiftsweep.sweeps.data.preprocessing import fit_encoder
+from shiftsweep.sweeps.data.preprocessing import MAX_CATEGORIES, _expanded, fit_encoder
 from shiftsweep.sweeps.data.table import Table
 
 
@@ -129,3 +129,19 @@ def test_the_bike_file_has_its_row_number_and_its_leak_flagged(tables_dir):
     leak, identifier = make_card(data_set, ["1"]).warnings
     assert ("--drop casual,registered" in leak, "--drop instant" in identifier) == (True, True)
     assert (data_set.target.task.kind, data_set.columns["dteday"].kind) == ("regression", "date")
+
+
+@pytest.mark.parametrize("seed", range(100, 130))
+def test_encoders_equal_those_of_scikit_learn_to_the_last_bit(seed):
+    random = np.random.default_rng(seed)
+    rows, levels = random.choice([1, 2, 30, 500]), random.choice([1, 5, 63, 64, 65, 200])
+    values = random.choice([0, 1, 1e9]) + random.choice([1e-7, 1, 1e4]) * random.normal(size=rows)
+    for column in (Column("x", "number", values), Column("x", "date", values)):
+        encoder, scaler = fit_encoder(column), StandardScaler().fit(expanded := _expanded(column))
+        factors = np.where(np.ptp(expanded, axis=0) > 0, 1 / scaler.scale_, 0)
+        assert (encoder.mean, encoder.factor) == (tuple(scaler.mean_), tuple(factors))
+    codes = random.integers(levels, size=rows)
+    one_hot = OneHotEncoder(min_frequency=2, max_categories=MAX_CATEGORIES).fit(codes[:, None])
+    rare = one_hot.infrequent_categories_[0]
+    common = [str(code) for code in one_hot.categories_[0] if rare is None or code not in rare]
+    assert list(fit_encoder(Column("x", "category", codes, list(map(str, range(levels))))).levels) == common
