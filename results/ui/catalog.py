@@ -1,9 +1,11 @@
 """The runs that one server shows: a run folder, or the run folders directly inside a folder."""
 
+import time
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from shiftsweep.errors import InputError, SweepError
+from shiftsweep.errors import InputError, SweepError, scrub
 from shiftsweep.results.store.places import PathOrUri, files_under
 from shiftsweep.results.store.store import Store
 from shiftsweep.results.ui.watching import WatchedRun
@@ -11,12 +13,29 @@ from shiftsweep.results.ui.watching import WatchedRun
 _MARKS = ("store/plan.json", "trials.parquet")
 # A large run takes hundreds of megabytes.
 _RUNS_IN_MEMORY = 4
+# For how long one request for the list reads runs, and how many times as long as that took a running one then rests.
+_READING_SECONDS, _REST = 1.0, 30
+
+
+class Glance(NamedTuple):
+    """A row of the list of runs. `trials` has their counts, or why the run is unreadable."""
+
+    state: str
+    failures: int | None = None
+    trials: str = ""
+
+
+class _Glanced(NamedTuple):
+    glance: Glance = Glance("being read")
+    stamp: object = None
+    rests_until: float = 0.0
 
 
 class Catalog:
     def __init__(self, folder: PathOrUri) -> None:
         self.folder = folder
         self._watched: dict[str, WatchedRun] = {}
+        self._glanced: dict[str, _Glanced] = {}
         try:
             self.is_one_run = _is_run(folder)
             self.runs = {folder.resolve().name or "run": folder} if self.is_one_run else self._find_runs()
@@ -38,16 +57,32 @@ class Catalog:
         watched.refresh()
         return watched
 
-    def glance(self) -> dict[str, tuple[str, str]]:
-        """Each run's state and its number of results, without reading them."""
+    def glance(self) -> dict[str, Glance]:
+        """A run is read again only if it has changed. Those for which there is no time come first in the next call."""
         self._look_again()
-        found = {}
-        for name, folder in self.runs.items():
-            found[name] = "cannot be read", ""
-            with suppress(InputError, SweepError):
-                beat, count = Store(folder).read_heartbeat(), Store(folder).count_records()
-                found[name] = "running" if beat and beat.is_alive else "not running", f"{count:,}" if count else ""
-        return found
+        self._glanced = {name: self._glanced.get(name, _Glanced()) for name in self.runs}
+        deadline = time.monotonic() + _READING_SECONDS
+        for name in sorted(self.runs, key=lambda name: self._glanced[name].rests_until):
+            if self._glanced[name].rests_until < (started := time.monotonic()) < deadline:
+                try:
+                    glance, stamp = self._glance_at(name)
+                except (InputError, SweepError, OSError) as error:
+                    glance, stamp = Glance("unreadable", trials=scrub(str(error))), None
+                rest = (_REST if glance.state == "running" else 0) * (time.monotonic() - started)
+                self._glanced[name] = _Glanced(glance, stamp, started + rest)
+        return {name: glanced.glance for name, glanced in self._glanced.items()}
+
+    def _glance_at(self, name: str) -> tuple[Glance, object]:
+        folder, store = self.runs[name], Store(self.runs[name])
+        beat, paths = store.read_heartbeat(), (folder / part for part in (*_MARKS, "store/results"))
+        changes = [path.stat().st_mtime_ns for path in paths if isinstance(path, Path) and path.exists()]
+        is_alive = bool(beat and beat.is_alive)
+        if (stamp := (beat, is_alive, store.count_records(), changes)) == self._glanced[name].stamp:
+            return self._glanced[name].glance, stamp
+        watched = self.watch(name) if is_alive else WatchedRun(folder)
+        watched.refresh()
+        state = watched.standing.state.replace("stopped", "unfinished")
+        return Glance(state, watched.run.failures().total(), watched.standing.trials), stamp
 
     def _look_again(self) -> None:
         """Not on remote storage, which would list every file of every run."""
