@@ -34,7 +34,7 @@ from shiftsweep.results.ui.views.visit import Visit
 DEFAULT_PORT = 8642
 _HERE = Path(__file__).parent
 _HEADERS = {
-    # Plotly writes style attributes. No script runs but these two files.
+    # Plotly writes style attributes. No script runs but the server's own files.
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "
     "connect-src 'self'; font-src 'self'; "
     "img-src data: blob:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -129,7 +129,7 @@ class _Pages:
                 return self._render("fault", {"message": f"{self._catalog.folder} has no run {run!r}"}, 404)
             try:
                 watched = self._catalog.watch(run)
-                if request.headers.get("If-None-Match") == (tag := f'"{id(watched)}-{watched.version}"'):
+                if request.headers.get("If-None-Match") == (tag := f'"{watched.version}"'):
                     return Response(status_code=304)
                 visit = Visit(watched.run, watched.standing, self._link(run), request)
                 return self._render(name, {"visit": visit, "view": name, **VIEWS[name][1](visit)}, tag=tag)

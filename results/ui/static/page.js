@@ -1,15 +1,22 @@
 // The server renders every view. This asks for the same address again, and changes only what differs,
 // so that focus, scrolling, typed text and a plot's zoom all stay as they are.
-"use strict";
+
+import { draw } from "./figures.js";
+import { keepingFocus } from "./focus.js";
 
 // After an answer or a drawing, it rests this many times as long, so that an open page takes little from the sweep.
 const REST = 30;
 const POLL_MS = { least: 1500, most: 3800 };
 const MOST_PLOT_REST_MS = 15000;
-const plotlySource = document.currentScript.dataset.plotly;
+// How long an answer may take before the banner shows, and before the page asks anew.
+const ANSWER_MS = { late: 8000, lost: 60000 };
+const NO_ANSWER = "The server does not answer.";
+// The user's own choices, which the server does not know.
+const KEPT_ATTRIBUTES = ["aria-pressed", "style"];
 const page = document.getElementById("page");
-const dark = matchMedia("(prefers-color-scheme: dark)");
-let plotlyLoaded;
+const banner = document.getElementById("stale");
+let updatedAt = new Date();
+let whyStale = "";
 let drawAfter = 0;
 let answerMs = 0;
 let latestRequest = 0;
@@ -25,8 +32,11 @@ function patch(old, fresh) {
     return;
   }
   const { value, checked } = fresh;
-  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
-  for (const item of fresh.attributes) if (old.getAttribute(item.name) !== item.value) old.setAttribute(item.name, item.value);
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    if (KEPT_ATTRIBUTES.includes(name) || old.getAttribute(name) === fresh.getAttribute(name)) continue;
+    if (fresh.hasAttribute(name)) old.setAttribute(name, fresh.getAttribute(name));
+    else old.removeAttribute(name);
+  }
   patchChildren(old, fresh);
   if (old.type === "checkbox") old.checked = checked;
   else if (old.matches("input, select") && old !== document.activeElement) old.value = value;
@@ -51,69 +61,52 @@ function patchChildren(parent, fresh) {
   });
 }
 
-function themed(layout) {
-  const style = getComputedStyle(document.body);
-  const grid = style.getPropertyValue("--line");
-  const axis = (own) => ({ gridcolor: grid, zerolinecolor: grid, automargin: true, ...own });
-  return {
-    ...layout,
-    xaxis: axis(layout.xaxis),
-    yaxis: axis(layout.yaxis),
-    uirevision: "kept",
-    paper_bgcolor: style.backgroundColor,
-    plot_bgcolor: style.backgroundColor,
-    font: { color: style.color, family: style.fontFamily, size: 12 },
-    margin: { l: 10, r: 10, t: 26, b: 10 },
-    legend: { orientation: "h", yref: "container", y: 0, yanchor: "bottom", maxheight: 0.3 },
-    hovermode: "closest",
-    hoverlabel: { namelength: -1 },
-  };
+function showBanner(cause = whyStale) {
+  whyStale = cause;
+  const undrawn = page.querySelector(".undrawn") ? "A figure could not be drawn. The rest of this page is up to date." : "";
+  const text = cause ? `Not updated since ${updatedAt.toLocaleTimeString()}. ${cause}` : undrawn;
+  if (banner.textContent !== text) keepingFocus(() => Object.assign(banner, { textContent: text, hidden: !text }));
 }
 
-async function draw() {
-  const stateOf = (plot) => dark.matches + plot.dataset.figure;
-  const stale = [...page.querySelectorAll(".plot")].filter((plot) => plot.drawn !== stateOf(plot));
-  if (!stale.length) return;
-  await (plotlyLoaded ??= new Promise((loaded) => {
-    document.head.append(Object.assign(document.createElement("script"), { src: plotlySource, onload: loaded }));
-  }));
+// Gives the reason why the page could not be brought up to date, if there is one.
+async function update(request) {
+  const address = location.href;
+  const headers = address === shownAddress && page.dataset.tag ? { "If-None-Match": page.dataset.tag } : {};
   const started = performance.now();
-  const isUpdate = stale.every((plot) => plot.drawn);
-  for (const plot of stale) {
-    const isNew = !plot.drawn;
-    const { data, layout } = JSON.parse(plot.dataset.figure);
-    plot.drawn = stateOf(plot);
-    const buttons = [["zoom2d", "pan2d", "resetScale2d", "toImage"]];
-    await Plotly.react(plot, data, themed(layout), { responsive: true, displaylogo: false, modeBarButtons: buttons });
-    if (isNew) plot.on("plotly_click", ({ points }) => points[0].customdata && go(points[0].customdata));
+  let response, text;
+  try {
+    response = await fetch(address, { headers, signal: AbortSignal.timeout(ANSWER_MS.lost) });
+    text = await response.text();
+  } catch {
+    return NO_ANSWER;
   }
-  if (isUpdate) drawAfter = performance.now() + Math.min(MOST_PLOT_REST_MS, REST * (performance.now() - started));
+  answerMs = performance.now() - started;
+  if (request !== latestRequest || response.status === 304) return "";
+  if (response.status === 403) return "The server was started again, and has printed a new address.";
+  const fresh = new DOMParser().parseFromString(text, "text/html").getElementById("page");
+  if (!fresh) return `The server failed with error ${response.status}; see its terminal.`;
+  // A fault of the storage may pass, so the last view stays.
+  if (!response.ok && !page.querySelector("#fault")) return fresh.querySelector("#fault").textContent;
+  keepingFocus(() => patch(page, fresh));
+  shownAddress = address;
+  return "";
 }
 
 async function load() {
   const request = ++latestRequest;
-  const address = location.href;
-  const isSame = address === shownAddress;
-  const started = performance.now();
-  let response, text;
-  try {
-    response = await fetch(address, { headers: isSame && page.dataset.tag ? { "If-None-Match": page.dataset.tag } : {} });
-    text = await response.text();
-  } catch {
-    text = "";
-  }
-  answerMs = performance.now() - started;
+  const isSame = location.href === shownAddress;
+  const late = setTimeout(() => request === latestRequest && showBanner(NO_ANSWER), ANSWER_MS.late);
+  const cause = await update(request).catch((error) => {
+    delete page.dataset.tag;
+    return `It could not be redrawn: ${error.message}`;
+  });
+  clearTimeout(late);
   if (request !== latestRequest) return;
-  const fresh = new DOMParser().parseFromString(text, "text/html").getElementById("page");
-  document.getElementById("offline").hidden = Boolean(fresh) || response?.status === 304;
-  if (fresh) {
-    const focused = document.activeElement;
-    patch(page, fresh);
-    // A row that has moved in its table loses the focus.
-    if (focused.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
-    shownAddress = address;
-  }
-  if (!isSame || performance.now() >= drawAfter) await draw();
+  if (!cause) updatedAt = new Date();
+  showBanner(cause);
+  if (isSame && performance.now() < drawAfter) return;
+  // Not awaited, so that no figure can hold up the next update.
+  draw().then((spent) => (drawAfter = performance.now() + Math.min(MOST_PLOT_REST_MS, REST * (spent ?? 0))));
 }
 
 function go(address, how = "pushState") {
@@ -138,10 +131,12 @@ page.addEventListener("click", (event) => {
   go(link.href);
 });
 addEventListener("popstate", load);
-dark.addEventListener("change", draw);
+addEventListener("follow", ({ detail }) => go(detail));
+addEventListener("drawn", () => showBanner());
+document.addEventListener("visibilitychange", () => document.hidden || load());
 
+draw();
 (async () => {
-  await draw();
   for (;;) {
     await new Promise((wake) => setTimeout(wake, Math.min(POLL_MS.most, Math.max(POLL_MS.least, REST * answerMs))));
     if (!document.hidden) await load().catch(console.error);

@@ -3,11 +3,13 @@
 from typing import Any
 
 from shiftsweep.results.analysis.ridges import tree_layout
+from shiftsweep.results.report.tables.layout import is_share, plain_title
 from shiftsweep.results.store.records import Ride, ridge_records
 from shiftsweep.results.ui.views.figures import GREY, Figure, axis, color, label, left_out, line, make_figure, numbers
 from shiftsweep.results.ui.views.visit import Visit
+from shiftsweep.wording import amount
 
-_MAX_DRAWN, _MAX_LISTED = 500, 100
+_MAX_DRAWN = 500
 
 
 def gather(visit: Visit) -> dict[str, Any]:
@@ -25,13 +27,14 @@ def gather(visit: Visit) -> dict[str, Any]:
     figures = [_tree(visit, trial.trial_id, every, ride)]
     if losses := ride["losses"]:
         path = [line("loss", range(len(losses)), losses, 0)]
-        figures.append(make_figure(trial.trial_id, f"The ride {ride['fingerprint']}", path, axis("step"), axis("loss")))
+        title = f"The ride {ride['fingerprint']}"
+        figures.append(make_figure([trial.trial_id, title], title, path, axis("step"), axis("loss"), has_legend=False))
     return {
         "searches": {name: visit.title_of(item) for name, item in searches.items()},
         "trial": trial,
         "ride": ride,
-        "metrics": ride["metrics"] if visit.shows_test else {},
-        "rides": every[:_MAX_LISTED],
+        "metrics": _titled(ride["metrics"]) if visit.shows_test else {},
+        "page": visit.page_of(every),
         "figures": figures,
         "brief": _brief,
     }
@@ -59,7 +62,11 @@ def _tree(visit: Visit, trial_id: str, every: list[Ride], shown: Ride) -> Figure
             "symbol": ["circle" if ride["is_new"] else "diamond" for ride in rides],
             "color": numbers(ride["validation"] for ride in rides),
             "colorscale": "Viridis",
-            "colorbar": {"title": {"text": "validation score", "side": "right"}, "thickness": 12},
+            "colorbar": {
+                "title": {"text": "validation score", "side": "right"},
+                "thickness": 12,
+                "exponentformat": "none",
+            },
             "line": {"color": GREY, "width": 1},
         },
     }
@@ -70,13 +77,17 @@ def _tree(visit: Visit, trial_id: str, every: list[Ride], shown: Ride) -> Figure
         at([ride["fingerprint"] for ride in rides]) | nodes,
         at([shown["fingerprint"]] if shown["fingerprint"] in spots else []) | plain | {"marker": ring},
     ]
-    caption = (
-        "Each edge is a ride from the square, the start. A circle is a new solution. Click a node to see its ride."
-    )
+    caption = "Each edge is a ride from the square, the start. A circle is a new solution. "
+    caption += "Click a node, or a row of the table below, to see its ride."
     caption += left_out(len(every), _MAX_DRAWN, "rides")
     y = axis("depth", autorange="reversed", dtick=1, zeroline=False)
-    return make_figure(trial_id, "Tree", traces, {"visible": False}, y, caption, showlegend=False)
+    return make_figure(trial_id, "Tree", traces, {"visible": False}, y, caption, has_legend=False)
+
+
+def _titled(metrics: dict[str, float | None]) -> dict[str, str]:
+    """In the units of the tables."""
+    return {plain_title(k): _brief(100 * v if v and is_share(k) else v) for k, v in metrics.items()}
 
 
 def _brief(value: float | None) -> str:
-    return "none" if value is None or value != value else f"{value:.4g}"
+    return "none" if value is None or value != value else amount(value)

@@ -1,19 +1,31 @@
 """One request for a view. All that the user has chosen is in its address."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from starlette.requests import Request
 
 from shiftsweep.results.analysis.cells import describe_trial
+from shiftsweep.results.analysis.diagnoses import Cause
 from shiftsweep.results.analysis.trial_facts import TrialFacts
 from shiftsweep.results.report.status import Standing
 from shiftsweep.results.store.curves import Key, Score, is_curve
 from shiftsweep.results.store.records import Plan
 from shiftsweep.results.ui.watching import LiveRun
+
+_PAGE_ROWS = 50
+
+
+class Page(NamedTuple):
+    """Of a long table. They are numbered from 1."""
+
+    number: int
+    last: int
+    rows: Sequence[Any]
 
 
 @dataclass(frozen=True)
@@ -57,9 +69,20 @@ class Visit:
         options = list(known)
         return self.get(name) if self.get(name) in options else options[0]
 
+    def page_of(self, rows: Sequence[Any]) -> Page:
+        last = max(1, -(-len(rows) // _PAGE_ROWS))
+        number = min(last, int(self.get("page"))) if re.fullmatch(r"[1-9][0-9]{0,6}", self.get("page")) else 1
+        return Page(number, last, rows[(number - 1) * _PAGE_ROWS : number * _PAGE_ROWS])
+
     def link(self, path: str = "", **query: Any) -> str:
         """To another view of this run."""
         return self.home + path + _query({"test": self.get("test")} | query)
+
+    def link_to_trials(self, cause: Cause) -> str:
+        """Named by its first trial, so that the list takes in those that end later."""
+        if len(cause.trial_ids) == 1:
+            return self.link(f"trials/{cause.trial_ids[0]}")
+        return self.link("trials", cause=cause.kind, like=cause.trial_ids[0])
 
     def changed(self, **query: Any) -> str:
         """To this view, with other choices."""
