@@ -55,6 +55,7 @@ DiagnoseTrial = Callable[[TrialRecord, DataFacts, str], list[Diagnosis]]
 class Cause:
     """One line of a report. It is of those trials, or else of the search of the row `study`."""
 
+    kind: str
     line: str
     trial_ids: list[str]
     study: str
@@ -136,7 +137,7 @@ def find_causes(cells: list[CellResults], rule: str, of_trial: DiagnoseTrial = d
         by_advice[kind, _common_advice([found.advice for _, _, found in cases])] += cases
     counts = Counter(results.cell.label for results in cells for _ in results.trials)
     causes = []
-    for (_, advice), cases in by_advice.items():
+    for (kind, advice), cases in by_advice.items():
         labels = list(dict.fromkeys(results.cell.label for results, _, _ in cases))
         results, _, found = cases[0]
         who = join_words(labels) if len(labels) <= _MAX_NAMED else f"{len(labels):,} methods"
@@ -146,7 +147,7 @@ def find_causes(cells: list[CellResults], rule: str, of_trial: DiagnoseTrial = d
             who += f", {len(ids):,} of {sum(counts[label] for label in labels):,} trials. One of them is {ids[0][:8]}"
         else:
             who += f", trial {ids[0][:8]}"
-        causes.append(Cause(f"{who}: {found.text} {advice}", ids, results.title))
+        causes.append(Cause(kind, f"{who}: {found.text} {advice}", ids, results.title))
     return causes
 
 

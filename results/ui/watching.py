@@ -1,13 +1,15 @@
 """A run that is read again when a page asks, and keeps what it has worked out about each finished trial."""
 
+import itertools
 import time
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
 from shiftsweep.errors import InputError
 from shiftsweep.results.analysis.cells import CellResults, Owners, gather_cells
-from shiftsweep.results.analysis.diagnoses import Diagnosis, find_causes
+from shiftsweep.results.analysis.diagnoses import Cause, Diagnosis, find_causes
 from shiftsweep.results.analysis.search.objective import Outcome, judge
 from shiftsweep.results.analysis.selection import needs_folds
 from shiftsweep.results.analysis.summary import CellSummary
@@ -16,9 +18,11 @@ from shiftsweep.results.report.run import Run, load
 from shiftsweep.results.report.status import Standing, find_standing
 from shiftsweep.results.store.following import FollowedStore
 from shiftsweep.results.store.places import PathOrUri
-from shiftsweep.results.store.records import Contents, DataFacts, Proposal, Study, TrialRecord
+from shiftsweep.results.store.records import FAILURES, Contents, DataFacts, Proposal, Study, TrialRecord
 
 _FRESH_SECONDS = 0.5
+# Shared, so that a run which is dropped from memory and read again repeats none.
+_VERSIONS = itertools.count(1)
 
 
 class LiveRun(Run):
@@ -29,6 +33,8 @@ class LiveRun(Run):
         super().__init__(contents, [folder])
         # What a view has made of this state's ended trials.
         self.views: dict[Any, Any] = {}
+        # The trials that have begun and not ended, with the rows that were last seen of each.
+        self.started: dict[str, TrialRecord] = {}
 
     @cached_property
     def owners(self) -> Owners:
@@ -39,19 +45,29 @@ class LiveRun(Run):
         return {name: self._facts_of(record) for name, record in self.contents.records.items()}
 
     @cached_property
-    def diagnosis_lines(self) -> list[str]:
+    def diagnosed(self) -> list[Cause]:
         def of_trial(record: TrialRecord, facts: DataFacts, rule: str) -> list[Diagnosis]:
             return self.ended[record.plan.trial_id].diagnoses
 
-        return [cause.line for cause in find_causes(self.cells, self.rules[0], of_trial)]
+        return find_causes(self.cells, self.rules[0], of_trial)
+
+    @cached_property
+    def failed(self) -> list[Cause]:
+        """The most common first."""
+        by_error = defaultdict(list)
+        for record in self.current_records():
+            if record.status in FAILURES:
+                by_error[f"{record.plan.label}: {record.error}"].append(record.plan.trial_id)
+        causes = [Cause("failed", line, names, "") for line, names in by_error.items()]
+        return sorted(causes, key=lambda cause: -len(cause.trial_ids))
 
     def prepare(self) -> None:
         """Work out what the first view would have to."""
-        _ = self.diagnosis_lines, self.finding()
+        _ = self.diagnosed, self.finding()
 
     def unended(self) -> dict[str, TrialFacts]:
-        records = self.contents.running | self.contents.unfinished
-        return {name: gather_facts(item, self.owners.of(item), self.contents.plan) for name, item in records.items()}
+        plan = self.contents.plan
+        return {name: gather_facts(record, self.owners.of(record), plan) for name, record in self.started.items()}
 
     def _gather_cells(self) -> list[CellResults]:
         def judge_once(study: Study, proposal: Proposal, records: Mapping[str, TrialRecord]) -> Outcome | None:
@@ -105,14 +121,18 @@ class WatchedRun:
             for item in s.values()
         ]
         sources = id(contents.plan), _identities(list(contents.records.values())), proposals, contents.attachments
-        unended = {name: record.seconds for name, record in (contents.running | contents.unfinished).items()}
+        # A sweep clears its trials' rows as it stops and as it resumes.
+        seen = {k: r for k, r in (self.run.started if self.version else {}).items() if k not in contents.records}
+        started = self._store.read_started(contents) | seen | contents.running | contents.unfinished
+        unended = {name: record.seconds for name, record in started.items()}
         if sources != self._sources:
             is_same_plan = self.version and self.run.contents.plan is contents.plan
             self.run = LiveRun(contents, self._store.run_folder, self.run.known if is_same_plan else {})
         self.run.contents.running, self.run.contents.unfinished = contents.running, contents.unfinished
+        self.run.started = started
         standing = find_standing(self.run, heartbeat)
         if not self.version or (sources, unended, standing) != (self._sources, self._unended, self.standing):
-            self.version += 1
+            self.version = next(_VERSIONS)
         self._sources, self._unended, self.standing, self._read_at = sources, unended, standing, time.monotonic()
 
     def _read(self) -> Contents:

@@ -4,27 +4,27 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from shiftsweep.results.analysis.cells import format_setting, row_title, unit_of
 from shiftsweep.results.analysis.claims.entries import RIDGE_SCORES
 from shiftsweep.results.analysis.summary import CellSummary
 from shiftsweep.results.report.opening import open_with
 from shiftsweep.results.report.tables.layout import lay_out
-from shiftsweep.results.store.config import content_id
 from shiftsweep.results.store.curves import Score
-from shiftsweep.results.store.records import FAILURES
-from shiftsweep.results.ui.views.figures import Figure, axis, color, label, left_out, make_figure, numbers
+from shiftsweep.results.ui.views.figures import SYMBOLS, Figure, axis, color, left_out, make_figure, numbers, row_axis
 from shiftsweep.results.ui.views.visit import Visit
 from shiftsweep.wording import counted
 
-_MAX_ROWS, _MAX_SERIES, _MAX_CAUSES = 100, 20, 10
+_MAX_ROWS, _MAX_SERIES, _MAX_CAUSES, _MAX_RUNNING = 100, 20, 30, 10
 
 
 def gather(visit: Visit) -> dict[str, Any]:
     key = "overview", visit.shows_test, visit.get("rule"), visit.get("test")
     if key not in visit.run.views:
         visit.run.views[key] = _of_ended_trials(visit)
-    running = list(visit.run.unended().values()) if visit.standing.state == "running" else []
-    return {**visit.run.views[key], "running": running[:_MAX_CAUSES]}
+    running = [trial for name, trial in visit.run.unended().items() if name in visit.standing.running]
+    return {**visit.run.views[key], "running": running[:_MAX_RUNNING]}
 
 
 def _of_ended_trials(visit: Visit) -> dict[str, Any]:
@@ -38,17 +38,14 @@ def _of_ended_trials(visit: Visit) -> dict[str, Any]:
     if len(summaries) > _MAX_ROWS:
         cut = f"These are the first {_MAX_ROWS} of {len(summaries):,} rows. `shiftsweep report` has all."
         table = replace(table, captions=[*table.captions, cut])
-    causes = defaultdict(list)
-    for record in run.current_records():
-        if record.status in FAILURES:
-            causes[record.plan.label, record.error].append(record.plan.trial_id)
     has_result = any(summary.by_seed for summary in summaries)
     return {
         "rules": rules,
         "rule": rule,
         "opening": open_with(run, rule, visit.shows_test),
-        "failures": sorted(causes.items(), key=lambda item: -len(item[1]))[:_MAX_CAUSES],
-        "diagnoses": run.diagnosis_lines,
+        "failures": run.failed[:_MAX_CAUSES],
+        "diagnoses": run.diagnosed[:_MAX_CAUSES],
+        "has_more_causes": max(len(run.failed), len(run.diagnosed)) > _MAX_CAUSES,
         "figures": [_against_grid(visit, summaries)] if has_result else [],
         "tables": [*(run.verdict_tables(rule)[:1] if visit.shows_test else ()), table],
     }
@@ -63,38 +60,51 @@ def _against_grid(visit: Visit, summaries: list[CellSummary]) -> Figure:
     for summary in summaries:
         cell = summary.results.cell
         others = {name: value for name, value in cell.point.items() if name != across}
-        series[row_title(cell.label, others)].append((cell.point[across] if across else cell.label, summary))
+        series[row_title(cell.label, others) if across else ""].append(
+            (cell.point[across] if across else cell.label, summary)
+        )
     places = [place for points in series.values() for place, _ in points]
     is_numeric = all(type(place) in (int, float) for place in places)
-    traces, unit = [], unit_of(summary.results for summary in summaries)
-    for index, (name, points) in enumerate(list(series.items())[:_MAX_SERIES]):
+    rows = list(dict.fromkeys(map(format_setting, places)))
+    shown, unit = list(series.items())[:_MAX_SERIES], unit_of(summary.results for summary in summaries)
+    traces = []
+    for index, (name, points) in enumerate(shown):
         found = [(place, summary.estimates[metric]) for place, summary in points if metric in summary.by_seed]
-        found = sorted(found, key=lambda pair: pair[0]) if is_numeric else found
+        if is_numeric:
+            found.sort(key=lambda pair: pair[0])
+            spots = [place for place, _ in found]
+        else:
+            found = [pair for pair in found if format_setting(pair[0]) in rows[:_MAX_ROWS]]
+            spots = [rows.index(format_setting(place)) + 0.7 * ((index + 0.5) / len(shown) - 0.5) for place, _ in found]
+        along, up = "xy" if is_numeric else "yx"
+        errors = numbers((estimate.stderr for _, estimate in found), score.scale)
         traces.append(
             {
-                "name": label(name),
-                "uid": content_id(name),
-                "x": [place if is_numeric else label(format_setting(place), 200) for place, _ in found],
-                "y": numbers((estimate.mean for _, estimate in found), score.scale),
-                "error_y": {
-                    "array": numbers((estimate.stderr for _, estimate in found), score.scale),
-                    "thickness": 1.2,
-                },
+                "name": name,
+                along: spots,
+                up: numbers((estimate.mean for _, estimate in found), score.scale),
+                f"error_{up}": {"array": errors, "thickness": 1.2, "width": 3},
                 "text": [counted(estimate.n_seeds, unit) for _, estimate in found],
+                "hoverinfo": "all" if is_numeric else "x+text+name",
                 "mode": "lines+markers" if is_numeric else "markers",
-                "marker": {"color": color(index), "size": 8, "symbol": index % 5},
-                "offsetgroup": str(index if across else 0),
+                "marker": {"color": color(index), "size": 8, "symbol": SYMBOLS[index % len(SYMBOLS)]},
             }
         )
-    x = axis(across or "method", type="category")
-    if is_numeric:
-        x["type"] = "log" if 0 < 4 * min(places) <= max(places) else "linear"
-        x |= {"tickvals": sorted(set(places))} if len(set(places)) <= 12 else {}
     caption = f"Mean ± standard error over the finished {unit}s, at the step that {summaries[0].rule} selects."
     caption += left_out(len(series), _MAX_SERIES, "series")
+    if is_numeric:
+        x = axis(across or "", type="log" if 0 < 4 * min(places) <= max(places) else "linear")
+        ticks = sorted(set(places))
+        gaps = np.diff(np.log(ticks) if x["type"] == "log" else ticks)
+        if not gaps.size or gaps.min() > gaps.sum() / 16:  # Closer ones would print over each other.
+            x |= {"tickvals": ticks, "ticktext": list(map(format_setting, ticks))}
+        layout: dict[str, Any] = {"x": x, "y": axis(score.axis_title)}
+    else:
+        caption += left_out(len(rows), _MAX_ROWS, "rows")
+        height = max(36 if max(map(len, rows)) > 11 else 26, 13 * len(shown))
+        layout = {"x": axis(score.axis_title), **row_axis(rows[:_MAX_ROWS], height)}
     heading = f"{title[0].upper()}{title[1:]} against {across or 'method'}"
-    layout = {"scattermode": "overlay" if is_numeric else "group", "scattergap": 0.5, "showlegend": bool(across)}
-    return make_figure(metric, heading, traces, x, axis(score.axis_title), caption, **layout)
+    return make_figure(heading, heading, traces, caption=caption, has_legend=bool(across), **layout)
 
 
 def _plotted(score: Score, rule: str, shows_test: bool) -> tuple[str, str]:
