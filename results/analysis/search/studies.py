@@ -62,13 +62,17 @@ def with_all_settings(study: Study, outcomes: Iterable[Outcome]) -> list[Outcome
     return [outcome for outcome in outcomes if outcome.proposal.params.keys() >= set(always_searched(study))]
 
 
+def why_no_importances(study: Study, done: Sequence[Outcome]) -> str | None:
+    usable = with_all_settings(study, done)
+    if len(always_searched(study)) < 2:
+        return "it takes two settings that every proposal has, and one with `when` does not count"
+    if len(usable) < MIN_FOR_IMPORTANCE:
+        return f"it takes {MIN_FOR_IMPORTANCE} scored proposals within the ranges, and this search has {len(usable)}"
+    return "all proposals have the same score" if len({outcome.objective_value for outcome in usable}) == 1 else None
+
+
 def has_importances(study: Study, done: Sequence[Outcome]) -> bool:
-    done = with_all_settings(study, done)
-    return (
-        len(done) >= MIN_FOR_IMPORTANCE
-        and len({outcome.objective_value for outcome in done}) > 1
-        and len(always_searched(study)) >= 2
-    )
+    return why_no_importances(study, done) is None
 
 
 def importances(study: Study, score: Score, done: Sequence[Outcome]) -> dict[str, float]:
