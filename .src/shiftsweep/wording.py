@@ -13,7 +13,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
-def amount(value: float, digits: int = 4, sign: str = "") -> str:
+def amount(value: float, digits: int = 4, sign: str = "", separator: str = ",") -> str:
     """To that many significant digits, but for the whole part. Only a value that no one could read gets an exponent.
 
     >>> [amount(value) for value in (63098.4, 0.5, 0.000012345, 3e-12)]
@@ -21,7 +21,7 @@ def amount(value: float, digits: int = 4, sign: str = "") -> str:
     """
     if not 1e-7 <= abs(value) < 1e15:
         return f"{value:{sign}z.{digits}g}"
-    text = f"{value:{sign},.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
+    text = f"{value:{sign}{separator}.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
     return text.rstrip("0").rstrip(".") if "." in text else text
 
 

@@ -18,6 +18,7 @@ from shiftsweep.results.report.tables.text_formats import to_terminal
 from shiftsweep.results.store.curves import Curves, Score
 from shiftsweep.results.store.records import Plan, TrialRecord
 from shiftsweep.results.store.store import Store
+from shiftsweep.wording import amount
 
 _MAX_LISTED, _MAX_ROWS, _MAX_COLUMNS = 10, 12, 8
 
@@ -112,20 +113,22 @@ def _curve_tables(trial: TrialFacts, score: Score, shows_test: bool, unit: str) 
     tables = []
     if scores := [key for key in curves.keys if key[2] == score.name and (shows_test or key[0] != "test")]:
         titles = {key: f"{key[0]} {key[1]}" for key in scores}
-        tables.append(_sampled(curves, titles, score.title[0].upper() + score.title[1:], unit))
+        tables.append(_sampled(curves, titles, score.axis_title[0].upper() + score.axis_title[1:], unit, score.scale))
     if log.steps:
         titles = {key: key[2].replace("_", " ") + ("" if key[1] == "all" else f" {key[1]}") for key in log.keys}
         tables.append(_sampled(log, titles, "Training log", unit))
     return tables
 
 
-def _sampled(curves: Curves, titles: dict[tuple[str, str, str], str], title: str, unit: str) -> TextTable:
+def _sampled(
+    curves: Curves, titles: dict[tuple[str, str, str], str], title: str, unit: str, scale: int = 1
+) -> TextTable:
     # The last columns are the test's and the method's own, which many environments must not push out.
     keys = list(titles)[-_MAX_COLUMNS:]
     numbers = sorted(set(np.linspace(0, len(curves.steps) - 1, _MAX_ROWS).round().astype(int).tolist()))
     values = curves.values[np.ix_(numbers, [curves.keys.index(key) for key in keys])]
     rows = [
-        [f"{curves.steps[number]:,}", *("" if np.isnan(value) else f"{value:.4g}" for value in row), ""]
+        [f"{curves.steps[number]:,}", *("" if np.isnan(value) else amount(scale * value) for value in row), ""]
         for number, row in zip(numbers, values, strict=True)
     ]
     cut = f", in the last {len(keys)} of {len(titles)} columns" if len(keys) < len(titles) else ""

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from shiftsweep.names import shorten
+from shiftsweep.names import short_names
 from shiftsweep.results.store.attachments import Card, ColumnSummary, EnvironmentSummary
 from shiftsweep.sweeps.data.columns import Column
 from shiftsweep.sweeps.data.dataset import DataSet
@@ -23,6 +23,7 @@ from shiftsweep.sweeps.data.suspects.repeats import describe_repeats, warn_of_re
 from shiftsweep.wording import as_argument, counted, first_few, list_names
 
 _MAX_COLUMNS = 60
+_NAME_WIDTH = 20
 _MAX_NAMES = 8
 # The commonest class's rows over the rarest one's. For two classes, the headline turns to AUROC there too.
 _IMBALANCE = 4
@@ -76,7 +77,8 @@ def _describe_environment(data_set: DataSet, targets: NDArray[Any], place: int) 
         return replace(summary, mean=float(values.mean()), deviation=float(values.std()))
     shares = np.bincount(values, minlength=len(classes)) / len(values)
     commonest = sorted(np.argsort(-shares, kind="stable")[:5].tolist())
-    class_shares = [(_short(classes[c]), float(shares[c])) for c in commonest]
+    names = short_names((classes[c] for c in commonest), _NAME_WIDTH)
+    class_shares = [(name, float(shares[c])) for name, c in zip(names, commonest, strict=True)]
     return replace(summary, class_shares=class_shares, has_more_classes=len(classes) > len(commonest))
 
 
@@ -86,7 +88,9 @@ def _describe_column(column: Column) -> ColumnSummary:
     if not len(values):
         return summary
     if column.has_levels:
-        return replace(summary, categories=[*map(_short, column.levels[:3])], category_count=len(column.levels))
+        return replace(
+            summary, categories=short_names(column.levels[:3], _NAME_WIDTH), category_count=len(column.levels)
+        )
     if column.kind == "number":
         return replace(summary, lowest=float(values.min()), highest=float(values.max()))
     return replace(summary, lowest=column.describe(values.min()), highest=column.describe(values.max()))
@@ -245,10 +249,6 @@ def _odd_environments(data_set: DataSet, held_out: Sequence[str]) -> Iterator[st
         trained = set(data_set.target.code(data_set.labels)[is_trained_on].tolist())
         if unseen := [name for number, name in enumerate(classes) if number not in trained]:
             yield f"unseen class: the data's own split has no training row of {_names(unseen)}; check the spelling"
-
-
-def _short(text: str) -> str:
-    return shorten(text, 20)
 
 
 def _names(names: Sequence[str]) -> str:

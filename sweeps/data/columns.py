@@ -13,6 +13,7 @@ from shiftsweep.errors import InputError
 from shiftsweep.sweeps.data.reading.problems import Problems
 from shiftsweep.sweeps.data.reading.text import MISSING, clean, key_of, natural_order, quoted
 from shiftsweep.sweeps.data.reading.values import Kind, TableValues, Words
+from shiftsweep.wording import amount
 
 Rows = NDArray[np.intp]
 
@@ -50,7 +51,7 @@ class Column:
             return str(np.datetime64(int(value // 1), "D"))
         if self.kind == "time":
             return "{:02d}:{:02d}".format(*divmod(round(value * 24 * 60), 60))
-        return f"{value:.6g}"
+        return amount(value, 6, separator="")
 
     def take(self, rows: Rows | NDArray[np.bool_]) -> "Column":
         return replace(self, values=self.values[rows])

@@ -11,6 +11,7 @@ from shiftsweep.core.tasks import Task
 from shiftsweep.errors import InputError
 from shiftsweep.sweeps.data.columns import Column
 from shiftsweep.sweeps.data.reading.text import key_of, loose_key, quoted
+from shiftsweep.wording import amount
 
 TaskChoice = Literal["classification", "regression"]
 
@@ -42,7 +43,7 @@ class Target:
 
     def describe(self) -> str:
         if self.threshold is not None:
-            return f"{self.name} > {self.threshold:g} (class 1) or not (class 0)"
+            return f"{self.name} > {amount(self.threshold, 6)} (class 1) or not (class 0)"
         return f"{self.name}, in {len(self.classes)} classes" if self.classes else f"{self.name}, a regression"
 
     def code(self, column: Column) -> NDArray[Any]:

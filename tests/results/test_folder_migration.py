@@ -120,6 +120,7 @@ def test_an_old_card_gets_its_numbers_back_and_reads_the_same():
     old = json.loads((OLD / "own-data/store/plan.json").read_text())
     old["card"] |= {"environments": environments, "columns": columns}
     card = Card.from_json(migrate("plan", old, 1)["attachments"]["card"])
+    environments[1][3], columns[0][3] = "mean -1,500,000, sd 0.25", "-2.5891 to 10000000"
     assert [rows for _, rows in card_tables(card)] == [environments, columns]
     north, south = card.environments
     assert (north.rows, north.class_shares[1], south.mean) == (1234, ("10%", 0.42), -1.5e6)

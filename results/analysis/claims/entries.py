@@ -17,6 +17,7 @@ from shiftsweep.results.analysis.summary import CellSummary, Estimate
 from shiftsweep.results.store.config import content_id
 from shiftsweep.results.store.curves import Curves, Score, error_name
 from shiftsweep.results.store.records import TrialRecord
+from shiftsweep.wording import amount
 
 # A search's variance is that of at least so many of its best proposals, or else of this share of them.
 _FEWEST, _SHARE = 4, 0.25
@@ -52,7 +53,7 @@ class Headline:
     def number(self, value: float, sign: str = "") -> str:
         if self.is_share:
             return f"{100 * value:{sign}.1f}"
-        return f"{value:{sign},.0f}" if abs(value) >= 100 else f"{value:{sign}.3g}"
+        return amount(value, 3, sign)
 
     def amount(self, difference: float) -> str:
         return f"{self.number(difference)} points" if self.is_share else self.number(difference)

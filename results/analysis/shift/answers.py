@@ -1,11 +1,12 @@
 """The findings as five answers. The terminal and the pages show these same sentences and tables."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from shiftsweep.names import shorten
+from shiftsweep.names import short_names
 from shiftsweep.results.analysis.shift.advice import advise, name_isolated
 from shiftsweep.results.analysis.shift.findings import Findings, Loss, Relation
-from shiftsweep.wording import join_words, list_names
+from shiftsweep.wording import amount, join_words, list_names
 
 _MAX_COLUMNS, _MAX_RATES, _MAX_HEADER = 8, 30, 20
 _COMPARE_DECIDES = "This analysis tries none of the methods. The command shiftsweep compare decides which model to use."
@@ -53,6 +54,11 @@ def answer(findings: Findings, ending: str = _COMPARE_DECIDES) -> list[Answer]:
     return [_inputs(findings), _rates(findings), _relations(findings), _losses(findings), method]
 
 
+def deciding_answer(findings: Findings) -> int:
+    """The place, among the answers, of the one whose table shows most of what was found."""
+    return 2 if findings.unstable else 1 if findings.is_label_shift or findings.differences == ["rate"] else 0
+
+
 def _inputs(findings: Findings) -> Answer:
     sites, telling = findings.sites, findings.telling[:_MAX_COLUMNS]
     grids = [
@@ -86,17 +92,17 @@ def _rates(findings: Findings) -> Answer:
     places = [1] if len(classes) == 2 else list(range(max(1, len(classes))))
     place = max(places, key=lambda at: max(rate.means[at] for rate in rates) - min(rate.means[at] for rate in rates))
     ordered = sorted(rates, key=lambda rate: rate.means[place])
-    style = ".1%" if classes else ".4g"
+    as_text: Callable[[float], str] = "{:.1%}".format if classes else amount
     subject = f"share of class {list_names([classes[place]])}" if classes else "mean"
-    ends = [f"{rate.means[place]:{style}} at {list_names([rate.site])}" for rate in (ordered[0], ordered[-1])]
+    ends = [f"{as_text(rate.means[place])} at {list_names([rate.site])}" for rate in (ordered[0], ordered[-1])]
     verdict = "Yes." if "rate" in findings.differences else "Not clearly."
     shown = rates if len(rates) <= _MAX_RATES else ordered[: _MAX_RATES // 2] + ordered[-_MAX_RATES // 2 :]
-    headers = [f"class {shorten(classes[at], 20)}" for at in places] if classes else ["mean", "standard deviation"]
+    short = short_names(classes, _MAX_HEADER)
+    headers = [f"class {short[at]}" for at in places] if classes else ["mean", "standard deviation"]
     rows = []
     for rate in shown:
         figures = [rate.means[at] for at in places] if classes else [*rate.means, rate.deviation]
-        cells = [f"{figure:{style}}" for figure in figures]
-        rows.append([rate.site, f"{rate.rows:,}", *cells, "differs" if rate.differs else ""])
+        rows.append([rate.site, f"{rate.rows:,}", *map(as_text, figures), "differs" if rate.differs else ""])
     caption = f"These are the lowest and the highest of {len(rates)} sites." if len(shown) < len(rates) else ""
     return Answer(
         f"Does the target {list_names([findings.target])} differ between the sites?",
@@ -131,8 +137,11 @@ def _relations(findings: Findings) -> Answer:
     if hidden := len(findings.relations) - len(shown):
         caption += f" The slopes differ in {hidden} more of the columns."
     grid = Grid(
-        ["column", *_as_headers([site.name for site in findings.sites]), "relation"],
-        [[_label(item), *map(_signed, item.slopes), _verdict(item)] for item in shown],
+        ["column", *short_names((site.name for site in findings.sites), _MAX_HEADER), "relation"],
+        [
+            [label, *map(_signed, item.slopes), _verdict(item)]
+            for label, item in zip(_labels(shown), shown, strict=True)
+        ],
         caption,
         {
             (row, 1 + place): slope
@@ -192,17 +201,14 @@ def _state_unstable(findings: Findings) -> str:
     return f"The relation {', and '.join(clauses)}."
 
 
-def _as_headers(names: list[str]) -> list[str]:
-    """Long names lose the start that they share, so that cutting them leaves them distinct."""
-    if max(map(len, names)) <= _MAX_HEADER:
-        return names
-    shared = [*(len(set(letters)) == 1 for letters in zip(*names, strict=False)), False].index(False)
-    return [shorten(f"…{name[shared:]}" if shared else name, _MAX_HEADER) for name in names]
-
-
-def _label(relation: Relation) -> str:
-    label = f"{shorten(relation.column, 40)} {shorten(relation.aspect, 24)}".rstrip()
-    return f"{label}, for class {shorten(relation.outcome, 20)}" if relation.outcome else label
+def _labels(relations: list[Relation]) -> list[str]:
+    columns = short_names((item.column for item in relations), 40)
+    aspects = short_names((item.aspect for item in relations), 24)
+    outcomes = short_names((item.outcome or "" for item in relations), _MAX_HEADER)
+    return [
+        f"{column} {aspect}".rstrip() + (outcome and f", for class {outcome}")
+        for column, aspect, outcome in zip(columns, aspects, outcomes, strict=True)
+    ]
 
 
 def _verdict(relation: Relation) -> str:

@@ -1,6 +1,7 @@
 """The tables of the data card, as text."""
 
 from shiftsweep.results.store.attachments import Card, ColumnSummary, EnvironmentSummary
+from shiftsweep.wording import amount
 
 
 def card_tables(card: Card) -> list[tuple[list[str], list[list[str]]]]:
@@ -16,7 +17,7 @@ def card_tables(card: Card) -> list[tuple[list[str], list[list[str]]]]:
 
 def _target(environment: EnvironmentSummary) -> str:
     if not environment.class_shares:
-        return f"mean {environment.mean:.4g}, sd {environment.deviation:.4g}"
+        return f"mean {amount(environment.mean or 0)}, sd {amount(environment.deviation or 0)}"
     shares = ", ".join(f"{name}: {share:.0%}" for name, share in environment.class_shares)
     return f"{shares}, …" if environment.has_more_classes else shares
 
@@ -27,7 +28,9 @@ def _values(column: ColumnSummary) -> str:
         return f"{names}, … ({column.category_count:,})" if column.category_count > len(column.categories) else names
     if column.lowest is None:
         return "none"
-    return " to ".join(end if isinstance(end, str) else f"{end:.6g}" for end in (column.lowest, column.highest))
+    return " to ".join(
+        end if isinstance(end, str) else amount(end, 6, separator="") for end in (column.lowest, column.highest)
+    )
 
 
 def _percent(share: float) -> str:

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from shiftsweep.names import shorten
+from shiftsweep.names import short_names, shorten
 from shiftsweep.results.analysis.cells import title_of
 from shiftsweep.results.analysis.claims.answer import Answer
 from shiftsweep.results.analysis.selection import describe_rule
 from shiftsweep.results.analysis.site_scores import MEAN, METRICS, WORST, SiteScores
 from shiftsweep.results.analysis.summary import Estimate
 from shiftsweep.results.report.tables.layout import TextTable, format_estimate, mark_notes, plain_title
-from shiftsweep.wording import counted
+from shiftsweep.wording import counted, first_few
 
 _AUTO = "auto scores the choice itself, made anew without each site's test rows. The answer's figures are auto's."
 # With more rows, the mean and the worst come first.
@@ -75,9 +75,10 @@ def overview_table(scores: SiteScores, answer: Answer) -> TextTable:
 def _describe_auto(scores: SiteScores) -> str:
     places: dict[str, list[str]] = {}
     folds = {site: fold for fold, sites in scores.folds.items() for site in sites}
-    for name, title in {folds.get(site, site): title for site, title in scores.chosen.items()}.items():
+    chosen = {folds.get(site, site): title for site, title in scores.chosen.items()}
+    for name, title in zip(short_names(chosen, 40), chosen.values(), strict=True):
         places.setdefault(title, []).append(name)
-    listed = "; ".join(f"{title} for {shorten(', '.join(names), 200)}" for title, names in places.items())
+    listed = "; ".join(f"{title} for {', '.join(first_few(names, 8))}" for title, names in places.items())
     return f" {_AUTO} It took {listed}." if places else ""
 
 

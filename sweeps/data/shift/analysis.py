@@ -12,6 +12,7 @@ from shiftsweep.sweeps.data.shift.rates import compare_rates
 from shiftsweep.sweeps.data.shift.relations import RelationTests
 from shiftsweep.sweeps.data.shift.shortcuts import find_shortcuts
 from shiftsweep.sweeps.data.shift.trees import predict_outcomes
+from shiftsweep.wording import amount
 
 
 def analyse(data_set: DataSet, seed: int = 0) -> Findings:
@@ -32,7 +33,7 @@ def analyse(data_set: DataSet, seed: int = 0) -> Findings:
             telling += classifier.telling_columns(random) if inputs.differ else []
         shortcuts = find_shortcuts(data_set, extract.site_names, seed)
     target = data_set.target
-    name = target.name if target.threshold is None else f"{target.name} > {target.threshold:g}"
+    name = target.name if target.threshold is None else f"{target.name} > {amount(target.threshold, 6)}"
     rates, telling = compare_rates(data_set), _each_once(telling)
     words = [column.name for column in extract.columns if column.is_word]
     return Findings(name, extract.classes, rates, sites, telling, relations, extract.notes, shortcuts, words)

@@ -15,7 +15,7 @@ from shiftsweep.sweeps.data.shift.extract import MAX_ROWS
 from shiftsweep.sweeps.data.shift.shortcut_rules import find_rule
 from shiftsweep.sweeps.data.subjects.sides import Parts
 from shiftsweep.sweeps.data.texts.ngrams import with_words
-from shiftsweep.wording import list_names
+from shiftsweep.wording import amount, list_names
 
 _VAL_SHARE = 0.2
 
@@ -35,12 +35,12 @@ def describe_table(data_set: DataSet, parts: Parts, splits: Splits, groups: Infe
     rows = np.concatenate([parts[split][name] for name in splits.train for split in ("train", "val")])
     target, name = data_set.target, list_names([data_set.target.name])
     if target.threshold is not None:
-        outcomes = [f"{name} {side} {target.threshold:g}" for side in ("up to", "above")]
+        outcomes = [f"{name} {side} {amount(target.threshold, 6)}" for side in ("up to", "above")]
     elif target.classes:
         outcomes = [f"{name} = {label if target.is_numeric else list_names([label])}" for label in target.classes]
     else:
         median = data_set.labels.values[rows][_stacked(splits, groups)[1] == 0].max()
-        outcomes = [f"{name} up to its median", f"{name} above its median of {median:.6g}"]
+        outcomes = [f"{name} up to its median", f"{name} above its median of {amount(median, 6)}"]
     return describe(with_words([column.take(rows) for column in data_set.columns.values()]), outcomes, splits, groups)
 
 
