@@ -57,6 +57,7 @@ summary:
 ridge_summary:
   distinct_solutions: The number of solutions found whose parameters differ, or whose names do if the problem names them.
   solutions_found: That number as a fraction of all solutions, if the problem knows how many there are.
+  validation_accuracy: The validation score again, where a built-in problem's is an accuracy.
   distinct_predictions: The number of solutions found that predict differently.
   distinct_at_equal_cost: That count when the tree and `random_restarts` have spent the same.
   loss, validation: The scores of the reported solution. The problem's own metrics are there too.

@@ -12,6 +12,8 @@ from shiftsweep.results.analysis.summary import CellSummary, Estimate, average_s
 from shiftsweep.results.store.curves import Curves, Floats
 from shiftsweep.results.store.records import Ride, RidgeRecord, TrialRecord
 
+# The validation score under a name that says its unit, where that is known.
+ACCURACY = "validation_accuracy"
 _COMPARED = ("ridge_rider", "random_restarts")
 _NO_RIDE = (
     "in {empty} of {seeds} seeds the count at equal cost holds no ride, as the first one costs more than the cheapest "
@@ -24,6 +26,10 @@ def summarize_ridges(results: CellResults, rule: str, cells: Sequence[CellResult
     """`cells` are all of the run's, which it is compared with."""
     summary = average_seeds(results, rule, ["distinct_solutions"], _after_last_ride, _caveats)
     estimates, notes = dict(summary.estimates), list(summary.notes)
+    by_seed, free_of_test = summary.by_seed, summary.only(*_FREE_OF_TEST)
+    if validates_by_accuracy(results) and "validation" in estimates:
+        estimates[ACCURACY], by_seed = estimates["validation"], by_seed | {ACCURACY: by_seed["validation"]}
+        free_of_test = {ACCURACY: free_of_test.pop("validation")} | free_of_test
     if found := _counts_at_equal_cost(results, cells):
         estimates["distinct_at_equal_cost"] = Estimate.of([float(within.max(initial=0)) for within in found])
         if empty := sum(not within.size for within in found):
@@ -32,7 +38,12 @@ def summarize_ridges(results: CellResults, rule: str, cells: Sequence[CellResult
         estimates["cross_play"] = played.estimate
         notes += played.notes
     notes += notes_on_cell(results)
-    return replace(summary, estimates=estimates, notes=notes, free_of_test=summary.only(*_FREE_OF_TEST))
+    return replace(summary, estimates=estimates, notes=notes, by_seed=by_seed, free_of_test=free_of_test)
+
+
+def validates_by_accuracy(results: CellResults) -> bool:
+    is_built_in = results.cell.config.sections["problem"].name in ("supervised", "mnist")
+    return is_built_in and any("test_accuracy" in record.search.get("metrics", ()) for record in results.ridge_searches)
 
 
 def ranks_differently(cells: Sequence[CellResults]) -> bool:
@@ -55,7 +66,7 @@ def _caveats(record: TrialRecord, selected: SelectedStep) -> Iterator[str]:
 
 
 def _counts_at_equal_cost(results: CellResults, cells: Sequence[CellResults]) -> list[Floats]:
-    """For each seed, the count after each ride within the cost of the cheapest tree or set of restarts at this grid point.
+    """For each seed, the counts after the rides that cost no more than the cheapest tree or set of restarts there.
 
     Empty unless the run has both.
     """

@@ -154,6 +154,9 @@ def test_one_tree_has_a_model_of_the_colour_and_one_of_the_shape():
     assert counts["distinct_predictions", "ridge_rider"] > 1 == counts["distinct_predictions", "restarts"]
     # Three restarts cost less than the tree's first two rides, which both follow the colour.
     assert counts["distinct_at_equal_cost"].max() == 1
+    best = f"{100 * counts['validation'].max():.1f}"
+    assert f"Its validation accuracy is {best}%" in run.finding()
+    assert run.table()["validation accuracy (%)"][0] == run.detail_tables(run.rules[0])[0].rows[0][4] == best
     assert {"Which solutions use the shortcut", "Distinct predictions against cost"} <= set(run.figures())
 
 

@@ -65,6 +65,7 @@ def against_table(found: Against, axes: list[str], warnings: list[str]) -> TextT
         notes=notes,
         captions=[caption for caption, applies in captions.items() if applies] + warnings,
         bold=frozenset((index, len(axes) + 1) for index, row in enumerate(rows) if row.is_unbeaten),
+        name_columns=1 + len(axes),
     )
 
 

@@ -54,4 +54,8 @@ def front_tables(fronts: Fronts, axes: list[str]) -> list[TextTable]:
     caption = f"{fronts.protocol} The command export takes a point's trial with --trial."
     if len(points) < len(fronts.points):
         caption += f" Only the first {len(points)} of {len(fronts.points):,} points are listed."
-    return [TextTable(fronts.rule, "The Pareto front on fresh seeds", headers, rows, notes, [caption])]
+    return [
+        TextTable(
+            fronts.rule, "The Pareto front on fresh seeds", headers, rows, notes, [caption], name_columns=1 + len(axes)
+        )
+    ]

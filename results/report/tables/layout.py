@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from shiftsweep.results.analysis.cells import format_setting
+from shiftsweep.results.analysis.ridges import ACCURACY
 from shiftsweep.results.analysis.selection import describe_rule
 from shiftsweep.results.analysis.summary import CellSummary, Estimate
 from shiftsweep.results.store.config import RidgeConfig, TrainingConfig
@@ -67,7 +68,10 @@ _ERROR_BARS = {
 
 @dataclass(frozen=True)
 class TextTable:
-    """`notes` maps the letters in the last column to their text. `bold` has rows and columns."""
+    """`notes` maps the letters in the last column to their text. `bold` has rows and columns.
+
+    The first `name_columns` together name a row.
+    """
 
     rule: str
     title: str
@@ -76,6 +80,7 @@ class TextTable:
     notes: dict[str, str]
     captions: list[str]
     bold: frozenset[tuple[int, int]] = frozenset()
+    name_columns: int = 1
 
 
 def is_share(metric: str) -> bool:
@@ -127,6 +132,7 @@ def lay_out(rule: str, axes: list[str], summaries: list[CellSummary]) -> TextTab
         rows=rows,
         notes=notes,
         captions=list(dict.fromkeys([*_error_bar_captions(summaries), *captions]))[:_MAX_CAPTIONS],
+        name_columns=1 + len(axes),
     )
 
 
@@ -163,7 +169,7 @@ def _ridge_columns(summaries: list[CellSummary], present: Collection[str]) -> di
     # Without a score of its own, a problem's validation score only repeats its loss.
     scored = [s.estimates for s in summaries if "loss" in s.estimates and "validation" in s.estimates]
     repeats_loss = all(found["validation"].mean == -found["loss"].mean for found in scored)
-    hidden = ("products", "validation") if repeats_loss else ("products",)
+    hidden = ("products", "validation") if repeats_loss or ACCURACY in present else ("products",)
     titles = {name: title for name, title in _RIDGE_TITLES.items() if name in present}
     others = sorted(
         (name for name in with_few_environments(present) if name not in (*titles, *hidden)), key=_COUNTS.__contains__
@@ -195,7 +201,7 @@ def format_estimate(metric: str, estimate: Estimate) -> str:
         scale, style = 1, ".3f"
     else:  # Four significant digits, and the error to the same place.
         place = math.floor(math.log10(abs(estimate.mean))) if 0 < abs(estimate.mean) < math.inf else 0
-        scale, style = 1, f".{max(0, 3 - place)}f" if -4 <= place < 9 else ".3e"
+        scale, style = 1, f",.{max(0, 3 - place)}f" if -8 <= place < 15 else ".3e"
     mean = format(scale * estimate.mean, style)
     return mean if math.isnan(estimate.stderr) else f"{mean} ± {scale * estimate.stderr:{style}}"
 

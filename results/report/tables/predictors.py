@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 
 from shiftsweep.results.analysis.cells import CellResults
+from shiftsweep.results.analysis.ridges import ACCURACY, validates_by_accuracy
 from shiftsweep.results.analysis.summary import Estimate
 from shiftsweep.results.report.tables.layout import TextTable, format_estimate, plain_title, with_few_environments
 from shiftsweep.results.store.records import Ride, RidgeRecord
@@ -42,14 +43,14 @@ def predictor_tables(rule: str, cells: list[CellResults]) -> list[TextTable]:
     if not found:
         return []
     metrics = with_few_environments(dict.fromkeys(name for _, _, group in found for name in group[0]["metrics"]))
-    rows = []
+    rows, score = [], ACCURACY if any(map(validates_by_accuracy, cells)) else "validation"
     for title, seed, (best, *others) in found:
-        scores = {"validation": best["validation"]} | {name: best["metrics"].get(name) for name in metrics}
+        scores = {score: best["validation"]} | {name: best["metrics"].get(name) for name in metrics}
         figures = [format_estimate(name, Estimate(math.nan if x is None else x)) for name, x in scores.items()]
         rows.append([title, str(seed), best["fingerprint"], str(1 + len(others)), *figures, describe_reliance(best)])
-    headers = ["method", "seed", "solution", "rides", "validation", *map(plain_title, metrics), "note"]
+    headers = ["method", "seed", "solution", "rides", *map(plain_title, [score, *metrics]), "note"]
     caption = (
         "Each solution stands for the rides that predict nearly as it does, and has their best validation score. "
         f"A method's first seed is shown, with at most {_MAX_SOLUTIONS} solutions."
     )
-    return [TextTable(rule, "Solutions that predict differently", headers, rows, {}, [caption])]
+    return [TextTable(rule, "Solutions that predict differently", headers, rows, {}, [caption], name_columns=3)]
