@@ -19,7 +19,7 @@ SLOW_TESTS := $(addprefix tests/, \
 	sweeps/test_benchmark_runs.py sweeps/test_resuming.py sweeps/test_search.py sweeps/test_storage.py \
 	sweeps/test_user_methods.py sweeps/test_user_rules.py sweeps/test_warm_ups.py \
 	results/test_claims.py sweeps/test_search_spaces.py sweeps/test_limits.py sweeps/test_random_faults.py \
-	user_data/test_images.py user_data/test_comparing.py user_data/test_exporting.py)
+	user_data/test_images.py user_data/test_comparing.py user_data/test_exporting.py results/test_static_pages.py)
 WHICH := not long
 PYTEST = $(BIN)/pytest -m '$(WHICH)'
 WITHOUT_RAY := --ignore tests/cluster --ignore tests/end_to_end

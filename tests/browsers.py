@@ -43,6 +43,10 @@ def open_page(path):
         yield page, events
 
 
+def unfold(page):
+    page.evaluate("document.querySelectorAll('details').forEach(details => { details.open = true })")
+
+
 def accessibility_faults(page):
     """What axe-core rates serious or critical in the page as it is now, in each of the `SCHEMES`. It is left dark."""
     faults = []

@@ -46,8 +46,10 @@ def _start_subprocesses_quickly(tmp_path_factory):
 @pytest.fixture
 def undrawn_figures(monkeypatch):
     """For a test that is not about the report's look. Its figures are built, but not rendered, which takes seconds."""
-    for name in ("figure.Figure.savefig", "backends.backend_agg.FigureCanvasAgg.print_png"):
-        monkeypatch.setattr(f"matplotlib.{name}", lambda *arguments, **options: None)
+    from PIL import Image
+
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *arguments, **options: None)
+    monkeypatch.setattr("shiftsweep.results.report.plots.tiles.snapshot", lambda figure: Image.new("RGBA", (2, 2)))
 
 
 @pytest.fixture

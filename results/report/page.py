@@ -1,10 +1,9 @@
 """report.html: one file with no script and no outside reference."""
 
-import base64
+import re
 from collections import Counter
+from dataclasses import replace
 from typing import Any
-
-from matplotlib.figure import Figure
 
 from shiftsweep.results.analysis.best import best_specs, won_searches
 from shiftsweep.results.analysis.cells import format_setting
@@ -12,19 +11,18 @@ from shiftsweep.results.analysis.claims.answer import Answer
 from shiftsweep.results.analysis.claims.budgets import describe_protocol
 from shiftsweep.results.analysis.diagnoses import describe_diagnoses
 from shiftsweep.results.analysis.search.ranges import describe_ranges
+from shiftsweep.results.analysis.selection import describe_rule
 from shiftsweep.results.analysis.shift.answers import answer, summarise
 from shiftsweep.results.analysis.shift.findings import Findings, stored_findings
 from shiftsweep.results.analysis.shift.shortcuts import state_shortcuts, tested_trials
 from shiftsweep.results.report.opening import open_with
-from shiftsweep.results.report.plots.canvas import encode_figure, plot_style
-from shiftsweep.results.report.plots.shortcut import SHEET_TITLES
+from shiftsweep.results.report.plots.tiles import TiledPlot, tile_plot
 from shiftsweep.results.report.run import Run
 from shiftsweep.results.report.tables.card import card_tables
 from shiftsweep.results.report.templating import render
 from shiftsweep.results.store.records import FAILURES
 
 _MAX_CAUSES = 20
-_DOTS_PER_INCH = 150
 
 
 def render_page(run: Run, rules: list[str], against: str | None = None) -> str:
@@ -33,23 +31,26 @@ def render_page(run: Run, rules: list[str], against: str | None = None) -> str:
         for record in run.current_records()
         if record.status in (*FAILURES, "diverged")
     )
-    card, plots = run.contents.attachments.card, run.plots(rules)
+    card, chosen, opening = run.contents.attachments.card, run.answer(rule=rules[0]), open_with(run, rules[0])
+    leading, plots, by_other_rules = _arrange_plots(run, rules)
     return render(
         "report.html.j2",
-        png=_png,
         plan=run.contents.plan,
         card=card,
         card_tables=card_tables(card) if card else [],
-        opening=open_with(run, rules[0]),
+        opening=opening,
+        paragraphs=_paragraphs(opening.text, chosen),
+        basis=chosen.basis if chosen else f"By the rule {rules[0]}: {describe_rule(rules[0])}.",
         diagnoses=describe_diagnoses(run.cells, rules[0]),
-        shift=_describe_shift(run, run.answer(rule=rules[0])),
+        shift=_describe_shift(run, chosen),
         progress=run.describe_progress(),
         warnings=[*filter(None, [run.stopped_by]), *run.contents.warnings],
         stopped=stopped.most_common(_MAX_CAUSES),
         against=against and run.against_table(against, rules[0]),
         protocol=describe_protocol(run.cells),
-        sheets=[plot for plot in plots if plot.title in SHEET_TITLES],
-        plots=[plot for plot in plots if plot.title not in SHEET_TITLES],
+        leading=leading,
+        plots=plots,
+        by_other_rules=by_other_rules,
         tables=[run.text_table(rule) for rule in rules],
         verdict_tables=run.verdict_tables(rules[0]),
         detail_tables=run.detail_tables(rules[0]),
@@ -58,6 +59,24 @@ def render_page(run: Run, rules: list[str], against: str | None = None) -> str:
         settings=_settings_by_method(run),
         provenance=run.contents.provenance,
     )
+
+
+def _paragraphs(text: str, chosen: Answer | None) -> list[str]:
+    """The first is the choice itself."""
+    first = chosen.choice if chosen else re.split(r"(?<=\.) (?=[A-Z])", text)[0]
+    parts = [first, chosen.outlook] if chosen else [first]
+    return [*parts, *filter(None, [text.removeprefix(" ".join(parts)).strip()])]
+
+
+def _arrange_plots(run: Run, rules: list[str]) -> tuple[TiledPlot | None, list[TiledPlot], TiledPlot | None]:
+    """The one that the page opens with, the others, and the first one's panels for the other rules."""
+    plots = run.plots(rules)
+    if not plots or plots[0].is_picture:
+        return None, [*map(tile_plot, plots)], None
+    first, others = tile_plot(plots[0], enlarge=plots[0].is_by_rule), [*map(tile_plot, plots[1:])]
+    if not plots[0].is_by_rule or len(rules) == 1:
+        return first, others, None
+    return replace(first, tiles=first.tiles[:1]), others, replace(first, tiles=first.tiles[1:])
 
 
 def _describe_shift(run: Run, chosen: Answer | None) -> dict[str, Any] | None:
@@ -92,9 +111,3 @@ def _settings_by_method(run: Run) -> dict[str, dict[str, list[str]]]:
             if value is not None:
                 methods.setdefault(results.cell.label, {}).setdefault(key, {})[format_setting(value)] = None
     return {label: {key: list(seen) for key, seen in settings.items()} for label, settings in methods.items()}
-
-
-def _png(figure: Figure) -> str:
-    with plot_style():
-        image = encode_figure(figure, format="png", dpi=_DOTS_PER_INCH, metadata={"Software": None})
-    return base64.b64encode(image).decode()

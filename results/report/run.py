@@ -23,7 +23,7 @@ from shiftsweep.results.analysis.claims.fronts import Fronts, gather_fronts
 from shiftsweep.results.analysis.claims.verdict import state_verdict
 from shiftsweep.results.analysis.diagnoses import diagnose_run
 from shiftsweep.results.analysis.merging import merge
-from shiftsweep.results.analysis.ridges import ranks_differently, summarize_ridges
+from shiftsweep.results.analysis.ridges import ACCURACY, ranks_differently, summarize_ridges
 from shiftsweep.results.analysis.selection import RULES, needs_folds
 from shiftsweep.results.analysis.shift.findings import stored_findings
 from shiftsweep.results.analysis.shift.shortcuts import state_test
@@ -234,6 +234,8 @@ class Run:
 
     def _headline(self, rule: str) -> Headline:
         cell, is_own_data = self.cells[0].cell, self.contents.attachments.card is not None
+        if rule == "best_validation" and any(ACCURACY in summary.estimates for summary in self.summaries(rule)):
+            return Headline(ACCURACY, "validation accuracy", 1)
         return Headline.of(rule, cell.headline, is_own_data, cell.goes_by_given_groups(rule))
 
     def figures(self, rule: str | None = None) -> dict[str, "Figure"]:
@@ -373,6 +375,7 @@ class Run:
                 drawn = [sites.plot_sites(scores)]
                 if answer := self.answer(rule=rules[0]):
                     classes = [name for name, _ in attachments.card.environments[0].class_shares]
+                    drawn.insert(0, sites.plot_methods(scores, answer))
                     drawn.append(reliability.plot_reliability(scores, title_of(answer.recommendation.results), classes))
                 drawn.append(sites.plot_columns(scores))
             else:
@@ -384,7 +387,9 @@ class Run:
             if not self.contents.plan.searches_ridges:
                 drawn += [mistakes.plot_confusion(attachments.mistakes), mistakes.plot_mistakes(attachments.mistakes)]
                 drawn += [training.plot_training(cells), training.plot_layers(cells)]
-            drawn += [*(draw(cells) for draw in search.SEARCH_PLOTS), search.plot_pareto(cells, self.fronts(rules[0]))]
+            drawn += [draw(cells) for draw in search.SEARCH_PLOTS]
+            # A search for small models is run for its front.
+            drawn.insert(len(drawn) if attachments.card else 0, search.plot_pareto(cells, self.fronts(rules[0])))
             drawn.append(shortcut.plot_flips(by_rule[rules[0]]))
             if has_peeked(rules[0], cells):
                 drawn = [plot.marked_optimistic() for plot in drawn if plot]

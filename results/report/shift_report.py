@@ -7,7 +7,7 @@ import pandas as pd
 
 from shiftsweep.names import printable
 from shiftsweep.results.analysis.shift.advice import advise
-from shiftsweep.results.analysis.shift.answers import answer, summarise
+from shiftsweep.results.analysis.shift.answers import answer, deciding_answer, summarise
 from shiftsweep.results.analysis.shift.findings import Findings
 from shiftsweep.results.analysis.shift.shortcuts import state_shortcuts
 from shiftsweep.results.report.tables.layout import TextTable
@@ -79,6 +79,7 @@ class Shift:
             summary=summarise(self._findings),
             shortcut=self.shortcut,
             answers=answer(self._findings),
+            opened=deciding_answer(self._findings),
             notes=[*self._findings.notes, *self.notes],
             warnings=self.warnings,
         )

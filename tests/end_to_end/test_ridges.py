@@ -169,7 +169,7 @@ def test_the_lever_game_is_scored_by_cross_play_from_the_tables_alone():
 def test_the_surface_report_has_every_figure():
     finished = shiftsweep.run("ridge-surface", "run", overrides=["seeds=1"], ray=False, quiet=True)
     assert finished.summary.query("metric == 'solutions_found'")["mean"].tolist() == [1.0, 0.5]
-    assert Path("run/report.html").read_text().count("data:image/png") == len(finished.figures()) >= 6
+    assert Path("run/report.html").read_text().count("<figure") == len(finished.figures()) >= 6
 
 
 def test_a_narrow_domain_and_a_clashing_metric_do_no_harm():

@@ -15,7 +15,7 @@ import shiftsweep
 from shiftsweep.results.analysis.claims.expectation import HeldOutScores
 from shiftsweep.results.analysis.site_scores import Series
 from shiftsweep.results.report.page import render_page
-from shiftsweep.results.report.plots.reliability import _two_lines, pool_bins
+from shiftsweep.results.report.plots.reliability import pool_bins
 from shiftsweep.results.report.reporting import closing_report
 from shiftsweep.results.store.attachments import EnvironmentSummary
 
@@ -85,7 +85,8 @@ def test_every_view_opens_with_the_answer_and_the_card_knows_the_constant():
     for text in (*views, shiftsweep.report(run, format="markdown")):
         assert " ".join(text.split()).startswith(f"{answer} To export it: {export}")
     assert str(answer) in shiftsweep.report(run, format="ipynb")
-    assert f'<p id="finding">{answer} To export it:</p>' in render_page(run, ["train_domain"])
+    opening = f'<div id="finding"><p>{answer.choice}</p> <p>{answer.outlook}</p> <p>To export it:</p></div>'
+    assert opening in render_page(run, ["train_domain"])
     assert not run.answer("majority").beats_constant
     assert "OPTIMISTIC" in str(run.answer(rule="test_peek"))
 
@@ -124,9 +125,3 @@ def test_the_finding_names_the_best_on_validation_and_not_the_best_on_the_test()
         "chooses erm by validation. Its worst-environment test accuracy is 20.0%, which is 40.0 points behind irm."
         in run.finding()
     )
-
-
-def test_long_names_stay_apart_in_a_panels_title():
-    names = [f"{start} {'総合病院' * 12} {end}" for start, end in ("a1", "a2", "b1")]
-    assert len({*map(_two_lines, names)}) == 3
-    assert _two_lines("x" * 40 + "yz").replace("\n", "") == "x" * 40 + "yz"

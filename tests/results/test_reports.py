@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import nbformat
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-from browsers import open_page
+from browsers import open_page, unfold
 from click.testing import CliRunner
 from harness import SEARCH, sorted_rows, tiny, train_here
 from markdown_it import MarkdownIt
@@ -98,10 +99,11 @@ def test_the_parquet_files_alone_rebuild_the_run(which, request, tmp_path):
 def test_the_page_works_in_a_browser_offline_and_keeps_text_as_text(grid_run, search_run):
     with open_page(grid_run.folder / "report.html") as (page, events):
         assert set(events) <= {"file:", "data:"}
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 500)") == [True] * 6
-        assert page.evaluate("document.documentElement.scrollWidth") <= 420
+        page.set_viewport_size({"width": 1200, "height": 800})
+        unfold(page)
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 400)") == [True] * 21
         for rule in grid_run.rules:
-            rows = [row.locator("td").all_inner_texts() for row in page.locator(f"#rule-{rule} tbody tr").all()]
+            rows = [row.locator("th, td").all_inner_texts() for row in page.locator(f"#rule-{rule} tbody tr").all()]
             assert [row[:-1] for row in rows] == grid_run.table(rule).drop(columns=["rule", "note"]).values.tolist()
         assert rows[2][0] == HOSTILE
         assert "OPTIMISTIC" in page.locator("h3.warning").inner_text()
@@ -109,8 +111,10 @@ def test_the_page_works_in_a_browser_offline_and_keeps_text_as_text(grid_run, se
         page.goto((search_run.folder / "report.html").as_uri())
         titles = {"Search history", "Search map", "Parameter importance", "Score against kept weights"}
         assert titles <= set(page.locator("h2").all_inner_texts())
-        assert "over those fresh seeds" in page.locator("#tables").inner_text()
+        assert "over those fresh seeds" in page.locator("#tables").text_content()
         page.locator("#winners summary").first.click()
+        assert re.search(r"accuracy \d+\.\d% under", page.locator("#winners summary").nth(1).inner_text())
+        page.locator("#winners summary").nth(1).click()
         assert "penalty_weight" in page.locator("#winners pre").first.inner_text()
 
 

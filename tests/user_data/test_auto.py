@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from browsers import open_page
+from browsers import open_page, unfold
 from harness import command, compare_here, remove_calibration, train_here
 from planted import planted_table
 
@@ -51,6 +51,7 @@ def test_auto_and_the_ensemble_are_in_view_on_a_laptops_screen():
     run = compare_here(curved_table(150), "ill", ensemble=True, seeds=2, steps=10, outputs=True, inferred=True, **WEST)
     with open_page(run.folder / "report.html") as (page, _):
         page.set_viewport_size({"width": 1280, "height": 800})
+        unfold(page)
         assert page.locator("#scores-3 th").all_inner_texts()[10:13] == ["stable_columns", "auto", "ensemble"]
         hidden = page.locator("#verdict .scroll").evaluate_all("all => all.map(e => e.scrollWidth - e.clientWidth)")
         assert hidden == [0] * 5

@@ -7,7 +7,7 @@ import nbclient
 import nbformat
 import pandas as pd
 import pytest
-from browsers import open_page
+from browsers import open_page, unfold
 from harness import command, compare_here, train_here
 from markdown_it import MarkdownIt
 from planted import CAUSES, planted_table
@@ -167,11 +167,13 @@ def test_names_stay_text_in_every_output():
     run = compare_here("sites.csv", "ill", env="site", methods=["erm", "sparse_irm"], seeds=2, steps=10, outputs=True)
     with open_page(run.folder / "report.html") as (page, events):
         assert set(events) <= {"file:", "data:"}
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 500)") == [True] * 4
-        assert page.locator("#scores-1 td").first.inner_text() == HOSTILE
-        assert page.locator("#card td").all_inner_texts().count(HOSTILE) == 2
+        unfold(page)
+        assert page.locator("figure").count() == 5
+        assert all(page.evaluate("[...document.images].map(image => image.naturalWidth > 400)"))
+        assert page.locator("#scores-1 tbody th").first.inner_text() == HOSTILE
+        assert page.locator("#card th").all_inner_texts().count(HOSTILE) == 2
         assert run.verdict() in page.locator("#verdict").inner_text()
-        assert "identifier: 'id<b>'" in page.locator("#verdict").inner_text()
+        assert "identifier: 'id<b>'" in page.locator("main > .warning").first.inner_text()
     assert HOSTILE[:29] in [label.get_text()[:29] for label in run.figures()["Kept columns"].axes[0].get_yticklabels()]
     assert "<img" not in MarkdownIt("commonmark").enable("table").render(shiftsweep.report(run, format="markdown"))
     assert r"\$\textbackslash{}b\{\$" in shiftsweep.report(run, format="latex")

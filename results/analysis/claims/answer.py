@@ -44,6 +44,8 @@ class Answer:
     against_shift: str | None
     both_sides: str | None = None
     """Where something is unstable, the sentence on what a model gains and risks by using it."""
+    basis: str = ""
+    """How the figures of the outlook were selected."""
 
     @property
     def headline(self) -> Expectation:
@@ -105,6 +107,13 @@ def find_answer(
         choice = f"Use {title}: {_describe_reason(recommendation, scores, rivals, noun)}."
     elif is_constant:
         choice = "No model is worth using: none did clearly better than a constant prediction."
+    elif (
+        own and series is not own and (alone := replace(tested, series=own).expect(headline.metric)) and alone.is_ahead
+    ):
+        choice = (
+            f"No model is proven worth using: {title} looks good in hindsight, but a method chosen without the test "
+            "rows does not beat a constant prediction."
+        )
     else:
         choice = f"No model is worth using: the first choice, {title}, does not beat a constant prediction."
     against_shift = None
@@ -130,6 +139,7 @@ def find_answer(
         caveats=caveats,
         against_shift=against_shift,
         both_sides=None if is_ensemble or is_constant else _describe_sides(recommendation, noun),
+        basis=_describe_basis(scores, series is derived.get("auto"), noun),
     )
 
 
@@ -159,6 +169,20 @@ def _describe_reason(recommendation: Recommendation, scores: SiteScores, rivals:
     if recommendation.reason == "stable_columns":
         return f"with all columns the errors differ between the {noun}s, and with those that it keeps they do not"
     return f"{among}it has {best}"
+
+
+def _describe_basis(scores: SiteScores, is_auto: bool, noun: str) -> str:
+    rows = f"{noun}s that the model was not trained on" if scores.is_held_out else "rows that were set aside"
+    text = f"The score is the mean over {scores.error_bar}, on {rows}."
+    if scores.is_optimistic:
+        return f"{text} It is OPTIMISTIC, as test scores chose the step or the settings."
+    text += f" The rule {scores.rule} chose the step of training, and saw no test row."
+    if not is_auto:
+        return text
+    how = f"anew for each {noun}, without its test rows" if len(scores.environments) > 1 else "without the test rows"
+    return (
+        f"{text} The method was chosen {how}. So this is the score of that choice, auto, and not the best in hindsight."
+    )
 
 
 def _describe_sides(recommendation: Recommendation, noun: str) -> str | None:
@@ -262,4 +286,4 @@ def _as_text(metric: str, value: float, width: float = 1.0) -> str:
     if not math.isfinite(value):
         return "unknown"
     places = 2 - math.floor(math.log10(abs(value) or 1))
-    return f"{value:,.{max(0, places)}f}" if -9 < places < 7 else f"{value:.3g}"
+    return f"{value:,.{max(0, places)}f}" if -13 < places < 10 else f"{value:.3g}"

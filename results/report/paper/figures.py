@@ -1,5 +1,6 @@
 """The report's plots as files for a paper: each panel by itself, at the width of a column, with its data."""
 
+import io
 import re
 from collections.abc import Iterator
 from os import PathLike
@@ -13,7 +14,14 @@ from matplotlib.text import Text
 
 from shiftsweep.errors import InputError, SweepError
 from shiftsweep.results.report.paper.panel_data import panel_data
-from shiftsweep.results.report.plots.canvas import Plot, add_legend, encode_figure, plot_style
+from shiftsweep.results.report.plots.canvas import (
+    Plot,
+    add_legend,
+    colour_bars,
+    plot_style,
+    thin_out_numbers,
+    without_glyph_warnings,
+)
 from shiftsweep.results.report.run import Run
 from shiftsweep.results.report.tables.text_formats import to_csv
 from shiftsweep.results.store.files import write_atomically
@@ -40,14 +48,15 @@ def write_figures(run: Run, folder: str | PathLike[str], rule: str | None) -> No
 def _files(plots: list[Plot]) -> Iterator[tuple[str, bytes | str]]:
     stems: set[str] = set()
     captions = []
-    with plot_style(), matplotlib.rc_context(_VECTOR_STYLE):
+    with plot_style(), matplotlib.rc_context(_VECTOR_STYLE), without_glyph_warnings():
         for plot in plots:
             own = []
             for panel in _in_turn(plot):
                 stem = _new_stem(plot.title, (panel.get_title() or panel.get_xlabel()) if panel else "", stems)
                 own.append(stem)
                 for kind, metadata in _METADATA.items():
-                    yield f"{stem}.{kind}", encode_figure(plot.figure, format=kind, dpi=300, metadata=metadata)
+                    plot.figure.savefig(buffer := io.BytesIO(), format=kind, dpi=300, metadata=metadata)
+                    yield f"{stem}.{kind}", buffer.getvalue()
                 if panel:
                     yield f"{stem}.csv", to_csv(panel_data(panel).assign(note=plot.note))
             captions.append("\n".join([*own, " ".join(filter(None, [f"{plot.title}.", plot.caption, plot.note]))]))
@@ -76,11 +85,11 @@ def _in_turn(plot: Plot) -> Iterator[Axes | None]:
 
 
 def _show_alone(figure: Figure, panel: Axes) -> None:
-    colour_bars = [item.colorbar.ax for item in (*panel.images, *panel.collections) if item.colorbar]
     for other in figure.axes:
-        other.set_visible(other is panel or other in colour_bars)
+        other.set_visible(other is panel or other in colour_bars(panel))
         other.set_in_layout(other.get_visible())
     panel.tick_params(labelleft=True, labelsize=_FONT_SIZE - 1)
+    thin_out_numbers(panel, 0.7 * COLUMN_WIDTH)
     for legend in list(figure.legends):
         legend.remove()
     add_legend(figure, [panel])

@@ -1,13 +1,12 @@
 """What all figures share: panels, colours and legends."""
 
-import io
 import math
 import textwrap
 import unicodedata
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, TypeVar
@@ -16,12 +15,13 @@ from weakref import WeakKeyDictionary
 import matplotlib
 from matplotlib import font_manager
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from matplotlib.ticker import MaxNLocator
 
 from shiftsweep.extras import describe_missing, has_extra
-from shiftsweep.names import shorten
+from shiftsweep.names import encodable, short_names, text_width
 from shiftsweep.results.analysis.cells import CellResults, describe_point
 
 # More would be unreadable, and would make a large run's report slow. The tables have everything.
@@ -31,6 +31,9 @@ MAX_SERIES = 20
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444")
 BLUE, ORANGE, GREEN = _COLORS[:3]
+RED = "#B00020"
+# In inches, of an average letter of a label.
+LETTER_WIDTH = 0.08
 _MARKERS = "osD^vP<X>*"
 
 Item = TypeVar("Item")
@@ -40,18 +43,22 @@ PANEL_ROWS: WeakKeyDictionary[Axes, list[dict[str, Any]]] = WeakKeyDictionary()
 
 @dataclass(frozen=True)
 class Plot:
-    """One that `is_picture` shows images side by side, and has no numbers. Its `note` is drawn above it."""
+    """One that `is_picture` shows images side by side, and has no numbers. Its `note` is drawn above it.
+
+    One that `is_by_rule` has a panel for each selection rule.
+    """
 
     title: str
     caption: str
     figure: Figure
     is_picture: bool = False
+    is_by_rule: bool = False
     note: str = ""
 
     def marked_optimistic(self) -> "Plot":
         """In the figure itself, which is often copied without its caption."""
         note = "OPTIMISTIC: selected by test scores"
-        self.figure.suptitle(note, color="#B00020", fontsize=8)
+        self.figure.suptitle(note, color=RED, fontsize=8)
         return replace(self, note=note)
 
 
@@ -61,6 +68,10 @@ def plot_style() -> AbstractContextManager[None]:
             "font.family": ["DejaVu Sans", _east_asian_font()] if has_extra("cjk") else ["DejaVu Sans"],
             "font.size": 9,
             "axes.titlesize": 9.5,
+            # Finding a title's place would measure every label.
+            "axes.titley": 1.0,
+            "axes.formatter.limits": (-8, 15),
+            "axes.formatter.useoffset": False,
             "axes.spines.top": False,
             "axes.spines.right": False,
             "axes.grid": True,
@@ -93,16 +104,11 @@ def with_font_advice(plot: Plot) -> Plot:
     return replace(plot, caption=f"{plot.caption} {describe_missing('cjk', 'East Asian text')}.")
 
 
-def encode_figure(figure: Figure, format: str, dpi: int, metadata: dict[str, Any]) -> bytes:
-    buffer = io.BytesIO()
+@contextmanager
+def without_glyph_warnings() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        if format == "png":  # `savefig` draws it twice, the first time for its layout.
-            figure.set_dpi(dpi)
-            FigureCanvasAgg(figure).print_png(buffer, metadata=metadata)  # type: ignore[no-untyped-call]
-        else:
-            figure.savefig(buffer, format=format, dpi=dpi, metadata=metadata)
-    return buffer.getvalue()
+        yield
 
 
 def panels(count: int, columns: int = 3, height: float = 2.9, **shared: Any) -> tuple[Figure, list[Axes]]:
@@ -130,9 +136,9 @@ def plot_each(
     shown, left_out = first_few(named, MAX_PANELS, noun)
     layout.setdefault("columns", 2 if len(shown) == 4 else 3)
     figure, axes = panels(len(shown), **layout)
-    for panel, (name, item) in zip(axes, shown, strict=True):
+    for panel, (_, item) in zip(axes, shown, strict=True):
         draw(panel, item)
-        panel.set_title(panel_title(name))
+    set_titles(axes, [name for name, _ in shown])
     add_legend(figure, axes)
     return Plot(title, caption + left_out, figure)
 
@@ -160,14 +166,19 @@ def by_grid_point(
     ]
 
 
-def add_legend(figure: Figure, axes: Iterable[Axes]) -> None:
+def legend_entries(axes: Iterable[Axes]) -> dict[str, Any]:
+    """The handle of each label."""
     entries: dict[str, Any] = {}
     for panel in axes:
-        handles, labels = panel.get_legend_handles_labels()
-        entries |= {label: handle for handle, label in zip(handles, labels, strict=True) if label not in entries}
-    if entries:
-        labels = [shorten(label.strip(), 60) for label in entries]
-        fitting = int(figure.get_figwidth() * 13 / (max(map(len, labels)) + 7))
+        for handle, label in zip(*panel.get_legend_handles_labels(), strict=True):
+            entries.setdefault(encodable(label.strip()), handle)
+    return entries
+
+
+def add_legend(figure: Figure, axes: Iterable[Axes]) -> None:
+    if entries := legend_entries(axes):
+        labels = short_names(entries, 60)
+        fitting = int(figure.get_figwidth() * 13 / (max(map(text_width, labels)) + 7))
         figure.legend(entries.values(), labels, loc="outside lower center", ncols=max(1, min(len(labels), fitting)))
 
 
@@ -176,8 +187,27 @@ def legend_label(text: str) -> str:
     return f" {text}"
 
 
-def panel_title(text: str) -> str:
-    return textwrap.fill(shorten(text, 120), 42)
+def set_titles(axes: Iterable[Axes], names: Sequence[str], width: int = 40, **style: Any) -> None:
+    """In lines of that `text_width`. A page shows the whole name, which becomes the panel's label."""
+    for panel, name, short in zip(axes, names, short_names(names, 2 * width), strict=True):
+        letters = width * len(short) // text_width(short) if short else width
+        panel.set_title(textwrap.fill(short, letters), **style)
+        panel.set_label(encodable(name))
+
+
+def tick_labels(axis: Axis) -> list[str]:
+    return axis.get_major_formatter().format_ticks(list(axis.get_majorticklocs()))
+
+
+def thin_out_numbers(panel: Axes, inches: float) -> None:
+    """matplotlib spaces the numbers under a panel as if none had more than four digits."""
+    locator = panel.xaxis.get_major_locator()
+    if isinstance(locator, MaxNLocator) and (digits := max(map(len, tick_labels(panel.xaxis)), default=0)) > 3:
+        locator.set_params(nbins=max(1, min(6, int(inches / LETTER_WIDTH / (digits + 3)))))
+
+
+def colour_bars(panel: Axes) -> list[Axes]:
+    return [item.colorbar.ax for item in (*panel.images, *panel.collections) if item.colorbar]
 
 
 def first_few(items: Sequence[Item], limit: int, noun: str) -> tuple[Sequence[Item], str]:

@@ -2,16 +2,18 @@
 
 import math
 from collections import defaultdict
+from itertools import pairwise
 from typing import Any
 
 from matplotlib.axes import Axes
 
-from shiftsweep.names import shorten
+from shiftsweep.names import short_names, text_width
 from shiftsweep.results.analysis.cells import format_setting, row_title, unit_of
 from shiftsweep.results.analysis.summary import CellSummary, Estimate, is_optimistic
 from shiftsweep.results.report.plots.canvas import (
     MAX_SERIES,
     PANEL_ROWS,
+    RED,
     Plot,
     add_legend,
     count_seeds,
@@ -19,10 +21,12 @@ from shiftsweep.results.report.plots.canvas import (
     legend_label,
     panels,
     series_style,
+    set_titles,
 )
 from shiftsweep.results.report.tables.layout import column_title, is_share
 
-_MAX_TICKS = 8
+# How many letters fit side by side under a panel, and how many slanted or upright labels.
+_LETTERS, _SLANTED, _UPRIGHT = 28, 10, 19
 _MEANINGS = {
     "worst_env": "The lowest score over the test environments ({all}). A model cannot raise it by using "
     "the shortcut backwards.",
@@ -34,6 +38,8 @@ _MEANINGS = {
 
 
 def plot_comparison(metric: str, axes: list[str], by_rule: dict[str, list[CellSummary]]) -> Plot:
+    points = [summary.results.cell.point for summary in next(iter(by_rule.values()))]
+    axes = [axis for axis in axes if any(point[axis] != points[0][axis] for point in points)]
     axis = "width" if "width" in axes else next(iter(axes), None)
     figure, rule_panels = panels(len(by_rule), columns=2 if len(by_rule) <= 4 else 3, sharey=True)
     figure.set_figwidth(max(figure.get_figwidth(), 9.0 if len(by_rule) > 1 else 0))
@@ -42,7 +48,7 @@ def plot_comparison(metric: str, axes: list[str], by_rule: dict[str, list[CellSu
         left_out = _draw(panel, metric, axis, summaries)
         peeks = rule == "test_peek" or any(is_optimistic(summary.notes) for summary in summaries)
         title = f"{rule}, {count_seeds((summary.n_seeds for summary in summaries), unit)}"
-        panel.set_title(f"{title} (optimistic)" if peeks else title, color="#B00020" if peeks else "black")
+        set_titles([panel], [f"{title} (optimistic)" if peeks else title], color=RED if peeks else "black")
     add_legend(figure, rule_panels)
     tests = next(iter(by_rule.values()))[0].results.cell.facts.test_envs
     meaning = next(text for start, text in _MEANINGS.items() if metric.startswith(start))
@@ -50,9 +56,10 @@ def plot_comparison(metric: str, axes: list[str], by_rule: dict[str, list[CellSu
     return Plot(
         title=f"{name[0].upper()}{name[1:]} by {axis or 'method'}",
         caption=meaning.format(all=", ".join(tests))
-        + f" Each panel is a selection rule; error bars are standard errors over {unit}s."
+        + f" A panel's title is its selection rule. Error bars are standard errors over {unit}s."
         + left_out,
         figure=figure,
+        is_by_rule=True,
     )
 
 
@@ -91,10 +98,7 @@ def _draw(panel: Axes, metric: str, axis: str | None, summaries: list[CellSummar
         for label, estimates in shown
         for tick, estimate in estimates.items()
     ]
-    every = math.ceil(len(ticks) / _MAX_TICKS)
-    labels = [shorten(tick, 18) for tick in ticks]
-    slanted: dict[str, Any] = {"rotation": 25, "ha": "right"} if sum(map(len, labels[::every])) > 40 else {}
-    panel.set_xticks(places[::every], labels[::every], **slanted)
+    _label_places(panel, dict(zip(places, short_names(ticks, 20), strict=True)))
     panel.set(xlim=(-0.12, 1.12), xlabel=axis or "method", ylabel=column_title(metric))
     panel.tick_params(labelleft=True)
     if is_share(metric):
@@ -102,6 +106,19 @@ def _draw(panel: Axes, metric: str, axis: str | None, summaries: list[CellSummar
     if metric.endswith("accuracy"):
         _draw_limits(panel, summaries)
     return left_out
+
+
+def _label_places(panel: Axes, labels: dict[float, str]) -> None:
+    """They turn where they would touch, and one that still would is left out."""
+    kept: list[float] = []
+    for place in labels:
+        if not kept or place - kept[-1] >= 0.999 / _UPRIGHT:
+            kept.append(place)
+    gap, letters = min((b - a for a, b in pairwise(kept)), default=1), max(map(text_width, labels.values()))
+    turned: dict[str, Any] = (
+        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if gap >= 1 / _SLANTED else {"rotation": 90}
+    )
+    panel.set_xticks(kept, [labels[place] for place in kept], **turned if letters + 1 > gap * _LETTERS else {})
 
 
 def _places(values: list[Any], is_numeric: bool) -> list[float]:

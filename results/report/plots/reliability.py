@@ -1,16 +1,14 @@
 """Whether a model's probabilities hold at each test site."""
 
-import math
-import unicodedata
 from itertools import count, takewhile
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from shiftsweep.names import encodable, shorten
+from shiftsweep.names import short_names
 from shiftsweep.results.analysis.site_scores import Series, SiteScores
-from shiftsweep.results.report.plots.canvas import BLUE, Plot, first_few, panels
+from shiftsweep.results.report.plots.canvas import BLUE, Plot, first_few, panels, set_titles
 from shiftsweep.results.store.curves import Floats
 from shiftsweep.wording import list_names
 
@@ -18,8 +16,6 @@ _MAX_SITES, _FEWEST_ROWS = 24, 25
 # A class with a smaller share gets axes that spread out the small probabilities.
 _RARE = 0.2
 _ROOT_TICKS = (0, 0.01, 0.05, 0.1, 0.2, 0.4, 0.7, 1)
-# In the widths of a Latin letter.
-_LINE_WIDTH = 28
 
 
 def plot_reliability(scores: SiteScores, title: str, classes: list[str]) -> Plot | None:
@@ -32,7 +28,7 @@ def plot_reliability(scores: SiteScores, title: str, classes: list[str]) -> Plot
     rate, axis = np.average(observed, weights=rows), "confidence in the predicted class"
     if is_binary := len(classes) == 2:
         is_first = rate > 1 - _RARE
-        axis = f"predicted probability of {list_names([shorten(classes[0 if is_first else 1], 14)])}"
+        axis = f"predicted probability of {list_names([short_names(classes, 14)[0 if is_first else 1]])}"
         found = {site: [0, 1, 1] + bins * [1, -1, -1] if is_first else bins for site, bins in found.items()}
     is_rare = is_binary and min(rate, 1 - rate) < _RARE
     unit = "fold" if scores.folds else "site"
@@ -42,11 +38,11 @@ def plot_reliability(scores: SiteScores, title: str, classes: list[str]) -> Plot
     for panel, site in zip(axes, sites, strict=True):
         _draw(panel, found[site], is_rare)
         predicted, observed = np.average(found[site][:, 1:], axis=0, weights=found[site][:, 0])
-        panel.set_title(_two_lines(site), size=8.5)
         panel.set_xlabel(f"{axis}\n(mean {predicted:.1%})")
         panel.set_ylabel(f"{'observed share' if is_binary else 'share that is right'}\n(overall {observed:.1%})")
+    set_titles(axes, sites, 28, size=8.5)
     caption = (
-        f"For {shorten(title, 60)}, the test rows of each {unit} are grouped by their predicted probability, and "
+        f"For {title}, the test rows of each {unit} are grouped by their predicted probability, and "
         "averaged over the seeds. On the diagonal, the probabilities can be taken as they are. Above it they are too "
         "low, and below it too high. The bars are 95% intervals for independent rows."
     )
@@ -89,15 +85,3 @@ def _draw(panel: Axes, bins: Floats, is_rare: bool) -> None:
     for side in (panel.xaxis, panel.yaxis):
         side.set_major_formatter(PercentFormatter(1, decimals=0))
     panel.tick_params(labelsize=7.5)
-
-
-def _two_lines(name: str) -> str:
-    """A longer name loses its middle, since sites' names tend to differ at one end."""
-    name = " ".join(encodable(name).split())
-    ends = np.cumsum([2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in name])
-    if not name or ends[-1] <= _LINE_WIDTH:
-        return name
-    width = min(_LINE_WIDTH, math.ceil(ends[-1] / 2))
-    first = int(np.searchsorted(ends, width, "right"))
-    second = max(first, int(np.searchsorted(ends, ends[-1] - _LINE_WIDTH)) + 1)
-    return f"{name[:first]}{'…' if second > first else ''}\n{name[second:]}"

@@ -11,9 +11,10 @@ from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.ridges import tree_layout
 from shiftsweep.results.report.plots.canvas import BLUE, GREEN, ORANGE, Plot, plot_each, series_style
 from shiftsweep.results.store.records import Ride, RidgeRecord
+from shiftsweep.wording import amount
 
 MAX_RIDES = 200
-_MAX_LABELLED = 24
+_MAX_LABELLED = 12
 _GREY = "#999999"
 _FEW_RIDES = f" At most the first {MAX_RIDES} rides are drawn."
 
@@ -59,7 +60,7 @@ def plot_spectrum(cells: list[CellResults]) -> Plot | None:
             panel.plot(np.flatnonzero(chosen), values[chosen], "o", ms=4, color=color, label=label)
         panel.axhline(0, color="black", lw=0.6)
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
-        panel.set_xlabel(f"index (gradient norm {record.search['gradient_norm']:.1g})")
+        panel.set_xlabel(f"index (gradient norm {amount(record.search['gradient_norm'], 1)})")
         panel.set_ylabel("eigenvalue" if settings["hessian"] == "exact" else "Ritz value")
 
     caption = (
@@ -114,7 +115,7 @@ def plot_surface(cells: list[CellResults]) -> Plot | None:
         panel.set(xlabel="first parameter", ylabel="second parameter", aspect="equal")
         panel.grid(visible=False)
 
-    return plot_each("Paths on the surface", "Darker is a lower loss.", named, draw, height=3.9)
+    return plot_each("Paths on the surface", "The stronger the blue, the lower the loss.", named, draw, height=3.9)
 
 
 def _shades(count: int) -> list[tuple[float, float, float]]:

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from shiftsweep.names import short_names, text_width
 from shiftsweep.results.analysis.cells import CellResults, format_setting
 from shiftsweep.results.analysis.claims.budgets import expected_best, warn_of_budgets
 from shiftsweep.results.analysis.claims.fronts import Fronts
@@ -18,6 +19,7 @@ from shiftsweep.results.report.plots.canvas import (
     BLUE,
     MAX_SERIES,
     ORANGE,
+    RED,
     Plot,
     by_grid_point,
     count_seeds,
@@ -27,6 +29,7 @@ from shiftsweep.results.report.plots.canvas import (
 from shiftsweep.results.report.tables.layout import column_title
 from shiftsweep.results.store.curves import metric_words
 from shiftsweep.results.store.records import FAILURES, Study
+from shiftsweep.wording import amount
 
 _GREY = "#888888"
 _WINNER: dict[str, Any] = {"ms": 14, "mfc": "none", "mec": ORANGE, "mew": 2, "label": "winner"}
@@ -69,7 +72,7 @@ def plot_history(cells: list[CellResults]) -> Plot | None:
             numbers = [outcome.proposal.number for outcome in done]
             panel.step(numbers, best, where="post", color=ORANGE, label="best so far")
         for outcome in _having(results, "diverged", *FAILURES):
-            panel.axvline(outcome.proposal.number, color="#B00020", alpha=0.3, label="diverged or failed")
+            panel.axvline(outcome.proposal.number, color=RED, alpha=0.3, label="diverged or failed")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
         panel.set(xlabel="proposal", ylabel=_score_title(results))
 
@@ -113,7 +116,9 @@ def plot_map(cells: list[CellResults]) -> Plot | None:
             if space[name]["kind"] == "log":
                 _log_scale(panel, letter)
             elif space[name]["kind"] == "choice":
-                axis.set_ticks(range(len(space[name]["values"])), map(format_setting, space[name]["values"]))
+                labels = short_names(map(format_setting, space[name]["values"]), 16)
+                is_crowded = letter == "x" and len(labels) * (max(map(text_width, labels)) + 1) > 28
+                axis.set_ticks(range(len(labels)), labels, rotation=90 if is_crowded else 0)
         panel.margins(0.1)
 
     caption = "Where each search looked: budget against penalty weight, or else its first two settings."
@@ -132,7 +137,7 @@ def plot_importance(cells: list[CellResults]) -> Plot | None:
         found = [importances(_study(results), results.cell.searches_by, done) for done in repeats]
         means = {name: fmean(item[name] for item in found) for name in found[0]}
         shares = results.effective(dict(sorted(means.items(), key=lambda pair: -pair[1])))
-        panel.barh(list(shares)[::-1], list(shares.values())[::-1], color=BLUE, height=0.6)
+        panel.barh(short_names(shares, 24)[::-1], list(shares.values())[::-1], color=BLUE, height=0.6)
         panel.set(xlim=(0, 1), xlabel=f"importance, from {sum(map(len, repeats))} proposals")
         panel.grid(axis="y", visible=False)
 
@@ -202,8 +207,8 @@ def _log_scale(panel: Axes, letter: str) -> None:
     getattr(panel, f"set_{letter}scale")("log")
     axis = getattr(panel, f"{letter}axis")
     low, high = axis.get_data_interval()
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 50 * low else (1,)))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 20 * low else (1,), numticks=5))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: amount(value)))
     axis.set_minor_formatter(NullFormatter())
 
 

@@ -5,18 +5,24 @@ import math
 import numpy as np
 from matplotlib.figure import Figure
 
-from shiftsweep.names import short_names, shorten
+from shiftsweep.names import short_names
+from shiftsweep.results.analysis.cells import title_of
+from shiftsweep.results.analysis.claims.answer import Answer
 from shiftsweep.results.analysis.site_scores import SiteScores
+from shiftsweep.results.analysis.summary import Estimate
 from shiftsweep.results.report.plots.canvas import (
+    BLUE,
     MAX_SERIES,
+    ORANGE,
     Plot,
     add_legend,
     first_few,
     legend_label,
     panels,
     series_style,
+    set_titles,
 )
-from shiftsweep.results.report.tables.layout import is_share
+from shiftsweep.results.report.tables.layout import format_estimate, is_share
 from shiftsweep.results.report.tables.site_tables import metric_title
 from shiftsweep.results.store.curves import metric_words
 from shiftsweep.wording import list_names
@@ -26,6 +32,49 @@ _MAX_COLUMNS, _MAX_NEVER_KEPT = 40, 10
 _MAX_MASKS = 4
 
 
+def plot_methods(scores: SiteScores, answer: Answer) -> Plot:
+    """The answer's score for each method, the best first."""
+    metric, chosen = answer.headline.metric, title_of(answer.recommendation.results)
+    sites, scale = scores.having(metric), 100 if is_share(metric) else 1
+    means = {series.title: series.estimate(metric, sites).mean for series in scores.shown}
+    ranked = sorted(
+        (series for series in scores.shown if not math.isnan(means[series.title])),
+        key=lambda series: means[series.title],
+        reverse=answer.headline.higher_is_better,
+    )
+    always = {chosen, *(series.title for series in scores.derived)}
+    shown = [series for rank, series in enumerate(ranked) if rank < MAX_SERIES or series.title in always]
+    figure, (panel,) = panels(1, height=0.75 + 0.19 * max(3, len(shown)))
+    if len(sites) > 1:
+        spots = [(scale * item.estimate(metric, [site]).mean, row) for row, item in enumerate(shown) for site in sites]
+        panel.plot(*zip(*spots, strict=True), "|", color="#888888", label="one site")
+    else:
+        found = enumerate(series.estimate(metric, sites) for series in shown)
+        ends = [(scale * (item.mean + side * item.stderr), row) for row, item in found for side in (-1, 1, math.nan)]
+        if any(math.isfinite(end) for end, _ in ends):
+            panel.plot(*zip(*ends, strict=True), color="#888888", label=f"standard error over {scores.error_bar}")
+    for row, series in enumerate(shown):
+        mean, is_chosen = means[series.title], series.title == chosen and answer.beats_constant
+        style = (
+            {"marker": "D", "color": ORANGE, "label": "use this"}
+            if is_chosen
+            else {"marker": "o", "color": BLUE, "label": "mean"}
+        )
+        panel.plot(scale * mean, row, linestyle="none", gid=series.title, **style)
+        text, weight = format_estimate(metric, Estimate(mean)), "bold" if is_chosen else "normal"
+        panel.text(1.03, row, text, transform=panel.get_yaxis_transform(), va="center", weight=weight)
+    auto = scores.derived[0] if scores.chosen else None
+    names = [f"{item.title} (expect this)" if item is auto and answer.beats_constant else item.title for item in shown]
+    panel.set_yticks(range(len(shown)), short_names(names, 24))
+    better = "higher" if answer.headline.higher_is_better else "lower"
+    panel.set(ylim=(max(1, len(shown)) - 0.5, -0.5), xlabel=f"{metric_title(metric)}, {better} is better")
+    add_legend(figure, [panel])
+    caption = "The choice goes by the reason above, so it need not be the first row."
+    caption += " A method's own score flatters it once it has been chosen, and that of auto does not." if auto else ""
+    caption += f" Only the best {MAX_SERIES} of {len(ranked)} methods are drawn." if len(shown) < len(ranked) else ""
+    return Plot(f"Each method {'at the held-out sites' if scores.is_held_out else 'on the test rows'}", caption, figure)
+
+
 def plot_sites(scores: SiteScores) -> Plot | None:
     if not any(series.values for series in scores.series):
         return None
@@ -33,7 +82,7 @@ def plot_sites(scores: SiteScores) -> Plot | None:
         return _plot_spread(scores)
     names = scores.environments
     shown, more_series = first_few(scores.shown, MAX_SERIES, "methods")
-    height = 0.9 + len(names) * max(0.5, 0.1 * len(shown))
+    height = 0.7 + len(names) * max(0.5, 0.1 * len(shown))
     figure, axes = panels(len(scores.metrics), height=max(1.8, height), sharey=True)
     for panel, metric in zip(axes, scores.metrics, strict=True):
         scale = 100 if is_share(metric) else 1
@@ -50,7 +99,7 @@ def plot_sites(scores: SiteScores) -> Plot | None:
             )
         for row in range(0, len(names), 2):
             panel.axhspan(row - 0.5, row + 0.5, color="#000000", alpha=0.04, linewidth=0)
-        panel.set_yticks(range(len(names)), [shorten(name, 24) for name in names])
+        panel.set_yticks(range(len(names)), short_names(names, 24))
         panel.set(ylim=(len(names) - 0.5, -0.5), xlabel=metric_title(metric))
         panel.grid(axis="y", visible=False)
     add_legend(figure, axes)
@@ -94,16 +143,18 @@ def plot_columns(scores: SiteScores) -> Plot | None:
     counts = {name: np.array([sum(series.kept.get(name, ())) for series in masked]) for name in every}
     often = sorted(counts, key=lambda name: -(counts[name] / trials).sum())
     names, more_names = first_few(often, _MAX_COLUMNS, "columns")
-    figure = Figure(figsize=(4.4 + 2 * len(masked), 1.1 + 0.21 * len(names)), layout="constrained")
+    figure = Figure(figsize=(4.4 + 2 * len(masked), 1.3 + 0.21 * len(names)), layout="constrained")
     for at, panel in enumerate(figure.subplots(1, len(masked), sharey=True, squeeze=False).flat):
         series, kept = masked[at], [counts[name][at] for name in names]
         color = series_style(scores.series.index(series))["color"]
         bars = panel.barh(range(len(names)), [100 * count / trials[at] for count in kept], color=color)
         panel.bar_label(bars, [f"{count:.0f}" for count in kept], padding=2)
-        panel.set_yticks(range(len(names)), [shorten(name, 30) for name in names])
+        panel.set_yticks(range(len(names)), short_names(names, 30))
         panel.set(xlim=(0, 108), ylim=(len(names) - 0.4, -0.6), xlabel="trials that keep it (%)")
-        panel.set_title(f"{shorten(series.title, 40)}, {trials[at]} trials")
         panel.grid(axis="y", visible=False)
+    set_titles(
+        figure.axes, [f"{series.title}, {count} trials" for series, count in zip(masked, trials, strict=True)], 26
+    )
     caption = f"How often each column is kept at the step that {scores.rule} picks, over seeds and test environments."
     caption += more_names
     if more_names and (never := [name for name in often if not counts[name].any()]):

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from shiftsweep.names import shorten
+from shiftsweep.names import short_names
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.cross_play import CrossPlay, summarize_cross_play
 from shiftsweep.results.analysis.ridges import costs, counts
@@ -134,7 +134,7 @@ def plot_disagreement(cells: list[CellResults]) -> Plot | None:
         matrix = np.array(found["matrix"]) * (100 if is_share else 1)
         image = panel.imshow(matrix, vmin=0, vmax=None if matrix.any() else 1, cmap="Blues")
         panel.figure.colorbar(image, ax=panel, label="predictions that differ (%)" if is_share else "distance")
-        names = [shorten(name, 10) for name in found["fingerprints"]]
+        names = short_names(found["fingerprints"], 12)
         panel.set_xticks(range(len(names)), names, rotation=90, fontsize=7)
         panel.set_yticks(range(len(names)), names, fontsize=7)
         panel.grid(visible=False)

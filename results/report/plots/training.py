@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from matplotlib.axes import Axes
 
-from shiftsweep.names import shorten
+from shiftsweep.names import short_names, text_width
 from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.report.plots.canvas import (
     BLUE,
@@ -58,9 +58,15 @@ def plot_layers(cells: list[CellResults]) -> Plot | None:
         layers = _layers(trials[0].curves)
         bars = panel.bar(range(len(layers)), 100 * _final(trials, layers, "kept_fraction"), color=BLUE, width=0.6)
         if len(layers) <= _MAX_LABELLED_LAYERS:
-            names = [shorten(layer.removesuffix(".weight"), 16) for layer in layers]
-            panel.set_xticks(range(len(layers)), names, rotation=0 if len(layers) <= 4 else 60)
-            panel.bar_label(bars, [f"{count:,.0f}" for count in _final(trials, layers, "kept_weights")])
+            names = short_names((layer.removesuffix(".weight") for layer in layers), 16)
+            turn = 0 if len(layers) * (max(map(text_width, names)) + 1) <= 36 else 90
+            panel.set_xticks(range(len(layers)), names, rotation=turn)
+            panel.bar_label(
+                bars,
+                [f"{count:,.0f}" for count in _final(trials, layers, "kept_weights")],
+                rotation=0 if len(layers) <= 4 else 90,
+                padding=1,
+            )
         else:
             panel.set_xlabel("layer")
             panel.locator_params(axis="x", integer=True)
