@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -16,11 +17,12 @@ from shiftsweep.core.engine.shrinking import Shrinker
 from shiftsweep.core.evaluation.blending import blend
 from shiftsweep.core.evaluation.calibration import Adjustment, Calibration
 from shiftsweep.core.models.backbone import Architecture, Backbone
-from shiftsweep.core.models.frozen import Precision
 from shiftsweep.core.models.table_net import TableNet
 from shiftsweep.core.models.text_architecture import TextArchitecture
 from shiftsweep.core.models.text_backbone import TextBackbone, TextFeatures
 from shiftsweep.core.sparsity.column_mask import GATE
+from shiftsweep.core.sparsity.cutting import all_tensors, cut_unread, resize
+from shiftsweep.core.sparsity.units import Units
 from shiftsweep.core.tasks import Task
 
 # The layers that can be stored, with the arguments that their tensors do not give away.
@@ -44,7 +46,7 @@ class Layer:
     """`kind` is a class of `torch.nn`, or `select`, `gate`, `forest`, `vote`, `table_net`, `backbone` or `calibration`.
 
     It is `text_features` for a text encoder, `blend` for an ensemble, `constant` if it ignores its inputs, and `model`
-    if it needs its code. No file can hold an `estimator`.
+    if it needs its code. No file can hold an `estimator`. A network has the argument `is_cut` if it has lost units.
     """
 
     kind: str
@@ -58,7 +60,9 @@ class _Select(nn.Module):
         self._places = places
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return inputs.flatten(1).index_select(1, self._places)
+        flat = inputs.flatten(1)
+        # In onnxruntime, gathering all inputs would take longer than a small network does.
+        return flat if len(self._places) == flat.shape[1] else flat.index_select(1, self._places)
 
 
 class _Gate(nn.Module):
@@ -135,6 +139,7 @@ def to_layers(
     """The layers of `model` under `masks`, and which of the flat inputs they look at. It alters `model`."""
     for name, mask in masks.items():
         model.get_parameter(name).mul_(mask)
+    cut = partial(_cut, _smaller_tensors(model, masks))
     used, layers = torch.ones(input_shape, dtype=torch.bool), []
     if GATE in masks:
         used, model = model.get_submodule("gate")(used) != 0, model.get_submodule("model")
@@ -147,18 +152,33 @@ def to_layers(
     if isinstance(only, FittedEstimator):
         return [Layer("estimator", {"fitted": only}, {})], used.flatten()
     if isinstance(model, TableNet):
-        return [*layers, Layer("table_net", {}, dict(model.state_dict()))], used.flatten()
+        return [*layers, cut(model, Layer("table_net", {}, dict(model.state_dict())))], used.flatten()
     for parent in list(model.modules()):
         for name, child in parent.named_children():
             if type(child) in _DROPOUTS:
                 setattr(parent, name, nn.Identity())
     if isinstance(backbone := getattr(model, "backbone", None), Backbone | TextFeatures):
-        head = Layer("Linear", {}, dict(model.get_submodule("head").state_dict()))
-        return [*layers, as_layer(backbone), head], used.flatten()
+        head = model.get_submodule("head")
+        last = Layer("Linear", {}, cut(head, Layer("Linear", {}, dict(head.state_dict()))).tensors)
+        return [*layers, cut(backbone, as_layer(backbone)), last], used.flatten()
     links = find_chain(model, input_shape)
     if links is None:
-        return [*layers, Layer("model", {}, dict(model.state_dict()))], used.flatten()
+        return [*layers, cut(model, Layer("model", {}, dict(model.state_dict())))], used.flatten()
     return _shrunk(model, links, used.flatten(), layers)
+
+
+def _smaller_tensors(model: nn.Module, masks: Mapping[str, Tensor]) -> dict[Tensor, Tensor]:
+    """Under a mask on units, what is left of each tensor that loses any."""
+    small = cut_unread(model, units.groups, masks).tensors({}) if (units := Units.of(model)) else {}
+    return {own: small[name] for name, own in all_tensors(model).items() if name in small}
+
+
+def _cut(smaller: Mapping[Tensor, Tensor], module: nn.Module, whole: Layer) -> Layer:
+    own = all_tensors(module)
+    if not any(tensor in smaller for tensor in own.values()):
+        return whole
+    tensors = whole.tensors | {name: smaller.get(tensor, tensor).detach() for name, tensor in own.items()}
+    return Layer(whole.kind, whole.arguments | {"is_cut": True}, tensors)
 
 
 def _shrunk(model: nn.Module, links: list[Link], used: Tensor, layers: list[Layer]) -> tuple[list[Layer], Tensor]:
@@ -166,7 +186,7 @@ def _shrunk(model: nn.Module, links: list[Link], used: Tensor, layers: list[Laye
     if starts_flat:
         links[0].layer.weight.mul_(used)
     weights: dict[str, Tensor] = {f"{link.name}.weight": link.layer.weight for link in links}
-    small = Shrinker(links, {name: weight != 0 for name, weight in weights.items()}).tensors(weights)
+    small = Shrinker(model, links, {name: weight != 0 for name, weight in weights.items()}).tensors(weights)
     if starts_flat:
         used = small[first].any(dim=0)
         places = used.nonzero()[:, 0] if used.any() else torch.tensor([0])  # A layer cannot be empty.
@@ -183,16 +203,19 @@ def from_layers(layers: list[Layer], build_model: Callable[[], nn.Module]) -> nn
     return nn.Sequential(*(_module(layer, build_model) for layer in layers)).eval()
 
 
-def _empty_backbone(architecture: dict[str, Any], size: int, frozen: bool, precision: Precision = None) -> nn.Module:
-    check_range("size", size, 4, 2048)
-    return Backbone(Architecture(**architecture), size, frozen, precision=precision)
+def _empty_backbone(arguments: dict[str, Any]) -> nn.Module:
+    check_range("size", arguments["size"], 4, 2048)
+    architecture = Architecture(**arguments["architecture"])
+    return Backbone(architecture, arguments["size"], arguments["frozen"], precision=arguments.get("precision"))
 
 
 def _text_features(layer: Layer) -> nn.Module:
     arguments, prefix = layer.arguments, "backbone.network."
     weights = {name.removeprefix(prefix): value for name, value in layer.tensors.items() if name.startswith(prefix)}
     architecture, scales = TextArchitecture(**arguments["architecture"]), layer.tensors.get("scales")
-    backbone = TextBackbone(architecture, weights, frozen=scales is not None, precision=arguments.get("precision"))
+    backbone = TextBackbone(
+        architecture, weights, scales is not None, arguments.get("precision"), "is_cut" in arguments
+    )
     return TextFeatures(backbone, arguments["widths"], arguments["texts"], scales)
 
 
@@ -212,12 +235,15 @@ def _module(layer: Layer, build_model: Callable[[], nn.Module]) -> nn.Module:
         return _Ensemble(members, Task(**layer.arguments["task"]), layer.arguments["weights"])
     empty: dict[str, Callable[[], nn.Module]] = {
         "model": build_model,
-        "backbone": lambda: _empty_backbone(**layer.arguments),
+        "backbone": lambda: _empty_backbone(layer.arguments),
         "table_net": lambda: TableNet.shaped_like(layer.tensors),
     }
     if layer.kind in empty:
         built = empty[layer.kind]()
-        built.load_state_dict(layer.tensors)
+        if "is_cut" in layer.arguments:
+            resize(built, layer.tensors)
+        else:
+            built.load_state_dict(layer.tensors)
         return built
     kind: Any = {known.__name__: known for known in _ARGUMENTS}[layer.kind]
     arguments, tensors = {key: layer.arguments[key] for key in _ARGUMENTS[kind]}, layer.tensors

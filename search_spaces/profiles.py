@@ -19,6 +19,7 @@ _Settings = dict[str, Any]
 _ALTERNATIVES = {
     "epochs": ["steps"],
     "keep": ["keep_columns"],
+    "mask": ["keep_columns"],
     "ramp_end": ["ramp_start"],
     "freeze_step": ["ramp_start", "ramp_end"],
 }

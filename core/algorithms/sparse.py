@@ -14,6 +14,8 @@ from shiftsweep.core.settings import Ranges
 from shiftsweep.core.sparsity.column_mask import bar_all_but, behind_gate
 from shiftsweep.core.sparsity.mask_search import MaskSearch
 from shiftsweep.core.sparsity.mask_settings import MaskSettings
+from shiftsweep.core.sparsity.unit_mask import MaskedUnits
+from shiftsweep.core.sparsity.unit_tracing import find_units
 from shiftsweep.core.training.algorithm import BuildNetwork, Wrapper
 from shiftsweep.core.training.timeline import Change
 from shiftsweep.core.training.trainer import Trainer
@@ -43,6 +45,8 @@ class Sparse(Wrapper, MaskSettings):
     def setup(self, trainer: Trainer) -> dict[str, Any]:
         if self.keep_columns and self.screen_columns and (finding := search_columns(trainer)) and finding.subset:
             bar_all_but(trainer.model, finding.wider)
+        if self.mask == "units":
+            find_units(trainer.model, next(iter(trainer.train.values())).inputs[:2]).attach(trainer.model)
         # At once, as the method's own `setup` may run the model.
         trainer.state["sparse.mask"] = MaskSearch(trainer.model, self, trainer.steps, trainer.seed, trainer.step_inputs)
         return trainer.state | super().setup(trainer)
@@ -76,12 +80,16 @@ class Sparse(Wrapper, MaskSettings):
         return _both(drawn, super().masks(trainer) if inner is None else inner)
 
     def evaluation_metrics(self, trainer: Trainer) -> Metrics:
+        search = _search(trainer)
         if trainer.steps_done:
-            _search(trainer).require_gradient()
-        return super().evaluation_metrics(trainer) | {("model", "all", "mask_entropy"): _search(trainer).entropy()}
+            search.require_gradient()
+        found = {"mask_entropy": search.entropy()}
+        if isinstance(search.masked, MaskedUnits):
+            found |= search.masked.count(search.binary_mask(trainer.steps_done))
+        return super().evaluation_metrics(trainer) | {("model", "all", name): value for name, value in found.items()}
 
     def constant_metrics(self, trainer: Trainer) -> Metrics:
-        name = "column_budget" if self.keep_columns else "budget"
+        name = "column_budget" if self.keep_columns else "operation_budget" if self.counts_operations else "budget"
         return super().constant_metrics(trainer) | {("model", "all", name): float(_search(trainer).masked.budget)}
 
 

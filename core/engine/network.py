@@ -18,8 +18,10 @@ from shiftsweep.core.engine.sparse_perceptron import SparsePass, SparsePredictor
 from shiftsweep.core.evaluation.evaluate import Forward, checked_outputs
 from shiftsweep.core.settings import TrainSettings
 from shiftsweep.core.sparsity.column_mask import GATE, column_of_each_input
+from shiftsweep.core.sparsity.cutting import Cut, cut_unread
 from shiftsweep.core.sparsity.masking import masked_weights
 from shiftsweep.core.sparsity.substitution import call_with, find_aliases
+from shiftsweep.core.sparsity.units import Units
 from shiftsweep.core.step_inputs import StepInputs
 
 # A mask for each weight, by its name. A dense model has none.
@@ -46,7 +48,8 @@ class Network:
         self._is_static = step_inputs.is_static
         self.batches = Batches(data, train, seed, step_inputs)
         # Each mask shrinks a network to other shapes, which would have to be compiled anew.
-        self._links = None if plain or (self._is_static and train.compile) else find_chain(model, data.input_shape)
+        self._can_cut = not (plain or (self._is_static and train.compile))
+        self._links = find_chain(model, data.input_shape) if self._can_cut else None
         is_plain_cpu = (
             self._device.type == "cpu" and not self._is_static and train.precision is None and not train.compile
         )
@@ -64,7 +67,7 @@ class Network:
         self._call: Callable[[dict[str, Tensor], Tensor], Tensor] = partial(call_with, model, find_aliases(model))
         self._call_in_training: Callable[[dict[str, Tensor], Tensor], Tensor] = self._call
         self._pass: Pass | None = None
-        self._shrinker: Shrinker | None = None
+        self._cut: Cut | None = None
         self._frozen: Masks = {}
 
     def compile(self) -> None:
@@ -76,14 +79,14 @@ class Network:
         """Say that all further steps use these binary masks, or with None that they may differ."""
         if not self._is_frozen_with(masks or {}):
             self._frozen = {name: mask.clone() for name, mask in (masks or {}).items()}
-            self._shrinker, self._pass = self._shrink(self._frozen), None
+            self._cut, self._pass = self._find_cut(self._frozen), None
 
     def training_outputs(
         self, step: int, masks: Masks, inputs: Tensor | None = None, weights: Mapping[str, Tensor] | None = None
     ) -> Tensor:
         """For the step's batch, or for `inputs` in its place. With other `weights`, no buffer is written."""
-        shrinker = self._shrinker if weights is None else None
-        tensors = self._tensors(masks, shrinker) if weights is None else self._with_other(weights, masks)
+        cut = self._cut if weights is None else None
+        tensors = self._tensors(masks, cut) if weights is None else self._with_other(weights, masks)
         # The perceptron's own pass always goes back through every layer.
         is_head_only = self._train.head_steps and not next(self._model.parameters()).requires_grad
         if self._is_perceptron and inputs is None and weights is None and not is_head_only:
@@ -91,10 +94,10 @@ class Network:
         inputs = self.batches.inputs(step) if inputs is None else inputs
         if self._train.input_dropout:
             inputs = _drop_out(inputs, self._train.input_dropout)
-        forward = partial(self._forward, self._call_in_training, tensors)
+        forward = partial(self._forward, self._call_in_training, tensors, cut=cut)
         outputs = in_chunks(forward, inputs, self._chunk_rows) if self._chunk_rows else forward(inputs)
-        if shrinker:
-            shrinker.store_statistics(tensors)
+        if cut:
+            cut.store_statistics(tensors)
         return outputs
 
     @torch.no_grad()
@@ -102,14 +105,14 @@ class Network:
         """`masks` must be binary."""
         if self._is_static:  # On a GPU, finding the smaller network takes longer than running the whole one.
             return partial(self._forward, self._call, masked_weights(self._model, masks))
-        shrinker = self._shrinker if self._is_frozen_with(masks) else self._shrink(masks)
-        tensors = self._tensors(masks, shrinker)
-        if shrinker and self._is_sparse(shrinker):
-            return SparsePredictor(shrinker.wires, self._in_order(tensors))
+        cut = self._cut if self._is_frozen_with(masks) else self._find_cut(masks)
+        tensors = self._tensors(masks, cut)
+        if isinstance(cut, Shrinker) and self._is_sparse(cut):
+            return SparsePredictor(cut.wires, self._in_order(tensors))
         if self._is_perceptron:
             layers = as_layers(self._in_order(tensors))
             return lambda inputs: checked_outputs(activate(layers, inputs.flatten(1))[-1], len(inputs), self._outputs)
-        return partial(self._forward, self._call, tensors)
+        return partial(self._forward, self._call, tensors, cut=cut)
 
     @torch.no_grad()
     def whole(self, masks: Masks, inputs: Tensor) -> Tensor:
@@ -120,13 +123,17 @@ class Network:
         frozen = self._frozen
         return masks.keys() == frozen.keys() and all(torch.equal(mask, frozen[name]) for name, mask in masks.items())
 
-    def _shrink(self, masks: Masks) -> Shrinker | None:
-        links = self._links or []
-        return Shrinker(links, masks) if links and masks.keys() == {f"{link.name}.weight" for link in links} else None
+    def _find_cut(self, masks: Masks) -> Cut | None:
+        """The same for training and evaluation, so that a resumed trial rounds as it would have."""
+        if links := self._links:
+            is_masked = masks.keys() == {f"{link.name}.weight" for link in links}
+            return Shrinker(self._model, links, masks) if is_masked else None
+        units = Units.of(self._model) if self._can_cut and masks else None
+        return cut_unread(self._model, units.groups, masks, trains=True) if units else None
 
-    def _tensors(self, masks: Masks, shrinker: Shrinker | None) -> dict[str, Tensor]:
+    def _tensors(self, masks: Masks, cut: Cut | None) -> dict[str, Tensor]:
         masked = masked_weights(self._model, masks)
-        return shrinker.tensors(masked) if shrinker else masked
+        return cut.tensors(masked) if cut else masked
 
     def _with_other(self, weights: Mapping[str, Tensor], masks: Masks) -> dict[str, Tensor]:
         buffers = {name: buffer.clone() for name, buffer in self._model.named_buffers()}
@@ -147,7 +154,7 @@ class Network:
 
     def _perceptron(self, parameters: Sequence[Tensor]) -> Tensor:
         if self._pass is None:
-            shrinker = self._shrinker
+            shrinker = self._cut if isinstance(self._cut, Shrinker) else None
             groups = group_rows(self._parts, shrinker.used_inputs if shrinker else None)
             if shrinker and self._is_sparse(shrinker):
                 self._pass = SparsePass(groups, shrinker.wires)
@@ -155,9 +162,14 @@ class Network:
                 self._pass = DensePass(groups, [len(bias) for bias in parameters[1::2]])
         return checked_outputs(self._pass(parameters), sum(map(len, self._parts)), self._outputs)
 
-    def _forward(self, call: Callable[..., Tensor], tensors: dict[str, Tensor], inputs: Tensor) -> Tensor:
+    def _forward(
+        self, call: Callable[..., Tensor], tensors: dict[str, Tensor], inputs: Tensor, cut: Cut | None = None
+    ) -> Tensor:
         is_halved = self._train.precision == "bf16"
-        with torch.autocast(self._device.type, torch.bfloat16) if is_halved else nullcontext():
+        with (
+            torch.autocast(self._device.type, torch.bfloat16) if is_halved else nullcontext(),
+            cut.sized() if cut else nullcontext(),
+        ):
             outputs = checked_outputs(call(tensors, inputs), len(inputs), self._outputs)
         # The penalty is a small difference of large sums, so it needs full precision.
         return outputs.float() if is_halved else outputs

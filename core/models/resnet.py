@@ -6,10 +6,8 @@ from torch import Tensor, nn
 
 from shiftsweep.core.checks import check_range
 from shiftsweep.core.sparsity.masking import UnmaskedLinear
+from shiftsweep.core.sparsity.units import VECTOR_CHANNELS
 from shiftsweep.errors import InputError
-
-# The most channels that a CPU's convolution takes at once.
-_VECTOR_CHANNELS = 16
 
 
 @dataclass(frozen=True)
@@ -52,13 +50,13 @@ def _stage(inputs: int, channels: int) -> nn.Module:
 
     if inputs == channels:
         return nn.Sequential(BasicBlock(channels, channels), BasicBlock(channels, channels))
-    halving = _NarrowBypass(inputs, channels) if inputs < _VECTOR_CHANNELS else conv1x1(inputs, channels, stride=2)
+    halving = _NarrowBypass(inputs, channels) if inputs < VECTOR_CHANNELS else conv1x1(inputs, channels, stride=2)
     bypass = nn.Sequential(halving, nn.BatchNorm2d(channels))
     return nn.Sequential(BasicBlock(inputs, channels, stride=2, downsample=bypass), BasicBlock(channels, channels))
 
 
 class _NarrowBypass(nn.Conv2d):
-    """With a stride, oneDNN's gradient of so few channels writes past its buffer (its issue 6035)."""
+    """It has no stride, which would be unsafe below `VECTOR_CHANNELS`."""
 
     def __init__(self, inputs: int, channels: int) -> None:
         super().__init__(inputs, channels, 1, bias=False)

@@ -58,6 +58,8 @@ class MemberScales(nn.Module):
         signs = 2 * torch.randint(2, shape, device="cpu") - 1 if has_random_signs else torch.ones(shape)
         self.register_buffer("start", signs.to(torch.get_default_dtype()))
         self.change = nn.Parameter(torch.zeros(members * units))
+        # For a mask on units: along which dimension each tensor has them, and how many times.
+        self.unit_axes = {"start": (1, 1), "change": (0, members)}
 
     def forward(self, rows: Tensor, chosen: Tensor | None) -> Tensor:
         """`chosen` is one-hot, with a member for each row. Without it, the result has every member's rows."""

@@ -14,6 +14,7 @@ from shiftsweep.core.models.backbone_weights import open_text_backbone
 from shiftsweep.core.models.frozen import Precision, frozen_arithmetic
 from shiftsweep.core.models.text_architecture import FAMILIES, TextArchitecture, plain_config
 from shiftsweep.core.seeding import global_stream
+from shiftsweep.core.sparsity.cutting import resize
 from shiftsweep.errors import InputError, one_line
 from shiftsweep.extras import require_extra
 
@@ -35,12 +36,16 @@ class TextBackbone(nn.Module):
         weights: Mapping[str, Tensor] | None = None,
         frozen: bool = False,
         precision: Precision = None,
+        is_cut: bool = False,
     ) -> None:
-        """Without `weights` it is a sketch, on the meta device. Only a `frozen` one has a `precision`."""
+        """Without `weights` it is a sketch, on the meta device. Only a `frozen` one has a `precision`.
+
+        If it `is_cut`, its weights are smaller than its config says.
+        """
         super().__init__()
         self.architecture, self.feature_count = architecture, architecture.width
         self.frozen, self.precision = frozen, precision
-        self.network = _create(architecture, weights)
+        self.network = _create(architecture, weights, is_cut)
         for layer in self.network.modules():
             if isinstance(layer, nn.Embedding):
                 layer.requires_grad_(False)
@@ -126,7 +131,7 @@ def _by_length(lengths: list[int]) -> Iterator[tuple[slice, int]]:
             start = end
 
 
-def _create(architecture: TextArchitecture, weights: Mapping[str, Tensor] | None) -> Any:
+def _create(architecture: TextArchitecture, weights: Mapping[str, Tensor] | None, is_cut: bool) -> Any:
     """The architecture may come from a file that a user hands in, so it can only choose among `FAMILIES`."""
     require_extra("text", "a text encoder")
     import transformers  # Slow to import.
@@ -140,6 +145,9 @@ def _create(architecture: TextArchitecture, weights: Mapping[str, Tensor] | None
             with torch.device("meta"):
                 network = _without_pooler(kind(kind.config_class(**settings)))
             if weights is None:
+                return network
+            if is_cut:
+                resize(network, weights)
                 return network
             if sum(weight.numel() for weight in network.parameters()) > sum(map(torch.numel, weights.values())):
                 raise ValueError("it has more weights than the file")

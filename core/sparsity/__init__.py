@@ -1,3 +1,3 @@
-"""Masks over a model's weights or input columns, and the projection onto their budget.
+"""Masks over a model's weights, units or input columns, the projection onto their budget, and cutting a model.
 It may import evaluation and datasets.
 """

@@ -12,6 +12,8 @@ from shiftsweep.core.seeding import derive_seed, stream
 from shiftsweep.core.sparsity.column_mask import GATE, MaskedColumns
 from shiftsweep.core.sparsity.mask_settings import MaskSettings
 from shiftsweep.core.sparsity.masking import MaskedModel, exceeds
+from shiftsweep.core.sparsity.unit_mask import MaskedUnits
+from shiftsweep.core.sparsity.units import Units
 from shiftsweep.core.step_inputs import StepInputs
 from shiftsweep.errors import SettingError
 
@@ -25,12 +27,16 @@ class MaskSearch:
     def __init__(self, model: nn.Module, settings: MaskSettings, steps: int, seed: int, inputs: StepInputs) -> None:
         columns = settings.keep_columns
         columns = columns and min(columns, len(model.get_parameter(GATE)))  # A text's words differ between splits.
-        self.masked = MaskedModel(model, settings.keep) if columns is None else MaskedColumns(model, columns)
+        self.masked: MaskedModel
+        if units := Units.of(model):
+            self.masked = MaskedUnits(model, units, settings.keep, settings.counts_operations)
+        else:
+            self.masked = MaskedModel(model, settings.keep) if columns is None else MaskedColumns(model, columns)
         if settings.initial_score == "magnitude":
             self.masked.score_by_magnitude()
         else:
             self.masked.scores.data.fill_(settings.initial_score or 1)
-        self._total = self.masked.scores.numel()
+        self._total = self.masked.total
         if columns is not None:
             is_open = model.get_parameter(GATE) != 0
             self.masked.scores.data.mul_(is_open)
@@ -44,7 +50,7 @@ class MaskSearch:
         self._random = torch.Generator(self._device)
         self._optimizer = fused_adam([self.masked.scores], settings.mask_lr)
         self.frozen: Tensor | None = None
-        if exceeds(settings.keep, self.masked.scores.numel()):
+        if exceeds(settings.keep, self.masked.total):
             self.frozen = self.masked.top_mask()
         self._settle(step=0)
 
@@ -65,7 +71,7 @@ class MaskSearch:
         return self.masked.sampled_mask(self._budget(step), stream(self._seed, "mask draw", step))
 
     def entropy(self) -> float:
-        """In bits for each weight: 1 if every draw is a coin toss, and 0 once the mask is decided."""
+        """In bits for each score: 1 if every draw is a coin toss, and 0 once the mask is decided."""
         if self.frozen is not None:
             return 0.0
         scores = self.masked.scores.detach()

@@ -107,11 +107,12 @@ class MaskedModel(nn.Module):
         self._aliases = find_aliases(model)
         weights = self._find_weights()
         self._shapes = {name: weight.shape for name, weight in weights.items()}
-        total = sum(weight.numel() for weight in weights.values())
-        self.budget = count_budget(keep, total)
+        # What the budget is a part of.
+        self.total = self._count_scores()
+        self.budget = count_budget(keep, self.total)
         # That of the last projection, where the next one starts to look.
         self.shift = 0.0
-        self.scores = nn.Parameter(torch.ones(total, device=next(iter(weights.values())).device))
+        self.scores = nn.Parameter(torch.ones(self.total, device=next(iter(weights.values())).device))
 
     def forward(self, *inputs: Any, mask: Tensor | None = None, **options: Any) -> Any:
         """Call the model under a flat `mask`, by default the top-K one."""
@@ -160,16 +161,22 @@ class MaskedModel(nn.Module):
 
         Equal scores would drop weights at random, which erases what a pretrained network knows.
         """
-        sizes = [self.model.get_parameter(name).abs().flatten() for name in self._shapes]
+        sizes = self._magnitudes()
         self.scores.copy_(torch.cat([part / (_DOUBTFUL_SIZES * part.mean()).clamp(min=_EPSILON) for part in sizes]))
 
     def _find_weights(self) -> dict[str, nn.Parameter]:
         return maskable_weights(self.model)
 
+    def _count_scores(self) -> int:
+        return sum(shape.numel() for shape in self._shapes.values())
+
+    def _magnitudes(self) -> list[Tensor]:
+        return [self.model.get_parameter(name).abs().flatten() for name in self._shapes]
+
     @torch.no_grad()
     def _best(self, scores: Tensor, budget: int | None) -> Tensor:
         # Many scores sit at exactly 0 or 1. The larger weight wins a tie, rather than the earlier layer.
-        sizes = torch.cat([self.model.get_parameter(name).abs().flatten() for name in self._shapes])
+        sizes = torch.cat(self._magnitudes())
         return keep_highest(
             scores, self.budget if budget is None else budget, sizes.argsort(descending=True, stable=True)
         )

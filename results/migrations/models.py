@@ -1,7 +1,7 @@
 """Bringing the JSON description of an exported model to today's shape. No other code knows an older one.
 
 Format 2 added ensembles, 3 backbones, and 4 the summary of the training rows and classes named as they were written.
-Format 5 added what `_to_5` fills in, and 6 columns of text.
+Format 5 added what `_to_5` fills in, 6 columns of text, and 7 networks that have lost units.
 """
 
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from shiftsweep.errors import InputError
 from shiftsweep.results.migrations.configurations import component_to_2
 
-MODEL_FORMAT = 6
+MODEL_FORMAT = 7
 _NO_TRAINING_SUMMARY: dict[str, Any] = {
     **dict.fromkeys(["calibration", "period", "ellipsoid", "array_range"]),
     "conventions": {"marks": {}, "orders": {}},

@@ -18,6 +18,7 @@ from shiftsweep.core.evaluation.evaluate import DivergedError, Forward, checked_
 from shiftsweep.core.groups.inference import infer_groups
 from shiftsweep.core.groups.inferred import with_groups
 from shiftsweep.core.portable import as_ensemble, as_layer, calibration_layer, to_layers
+from shiftsweep.core.sparsity.units import Units
 from shiftsweep.errors import InputError
 from shiftsweep.extras import require_extra
 from shiftsweep.results.analysis.cells import title_of
@@ -359,11 +360,13 @@ def _as_model(fitted: Fitted, choice: Choice, selection: dict[str, Any]) -> Expo
     networks, prepared = fitted.networks, fitted.prepared
     config, splits, codings = choice.record.plan.config, prepared.splits, prepared.preprocessing.codings
     members, uses = zip(*(to_layers(item.module, item.masks, splits.input_shape) for item in networks), strict=True)
-    layers, masks = members[0], networks[0].masks
+    # A mask on units would be larger than what it leaves.
+    stored = [{} if Units.of(item.module) else item.masks for item in networks]
+    layers, masks = members[0], stored[0]
     if len(members) > 1:
         weights = [*choice.ensemble.members.values()] if choice.ensemble else None
         layers = [as_ensemble(list(members), splits.task, weights)]
-        masks = {f"{place}.{name}": mask for place, item in enumerate(networks) for name, mask in item.masks.items()}
+        masks = {f"{place}.{name}": mask for place, own in enumerate(stored) for name, mask in own.items()}
     configs = [item.config for item, parts in zip(networks, members, strict=True) if parts[-1].kind == "model"]
     coded = [config.sections["model"].as_section() for config in configs]
     if any(settings != coded[0] for settings in coded):

@@ -31,7 +31,7 @@ def test_dead_channels_are_dropped(device, batch_size, seed, density):
     masks = random_masks(model, density)
     masks["1.0.weight"][:, :3] = False
     network = assert_same_as_plain(model, data, masks, make_recipe("erm", batch_size=batch_size).train)
-    assert len(network._shrinker.wires[0]) <= 5
+    assert len(network._cut.wires[0]) <= 5
 
 
 @pytest.mark.parametrize("device", DEVICES)

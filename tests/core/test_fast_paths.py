@@ -98,7 +98,7 @@ def test_rows_of_zeros_and_rows_with_no_zeros():
 def test_a_unit_with_no_inputs_still_passes_its_bias_on():
     model = nn.Sequential(nn.Linear(4, 3), nn.Tanh(), nn.Linear(3, 1))
     masks = {"0.weight": torch.tensor([[1] * 4, [0] * 4, [1] * 4]).bool(), "2.weight": torch.tensor([[1, 1, 0]]).bool()}
-    assert [wire.shape for wire in Shrinker(find_chain(model, (4,)), masks).wires] == [(1, 4), (1, 1)]
+    assert [wire.shape for wire in Shrinker(model, find_chain(model, (4,)), masks).wires] == [(1, 4), (1, 1)]
     network = assert_same_as_plain(randomise(model), Blobs().build(0), masks)
     assert (network._model[0].bias.grad != 0).tolist() == [True, True, False]
 
@@ -127,7 +127,7 @@ def altered_chains():
 
 @pytest.mark.parametrize("model", altered_chains())
 def test_other_models_are_not_rewritten(model):
-    assert assert_same_as_plain(model, DIGITS, random_masks(model, 0.1))._shrinker is None
+    assert assert_same_as_plain(model, DIGITS, random_masks(model, 0.1))._cut is None
 
 
 class Centred(nn.Module):

@@ -123,14 +123,18 @@ def test_the_card_counts_the_texts_that_are_cut():
     assert "2 of its 119 texts are cut to 24 tokens" in table().load(Path()).describe_inputs()[0]
 
 
-@pytest.mark.parametrize(("finetune", "method"), [(False, "linear"), (True, "sparse_irm")])
-def test_an_exported_model_carries_its_encoder_beside_other_columns(finetune, method, monkeypatch):
+@pytest.mark.parametrize(
+    ("finetune", "method", "mask"), [(False, "linear", None), (True, "sparse_irm", None), (True, "sparse_erm", "units")]
+)
+def test_an_exported_model_carries_its_encoder_beside_other_columns(finetune, method, mask, monkeypatch):
     frame = reviews().assign(price=np.arange(120) % 7, title=reviews(seed=1).review, shop=["x", "y"] * 60)
     frame.loc[2, "title"] = None
     frame.to_csv("reviews.csv", index=False)
     options = OPTIONS | {"text": ["review", "title"], "finetune": finetune}
-    run = compare_here("reviews.csv", "liked", steps=5, overrides={"methods": [method]}, **options)
+    methods = {method: {"mask": mask, "keep": 0.7} if mask else {}}
+    run = compare_here("reviews.csv", "liked", steps=5, overrides={"methods": methods}, **options)
     saved = shiftsweep.export(run, "model", refit=False, force=True)
+    assert ("is_cut" in read_model("model").layers[0].arguments) == bool(mask)
     remove_calibration("model")
     shutil.rmtree("encoder")
     monkeypatch.setenv("SHIFTSWEEP_CACHE", "elsewhere")

@@ -4,11 +4,12 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from shiftsweep.core.algorithms.domains.coral import CORAL
@@ -26,7 +27,10 @@ from shiftsweep.core.seeding import all_global_streams
 from shiftsweep.core.settings import steps_for_epochs
 from shiftsweep.core.sparsity.batch_norm import tracking_layers
 from shiftsweep.core.sparsity.column_mask import check_column_budget
+from shiftsweep.core.sparsity.mask_settings import MaskSettings
 from shiftsweep.core.sparsity.masking import Keep, count_budget, exceeds, maskable_weights
+from shiftsweep.core.sparsity.unit_mask import MaskedUnits
+from shiftsweep.core.sparsity.unit_tracing import find_units
 from shiftsweep.core.training.algorithm import (
     asks_for_groups,
     check_groups,
@@ -76,6 +80,8 @@ class TrainingResolver(Resolver):
         groups: str | None = None,
     ) -> None:
         self._groups = groups
+        # The last model whose units were looked for, and what makes its mask.
+        self._traced: tuple[str, Any] = "", None
         self.methods: dict[str, Method] = {name: Method(name, kind) for name, kind in BUILT_IN_METHODS.items()}
         self.methods |= {method.name: method for method in methods}
         self._metrics = _describe_metrics(metrics)
@@ -157,6 +163,8 @@ class TrainingResolver(Resolver):
         with section_values("train", settings):
             recipe, schedule = self._resolve_recipe(found, settings, shape)
             _check_fits(recipe, data, shape, model)
+            if recipe.mask and recipe.mask.mask == "units" and model.weights <= _MOST_WEIGHTS_TRIED:
+                self._check_units(recipe.mask, parts["model"], shape)
             own, mask = found.as_config(recipe), recipe.mask_settings()
         check_token_ids(recipe, data, parts.get("model"))
         check_task(recipe.algorithm, shape.has_classes)
@@ -328,6 +336,23 @@ class TrainingResolver(Resolver):
         if is_given and self.components["model"].settings_class is MLP and not model.settings["embedding"]:
             raise SettingError("bins", "needs `embedding`, the number of values that a column becomes, such as 8")
 
+    def _check_units(self, mask: MaskSettings, config: ComponentConfig, shape: DataShape) -> None:
+        """Refuse a model with nothing to cut, or a budget below what must stay."""
+        # A backbone takes seconds to load, and an embedding's size depends on the rows.
+        if config.settings.get("backbone") or config.settings.get("embedding"):
+            return
+        if (key := content_id([config.settings, config.name, shape.input_shape, shape.outputs])) != self._traced[0]:
+            model = self.create("model", config)
+            with all_global_streams(0):
+                rows = torch.rand(2, *shape.input_shape) if shape.example is None else shape.example
+                module = model.build(shape.input_shape, shape.outputs)
+                try:
+                    try_on_rows(model, module, rows, shape.task, shape.outputs)
+                except InputError:  # It may work only on real rows, or where its trials run.
+                    return
+                self._traced = key, partial(MaskedUnits, module, find_units(module, rows))
+        self._traced[1](mask.keep, mask.counts_operations)
+
     def _try_preparing(self, recipe: Recipe, data: ComponentConfig) -> None:
         if (key := (recipe.method, content_id(data.settings))) not in self._prepared:
             try:
@@ -373,8 +398,8 @@ def _check_fits(recipe: Recipe, data: ComponentConfig, shape: DataShape, model: 
 
 
 def _budgets(recipe: Recipe) -> dict[str, Keep]:
-    """By the name of their setting."""
-    found: dict[str, Keep] = {"keep": recipe.mask.keep} if recipe.mask else {}
+    """Those of weights, by the name of their setting."""
+    found: dict[str, Keep] = {"keep": recipe.mask.keep} if recipe.mask and not recipe.mask.counts_operations else {}
     for layer in layers(recipe.algorithm):
         if isinstance(layer, MRM) and layer.prune_keep is not None:
             found["prune_keep"] = layer.prune_keep
@@ -416,5 +441,6 @@ def _describe_metric(name: str, key: str = "metrics") -> tuple[str, ComponentCon
 
 
 def _gains_from_sparse_kernels(config: TrialConfig) -> bool:
-    is_masked_on_all_rows = isinstance(config, TrainingConfig) and config.mask and config.batch_size is None
-    return bool(is_masked_on_all_rows and config.model and config.model.name == "mlp")
+    if not (isinstance(config, TrainingConfig) and config.mask and config.mask.get("mask") != "units"):
+        return False
+    return bool(config.batch_size is None and config.model and config.model.name == "mlp")
