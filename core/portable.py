@@ -1,8 +1,12 @@
 """A trained model as plain data: a list of known layers and their tensors, shrunk where that is possible."""
 
+import copy
+import math
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from timeit import timeit
 from typing import Any, cast
 
 import torch
@@ -20,6 +24,7 @@ from shiftsweep.core.models.backbone import Architecture, Backbone
 from shiftsweep.core.models.table_net import TableNet
 from shiftsweep.core.models.text_architecture import TextArchitecture
 from shiftsweep.core.models.text_backbone import TextBackbone, TextFeatures
+from shiftsweep.core.seeding import CPU
 from shiftsweep.core.sparsity.column_mask import GATE
 from shiftsweep.core.sparsity.cutting import all_tensors, cut_unread, resize
 from shiftsweep.core.sparsity.units import Units
@@ -38,6 +43,7 @@ _ARGUMENTS: dict[type[nn.Module], tuple[str, ...]] = {
     nn.MaxPool2d: ("kernel_size", "stride", "padding", "dilation", "ceil_mode"),
     nn.AvgPool2d: ("kernel_size", "stride", "padding", "ceil_mode", "count_include_pad", "divisor_override"),
 }
+_FEWEST_TIMINGS, _TIMED_SECONDS = 3, 0.03
 _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.AlphaDropout)
 
 
@@ -201,6 +207,24 @@ def _shrunk(model: nn.Module, links: list[Link], used: Tensor, layers: list[Laye
 
 def from_layers(layers: list[Layer], build_model: Callable[[], nn.Module]) -> nn.Module:
     return nn.Sequential(*(_module(layer, build_model) for layer in layers)).eval()
+
+
+@torch.no_grad()
+def time_exported(model: nn.Module, masks: Mapping[str, Tensor], rows: Tensor) -> float:
+    """The microseconds that the layers of `model` under `masks` take for `rows`, on one thread of the CPU."""
+    spare, rows, threads = copy.deepcopy(model).cpu(), rows.to(CPU), torch.get_num_threads()
+    layers, _ = to_layers(spare, {name: mask.cpu() for name, mask in masks.items()}, tuple(rows.shape[1:]))
+    network = from_layers(layers, lambda: spare.get_submodule("model" if GATE in masks else ""))
+    try:
+        torch.set_num_threads(1)
+        network(rows)
+        start, times = time.thread_time(), list[float]()
+        while len(times) < _FEWEST_TIMINGS or sum(times) < _TIMED_SECONDS:
+            times.append(timeit(lambda: network(rows), number=1))
+        # A busy machine lengthens a long call by the clock, but hardly its CPU time.
+        return 1e6 * min(*times, (time.thread_time() - start) / len(times) or math.inf)
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _empty_backbone(arguments: dict[str, Any]) -> nn.Module:

@@ -47,6 +47,7 @@ class TrainSettings:
     augment: Literal["flip", "domainbed"] | None = None
     balance: Literal["classes", "groups"] | None = None
     eval_train_rows: int | None = None
+    latency_rows: int | None = None
 
     # One that is off by default stays off.
     search_ranges: ClassVar[Ranges] = {
@@ -64,6 +65,8 @@ class TrainSettings:
         check_range("l2", self.l2, 0)
         if self.batch_size is not None:
             check_range("batch_size", self.batch_size, 2)
+        if self.latency_rows is not None:
+            check_range("latency_rows", self.latency_rows, 1, 100_000)
         check_range("input_dropout", self.input_dropout, 0, 0.99)
         check_range("weight_averaging", self.weight_averaging, 0, 0.99999)
         check_range("weight_decay", self.weight_decay, 0)

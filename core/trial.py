@@ -24,6 +24,7 @@ from shiftsweep.core.evaluation.metrics import METRICS, Metric
 from shiftsweep.core.models import Model
 from shiftsweep.core.models.calling import run_module, try_on_rows
 from shiftsweep.core.models.text_backbone import TextBackbone
+from shiftsweep.core.portable import time_exported
 from shiftsweep.core.recipe import Recipe
 from shiftsweep.core.seeding import all_global_streams, global_stream, putting_back_streams
 from shiftsweep.core.serialization import pack, unpack
@@ -117,6 +118,7 @@ class Trial:
         # Whoever sets this frees memory and tries again if a step runs out of it.
         self.can_wait_for_memory = False
         self._is_in_a_row = False
+        self._latencies: dict[tuple[int, ...], float] = {}
         self.history = {}
 
     @property
@@ -204,7 +206,7 @@ class Trial:
             if split in ("test", "inferred") or name in (*self._metrics, "objective_value") or name.endswith("_stderr"):
                 continue
             require_finite(value, self.steps_done)
-        self.history[self.steps_done] = metrics | counts | self._constant_metrics
+        self.history[self.steps_done] = metrics | counts | self._latency() | self._constant_metrics
         return self.history[self.steps_done]
 
     def advance(self) -> Metrics:
@@ -262,6 +264,16 @@ class Trial:
         self.history = {step: row | self._constant_metrics for step, row in _rows(state["history"]).items()}
         self._trainer.usage.unused = set(state.get("unused", ()))
         self._trainer.log.load(_rows(state["log"]))
+
+    def _latency(self) -> Metrics:
+        """Timed again only when the masks keep other numbers of weights."""
+        if not (count := self._recipe.train.latency_rows):
+            return {}
+        masks, inputs = self.masks(), next(iter(self._data.train.values())).inputs
+        if (sizes := tuple(int(mask.count_nonzero()) for mask in masks.values())) not in self._latencies:
+            with self._isolated("latency", self.steps_done):
+                self._latencies[sizes] = time_exported(self.model, masks, inputs[torch.arange(count) % len(inputs)])
+        return {("model", "all", "latency_us"): self._latencies[sizes]}
 
     def _measure(self) -> tuple[Metrics, Metrics]:
         with self._isolated("evaluate", self.steps_done), self._trainer.evaluated_weights():

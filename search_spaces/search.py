@@ -58,8 +58,8 @@ class Search(Block):
     parallel: int = Field(default=3, ge=1)
     """How many proposals of a study may be in progress at once after those. Raise it on a large machine."""
     minimize_weights: bool = False
-    """Search for a high score and for few kept weights, or columns if `keep_columns` is searched. Up to six points of
-    the Pareto front are trained again on the reported seeds."""
+    """Search for a high score and for few kept weights, or columns if `keep_columns` is searched, or a low latency if
+    `latency_rows` is set. Up to six points of the Pareto front are trained again on the reported seeds."""
     prune: bool | Literal["median", "halving"] = "halving"
     """How poor proposals are stopped early. `true` means `median`, which is also the default beside `prune_after`,
     `minimize_weights`, `leave_one_out` or a `problem`."""

@@ -28,6 +28,8 @@ measurements:
   - [log, ENV, environment_weight, GroupDRO's weight for the environment.]
   - [model, LAYER, "kept_weights, kept_fraction", What the mask keeps of a layer.]
   - [model, all, "kept_weights, budget, kept_columns, column_budget", "What the mask keeps, and what it may keep."]
+  - [model, all, "kept_units, kept_operations, operation_budget", "The same under a mask on units. Operations are multiply-adds for one row."]
+  - [model, all, latency_us, "With `latency_rows`: the microseconds that the exported model takes for so many rows."]
   - [model, all, mask_entropy, "The mean entropy of the keep probabilities, in bits. It is 0 once the mask is frozen."]
   - [model, all, prediction_spread, "How much the training predictions vary, relative to the targets. 0 is a constant."]
   - [model, all, probe_accuracy, "With `probe`, how well the spurious feature can be read from the representation."]
@@ -54,6 +56,7 @@ summary:
   train_METRIC: The score on the training rows.
   selected_step, selection_score: The step that the rule picked, and the score by which it did so.
   kept_weights, kept_columns: How many weights, or input columns, the model keeps.
+  kept_operations, latency_us: Its multiply-adds for one row under a mask on units, and its time for `latency_rows` rows.
 ridge_summary:
   distinct_solutions: The number of solutions found whose parameters differ, or whose names do if the problem names them.
   solutions_found: That number as a fraction of all solutions, if the problem knows how many there are.

@@ -27,6 +27,7 @@ from shiftsweep.wording import counted, list_names
 
 # A classifier within this much of guessing is flagged.
 CHANCE_MARGIN = 0.02
+_COSTS = ("kept_weights", "kept_columns", "kept_operations", "latency_us")
 GIVEN_GROUPS = "given the true groups of its training rows, unlike the methods without this note"
 BY_WORST_GROUP = "selected by its worst inferred group, unlike the rows without this note"
 AT_CHANCE = "no better than chance in its worst test environment"
@@ -103,7 +104,11 @@ def available_rules(plan: Plan, cells: list[CellResults]) -> list[str]:
 
 def summarize_training(results: CellResults, rule: str) -> CellSummary:
     def caveats(record: TrialRecord, selected: SelectedStep) -> Iterator[str]:
-        for limit, count in (("budget", "kept_weights"), ("column_budget", "kept_columns")):
+        for limit, count in (
+            ("budget", "kept_weights"),
+            ("column_budget", "kept_columns"),
+            ("operation_budget", "kept_operations"),
+        ):
             budget, kept = (record.curves.column("model", "all", name) for name in (limit, count))
             if budget is not None and kept is not None and kept[selected.row] > budget[selected.row]:
                 yield "picked before the mask reached its budget"
@@ -132,7 +137,7 @@ def summarize_training(results: CellResults, rule: str) -> CellSummary:
         values = {seed: selection.sign * step.comparable_value for seed, step in summary.selected_steps.items()}
         score = Estimate.of(results.by_repeat(values).values())
     validation = {f"validation_{selection.name}": score}
-    free_of_test = validation | summary.only("selected_step", "kept_weights", "kept_columns")
+    free_of_test = validation | summary.only("selected_step", *_COSTS)
     return replace(summary, notes=[*summary.notes, *notes, *notes_on_cell(results)], free_of_test=free_of_test)
 
 
@@ -223,7 +228,7 @@ def _measure(curves: Curves, selected: SelectedStep, cell: Cell, rule: str) -> d
         )
     measured["selection_score"] = cell.selects_by(rule).sign * selected.objective_value
     measured["selected_step"] = curves.steps[row]
-    for count in ("kept_weights", "kept_columns", "recovery_rate", "probe_accuracy"):
+    for count in (*_COSTS, "recovery_rate", "probe_accuracy"):
         if (kept := curves.column("model", "all", count)) is not None:
             measured[count] = kept[row]
     if "recovery_rate" in measured:

@@ -23,7 +23,7 @@ INFERRED = "inferred"
 # As a share of the targets' spread.
 _SPREAD_OF_A_CONSTANT = 0.01
 _LOWER_IS_BETTER = ("log_loss", "rmse", "mae")
-_TITLES = {"validation": "score", "worst_group_accuracy": "worst-group accuracy"}
+_TITLES = {"validation": "score", "worst_group_accuracy": "worst-group accuracy", "latency_us": "latency (µs)"}
 
 
 @dataclass(frozen=True)

@@ -207,10 +207,13 @@ class Study:
     settings: dict[str, Any] = field(default_factory=dict)
     key: str | None = None
     front_points: int = 0
+    measures_latency: bool = False
 
     @property
     def minimizes(self) -> str:
         """What its front counts. A mask on columns leaves the number of weights as it is."""
+        if self.minimize_weights and self.measures_latency:
+            return "latency_us"
         ranges = [item for name, item in self.space.items() if name.rpartition(".")[2] == "keep_columns"]
         is_always_masked = any("when" not in item and None not in item["values"] for item in ranges)
         return "kept_columns" if self.minimize_weights and is_always_masked else "kept_weights"

@@ -85,6 +85,8 @@ def test_a_users_own_data_is_calibrated_and_scored_in_detail():
         {"data": Blobs("regression").build(100), "batch_size": None},
         {"keep_columns": 2, "balance": "classes", "input_dropout": 0.1},
         {"schedule": "averaged", "steps": 16, "lr_decay": "cosine"},
+        {"data": IMAGES, "model": ResNet(width=2), "batch_size": 4, "mask": "units", "latency_rows": 2},
+        {"mask": "units", "budget_of": "operations", "final_mask": "sample", "steps": 16, "freeze_step": 8},
     ],
 )
 def test_other_settings_do_too(settings):

@@ -18,7 +18,7 @@ class Outcome:
     A pruned proposal has the objective value that its first seed had reached at `step`. Under halving, it has that of
     the last `rung` that it reached. One with an objective value has the `config_key` of its trials.
     It `is_constant` if the selected model of one of its trials predicts the same for every row.
-    It has `kept_columns` only if its study minimises those.
+    It has `kept_columns` or `latency_us` only if its study minimises that.
     """
 
     proposal: Proposal
@@ -30,11 +30,12 @@ class Outcome:
     config_key: str | None = None
     is_constant: bool = False
     kept_columns: float | None = None
+    latency_us: float | None = None
 
     @property
     def size(self) -> float:
         """What a Pareto front sets against the objective value."""
-        return (self.kept_weights or 0.0) if self.kept_columns is None else self.kept_columns
+        return self.latency_us or ((self.kept_weights or 0.0) if self.kept_columns is None else self.kept_columns)
 
     def has_passed(self, early_rungs: Sized) -> bool:
         return self.objective_value is not None and self.rung >= len(early_rungs)
@@ -90,6 +91,7 @@ def judge(study: Study, proposal: Proposal, records: Mapping[str, TrialRecord]) 
         config_key=trials[0].plan.config.key,
         is_constant=is_constant,
         kept_columns=fmean(kept["kept_columns"]) if "kept_columns" in kept else None,
+        latency_us=fmean(kept["latency_us"]) if "latency_us" in kept else None,
     )
 
 

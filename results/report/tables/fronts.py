@@ -11,8 +11,9 @@ from shiftsweep.results.report.tables.layout import TextTable, column_title, for
 
 _MAX_ROWS = 120
 _ID_LENGTH = 8
+_SIZES = ("kept_weights", "kept_columns", "latency_us")
 _COLUMNS = (
-    *("number", "winner", "search_value", "kept_weights", "kept_columns"),
+    *("number", "winner", "search_value", *_SIZES),
     *("rule", "metric", "mean", "stderr", "n_seeds", "trial_id", "note"),
 )
 
@@ -21,7 +22,7 @@ def front_frame(fronts: Fronts) -> pd.DataFrame:
     def row(point: FrontPoint) -> dict[str, Any]:
         proposal, metric = point.searched.proposal, fronts.headline.metric
         fixed = {"method": point.owner.cell.label, "number": proposal.number, "winner": point.is_winner}
-        fixed |= {name: point.estimate(name).mean for name in ("kept_weights", "kept_columns")}
+        fixed |= {name: point.estimate(name).mean for name in _SIZES}
         fixed |= {"search_value": point.search_score, "rule": fronts.rule, "metric": metric}
         fixed |= vars(point.estimate(metric)) | {"trial_id": point.trial_id, "note": "; ".join(point.fresh.notes)}
         settings = point.owner.cell.point | proposal.params

@@ -24,6 +24,8 @@ METRIC_TITLES = {
     "selected_step": "step",
     "kept_weights": "weights",
     "kept_columns": "columns",
+    "kept_operations": "operations",
+    "latency_us": "latency (µs)",
 }
 _RIDGE_TITLES = {
     "solutions_found": "solutions found (%)",
@@ -39,7 +41,7 @@ _FINISHES = {
     "never": "rides alone, with no gradient descent",
     None: "{finish_steps} steps of {finish_optimizer} alone",
 }
-_COUNTS = ("rides", "gradients", "selected_step", "kept_weights", "kept_columns")
+_COUNTS = ("rides", "gradients", "selected_step", "kept_weights", "kept_columns", "kept_operations")
 _EQUAL_COST = (
     "At equal cost: the count within the gradients that the tree or the random restarts spent, whichever is less. "
     "A Hessian-vector product counts as two gradients."

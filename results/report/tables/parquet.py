@@ -128,7 +128,7 @@ def _proposal_rows(cell: Cell, search: StudyResults) -> Iterator[Row]:
         fixed["proposal"] = json.dumps(asdict(proposal))
         if isinstance(item, Outcome):
             fixed |= {"status": item.status, "value": value(item), "kept_weights": item.kept_weights}
-            fixed["kept_columns"] = item.kept_columns
+            fixed |= {"kept_columns": item.kept_columns, "latency_us": item.latency_us}
             fixed["last_rung"] = None if study.rungs is None else item.rung
         yield fixed, cell.point | proposal.params
 

@@ -76,6 +76,7 @@ PROPOSALS = {
     "value_metric": Column(_TEXT, "That score's name."),
     "kept_weights": Column(_FLOAT, "The number of weights that it kept."),
     "kept_columns": Column(_FLOAT, "The number of columns that it kept, if the front counts those."),
+    "latency_us": Column(_FLOAT, "Its latency in microseconds, if the front goes by that."),
     "winner": Column(_FLAG, "Whether it won."),
     "pareto": Column(_FLAG, "Whether it is on the Pareto front of score against size."),
     "search_repeat": Column(_INTEGER, "Its repeat, from 0."),

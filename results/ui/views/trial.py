@@ -24,14 +24,14 @@ from shiftsweep.wording import amount
 _MAX_LINES, _MAX_FIGURES = 24, 16
 _SELECTED = "selected"
 _SPLITS = {"train": 1, "val": 0, "shifted_val": 0, "test": 2}
-_NOT_DRAWN = ("kept_weights", "budget", "column_budget", "prediction_spread")
+_NOT_DRAWN = ("kept_weights", "budget", "column_budget", "operation_budget", "prediction_spread")
 _CAPTIONS = {
     "risk": "The mean loss on each step's batch.",
     "log_loss": "Of the probabilities as they would ship.",
     "penalty": "Before it is weighted. It is computed only once it has begun.",
     "objective": "What the optimiser minimises.",
     "kept_fraction": "The share of each layer's weights that the mask keeps.",
-    "mask_entropy": "In bits for each weight: 1 is a coin toss, and 0 a frozen mask.",
+    "mask_entropy": "In bits for each weight or unit: 1 is a coin toss, and 0 a frozen mask.",
     "flip_rate": "The share of predictions that change with the spurious feature alone.",
 }
 

@@ -25,9 +25,12 @@ train:
   augment: Random changes to the training images. `flip` mirrors half of them. `domainbed` also crops them, jitters their colours and makes a tenth grey.
   balance: Draw each class or each group equally often within each environment, with replacement.
   eval_train_rows: Evaluate only this many rows of each training environment.
+  latency_rows: At each evaluation, time the model as it would be exported on a batch of this many rows, on one CPU thread. A Pareto front then has latency in place of weights.
   sparse: Train the method under a learned mask.
   warmup_steps: The step at which the penalty starts. Our own schedules also time a mask's ramp by it.
   keep: The mask's budget, as a fraction of the weights or, above 1, a number of them. `auto` is 150·√N of N weights, within a quarter to three quarters.
+  mask: What each keep probability is for. null is `weights`. With `units` it is a hidden unit, a channel or an attention head, and the frozen network is cut to a smaller dense one.
+  budget_of: What `keep` counts. null is `weights`. With `mask` set to `units` it can be `operations`, the multiply-adds of the linear layers and convolutions for one row.
   mask_lr: The learning rate of the mask's keep probabilities.
   ramp_start: The step at which the budget starts to fall, along a cubic curve.
   ramp_end: The step at which the budget reaches `keep`.

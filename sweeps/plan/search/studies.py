@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from shiftsweep.results.store.config import TrialConfig, content_id
+from shiftsweep.results.store.config import TrainingConfig, TrialConfig, content_id
 from shiftsweep.results.store.records import Proposal, Study
 from shiftsweep.search_spaces.search import Search
 from shiftsweep.sweeps.plan.search.samplers import Sampler
@@ -40,6 +40,7 @@ def plan_studies(
             repeat=repeat,
             settings=settings,
             front_points=0 if repeat else search.front_points,
+            measures_latency=all(isinstance(c, TrainingConfig) and c.train.get("latency_rows") for c in corners),
         )
         key = content_id([search_key(study), [corner.key for corner in corners], rule_code])
         yield replace(study, study_id=key, key=key)
