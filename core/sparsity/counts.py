@@ -15,7 +15,7 @@ def count_kept(masks: Mapping[str, Tensor], weights: int, data: Splits) -> Metri
     counts = {("model", "all", "kept_weights"): float(weights)}
     found = torch.stack([mask.count_nonzero() for mask in masks.values()]).tolist() if masks else []
     for (name, mask), kept in zip(masks.items(), found, strict=True):
-        if name != GATE:
+        if name != GATE and mask.numel():  # An embedding of a table with no category has an empty weight.
             counts["model", name, "kept_weights"] = float(kept)
             counts["model", name, "kept_fraction"] = kept / mask.numel()
             counts["model", "all", "kept_weights"] -= mask.numel() - kept
