@@ -55,12 +55,8 @@ def plot_methods(scores: SiteScores, answer: Answer) -> Plot:
             panel.plot(*zip(*ends, strict=True), color="#888888", label=f"standard error over {scores.error_bar}")
     for row, series in enumerate(shown):
         mean, is_chosen = means[series.title], series.title == chosen and answer.beats_constant
-        style = (
-            {"marker": "D", "color": ORANGE, "label": "use this"}
-            if is_chosen
-            else {"marker": "o", "color": BLUE, "label": "mean"}
-        )
-        panel.plot(scale * mean, row, linestyle="none", gid=series.title, **style)
+        marker, color, label = ("D", ORANGE, "use this") if is_chosen else ("o", BLUE, "mean")
+        panel.plot(scale * mean, row, marker, color=color, label=label)
         text, weight = format_estimate(metric, Estimate(mean)), "bold" if is_chosen else "normal"
         panel.text(1.03, row, text, transform=panel.get_yaxis_transform(), va="center", weight=weight)
     auto = scores.derived[0] if scores.chosen else None

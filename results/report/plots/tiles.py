@@ -83,12 +83,12 @@ def tile_plot(plot: Plot, enlarge: bool = False) -> TiledPlot:
     figure.set_size_inches(_LEFT + size[0] + _RIGHT, _BOTTOM + size[1] + _TOP)
     figure.legends.clear()
     figure.patch.set_visible(False)
-    tiles = []
+    tiles: list[Tile] = []
     with plot_style(), without_glyph_warnings():
         for panel in panels:
             zoom = _ALONE if not plot.is_picture and (len(panels) == 1 or (enlarge and not tiles)) else 1
             figure.set_dpi(_PIXELS_PER_INCH * _DOTS_PER_PIXEL * zoom)
-            _place_alone(figure, panel, *size, plot.is_picture)
+            _place_alone(figure, panel, size[0], size[1], plot.is_picture)
             tiles.append(_tile(panel, snapshot(figure)))
     return TiledPlot(plot.title, plot.caption, plot.is_picture, tiles, legend)
 
@@ -139,9 +139,8 @@ def _key(label: str, handle: Line2D | ErrorbarContainer) -> Key:
     line = handle.lines[0] if isinstance(handle, ErrorbarContainer) else handle
     style = MarkerStyle(line.get_marker())
     # Curves are flattened to a pixel's precision, so it is enlarged for that.
-    shapes = (
-        style.get_path().transformed(style.get_transform() + Affine2D().scale(90, -90)).to_polygons(closed_only=False)
-    )
+    outline = style.get_path().transformed(style.get_transform() + Affine2D().scale(90, -90))
+    shapes: Any = outline.to_polygons(closed_only=False)
     marker = "".join("M" + " ".join(f"{x / 10:.1f},{y / 10:.1f}" for x, y in shape) for shape in shapes)
     colors = map(paint, (line.get_markerfacecolor(), line.get_markeredgecolor()))
     return Key(label, paint(line.get_color()), _DASHES.get(str(line.get_linestyle()), ""), marker, *colors)

@@ -26,7 +26,7 @@ def _values(column: ColumnSummary) -> str:
     if column.categories:
         names = ", ".join(column.categories)
         return f"{names}, … ({column.category_count:,})" if column.category_count > len(column.categories) else names
-    if column.lowest is None:
+    if column.lowest is None or column.highest is None:
         return "none"
     return " to ".join(
         end if isinstance(end, str) else amount(end, 6, separator="") for end in (column.lowest, column.highest)
