@@ -4,6 +4,7 @@ import shutil
 import time
 from pathlib import Path
 
+import manual
 import pandas as pd
 import pytest
 from harness import TESTS, command, sorted_rows, tiny, train_here, write_spec
@@ -106,6 +107,14 @@ def test_a_sweep_survives_a_stop_and_the_loss_of_a_node(cluster):
     for run in (shiftsweep.load("runs/loss", from_tables=True), shiftsweep.load(str(folder), from_tables=True)):
         pd.testing.assert_frame_equal(sorted_rows(run.metrics), expected, check_exact=True)
     assert command("report", folder).stdout == command("report", "runs/loss").stdout
+
+
+def test_the_tutorials_last_part(cluster):
+    laptop, on_a_cluster = manual.tutorial("sweep-to-cluster").split(manual.CLUSTER_PART)
+    manual.save_files(laptop)
+    with cluster.node("--num-cpus=1"):
+        assert "Trials: 4 done" in manual.follow(on_a_cluster, manual.shortened)
+    assert Path("runs/ten-seeds/report.html").exists()
 
 
 @pytest.mark.long

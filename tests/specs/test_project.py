@@ -42,7 +42,7 @@ def test_the_schema_accepts_every_spec_of_the_project(validator):
         path.read_text() for path in (*ROOT.glob("examples/*.yaml"), *TESTS.glob("fixtures/format-1/*/spec.yaml"))
     ]
     texts += [
-        text for page in ROOT.glob("docs/*.md") for text in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)
+        text for page in ROOT.glob("docs/**/*.md") for text in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)
     ]
     for text in texts:
         validator.validate(parse_yaml(text, str)[0])
