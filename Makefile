@@ -27,7 +27,7 @@ QUICK_TESTS := --numprocesses 2 --dist worksteal $(WITHOUT_RAY) $(addprefix --ig
 # Each job's output in one piece, where make is new enough.
 SIDE_BY_SIDE := --no-print-directory $(if $(filter output-sync,$(.FEATURES)),--output-sync=target)
 
-.PHONY: reference slurm-rehearsal test-lowest test-firefox gpu-kit gpu-check gpu-tests gpu-steps gpu-sweep gpu-sweep-baseline finds-cuda
+.PHONY: docs reference slurm-rehearsal test-lowest test-firefox gpu-kit gpu-check gpu-tests gpu-steps gpu-sweep gpu-sweep-baseline finds-cuda
 .PHONY: demo check test test-long test-quick test-cluster test-end-to-end test-in-process lint rehearsal install install-dev
 
 demo: install
@@ -69,6 +69,10 @@ test-end-to-end: install-dev
 test-cluster: install-dev
 	@if clusters/isolated true 2>/dev/null; then clusters/isolated $(PYTEST) tests/cluster; \
 	else echo "Skipped tests/cluster: it needs Linux namespaces and iproute2."; fi
+
+docs: install-dev
+	$(BIN)/mkdocs build
+	@echo "Open build/site/index.html, or for its search run: $(BIN)/mkdocs serve"
 
 reference: install-dev
 	$(BIN)/python tools/reference_pages.py
