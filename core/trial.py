@@ -11,7 +11,12 @@ from torch import Tensor, nn
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.datasets.lazy import LazyRows
 from shiftsweep.core.datasets.on_device import to_device
-from shiftsweep.core.engine.arithmetic import flushing_denormals, gpu_arithmetic, repeatable_gradients
+from shiftsweep.core.engine.arithmetic import (
+    flushing_denormals,
+    gpu_arithmetic,
+    repeatable_attention,
+    with_repeatable_pools,
+)
 from shiftsweep.core.engine.network import Masks
 from shiftsweep.core.engine.row_subsets import with_fewer_training_rows
 from shiftsweep.core.evaluation.evaluate import (
@@ -294,14 +299,14 @@ def _isolated(
         flushing_denormals(),
         all_global_streams(seed, purpose, step, device=device, puts_back=puts_back),
         gpu_arithmetic(precision) if device.type == "cuda" else nullcontext(),
-        repeatable_gradients() if device.type == "cuda" and purpose == "step" else nullcontext(),
+        repeatable_attention() if device.type == "cuda" and purpose == "step" else nullcontext(),
     ):
         yield
 
 
 def _build(model: Model, data: Splits, outputs: int, device: torch.device) -> nn.Module:
     built = model.build_from(data, outputs) if hasattr(model, "build_from") else model.build(data.input_shape, outputs)
-    module: nn.Module = built.to(device)
+    module = with_repeatable_pools(built.to(device), device)
     try_on_rows(model, module, next(iter(data.train.values())).inputs[:2], data.task, outputs)
     return module
 

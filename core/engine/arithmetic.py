@@ -1,19 +1,15 @@
 """The switches of the whole process that decide how a step rounds. A reused worker must not carry them on."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.nn import functional
+from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 _ADAPTIVE_POOLS = {
-    f"adaptive_{kind}_pool{dims}d": (dims, reduce)
-    for kind, reduce in (("avg", torch.mean), ("max", lambda window, dim: window.max(dim).values))
-    for dims in (1, 2, 3)
+    getattr(nn, f"Adaptive{kind}Pool{dims}d"): (dims, kind == "Max") for kind in ("Avg", "Max") for dims in (1, 2, 3)
 }
 
 
@@ -50,39 +46,29 @@ def gpu_arithmetic(precision: str | None) -> Iterator[None]:
         cudnn.deterministic, cudnn.benchmark = choices
 
 
-@contextmanager
-def repeatable_gradients() -> Iterator[None]:
-    """CUDA adds up the gradients of fused attention, and of adaptive pools whose windows overlap, in no fixed order.
-
-    `torch.use_deterministic_algorithms` would refuse such a pool, and with `warn_only` it mends neither. A function
-    mode would be off where the backward pass computes activations again, so the pools' functions are replaced.
-    """
-    plain = {name: getattr(functional, name) for name in _ADAPTIVE_POOLS}
-    vars(functional).update({name: partial(_pool, plain[name], *how) for name, how in _ADAPTIVE_POOLS.items()})
-    try:
-        with sdpa_kernel(SDPBackend.MATH):
-            yield
-    finally:
-        vars(functional).update(plain)
+def repeatable_attention() -> AbstractContextManager[Any]:
+    """CUDA adds up the gradients of fused attention in no fixed order."""
+    return sdpa_kernel(SDPBackend.MATH)
 
 
-def _pool(
-    plain: Callable[..., Any],
-    dims: int,
-    reduce: Callable[[Tensor, int], Tensor],
-    input: Tensor,
-    output_size: Any,
-    *rest: Any,
-    **options: Any,
-) -> Any:
-    """One window and one dimension at a time, so that autograd adds their gradients up in its own order."""
-    counts = [output_size] * dims if isinstance(output_size, int) else output_size
-    pooled = [(dim, count) for dim, count in zip(range(-1, -dims - 1, -1), counts[::-1], strict=False) if count]
-    wants_indices = any([*rest, *options.values()])
-    if wants_indices or not input.requires_grad or not any(input.shape[dim] % count for dim, count in pooled):
-        return plain(input, output_size, *rest, **options)
-    for dim, count in pooled:
-        size = input.shape[dim]
+def with_repeatable_pools(model: nn.Module, device: torch.device) -> nn.Module:
+    """On CUDA, the gradients of overlapping windows are added up in no fixed order, and torch has no switch for it."""
+    for module in model.modules() if device.type == "cuda" else ():
+        if type(module) in _ADAPTIVE_POOLS and module.output_size not in (1, (1, 1)):
+            module.register_forward_hook(pool_in_order)
+    return model
+
+
+def pool_in_order(pool: Any, given: tuple[Tensor, ...], output: Any) -> Tensor | None:
+    """A hook that pools again, one window and one dimension at a time, so that autograd orders the gradients."""
+    if not (given and isinstance(output, Tensor) and output.requires_grad and output.numel()):
+        return None
+    (dims, takes_maximum), values = _ADAPTIVE_POOLS[type(pool)], given[0]
+    if not any(values.shape[dim] % output.shape[dim] for dim in range(-dims, 0)):
+        return None
+    for dim in range(-1, -dims - 1, -1):
+        size, count = values.shape[dim], output.shape[dim]
         spans = [(index * size // count, -(-(index + 1) * size // count)) for index in range(count)]
-        input = torch.stack([reduce(input.narrow(dim, start, end - start), dim) for start, end in spans], dim)
-    return input
+        windows = [values.narrow(dim, start, end - start) for start, end in spans]
+        values = torch.stack([part.max(dim).values if takes_maximum else part.mean(dim) for part in windows], dim)
+    return values

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from torch import nn
 
+from shiftsweep.core.engine.arithmetic import pool_in_order
 from shiftsweep.core.sparsity.column_mask import ColumnGate
 
 # Each maps every unit by the same function, with no state and no randomness.
@@ -67,5 +68,6 @@ def _acts_by_channel(module: nn.Module, link: Link, dimensions: int) -> bool:
 
 
 def _is_altered(module: nn.Module) -> bool:
-    hooks = (module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks)
+    users = [hook for hook in module._forward_hooks.values() if hook is not pool_in_order]
+    hooks = (users, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks)
     return any(hooks) or "forward" in vars(module)

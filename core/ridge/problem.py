@@ -9,6 +9,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from shiftsweep.core.engine.arithmetic import with_repeatable_pools
 from shiftsweep.core.seeding import global_stream
 
 
@@ -91,7 +92,7 @@ class Problem(ABC):
 
         def move(value: Any) -> Any:
             if isinstance(value, nn.Module):
-                return copy.deepcopy(value).to(device)
+                return with_repeatable_pools(copy.deepcopy(value).to(device), device)
             if type(value) in (tuple, list):
                 return type(value)(map(move, value))
             return value.to(device) if isinstance(value, Tensor) else value

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shiftsweep.core.engine.arithmetic import gpu_arithmetic, repeatable_gradients
+from shiftsweep.core.engine.arithmetic import gpu_arithmetic, repeatable_attention
 from shiftsweep.core.ridge.curvature import Cost
 from shiftsweep.core.ridge.descent import descend, find_saddle
 from shiftsweep.core.ridge.eigenpairs import find_ridges, random_like
@@ -103,8 +103,8 @@ def take_ride(
     riding, branching, finishing = (stream(seed, part, job.fingerprint) for part in ("ride", "branch", "finish"))
     # A replayed convolution picks its kernel at capture, which by default would be one with TF32.
     arithmetic = gpu_arithmetic(None) if device.type == "cuda" else nullcontext()
-    gradients = repeatable_gradients() if device.type == "cuda" else nullcontext()
-    with global_stream(seed, "problem", job.fingerprint, device=device), torch.enable_grad(), arithmetic, gradients:
+    attention = repeatable_attention() if device.type == "cuda" else nullcontext()
+    with global_stream(seed, "problem", job.fingerprint, device=device), torch.enable_grad(), arithmetic, attention:
         trace = _travel(problem, method, settings, job, given, riding)
         ride = Ride(
             job.fingerprint,

@@ -1,6 +1,7 @@
 """Attention and adaptive pooling, whose own CUDA kernels add gradients up in no fixed order."""
 
 from contextlib import nullcontext
+from copy import deepcopy
 
 import pytest
 import torch
@@ -9,9 +10,11 @@ from reference import DIGITS, NEEDS_CUDA
 from torch import nn
 
 from shiftsweep.core import Environment, Trial, make_recipe
-from shiftsweep.core.engine.arithmetic import repeatable_gradients
+from shiftsweep.core.engine.arithmetic import with_repeatable_pools
+from shiftsweep.core.engine.chain import find_chain
 from shiftsweep.core.models.calling import Builder
 
+CUDA = torch.device("cuda")
 SMALL = DIGITS.map(lambda env: Environment(env.inputs[:8], env.targets[:8]))
 
 
@@ -31,22 +34,30 @@ def test_a_pool_has_the_values_and_gradients_of_torchs_own(kind, size):
     # Whole numbers, so that a maximum has ties.
     rows = torch.randint(3, (2, 3, *(5, 4, 2)[: len(size)]), generator=torch.Generator().manual_seed(100))
     rows, found = rows.double().requires_grad_(), []
-    for context in (repeatable_gradients(), nullcontext()):
-        with context:
-            pooled = pool(rows)
+    for module in (with_repeatable_pools(deepcopy(pool), CUDA), pool):
+        pooled = module(rows)
         found.append((pooled, torch.autograd.grad(pooled, rows, torch.arange(pooled.numel()).view_as(pooled).double())))
     torch.testing.assert_close(*found)
     assert size == (1, 1) or found[0][0].grad_fn.name() == "StackBackward0" != found[1][0].grad_fn.name()
+
+
+def test_a_model_with_such_a_pool_still_compiles_and_is_still_a_chain():
+    layers = nn.Conv2d(1, 2, 1), nn.AdaptiveAvgPool2d(3), nn.Flatten(), nn.Linear(18, 1)
+    model, rows = with_repeatable_pools(nn.Sequential(*layers), CUDA), torch.ones(2, 1, 5, 5)
+    torch.testing.assert_close(torch.compile(model.forward, backend="eager", fullgraph=True)(rows), model(rows))
+    assert find_chain(model, (1, 5, 5))
 
 
 def test_a_step_on_a_gpu_uses_neither_kernel(monkeypatch):
     with pretend_gpu() as gpu:
         metrics = (trial := start("cuda")).advance()
         assert (gpu.unordered, trial.replay.notes, trial.replay.replayed_steps) == (set(), [], 2)
-        monkeypatch.setattr("shiftsweep.core.trial.repeatable_gradients", nullcontext)
-        start("cuda").step()
+        with monkeypatch.context() as patch:
+            patch.setattr("shiftsweep.core.trial.repeatable_attention", nullcontext)
+            patch.setattr("shiftsweep.core.trial.with_repeatable_pools", lambda model, device: model)
+            start("cuda").step()
         assert len(gpu.unordered) == 2
-    monkeypatch.setattr("shiftsweep.core.trial.repeatable_gradients", None)  # A CPU keeps torch's kernels.
+    monkeypatch.setattr("shiftsweep.core.trial.repeatable_attention", None)  # A CPU keeps torch's kernels.
     assert start("cpu").advance()["val", "env0", "loss"] == pytest.approx(metrics["val", "env0", "loss"], rel=1e-3)
 
 
