@@ -69,7 +69,7 @@ def compare(files: tuple[str, ...], dry_run: bool, address: str | None, ray: boo
         source, folder = plan_comparison(files, ray=ray, **options)
         show_listing(list_source(source, folder, None, estimate=True, ray=ray), each_trial=False)
     else:
-        with head_start(ray, address):
+        with head_start(ray, address, "sklearn.ensemble"):
             finished = shiftsweep.compare(files, address=address, ray=ray, **options)
         show_ending(finished)
 

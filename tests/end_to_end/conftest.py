@@ -10,7 +10,7 @@ import shiftsweep
 def shared_ray():
     """One Ray of two CPUs for all tests that run sweeps in this process. Its workers can import from tests/.
 
-    A sweep of trials still starts its workers, which costs seconds each: set `resources.max_concurrent: 1` where one
+    A sweep of trials still starts its workers, at a second each: set `resources.max_concurrent: 1` where one
     will do. Tests that use this run last, so the others can start a Ray themselves.
     """
     with pytest.MonkeyPatch.context() as patch:

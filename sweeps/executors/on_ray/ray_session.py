@@ -46,13 +46,14 @@ def local_ray(num_cpus: int | None = None, num_gpus: int | None = None) -> Itera
         yield
 
 
-def head_start(ray: bool, address: str | None) -> AbstractContextManager[None]:
+def head_start(ray: bool, address: str | None, *modules: str) -> AbstractContextManager[None]:
     """For a block that plans a sweep and runs it: the workers' imports happen beside the driver's, on another core.
 
     Ray itself starts only once there is something to train. A driver that has torch already is there in a moment.
+    `modules` are those that the workers will import beyond the usual.
     """
     is_of_use = ray and address in (None, "local") and not {"torch", "ray"} & sys.modules.keys()
-    return fork_server(_QUIET | _LOOPBACK_ONLY) if is_of_use else nullcontext()
+    return fork_server(_QUIET | _LOOPBACK_ONLY, *modules) if is_of_use else nullcontext()
 
 
 @contextmanager

@@ -159,7 +159,7 @@ class _Stopper(tune.Stopper):
 
     def stop_all(self) -> bool:
         self._turns += 1
-        if self._turns == _TURNS_TO_LAUNCH:  # The first worker now takes seconds to import torch.
+        if self._turns == _TURNS_TO_LAUNCH:  # The first worker now needs a second or more to start.
             import_writers()
         return self._workers.stop_if_over()
 

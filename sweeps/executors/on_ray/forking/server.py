@@ -15,10 +15,10 @@ import shiftsweep
 from shiftsweep.sweeps.executors.on_ray import compat
 from shiftsweep.sweeps.executors.on_ray.forking.launcher import is_same_user
 
-_PRELOADED = ("on_ray.sweep_trainable", "ride_worker")
+_PRELOADED = ("shiftsweep.sweeps.executors.on_ray.sweep_trainable", "shiftsweep.sweeps.executors.ride_worker")
 
 
-def serve(listener: socket.socket) -> socket.socket:
+def serve(listener: socket.socket, modules: list[str]) -> socket.socket:
     """It returns only in a fork, with the connection to that fork's launcher."""
     import fcntl
 
@@ -26,8 +26,8 @@ def serve(listener: socket.socket) -> socket.socket:
     fcntl.fcntl(sys.stdin, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(sys.stdin, fcntl.F_SETFL, os.O_ASYNC)
     gc.disable()
-    for name in _PRELOADED:
-        import_module(f"shiftsweep.sweeps.executors.{name}")
+    for name in (*_PRELOADED, *modules):
+        import_module(name)
     gc.freeze()  # A collection would write to every object, and so copy the memory that the forks share.
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -51,7 +51,8 @@ def take_over(connection: socket.socket) -> None:
     os.environ.clear()
     os.environ.update(variables)
     os.chdir(folder)
-    sys.path.insert(0, str(Path(sys.argv[0]).parent))
+    paths = [str(Path(sys.argv[0]).parent), *variables.get("PYTHONPATH", "").split(os.pathsep)]
+    sys.path[:0] = [path for path in paths if path and path not in sys.path]
     _renew_libraries(threads)
     connection.sendall(b"\n")
     runpy.run_path(sys.argv[0], run_name="__main__")
@@ -71,4 +72,4 @@ def _renew_libraries(threads: int) -> None:
 
 # The driver may have found another copy of the package, as in its working folder.
 if __name__ == "__main__" and Path(sys.argv[2]).samefile(shiftsweep.__file__):
-    take_over(serve(socket.socket(fileno=int(sys.argv[1]))))
+    take_over(serve(socket.socket(fileno=int(sys.argv[1])), sys.argv[3:]))

@@ -17,8 +17,11 @@ _names: list[str] = []
 
 
 @contextmanager
-def fork_server(variables: Mapping[str, str]) -> Iterator[None]:
-    """One for the block, unless there is one already. Only on Linux are the system's libraries safe to fork."""
+def fork_server(variables: Mapping[str, str], *modules: str) -> Iterator[None]:
+    """One for the block, unless there is one already. It imports `modules` too.
+
+    Only on Linux are the system's libraries safe to fork.
+    """
     if _names or sys.platform != "linux":
         yield
         return
@@ -28,7 +31,7 @@ def fork_server(variables: Mapping[str, str]) -> Iterator[None]:
         listener.bind(f"\0{name}")
         listener.listen(socket.SOMAXCONN)
         server = subprocess.Popen(
-            [sys.executable, "-P", "-m", _SERVER, str(listener.fileno()), shiftsweep.__file__],
+            [sys.executable, "-P", "-m", _SERVER, str(listener.fileno()), shiftsweep.__file__, *modules],
             env={"OMP_NUM_THREADS": "1", **os.environ, **variables},  # As Ray sets it for a worker of one CPU.
             pass_fds=[listener.fileno()],
             stdin=subprocess.PIPE,
