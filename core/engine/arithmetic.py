@@ -53,7 +53,7 @@ def repeatable_attention() -> AbstractContextManager[Any]:
 
 def with_repeatable_pools(model: nn.Module, device: torch.device) -> nn.Module:
     """On CUDA, the gradients of overlapping windows are added up in no fixed order, and torch has no switch for it."""
-    for module in model.modules() if device.type == "cuda" else ():
+    for module in model.modules() if torch.device(device).type == "cuda" else ():
         if type(module) in _ADAPTIVE_POOLS and module.output_size not in (1, (1, 1)):
             module.register_forward_hook(pool_in_order)
     return model

@@ -11,7 +11,6 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-import shiftsweep
 from shiftsweep.sweeps.executors.on_ray import compat
 from shiftsweep.sweeps.executors.on_ray.forking.launcher import is_same_user
 
@@ -71,5 +70,5 @@ def _renew_libraries(threads: int) -> None:
 
 
 # The driver may have found another copy of the package, as in its working folder.
-if __name__ == "__main__" and Path(sys.argv[2]).samefile(shiftsweep.__file__):
+if __name__ == "__main__" and Path(sys.argv[2]).samefile(Path(__file__).parent):
     take_over(serve(socket.socket(fileno=int(sys.argv[1])), sys.argv[3:]))

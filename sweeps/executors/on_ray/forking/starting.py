@@ -10,9 +10,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-import shiftsweep
-
 _SERVER = "shiftsweep.sweeps.executors.on_ray.forking.server"
+_HERE = Path(__file__).parent
 _names: list[str] = []
 
 
@@ -31,7 +30,7 @@ def fork_server(variables: Mapping[str, str], *modules: str) -> Iterator[None]:
         listener.bind(f"\0{name}")
         listener.listen(socket.SOMAXCONN)
         server = subprocess.Popen(
-            [sys.executable, "-P", "-m", _SERVER, str(listener.fileno()), shiftsweep.__file__, *modules],
+            [sys.executable, "-P", "-m", _SERVER, str(listener.fileno()), str(_HERE), *modules],
             env={"OMP_NUM_THREADS": "1", **os.environ, **variables},  # As Ray sets it for a worker of one CPU.
             pass_fds=[listener.fileno()],
             stdin=subprocess.PIPE,
@@ -52,5 +51,5 @@ def forked_workers(cpus: int) -> dict[str, str]:
     """The part of a runtime environment that has Ray's workers forked, if there is a server."""
     if not _names:
         return {}
-    launcher = str(Path(__file__).with_name("launcher.py"))
+    launcher = str(_HERE / "launcher.py")
     return {"py_executable": shlex.join([sys.executable, "-I", "-S", launcher, _names[0], str(cpus)])}
