@@ -61,7 +61,7 @@ def test_a_setting_with_no_effect_is_named_and_not_reported_as_tuned():
     page = Path("run/report.html").read_text()
     for label, tuned in {"erm": {"lr"}, "deaf": {"meta_lr"}, "reading": {"lr", "meta_lr"}}.items():
         assert yaml.safe_load(Path(f"run/best/{label}.yaml").read_text())["methods"][label].keys() & space == tuned
-    assert re.search(r"<summary>meta_lr [\d.]+</summary>", page)
+    assert re.search(r">meta_lr [\d.]+</span>\s+</summary>", page)
     assert "forgotten" not in run.cells[1].settings()
 
 
