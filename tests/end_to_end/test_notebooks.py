@@ -57,7 +57,7 @@ def test_the_example_notebook_sweeps_its_own_cells():
         "To watch it: shiftsweep ui runs/notebook",
     ]
     assert bar.data == {"text/plain": ""}
-    assert "<td>RiskGap</td>" in shown.data["text/html"]
+    assert ">RiskGap</div></th>" in shown.data["text/html"]
     assert "image/png" in notebook.cells[-1].outputs[0].data
     run = shiftsweep.load("runs/notebook")
     assert list(run.trials.status) == ["done"] * 8
