@@ -19,9 +19,10 @@ function isInView(element) {
 
 export function keepingFocus(change) {
   const focused = document.activeElement;
-  const wasInView = focused.matches(":focus-visible") && isInView(focused);
+  const isByKeyboard = focused.matches(":focus-visible");
+  const wasInView = isByKeyboard && isInView(focused);
   const ancestors = [];
-  for (let node = focused.parentElement; node; node = node.parentElement) ancestors.push(node);
+  for (let node = focused.parentElement; node && isByKeyboard; node = node.parentElement) ancestors.push(node);
   change();
   // A row that has moved in its table has lost the focus, and the last page has no link to the next.
   const heir = focused.isConnected ? focused : ancestors.map((node) => node.isConnected && node.querySelector(FOCUSABLE)).find(Boolean);

@@ -29,6 +29,7 @@ function patch(old, fresh) {
   }
   if (old.classList.contains("plot")) {
     old.dataset.figure = fresh.dataset.figure;
+    old.ariaLabel = fresh.getAttribute("aria-label");
     return;
   }
   const { value, checked } = fresh;

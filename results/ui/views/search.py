@@ -53,7 +53,7 @@ def gather(visit: Visit) -> dict[str, Any]:
         visit.run.views[key] = view.plots() | {"diagnoses": list(diagnose_search(view.results))}
     page = visit.page_of(view.ranked_history())
     known = {"studies": list(studies), "chosen": title, "search": view.search, "score": view.score, "page": page}
-    return known | visit.run.views[key] | {"cost": view.cost, "rows": list(map(view.row, page.rows))}
+    return {**known, **visit.run.views[key], "cost": view.cost, "rows": list(map(view.row, page.rows))}
 
 
 class _StudyView:
@@ -81,8 +81,7 @@ class _StudyView:
 
     def row(self, item: Outcome | Proposal) -> Row:
         if isinstance(item, Proposal):
-            begun = [name for name in item.all_trial_ids if name in self._visit.trials]
-            return Row(item, begun[-1] if begun else None, "not judged yet")
+            return Row(item, self._last_begun(item.all_trial_ids), "not judged yet")
         standing = item.status.replace("_", " ") + (f": {item.proposal.error}" if item.proposal.error else "")
         if item.status == "pruned":
             has_all_steps = self._study.rungs is not None and item.has_passed(self._study.rungs)
@@ -90,8 +89,12 @@ class _StudyView:
         if item in (*self._winner, *self._finalists):
             standing = f"{self._winner_name if item in self._winner else 'finalist'}, {standing}"
         score = self.score.format(None if item.objective_value is None else self.score.sign * item.objective_value)
-        begun = [] if item.proposal.error else [name for name in [item.trial_id] if name in self._visit.trials]
-        return Row(item.proposal, begun[0] if begun else None, standing, score, item.size)
+        trial_id = None if item.proposal.error else self._last_begun([item.trial_id])
+        return Row(item.proposal, trial_id, standing, score, item.size)
+
+    def _last_begun(self, trial_ids: list[str]) -> str | None:
+        run = self._visit.run
+        return next((name for name in trial_ids[::-1] if name in run.contents.records or name in run.started), None)
 
     def plots(self) -> dict[str, Any]:
         """The figures, and why any is missing."""
@@ -190,7 +193,7 @@ class _StudyView:
         if key not in known or not known[key][0] <= len(done) < 1.05 * known[key][0]:
             known[key] = len(done), importances(self._study, self.score, sample)
         shares = self.results.effective(known[key][1])
-        bars = {"type": "bar", "orientation": "h", "x": numbers(shares.values()), "y": list(range(len(shares)))}
+        bars: Trace = {"type": "bar", "orientation": "h", "x": numbers(shares.values()), "y": list(range(len(shares)))}
         bars |= {"marker": {"color": color(0)}, "hoverinfo": "x", "width": 0.5}
         caption = (
             f"How much each setting matters for reaching the best 30% of {len(sample):,} proposals. Take it as a hint."
