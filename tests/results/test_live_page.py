@@ -80,8 +80,8 @@ def page(browser, address):
     page.on(
         "response", lambda reply: reply.status >= 400 and "/vanishing/" not in reply.url and faults.append(reply.url)
     )
-    page.on("pageerror", faults.append)
-    page.on("dialog", faults.append)
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("dialog", lambda dialog: faults.append(dialog))
     yield page
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
     page.close()
