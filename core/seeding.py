@@ -7,7 +7,7 @@ generator state, and drawing from one stream never moves another.
 import hashlib
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -37,23 +37,21 @@ def global_stream(seed: int, *labels: str | int, device: torch.device = CPU) -> 
 
 
 @contextmanager
-def all_global_streams(
-    seed: int, *labels: str | int, device: torch.device = CPU, puts_back: bool = True
-) -> Iterator[None]:
-    """Those of Python and NumPy too, from which a user's method may draw. Without `puts_back`, the caller does that."""
-    with putting_back_streams() if puts_back else nullcontext(), global_stream(seed, *labels, device=device):
-        derived = derive_seed(seed, *labels)
-        random.seed(derived)
-        np.random.seed(derived % 2**32)
-        yield
-
-
-@contextmanager
-def putting_back_streams() -> Iterator[None]:
-    """Those of Python and NumPy, which takes a tenth as long as a small network's step."""
+def all_global_streams(seed: int, *labels: str | int, device: torch.device = CPU) -> Iterator[None]:
+    """Those of Python and NumPy too, from which a user's method may draw."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
-        yield
+        with global_stream(seed, *labels, device=device):
+            seed_cpu_streams(seed, *labels)
+            yield
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+def seed_cpu_streams(seed: int, *labels: str | int) -> None:
+    """For use within `all_global_streams`, which puts them back."""
+    derived = derive_seed(seed, *labels)
+    random.seed(derived)
+    np.random.seed(derived % 2**32)
+    torch.default_generator.manual_seed(derived)

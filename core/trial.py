@@ -31,7 +31,7 @@ from shiftsweep.core.models.calling import run_module, try_on_rows
 from shiftsweep.core.models.text_backbone import TextBackbone
 from shiftsweep.core.portable import time_exported
 from shiftsweep.core.recipe import Recipe
-from shiftsweep.core.seeding import all_global_streams, global_stream, putting_back_streams
+from shiftsweep.core.seeding import all_global_streams, global_stream, seed_cpu_streams
 from shiftsweep.core.serialization import pack, unpack
 from shiftsweep.core.training.algorithm import asks_for_groups, layers, prepared_data, seeks_invariance
 from shiftsweep.core.training.checkpoint_migration import CHECKPOINT_FORMAT, migrate_checkpoint
@@ -176,7 +176,9 @@ class Trial:
         else:
             if self._compiles:
                 self._trainer.compile_model()
-            with self._isolated("step", self.steps_done, puts_back=not self._is_in_a_row):
+            if self._is_in_a_row:
+                seed_cpu_streams(self._trainer.seed, "step", self.steps_done)
+            with nullcontext() if self._is_in_a_row else self._isolated("step", self.steps_done):
                 loss = self._trainer.take_step()
         # Reading a GPU's loss would wait for it. There, the next evaluation finds a NaN.
         if loss.device.type == "cpu":
@@ -185,10 +187,10 @@ class Trial:
 
     @contextmanager
     def in_a_row(self) -> Iterator[None]:
-        """Its steps are a little faster, as Python's and NumPy's generators are put back only at the end."""
-        was_in_a_row, self._is_in_a_row = self._is_in_a_row, True
+        """On a CPU, its steps put the process's generators back only once, which a small network's time shows."""
+        was_in_a_row, self._is_in_a_row = self._is_in_a_row, self._device.type == "cpu"
         try:
-            with putting_back_streams():
+            with self._isolated("step", self.steps_done) if self._is_in_a_row else nullcontext():
                 yield
         finally:
             self._is_in_a_row = was_in_a_row
@@ -291,13 +293,11 @@ def _rows(saved: Mapping[int, Any]) -> dict[int, Metrics]:
 
 
 @contextmanager
-def _isolated(
-    seed: int, device: torch.device, precision: str | None, purpose: str, step: int, puts_back: bool = True
-) -> Iterator[None]:
+def _isolated(seed: int, device: torch.device, precision: str | None, purpose: str, step: int) -> Iterator[None]:
     """Make the work independent of the process that it runs in, and leave that process as it was."""
     with (
         flushing_denormals(),
-        all_global_streams(seed, purpose, step, device=device, puts_back=puts_back),
+        all_global_streams(seed, purpose, step, device=device),
         gpu_arithmetic(precision) if device.type == "cuda" else nullcontext(),
         repeatable_attention() if device.type == "cuda" and purpose == "step" else nullcontext(),
     ):

@@ -93,6 +93,8 @@ class TrainingLoop(Trainer):
         )
         self._trainable = [*taken, *unclaimed]
         self._average = WeightAverage(self._weights, train.weight_averaging) if train.weight_averaging else None
+        self._modules = list(model.modules())
+        self._has_own_modes = any(type(module).train is not nn.Module.train for module in self._modules)
         self.constant_metrics = algorithm.constant_metrics(self)
 
     @property
@@ -175,7 +177,8 @@ class TrainingLoop(Trainer):
 
     def take_step(self) -> Tensor:
         """The step's changes act first, so a checkpoint at that step is free of them and a fork can start there."""
-        self.model.train()
+        if self._has_own_modes or not all(module.training for module in self._modules):
+            self.model.train()
         for change in self.timeline.at(self._step):
             self._follow(change)
         self._is_head_only, self._has_adopted = self.timeline.is_head_only_after(self._step + 1), False
