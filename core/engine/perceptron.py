@@ -80,14 +80,22 @@ class DensePass(Pass):
                 gradient = _relu_backward(product(gradient, parameters[2 * depth]), seen[depth])
             _add(firsts, group, multiply(inputs.T, gradient))
             _add(totals, 1, gradient.sum(dim=0))
-        totals[0] = torch.zeros_like(parameters[0])
-        for group, first in firsts.items():
-            totals[0].index_add_(1, self._columns[group], first.T)
+        if self._is_whole(parameters[0]):
+            totals[0] = firsts[0].T
+        else:
+            totals[0] = torch.zeros_like(parameters[0])
+            for group, first in firsts.items():
+                totals[0].index_add_(1, self._columns[group], first.T)
         return [totals[index] for index in range(len(parameters))]
 
     def _layers_by_group(self, parameters: Sequence[Tensor]) -> list[list[Layer]]:
+        if self._is_whole(parameters[0]):
+            return [as_layers(parameters)]
         (first, bias), *later = as_layers(parameters)
         return [[(first.index_select(0, columns), bias), *later] for columns in self._columns]
+
+    def _is_whole(self, first: Tensor) -> bool:
+        return len(self._columns) == 1 and self._columns[0].shape[0] == first.shape[1]
 
 
 def as_layers(parameters: Sequence[Tensor]) -> list[Layer]:

@@ -5,8 +5,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
-# Multiplications. A call of oneDNN costs as much as this many.
-_LEAST_WORK = 10**6
+# With fewer multiplications, oneDNN's call costs more than it saves.
+_LEAST_WORK = 4 * 10**6
 
 
 def multiply(left: Tensor, right: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:

@@ -40,8 +40,8 @@ class ColumnEmbedding(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         values, starts, lengths = inputs[:, self.numbers].T[:, :, None], self.edges[:, None, :-1], self.edges.diff()
         # A column with few distinct values has empty bins.
-        code = ((values - starts) * lengths.reciprocal().where(lengths > 0, 0)[:, None]).clamp(0, 1)
-        of_numbers = torch.baddbmm(values * self.slopes[:, None], code - 0.5, self.bins).transpose(0, 1)
+        code = (values - starts).mul_(lengths.reciprocal().where(lengths > 0, 0)[:, None]).clamp_(0, 1).sub_(0.5)
+        of_numbers = torch.baddbmm(values * self.slopes[:, None], code, self.bins).transpose(0, 1)
         by_category = (self.owners.T[:, :, None] * self.levels[:, None]).flatten(1)
         return torch.cat([of_numbers.flatten(1), inputs[:, self.flags] @ by_category], dim=1)
 
