@@ -4,11 +4,13 @@ python benchmarks/speed.py [step] [rows] [memory] [trial] [sweep] [overhead]
     [--sweep-rows 20000] [--repeats 3]
 
 It needs MNIST and an idle machine with two cores. All parts take about 45 minutes.
+`sweep --repeats 1` times the eight penalty weights alone, with one seed on each side, in about 20 minutes.
 """
 
 import argparse
 import multiprocessing
 import os
+import sys
 import tempfile
 import threading
 import time
@@ -133,6 +135,7 @@ def sweep(options: argparse.Namespace) -> Iterator[Line]:
     }
     with tempfile.TemporaryDirectory() as scratch, shiftsweep.local_ray(2, 0), redirect_stdout(None):
         fast = [timed(run_sweep, spec | {"seeds": [seed]}, f"{scratch}/{seed}") for seed in range(options.repeats)]
+        print(f"Eight penalty weights took {listed(fast)}. Now the baseline.", file=sys.stderr)
         tuner = tune.Tuner(
             baseline.trainable, param_space=space, run_config=tune.RunConfig(storage_path=scratch, verbose=0)
         )
