@@ -93,8 +93,9 @@ class TrainingLoop(Trainer):
         )
         self._trainable = [*taken, *unclaimed]
         self._average = WeightAverage(self._weights, train.weight_averaging) if train.weight_averaging else None
+        # Reading their modes at each step is cheaper than setting them.
         self._modules = list(model.modules())
-        self._has_own_modes = any(type(module).train is not nn.Module.train for module in self._modules)
+        self._has_own_modes = any(getattr(m.train, "__func__", None) is not nn.Module.train for m in self._modules)
         self.constant_metrics = algorithm.constant_metrics(self)
 
     @property

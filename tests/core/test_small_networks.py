@@ -9,6 +9,7 @@ import pytest
 import torch
 from plugins import Blobs
 from reference import DIGITS, assert_same_as_plain, randomise
+from torch import nn
 
 from shiftsweep.core import MLP, Algorithm, Trial, make_recipe
 from shiftsweep.core.engine.network import Network
@@ -114,3 +115,21 @@ def test_steps_in_a_row_draw_the_same_numbers_and_leave_the_generators_as_they_w
         assert [together.step() for _ in range(4)] == losses[:4]
     assert together.step() == losses[4]
     assert (random.random(), np.random.rand()) == (random.Random(1).random(), np.random.RandomState(1).rand())
+
+
+class StillNorm(nn.BatchNorm1d):
+    def train(self, mode=True):
+        return super().train(False)
+
+
+@pytest.mark.parametrize(("norm", "learns"), [(nn.BatchNorm1d, True), (StillNorm, False)])
+def test_every_step_has_the_modes_that_the_models_train_gives(norm, learns):
+    class Normalised:
+        def build(self, input_shape, outputs):
+            return nn.Sequential(norm(*input_shape), nn.Linear(*input_shape, outputs))
+
+    trial = Trial(Normalised(), Blobs().build(0), make_recipe("erm", steps=5), seed=0)
+    for mode in (True, False):
+        trial.model[0].training = mode
+        trial.step()
+        assert trial.model[0].training == learns
