@@ -123,12 +123,17 @@ def test_the_notebook_runs_top_to_bottom_from_the_parquet_files(grid_run, tmp_pa
         shutil.copy(path, tmp_path)
     notebook = nbformat.read("report.ipynb", as_version=4)
     nbformat.validate(notebook)
-    notebook.cells.append(nbformat.v4.new_code_cell("import sys\nprint(run.folder, 'torch' in sys.modules)"))
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert max(len(cell.source.splitlines()) for cell in code) <= 8
+    assert not [cell for cell in code if "def " in cell.source or "from shiftsweep" in cell.source]
+    code[1].source = code[1].source.replace("folders = {", f"folders = {{'other': {str(grid_run.folder)!r}, ")
+    last = "import sys\nprint(run.folder, 'torch' in sys.modules, scores.groupby('run').size().tolist())"
+    notebook.cells.append(nbformat.v4.new_code_cell(last))
     nbclient.NotebookClient(notebook, timeout=200).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert sum("image/png" in output.get("data", {}) for output in outputs) == 6
-    assert grid_run.table("last").iloc[1, 3] in json.dumps(outputs, ensure_ascii=False)
-    assert outputs[-1]["text"] == ". False\n"
+    assert sum("image/png" in output.get("data", {}) for output in outputs) >= 7
+    assert grid_run.table().iloc[1, 3] in json.dumps(outputs, ensure_ascii=False)
+    assert outputs[-1]["text"] == f". False {[len(grid_run.table())] * 2}\n"
 
 
 def test_the_plot_shows_the_summary_and_the_ceiling(grid_run):
