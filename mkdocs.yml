@@ -11,6 +11,7 @@ theme:
   palette:
     - {media: "(prefers-color-scheme: light)", scheme: default}
     - {media: "(prefers-color-scheme: dark)", scheme: slate}
+extra_css: [site.css]
 extra: {generator: false}
 markdown_extensions:
   - pymdownx.highlight
