@@ -109,7 +109,8 @@ class Network:
         tensors = self._tensors(masks, cut)
         if isinstance(cut, Shrinker) and self._is_sparse(cut):
             return SparsePredictor(cut.wires, self._in_order(tensors))
-        if self._is_perceptron:
+        # A method may have changed the model since, or added a hook.
+        if self._is_perceptron and find_perceptron(self._model, self._parts[0].shape[1:]) == self._layers:
             layers = as_layers(self._in_order(tensors))
             return lambda inputs: checked_outputs(activate(layers, inputs.flatten(1))[-1], len(inputs), self._outputs)
         return partial(self._forward, self._call, tensors, cut=cut)
@@ -141,8 +142,8 @@ class Network:
 
     def _in_order(self, tensors: dict[str, Tensor]) -> list[Tensor]:
         """The perceptron's weights and biases. A gate on the columns joins the first weight."""
-        kinds = ("weight", "bias")
-        found = [tensors.get(f"{k.name}.{kind}", getattr(k.layer, kind)) for k in self._layers or () for kind in kinds]
+        names = [f"{link.name}.{kind}" for link in self._layers or () for kind in ("weight", "bias")]
+        found = [tensors[name] if name in tensors else self._model.get_parameter(name) for name in names]
         if self._gate is not None:
             factors = tensors[GATE] if GATE in tensors else self._model.get_parameter(GATE)
             found[0] = found[0] * factors.index_select(0, self._gate)

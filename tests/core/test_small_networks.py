@@ -70,6 +70,13 @@ def test_a_gate_with_a_hook_is_called():
     assert assert_same_as_plain(model, DIGITS, {})._pass is None
 
 
+def test_an_evaluation_sees_what_was_done_to_a_perceptron_later():
+    model, inputs = MLP(12).build(DIGITS.input_shape, 1), DIGITS.train["env0"].inputs
+    network = Network(model, DIGITS, make_recipe("erm").train, seed=0)
+    model.relu1 = nn.Tanh()
+    torch.testing.assert_close(network.predictor({})(inputs), model(inputs))
+
+
 @pytest.mark.usefixtures("_library")
 @pytest.mark.parametrize(("depth", "embedding"), [(0, 4), (1, 0), (3, 4)])
 def test_members_that_take_turns_predict_as_all_at_once(depth, embedding):
