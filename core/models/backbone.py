@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from shiftsweep.core.models.frozen import Precision, frozen_arithmetic
+from shiftsweep.core.models.products import Precision, frozen_arithmetic
 from shiftsweep.errors import InputError, one_line
 
 # In one pass of a frozen backbone on a CPU. With more, every layer waits for the system to hand it fresh memory.

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from shiftsweep.core.datasets.splits import Splits
 from shiftsweep.core.models.backbone_weights import open_text_backbone
-from shiftsweep.core.models.frozen import Precision, frozen_arithmetic
+from shiftsweep.core.models.products import Precision, frozen_arithmetic
 from shiftsweep.core.models.text_architecture import FAMILIES, TextArchitecture, plain_config
 from shiftsweep.core.seeding import global_stream
 from shiftsweep.core.sparsity.cutting import resize

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from shiftsweep.core.datasets.paths import cache_dir
 from shiftsweep.core.engine.arithmetic import gpu_arithmetic
 from shiftsweep.core.evaluation.evaluate import outputs_for
-from shiftsweep.core.models.frozen import Precision
+from shiftsweep.core.models.products import Precision
 from shiftsweep.errors import SweepError
 from shiftsweep.results.store.files import write_atomically
 from shiftsweep.sweeps.data.columns import Rows

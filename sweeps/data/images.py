@@ -15,7 +15,7 @@ from shiftsweep.core.datasets.on_device import TRAINING_DEVICE
 from shiftsweep.core.datasets.paths import find_path
 from shiftsweep.core.defaults import Defaults
 from shiftsweep.core.models.backbone_weights import find_backbone, open_backbone
-from shiftsweep.core.models.frozen import Precision
+from shiftsweep.core.models.products import Precision
 from shiftsweep.errors import SettingError
 from shiftsweep.names import encodable
 from shiftsweep.sweeps.data.columns import Rows

@@ -17,7 +17,7 @@ from torch import Tensor
 from shiftsweep.core.checks import check_range
 from shiftsweep.core.datasets.splits import TokenColumns
 from shiftsweep.core.models.backbone_weights import find_backbone, open_text_backbone
-from shiftsweep.core.models.frozen import Precision
+from shiftsweep.core.models.products import Precision
 from shiftsweep.errors import InputError, SettingError
 from shiftsweep.extras import require_extra
 from shiftsweep.names import describe_unknown

@@ -5,11 +5,17 @@ import torch
 from torch.nn.functional import layer_norm, linear, scaled_dot_product_attention
 from torch.utils.flop_counter import FlopCounterMode
 
-from shiftsweep.core.models import backbone
+from shiftsweep.core.models import backbone, products
 from shiftsweep.core.models.backbone import Architecture, Backbone
-from shiftsweep.core.models.frozen import frozen_arithmetic
+from shiftsweep.core.models.products import frozen_arithmetic
 
 CPU = torch.device("cpu")
+
+
+@pytest.fixture(autouse=True)
+def _onednn_on_any_processor(monkeypatch):
+    monkeypatch.setattr(products, "_LEAST_WORK", 0)
+    monkeypatch.setattr(products, "prefers_onednn", torch.backends.mkldnn.is_available)
 
 
 @pytest.mark.parametrize("name", ["test_vit", "test_convnext", "test_resnet"])
@@ -28,7 +34,7 @@ def test_features_are_those_of_the_plain_network_in_one_pass(name, monkeypatch):
     assert 1e-4 < (halved - expected).norm() / expected.norm() < 0.05
 
 
-@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="it replaces MKL only")
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 def test_linear_layers_go_to_onednn_unless_they_need_gradients():
     inputs, weight = torch.randn(3, 5, 4).transpose(0, 1), torch.randn(4, 6).T.requires_grad_()
     expected = linear(inputs, weight)
