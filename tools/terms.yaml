@@ -40,6 +40,7 @@ measurements:
   - [inferred, all, stand_in_share, The share of the side `fails` whose class has too few rows there.]
   - [inferred, ENV, "fail_share, fail_share_2", "The share of the rows in which the first shortcut fails, and the second."]
   - [inferred, "holds, fails", METRIC, "The validation score on each side of the shortcut. A second one has `holds_2` and `fails_2`."]
+  - ["train, val", (all), METRIC, "Where sites are held out in folds, all training sites together. Each site then has only its `objective_value` in `val`, the log has their mean, and the reliability is that of the fold."]
   - [SPLIT, ENV, objective_value, "The selection metric as a rule sees it. Higher is better, and a small environment is drawn towards the others."]
   - [SPLIT, ENV, "score_stderr, NAME_stderr", "On your own files, the standard error that the limited number of rows or subjects gives."]
   - [SPLIT, ENV, worst_group_accuracy, With groups. The test has its `worst_group_stderr`.]

@@ -20,6 +20,8 @@ SIGNS = {"accuracy": 1.0, "rmse": -1.0, "validation": 1.0}
 OBJECTIVE = "objective_value"
 # The split with the outcome of the test for a shortcut, and the scores where each that was found holds and fails.
 INFERRED = "inferred"
+# The environment that stands for all training sites, where sites are held out in folds.
+POOLED = "(all)"
 # As a share of the targets' spread.
 _SPREAD_OF_A_CONSTANT = 0.01
 _LOWER_IS_BETTER = ("log_loss", "rmse", "mae")

@@ -179,7 +179,8 @@ def _describe_basis(scores: SiteScores, is_auto: bool, noun: str) -> str:
     text += f" The rule {scores.rule} chose the step of training, and saw no test row."
     if not is_auto:
         return text
-    how = f"anew for each {noun}, without its test rows" if len(scores.environments) > 1 else "without the test rows"
+    unit = "fold" if scores.folds else noun
+    how = f"anew for each {unit}, without its test rows" if len(scores.environments) > 1 else "without the test rows"
     return (
         f"{text} The method was chosen {how}. So this is the score of that choice, auto, and not the best in hindsight."
     )

@@ -53,7 +53,7 @@ def _of_ended_trials(visit: Visit) -> dict[str, Any]:
 
 def _against_grid(visit: Visit, summaries: list[CellSummary]) -> Figure:
     score = visit.test_score if visit.shows_test else visit.score
-    metric, title = _plotted(score, summaries[0].rule, visit.shows_test)
+    metric, title = _plotted(score, summaries[0], visit.shows_test)
     axes = visit.plan.axes
     across = next((name for name in axes if name.rpartition(".")[2] == "width"), axes[0] if axes else None)
     series: dict[str, list[tuple[Any, CellSummary]]] = defaultdict(list)
@@ -107,9 +107,11 @@ def _against_grid(visit: Visit, summaries: list[CellSummary]) -> Figure:
     return make_figure(heading, heading, traces, caption=caption, has_legend=bool(across), **layout)
 
 
-def _plotted(score: Score, rule: str, shows_test: bool) -> tuple[str, str]:
-    if rule in RIDGE_SCORES:
-        return RIDGE_SCORES[rule]
+def _plotted(score: Score, summary: CellSummary, shows_test: bool) -> tuple[str, str]:
+    if summary.rule in RIDGE_SCORES:
+        return RIDGE_SCORES[summary.rule]
+    if shows_test and summary.results.cell.facts.site_folds:  # The worst of many small sites is mostly noise.
+        return f"test_{score.name}", f"mean test {score.title}"
     if shows_test:
         return f"worst_env_{score.name}", f"worst test {score.title}"
     return "selection_score", f"validation {score.title}"

@@ -6,7 +6,7 @@ from typing import Any
 from shiftsweep.results.analysis.trial_facts import TrialFacts
 from shiftsweep.results.report.status import match_trial, trial_commands
 from shiftsweep.results.store.config import TrainingConfig
-from shiftsweep.results.store.curves import INFERRED, Curves, Key
+from shiftsweep.results.store.curves import INFERRED, POOLED, Curves, Key
 from shiftsweep.results.ui.views.figures import (
     GREY,
     Figure,
@@ -67,7 +67,8 @@ def _figure(visit: Visit, trial: TrialFacts, curves: Curves, keys: list[Key], is
     is_score = scale == 100 or (metric in (visit.score.name, visit.test_score.name) and not is_log)
     places = list(dict.fromkeys(env for split, env, _ in trial.record.curves.keys if split in _SPLITS))
     traces = []
-    for index, (split, env, _) in enumerate(keys[-_MAX_LINES:]):
+    kept = sorted(keys, key=lambda key: key[1] == POOLED)[-_MAX_LINES:]
+    for index, (split, env, _) in enumerate(key for key in keys if key in kept):
         name = " ".join(filter(None, [split if split in _SPLITS else "", "" if env == "all" else env])) or metric
         name = f"val, shortcut {env.replace('_', ' ')}" if split == INFERRED else name
         values = curves.values[:, curves.keys.index((split, env, metric))]
