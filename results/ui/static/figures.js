@@ -43,7 +43,8 @@ function describe(plot) {
     layout[name] = { ...usual, separatethousands: true, ticklabelstandoff: 3, ...zoomed(layout[name], zoomOf(plot)[zoomKey(name, layout[name])]) };
   }
   // Plotly leaves too little room for an amount such as 1,250,000.
-  layout.xaxis.nticks = Math.max(3, Math.round(plot.clientWidth / (layout.yaxis.ticktext ? 130 : 80)));
+  const isWide = data.some((trace) => trace.x.some((value) => Math.abs(value) >= 1e5));
+  if (isWide) layout.xaxis.nticks = Math.max(3, Math.round(plot.clientWidth / (layout.yaxis.ticktext ? 130 : 90)));
   return {
     data: data.map((trace) => ({ ...trace, visible: !hidden.includes(trace.uid) })),
     layout: {

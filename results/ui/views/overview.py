@@ -92,17 +92,18 @@ def _against_grid(visit: Visit, summaries: list[CellSummary]) -> Figure:
         )
     caption = f"Mean ± standard error over the finished {unit}s, at the step that {summaries[0].rule} selects."
     caption += left_out(len(series), _MAX_SERIES, "series")
+    measure = axis(title if summaries[0].rule in RIDGE_SCORES else score.axis_title)
     if is_numeric:
         x = axis(across or "", type="log" if 0 < 4 * min(places) <= max(places) else "linear")
         ticks = sorted(set(places))
         gaps = np.diff(np.log(ticks) if x["type"] == "log" else ticks)
         if not gaps.size or gaps.min() > gaps.sum() / 16:  # Closer ones would print over each other.
             x |= {"tickvals": ticks, "ticktext": list(map(format_setting, ticks))}
-        layout: dict[str, Any] = {"x": x, "y": axis(score.axis_title)}
+        layout: dict[str, Any] = {"x": x, "y": measure}
     else:
         caption += left_out(len(rows), _MAX_ROWS, "rows")
         height = max(36 if max(map(len, rows)) > 11 else 26, 13 * len(shown))
-        layout = {"x": axis(score.axis_title), **row_axis(rows[:_MAX_ROWS], height)}
+        layout = {"x": measure, **row_axis(rows[:_MAX_ROWS], height)}
     heading = f"{title[0].upper()}{title[1:]} against {across or 'method'}"
     return make_figure(heading, heading, traces, caption=caption, has_legend=bool(across), **layout)
 
