@@ -36,7 +36,8 @@ def prefers_onednn() -> bool:
     This goes by the processor and not by a timing, so that a resumed trial rounds as it would have.
     """
     has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-    is_amd = getattr(torch.cpu, "get_capabilities", dict)().get("sse4a", False)  # An older torch cannot tell.
+    # Only AMD has SSE4a. An older torch cannot tell.
+    is_amd = hasattr(torch.cpu, "get_capabilities") and torch.cpu.get_capabilities().get("sse4a")
     return bool(has_both and is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512")
 
 

@@ -4,6 +4,7 @@ The numbers' embedding is piecewise linear (Gorishniy et al. 2022), and the ense
 """
 
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -97,8 +98,8 @@ class TableNet(nn.Module):
     def _features(self, rows: Tensor, chosen: Tensor | None) -> Tensor:
         for layer, scales in zip(self.hidden, self.scales, strict=False):
             rows = layer(scales(rows, chosen)).relu()
-        rows = self.scales[-1](rows, chosen)
-        return rows if self.training else rows.mean(dim=0)
+        scaled: Tensor = self.scales[-1](rows, chosen)
+        return scaled if self.training else scaled.mean(dim=0)
 
     def _can_take_turns(self, rows: Tensor) -> bool:
         if self.training or torch.is_grad_enabled() or torch.compiler.is_compiling() or not rows.is_cpu:
@@ -108,11 +109,11 @@ class TableNet(nn.Module):
 
     def _mean_in_turns(self, rows: Tensor) -> Tensor:
         """One member at a time, with its factors in the weights, so that its activations stay in the CPU's cache."""
-        *factors, last = (scales.factors() for scales in self.scales)
+        *factors, last = (cast(MemberScales, scales).factors() for scales in self.scales)
         total = rows.new_zeros(len(rows), last.shape[1])
         for member in range(self.members):
             seen = rows
-            for layer, factor in zip(self.hidden, factors, strict=True):
+            for layer, factor in zip(cast(Sequence[nn.Linear], self.hidden), factors, strict=True):
                 seen = multiply(seen, (layer.weight * factor[member]).T, layer.bias, relu=True)
             total.addcmul_(seen, last[member])
         return total.div_(self.members)
