@@ -69,8 +69,9 @@ def browser():
         yield opened
 
 
-@pytest.fixture
-def page(browser, address):
+@pytest.fixture(scope="module")
+def tab(browser, address):
+    """One for all tests, since each new one compiles Plotly again."""
     page, faults = browser.new_page(viewport={"width": 400, "height": 800}, color_scheme="dark"), []
     page.set_default_timeout(60_000)
     page.on("request", lambda request: request.url.startswith((address, "data:")) or faults.append(request.url))
@@ -82,9 +83,15 @@ def page(browser, address):
     )
     page.on("pageerror", lambda error: faults.append(error))
     page.on("dialog", lambda dialog: faults.append(dialog))
+    return page, faults
+
+
+@pytest.fixture
+def page(tab):
+    page, faults = tab
+    faults.clear()
     yield page
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
-    page.close()
     assert faults == []
 
 
