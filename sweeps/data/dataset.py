@@ -369,7 +369,7 @@ def prepare_rows(data_set: DataSet, rows: Parts, test_env: Name | None = None) -
         if not (site_folds and data_set.columns and parts):
             return [data_set.inputs(preprocessing, part) for part in parts]
         # Coding a column takes about as long for a small site as for all.
-        return data_set.inputs(preprocessing, np.concatenate(parts))[:].split([*map(len, parts)])
+        return torch.split(data_set.inputs(preprocessing, np.concatenate(parts))[:], [*map(len, parts)])
 
     environments: dict[str, Any] = {
         split: dict(zip(parts, map(environment, parts.values(), inputs_of([*parts.values()])), strict=True))

@@ -70,8 +70,8 @@ class HeldOutScores:
         if self.is_held_out and count > 1:
             # A prediction interval. The spread has the rows' error in it, unless a few sites agree by chance.
             folds: dict[tuple[str, ...], list[float]] = defaultdict(list)
-            for site, value in zip(sites, values, strict=True):
-                folds[tuple(self.trained_on[site])].append(math.log(value) if is_ratio else value)
+            for site, score in zip(sites, values, strict=True):
+                folds[tuple(self.trained_on[site])].append(math.log(score) if is_ratio else score)
             further = _one_more(list(folds.values()))
             student = scipy.special.stdtrit(further.freedom, (1 + COVERAGE) / 2)
             squared = max(student**2 * further.value, normal**2 * rows * (1 + 1 / count))
