@@ -157,7 +157,8 @@ def _common_advice(advice: list[str]) -> str:
 
     def furthest(bound: re.Match[str]) -> str:
         pick = min if bound[2] == "lower" else max
-        return bound[1] + pick(next(values), key=lambda text: float(text.replace(",", "")))
+        value: str = pick(next(values), key=lambda text: float(text.replace(",", "")))
+        return f"{bound[1]}{value}"
 
     return _BOUND.sub(furthest, advice[0])
 
