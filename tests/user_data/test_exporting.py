@@ -121,7 +121,7 @@ def test_a_file_that_is_no_sound_model_is_refused(exported):
     contents = {
         "not a whole model": [whole[:-5], b"", Path("pickled.pt").read_bytes()],
         "checksum does not match": [whole[:-1] + bytes([whole[-1] ^ 1]), whole.replace(b"cause_", b"cause-")],
-        "written in format 9": [whole.replace(b'model_format":"6', b'model_format":"9')],
+        "written in format 9": [whole.replace(b'model_format":"7', b'model_format":"9')],
         "not one that `shiftsweep export` wrote": [safetensors.torch.save({"a": torch.ones(1)})],
     }
     for cause, variants in contents.items():

@@ -44,7 +44,7 @@ def test_a_solution_keeps_its_score_and_an_ensemble_is_the_mean_of_its_members(k
     assert shiftsweep.export(run, MODEL)["solutions"] == [rides.validation.idxmax()]
     saved, together = predictions(run, ensemble=3, within=9)
     assert (len(saved["solutions"]), saved["solutions"][0], saved["warnings"]) == (3, rides.validation.idxmax(), [])
-    assert b'model_format":"6' in Path(MODEL).read_bytes()
+    assert b'model_format":"7' in Path(MODEL).read_bytes()
     members = []
     for name in saved["solutions"]:
         members.append(predictions(run, solution=name)[1])
