@@ -81,16 +81,21 @@ def test_a_second_sweep_reads_the_files_of_a_users_data_set_again():
     assert scores[0] != scores[1]
 
 
-def test_forks_have_their_launchers_streams_and_variables_and_their_own_random_numbers(monkeypatch):
+def test_forks_have_their_launchers_streams_variables_and_limits_and_their_own_random_numbers(monkeypatch):
     Path("script.py").write_text(
         "import os, sys\nprint('torch' in sys.modules, os.environ['GIVEN'], sys.argv[1], sep='|')\n"
-        "if 'torch' in sys.modules: import numpy, torch; print(numpy.random.rand(), torch.rand(1).item(), flush=True)"
+        "if 'torch' in sys.modules: import numpy, torch; print(numpy.random.rand(), torch.rand(1).item())\n"
+        "print(os.sysconf('SC_OPEN_MAX'), int(open('/proc/self/oom_score_adj').read()), os.getsid(0), flush=True)"
     )
     monkeypatch.setattr(starting, "_names", [])
+    as_ray_does = ["bash", "-c", 'ulimit -Sn 777; echo 1000 > /proc/self/oom_score_adj; exec "$@"', "bash"]
 
     def launch(command):
         environment = os.environ | {"GIVEN": "a b"}
-        return subprocess.check_output([*command, "script.py", "é"], env=environment, text=True).splitlines()
+        output = subprocess.check_output([*as_ray_does, *command, "script.py", "é"], env=environment, text=True)
+        *lines, limits = output.splitlines()
+        assert limits == f"777 1000 {os.getsid(0)}"
+        return lines
 
     with starting.fork_server({"GIVEN": "the server's"}):
         command = shlex.split(starting.forked_workers(1)["py_executable"])

@@ -9,7 +9,6 @@ import socket
 import struct
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 
 def is_same_user(connection: socket.socket) -> bool:
@@ -26,7 +25,8 @@ def run_as_fork(name: str, threads: int, arguments: list[str]) -> bool:
         connection.connect(f"\0{name}")
         if is_same_user(connection):
             socket.send_fds(connection, [b"\n"], [0, 1, 2])
-            connection.sendall(json.dumps([arguments, dict(os.environ), str(Path.cwd()), threads]).encode() + b"\n")
+            request = [arguments, dict(os.environ), os.getpid(), threads]
+            connection.sendall(json.dumps(request).encode() + b"\n")
             has_forked = bool(connection.recv(1))
             connection.recv(1)
     return has_forked

@@ -8,6 +8,7 @@ import select
 import signal
 import socket
 import sys
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -41,20 +42,30 @@ def serve(listener: socket.socket, modules: list[str]) -> socket.socket:
 
 
 def take_over(connection: socket.socket) -> None:
-    """Run the launcher's script, with its streams, environment and folder."""
-    os.setsid()  # Ray ends a worker's whole process group.
+    """Run the launcher's script, with its streams, environment, folder and limits."""
+    os.setpgid(0, 0)  # Ray ends a worker's whole process group.
     for number, stream in enumerate(socket.recv_fds(connection, 1, 3)[1]):
         os.dup2(stream, number)
         os.close(stream)
-    sys.argv[:], variables, folder, threads = json.loads(connection.makefile("rb").readline())
+    sys.argv[:], variables, launcher, threads = json.loads(connection.makefile("rb").readline())
     os.environ.clear()
     os.environ.update(variables)
-    os.chdir(folder)
+    _inherit(launcher)
     paths = [str(Path(sys.argv[0]).parent), *variables.get("PYTHONPATH", "").split(os.pathsep)]
     sys.path[:0] = [path for path in paths if path and path not in sys.path]
     _renew_libraries(threads)
     connection.sendall(b"\n")
     runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+def _inherit(launcher: int) -> None:
+    """Ray raises the limit on open files as it starts, and has Linux kill workers first when memory runs out."""
+    import resource
+
+    os.chdir(f"/proc/{launcher}/cwd")
+    resource.setrlimit(resource.RLIMIT_NOFILE, resource.prlimit(launcher, resource.RLIMIT_NOFILE))
+    with suppress(OSError):  # Some containers forbid it, to Ray as well.
+        Path("/proc/self/oom_score_adj").write_text(Path(f"/proc/{launcher}/oom_score_adj").read_text())
 
 
 def _renew_libraries(threads: int) -> None:

@@ -36,7 +36,7 @@ def fork_server(variables: Mapping[str, str], *modules: str) -> Iterator[None]:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            start_new_session=True,
+            process_group=0,  # Away from Ctrl-C. Niceness can count only within a session, so it stays in ours.
         )
     with server:
         try:
