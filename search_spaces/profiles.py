@@ -44,6 +44,7 @@ class DataTraits:
     masks_columns: bool
     has_plain_columns: bool = False
     is_torch_data: bool = False
+    has_site_folds: bool = False
 
 
 @dataclass(frozen=True)

@@ -45,9 +45,12 @@
     l2: 0
     weight_decay: 0.1
     steps: {rows_per_step: 12, at_least: 100, at_most: 2000}
-    batch_size: {total: 512, at_least: 2}
+    batch_size: {total: 512, at_least: 16}
     eval_every: 0.1
     eval_train_rows: 1000
+- profiles: [table]
+  when: {method: tabm, has_site_folds: true}
+  settings: {batch_size: {total: 512, at_least: 2}}
 - profiles: [table]
   when: {names_model: false, training_rows: {below: 4096}}
   methods:

@@ -192,6 +192,7 @@ def _data_traits(spec: Spec, data_set: DataSet, held_out: list[Any]) -> DataTrai
         masks_columns=bool(data_set.columns or find_name("keep_columns", spec.train)),
         has_plain_columns=any(column.kind != "text" for column in data_set.columns.values()),
         is_torch_data=hasattr(data_set, "sources"),
+        has_site_folds=any(map(data_set.folds_beside, tests)),
     )
 
 

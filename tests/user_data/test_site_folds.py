@@ -144,6 +144,13 @@ def test_a_folder_that_holds_out_one_site_at_a_time_goes_on_so(table, tmp_path):
     assert plan_comparison(table, "ill", **options)[0].document["grid"] == {"test_env": SITES}
 
 
+def test_tabms_batch_shrinks_only_in_folds_so_that_other_folders_keep_their_trials(tmp_path):
+    sites_table(50, 500, 100).to_csv(path := tmp_path / "sites.csv", index=False)
+    for test_env, batch_size in (("each", 16), (None, 512 // 45)):
+        source, _ = plan_comparison(path, "ill", env="site", test_env=test_env, out=tmp_path / "run")
+        assert source.document["methods"]["tabm"]["batch_size"] == batch_size
+
+
 def test_a_spec_asks_for_folds_in_its_grid(table, tmp_path):
     data = {"name": "table", "files": [str(table)], "target": "ill", "env": "site"}
     spec = {"data": data, "methods": ["majority"], "seeds": 1, "groups": None, "grid": {"test_env": "2 folds"}}
