@@ -27,7 +27,7 @@ _CONNECT_SECONDS = 5
 _MAX_TEMP_ROOT = 18
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DISABLE_IMPORT_WARNING": "1"}
-_LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_PRIVATE = _QUIET | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 # Some of Ray's deadlines for starting are fixed, so there are further attempts too.
 _PATIENT = {
     "RAY_agent_register_timeout_ms": "300000",
@@ -53,15 +53,15 @@ def head_start(ray: bool, address: str | None, *modules: str) -> AbstractContext
     `modules` are those that the workers will import beyond the usual.
     """
     is_of_use = ray and address in (None, "local") and not {"torch", "ray"} & sys.modules.keys()
-    return fork_server(_QUIET | _LOOPBACK_ONLY, *modules) if is_of_use else nullcontext()
+    return fork_server(_PRIVATE, *modules) if is_of_use else nullcontext()
 
 
 @contextmanager
 def _private_ray(num_cpus: int | None, num_gpus: int) -> Iterator[Path]:
     with ExitStack() as stack:
         patient = {name: os.environ.get(name, value) for name, value in _PATIENT.items()}
-        stack.enter_context(compat.temporary_environment(patient | _QUIET | _LOOPBACK_ONLY))
-        stack.enter_context(fork_server(_QUIET | _LOOPBACK_ONLY))
+        stack.enter_context(compat.temporary_environment(patient | _PRIVATE))
+        stack.enter_context(fork_server(_PRIVATE))
         import ray
 
         if ray.is_initialized():
