@@ -21,6 +21,7 @@ from shiftsweep.results.analysis.claims.paired import Variance
 from shiftsweep.sweeps.api.compare.comparing import plan_comparison
 from shiftsweep.sweeps.data.columns import Column
 from shiftsweep.sweeps.data.splitting import deal_into_folds, fold_names
+from shiftsweep.sweeps.data.suspects.repeats import warn_of_repeats
 from shiftsweep.sweeps.data.table import Table
 from shiftsweep.sweeps.worker.building import build_splits
 from shiftsweep.sweeps.worker.node_cache import cached_splits
@@ -149,6 +150,16 @@ def test_tabms_batch_shrinks_only_in_folds_so_that_other_folders_keep_their_tria
     for test_env, batch_size in (("each", 16), (None, 512 // 45)):
         source, _ = plan_comparison(path, "ill", env="site", test_env=test_env, out=tmp_path / "run")
         assert source.document["methods"]["tabm"]["batch_size"] == batch_size
+
+
+def test_the_card_says_when_subjects_are_in_every_fold_but_not_at_every_site(tmp_path):
+    rows = sites_table(20, 600, 100).assign(patient=np.arange(600) % 60)
+    rows.to_csv(path := tmp_path / "sites.csv", index=False)
+    data_set = Table(files=(str(path),), target="ill", env="site", subject="patient", subject_scope="all").load(None)
+    in_folds, alone = (" ".join(warn_of_repeats(data_set, names)) for names in (fold_names(2), SITES[:1]))
+    assert "nothing about new subjects. A single site has fewer such rows than a fold" in in_folds
+    assert "is left out" in alone
+    assert "--test-env each" not in alone
 
 
 def test_a_spec_asks_for_folds_in_its_grid(table, tmp_path):

@@ -55,13 +55,15 @@ def warn_of_repeats(data_set: DataSet, held_out: Sequence[str] | None) -> Iterat
         is_out = ruled_out(clusters, judged, training)[training]
         costs += [f"{counted(int(is_out.sum()), 'row')} for {name}"] if is_out.any() else []
         kept += [name] if np.isin(numbers[training][~is_out], numbers[judged]).any() else []
+    are_folds = any(map(data_set.folds_beside, held_out))
+    hint = ". A single site has fewer such rows than a fold; see `--test-env each`" if are_folds else ""
     if costs:
         named = ", ".join(first_few(costs, _MAX_NAMES))
-        yield f"overlap: a row that shares its subject with a test row, or is a copy of one, is left out: {named}"
+        yield f"overlap: a row that shares its subject with a test row, or is a copy of one, is left out: {named}{hint}"
     if kept:
         yield (
             f"overlap: most training rows share their subjects with {', '.join(first_few(kept, _MAX_NAMES))}, or are "
-            "copies from there. They have to stay, so those scores say nothing about new subjects"
+            f"copies from there. They have to stay, so those scores say nothing about new subjects{hint}"
         )
 
 
