@@ -205,7 +205,7 @@ class _Robust(BaseEstimator):  # type: ignore[misc]
 
 
 class RobustClassifier(ClassifierMixin, _Robust):  # type: ignore[misc]
-    """Compares methods by holding out each environment in turn, and refits the chosen one on all rows.
+    """Compares methods by holding out each environment, or each fold of many, and refits the chosen one on all rows.
 
     `methods` is written as in a spec, and may hold estimators. `metric` is the score that the choice goes by. The
     `n_seeds` seeds count from `random_state`, or from 0. `out` is a folder to keep the run in. `options` are further

@@ -59,7 +59,7 @@ _PREDICTIONS = (b"row,prediction", b"file,prediction")
 @running_options
 @click.option("--dry-run", is_flag=True, help="Print the data card and estimate the cost.")
 def compare(files: tuple[str, ...], dry_run: bool, address: str | None, ray: bool, **options: Any) -> None:
-    """Compare methods on your own files, holding out one site at a time."""
+    """Compare methods on your own files, holding out each site, or each fold of many."""
     from shiftsweep.sweeps.executors.on_ray.ray_session import head_start
 
     if dry_run:
