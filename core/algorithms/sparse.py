@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from shiftsweep.core.algorithms.stable.search import search_columns
 from shiftsweep.core.datasets import Splits
+from shiftsweep.core.engine.arithmetic import gpu_arithmetic
 from shiftsweep.core.engine.network import Masks
 from shiftsweep.core.evaluation.evaluate import Metrics
 from shiftsweep.core.settings import Ranges
@@ -46,7 +47,8 @@ class Sparse(Wrapper, MaskSettings):
         if self.keep_columns and self.screen_columns and (finding := search_columns(trainer)) and finding.subset:
             bar_all_but(trainer.model, finding.wider)
         if self.mask == "units":
-            find_units(trainer.model, next(iter(trainer.train.values())).inputs[:2]).attach(trainer.model)
+            with gpu_arithmetic(None):
+                find_units(trainer.model, next(iter(trainer.train.values())).inputs[:2]).attach(trainer.model)
         # At once, as the method's own `setup` may run the model.
         trainer.state["sparse.mask"] = MaskSearch(trainer.model, self, trainer.steps, trainer.seed, trainer.step_inputs)
         return trainer.state | super().setup(trainer)

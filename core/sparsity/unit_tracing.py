@@ -44,8 +44,10 @@ _ATTENTIONS = (
     (("query", "key", "value"), "dense"),
     (("q_lin", "k_lin", "v_lin"), "out_lin"),
 )
-# Wide enough for TF32.
-_TOLERANCE = 1e-2
+# Too narrow for TF32, which a caller on a GPU must turn off.
+_TOLERANCE = 1e-4
+# A layer that starts at or near zero would hide whatever comes before it.
+_FAINT = 1e-2
 
 
 def find_units(model: nn.Module, rows: Tensor) -> Units:
@@ -93,8 +95,10 @@ class _Tracer(TorchFunctionMode):
         self._model, self._aliases = model, find_aliases(model)
         self.weights = maskable_weights(model)
         self.operations: Counter[str] = Counter()
-        # A layer that starts at zero would hide whatever comes before it.
-        self._own = {name: p.detach() if p.any() else 0.1 * torch.randn_like(p) for name, p in model.named_parameters()}
+        self._own = {
+            name: p.detach() if (p.abs() > _FAINT).any() else 0.1 * torch.randn_like(p)
+            for name, p in model.named_parameters()
+        }
         self._names: dict[int, str] = {}
         self._joined: dict[_Node, set[_Node]] = {}
         self._readers: set[_Node] = set()
@@ -128,9 +132,14 @@ class _Tracer(TorchFunctionMode):
             yield Group(count, tuple(axes), VECTOR_CHANNELS if self._strided.intersection(named) else 1)
 
     def can_cut(self, rows: Tensor, groups: list[Group]) -> bool:
+        """To every second unit, and to one alone, whose dimension a `squeeze` would take away."""
+        return all(self._cuts_alike(rows, groups, kept) for kept in (slice(1, None, 2), slice(1)))
+
+    def _cuts_alike(self, rows: Tensor, groups: list[Group], kept: slice) -> bool:
         masked, masks = self._stand_ins(), {}
         for group in groups:
-            is_kept = torch.arange(group.count, device=rows.device) % 2 == 1
+            is_kept = torch.zeros(group.count, dtype=torch.bool, device=rows.device)
+            is_kept[kept] = True
             for axis in (axis for axis in group.axes if axis.reads):
                 masks[axis.name] = axis.across(is_kept, masked[axis.name].ndim).expand_as(masked[axis.name])
                 masked[axis.name] = masked[axis.name] * masks[axis.name]

@@ -51,6 +51,17 @@ class Between(nn.Module):
         return self.head(self.step(self.second(self.first(rows.flatten(1)).relu())))
 
 
+class Faint(nn.Module):
+    """It depends on the number of units, behind a layer scale that starts near zero."""
+
+    def __init__(self):
+        super().__init__()
+        self.scale = nn.Parameter(torch.tensor([1e-5]))
+
+    def forward(self, rows):
+        return self.scale * rows / rows.shape[1]
+
+
 def transformer():
     from timm.models.vision_transformer import VisionTransformer
 
@@ -117,12 +128,15 @@ def test_the_cut_network_trains_and_exports_as_the_masked_one_and_is_within_the_
         lambda rows: rows.softmax(1),
         lambda rows: rows.view(-1, 6),
         lambda rows: rows / rows.shape[1],
+        Faint(),
+        lambda rows: rows[:, :, None].squeeze(),
         lambda rows: rows * torch.arange(6),
         lambda rows: rows - rows.mean(1, keepdim=True),
         lambda rows: torch.cat([rows[:, 3:], rows[:, :3]], dim=1),
     ],
 )
 def test_units_whose_number_or_order_matters_stay(step):
+    torch.manual_seed(0)
     [group] = find_units(Between(step), torch.randn(2, *SHAPE)).groups
     assert {axis.name for axis in group.axes} == {"first.weight", "first.bias", "second.weight"}
 
