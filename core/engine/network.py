@@ -126,11 +126,11 @@ class Network:
 
     def _find_cut(self, masks: Masks) -> Cut | None:
         """The same for training and evaluation, so that a resumed trial rounds as it would have."""
-        if links := self._links:
-            is_masked = masks.keys() == {f"{link.name}.weight" for link in links}
-            return Shrinker(self._model, links, masks) if is_masked else None
-        units = Units.of(self._model) if self._can_cut and masks else None
-        return cut_unread(self._model, units.groups, masks, trains=True) if units else None
+        if self._can_cut and masks and (units := Units.of(self._model)):
+            return cut_unread(self._model, units.groups, masks, trains=True)
+        links = self._links or []
+        is_masked = links and masks.keys() == {f"{link.name}.weight" for link in links}
+        return Shrinker(self._model, links, masks) if is_masked else None
 
     def _tensors(self, masks: Masks, cut: Cut | None) -> dict[str, Tensor]:
         masked = masked_weights(self._model, masks)

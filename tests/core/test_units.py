@@ -149,6 +149,14 @@ def test_a_strided_bypass_trains_on_enough_channels_for_onednn():
     assert shapes[0] < shapes[1] == 16
 
 
+def test_so_does_a_strided_layer_of_a_plain_chain():
+    model = nn.Sequential(nn.Conv2d(2, 32, 3), nn.Conv2d(32, 32, 1, stride=2), nn.Flatten(), nn.Linear(32 * 9, 1))
+    _, masked = masked_at_random(model, keep=0.1)
+    masks, network = masked.by_layer(masked.top_mask()), Network(model, DATA, make_recipe("erm").train, seed=0)
+    network.freeze(masks)
+    assert masks["1.weight"].any(dim=0).sum() < network._tensors(masks, network._cut)["1.weight"].shape[1] == 16
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_the_projection_is_the_least_shift_that_brings_the_operations_within_the_budget(seed):
     torch.manual_seed(seed)
