@@ -33,6 +33,7 @@ from shiftsweep.core.portable import time_exported
 from shiftsweep.core.recipe import Recipe
 from shiftsweep.core.seeding import all_global_streams, global_stream, seed_cpu_streams
 from shiftsweep.core.serialization import pack, unpack
+from shiftsweep.core.sparsity.units import Units
 from shiftsweep.core.training.algorithm import asks_for_groups, layers, prepared_data, seeks_invariance
 from shiftsweep.core.training.checkpoint_migration import CHECKPOINT_FORMAT, migrate_checkpoint
 from shiftsweep.core.training.method_state import AttributeWatch
@@ -307,6 +308,7 @@ def _isolated(seed: int, device: torch.device, precision: str | None, purpose: s
 def _build(model: Model, data: Splits, outputs: int, device: torch.device) -> nn.Module:
     built = model.build_from(data, outputs) if hasattr(model, "build_from") else model.build(data.input_shape, outputs)
     module = with_repeatable_pools(built.to(device), device)
+    Units.forget(module)  # It may be the model of an earlier trial.
     try_on_rows(model, module, next(iter(data.train.values())).inputs[:2], data.task, outputs)
     return module
 

@@ -65,5 +65,9 @@ class Units:
         setattr(model, _ATTRIBUTE, self)
 
     @staticmethod
+    def forget(model: nn.Module) -> None:
+        vars(model).pop(_ATTRIBUTE, None)
+
+    @staticmethod
     def of(model: nn.Module) -> "Units | None":
         return getattr(model, _ATTRIBUTE, None)

@@ -11,6 +11,7 @@ from torch.func import functional_call
 from shiftsweep.core import MLP, ColoredDigits, Trial, make_recipe
 from shiftsweep.core.engine.network import Network
 from shiftsweep.core.models import ConvNet, ResNet
+from shiftsweep.core.models.calling import Builder
 from shiftsweep.core.portable import Layer, from_layers, to_layers
 from shiftsweep.core.sparsity.cutting import cut_unread
 from shiftsweep.core.sparsity.masking import masked_weights
@@ -231,6 +232,12 @@ def test_a_trial_resumes_forks_and_replays_exactly(model, method, replay):
     if replay:
         assert (whole.replay.notes, whole.replay.replayed_steps > 3) == ([], True)
         assert finished(trial(replay=False)) == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_model_from_a_trial_on_units_can_be_masked_by_weights_next():
+    first = Trial(Built(), DATA, make_recipe("sparse_erm", **SHORT), seed=0)
+    recipe = make_recipe("sparse_erm", **SHORT | {"mask": None, "keep": 7})
+    assert Trial(Builder(lambda: first.model), DATA, recipe, seed=0).advance()["model", "all", "kept_weights"] == 7
 
 
 def test_latency_is_that_of_the_cut_network_and_changes_no_other_result():
