@@ -257,13 +257,10 @@ def _module(layer: Layer, build_model: Callable[[], nn.Module]) -> nn.Module:
     if layer.kind == "blend":
         members = [from_layers(layers, build_model) for layers in _members(layer)]
         return _Ensemble(members, Task(**layer.arguments["task"]), layer.arguments["weights"])
-    empty: dict[str, Callable[[], nn.Module]] = {
-        "model": build_model,
-        "backbone": lambda: _empty_backbone(layer.arguments),
-        "table_net": lambda: TableNet.shaped_like(layer.tensors),
-    }
-    if layer.kind in empty:
-        built = empty[layer.kind]()
+    if layer.kind == "table_net":
+        return TableNet.from_tensors(layer.tensors)
+    if layer.kind in ("model", "backbone"):
+        built = build_model() if layer.kind == "model" else _empty_backbone(layer.arguments)
         if "is_cut" in layer.arguments:
             resize(built, layer.tensors)
         else:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.models.products import multiply
+from shiftsweep.core.sparsity.cutting import resize
 
 _MOST_ROWS_FOR_QUANTILES = 50_000
 _FEWEST_ROWS_FOR_TURNS = 64
@@ -119,15 +120,19 @@ class TableNet(nn.Module):
         return total.div_(self.members)
 
     @classmethod
-    def shaped_like(cls, tensors: Mapping[str, Tensor]) -> "TableNet":
-        """One that takes `tensors` as its state."""
-        embedding = None
-        if "embedding.edges" in tensors:
-            numbers, edges, flags, owners = (tensors[f"embedding.{n}"] for n in ("numbers", "edges", "flags", "owners"))
-            embedding = ColumnEmbedding(numbers, edges, flags, owners, tensors["embedding.slopes"].shape[1])
-        (members, inputs), (outputs, width) = tensors["scales.0.start"].shape, tensors["output.weight"].shape
-        depth = sum(name.startswith("hidden.") and name.endswith(".weight") for name in tensors)
-        return cls(embedding, inputs, outputs, width, depth, members).to(tensors["output.weight"].dtype)
+    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> "TableNet":
+        """Its layers may have lost units. It takes no memory beyond `tensors`, whatever their shapes claim."""
+        widths = [len(value) for name, value in tensors.items() if name.startswith("hidden.") and "weight" in name]
+        (members, inputs), outputs, embedding = tensors["scales.0.start"].shape, len(tensors["output.weight"]), None
+        with torch.device("meta"):
+            if "embedding.edges" in tensors:
+                numbers, edges, flags, owners = (
+                    tensors[f"embedding.{name}"] for name in ("numbers", "edges", "flags", "owners")
+                )
+                embedding = ColumnEmbedding(numbers, edges, flags, owners, tensors["embedding.slopes"].shape[1])
+            network = cls(embedding, inputs, outputs, max([1, *widths]), len(widths), members)
+        resize(network, tensors)
+        return network
 
 
 def embedding_for(data: Splits, bins: int, size: int) -> ColumnEmbedding:

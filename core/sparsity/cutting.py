@@ -70,6 +70,10 @@ def resize(model: nn.Module, tensors: Mapping[str, Tensor]) -> None:
     """Give a model of full size the parameters and buffers of a cut one, for good."""
     _assign(_sizes(model, {name: len(tensor) for name, tensor in tensors.items() if tensor.ndim}))
     for name, old in all_tensors(model).items():
+        # They may come from a file, where an empty tensor could claim any size.
+        shape = tensors[name].shape
+        if len(shape) != old.ndim or not all(0 < a < b or a == b for a, b in zip(shape, old.shape, strict=True)):
+            raise RuntimeError(f"{name} has the shape {tuple(shape)}, which no cut of {tuple(old.shape)} gives")
         owner, _, key = name.rpartition(".")
         new = nn.Parameter(tensors[name], old.requires_grad) if isinstance(old, nn.Parameter) else tensors[name]
         setattr(model.get_submodule(owner), key, new)

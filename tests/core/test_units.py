@@ -142,6 +142,24 @@ def test_units_whose_number_or_order_matters_stay(step):
     assert {axis.name for axis in group.axes} == {"first.weight", "first.bias", "second.weight"}
 
 
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [
+        ("table_net", {"output.weight": (1, 10**6)}),
+        ("table_net", {"hidden.0.weight": (0, 128), "hidden.1.weight": (10**6, 0)}),
+        ("excited", {"excite.weight": (10**12, 0)}),
+        ("excited", {"head.bias": ()}),
+    ],
+)
+def test_a_stored_tensor_that_no_cut_gives_is_refused_and_takes_no_memory(name, shapes):
+    model = MODELS[name][0]()
+    _, masked = masked_at_random(model)
+    [layer], _ = to_layers(model, masked.by_layer(masked.top_mask()), SHAPE)
+    layer.tensors.update({key: torch.zeros(shape) for key, shape in shapes.items()})
+    with pytest.raises(RuntimeError, match="which no cut of"):
+        from_layers([layer], Excited)
+
+
 def test_a_strided_bypass_trains_on_enough_channels_for_onednn():
     model = ResNet(16).build(SHAPE, 1)
     units, masked = masked_at_random(model, keep=0.02)
