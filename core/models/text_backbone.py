@@ -63,7 +63,8 @@ class TextBackbone(nn.Module):
         is_token, padding = ids > 0, self.network.config.pad_token_id or 0
         attended = is_token.index_fill(1, ids.new_zeros(1), True)  # An empty row must attend to something.
         output = self.network(input_ids=torch.where(is_token, ids - 1, padding), attention_mask=attended.long())
-        states: Tensor = output[0] * is_token[:, :, None]
+        # In bf16 some encoders end in that type, which no cache can hold.
+        states: Tensor = (output[0].float() if self.precision else output[0]) * is_token[:, :, None]
         if self.architecture.pooling == "cls":
             return states[:, 0]
         if self.architecture.pooling == "max":

@@ -102,7 +102,9 @@ def test_planning_extracts_nothing_and_cached_features_need_no_encoder(monkeypat
     assert torch.equal(again.test["c"].inputs, first.test["c"].inputs)
 
 
-def test_bf16_features_are_those_that_an_exported_encoder_computes():
+@pytest.mark.parametrize("kind", ["BertModel", "ElectraModel"])
+def test_bf16_features_are_those_that_an_exported_encoder_computes(kind):
+    save_encoder(kind=kind)
     full, halved = (table(backbone_precision=precision).load(Path()).encoded for precision in (None, "bf16"))
     plain, trained_on = (
         item.feature_cache.complete("cpu", lambda rows: [full.texts[row] for row in rows]) for item in (full, halved)
