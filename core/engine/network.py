@@ -130,7 +130,10 @@ class Network:
             return cut_unread(self._model, units.groups, masks, trains=True)
         links = self._links or []
         is_masked = links and masks.keys() == {f"{link.name}.weight" for link in links}
-        return Shrinker(self._model, links, masks) if is_masked else None
+        # The gradient of a strided 1×1 convolution is unsafe with fewer than `VECTOR_CHANNELS`.
+        convolutions = (link.layer for link in links if isinstance(link.layer, nn.Conv2d))
+        is_safe = not any(layer.kernel_size == (1, 1) and layer.stride != (1, 1) for layer in convolutions)
+        return Shrinker(self._model, links, masks) if is_masked and is_safe else None
 
     def _tensors(self, masks: Masks, cut: Cut | None) -> dict[str, Tensor]:
         masked = masked_weights(self._model, masks)

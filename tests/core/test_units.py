@@ -17,6 +17,7 @@ from shiftsweep.core.sparsity.cutting import cut_unread
 from shiftsweep.core.sparsity.masking import masked_weights
 from shiftsweep.core.sparsity.unit_mask import MaskedUnits
 from shiftsweep.core.sparsity.unit_tracing import find_units
+from shiftsweep.core.sparsity.units import Units
 from shiftsweep.errors import SettingError
 
 SHAPE = (2, 8, 8)
@@ -174,6 +175,8 @@ def test_so_does_a_strided_layer_of_a_plain_chain():
     masks, network = masked.by_layer(masked.top_mask()), Network(model, DATA, make_recipe("erm").train, seed=0)
     network.freeze(masks)
     assert masks["1.weight"].any(dim=0).sum() < network._tensors(masks, network._cut)["1.weight"].shape[1] == 16
+    Units.forget(model)
+    assert network._find_cut(masks) is None
 
 
 @pytest.mark.parametrize("seed", range(5))
