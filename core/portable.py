@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from timeit import timeit
 from typing import Any, cast
 
@@ -145,7 +144,7 @@ def to_layers(
     """The layers of `model` under `masks`, and which of the flat inputs they look at. It alters `model`."""
     for name, mask in masks.items():
         model.get_parameter(name).mul_(mask)
-    cut = partial(_cut, _smaller_tensors(model, masks))
+    smaller = _smaller_tensors(model, masks)
     used, layers = torch.ones(input_shape, dtype=torch.bool), []
     if GATE in masks:
         used, model = model.get_submodule("gate")(used) != 0, model.get_submodule("model")
@@ -158,18 +157,18 @@ def to_layers(
     if isinstance(only, FittedEstimator):
         return [Layer("estimator", {"fitted": only}, {})], used.flatten()
     if isinstance(model, TableNet):
-        return [*layers, cut(model, Layer("table_net", {}, dict(model.state_dict())))], used.flatten()
+        return [*layers, _cut(smaller, model, Layer("table_net", {}, dict(model.state_dict())))], used.flatten()
     for parent in list(model.modules()):
         for name, child in parent.named_children():
             if type(child) in _DROPOUTS:
                 setattr(parent, name, nn.Identity())
     if isinstance(backbone := getattr(model, "backbone", None), Backbone | TextFeatures):
-        head = model.get_submodule("head")
-        last = Layer("Linear", {}, cut(head, Layer("Linear", {}, dict(head.state_dict()))).tensors)
-        return [*layers, cut(backbone, as_layer(backbone)), last], used.flatten()
+        head = all_tensors(model.get_submodule("head"))
+        last = Layer("Linear", {}, {name: smaller.get(own, own).detach() for name, own in head.items()})
+        return [*layers, _cut(smaller, backbone, as_layer(backbone)), last], used.flatten()
     links = find_chain(model, input_shape)
     if links is None:
-        return [*layers, cut(model, Layer("model", {}, dict(model.state_dict())))], used.flatten()
+        return [*layers, _cut(smaller, model, Layer("model", {}, dict(model.state_dict())))], used.flatten()
     return _shrunk(model, links, used.flatten(), layers)
 
 

@@ -61,8 +61,9 @@ def cut_unread(model: nn.Module, groups: Iterable[Group], masks: Mapping[str, Te
         is_kept = group.sum_over_readers(masks) > 0
         # Unread units change no result, so they can fill a group up.
         is_kept[(~is_kept).byte().argsort(stable=True)[: group.least_trained if trains else 1]] = True
-        for axis in () if is_kept.all() else group.axes:
-            places[axis.name][axis.dim] = axis.spread(is_kept).nonzero()[:, 0]
+        if not is_kept.all():
+            for axis in group.axes:
+                places[axis.name][axis.dim] = axis.spread(is_kept).nonzero()[:, 0]
     return Cut(model, dict(places))
 
 
