@@ -34,7 +34,7 @@ shiftsweep.core:
     hidden: compiles refitting
     members: step evaluate advance save restore finished steps_done history log model masks adopt_average
   Task: {made: true, members: kind outputs losses risk predict}
-  Splits: {made: true, members: task train val test shifted_val ceiling remove_spurious probe show}
+  Splits: {made: true, members: task train val test shifted_val ceiling remove_spurious detailed probe show}
   Environment: {made: true, members: inputs targets flipped attributes subjects from_dataset groups}
   MaskedModel: {made: true, members: scores forward relaxed_mask top_mask sampled_mask project_scores}
   MLP: {made: true}
