@@ -24,14 +24,13 @@ class Link:
 
 def find_chain(model: nn.Module, input_shape: tuple[int, ...]) -> list[Link] | None:
     """None for anything else: a subclass, a hook or a shared weight could do what the rewrite would not."""
-    modules = list(model.named_modules(remove_duplicate=False))
-    if type(model) is not nn.Sequential or any(_is_altered(module) for _, module in modules):
+    if type(model) is not nn.Sequential or has_hooks(model):
         return None
     if len(list(model.named_parameters(remove_duplicate=False))) != len(list(model.parameters())):
         return None
     links: list[Link] = []
     dimensions = 1 + len(input_shape)
-    for name, module in modules:
+    for name, module in model.named_modules(remove_duplicate=False):
         kind = type(module)
         if kind is nn.Sequential:
             continue
@@ -60,6 +59,10 @@ def find_perceptron(model: nn.Module, input_shape: tuple[int, ...]) -> list[Link
     followers = [[type(module) for module in link.followers.values()] for link in links]
     is_linear = all(type(link.layer) is nn.Linear and link.layer.bias is not None for link in links)
     return links if is_linear and followers == [[nn.ReLU]] * (len(links) - 1) + [[]] else None
+
+
+def has_hooks(model: nn.Module) -> bool:
+    return any(map(_is_altered, model.modules()))
 
 
 def _acts_by_channel(module: nn.Module, link: Link, dimensions: int) -> bool:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from shiftsweep.core.datasets import Splits
 from shiftsweep.core.engine.batches import Joined
+from shiftsweep.core.engine.chain import has_hooks
 from shiftsweep.core.engine.network import Masks, Network
 from shiftsweep.core.engine.squared_norm import squared_norm
 from shiftsweep.core.evaluation.evaluate import Forward, Metrics
@@ -83,7 +84,10 @@ class TrainingLoop(Trainer):
         self._chooses_weights = any(overrides(type(layer), "evaluated_weights") for layer in layers(algorithm))
         self._has_adopted = False
         self.usage = Usage(algorithm)
+        had_hooks = has_hooks(model)
         self.state.update(checked_state(algorithm.setup(self)))
+        if has_hooks(model) and not had_hooks:  # The fast paths would pass them by.
+            self._network = self._new_network(train)
         self._state = MethodState(self.state, self.device)
         taken = {*self._weights, *self._state.optimized_parameters()}
         unclaimed = [tensor for tensor in dict.fromkeys(self._state.parameters()) if tensor not in taken]

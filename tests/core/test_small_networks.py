@@ -140,3 +140,26 @@ def test_every_step_has_the_modes_that_the_models_train_gives(norm, learns):
         trial.model[0].training = mode
         trial.step()
         assert trial.model[0].training == learns
+
+
+@dataclass(frozen=True)
+class Doubling(Algorithm):
+    def setup(self, trainer):
+        trainer.head.register_forward_hook(lambda _, __, outputs: 2 * outputs)
+        return {}
+
+    def loss(self, step):
+        return step.risks.mean()
+
+
+@dataclass(frozen=True)
+class PlainDoubling(Doubling):
+    needs_plain_model = True
+
+
+@pytest.mark.parametrize("settings", [{}, {"sparse": True, "keep_columns": 100}])
+def test_a_hook_from_a_methods_setup_acts_in_training(settings):
+    def first_loss(method):
+        return Trial(MLP(12), DIGITS, make_recipe(method, steps=20, **settings), seed=0).step().item()
+
+    assert first_loss(Doubling) == pytest.approx(first_loss(PlainDoubling))
