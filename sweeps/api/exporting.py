@@ -24,7 +24,7 @@ from shiftsweep.extras import require_extra
 from shiftsweep.results.analysis.cells import title_of
 from shiftsweep.results.analysis.claims.answer import Answer
 from shiftsweep.results.report.run import Run, load
-from shiftsweep.results.store.curves import Curves
+from shiftsweep.results.store.curves import Curves, Score
 from shiftsweep.results.store.files import check_replaceable, write_output
 from shiftsweep.results.store.records import RidgeRecord, TrialPlan
 from shiftsweep.results.store.store import Store
@@ -413,12 +413,13 @@ def _check(model: ExportedModel, fitted: Fitted, stored_scores: dict[str, float]
         name: {key: found["test", name, key] for key in (score, WORST_GROUP) if ("test", name, key) in found}
         for name in splits.test
     }
-    warnings = []
+    warnings, shown = [], Score.built_in(score)
     for name, stored in stored_scores.items():
         exported = found["test", name, score]
         if not math.isclose(stored, exported, rel_tol=_TOLERANCE):
             warnings.append(
-                f"its {score} in {name} is {exported:.4g}, and the run has {stored:.4g}: it has other weights. Either "
-                "training is not the same on this processor, or the model has state outside its `state_dict`"
+                f"its {shown.title} in {name} is {shown.format(exported)}, and the run has {shown.format(stored)}: it "
+                "has other weights. Either training is not the same on this processor, or the model has state outside "
+                "its `state_dict`"
             )
     return warnings[:1]

@@ -23,6 +23,7 @@ from shiftsweep.core.evaluation.scores import Predictions
 from shiftsweep.errors import InputError, one_line
 from shiftsweep.names import LIVE, describe_unknown
 from shiftsweep.results.report.tables.text_formats import to_csv
+from shiftsweep.results.store.curves import Score
 from shiftsweep.sweeps.data.columns import Column
 from shiftsweep.sweeps.data.files import WHOLE
 from shiftsweep.sweeps.data.reading import ReadOptions
@@ -133,6 +134,14 @@ def describe_class_rates(predictions: pd.DataFrame) -> Iterator[str]:
         shares = ", ".join(f"{label} {rate:.1%}{ends.get(label, '')}" for label, rate in rates.items())
         remark = "" if name in predictions.attrs["adapted"] else "; no sure sign of a change, so nothing is corrected"
         yield f"{name}: estimated class rates {shares}{remark}"
+
+
+def describe_scores(predictions: pd.DataFrame) -> Iterator[str]:
+    """A line for each environment, in the words and units of the reports."""
+    for name, found in predictions.attrs["scores"].items():
+        scores = {Score.built_in(metric): value for metric, value in found.items() if metric != "rows"}
+        figures = ", ".join(f"{score.title} {score.format(value) or 'undefined'}" for score, value in scores.items())
+        yield f"{name}, {counted(found['rows'], 'row')}: {figures}"
 
 
 def _read_options(saved: ExportedModel, options: dict[str, Any]) -> ReadOptions:

@@ -17,7 +17,6 @@ from shiftsweep.sweeps.cli.options import (
     trust_option,
 )
 from shiftsweep.sweeps.cli.output import show_ending, show_listing, warn, write_or_print
-from shiftsweep.wording import counted
 
 _PREDICTIONS = (b"row,prediction", b"file,prediction")
 
@@ -165,7 +164,7 @@ def export(run: str, **options: Any) -> None:
 def predict(exported: str, file: str, out: str | None, **options: Any) -> None:
     """Predict each row of a file with an exported model. If the file has the target, score it too."""
     from shiftsweep.results.store.files import check_replaceable
-    from shiftsweep.sweeps.api.predicting import describe_class_rates, predictions_as_csv
+    from shiftsweep.sweeps.api.predicting import describe_class_rates, describe_scores, predictions_as_csv
 
     if out:
         check_replaceable(out, lambda start: start.startswith(_PREDICTIONS), "predictions")
@@ -177,11 +176,8 @@ def predict(exported: str, file: str, out: str | None, **options: Any) -> None:
             _remove_stale(out, file)
         raise
     warn(predictions.attrs["warnings"])
-    for line in describe_class_rates(predictions):
+    for line in (*describe_class_rates(predictions), *describe_scores(predictions)):
         click.echo(line, err=True)
-    for name, scores in predictions.attrs["scores"].items():
-        figures = ", ".join(f"{metric} {value:.6g}" for metric, value in scores.items() if metric != "rows")
-        click.echo(f"{name}, {counted(scores['rows'], 'row')}: {figures}", err=True)
 
 
 def _remove_stale(out: str, source: str) -> None:

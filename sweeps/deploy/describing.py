@@ -8,6 +8,7 @@ from shiftsweep.results.analysis.cells import describe_point
 from shiftsweep.results.analysis.claims.answer import Answer
 from shiftsweep.results.analysis.selection import sees_test
 from shiftsweep.results.report.run import Run
+from shiftsweep.results.store.curves import Score
 from shiftsweep.sweeps.deploy.model_file import ExportedModel
 from shiftsweep.wording import counted, first_few, list_names
 
@@ -19,7 +20,7 @@ _RARE_SHARE, _LOW_RECALL = 0.4, 0.25
 def describe_model(model: ExportedModel, usage: str) -> str:
     """`usage` says how to call an ONNX file."""
     origin = model.origin
-    lines = [_describe_selection(origin), _describe_training(origin, model.task.score_name)]
+    lines = [_describe_selection(origin), _describe_training(origin, Score.built_in(model.task.score_name))]
     if "outlook" in origin:
         lines.append(origin["outlook"])
     if calibration := origin.get("calibration"):
@@ -61,7 +62,7 @@ def _describe_selection(origin: dict[str, Any]) -> str:
     return f"{title}, seed {origin['seed']}, {which}, selected by {origin['rule']}."
 
 
-def _describe_training(origin: dict[str, Any], score: str) -> str:
+def _describe_training(origin: dict[str, Any], score: Score) -> str:
     rows, usable, sites = origin["train_rows"], origin["usable_rows"], ", ".join(first_few(origin["train_envs"], 20))
     if rows == usable:
         return f"Refitted on all {counted(rows, 'usable row')}, from {sites}."
@@ -69,12 +70,12 @@ def _describe_training(origin: dict[str, Any], score: str) -> str:
     if origin["refitted"]:
         return f"Refitted on {share}, from {sites}. The method needs the others as validation rows."
     tests = ", ".join(
-        f"{scores[score]:.4g} in {name}"
-        + (f" (worst group {scores[WORST_GROUP]:.4g})" if WORST_GROUP in scores else "")
+        f"{score.format(scores[score.name])} in {name}"
+        + (f" (worst group {Score.built_in(WORST_GROUP).format(scores[WORST_GROUP])})" if WORST_GROUP in scores else "")
         for name, scores in list(origin["test"].items())[:10]
     )
     under = ", without the new threshold" if origin.get("decision", {}).get("asked") else ""
-    return f"Trained on {share}, from {sites}. Test {score}{under}: {tests}."
+    return f"Trained on {share}, from {sites}. Test {score.title}{under}: {tests}."
 
 
 def _describe_decision(decision: dict[str, Any]) -> str:

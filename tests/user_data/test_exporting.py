@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -48,6 +49,7 @@ def assert_reproduces(run, data, site, method, **options):
     found = {key: value for key, value in predictions.attrs["scores"][site].items() if key != "rows"}
     assert found == pytest.approx({key: stored[key] for key in found}, rel=1e-4, abs=1e-6)
     assert not [warning for warning in saved["warnings"] if "other weights" in warning]
+    assert re.search(r"Test (accuracy: \d+\.\d%|RMSE: [\d.,]+) in ", saved["summary"])
     return predictions
 
 
@@ -112,7 +114,11 @@ def test_predict_runs_in_a_fresh_process_without_ray(exported):
     result = subprocess.run(arguments, capture_output=True, text=True, check=False)
     assert (result.returncode, result.stdout.partition("\n")[0]) == (0, "row,prediction,p_0,p_1,flag_reason")
     assert result.stdout == command(*arguments[3:]).stdout
-    assert "west, 50 rows: accuracy " in result.stderr
+    west = shiftsweep.predict(*arguments[4:]).attrs["scores"]["west"]
+    assert (
+        f"west, 50 rows: accuracy {west['accuracy']:.1%}, balanced accuracy {west['balanced_accuracy']:.1%}, "
+        f"AUROC {west['auroc']:.4g}, log loss {west['log_loss']:.4g}\n"
+    ) in result.stderr
 
 
 def test_a_file_that_is_no_sound_model_is_refused(exported):

@@ -179,7 +179,7 @@ def test_the_worst_group_of_a_table_equals_a_count_by_hand():
     is_right = shiftsweep.predict("model", west.drop(columns="sex")).prediction == west.ill
     stored = run.scores().query("metric == 'worst_group_accuracy'")["mean"].item()
     assert (run.rules[0], stored) == ("worst_group", pytest.approx(is_right.groupby([west.ill, west.sex]).mean().min()))
-    assert f"in west (worst group {stored:.4g})." in saved["summary"]
+    assert f"in west (worst group {stored:.1%})." in saved["summary"]
     share, rows = min(is_right.groupby([west.ill, west.sex]).agg(["mean", "size"]).itertuples(index=False))
     share = (share * rows + 2) / (rows + 4)
     error = run.metrics.query(f"metric == 'worst_group_stderr' and step == {saved['step']}").value.item()
