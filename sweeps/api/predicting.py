@@ -137,10 +137,13 @@ def describe_class_rates(predictions: pd.DataFrame) -> Iterator[str]:
 
 
 def describe_scores(predictions: pd.DataFrame) -> Iterator[str]:
-    """A line for each environment, in the words and units of the reports."""
-    for name, found in predictions.attrs["scores"].items():
+    """A line for all rows and for each environment, in the words and units of the reports."""
+    groups = predictions.attrs["scores"]
+    for name, found in groups.items():
+        if name == WHOLE and sum(other["rows"] == found["rows"] for other in groups.values()) > 1:
+            continue  # They are of one environment, whose line says the same.
         scores = {Score.built_in(metric): value for metric, value in found.items() if metric != "rows"}
-        figures = ", ".join(f"{score.title} {score.format(value) or 'undefined'}" for score, value in scores.items())
+        figures = ", ".join(f"{score.title} {score.format(value)}" for score, value in scores.items())
         yield f"{name}, {counted(found['rows'], 'row')}: {figures}"
 
 

@@ -121,6 +121,13 @@ def test_predict_runs_in_a_fresh_process_without_ray(exported):
     ) in result.stderr
 
 
+def test_the_scores_of_a_single_site_are_printed_once(exported):
+    folder, _ = exported
+    pd.read_csv(folder / "rows.csv").query("site == 'west'").to_csv("west.csv", index=False)
+    one, several = (command("predict", folder / MODEL, file).stderr for file in ("west.csv", folder / "rows.csv"))
+    assert ("west, 50 rows: " in one, "all rows, " in one, "all rows, 200 rows: " in several) == (True, False, True)
+
+
 def test_a_file_that_is_no_sound_model_is_refused(exported):
     whole = (exported[0] / MODEL).read_bytes()
     torch.save({"weights": torch.ones(1)}, "pickled.pt")
