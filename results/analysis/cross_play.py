@@ -1,10 +1,12 @@
 """Zero-shot coordination: what independent runs earn together when they agree only on a fingerprint."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from shiftsweep.results.analysis.cells import CellResults
 from shiftsweep.results.analysis.summary import Estimate
 from shiftsweep.results.store.curves import Floats
 from shiftsweep.results.store.records import RidgeRecord
@@ -52,7 +54,26 @@ def summarize_cross_play(runs: list[RidgeRecord]) -> CrossPlay | None:
     # Every run is in many pairs. This is the standard error of such a U-statistic.
     estimate = Estimate(float(means.mean()), 2 * float(means.std(ddof=1)) / math.sqrt(count), count)
     best = max(scores, key=scores.__getitem__)
-    notes = [f"cross-play: each pair of runs plays the fingerprint that is best among the others; overall {best}"]
+    notes = [
+        "cross-play: each pair of runs plays the fingerprint that is best among the others",
+        f"over all pairs, the best fingerprint is {best}",
+    ]
     if count < TRUSTED_RUNS:
         notes.append(f"with fewer than {TRUSTED_RUNS} runs a lucky fingerprint can win the cross-play")
     return CrossPlay(estimate, scores, best, strategies[best] @ strategies[best].T, notes)
+
+
+def state_cross_play(cells: Sequence[CellResults]) -> str:
+    """Who earns the most, or nothing if no runs were paired."""
+    played = [(found.estimate, item.title) for item in cells if (found := summarize_cross_play(item.ridge_searches))]
+    if not played:
+        return ""
+    played.sort(key=lambda pair: -pair[0].mean)
+    (first, winner), *others = played
+    text = f"In cross-play, independent runs of {winner} earn {first.mean:.3f}"
+    if others:
+        second, rival = others[0]
+        text += f", against {second.mean:.3f} for {rival}" + (", the best of the others" if len(others) > 1 else "")
+    if any(len(item.ridge_searches) < TRUSTED_RUNS for item in cells):
+        text += f". With fewer than {TRUSTED_RUNS} runs, luck can decide that"
+    return f"{text}."

@@ -21,6 +21,7 @@ from shiftsweep.results.analysis.claims.entries import Headline, gather_entries
 from shiftsweep.results.analysis.claims.finding import state_finding
 from shiftsweep.results.analysis.claims.fronts import Fronts, gather_fronts
 from shiftsweep.results.analysis.claims.verdict import state_verdict
+from shiftsweep.results.analysis.cross_play import state_cross_play
 from shiftsweep.results.analysis.diagnoses import diagnose_run
 from shiftsweep.results.analysis.merging import merge
 from shiftsweep.results.analysis.ridges import ACCURACY, ranks_differently, summarize_ridges
@@ -188,7 +189,9 @@ class Run:
         basis = "the held-out scores" if chosen.evidence == "held_out_sites" else "validation"
         basis = "test scores" if has_peeked(self.require_rule(rule), self.cells) else basis
         cell = chosen.results.cell
-        return state_finding(self.comparison(rule), cell.label, without_site(cell.point), basis)
+        finding = state_finding(self.comparison(rule), cell.label, without_site(cell.point), basis)
+        played = state_cross_play(self.cells) if self.contents.plan.searches_ridges else ""
+        return f"{played} The selection rule does not look at cross-play. {finding}" if played else finding
 
     def verdict(self, rule: str | None = None) -> str:
         """For a run on your own files: whether anything beats ERM by more than the noise."""

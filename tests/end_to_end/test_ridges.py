@@ -161,6 +161,10 @@ def test_the_lever_game_is_scored_by_cross_play_from_the_tables_alone():
     finished = shiftsweep.run(spec, "run", overrides=["seeds=6", "ridge.rides=2"], ray=False, quiet=True)
     scores = finished.summary.query("metric == 'cross_play'").set_index("method")["mean"]
     assert scores["ridge_rider"] > 0.59 > scores["gradient_descent"]
+    assert finished.finding().startswith(
+        f"In cross-play, independent runs of ridge_rider earn {scores['ridge_rider']:.3f}, against "
+        f"{scores['gradient_descent']:.3f} for gradient_descent. With fewer than 25 runs, luck can decide that."
+    )
     shutil.rmtree("run/store")
     pd.testing.assert_frame_equal(shiftsweep.load("run").summary, finished.summary)
     assert any("Cross-play" in title for title in shiftsweep.load("run").figures())

@@ -122,7 +122,7 @@ def plot_cross_play(cells: list[CellResults]) -> Plot | None:
     ]
     caption = (
         "What each pair of independent runs earns with the fingerprint that is best over all pairs. The diagonal is "
-        "self-play. The table's figure is stricter: there, no pair takes part in choosing its fingerprint."
+        "self-play. The text and the table are stricter: there, no pair takes part in choosing its fingerprint."
     )
     return plot_each("Cross-play", caption, named, draw, height=3.6)
 
