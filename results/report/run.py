@@ -390,7 +390,9 @@ class Run:
             if not self.contents.plan.searches_ridges:
                 drawn += [mistakes.plot_confusion(attachments.mistakes), mistakes.plot_mistakes(attachments.mistakes)]
                 drawn += [training.plot_training(cells), training.plot_layers(cells)]
-            drawn += [draw(cells) for draw in search.SEARCH_PLOTS]
+            history, *others = (draw(cells) for draw in search.SEARCH_PLOTS)
+            # A lone search has nothing to be compared with.
+            drawn = [history, *drawn, *others] if len(cells) == 1 else [*drawn, history, *others]
             # A search for small models is run for its front.
             drawn.insert(len(drawn) if attachments.card else 0, search.plot_pareto(cells, self.fronts(rules[0])))
             drawn.append(shortcut.plot_flips(by_rule[rules[0]]))

@@ -392,6 +392,7 @@ def test_long_names_and_large_amounts_can_be_read_on_a_phone(page, address):
     assert len(set(page.locator(".ytick").all_text_contents())) == 3
     assert page.locator(".nsewdrag").bounding_box()["width"] > 180
     assert page.evaluate(OVERPRINTED) == []
+    assert page.locator("table").first.locator("tbody th").all_inner_texts() == ["majority", "erm", "auto"]
     assert not re.findall(r"\de\+\d|\d[kM]\b|`", page.locator("main").inner_text())
     for table in page.locator(".scroll").all():
         table.evaluate("box => { box.scrollLeft = 9999; box.scrollIntoView(); }")

@@ -11,6 +11,7 @@ import pytest
 from browsers import SCHEMES, accessibility_faults, open_browser, unfold
 from harness import TESTS, compare_here
 from PIL import Image
+from scored import score_here
 
 import shiftsweep
 from shiftsweep.results.analysis.claims.answer import find_answer
@@ -71,6 +72,16 @@ def test_a_report_opens_with_its_answer_and_one_figure(show, kind):
     )
     assert shown == ["TABLE" if kind == "shift" else "FIGURE"]
     assert page.locator("details:not([open])").count() >= 2
+
+
+def test_a_lone_search_opens_with_its_winning_settings_and_its_history(phone, tmp_path):
+    search = {"trials": 3, "prune": False, "space": {"lr": {"choice": [0.001, 0.01, 0.1]}}}
+    run, _ = score_here({"data": "colored_digits", "methods": ["erm"], "seeds": 1, "search": search})
+    (tmp_path / "page.html").write_text(shiftsweep.report(run, format="html"))
+    phone.goto((tmp_path / "page.html").as_uri())
+    [best] = run.proposals.query("winner").lr
+    assert phone.locator("#winner").inner_text() == f"The best settings for erm: lr {best:g}."
+    assert phone.locator("#leading h2").inner_text() == "Search history"
 
 
 def test_a_comparison_says_which_model_to_use_and_how_its_score_was_selected(show, comparison):

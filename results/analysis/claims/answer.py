@@ -167,7 +167,7 @@ def _describe_reason(recommendation: Recommendation, scores: SiteScores, rivals:
     if recommendation.reason == "shortcut":
         return f"it can gain more at a {noun} where the shortcut is weak than it gives up at ours"
     if recommendation.reason == "stable_columns":
-        return f"with all columns the errors differ between the {noun}s, and with those that it keeps they do not"
+        return f"some columns mean different things at different {noun}s, and it leaves them out"
     return f"{among}it has {best}"
 
 

@@ -234,4 +234,4 @@ def _score_title(results: CellResults) -> str:
     return f"{_study(results).rule} {results.cell.searches_by.axis_title}"
 
 
-SEARCH_PLOTS = (plot_expected_best, plot_history, plot_map, plot_importance)
+SEARCH_PLOTS = (plot_history, plot_expected_best, plot_map, plot_importance)

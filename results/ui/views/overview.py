@@ -11,6 +11,7 @@ from shiftsweep.results.analysis.claims.entries import RIDGE_SCORES
 from shiftsweep.results.analysis.summary import CellSummary
 from shiftsweep.results.report.opening import open_with
 from shiftsweep.results.report.tables.layout import lay_out
+from shiftsweep.results.report.tables.site_tables import overview_table
 from shiftsweep.results.store.curves import Score
 from shiftsweep.results.ui.views.figures import SYMBOLS, Figure, axis, color, left_out, make_figure, numbers, row_axis
 from shiftsweep.results.ui.views.visit import Visit
@@ -39,6 +40,9 @@ def _of_ended_trials(visit: Visit) -> dict[str, Any]:
         cut = f"These are the first {_MAX_ROWS} of {len(summaries):,} rows. `shiftsweep report` has all."
         table = replace(table, captions=[*table.captions, cut])
     has_result = any(summary.by_seed for summary in summaries)
+    answer = run.answer(rule=rule) if visit.shows_test else None
+    # The table of the sites has a column for each method, and the chosen one may lie beyond the edge.
+    by_method = [overview_table(run.site_scores(rule), answer)] if answer else []
     return {
         "rules": rules,
         "rule": rule,
@@ -47,7 +51,7 @@ def _of_ended_trials(visit: Visit) -> dict[str, Any]:
         "diagnoses": run.diagnosed[:_MAX_CAUSES],
         "has_more_causes": max(len(run.failed), len(run.diagnosed)) > _MAX_CAUSES,
         "figures": [_against_grid(visit, summaries)] if has_result else [],
-        "tables": [*(run.verdict_tables(rule)[:1] if visit.shows_test else ()), table],
+        "tables": [*by_method, *(run.verdict_tables(rule)[:1] if visit.shows_test else ()), table],
     }
 
 
