@@ -31,7 +31,7 @@ setup_commands:
     numba==0.68.1 numpy==2.4.6 optuna==5.1.0 pandas==3.1.2 pyarrow==27.0.0 safetensors==0.8.0 scikit-learn==1.9.1
     click cloudpickle filelock fsspec jinja2 matplotlib nbformat pillow psutil pydantic python-calamine requests rich
     huggingface-hub noto-cjk-sans-otc nvidia-ml-py plotly scipy starlette threadpoolctl timm uvicorn
-    beautifulsoup4 cmaes pyreadstat ruamel.yaml tenacity
+    beautifulsoup4 cmaes markupsafe pyreadstat ruamel.yaml tenacity
 
 # Under the newer autoscaler, workers of a fixed list never join.
 # To train on the head too, drop --num-cpus=0 and --num-gpus=0.

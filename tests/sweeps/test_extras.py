@@ -26,7 +26,7 @@ def test_each_extra_can_be_installed_and_none_is_required():
     brought = {
         extra: tuple(Requirement(need).name.replace("-", "_") for need in needs)
         for extra, needs in offered.items()
-        if extra != "dev"
+        if extra not in ("dev", "docs")  # The package itself uses neither.
     }
     assert brought == EXTRAS
     assert not {Requirement(need).name.replace("-", "_") for need in PROJECT["dependencies"]} & set(MODULES)

@@ -35,7 +35,7 @@ from shiftsweep.results.store.remote.errors import StorageError, as_storage_erro
 from shiftsweep.results.store.remote.outages import riding_out_outages, stop_waiting
 from shiftsweep.results.store.run_folder import claim
 from shiftsweep.results.ui import watching
-from shiftsweep.results.ui.catalog import Catalog
+from shiftsweep.results.ui.catalog import Catalog, Glance
 
 BEAT = 0.1
 
@@ -107,7 +107,8 @@ def test_the_live_page_follows_a_folder_of_runs_on_s3(uri, monkeypatch):
     monkeypatch.setattr(watching, "_FRESH_SECONDS", 0)
     train_here(tiny(seeds=1), f"{uri}/one", stop_after=1)
     catalog = Catalog(locate(uri))
-    assert (catalog.glance(), catalog.watch("one").standing.state) == ({"one": ("not running", "1")}, "stopped")
+    assert catalog.glance() == {"one": Glance("unfinished", 0, "1 done, 1 waiting")}
+    assert catalog.watch("one").standing.state == "stopped"
     train_here(tiny(seeds=1), f"{uri}/one")
     assert (catalog.watch("one").standing.state, len(catalog.watch("one").run.ended)) == ("finished", 2)
 

@@ -119,7 +119,7 @@ def made_up(name, validation, held_out, auroc=(0.8, 0.8, 0.8)):
     record = SimpleNamespace(curves=Curves.from_history({1: row}), seeks_invariance=name == "irm")
     step, results = SelectedStep(0, -validation), SimpleNamespace(cell=cell, trials={0: record})
     tested = {site: [(record, step)] for site in "abc"}
-    return _Candidate(results, "train_domain", {0: step}, {0: -validation}, tested, [FoldEvidence(0.8, {})])
+    return _Candidate(results, "train_domain", {0: step}, {0: -validation}, tested, [FoldEvidence(0.8, {})], {})
 
 
 def test_a_tie_in_log_loss_is_settled_by_auroc_and_then_by_simplicity():
