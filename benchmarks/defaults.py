@@ -2,7 +2,7 @@
 
 python benchmarks/defaults.py runs/defaults
 
-It writes benchmarks/results/defaults.csv, and prints the table of docs/results.md.
+It writes benchmarks/results/defaults.csv, and prints the figures behind docs/results.md.
 """
 
 import sys

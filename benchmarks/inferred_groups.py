@@ -1,4 +1,4 @@
-"""The inference of groups: its false alarms, its power and its cost. docs/shortcuts.md has the results.
+"""The inference of groups: its false alarms, its power and its cost. docs/results.md has the results.
 
 python benchmarks/inferred_groups.py alarms [--seeds 200] [--out FILE.csv]
 python benchmarks/inferred_groups.py power [--seeds 20] [--out FILE.csv]

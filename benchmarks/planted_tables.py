@@ -1,4 +1,4 @@
-"""`compare` with its defaults on fresh tables with a planted shortcut, as in docs/shortcuts.md.
+"""`compare` with its defaults on fresh tables with a planted shortcut, as in docs/results.md.
 
 python benchmarks/planted_tables.py [--rows 2000 400] [--tables 10] [--out runs/planted]
 

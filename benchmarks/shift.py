@@ -1,4 +1,4 @@
-"""The cost of `shiftsweep shift`, its false alarms and its power. docs/shift.md has the results.
+"""The cost of `shiftsweep shift`, its false alarms and its power. docs/results.md has the results.
 
 python benchmarks/shift.py scale [--out FILE.csv]
 python benchmarks/shift.py alarms [--seeds 10] [--rows 1000] [--out FILE.csv]
