@@ -54,7 +54,7 @@ def shortened(line):
         return in_a_shell(line)
     further = {
         "run": [*_SHORTER, "--no-ray"],
-        "compare": [*_SHORTER, "--set", "seeds=1", "--no-ray"],
+        "compare": [*_SHORTER, "--set", "seeds=1", "--set", "nested=false", "--no-ray"],
         "submit": [*_SHORTER, "--set", "seeds=1"],
     }
     ended = command(*arguments, *further.get(arguments[0], ()))

@@ -156,6 +156,7 @@ def test_the_examples_reach_the_workers(cluster):
     pd.testing.assert_frame_equal(fetched.summary, here.summary, check_exact=True)
 
 
+@pytest.mark.long
 def test_the_preflight_names_each_fault(cluster, tmp_path):
     hidden, old = tmp_path / "head-only", tmp_path / "old/safetensors-0.0.1.dist-info"
     for folder in (hidden, old):

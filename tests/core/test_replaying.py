@@ -206,6 +206,7 @@ def test_a_failed_capture_leaves_the_trial_as_it_was(monkeypatch):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("precision", [None, "tf32", "bf16"])
+@pytest.mark.long
 def test_a_step_is_compiled_whole_and_once_for_all_trials_of_a_shape(device, precision, monkeypatch):
     monkeypatch.setattr(compiling, "_compiled", {})
     if device == "cpu":  # It is traced and made functional, but code would need a C++ compiler and a minute.

@@ -23,6 +23,7 @@ def test_its_spec_trains(example):
 
 
 @pytest.mark.usefixtures("shared_ray", "undrawn_figures")
+@pytest.mark.long
 def test_it_gives_the_same_numbers_on_ray():
     """tests/cluster runs the methods of the other examples on Ray."""
     spec = Path(shutil.copytree(TESTS.parent / "examples", "copy"), "dann.yaml")

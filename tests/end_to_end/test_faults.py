@@ -92,6 +92,7 @@ def test_a_grid_killed_at_several_points_equals_an_unbroken_one():
 
 
 @pytest.mark.usefixtures("undrawn_figures")
+@pytest.mark.long
 def test_a_killed_search_ends_with_exactly_the_trials_asked_for():
     spec = tiny(model=FAULTY, methods=["sparse_irm"], search=SEARCH, checkpoints=EVERY_STEP)
     seen = kill_at_each(write_spec(spec), [lambda: len(result_files("run")) >= 6])
@@ -106,7 +107,7 @@ def test_a_killed_search_ends_with_exactly_the_trials_asked_for():
     assert kept >= set(trials.query("role == 'reported'").trial_id)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.long)])
 def test_a_signal_saves_running_trials_and_a_second_driver_is_refused(number):
     under_way = Path("under-way").absolute()
     spec = tiny(model=FAULTY, methods={"erm": {}, "sparse_irm": {"steps": 5000, "once": str(under_way)}}, seeds=1)
@@ -162,6 +163,7 @@ def test_a_trial_that_always_kills_its_worker_fails(monkeypatch):
 
 
 @pytest.mark.usefixtures("undrawn_figures")
+@pytest.mark.long
 def test_a_full_disk_gives_a_clear_message_and_loses_nothing():
     if not shutil.which("unshare") or subprocess.run(["unshare", "-rm", "true"], check=False).returncode:
         pytest.skip("needs a mount namespace for a small disk")

@@ -69,6 +69,7 @@ def test_cpu_work_runs_beside_a_gpu_or_after_it_with_the_same_results(monkeypatc
 
 @pytest.mark.usefixtures("shared_ray", "undrawn_figures")
 class TestOnARunningRay:
+    @pytest.mark.long
     def test_the_trainable_works_in_a_users_tuner(self, tmp_path):
         space = {key: TINY[key] for key in ("data", "train")} | {"method": "sparse_irm", "seed": 1}
         results = tune.Tuner(
@@ -106,6 +107,7 @@ class TestOnARunningRay:
         with pytest.raises(shiftsweep.InputError, match=override.partition("=")[0]):
             shiftsweep.run(tiny(), "run", overrides=[override])
 
+    @pytest.mark.long
     def test_another_process_can_join_by_address(self):
         address = ray.get_runtime_context().gcs_address
         assert address.startswith("127.0.0.1:")

@@ -23,6 +23,7 @@ def as_if_for_memory(get):
 
 
 @pytest.mark.usefixtures("shared_ray", "undrawn_figures")
+@pytest.mark.long
 def test_a_trial_that_is_killed_for_memory_spares_its_neighbours(monkeypatch):
     monkeypatch.setattr(ray, "get", as_if_for_memory(ray.get))
     monkeypatch.setattr("shiftsweep.sweeps.schedule.retries.WORKER_RETRIES", 0)

@@ -74,6 +74,7 @@ def run(spec, ray=True, **overrides):
 
 
 @pytest.mark.usefixtures("undrawn_figures")
+@pytest.mark.long
 def test_sharing_a_gpu_changes_nothing(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(TESTS), prepend=os.pathsep)
     with shiftsweep.local_ray(num_cpus=2, num_gpus=1):  # The GPU need not exist for Ray to share it out.

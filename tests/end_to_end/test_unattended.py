@@ -68,6 +68,7 @@ def test_a_hung_trial_is_named_with_its_stack_and_the_budget_still_ends_the_swee
     assert "Stopped by limits.hours" in Path("run/report.html").read_text()
 
 
+@pytest.mark.long
 def test_a_sweep_outlives_its_terminal_and_its_pipes():
     driver = start_cli("run", faulty("none", seeds=3), "--out", "run")
     wait_until(Path("run/provenance.json").exists, driver)

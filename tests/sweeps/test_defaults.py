@@ -32,6 +32,7 @@ def test_every_method_learns_the_digits_where_nothing_shifts():
     assert set(found.kept_weights[PRUNING]) == {found.kept_weights["erm"] * 0.75}
 
 
+@pytest.mark.long
 def test_the_penalties_overcome_a_shortcut_that_erm_takes():
     found = quick_figures("shortcut", ["erm", "irm", "rex", "sparse_irm", "mrm", "mrm_rex"], eval_every=0.05)["mean"]
     assert found["erm"] < 35

@@ -191,7 +191,7 @@ def test_strict_fails_on_a_warning_and_leaves_no_predictions(model):
     arguments = ("predict", model, "new.csv", "--strict", "--out", "out.csv")
     patients(40).to_csv("new.csv", index=False)
     result = command(*arguments)
-    assert (result.exit_code, "log_loss" in result.stderr, len(pd.read_csv("out.csv"))) == (0, True, 40)
+    assert (result.exit_code, "log loss" in result.stderr, len(pd.read_csv("out.csv"))) == (0, True, 40)
     patients(40).assign(amount=1e7).to_csv("new.csv", index=False)
     result = command(*arguments)
     assert (result.exit_code, "'amount' is far" in result.stderr, Path("out.csv").exists()) == (2, True, False)
